@@ -1,0 +1,60 @@
+"""Adversarial imitation learning and inverse RL."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from irl.demos.dataset import Demos
+    from irl.demos.hdf5 import load_demos
+    from irl.errors import InputError
+    from irl.experiments.inspection import inspect_demos
+    from irl.experiments.policies import evaluate, load_policy, record
+    from irl.experiments.recovery import measure_recovery
+    from irl.experiments.runs import Run
+    from irl.experiments.train import train, train_expert
+    from irl.rewards.saved import LearnedReward, load_reward
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Demos",
+    "InputError",
+    "LearnedReward",
+    "Run",
+    "evaluate",
+    "inspect_demos",
+    "load_demos",
+    "load_policy",
+    "load_reward",
+    "measure_recovery",
+    "record",
+    "train",
+    "train_expert",
+]
+
+# Imported on first use, so that the command line starts without torch.
+_HOMES = {
+    "Demos": "demos.dataset",
+    "InputError": "errors",
+    "LearnedReward": "rewards.saved",
+    "Run": "experiments.runs",
+    "evaluate": "experiments.policies",
+    "inspect_demos": "experiments.inspection",
+    "load_demos": "demos.hdf5",
+    "load_policy": "experiments.policies",
+    "load_reward": "rewards.saved",
+    "measure_recovery": "experiments.recovery",
+    "record": "experiments.policies",
+    "train": "experiments.train",
+    "train_expert": "experiments.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'irl' has no attribute {name!r}")
+    return getattr(import_module(f"irl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from irl.cli.main import main
+
+raise SystemExit(main())

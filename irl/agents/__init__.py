@@ -1,0 +1,1 @@
+"""Policy optimizers. None knows where its reward comes from."""

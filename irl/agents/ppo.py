@@ -1,0 +1,85 @@
+"""Proximal policy optimization (Schulman et al., 2017), with generalized advantage estimation."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from irl.config.schema import PPOConfig
+from irl.core.batch import Batch
+from irl.core.optim import Adam
+from irl.core.protocols import Metrics
+from irl.nets.actor import Actor
+from irl.nets.layers import mlp
+from irl.nets.normalizer import Normalizer
+
+
+class Rollout(NamedTuple):
+    """Transitions with the targets that stay fixed while PPO passes over them."""
+
+    obs: Tensor
+    action: Tensor
+    log_prob: Tensor  # under the policy that acted
+    advantage: Tensor  # standardised over the rollout
+    value_target: Tensor  # in the critic's standardised units
+
+
+class PPO(nn.Module):
+    def __init__(self, actor: Actor, config: PPOConfig, gamma: float) -> None:
+        super().__init__()
+        self.actor, self.config, self.gamma = actor, config, gamma
+        self.critic = mlp([actor.spaces.obs_size, *config.critic_hidden, 1], actor.config.activation)
+        # The critic predicts standardised returns, so one learning rate serves any scale of reward.
+        self.returns = Normalizer(1)
+        self.critic_optimizer = Adam(self.critic, max_grad_norm=config.max_grad_norm)
+        self.actor_optimizer = Adam(self.actor, max_grad_norm=config.max_grad_norm)
+
+    def standardised_value(self, obs: Tensor) -> Tensor:
+        return self.critic(self.actor.normalizer(obs)).squeeze(-1)
+
+    @torch.no_grad()
+    def rollout(self, window: Batch) -> Rollout:
+        """Targets for a [T, N] window that the current policy collected, flattened to [T * N]."""
+        value = self.returns.restore(self.standardised_value(window.obs))
+        next_value = self.returns.restore(self.standardised_value(window.next_obs))
+        advantage = gae(window, value, next_value, self.gamma, self.config.gae_lambda)
+        self.returns.observe(value + advantage)
+        rollout = Rollout(
+            window.obs,
+            window.action,
+            self.actor(window.obs).log_prob(window.action),
+            (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8),
+            self.returns(value + advantage),
+        )
+        return Rollout(*(field.flatten(0, 1) for field in rollout))
+
+    def critic_loss(self, rollout: Rollout) -> Tensor:
+        return (self.standardised_value(rollout.obs) - rollout.value_target).square().mean()
+
+    def actor_loss(self, rollout: Rollout) -> tuple[Tensor, Metrics]:
+        distribution = self.actor(rollout.obs)
+        log_ratio = distribution.log_prob(rollout.action) - rollout.log_prob
+        ratio = log_ratio.exp()
+        clipped = ratio.clamp(1 - self.config.clip_range, 1 + self.config.clip_range)
+        surrogate = torch.minimum(ratio * rollout.advantage, clipped * rollout.advantage).mean()
+        entropy = distribution.entropy().mean()
+        diagnostics = {"entropy": entropy.detach(), "kl": (ratio - 1 - log_ratio).detach().mean()}
+        return -surrogate - self.config.entropy_weight * entropy, diagnostics
+
+    def update(self, rollout: Rollout, lr: Tensor, actor_penalty: Tensor | float = 0.0) -> Metrics:
+        """One step of each network on a minibatch."""
+        critic_loss = self.critic_loss(rollout)
+        self.critic_optimizer.minimize(critic_loss, lr)
+
+        actor_loss, diagnostics = self.actor_loss(rollout)
+        self.actor_optimizer.minimize(actor_loss + actor_penalty, lr)
+        return {"critic_loss": critic_loss.detach(), "actor_loss": actor_loss.detach(), **diagnostics}
+
+
+def gae(window: Batch, value: Tensor, next_value: Tensor, gamma: float, lam: float) -> Tensor:
+    """Advantages for a [T, N] window. A time limit cuts the sum, but bootstraps from the true successor."""
+    advantage = window.reward + gamma * (1 - window.terminated) * next_value - value
+    decay = gamma * lam * (1 - window.terminated) * (1 - window.truncated)
+    for t in reversed(range(len(advantage) - 1)):
+        advantage[t] += decay[t] * advantage[t + 1]
+    return advantage

@@ -1,0 +1,80 @@
+"""Turns the settings' schema into flags, and the flags that were given back into settings."""
+
+import argparse
+import json
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import inspect as types
+
+from irl.config.resolve import members
+from irl.config.schema import Section
+
+_PARSERS: dict[type, tuple[Callable[[str], Any], str]] = {
+    types.IntType: (int, "N"),
+    types.FloatType: (float, "X"),
+    types.StrType: (str, "TEXT"),
+}
+
+
+def add_settings(parser: argparse.ArgumentParser, schema: type[Section]) -> None:
+    """A flag for each setting. One that is not given stays absent, so that presets and files can fill it."""
+    info = types.type_info(schema)
+    assert isinstance(info, types.StructType)
+    for field in info.fields:
+        kind = members(field.type)[0]
+        if isinstance(kind, types.StructType):
+            group = parser.add_argument_group(f"{field.name} settings")
+            for inner in kind.fields:
+                _add_flag(group, f"{field.name}.{inner.name}", inner)
+        else:
+            _add_flag(parser, field.name, field)
+
+
+def nested(arguments: dict[str, Any]) -> dict[str, Any]:
+    """{"sac.lr": x} as {"sac": {"lr": x}}."""
+    settings: dict[str, Any] = {}
+    for name, value in arguments.items():
+        section, _, key = name.rpartition(".")
+        (settings.setdefault(section, {}) if section else settings)[key] = value
+    return settings
+
+
+def json_object(text: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError(f"""expected a JSON object such as '{{"g": 9.8}}', not {text!r}""")
+    return value
+
+
+def _add_flag(parser: Any, name: str, field: types.Field) -> None:
+    assert isinstance(field.type, types.Metadata) and field.type.extra_json_schema
+    description = field.type.extra_json_schema["description"]
+    if field.default not in (None, ()):
+        shown = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+        description += f" [{str(shown).lower()}]"
+    options = _value_options(members(field.type)[0])
+    parser.add_argument(f"--{name.replace('_', '-')}", dest=name, help=description, **options)
+
+
+def _value_options(kind: types.Type) -> dict[str, Any]:
+    match kind:
+        case types.LiteralType():
+            return {"metavar": "|".join(map(str, kind.values))}
+        case types.BoolType():
+            return {"type": _boolean, "nargs": "?", "const": True, "metavar": "true|false"}
+        case types.VarTupleType():
+            return {"type": int, "nargs": "*", "metavar": "N"}
+        case types.DictType():
+            return {"type": json_object, "metavar": "JSON"}
+    parse, metavar = _PARSERS[type(kind)]
+    return {"type": parse, "metavar": metavar}
+
+
+def _boolean(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}")
+    return text.lower() == "true"

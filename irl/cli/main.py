@@ -1,0 +1,70 @@
+"""The `irl` command: parse, call one function, print."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+from tqdm import tqdm
+
+import irl
+from irl.cli import summaries
+from irl.cli.flags import nested
+from irl.cli.parser import build_parser
+from irl.errors import InputError, TrainingError
+from irl.stopwatch import timing_command
+
+# The public function behind each command, by name, since looking one up imports torch.
+COMMANDS = {
+    "expert": ("train_expert", summaries.expert),
+    "record": ("record", summaries.record),
+    "inspect": ("inspect_demos", summaries.inspect),
+    "train": ("train", summaries.train),
+    "eval": ("evaluate", summaries.evaluate),
+    "recovery": ("measure_recovery", summaries.recovery),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        with timing_command(), _messages_on_stderr():
+            print(_run(sys.argv[1:] if argv is None else argv))
+    except (InputError, TrainingError, OSError) as error:
+        print(f"irl: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("irl: interrupted", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _run(argv: Sequence[str]) -> str:
+    arguments = nested(vars(build_parser().parse_args(argv or ["--help"])))
+    function, summarise = COMMANDS[arguments.pop("command")]
+    as_json = arguments.pop("json", False)
+    if any(":" in str(arguments.get(name, "")) for name in ("env", "policy")):
+        sys.path.append(str(Path.cwd()))  # a named module may lie in the working folder, as with `python -m`
+    with redirect_stdout(sys.stderr):  # whatever an env prints must not spoil the result
+        result = getattr(irl, function)(**arguments)
+    return json.dumps(result) if as_json else summarise(result, arguments)
+
+
+class _AboveProgressBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def _messages_on_stderr() -> Iterator[None]:
+    logger, handler = logging.getLogger("irl"), _AboveProgressBar()
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)

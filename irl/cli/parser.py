@@ -1,0 +1,115 @@
+"""The commands and their flags. Each flag's name is an argument of the command's Python function."""
+
+import argparse
+from typing import Any, NoReturn
+
+import irl
+from irl.cli.flags import add_settings, json_object
+from irl.config.schema import Config, ImitationConfig
+from irl.errors import InputError, suggest
+
+POLICY_HELP = "a run folder, a policy file, a bundled expert such as Hopper-v5, or module:callable"
+DEFAULTS_NOTE = (
+    "Defaults in brackets are those of dac with SAC. A run's config.json holds the values it used."
+)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        parsed, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            flag = unknown[0].partition("=")[0]
+            self.error(f"unknown argument {flag}. {suggest(flag, self._option_string_actions)}")
+        return parsed, unknown
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
+
+
+def build_parser() -> Parser:
+    parser = Parser(
+        prog="irl",
+        description="Learn a policy and a reward from demonstrations.",
+        epilog="Start with: irl train --env Pendulum-v1 --steps 10000 --out runs/first",
+    )
+    parser.add_argument("--version", action="version", version=f"irl {irl.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, summary: str, **options: Any) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", **options)
+
+    expert = command(
+        "expert",
+        "train a policy on the env's own reward",
+        usage="irl expert --env ID --out RUN [options]",
+        epilog=DEFAULTS_NOTE,
+    )
+    _add_training(expert, Config)
+
+    record = command("record", "roll a policy out into a demo file")
+    _add_rollouts(record, episodes_required=True)
+    _add_output(record, "FILE.h5", "demo file to write")
+
+    inspect = command("inspect", "summarise a demo file, and with --env check it")
+    inspect.add_argument("demos", metavar="DEMOS", help="a native or flat (D4RL) HDF5 file")
+    _add_env(inspect)
+    _add_json(inspect)
+
+    train = command(
+        "train",
+        "learn a policy and a reward from demos",
+        usage="irl train [--demos DEMOS] [--env ID] --out RUN [options]",
+        epilog=DEFAULTS_NOTE,
+    )
+    _add_training(train, ImitationConfig)
+
+    evaluate = command("eval", "measure a policy's true return and score")
+    _add_rollouts(evaluate, episodes_required=False)
+    _add_json(evaluate)
+
+    recovery = command("recovery", "compare a run's learned reward with the true one")
+    recovery.add_argument("run", metavar="RUN", help="folder of an adversarial run")
+    recovery.add_argument(
+        "--retrain-steps", type=int, metavar="N", help="also train a fresh agent on the reward"
+    )
+    recovery.add_argument("--env", metavar="ID", help="the run's env, where that is a module:Id")
+    recovery.add_argument("--demos", metavar="DEMOS", help="the run's demo file, where it has moved")
+    recovery.add_argument("--seed", type=int, metavar="S", help="seed of the samples and the fresh agent [0]")
+    recovery.add_argument("--threads", type=int, metavar="N", help="CPU threads for torch [1]")
+    recovery.add_argument("--device", help="cpu, cuda or cuda:N [cpu]")
+    _add_json(recovery)
+    return parser
+
+
+def _add_training(parser: argparse.ArgumentParser, schema: type[Config]) -> None:
+    _add_output(parser, "RUN", "run folder to write")
+    parser.add_argument(
+        "--config", metavar="FILE", help="settings in TOML or JSON, or a bundled preset's name"
+    )
+    add_settings(parser, schema)
+
+
+def _add_rollouts(parser: argparse.ArgumentParser, episodes_required: bool) -> None:
+    parser.add_argument("policy", metavar="POLICY", help=POLICY_HELP)
+    _add_env(parser)
+    episodes_help = "episodes to play" + ("" if episodes_required else " [10]")
+    parser.add_argument("--episodes", type=int, metavar="N", required=episodes_required, help=episodes_help)
+    parser.add_argument("--stochastic", action="store_true", help="sample actions instead of taking the mode")
+    parser.add_argument("--seed", type=int, metavar="S", help="seed of the starts and the sampling [0]")
+
+
+def _add_env(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--env", metavar="ID", help="Gymnasium id, or module:Id; by default the file's")
+    parser.add_argument("--env-kwargs", type=json_object, metavar="JSON", help="arguments for gymnasium.make")
+
+
+def _add_output(parser: argparse.ArgumentParser, metavar: str, description: str) -> None:
+    parser.add_argument("--out", metavar=metavar, required=True, help=description)
+    parser.add_argument("--force", action="store_true", help="replace an existing output")
+
+
+def _add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")

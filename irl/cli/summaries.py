@@ -1,0 +1,100 @@
+"""What each command prints when it is done, from its result and its arguments."""
+
+import shlex
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from irl import Demos, Run
+
+Arguments = dict[str, Any]
+
+
+def expert(run: "Run", arguments: Arguments) -> str:
+    best = _quoted(run.path / "best.safetensors")
+    return _finished(run, [f"irl record {best}{_env_flag(run)} --episodes 10 --out demos.h5"])
+
+
+def train(run: "Run", arguments: Arguments) -> str:
+    commands = ["eval", "recovery"] if (run.path / "reward.safetensors").exists() else ["eval"]
+    return _finished(run, [f"irl {command} {_quoted(run.path)}{_env_flag(run)}" for command in commands])
+
+
+def record(demos: "Demos", arguments: Arguments) -> str:
+    assert demos.returns is not None
+    env_flag = f" --env {demos.env_id}" if ":" in (demos.env_id or "") else ""
+    return (
+        f"Wrote {demos.episodes} episodes ({demos.steps} steps, mean return {demos.returns.mean():.1f}) "
+        f"to {arguments['out']}.\nNext:\n  irl train --demos {_quoted(arguments['out'])}{env_flag} --out runs/imitation"
+    )
+
+
+def inspect(found: dict[str, Any], arguments: Arguments) -> str:
+    rows = [
+        ("format", found["format"]),
+        ("env", f"{found['env_id'] or 'not named'} {found['env_kwargs'] or ''}"),
+        (
+            "episodes",
+            f"{found['episodes']} ({found['terminated']} terminated, {found['truncated']} truncated)",
+        ),
+        ("steps", found["steps"]),
+        ("return", _mean_and_spread(found) if found["mean_return"] is not None else "none"),
+        *((name, tuple(shape)) for name, shape in found["shapes"].items()),
+        *(("warning", warning) for warning in found["warnings"]),
+    ]
+    return _table(rows)
+
+
+def evaluate(result: dict[str, Any], arguments: Arguments) -> str:
+    rows = [("return", f"{_mean_and_spread(result)} over {result['episodes']} episodes")]
+    return _table(rows if result["score"] is None else [*rows, ("score", _number(result["score"]))])
+
+
+def recovery(result: dict[str, Any], arguments: Arguments) -> str:
+    rows = [
+        (name, _number(row["pearson"]), _number(row["spearman"]), row["transitions"])
+        for name, row in [*result["sources"].items(), ("pooled", result)]
+    ]
+    lines = [
+        "Learned against true reward, per step:",
+        _table([("", "Pearson", "Spearman", "transitions"), *rows]),
+    ]
+    if result["retrain_return"] is None:
+        lines.append("To see whether the reward can teach a fresh agent, add --retrain-steps 50000.")
+    else:
+        outcome = f"return {result['retrain_return']:.1f}, score {_number(result['retrain_score'])}"
+        lines.append(f"A fresh agent on the frozen reward: {outcome}.")
+    return "\n".join(lines + result["notes"])
+
+
+def _finished(run: "Run", next_commands: list[str]) -> str:
+    last = run.metrics[-1]
+    score = "" if run.score is None else f", score {run.score:.2f}"
+    headline = (
+        f"Finished {last['step']} steps in {last['seconds']:.0f} s: return {run.eval_return:.1f}{score}."
+    )
+    return "\n".join(
+        [headline, f"Saved in {run.path}; see curves.png.", "Next:", *(f"  {c}" for c in next_commands)]
+    )
+
+
+def _env_flag(run: "Run") -> str:
+    """A module is imported only when the user names it, so the next command must name it again."""
+    env = run.config.env or ""
+    return f" --env {_quoted(env)}" if ":" in env else ""
+
+
+def _quoted(value: object) -> str:
+    return shlex.quote(str(value))
+
+
+def _mean_and_spread(result: dict[str, Any]) -> str:
+    return f"{result['mean_return']:.1f} +/- {result['std_return']:.1f}"
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"
+
+
+def _table(rows: list[Any]) -> str:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows)

@@ -1,0 +1,29 @@
+"""How each job, agent and method departs from the schema's defaults, which are `dac` with SAC."""
+
+from typing import Any
+
+Settings = dict[str, Any]
+
+AGENTS: dict[str, Settings] = {
+    "sac": {},
+    "ppo": {"steps": 300_000, "policy": {"activation": "tanh", "state_dependent_std": False}},
+}
+
+# An env's own reward is sparser than a discriminator's, so it needs a longer horizon and more exploring.
+EXPERT: Settings = {"gamma": 0.99, "policy": {"initial_std": 1.0}}
+
+IMITATION_BY_AGENT: dict[str, Settings] = {
+    "sac": {},
+    "ppo": {"discriminator": {"updates_per_step": 0.02, "lr": 1e-3}},
+}
+
+METHODS: dict[str, Settings] = {
+    "gail": {"discriminator": {"reward": "softplus"}},
+    "airl": {"discriminator": {"shaped": True}},
+    "fairl": {"discriminator": {"reward": "fairl"}},
+    "dac": {},
+    "w1": {"discriminator": {"loss": "wasserstein", "penalty_weight": 10.0}},
+    "bc": {},
+}
+
+WITHOUT_ACTIONS: Settings = {"discriminator": {"inputs": "state-next"}, "cloning": {"steps": 0, "weight": 0}}

@@ -1,0 +1,132 @@
+"""From what the user said to a full configuration: defaults, then presets, then a file, then arguments."""
+
+import json
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect as types
+from msgspec.structs import replace
+
+from irl import bundled
+from irl.config import presets
+from irl.config.presets import Settings
+from irl.config.schema import Config, ImitationConfig, Section
+from irl.errors import InputError, suggest
+
+S = TypeVar("S", bound=Section)
+
+# Keys of a run's config.json that describe the run and set nothing.
+RECORD_KEYS = ("format", "format_version", "versions")
+
+
+def read_settings(source: str | os.PathLike[str] | None) -> Settings:
+    """The settings in a TOML or JSON file, or in the bundled preset of that name."""
+    if source is None:
+        return {}
+    path = Path(source) if Path(source).exists() else bundled.presets().get(str(source))
+    if path is None:
+        raise InputError(f"No config file {str(source)!r}. Bundled presets: {', '.join(bundled.presets())}.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        settings = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as TOML or JSON in UTF-8: {error}") from error
+    return {key: value for key, value in _underscored(settings).items() if key not in RECORD_KEYS}
+
+
+def merge(*layers: Mapping[str, Any]) -> Settings:
+    """Later layers win. Sections merge key by key; `env_kwargs` is one value."""
+    merged: Settings = {}
+    for layer in layers:
+        for key, value in layer.items():
+            is_section = key != "env_kwargs" and isinstance(value, Mapping)
+            both_sections = is_section and isinstance(merged.get(key), Mapping)
+            merged[key] = merge(merged[key], value) if both_sections else value
+    return merged
+
+
+def validate(settings: Settings, schema: type[S]) -> S:
+    """Apply settings to the schema's defaults, naming any key or value that does not belong."""
+    _check_names(settings, types.type_info(schema), prefix="")
+    try:
+        return msgspec.convert(msgspec.to_builtins(settings, enc_hook=_plain), schema)
+    except msgspec.ValidationError as error:
+        raise InputError(f"Bad setting: {str(error).replace('$.', '')}.") from error
+
+
+def resolve_expert(settings: Settings, *, discrete: bool) -> Config:
+    agent = _choose_agent(validate(settings, Config), discrete)
+    return validate(merge(presets.AGENTS[agent], presets.EXPERT, settings, {"agent": agent}), Config)
+
+
+def resolve_imitation(settings: Settings, *, discrete: bool, has_actions: bool) -> ImitationConfig:
+    asked = validate(settings, ImitationConfig)
+    agent = _choose_agent(asked, discrete)
+    layers = [presets.AGENTS[agent], presets.IMITATION_BY_AGENT[agent], presets.METHODS[asked.method]]
+    if not has_actions:
+        layers.append(presets.WITHOUT_ACTIONS)
+    config = validate(merge(*layers, settings, {"agent": agent}), ImitationConfig)
+    if not has_actions and (needs := next(_uses_of_actions(config), None)):
+        raise InputError(
+            f"The demos hold no actions, which {needs} needs. The defaults learn from states alone."
+        )
+    if config.method == "bc" and config.cloning.steps == 0:
+        raise InputError("The method bc is cloning alone, so cloning.steps must be 1 or more.")
+    return replace(config, steps=0) if config.method == "bc" else config
+
+
+def members(info: types.Type) -> tuple[types.Type, ...]:
+    """The alternatives of a setting's type, without its annotations."""
+    if isinstance(info, types.Metadata):
+        return members(info.type)
+    return info.types if isinstance(info, types.UnionType) else (info,)
+
+
+def _choose_agent(asked: Config, discrete: bool) -> str:
+    if discrete and asked.agent == "sac":
+        raise InputError("SAC needs continuous actions, and this env's are discrete. Use --agent ppo.")
+    return asked.agent or ("ppo" if discrete else "sac")
+
+
+def _uses_of_actions(config: ImitationConfig) -> Iterator[str]:
+    if config.method == "bc" or config.cloning.steps or config.cloning.weight:
+        yield "cloning"
+    if config.discriminator.shaped:
+        yield "AIRL's log pi(a|s)"
+    if config.discriminator.inputs == "state-action":
+        yield "a state-action discriminator"
+
+
+def _check_names(value: Any, info: types.Type, prefix: str) -> None:
+    """Catch unknown keys and choices first, since msgspec's own message offers no cure."""
+    kind = members(info)[0]
+    if isinstance(kind, types.StructType) and isinstance(value, Mapping):
+        fields = {prefix + field.name: field.type for field in kind.fields}
+        for key, item in value.items():
+            if (name := f"{prefix}{key}") not in fields:
+                raise InputError(f"Unknown setting {name!r}. {suggest(name, fields)}")
+            _check_names(item, fields[name], f"{name}.")
+    elif isinstance(kind, types.LiteralType) and value is not None and value not in kind.values:
+        choices = ", ".join(map(str, kind.values))
+        raise InputError(f"Unknown {prefix.rstrip('.')} {value!r}. Choose from: {choices}.")
+
+
+def _underscored(settings: Settings) -> Settings:
+    """Accept keys spelled as their flags are."""
+    renamed = {key.replace("-", "_"): value for key, value in settings.items()}
+    return {
+        key: _underscored(value) if isinstance(value, dict) and key != "env_kwargs" else value
+        for key, value in renamed.items()
+    }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise InputError(f"Settings must be plain data, and {value!r} is not. To build an env, pass a factory.")

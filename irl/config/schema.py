@@ -1,0 +1,133 @@
+"""The settings. One definition gives validation, the file format, the flags and their help."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+Count = Annotated[int, Meta(ge=1)]
+Natural = Annotated[int, Meta(ge=0)]
+Positive = Annotated[float, Meta(gt=0, le=1e30)]
+Weight = Annotated[float, Meta(ge=0, le=1e30)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Discount = Annotated[float, Meta(ge=0, lt=1)]
+Logit = Annotated[float, Meta(gt=0, le=1e3)]
+
+Method = Literal["gail", "airl", "fairl", "dac", "w1", "bc"]
+AgentName = Literal["sac", "ppo"]
+Activation = Literal["relu", "tanh", "silu"]
+Norm = Literal["none", "batch", "layer", "spectral"]
+Schedule = Literal["constant", "linear"]
+Inputs = Literal["state-action", "state", "state-next"]
+Loss = Literal["logistic", "wasserstein"]
+Formula = Literal["logit", "softplus", "log-d", "fairl"]
+Penalty = Literal["two-sided", "one-sided", "zero-centred"]
+
+
+def doc(text: str) -> Meta:
+    return Meta(description=text)
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True):
+    """A group of settings, in which a mistyped key is an error."""
+
+
+class PolicyConfig(Section, frozen=True):
+    hidden: Annotated[tuple[Count, ...], doc("widths of the hidden layers")] = (64, 64)
+    activation: Annotated[Activation, doc("nonlinearity")] = "relu"
+    initial_std: Annotated[Positive, doc("action noise at the start, before squashing")] = 0.5
+    state_dependent_std: Annotated[bool, doc("let the noise depend on the observation")] = True
+
+
+class SACConfig(Section, frozen=True):
+    critic_hidden: Annotated[tuple[Count, ...], doc("widths of the critics' hidden layers")] = (64, 64)
+    batch_size: Annotated[Count, doc("transitions in an update")] = 128
+    lr: Annotated[Positive, doc("learning rate")] = 1e-3
+    lr_schedule: Annotated[Schedule, doc("linear falls to zero at the last step")] = "constant"
+    tau: Annotated[Fraction, doc("how far the target critics move in an update")] = 0.01
+    initial_temperature: Annotated[Positive, doc("weight of the entropy at the start")] = 0.1
+    target_entropy: Annotated[
+        float, doc("entropy to hold, per action dimension"), Meta(ge=-1e3, le=1e3)
+    ] = -1.0
+    updates_per_step: Annotated[Positive, doc("updates for each env step")] = 1.0
+    warmup_steps: Annotated[Natural, doc("env steps before the first update")] = 1000
+    replay_size: Annotated[Count, doc("transitions kept")] = 1_000_000
+    n_envs: Annotated[Count, doc("envs stepped side by side")] = 1
+
+
+class PPOConfig(Section, frozen=True):
+    critic_hidden: Annotated[tuple[Count, ...], doc("widths of the value network's hidden layers")] = (64, 64)
+    batch_size: Annotated[Count, doc("transitions in an update")] = 256
+    lr: Annotated[Positive, doc("learning rate")] = 1e-3
+    lr_schedule: Annotated[Schedule, doc("linear falls to zero at the last step")] = "linear"
+    epochs: Annotated[Count, doc("passes over each rollout")] = 10
+    clip_range: Annotated[Positive, doc("how far the probability ratio may leave 1")] = 0.2
+    gae_lambda: Annotated[Fraction, doc("0 trusts the value network, 1 the sampled returns")] = 0.95
+    entropy_weight: Annotated[Weight, doc("weight of the entropy bonus")] = 0.0
+    max_grad_norm: Annotated[Positive, doc("gradients are scaled down to this norm")] = 0.5
+    rollout_steps: Annotated[Count, doc("steps of each env in a rollout")] = 256
+    n_envs: Annotated[Count, doc("envs stepped side by side")] = 8
+
+
+class DiscriminatorConfig(Section, frozen=True):
+    inputs: Annotated[Inputs, doc("what the reward depends on")] = "state-action"
+    columns: Annotated[tuple[Natural, ...], doc("observation columns to use; none means all")] = ()
+    network: Annotated[Literal["mlp", "residual"], doc("architecture")] = "mlp"
+    hidden: Annotated[tuple[Count, ...], doc("widths of the hidden layers or residual blocks")] = (64, 64)
+    activation: Annotated[Activation, doc("nonlinearity")] = "tanh"
+    norm: Annotated[Norm, doc("normalisation inside the network")] = "none"
+    shaped: Annotated[bool, doc("AIRL's structure: g + gamma V(s') - V(s) - log pi")] = False
+    loss: Annotated[Loss, doc("objective")] = "logistic"
+    reward: Annotated[Formula, doc("formula that turns the logit into a reward")] = "logit"
+    logit_clamp: Annotated[Logit, doc("bound on the logit that enters the formula")] = 10.0
+    reward_clip: Annotated[Positive, doc("bound on the formula's result")] = 10.0
+    absorbing: Annotated[bool, doc("pay for the absorbing state that follows a termination")] = True
+    absorbing_clamp: Annotated[Logit, doc("bound on the absorbing state's logit")] = 5.0
+    penalty: Annotated[Penalty, doc("form of the gradient penalty")] = "two-sided"
+    penalty_weight: Annotated[Weight, doc("weight of the gradient penalty")] = 1.0
+    batch_size: Annotated[Count, doc("transitions from each side in an update")] = 128
+    lr: Annotated[Positive, doc("learning rate")] = 3e-4
+    lr_schedule: Annotated[Schedule, doc("linear falls to zero at the last step")] = "constant"
+    updates_per_step: Annotated[Positive, doc("updates for each env step")] = 1.0
+
+
+class CloningConfig(Section, frozen=True):
+    steps: Annotated[Natural, doc("updates of the warm start; 0 turns it off")] = 2000
+    weight: Annotated[Weight, doc("weight of the cloning term in the actor's loss; 0 turns it off")] = 1.0
+    batch_size: Annotated[Count, doc("demo transitions in an update")] = 128
+    lr: Annotated[Positive, doc("learning rate of the warm start")] = 1e-3
+
+
+class EvalConfig(Section, frozen=True):
+    every: Annotated[Count | None, doc("env steps between evaluations; by default a tenth of the run")] = None
+    episodes: Annotated[Count, doc("episodes in an evaluation")] = 10
+    random_episodes: Annotated[Count, doc("episodes that measure the random policy, for the score")] = 20
+
+
+class Config(Section, frozen=True):
+    """Settings of reinforcement learning on a given reward."""
+
+    env: Annotated[str | None, doc("Gymnasium id, or module:Id")] = None
+    env_kwargs: Annotated[dict[str, Any] | None, doc("arguments for gymnasium.make, as JSON")] = None
+    agent: Annotated[AgentName | None, doc("by default sac, or ppo for discrete actions")] = None
+    steps: Annotated[Natural, doc("env steps to learn from, warm-up included")] = 100_000
+    seed: Annotated[Natural, doc("seed of every random stream")] = 0
+    gamma: Annotated[Discount, doc("discount, for the agent and the reward alike")] = 0.97
+    threads: Annotated[Count, doc("CPU threads for torch")] = 1
+    device: Annotated[str, doc("cpu, cuda or cuda:N")] = "cpu"
+    compile: Annotated[Literal["auto", "always", "never"], doc("auto leaves short runs eager")] = "auto"
+    log_every: Annotated[Count, doc("env steps between rows of training metrics")] = 1000
+    policy: PolicyConfig = field(default_factory=PolicyConfig)
+    sac: SACConfig = field(default_factory=SACConfig)
+    ppo: PPOConfig = field(default_factory=PPOConfig)
+    eval: EvalConfig = field(default_factory=EvalConfig)
+
+
+class ImitationConfig(Config, frozen=True):
+    """Settings of learning from demonstrations."""
+
+    demos: Annotated[str | None, doc("demo file; by default recorded from the env's bundled expert")] = None
+    method: Annotated[Method, doc("a preset of discriminator settings, or cloning alone")] = "dac"
+    episodes: Annotated[Count | None, doc("use the first N episodes; by default all")] = None
+    subsample: Annotated[Count, doc("keep every K-th transition of each episode")] = 1
+    discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
+    cloning: CloningConfig = field(default_factory=CloningConfig)

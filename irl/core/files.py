@@ -1,0 +1,59 @@
+"""Reading and writing files without losing any."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from irl.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yield a temporary name that replaces `path` once it is whole and on disk."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def prepare_output(out: PathLike, force: bool) -> Path:
+    """Check, before any work is done, that a file may be written."""
+    path = Path(out)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and not force:
+        raise InputError(f"{path} exists. Choose another name, or pass --force to replace it.")
+    make_folder(path.parent)
+    return path
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path}: {error.strerror}.") from error
+
+
+def require_file(path: Path, what: str) -> None:
+    if not path.is_file():
+        raise InputError(f"No {what} file at {path}" + (", which is a folder." if path.is_dir() else "."))
+
+
+def require_format(path: Path, header: dict[str, Any], expected: str, latest: int) -> None:
+    """Refuse a file of another kind, or one from a later release."""
+    found, version = header.get("format"), header.get("format_version")
+    if found != expected:
+        raise InputError(f"{path} is not an {expected} file" + (f": it is {found}." if found else "."))
+    if not isinstance(version, int) or not 1 <= version <= latest:
+        raise InputError(
+            f"{path} has {expected} version {version}, and this release reads up to {latest}. Upgrade irl."
+        )

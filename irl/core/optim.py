@@ -1,0 +1,57 @@
+"""Optimisation written in tensors alone, so that a whole update can be traced."""
+
+import torch
+from torch import Tensor, nn
+
+from irl.config.schema import Schedule
+
+BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+
+
+class Adam(nn.Module):
+    """Adam over the parameters of some modules, with its moments held as flat buffers."""
+
+    count: Tensor
+    mean: Tensor
+    square: Tensor
+
+    def __init__(self, *trained: nn.Module, max_grad_norm: float | None = None) -> None:
+        super().__init__()
+        self.trained = trained  # a tuple, so that they do not become submodules
+        self.max_grad_norm = max_grad_norm
+        size = sum(weight.numel() for weight in self.weights())
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("square", torch.zeros(size))
+
+    def weights(self) -> list[nn.Parameter]:
+        # Looked up on each call, because tracing swaps the tensors.
+        return [weight for module in self.trained for weight in module.parameters()]
+
+    def minimize(self, loss: Tensor, lr: Tensor) -> None:
+        """Take one step down the loss."""
+        weights = self.weights()
+        gradients = torch.autograd.grad(loss, weights, materialize_grads=True)
+        with torch.no_grad():
+            gradient = torch.cat([part.flatten() for part in gradients])
+            if self.max_grad_norm is not None:
+                gradient = gradient * (self.max_grad_norm / (gradient.norm() + 1e-6)).clamp(max=1)
+            self.count.add_(1)
+            self.mean.lerp_(gradient, 1 - BETA1)
+            self.square.lerp_(gradient.square(), 1 - BETA2)
+            mean = self.mean / (1 - BETA1**self.count)
+            square = self.square / (1 - BETA2**self.count)
+            change = lr * mean / (square.sqrt() + EPSILON)
+            for weight, part in zip(weights, change.split([w.numel() for w in weights]), strict=True):
+                weight.sub_(part.view_as(weight))
+
+
+def scheduled(start: float, schedule: Schedule, step: int, budget: int) -> float:
+    """The rate at an env step. It depends on nothing else, so no round or resume can restart it."""
+    return start * (1 - step / budget) if schedule == "linear" else start
+
+
+@torch.no_grad()
+def move_towards(target: nn.Module, source: nn.Module, fraction: float) -> None:
+    for slow, fast in zip(target.parameters(), source.parameters(), strict=True):
+        slow.lerp_(fast, fraction)

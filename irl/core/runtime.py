@@ -1,0 +1,21 @@
+"""Process-wide torch settings, held only while a job runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+@contextmanager
+def cpu_settings(threads: int) -> Iterator[None]:
+    """Set the thread count, and flush denormals, which Adam's moments decay into at great cost."""
+    previous_threads = torch.get_num_threads()
+    was_flushing = bool(torch.tensor(1e-30) * 1e-10 == 0)  # torch offers no getter
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)
+    try:
+        with torch.enable_grad():
+            yield
+    finally:
+        torch.set_num_threads(previous_threads)
+        torch.set_flush_denormal(was_flushing)

@@ -1,0 +1,148 @@
+"""The boundary between an env's spaces and the flat float32 vectors used inside."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim
+
+from irl.core.trees import Tree
+from irl.errors import InputError
+
+
+class Spaces:
+    """Converts observations and actions, with any leading batch shape.
+
+    Discrete values become one-hot, Dict entries are joined in the order of their sorted keys, and
+    continuous actions are rescaled to [-1, 1].
+    """
+
+    def __init__(self, observation: Space, action: Space) -> None:
+        self.observation, self.action = observation, action
+        self.description = {"observation": _describe(observation), "action": _describe_action(action)}
+        self.obs_size, self.action_size = flatdim(observation), flatdim(action)
+        self.discrete = isinstance(action, Discrete)
+        if isinstance(action, Box):
+            self._low, self._high = action.low.ravel(), action.high.ravel()
+            self._centre = (self._high + self._low) / 2
+            self.action_scale = (self._high - self._low) / 2
+
+    @classmethod
+    def from_description(cls, description: dict[str, Any]) -> Self:
+        return cls(_rebuild(description["observation"]), _rebuild(description["action"]))
+
+    def encode_obs(self, raw: Tree) -> np.ndarray:
+        return _flatten(self.observation, raw, "observation")
+
+    def encode_action(self, raw: Any) -> np.ndarray:
+        """Values past the bounds are clipped, as an env clips them."""
+        flat = _flatten(self.action, raw, "action")
+        if self.discrete:
+            return flat
+        return np.clip((flat - self._centre) / self.action_scale, -1, 1).astype(np.float32)
+
+    def decode_action(self, action: np.ndarray) -> np.ndarray:
+        if isinstance(self.action, Discrete):
+            return action.argmax(-1) + self.action.start
+        assert isinstance(self.action, Box)
+        raw = (self._centre + action * self.action_scale).clip(self._low, self._high)
+        return raw.reshape(action.shape[:-1] + self.action.shape).astype(self.action.dtype)
+
+    def require_same(self, env: "Spaces", owner: str) -> None:
+        """Refuse an env whose observations or actions are not the ones that `owner` was made for."""
+        for part, ours in self.description.items():
+            if ours != env.description[part]:
+                raise InputError(
+                    f"{owner} was made for the {part} space {_brief(getattr(self, part))}, but the env has "
+                    f"{_brief(getattr(env, part))}. Check --env and --env-kwargs."
+                )
+
+
+def _flatten(space: Space, raw: Tree, name: str) -> np.ndarray:
+    if isinstance(space, Dict):
+        keys = sorted(space.spaces)
+        if not isinstance(raw, Mapping) or any(key not in raw for key in keys):
+            found = f"the keys {sorted(raw)}" if isinstance(raw, Mapping) else "no keys"
+            raise InputError(f"The {name} has {found}, where the env has {keys}.")
+        return np.concatenate([_flatten(space[key], raw[key], f"{name}/{key}") for key in keys], axis=-1)
+    if isinstance(space, Tuple):
+        if not isinstance(raw, tuple | list) or len(raw) != len(space):
+            raise InputError(f"The {name} must be a tuple of {len(space)} parts, as the env's is.")
+        parts = [_flatten(part, raw[i], f"{name}/{i}") for i, part in enumerate(space.spaces)]
+        return np.concatenate(parts, axis=-1)
+    if isinstance(raw, Mapping):
+        raise InputError(f"The {name} has the keys {sorted(raw)}, where the env has a plain array.")
+
+    values, shape = np.asarray(raw), space.shape or ()
+    leading = values.shape[: values.ndim - len(shape)]
+    if values.shape != leading + shape:
+        raise InputError(f"The {name} has the shape {values.shape}, where the env has {shape} for each step.")
+    flat = values.reshape(*leading, math.prod(shape))
+    if isinstance(space, Discrete):
+        return _one_hot(flat[..., 0], space.start, space.n, name)
+    if isinstance(space, MultiDiscrete):
+        ranges = enumerate(zip(space.start.flat, space.nvec.flat, strict=True))
+        return np.concatenate([_one_hot(flat[..., i], start, n, name) for i, (start, n) in ranges], axis=-1)
+    return flat.astype(np.float32)
+
+
+def _one_hot(values: np.ndarray, start: Any, n: Any, name: str) -> np.ndarray:
+    hot = values[..., None] == np.arange(start, start + n)
+    if not (valid := hot.any(-1)).all():
+        raise InputError(
+            f"The {name} holds {values[~valid].flat[0]}, where the env has the whole numbers "
+            f"{start} to {start + n - 1}."
+        )
+    return hot.astype(np.float32)
+
+
+def _describe(space: Space) -> dict[str, Any]:
+    """What of a space decides its encoding, as plain data."""
+    match space:
+        case Box() if space.dtype == np.uint8 and len(space.shape) >= 3:
+            raise InputError(f"Image observations are not supported, and the env has {_brief(space)}.")
+        case Box() | MultiBinary():
+            return {"type": "Box", "shape": list(space.shape)}
+        case Discrete():
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        case MultiDiscrete():
+            return {"type": "MultiDiscrete", "n": space.nvec.tolist(), "start": space.start.tolist()}
+        case Dict():
+            return {"type": "Dict", "spaces": {key: _describe(space[key]) for key in sorted(space.spaces)}}
+        case Tuple():
+            return {"type": "Tuple", "spaces": [_describe(part) for part in space.spaces]}
+    raise InputError(f"Observations of the type {type(space).__name__} are not supported.")
+
+
+def _describe_action(space: Space) -> dict[str, Any]:
+    if isinstance(space, Discrete):
+        return _describe(space)
+    if not isinstance(space, Box) or not np.issubdtype(space.dtype, np.floating):
+        raise InputError(f"Actions must be Discrete or a Box of floats, and the env has {space}.")
+    if not space.is_bounded() or (space.low >= space.high).any():
+        raise InputError(f"Actions need finite bounds with low < high, and the env has {space}.")
+    bounds = {"low": space.low.tolist(), "high": space.high.tolist(), "dtype": str(space.dtype)}
+    return _describe(space) | bounds
+
+
+def _rebuild(description: dict[str, Any]) -> Space:
+    match description:
+        case {"type": "Box", "low": low, "high": high, "dtype": dtype}:
+            return Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
+        case {"type": "Box", "shape": shape}:
+            return Box(-np.inf, np.inf, tuple(shape))
+        case {"type": "Discrete", "n": n, "start": start}:
+            return Discrete(n, start=start)
+        case {"type": "MultiDiscrete", "n": n, "start": start}:
+            return MultiDiscrete(n, start=start)
+        case {"type": "Dict", "spaces": spaces}:
+            return Dict({key: _rebuild(part) for key, part in spaces.items()})
+        case {"type": "Tuple", "spaces": spaces}:
+            return Tuple([_rebuild(part) for part in spaces])
+    raise ValueError(f"unknown space {description}")
+
+
+def _brief(space: Space) -> str:
+    return f"Box{space.shape}" if isinstance(space, Box) and not space.is_bounded() else str(space)

@@ -1,0 +1,1 @@
+"""Demonstrations: in memory, on disk, and as rows to learn from."""

@@ -1,0 +1,1 @@
+"""Building environments and stepping them."""

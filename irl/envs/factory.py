@@ -1,0 +1,114 @@
+"""From what the user named, or a file remembers, to fresh envs."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.wrappers import TimeLimit
+
+from irl.core.spaces import Spaces
+from irl.errors import InputError
+
+log = logging.getLogger(__name__)
+
+EnvSource = str | Callable[[], gym.Env]
+
+# Given to an env that declares no limit, so that no evaluation runs for ever.
+FALLBACK_TIME_LIMIT = 10_000
+
+
+@dataclass
+class EnvFactory:
+    """Makes envs of one kind. Building it makes one, to find faults early and learn the spaces."""
+
+    source: EnvSource
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    id: str | None = None  # as saved in files; None for an env made by a function
+
+    def __post_init__(self) -> None:
+        with self.make() as env:
+            self.spaces = Spaces(env.observation_space, env.action_space)
+            self.time_limit = _time_limit(env)
+
+    @property
+    def name(self) -> str:
+        return self.id or "the env"
+
+    def make(self) -> gym.Env:
+        env = _make_registered(self.source, self.kwargs) if isinstance(self.source, str) else self.source()
+        if not isinstance(env, gym.Env):
+            raise InputError(f"The env factory must return one gymnasium.Env, not {type(env).__name__}.")
+        return env if _time_limit(env) else TimeLimit(env, FALLBACK_TIME_LIMIT)
+
+
+def choose_env(
+    named: EnvSource | None,
+    kwargs: dict[str, Any] | None,
+    saved_id: str | None = None,
+    saved_kwargs: dict[str, Any] | None = None,
+) -> EnvFactory:
+    """The env that the user named, or else the one in a file, whose kwargs go with its id."""
+    if named is not None and not isinstance(named, str):
+        if not callable(named):
+            raise InputError("env must be an id or a function that makes an env, since several are needed.")
+        if kwargs:
+            raise InputError("env_kwargs go with an env id. Give them to the env inside your factory.")
+        return EnvFactory(named)
+    env_id = named or saved_id
+    if env_id is None:
+        raise InputError("No env is named, by you or by the files. Pass --env ID.")
+    if kwargs is None:
+        kwargs = saved_kwargs if same_id(env_id, saved_id) else None
+    return EnvFactory(named or _without_import(env_id), kwargs or {}, env_id)
+
+
+def same_id(first: str | None, second: str | None) -> bool:
+    """Whether two ids name one env, with or without its module."""
+    return first is not None and second is not None and _bare(first) == _bare(second)
+
+
+def _bare(env_id: str) -> str:
+    return env_id.rpartition(":")[2]
+
+
+def _without_import(saved_id: str) -> str:
+    if ":" in saved_id and _bare(saved_id) not in gym.registry:
+        raise InputError(
+            f"A file names the env {saved_id!r}, which would import a module. "
+            f"If you trust it, name it yourself: --env {saved_id}"
+        )
+    return _bare(saved_id)
+
+
+def _make_registered(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
+    spec = gym.registry.get(_bare(env_id))
+    if spec and "mujoco" in str(spec.entry_point):
+        _route_mujoco_warnings()
+    try:
+        return gym.make(env_id, **{"disable_env_checker": True, **kwargs})
+    except Exception as error:  # an env's constructor may raise anything
+        given = f" with {kwargs}" if kwargs else ""
+        raise InputError(f"Cannot make the env {env_id!r}{given}: {error}") from error
+
+
+def _time_limit(env: gym.Env) -> int | None:
+    limits = []
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)
+
+
+def _route_mujoco_warnings() -> None:
+    """Left alone, MuJoCo writes MUJOCO_LOG.TXT into the working folder."""
+    import mujoco
+
+    def report(message: str) -> None:
+        # Deprecations concern Gymnasium's model files, which users cannot mend.
+        log.log(logging.DEBUG if "deprecated" in message else logging.WARNING, "MuJoCo: %s", message)
+
+    if mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(report)

@@ -1,0 +1,1 @@
+"""Whole jobs, one function for each command."""

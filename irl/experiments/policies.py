@@ -1,0 +1,143 @@
+"""Finding a policy, measuring it, and recording demos from it."""
+
+import importlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from irl import bundled
+from irl.core.files import PathLike, prepare_output
+from irl.core.origin import Origin
+from irl.core.protocols import Controller
+from irl.core.runtime import cpu_settings
+from irl.demos.dataset import Demos
+from irl.demos.hdf5 import save_demos
+from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
+from irl.errors import InputError, require_at_least
+from irl.evaluation.rollouts import as_demos, play, true_returns
+from irl.experiments.runs import POLICY_FILE, versions
+from irl.nets.policy import TrainedPolicy
+
+
+@dataclass(frozen=True)
+class ScriptedPolicy:
+    """A function from one raw observation to one action."""
+
+    function: Callable[[Any], Any]
+    origin = Origin()
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[Any, Any]:
+        return np.array(self.function(observation))[()], None
+
+    def seed(self, seed: int) -> None:
+        """Any randomness is the function's own."""
+
+
+PolicySource = PathLike | TrainedPolicy | ScriptedPolicy | Callable[[Any], Any]
+
+
+def load_policy(source: PathLike) -> TrainedPolicy | ScriptedPolicy:
+    """The policy in a run folder or a policy file, a bundled expert by name, or `module:callable`."""
+    path = Path(source)
+    if path.is_file() or (path / POLICY_FILE).is_file():
+        return TrainedPolicy.load(path if path.is_file() else path / POLICY_FILE)
+    if str(source) in bundled.experts():
+        return TrainedPolicy.load(bundled.experts()[str(source)])
+    if match := re.fullmatch(r"([A-Za-z_][\w.]*):(\w+)", str(source)):
+        return ScriptedPolicy(_import_callable(*match.groups()))
+    raise InputError(
+        f"No policy at {str(source)!r}. Give a run folder with a {POLICY_FILE}, a policy file, "
+        f"module:callable, or a bundled expert: {', '.join(bundled.experts())}."
+    )
+
+
+def evaluate(
+    policy: PolicySource,
+    env: EnvSource | None = None,
+    *,
+    env_kwargs: dict[str, Any] | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    stochastic: bool = False,
+) -> dict[str, Any]:
+    """A policy's true return. It has a score where it was learned from demos in the same env."""
+    controller, factory = _policy_in_env(policy, env, env_kwargs)
+    with cpu_settings(threads=1):
+        returns = true_returns(_play(controller, factory, episodes, seed, "evaluation", stochastic))
+    origin = controller.origin
+    same_task = (same_id(factory.id, origin.env_id) or factory.id == origin.env_id) and (
+        factory.kwargs == origin.env_kwargs
+    )
+    return {
+        "mean_return": float(returns.mean()),
+        "std_return": float(returns.std()),
+        "episodes": episodes,
+        "score": origin.references.score(float(returns.mean())) if origin.references and same_task else None,
+        "returns": returns.tolist(),
+    }
+
+
+def record(
+    policy: PolicySource,
+    env: EnvSource | None = None,
+    *,
+    env_kwargs: dict[str, Any] | None = None,
+    episodes: int,
+    seed: int = 0,
+    stochastic: bool = False,
+    out: PathLike | None = None,
+    force: bool = False,
+) -> Demos:
+    """Roll a policy out into demos, and save them if `out` is given."""
+    controller, factory = _policy_in_env(policy, env, env_kwargs)
+    path = None if out is None else prepare_output(out, force)
+    name = str(policy) if isinstance(policy, str | Path) else type(policy).__name__
+    with cpu_settings(threads=1):
+        demos = as_demos(
+            _play(controller, factory, episodes, seed, "recording", stochastic),
+            env_id=factory.id,
+            env_kwargs=factory.kwargs,
+            provenance={"policy": name, "seed": seed, "stochastic": stochastic, "versions": versions()},
+        )
+    if path is not None:
+        save_demos(demos, path)
+    return demos
+
+
+def _policy_in_env(
+    source: PolicySource, env: EnvSource | None, env_kwargs: dict[str, Any] | None
+) -> tuple[TrainedPolicy | ScriptedPolicy, EnvFactory]:
+    if isinstance(source, TrainedPolicy | ScriptedPolicy):
+        policy = source
+    else:
+        policy = ScriptedPolicy(source) if callable(source) else load_policy(source)
+    factory = choose_env(env, env_kwargs, policy.origin.env_id, policy.origin.env_kwargs)
+    if isinstance(policy, TrainedPolicy):
+        policy.spaces.require_same(factory.spaces, "The policy")
+    return policy, factory
+
+
+def _play(
+    policy: Controller, env: EnvFactory, episodes: int, seed: int, purpose: str, stochastic: bool
+) -> Any:
+    require_at_least(1, episodes=episodes)
+    require_at_least(0, seed=seed)
+    played = play(policy, env, episodes, seed, purpose, deterministic=not stochastic)
+    return tqdm(played, purpose, total=episodes, unit="episode", leave=False, disable=None)
+
+
+def _import_callable(module: str, name: str) -> Callable[[Any], Any]:
+    try:
+        function = getattr(importlib.import_module(module), name)
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"Cannot import the policy {module}:{name}: {error}") from error
+    if not callable(function):
+        raise InputError(f"{module}:{name} must be a function from an observation to an action.")
+    return function

@@ -1,0 +1,146 @@
+"""Is the learned reward the true one?"""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from irl.config.resolve import validate
+from irl.config.schema import ImitationConfig
+from irl.core.batch import Batch
+from irl.core.files import PathLike
+from irl.core.origin import Origin
+from irl.core.protocols import Controller
+from irl.core.runtime import cpu_settings
+from irl.core.seeding import stream
+from irl.demos.checks import fit_to_env
+from irl.demos.dataset import Demos
+from irl.demos.expert import subsampled_rows, to_batch
+from irl.demos.hdf5 import load_demos
+from irl.envs.factory import EnvFactory, EnvSource, choose_env
+from irl.errors import InputError, require_at_least
+from irl.evaluation.correlation import pearson, spearman
+from irl.evaluation.rollouts import RandomController, as_demos, play, true_returns
+from irl.experiments.runs import DEMOS_FILE, POLICY_FILE, Run
+from irl.nets.policy import TrainedPolicy
+from irl.rewards.saved import FrozenReward, load_reward
+from irl.training import recipes
+
+# Transitions from each kind of behaviour.
+SAMPLE_SIZE = 2000
+
+
+def measure_recovery(
+    run: PathLike,
+    env: EnvSource | None = None,
+    *,
+    demos: Demos | PathLike | None = None,
+    retrain_steps: int | None = None,
+    seed: int = 0,
+    threads: int = 1,
+    device: str = "cpu",
+) -> dict[str, Any]:
+    """Correlate a run's reward with the true one, and optionally train a fresh agent on it.
+
+    `env` and `demos` are the run's own; give them where it used a factory or the file has moved.
+    """
+    require_at_least(1, retrain_steps=retrain_steps)
+    folder = Run(Path(run))
+    saved = folder.config
+    reward = FrozenReward(load_reward(folder).net)
+    changes = {"steps": retrain_steps or 0, "seed": seed, "threads": threads, "device": device}
+    fresh = validate(msgspec.to_builtins(saved) | changes, ImitationConfig)
+    factory = choose_env(env, None, saved.env, saved.env_kwargs)
+    policy = TrainedPolicy.load(folder.path / POLICY_FILE)
+    policy.spaces.require_same(factory.spaces, "The run")
+
+    notes: list[str] = []
+    with cpu_settings(threads):
+        batches = {
+            "learner": _transitions(policy, factory, seed),
+            "random": _transitions(RandomController(factory.spaces.action), factory, seed),
+        }
+        try:
+            batches = {"expert": _held_out(folder, demos, factory, seed), **batches}
+        except InputError as reason:
+            if demos is not None:
+                raise
+            notes.append(f"Expert transitions are left out. {reason}")
+        pairs = {name: _learned_and_true(reward, batch) for name, batch in batches.items()}
+        retrain_return = _retrain(fresh, factory, reward) if retrain_steps else None
+
+    share = min(pair.shape[1] for pair in pairs.values())
+    pooled = np.concatenate([pair[:, :share] for pair in pairs.values()], axis=1)
+    if np.ptp(pooled[1]) == 0:
+        notes.append("The true reward is the same on every step, so no correlation is defined.")
+    references = policy.origin.references
+    return {
+        **_correlations(pooled),
+        "sources": {name: _correlations(pair) for name, pair in pairs.items()},
+        "epic": None,
+        "retrain_return": retrain_return,
+        "retrain_score": references.score(retrain_return)
+        if references and retrain_return is not None
+        else None,
+        "transfer_score": None,
+        "notes": notes,
+    }
+
+
+def _held_out(run: Run, given: Demos | PathLike | None, factory: EnvFactory, seed: int) -> Batch:
+    """Demo transitions that training never saw: later episodes, or else what subsampling dropped."""
+    config = run.config
+    assert isinstance(config, ImitationConfig)
+    demos = given if isinstance(given, Demos) else load_demos(given or config.demos or run.path / DEMOS_FILE)
+    demos, _ = fit_to_env(demos, factory.spaces, factory.time_limit, factory.name)
+    if demos.rewards is None:
+        raise InputError("The demos hold no true rewards.")
+    used = demos.first(config.episodes)
+    rows = np.arange(used.steps, demos.steps)
+    if len(rows) == 0:
+        rows = np.setdiff1d(np.arange(used.steps), subsampled_rows(used, config.subsample, config.seed))
+    batch = _sample(demos, rows[demos.has_successor[rows]], factory, seed)
+    if len(batch.obs) == 0:
+        raise InputError("Training used every one of them; hold some out with --episodes or --subsample.")
+    if not batch.pack().isfinite().all():
+        raise InputError("The held-out demos hold values that are not finite.")
+    return batch
+
+
+def _transitions(policy: Controller, factory: EnvFactory, seed: int) -> Batch:
+    episodes, steps = [], 0
+    for episode in play(policy, factory, SAMPLE_SIZE, seed, "recovery", deterministic=False):
+        episodes.append(episode)
+        steps += len(episode)
+        if steps >= SAMPLE_SIZE:
+            break
+    return _sample(as_demos(episodes), np.arange(steps), factory, seed)
+
+
+def _sample(demos: Demos, rows: np.ndarray, factory: EnvFactory, seed: int) -> Batch:
+    return to_batch(demos, stream(seed, "held-out").permutation(rows)[:SAMPLE_SIZE], factory.spaces)
+
+
+def _learned_and_true(reward: FrozenReward, batch: Batch) -> np.ndarray:
+    """[2, N]. The absorbing state's value is a sum over later steps, so it is no part of this one."""
+    learned = reward(batch._replace(terminated=torch.zeros_like(batch.terminated)))
+    return torch.stack([learned, batch.reward]).numpy()
+
+
+def _correlations(pair: np.ndarray) -> dict[str, Any]:
+    return {"pearson": pearson(*pair), "spearman": spearman(*pair), "transitions": pair.shape[1]}
+
+
+def _retrain(config: ImitationConfig, factory: EnvFactory, reward: FrozenReward) -> float:
+    """The true return of a fresh agent that sees the frozen reward alone: no demos and no cloning."""
+    training = recipes.reinforcement(config, factory, reward)
+    bar = tqdm(total=config.steps, desc="retraining", unit="step", unit_scale=True, leave=False, disable=None)
+    with bar, closing(training.collector):
+        for covered in training.rounds():
+            bar.update(len(covered))
+    policy = TrainedPolicy(training.actor, Origin())
+    return float(true_returns(play(policy, factory, config.eval.episodes, config.seed, "evaluation")).mean())

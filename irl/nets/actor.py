@@ -1,0 +1,56 @@
+"""The policy network that every agent trains."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from irl.config.schema import PolicyConfig
+from irl.core.spaces import Spaces
+from irl.nets.distributions import Categorical, SquashedGaussian
+from irl.nets.layers import mlp
+from irl.nets.normalizer import Normalizer
+
+LOG_STD_RANGE = (-5.0, 2.0)
+
+
+class Actor(nn.Module):
+    """Maps flattened observations to a distribution over actions."""
+
+    carry_size = 0
+
+    def __init__(self, spaces: Spaces, config: PolicyConfig) -> None:
+        super().__init__()
+        self.spaces, self.config = spaces, config
+        self.normalizer = Normalizer(spaces.obs_size)
+        heads = 2 if config.state_dependent_std and not spaces.discrete else 1
+        self.net = mlp([spaces.obs_size, *config.hidden, heads * spaces.action_size], config.activation)
+        if not spaces.discrete:
+            self.log_std = nn.Parameter(torch.full([spaces.action_size], math.log(config.initial_std)))
+        with torch.no_grad():  # start out centred, with the stated noise, in every state
+            for weight in self.net[-1].parameters():
+                weight.mul_(0.01)
+
+    def forward(self, obs: Tensor) -> SquashedGaussian | Categorical:
+        out = self.net(self.normalizer(obs))
+        if self.spaces.discrete:
+            return Categorical(out.log_softmax(-1))
+        mean, offset = (
+            out.chunk(2, dim=-1) if self.config.state_dependent_std else (out, torch.zeros_like(out))
+        )
+        return SquashedGaussian(mean, (self.log_std + offset).clamp(*LOG_STD_RANGE))
+
+    @torch.inference_mode()
+    def act(
+        self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        distribution = self(torch.from_numpy(obs).to(self.device))
+        if rng is None:
+            return distribution.mode().cpu().numpy(), carry
+        noise = distribution.noise(rng, (*obs.shape[:-1], self.spaces.action_size))
+        return distribution.sample(noise.to(self.device)).cpu().numpy(), carry
+
+    @property
+    def device(self) -> torch.device:
+        return self.normalizer.mean.device

@@ -1,0 +1,70 @@
+"""Plain and residual networks, and ensembles of them."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.parametrizations import spectral_norm
+
+from irl.config.schema import Activation, Norm
+
+ACTIVATIONS = {"relu": nn.ReLU, "tanh": nn.Tanh, "silu": nn.SiLU}
+
+
+def mlp(sizes: Sequence[int], activation: Activation, norm: Norm = "none") -> nn.Sequential:
+    """Layers from sizes[0] inputs to sizes[-1] linear outputs."""
+    hidden = [_hidden_layer(fan_in, width, activation, norm) for fan_in, width in pairwise(sizes[:-1])]
+    return nn.Sequential(*hidden, _linear(sizes[-2], sizes[-1], norm))
+
+
+def residual_net(sizes: Sequence[int], activation: Activation, norm: Norm = "none") -> nn.Sequential:
+    """A linear stem, a block x + act(norm(Wx + b)) for each hidden size, and linear outputs."""
+    fan_in, *widths, fan_out = sizes
+    blocks = [Residual(_hidden_layer(width, width, activation, norm)) for width in widths]
+    return nn.Sequential(_linear(fan_in, widths[0], norm), *blocks, _linear(widths[-1], fan_out, norm))
+
+
+def ensemble_mlp(members: int, sizes: Sequence[int]) -> nn.Sequential:
+    """Independent ReLU networks with layer norm, on inputs of shape [members, B, sizes[0]]."""
+    hidden = [
+        nn.Sequential(
+            EnsembleLinear(members, fan_in, width), nn.LayerNorm(width, elementwise_affine=False), nn.ReLU()
+        )
+        for fan_in, width in pairwise(sizes[:-1])
+    ]
+    return nn.Sequential(*hidden, EnsembleLinear(members, sizes[-2], sizes[-1]))
+
+
+class Residual(nn.Module):
+    def __init__(self, branch: nn.Module) -> None:
+        super().__init__()
+        self.branch = branch
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.branch(x)
+
+
+class EnsembleLinear(nn.Module):
+    """Several linear layers as one batched product."""
+
+    def __init__(self, members: int, fan_in: int, fan_out: int) -> None:
+        super().__init__()
+        bound = fan_in**-0.5
+        self.weight = nn.Parameter(torch.empty(members, fan_in, fan_out).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(members, 1, fan_out).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.bmm(x, self.weight) + self.bias
+
+
+def _linear(fan_in: int, fan_out: int, norm: Norm) -> nn.Module:
+    layer = nn.Linear(fan_in, fan_out)
+    return spectral_norm(layer) if norm == "spectral" else layer
+
+
+def _hidden_layer(fan_in: int, width: int, activation: Activation, norm: Norm) -> nn.Module:
+    layer = nn.Sequential(_linear(fan_in, width, norm))
+    if norm in ("batch", "layer"):
+        layer.append(nn.BatchNorm1d(width) if norm == "batch" else nn.LayerNorm(width))
+    return layer.append(ACTIVATIONS[activation]())

@@ -1,0 +1,42 @@
+"""Standardisation that lives in the model, so that a saved model takes raw values."""
+
+import torch
+from torch import Tensor, nn
+
+# A column that varies less than this is taken as constant, and is centred but not scaled.
+MIN_STD = 1e-5
+CLIP = 10.0
+
+
+class Normalizer(nn.Module):
+    """Scales columns by the mean and deviation of all the rows that it has observed."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("variance", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ((x - self.mean) / self.scale).clamp(-CLIP, CLIP)
+
+    def restore(self, standardised: Tensor) -> Tensor:
+        return standardised * self.scale + self.mean
+
+    @torch.no_grad()
+    def observe(self, x: Tensor) -> None:
+        rows = x.reshape(-1, len(self.mean)).to(self.mean.device)
+        self.count.add_(len(rows))
+        share = len(rows) / self.count
+        variance, mean = torch.var_mean(rows, dim=0, correction=0)
+        shift = mean - self.mean
+        self.mean.add_(share * shift)
+        self.variance.lerp_(variance, share).add_(share * (1 - share) * shift.square())
+        std = self.variance.sqrt()
+        self.scale.copy_(torch.where(std > MIN_STD, std, 1.0))

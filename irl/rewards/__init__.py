@@ -1,0 +1,1 @@
+"""Learned rewards. None knows who optimizes it."""

@@ -1,0 +1,69 @@
+"""Trains a reward network to tell the expert's transitions from the learner's."""
+
+import torch
+from torch import Tensor, nn
+
+from irl.core.batch import Batch
+from irl.core.optim import Adam
+from irl.core.protocols import Metrics
+from irl.rewards.network import RewardNet
+from irl.rewards.objectives import LOSSES, gradient_penalty
+
+# Terminations are rare, so their rate is averaged over about this many updates.
+END_RATE_MEMORY = 100
+
+
+class Discriminator(nn.Module):
+    expert_end_rate: Tensor
+    learner_end_rate: Tensor
+
+    def __init__(self, net: RewardNet, expert_end_rate: float) -> None:
+        """`expert_end_rate` is the demos' absorbing rows for each ordinary one."""
+        super().__init__()
+        self.net, self.config = net, net.config
+        self.optimizer = Adam(net)
+        self.register_buffer("expert_end_rate", torch.tensor(expert_end_rate))
+        self.register_buffer("learner_end_rate", torch.tensor(expert_end_rate))
+
+    def loss(self, pair: Batch, mix: Tensor, log_prob: Tensor | float = 0.0) -> tuple[Tensor, Metrics]:
+        """`pair` holds B expert rows, then B learner rows; `mix` is uniform on [0, 1], [B].
+
+        AIRL passes the policy's `log_prob` of each row, making the logit f - log pi.
+        """
+        features = self.net.features(pair)
+        # One pass over both sides, so that batch norm cannot treat them differently.
+        self.net.train()
+        expert, learner = (self.net.f(features, pair.terminated) - log_prob).chunk(2)
+        self.net.eval()
+
+        loss = LOSSES[self.config.loss](expert, learner)
+        expert_features, learner_features = features.chunk(2)
+        penalty = torch.zeros_like(loss)
+        if self.config.penalty_weight:
+            penalty = gradient_penalty(
+                self.net.f, expert_features, learner_features, mix, self.config.penalty
+            )
+        # A Wasserstein critic has no zero of its own, so its sides are told apart at their midpoint.
+        boundary = (expert.mean() + learner.mean()) / 2 if self.config.loss == "wasserstein" else 0.0
+        metrics = {
+            "loss": loss,
+            "penalty": penalty,
+            "accuracy": torch.cat([expert > boundary, learner < boundary]).float().mean(),
+            "expert_logit": expert.mean(),
+            "learner_logit": learner.mean(),
+        }
+        return loss + self.config.penalty_weight * penalty, {k: v.detach() for k, v in metrics.items()}
+
+    def update(self, pair: Batch, mix: Tensor, lr: Tensor, log_prob: Tensor | float = 0.0) -> Metrics:
+        loss, metrics = self.loss(pair, mix, log_prob)
+        self.optimizer.minimize(loss, lr)
+        self._fit_absorbing_logit(learner_ends=pair.terminated.chunk(2)[1])
+        return metrics
+
+    def _fit_absorbing_logit(self, learner_ends: Tensor) -> None:
+        """For a lone state, the logistic loss is least at the log ratio of its frequency on the two sides."""
+        self.learner_end_rate.lerp_(learner_ends.mean(), 1 / END_RATE_MEMORY)
+        log_ratio = (self.expert_end_rate / (self.learner_end_rate + 1e-9)).log()
+        self.net.absorbing_logit.copy_(
+            log_ratio.clamp(-self.config.absorbing_clamp, self.config.absorbing_clamp)
+        )

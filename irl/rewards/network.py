@@ -1,0 +1,95 @@
+"""The discriminator's network, and the reward that it pays."""
+
+import torch
+from torch import Tensor, nn
+
+from irl.config.schema import DiscriminatorConfig
+from irl.core.batch import Batch
+from irl.core.spaces import Spaces
+from irl.errors import InputError
+from irl.nets.layers import mlp, residual_net
+from irl.nets.normalizer import Normalizer
+from irl.rewards.objectives import FORMULAS
+
+
+class RewardNet(nn.Module):
+    """f = g, or with AIRL's shaping f = g + gamma V(s') - V(s). Calling it gives the training reward.
+
+    A termination leads to an absorbing state that pays the same on every later step. That sum is
+    known in closed form and is added to the terminal transition, so agents need no absorbing rows.
+    The state's logit is kept outside the network, where the gradient penalty cannot hold it up.
+    """
+
+    columns: Tensor
+    absorbing_logit: Tensor
+
+    def __init__(self, spaces: Spaces, config: DiscriminatorConfig, gamma: float) -> None:
+        super().__init__()
+        _check(config, spaces)
+        self.spaces, self.config, self.gamma = spaces, config, gamma
+        self.normalizer = Normalizer(spaces.obs_size)
+        self.register_buffer("columns", torch.tensor(config.columns or range(spaces.obs_size)))
+        self.register_buffer("absorbing_logit", torch.zeros(()))
+
+        self.state_size = len(self.columns)
+        extra = {"state": 0, "state-action": spaces.action_size, "state-next": self.state_size}
+        self.g_size = self.state_size + extra[config.inputs]
+        build = residual_net if config.network == "residual" else mlp
+        self.g = build([self.g_size, *config.hidden, 1], config.activation, config.norm)
+        if config.shaped:
+            self.potential = build([self.state_size, *config.hidden, 1], config.activation, config.norm)
+        self.eval()  # only the discriminator's own loss may move batch or spectral statistics
+
+    def features(self, batch: Batch) -> Tensor:
+        """The whole normalised input, [B, ...]: g's inputs come first, and s' last."""
+        parts = [self._state(batch.obs)]
+        if self.config.inputs == "state-action":
+            parts.append(batch.action)
+        if self.config.inputs == "state-next" or self.config.shaped:
+            parts.append(self._state(batch.next_obs))
+        return torch.cat(parts, dim=-1)
+
+    def f(self, features: Tensor, terminated: Tensor | float = 0.0) -> Tensor:
+        g = self._g(features)
+        if not self.config.shaped:
+            return g
+        states = torch.cat([features[:, : self.state_size], features[:, -self.state_size :]])
+        value, next_value = self.potential(states).squeeze(-1).chunk(2)
+        return g + self.gamma * (1 - terminated) * next_value - value
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self._pay(self.f(self.features(batch), batch.terminated)) + batch.terminated * self.end_value()
+
+    def unshaped(self, batch: Batch) -> Tensor:
+        """The reward to take away: the training reward without AIRL's shaping."""
+        return self._pay(self._g(self.features(batch))) + batch.terminated * self.end_value()
+
+    def end_value(self) -> Tensor | float:
+        """The discounted sum of what the absorbing state pays after a termination."""
+        return (
+            self.gamma / (1 - self.gamma) * self._pay(self.absorbing_logit) if self.config.absorbing else 0.0
+        )
+
+    def _state(self, obs: Tensor) -> Tensor:
+        state = self.normalizer(obs)
+        return state[:, self.columns] if self.config.columns else state
+
+    def _g(self, features: Tensor) -> Tensor:
+        return self.g(features[:, : self.g_size]).squeeze(-1)
+
+    def _pay(self, logit: Tensor) -> Tensor:
+        # The clamp acts here alone: in the loss or the penalty it would zero the gradient.
+        clamp, clip = self.config.logit_clamp, self.config.reward_clip
+        return FORMULAS[self.config.reward](logit.clamp(-clamp, clamp)).clamp(-clip, clip)
+
+
+def _check(config: DiscriminatorConfig, spaces: Spaces) -> None:
+    if max(config.columns, default=0) >= spaces.obs_size:
+        raise InputError(
+            f"discriminator.columns names column {max(config.columns)}, but the observation's columns "
+            f"are 0 to {spaces.obs_size - 1}."
+        )
+    if config.network == "residual" and len(set(config.hidden)) != 1:
+        raise InputError(
+            f"Residual blocks need one width, and discriminator.hidden is {list(config.hidden)}."
+        )

@@ -1,0 +1,96 @@
+"""A learned reward as users hold it, its file, and an env that pays it."""
+
+import copy
+from pathlib import Path
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from irl.config.schema import DiscriminatorConfig
+from irl.core.batch import Batch
+from irl.core.files import PathLike
+from irl.core.saving import TensorFormat, rebuild
+from irl.core.spaces import Spaces
+from irl.errors import InputError
+from irl.rewards.network import RewardNet
+
+REWARD_FORMAT = TensorFormat("irl-reward", version=1)
+REWARD_FILE = "reward.safetensors"
+
+
+class FrozenReward(nn.Module):
+    """The part of a reward network that can be taken away, as a reward for another agent."""
+
+    def __init__(self, net: RewardNet) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.net.unshaped(batch)
+
+
+class RewardFunction:
+    """A learned reward on raw values. For AIRL it is `g`, without the shaping."""
+
+    def __init__(self, net: RewardNet) -> None:
+        self.net, self.spaces, self.gamma = net, net.spaces, net.gamma
+
+    @torch.no_grad()
+    def __call__(self, obs: Any, action: Any, next_obs: Any, terminated: Any = False) -> np.ndarray:
+        """One reward for each transition. Where `terminated`, the absorbing state's value is added."""
+        encode = self.spaces.encode_obs
+        vectors = [encode(obs), self.spaces.encode_action(action), encode(next_obs)]
+        shapes = [vector.shape[:-1] for vector in vectors]
+        if len(set(shapes)) > 1 or np.shape(terminated) not in ((), shapes[0]):
+            raise InputError(
+                f"obs, action, next_obs and terminated must share a batch shape; found {shapes}."
+            )
+        ends = torch.from_numpy(np.broadcast_to(terminated, shapes[0]).astype(np.float32).ravel())
+        state, act, next_state = (torch.from_numpy(v.reshape(-1, v.shape[-1])) for v in vectors)
+        unused = torch.zeros_like(ends)
+        return (
+            self.net.unshaped(Batch(state, act, next_state, unused, ends, unused)).numpy().reshape(shapes[0])
+        )
+
+
+class LearnedReward(gym.Wrapper):
+    """An env that pays a learned reward. The env's own is kept in `info["true_reward"]`."""
+
+    def __init__(self, env: gym.Env, reward: RewardFunction) -> None:
+        super().__init__(env)
+        reward.spaces.require_same(Spaces(env.observation_space, env.action_space), "The reward")
+        self._reward = reward
+        self._obs: Any = None
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(**kwargs)
+        self._obs = copy.deepcopy(obs)  # some envs reuse one array
+        return obs, info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        obs, true_reward, terminated, truncated, info = self.env.step(action)
+        reward = float(self._reward(self._obs, action, obs, terminated))
+        self._obs = copy.deepcopy(obs)
+        return obs, reward, terminated, truncated, {**info, "true_reward": true_reward}
+
+
+def save_reward(net: RewardNet, path: Path) -> None:
+    header = {"spaces": net.spaces.description, "network": net.config, "gamma": net.gamma}
+    REWARD_FORMAT.write(path, msgspec.to_builtins(header), net.state_dict())
+
+
+def load_reward(source: PathLike) -> RewardFunction:
+    """The reward in a run folder or a reward file."""
+    path = Path(source)
+    if path.is_dir():
+        path = path / REWARD_FILE
+        if not path.exists():
+            raise InputError(f"{source} holds no {REWARD_FILE}. Only adversarial methods learn a reward.")
+    with REWARD_FORMAT.read(path) as (header, tensors):
+        spaces = Spaces.from_description(header["spaces"])
+        config = msgspec.convert(header["network"], DiscriminatorConfig)
+        return RewardFunction(rebuild(lambda: RewardNet(spaces, config, header["gamma"]), tensors))

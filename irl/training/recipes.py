@@ -1,0 +1,141 @@
+"""Puts a run together. The source of reward and the agent are chosen independently."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from irl.agents.cloning import Cloning
+from irl.agents.ppo import PPO
+from irl.agents.sac import SAC
+from irl.config.schema import CloningConfig, Config, ImitationConfig
+from irl.core.batch import Batch
+from irl.core.compiler import Backend
+from irl.core.protocols import Reward
+from irl.core.seeding import draw_seed, stream
+from irl.demos.expert import ExpertData
+from irl.envs.collector import Collector
+from irl.envs.factory import EnvFactory
+from irl.errors import InputError
+from irl.nets.actor import Actor
+from irl.replay.buffer import Replay
+from irl.rewards.discriminator import Discriminator
+from irl.rewards.network import RewardNet
+from irl.training import updates
+from irl.training.loop import Training
+from irl.training.steps import env_reward
+
+NO_CLONING = CloningConfig(steps=0, weight=0)
+
+
+@dataclass(frozen=True)
+class AgentRecipe:
+    """What the loop must know of an agent."""
+
+    build: Callable[[Actor], nn.Module]
+    feed: Callable[..., updates.Update]
+    n_envs: int
+    round_steps: int
+    replay_size: int
+    warmup: int = 0
+
+
+def agent_recipe(config: Config) -> AgentRecipe:
+    sac, ppo, gamma = config.sac, config.ppo, config.gamma
+    if config.agent == "ppo":
+        rollout = ppo.n_envs * ppo.rollout_steps
+        return AgentRecipe(
+            lambda actor: PPO(actor, ppo, gamma), updates.on_policy, ppo.n_envs, rollout, rollout
+        )
+    return AgentRecipe(
+        lambda actor: SAC(actor, sac, gamma),
+        updates.off_policy,
+        n_envs=sac.n_envs,
+        round_steps=sac.n_envs,
+        replay_size=sac.replay_size,
+        warmup=sac.warmup_steps,
+    )
+
+
+def reinforcement(config: Config, env: EnvFactory, reward: Reward = env_reward) -> Training:
+    """Learning from a given reward: the env's, or a frozen one."""
+    with _seeded_weights(config.seed):
+        training = _without_learners(config, env, demos=None)
+        _add_agent(training, config, reward, NO_CLONING)
+    # Last, so that PPO's targets use the statistics that its policy acted with.
+    training.updates["normalizer"] = updates.running_statistics(
+        training.actor, training.round_steps, training.supplies
+    )
+    return _on_device(training)
+
+
+def imitation(config: ImitationConfig, env: EnvFactory, expert: ExpertData) -> Training:
+    """Cloning first, then a discriminator and an agent in turn."""
+    expert_obs = Batch.unpack(expert.rows, env.spaces.obs_size).obs
+    with _seeded_weights(config.seed):
+        training = _without_learners(config, env, Replay.holding(expert.rows))
+        actor, supplies = training.actor, training.supplies
+        actor.normalizer.observe(expert_obs)
+        if config.cloning.steps:
+            training.learners["cloning"] = cloning = Cloning(actor)
+            training.warm_starts["cloning"] = updates.warm_start(cloning, config.cloning, supplies)
+        if config.method != "bc":
+            training.learned_reward = reward = RewardNet(env.spaces, config.discriminator, config.gamma)
+            reward.normalizer.observe(expert_obs)
+            training.learners["discriminator"] = discriminator = Discriminator(reward, expert.end_rate)
+            training.updates["discriminator"] = updates.adversarial(discriminator, actor, supplies)
+            _add_agent(training, config, reward, config.cloning)
+    return _on_device(training)
+
+
+def _without_learners(config: Config, env: EnvFactory, demos: Replay | None) -> Training:
+    recipe = agent_recipe(config)
+    if 0 < config.steps < recipe.n_envs:
+        raise InputError(f"{config.steps} steps are too few for {recipe.n_envs} envs to take one each.")
+    actor = Actor(env.spaces, config.policy)
+    row_size = Batch.row_size(env.spaces.obs_size, env.spaces.action_size)
+    supplies = updates.Supplies(
+        replay=Replay(min(recipe.replay_size, config.steps), row_size),
+        demos=demos,
+        rng=stream(config.seed, "updates"),
+        backend=Backend(_device(config.device), config.compile),
+        budget=config.steps - config.steps % recipe.n_envs,
+        warmup=recipe.warmup,
+    )
+    collector = Collector(env, recipe.n_envs, actor, config.seed)
+    return Training(actor, collector, supplies, recipe.round_steps)
+
+
+def _add_agent(training: Training, config: Config, reward: Reward, cloning: CloningConfig) -> None:
+    recipe = agent_recipe(config)
+    training.learners["agent"] = agent = recipe.build(training.actor)
+    training.updates["agent"] = recipe.feed(agent, reward, cloning, training.supplies)
+    if isinstance(reward, nn.Module):
+        training.learners["reward"] = reward
+
+
+def _on_device(training: Training) -> Training:
+    training.learners.to(training.supplies.backend.device)
+    return training
+
+
+@contextmanager
+def _seeded_weights(seed: int) -> Iterator[None]:
+    """Networks draw their first weights from torch's global stream, which is put back afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(draw_seed(stream(seed, "weights")))
+        yield
+
+
+def _device(name: str) -> torch.device:
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise InputError(f"Unknown device {name!r}. Use cpu, cuda or cuda:N.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu."
+        )
+    return device
