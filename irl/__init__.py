@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from irl.experiments.policies import evaluate, load_policy, record
     from irl.experiments.recovery import measure_recovery
     from irl.experiments.runs import Run
-    from irl.experiments.train import train, train_expert
+    from irl.experiments.train import resume, train, train_expert
     from irl.rewards.saved import LearnedReward, load_reward
 
 __version__ = "0.1.0"
@@ -28,6 +28,7 @@ __all__ = [
     "load_reward",
     "measure_recovery",
     "record",
+    "resume",
     "train",
     "train_expert",
 ]
@@ -45,6 +46,7 @@ _HOMES = {
     "load_reward": "rewards.saved",
     "measure_recovery": "experiments.recovery",
     "record": "experiments.policies",
+    "resume": "experiments.train",
     "train": "experiments.train",
     "train_expert": "experiments.train",
 }

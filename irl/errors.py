@@ -12,6 +12,14 @@ class TrainingError(RuntimeError):
     """A run had to stop part of the way through."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run, after its checkpoint was written."""
+
+    def __init__(self, signal_number: int, message: str) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or all of them where none is near."""
     choices = sorted(known)

@@ -13,7 +13,7 @@ import irl
 from irl.cli import summaries
 from irl.cli.flags import nested
 from irl.cli.parser import build_parser
-from irl.errors import InputError, TrainingError
+from irl.errors import InputError, Interrupted, TrainingError
 from irl.stopwatch import timing_command
 
 # The public function behind each command, by name, since looking one up imports torch.
@@ -22,6 +22,7 @@ COMMANDS = {
     "record": ("record", summaries.record),
     "inspect": ("inspect_demos", summaries.inspect),
     "train": ("train", summaries.train),
+    "resume": ("resume", summaries.resume),
     "eval": ("evaluate", summaries.evaluate),
     "recovery": ("measure_recovery", summaries.recovery),
 }
@@ -34,6 +35,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, TrainingError, OSError) as error:
         print(f"irl: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except Interrupted as stop:
+        print(f"irl: {stop}", file=sys.stderr)
+        return 128 + stop.signal_number
     except KeyboardInterrupt:
         print("irl: interrupted", file=sys.stderr)
         return 130

@@ -66,20 +66,21 @@ def build_parser() -> Parser:
     )
     _add_training(train, ImitationConfig)
 
+    resume = command("resume", "go on from a run's checkpoint, or extend a finished run")
+    _add_saved_run(resume)
+    resume.add_argument("--steps", type=int, metavar="N", help="new total of env steps")
+
     evaluate = command("eval", "measure a policy's true return and score")
     _add_rollouts(evaluate, episodes_required=False)
     _add_json(evaluate)
 
     recovery = command("recovery", "compare a run's learned reward with the true one")
-    recovery.add_argument("run", metavar="RUN", help="folder of an adversarial run")
+    _add_saved_run(recovery)
     recovery.add_argument(
         "--retrain-steps", type=int, metavar="N", help="also train a fresh agent on the reward"
     )
-    recovery.add_argument("--env", metavar="ID", help="the run's env, where that is a module:Id")
     recovery.add_argument("--demos", metavar="DEMOS", help="the run's demo file, where it has moved")
     recovery.add_argument("--seed", type=int, metavar="S", help="seed of the samples and the fresh agent [0]")
-    recovery.add_argument("--threads", type=int, metavar="N", help="CPU threads for torch [1]")
-    recovery.add_argument("--device", help="cpu, cuda or cuda:N [cpu]")
     _add_json(recovery)
     return parser
 
@@ -90,6 +91,13 @@ def _add_training(parser: argparse.ArgumentParser, schema: type[Config]) -> None
         "--config", metavar="FILE", help="settings in TOML or JSON, or a bundled preset's name"
     )
     add_settings(parser, schema)
+
+
+def _add_saved_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("--env", metavar="ID", help="the run's env, where that is a module:Id")
+    parser.add_argument("--threads", type=int, metavar="N", help="CPU threads for torch")
+    parser.add_argument("--device", help="cpu, cuda or cuda:N")
 
 
 def _add_rollouts(parser: argparse.ArgumentParser, episodes_required: bool) -> None:

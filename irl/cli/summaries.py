@@ -3,6 +3,8 @@
 import shlex
 from typing import TYPE_CHECKING, Any
 
+from irl.config.schema import ImitationConfig
+
 if TYPE_CHECKING:
     from irl import Demos, Run
 
@@ -19,12 +21,17 @@ def train(run: "Run", arguments: Arguments) -> str:
     return _finished(run, [f"irl {command} {_quoted(run.path)}{_env_flag(run)}" for command in commands])
 
 
+def resume(run: "Run", arguments: Arguments) -> str:
+    return (train if isinstance(run.config, ImitationConfig) else expert)(run, arguments)
+
+
 def record(demos: "Demos", arguments: Arguments) -> str:
     assert demos.returns is not None
     env_flag = f" --env {demos.env_id}" if ":" in (demos.env_id or "") else ""
     return (
         f"Wrote {demos.episodes} episodes ({demos.steps} steps, mean return {demos.returns.mean():.1f}) "
-        f"to {arguments['out']}.\nNext:\n  irl train --demos {_quoted(arguments['out'])}{env_flag} --out runs/imitation"
+        f"to {arguments['out']}.\nNext:\n"
+        f"  irl train --demos {_quoted(arguments['out'])}{env_flag} --out runs/imitation"
     )
 
 
@@ -70,7 +77,7 @@ def _finished(run: "Run", next_commands: list[str]) -> str:
     last = run.metrics[-1]
     score = "" if run.score is None else f", score {run.score:.2f}"
     headline = (
-        f"Finished {last['step']} steps in {last['seconds']:.0f} s: return {run.eval_return:.1f}{score}."
+        f"Finished {last['step']} steps in {last['seconds']:.0f} s: return {_number(run.eval_return)}{score}."
     )
     return "\n".join(
         [headline, f"Saved in {run.path}; see curves.png.", "Next:", *(f"  {c}" for c in next_commands)]

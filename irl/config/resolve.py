@@ -18,6 +18,7 @@ from irl.config.schema import Config, ImitationConfig, Section
 from irl.errors import InputError, suggest
 
 S = TypeVar("S", bound=Section)
+C = TypeVar("C", bound=Config)
 
 # Keys of a run's config.json that describe the run and set nothing.
 RECORD_KEYS = ("format", "format_version", "versions")
@@ -60,7 +61,8 @@ def validate(settings: Settings, schema: type[S]) -> S:
 
 def resolve_expert(settings: Settings, *, discrete: bool) -> Config:
     agent = _choose_agent(validate(settings, Config), discrete)
-    return validate(merge(presets.AGENTS[agent], presets.EXPERT, settings, {"agent": agent}), Config)
+    layers = [presets.AGENTS[agent], presets.EXPERT]
+    return _with_eval_period(validate(merge(*layers, settings, {"agent": agent}), Config))
 
 
 def resolve_imitation(settings: Settings, *, discrete: bool, has_actions: bool) -> ImitationConfig:
@@ -76,7 +78,7 @@ def resolve_imitation(settings: Settings, *, discrete: bool, has_actions: bool) 
         )
     if config.method == "bc" and config.cloning.steps == 0:
         raise InputError("The method bc is cloning alone, so cloning.steps must be 1 or more.")
-    return replace(config, steps=0) if config.method == "bc" else config
+    return _with_eval_period(replace(config, steps=0) if config.method == "bc" else config)
 
 
 def members(info: types.Type) -> tuple[types.Type, ...]:
@@ -90,6 +92,10 @@ def _choose_agent(asked: Config, discrete: bool) -> str:
     if discrete and asked.agent == "sac":
         raise InputError("SAC needs continuous actions, and this env's are discrete. Use --agent ppo.")
     return asked.agent or ("ppo" if discrete else "sac")
+
+
+def _with_eval_period(config: C) -> C:
+    return replace(config, eval=replace(config.eval, every=config.eval.every or max(config.steps // 10, 1)))
 
 
 def _uses_of_actions(config: ImitationConfig) -> Iterator[str]:

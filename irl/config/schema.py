@@ -8,6 +8,7 @@ Count = Annotated[int, Meta(ge=1)]
 Natural = Annotated[int, Meta(ge=0)]
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
 Weight = Annotated[float, Meta(ge=0, le=1e30)]
+Signed = Annotated[float, Meta(ge=-1e30, le=1e30)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Discount = Annotated[float, Meta(ge=0, lt=1)]
 Logit = Annotated[float, Meta(gt=0, le=1e3)]
@@ -45,9 +46,7 @@ class SACConfig(Section, frozen=True):
     lr_schedule: Annotated[Schedule, doc("linear falls to zero at the last step")] = "constant"
     tau: Annotated[Fraction, doc("how far the target critics move in an update")] = 0.01
     initial_temperature: Annotated[Positive, doc("weight of the entropy at the start")] = 0.1
-    target_entropy: Annotated[
-        float, doc("entropy to hold, per action dimension"), Meta(ge=-1e3, le=1e3)
-    ] = -1.0
+    target_entropy: Annotated[Signed, doc("entropy to hold, per action dimension")] = -1.0
     updates_per_step: Annotated[Positive, doc("updates for each env step")] = 1.0
     warmup_steps: Annotated[Natural, doc("env steps before the first update")] = 1000
     replay_size: Annotated[Count, doc("transitions kept")] = 1_000_000
@@ -79,7 +78,7 @@ class DiscriminatorConfig(Section, frozen=True):
     loss: Annotated[Loss, doc("objective")] = "logistic"
     reward: Annotated[Formula, doc("formula that turns the logit into a reward")] = "logit"
     logit_clamp: Annotated[Logit, doc("bound on the logit that enters the formula")] = 10.0
-    reward_clip: Annotated[Positive, doc("bound on the formula's result")] = 10.0
+    reward_floor: Annotated[Signed, doc("least that the formula may pay")] = -10.0
     absorbing: Annotated[bool, doc("pay for the absorbing state that follows a termination")] = True
     absorbing_clamp: Annotated[Logit, doc("bound on the absorbing state's logit")] = 5.0
     penalty: Annotated[Penalty, doc("form of the gradient penalty")] = "two-sided"
@@ -103,6 +102,22 @@ class EvalConfig(Section, frozen=True):
     random_episodes: Annotated[Count, doc("episodes that measure the random policy, for the score")] = 20
 
 
+class LogConfig(Section, frozen=True):
+    every: Annotated[Count, doc("env steps between rows of training metrics")] = 1000
+    tensorboard: Annotated[bool, doc("also write RUN/tensorboard")] = False
+    wandb: Annotated[str | None, doc("also log to this Weights & Biases project")] = None
+
+
+class CheckpointConfig(Section, frozen=True):
+    seconds: Annotated[Positive, doc("least time between timed checkpoints")] = 60.0
+    every: Annotated[Count | None, doc("also write one every N env steps")] = None
+
+
+class WorkersConfig(Section, frozen=True):
+    enabled: Annotated[bool, doc("step each env in a process of its own")] = False
+    timeout: Annotated[Positive, doc("seconds to wait for a worker's answer")] = 300.0
+
+
 class Config(Section, frozen=True):
     """Settings of reinforcement learning on a given reward."""
 
@@ -115,11 +130,13 @@ class Config(Section, frozen=True):
     threads: Annotated[Count, doc("CPU threads for torch")] = 1
     device: Annotated[str, doc("cpu, cuda or cuda:N")] = "cpu"
     compile: Annotated[Literal["auto", "always", "never"], doc("auto leaves short runs eager")] = "auto"
-    log_every: Annotated[Count, doc("env steps between rows of training metrics")] = 1000
     policy: PolicyConfig = field(default_factory=PolicyConfig)
     sac: SACConfig = field(default_factory=SACConfig)
     ppo: PPOConfig = field(default_factory=PPOConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
+    log: LogConfig = field(default_factory=LogConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    workers: WorkersConfig = field(default_factory=WorkersConfig)
 
 
 class ImitationConfig(Config, frozen=True):

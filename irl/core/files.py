@@ -25,6 +25,12 @@ def atomic_write(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Clear what a killed writer left. Only a folder's sole writer may call this."""
+    for path in folder.glob(".*.partial"):
+        path.unlink()
+
+
 def prepare_output(out: PathLike, force: bool) -> Path:
     """Check, before any work is done, that a file may be written."""
     path = Path(out)

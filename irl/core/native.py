@@ -24,8 +24,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from irl.core.files import atomic_write
 from irl.core.protocols import Metrics
 from irl.core.saving import tensors_of
+from irl.core.signals import immediate_signals
 
 log = logging.getLogger(__name__)
+
+
+# tanh from exp is several times faster than the exact routine, and agrees to float32 rounding.
+OPTIONS = {"cpp.use_decompose_tanh": True}
 
 
 class CannotCompile(Exception):
@@ -57,7 +62,8 @@ def load_or_compile(step: nn.Module, name: str, examples: Sequence[Tensor]) -> C
     try:
         runner = _load(library)
     except RuntimeError:  # absent, or damaged
-        runner = _compile(flat_step, copies(), library, name)
+        with immediate_signals():
+            runner = _compile(flat_step, copies(), library, name)
     views = [tensor.detach() for tensor in state.values()]
 
     def run(*inputs: Tensor) -> Metrics:
@@ -77,7 +83,7 @@ def fingerprint(function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tens
         outputs = function(*inputs)
     recorder.note("outputs", outputs)
     machine = (torch.__version__, torch.get_num_threads(), platform.machine(), platform.libc_ver(), _cpu())
-    return hashlib.sha256(repr((machine, recorder.lines)).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr((machine, OPTIONS, recorder.lines)).encode()).hexdigest()[:32]
 
 
 class _Recorder(TorchDispatchMode):
@@ -138,6 +144,7 @@ def _compile(function: Callable[..., Any], inputs: list[Tensor], library: Path, 
             graph = make_fx(function, tracing_mode="fake")(*inputs)
             options = {
                 "aot_inductor.output_path": f"{scratch}/step.so",
+                **OPTIONS,
                 "cpp.threads": torch.get_num_threads(),
             }
             with torch.no_grad():

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from irl.core.batch import Batch
 
 Metrics = dict[str, "Tensor"]
+State = dict[str, Any]  # what is saved of a part: a tree of plain data and NumPy arrays
 
 
 class Policy(Protocol):

@@ -36,9 +36,7 @@ def own_warnings(demos: Demos) -> list[str]:
     return warnings
 
 
-def fit_to_env(
-    demos: Demos, spaces: Spaces, time_limit: int | None, env_name: str
-) -> tuple[Demos, list[str]]:
+def fit_to_env(demos: Demos, spaces: Spaces, time_limit: int, env_name: str) -> tuple[Demos, list[str]]:
     """The demos as the env understands them, with a warning for each thing that was assumed."""
     try:
         demos = _match_shapes(demos, spaces)
@@ -51,8 +49,8 @@ def fit_to_env(
         outside = (demos.actions < spaces.action.low - slack) | (demos.actions > spaces.action.high + slack)
         if outside.any():
             warnings.append(
-                f"{outside.sum()} of {outside.size} action values lie outside the bounds of {env_name} and are "
-                f"clipped; the first is at {demos.locate(np.argwhere(outside)[0, 0])}. Check their units."
+                f"{outside.sum()} of {outside.size} action values lie outside the bounds of {env_name} and "
+                f"are clipped; the first is at {demos.locate(np.argwhere(outside)[0, 0])}. Check their units."
             )
     last_rows = demos.episode_ends - 1
     timed_out = last_rows[(demos.lengths == time_limit) & demos.terminated[last_rows]]
@@ -64,7 +62,7 @@ def fit_to_env(
         terminated, truncated = demos.terminated.copy(), demos.truncated.copy()
         terminated[timed_out], truncated[timed_out] = False, True
         demos = replace(demos, terminated=terminated, truncated=truncated)
-    if time_limit and demos.lengths.max() > time_limit:
+    if demos.lengths.max() > time_limit:
         warnings.append(
             f"An episode has {demos.lengths.max()} steps, and {env_name} stops at {time_limit}. "
             "If end flags are missing, the demos' return and the score are wrong."

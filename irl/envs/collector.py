@@ -1,70 +1,122 @@
 """Steps several envs with a policy and turns what happens into transitions."""
 
-from typing import NamedTuple
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
-import gymnasium as gym
 import numpy as np
 
-from irl.core.protocols import Policy
+from irl.core.protocols import Policy, State
 from irl.core.seeding import draw_seed, stream
-from irl.core.spaces import Spaces
-from irl.envs.factory import EnvFactory
+from irl.envs.stepping import FlatEnv, Outcome
 from irl.errors import TrainingError
 
-
-class Outcome(NamedTuple):
-    next_obs: np.ndarray
-    reward: float
-    terminated: bool
-    truncated: bool
+log = logging.getLogger(__name__)
 
 
-class FlatEnv:
-    """One env behind the space boundary. It never resets by itself, so no transition crosses a reset."""
+@dataclass
+class Episode:
+    """An episode in flight. Simulators cannot be saved, but a seed and the actions since can be replayed."""
 
-    def __init__(self, env: gym.Env, spaces: Spaces) -> None:
-        self.env, self.spaces = env, spaces
+    seed: int
+    obs: np.ndarray
+    actions: list[np.ndarray] = field(default_factory=list)
+    true_return: float = 0.0
 
-    def reset(self, seed: int) -> np.ndarray:
-        return self.spaces.encode_obs(self.env.reset(seed=seed)[0])
-
-    def step(self, action: np.ndarray) -> Outcome:
-        raw, reward, terminated, truncated, _ = self.env.step(self.spaces.decode_action(action))
-        return Outcome(self.spaces.encode_obs(raw), float(reward), bool(terminated), bool(truncated))
+    def advance(self, action: np.ndarray, outcome: Outcome) -> bool:
+        """Take in a step, and say whether it ended the episode."""
+        self.obs = outcome.next_obs
+        self.actions.append(action)
+        self.true_return += outcome.reward
+        return outcome.terminated or outcome.truncated
 
 
 class Collector:
-    def __init__(self, factory: EnvFactory, n_envs: int, policy: Policy, seed: int) -> None:
-        self.policy = policy
-        self.envs = [FlatEnv(factory.make(), factory.spaces) for _ in range(n_envs)]
+    """Opens its envs on first use, so that building a run starts no simulator."""
+
+    def __init__(self, open_env: Callable[[], FlatEnv], n_envs: int, policy: Policy, seed: int) -> None:
+        self.open_env, self.n_envs, self.policy = open_env, n_envs, policy
         self.episode_seeds, self.exploration = stream(seed, "episodes"), stream(seed, "exploration")
-        self.obs = np.zeros((n_envs, factory.spaces.obs_size), np.float32)
+        self.envs: list[FlatEnv] = []
+        self.episodes: list[Episode] = []
         self.carry = np.zeros((n_envs, policy.carry_size), np.float32)
-        self.returns = np.zeros(n_envs)
         self.finished_returns: list[float] = []
-        for index in range(n_envs):
-            self._start_episode(index)
 
     def step(self) -> np.ndarray:
         """One step of every env, as rows in the order of `Batch.pack`."""
-        actions, self.carry = self.policy.act(self.obs, self.carry, self.exploration)
+        if not self.envs:
+            self._open()
+        obs = np.array([episode.obs for episode in self.episodes])
+        actions, self.carry = self.policy.act(obs, self.carry, self.exploration)
         if not np.isfinite(actions).all():
-            raise TrainingError("The policy gave a non-finite action.")
+            raise TrainingError("Training diverged: the actor gave a non-finite action.")
+        for env, action in zip(self.envs, actions, strict=True):
+            env.begin_step(action)
         rows = []
-        for index, (env, action) in enumerate(zip(self.envs, actions, strict=True)):
-            outcome = env.step(action)
-            rows.append(np.concatenate([self.obs[index], action, outcome.next_obs, outcome[1:]]))
-            self.obs[index] = outcome.next_obs
-            self.returns[index] += outcome.reward
-            if outcome.terminated or outcome.truncated:
-                self.finished_returns.append(float(self.returns[index]))
-                self._start_episode(index)
+        for index, env in enumerate(self.envs):
+            outcome = env.end_step()
+            _require_finite(outcome.next_obs)
+            rows.append(np.concatenate([obs[index], actions[index], outcome.next_obs, outcome[1:]]))
+            if self.episodes[index].advance(actions[index], outcome):
+                self.finished_returns.append(self.episodes[index].true_return)
+                self.episodes[index] = self._new_episode(index)
         return np.array(rows, np.float32)
 
     def close(self) -> None:
-        for env in self.envs:
-            env.env.close()
+        while self.envs:
+            self.envs.pop().close()
 
-    def _start_episode(self, index: int) -> None:
-        self.obs[index] = self.envs[index].reset(draw_seed(self.episode_seeds))
-        self.carry[index] = self.returns[index] = 0
+    def state(self) -> State:
+        return {
+            "episode_seeds": self.episode_seeds.bit_generator.state,
+            "exploration": self.exploration.bit_generator.state,
+            "episodes": [vars(e) | {"actions": np.array(e.actions, np.float32)} for e in self.episodes],
+            "carry": self.carry,
+            "finished_returns": self.finished_returns,
+        }
+
+    def restore(self, state: State) -> None:
+        self.episode_seeds.bit_generator.state = state["episode_seeds"]
+        self.exploration.bit_generator.state = state["exploration"]
+        self.episodes = [
+            Episode(**saved | {"actions": list(saved["actions"])}) for saved in state["episodes"]
+        ]
+        self.carry, self.finished_returns = state["carry"], state["finished_returns"]
+
+    def _open(self) -> None:
+        for _ in range(self.n_envs):  # one at a time, so that `close` finds those that opened
+            self.envs.append(self.open_env())
+        if not self.episodes:
+            self.episodes = [self._new_episode(index) for index in range(self.n_envs)]
+        elif lost := [index for index in range(self.n_envs) if not self._replay(index)]:
+            log.warning(
+                "The env did not repeat its steps from the same seed and actions, so %d of %d episodes in "
+                "flight start again. From here on the run differs from an unbroken one.",
+                len(lost),
+                self.n_envs,
+            )
+            for index in lost:
+                self.episodes[index] = self._new_episode(index)
+
+    def _new_episode(self, index: int) -> Episode:
+        seed = draw_seed(self.episode_seeds)
+        self.carry[index] = 0
+        return Episode(seed, _require_finite(self.envs[index].reset(seed)))
+
+    def _replay(self, index: int) -> bool:
+        """Bring a fresh env to where a restored episode was, and say whether it got there."""
+        env, saved = self.envs[index], self.episodes[index]
+        again = Episode(saved.seed, env.reset(saved.seed))
+        for action in saved.actions:
+            env.begin_step(action)
+            if again.advance(action, env.end_step()):
+                return False
+        return np.array_equal(again.obs, saved.obs) and np.array_equal(
+            again.true_return, saved.true_return, True
+        )
+
+
+def _require_finite(obs: np.ndarray) -> np.ndarray:
+    if not (finite := np.isfinite(obs)).all():
+        raise TrainingError(f"The env gave {obs[~finite][0]} in column {finite.argmin()} of an observation.")
+    return obs

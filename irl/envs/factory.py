@@ -30,7 +30,7 @@ class EnvFactory:
     def __post_init__(self) -> None:
         with self.make() as env:
             self.spaces = Spaces(env.observation_space, env.action_space)
-            self.time_limit = _time_limit(env)
+            self.time_limit = _time_limit(env) or FALLBACK_TIME_LIMIT
 
     @property
     def name(self) -> str:

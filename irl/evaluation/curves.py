@@ -13,12 +13,14 @@ from irl.core.files import atomic_write
 PANELS = {
     "Score (random 0, demos 1)": ["score"],
     "True return": ["eval_return", "train_return"],
+    "Distance to the demos": ["demo_distance"],
     "Reward paid to the agent, per step": ["agent/reward"],
     "Discriminator loss and penalty": ["discriminator/loss", "discriminator/penalty"],
     "Discriminator accuracy": ["discriminator/accuracy"],
     "Critic loss": ["agent/critic_loss"],
+    "Policy entropy": ["agent/entropy"],
 }
-COLUMNS = 3
+COLUMNS = 4
 
 
 def plot_curves(rows: Sequence[dict[str, Any]], title: str, path: Path) -> None:

@@ -1,109 +1,166 @@
-"""Drives a training to its end: evaluates it, logs it and saves what it has learned."""
+"""Drives a training to its end: evaluates it, logs it, and saves it so that it can go on after a stop."""
 
-import json
 import logging
 import math
 import time
+import uuid
 from contextlib import closing
-from functools import cached_property
-from typing import Any
+from pathlib import Path
 
+import msgspec
 from tqdm import tqdm
 
-from irl.config.schema import Config, ImitationConfig
-from irl.core.origin import Origin, References
+from irl.config.schema import Config
+from irl.core.protocols import State
+from irl.core.saving import StateFormat
+from irl.core.signals import deferred_signals
 from irl.envs.factory import EnvFactory
-from irl.evaluation.rollouts import play, random_return, true_returns
-from irl.experiments.runs import BEST_POLICY_FILE, CURVES_FILE, METRICS_FILE, POLICY_FILE, Run
-from irl.nets.policy import TrainedPolicy
+from irl.errors import Interrupted, TrainingError
+from irl.experiments import runs
+from irl.experiments.evaluator import Evaluator, Target
+from irl.experiments.logs import Callback, MetricsFile, Row, json_safe, open_trackers
 from irl.rewards.saved import REWARD_FILE, save_reward
 from irl.training.loop import Training
+from irl.training.updates import passes_multiple
 
 log = logging.getLogger(__name__)
+
+CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=1)
+
+# Timed checkpoints are spaced out as replay grows, so that writing takes at most this share of a run.
+CHECKPOINT_TIME_SHARE = 0.02
+
+
+class Ledger(msgspec.Struct):
+    """The monitor's own part of a checkpoint."""
+
+    run_id: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
+    rows: int = 0
+    seconds: float = 0.0
+    eval_seconds: float = 0.0
+    checkpoint_seconds: float = 0.0
+    best: float | None = None
+    checkpoint_step: int = 0
 
 
 class Monitor:
     def __init__(
-        self,
-        run: Run,
-        config: Config,
-        env: EnvFactory,
-        training: Training,
-        demo_return: float | None,
-        started: float,
+        self, folder: Path, config: Config, env: EnvFactory, training: Training, target: Target | None
     ) -> None:
-        self.run, self.config, self.env, self.training = run, config, env, training
-        self.demo_return, self.started = demo_return, started
-        self.eval_seconds = 0.0
-        self.best_return = -math.inf
+        self.folder, self.config, self.env, self.training, self.target = folder, config, env, training, target
+        self.evaluator = Evaluator(config, env, training.actor, target)
+        self.metrics = MetricsFile(folder / runs.METRICS_FILE)
+        self.ledger = Ledger()
+        self._clock_zero = time.monotonic()
+        self._next_checkpoint = time.monotonic() + config.checkpoint.seconds
 
-    def train(self) -> None:
-        budget = self.training.supplies.budget
-        eval_every = self.config.eval.every or max(budget // 10, 1)
-        bar = tqdm(total=budget, desc="training", unit="step", unit_scale=True, leave=False, disable=None)
-        with bar, closing(self.training.collector):
-            for covered in self.training.rounds():
-                bar.update(len(covered))
-                evaluating = covered.stop in (0, budget) or _passes_multiple(covered, eval_every)
-                if evaluating or _passes_multiple(covered, self.config.log_every):
-                    self._log(self.training.take_metrics() | (self._evaluate() if evaluating else {}))
-        self._plot()
-        if budget:
-            log.info(
-                "Updates ran %s.", "compiled" if self.training.supplies.backend.accelerated else "eagerly"
+    def train(self, started: float, callback: Callback | None) -> None:
+        """Run to the budget. `started` is when this command began, on the monotonic clock."""
+        self._clock_zero = started - self.ledger.seconds
+        try:
+            self.metrics.keep_first(self.ledger.rows)
+            first_new_step = self.training.step + self.training.warmed_up
+            with open_trackers(self.config, self.folder, self.ledger.run_id, first_new_step) as trackers:
+                self._run_rounds([*trackers, callback] if callback else trackers)
+        except (TrainingError, OSError) as error:
+            cause = error if isinstance(error, TrainingError) else f"Reading or writing failed: {error}."
+            kept = (
+                f"The last good checkpoint, of step {self.ledger.checkpoint_step}, is kept in {self.folder}."
             )
+            raise TrainingError(f"{cause}\n{kept}") from error
 
-    @cached_property
-    def origin(self) -> Origin:
-        references = None
-        if self.demo_return is not None:
-            references = References(
-                random_return(self.env, self.config.eval.random_episodes), self.demo_return
-            )
-        return Origin(self.env.id, self.env.kwargs, references)
-
-    def _evaluate(self) -> dict[str, Any]:
+    def save_checkpoint(self) -> None:
         began = time.monotonic()
-        policy = TrainedPolicy(self.training.actor, self.origin)
-        returns = true_returns(
-            play(policy, self.env, self.config.eval.episodes, self.config.seed, "monitoring")
+        self.training.require_finite_weights()
+        ledger = msgspec.structs.replace(
+            self.ledger, seconds=self._seconds(), checkpoint_step=self.training.step
         )
-        mean = float(returns.mean())
-        score = self.origin.references.score(mean) if self.origin.references else None
-        self.eval_seconds += time.monotonic() - began
-        log.info(
-            "step %9d   return %9.1f%s",
-            self.training.step,
-            mean,
-            "" if score is None else f"   score {score:5.2f}",
+        state = {
+            "ledger": ledger,
+            "spaces": self.env.spaces.description,
+            "target": self.target.state() if self.target else None,
+            "training": self.training.state(),
+        }
+        CHECKPOINT_FORMAT.write(self.folder / runs.CHECKPOINT_FILE, state)
+        took = time.monotonic() - began
+        self.ledger = msgspec.structs.replace(ledger, checkpoint_seconds=ledger.checkpoint_seconds + took)
+        self._next_checkpoint = time.monotonic() + max(
+            self.config.checkpoint.seconds, took / CHECKPOINT_TIME_SHARE
         )
 
-        policy.save(self.run.path / POLICY_FILE)
+    def restore(self, state: State) -> None:
+        self.ledger = msgspec.convert(state["ledger"], Ledger)
+        self.training.restore(state["training"])
+
+    def _run_rounds(self, listeners: list[Callback]) -> None:
+        config, training, budget = self.config, self.training, self.training.supplies.budget
+        bar = tqdm(
+            None,
+            "training",
+            budget,
+            initial=training.step,
+            unit="step",
+            unit_scale=True,
+            leave=False,
+            disable=None,
+        )
+        with bar, deferred_signals() as signals, closing(training.rounds()) as rounds:
+            for covered in rounds:
+                bar.update(len(covered))
+                finished = covered.stop == budget
+                evaluating = finished or covered.stop == 0 or passes_multiple(covered, config.eval.every)
+                if evaluating or passes_multiple(covered, config.log.every):
+                    self._log(training.take_metrics() | (self._evaluate() if evaluating else {}), listeners)
+                if finished:
+                    self._plot()  # before the last checkpoint, which marks the run as complete
+                overdue = time.monotonic() >= self._next_checkpoint
+                if finished or signals or overdue or passes_multiple(covered, config.checkpoint.every):
+                    self.save_checkpoint()
+                if signals and not finished:
+                    raise Interrupted(
+                        signals[0], f"Saved step {training.step}. Go on with: irl resume {self.folder}"
+                    )
+        if budget:
+            log.info("Updates ran %s.", "compiled" if training.supplies.backend.accelerated else "eagerly")
+
+    def _evaluate(self) -> Row:
+        began = time.monotonic()
+        self.training.require_finite_weights()
+        measures = self.evaluator.measure()
+        self.ledger.eval_seconds += time.monotonic() - began
+        shown = {
+            "return": measures["eval_return"],
+            "distance": measures.get("demo_distance"),
+            "score": measures["score"],
+        }
+        figures = "".join(f"   {name} {value:8.2f}" for name, value in shown.items() if value is not None)
+        log.info("step %9d%s", self.training.step, figures)
+
+        self.evaluator.policy.save(self.folder / runs.POLICY_FILE)
         if self.training.learned_reward is not None:
-            save_reward(self.training.learned_reward, self.run.path / REWARD_FILE)
+            save_reward(self.training.learned_reward, self.folder / REWARD_FILE)
         # The true reward may choose among an expert's policies, but never among an imitator's.
-        if not isinstance(self.config, ImitationConfig) and mean > self.best_return:
-            self.best_return = mean
-            policy.save(self.run.path / BEST_POLICY_FILE)
-        return {
-            "eval_return": mean,
-            "eval_std": float(returns.std()),
-            "score": score,
-            "eval_seconds": self.eval_seconds,
+        merit = -measures["demo_distance"] if self.target else measures["eval_return"]
+        if math.isfinite(merit) and (self.ledger.best is None or merit >= self.ledger.best):
+            self.ledger.best = merit
+            self.evaluator.policy.save(self.folder / runs.BEST_POLICY_FILE)
+        return measures | {
+            "eval_seconds": self.ledger.eval_seconds,
+            "checkpoint_seconds": self.ledger.checkpoint_seconds,
         }
 
-    def _log(self, values: dict[str, Any]) -> None:
-        row = {"step": self.training.step, "seconds": time.monotonic() - self.started, **values}
-        with (self.run.path / METRICS_FILE).open("a") as file:
-            file.write(json.dumps(row) + "\n")
+    def _log(self, values: Row, listeners: list[Callback]) -> None:
+        row = json_safe({"step": self.training.step, "seconds": self._seconds(), **values})
+        self.metrics.append(row)
+        self.ledger.rows += 1
+        for listener in listeners:
+            listener(dict(row))
 
     def _plot(self) -> None:
         from irl.evaluation.curves import plot_curves  # matplotlib would delay the first update
 
-        method = getattr(self.config, "method", "expert")
-        title = f"{self.env.name}: {method}, {self.config.agent}, seed {self.config.seed}"
-        plot_curves(self.run.metrics, title, self.run.path / CURVES_FILE)
+        title = f"{self.env.name}: {runs.method_label(self.config)}, seed {self.config.seed}"
+        plot_curves(runs.Run(self.folder).metrics, title, self.folder / runs.CURVES_FILE)
 
-
-def _passes_multiple(covered: range, period: int) -> bool:
-    return covered.stop // period > covered.start // period
+    def _seconds(self) -> float:
+        return time.monotonic() - self._clock_zero

@@ -1,6 +1,5 @@
 """Is the learned reward the true one?"""
 
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -139,7 +138,7 @@ def _retrain(config: ImitationConfig, factory: EnvFactory, reward: FrozenReward)
     """The true return of a fresh agent that sees the frozen reward alone: no demos and no cloning."""
     training = recipes.reinforcement(config, factory, reward)
     bar = tqdm(total=config.steps, desc="retraining", unit="step", unit_scale=True, leave=False, disable=None)
-    with bar, closing(training.collector):
+    with bar:
         for covered in training.rounds():
             bar.update(len(covered))
     policy = TrainedPolicy(training.actor, Origin())

@@ -2,17 +2,22 @@
 
 import json
 import platform
+import shutil
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from filelock import FileLock, Timeout
 
 import irl
 from irl.config.resolve import RECORD_KEYS, validate
 from irl.config.schema import Config, ImitationConfig
-from irl.core.files import PathLike, atomic_write, make_folder, require_format
+from irl.core.files import PathLike, atomic_write, make_folder, remove_partial_files, require_format
 from irl.errors import InputError
 from irl.rewards.saved import REWARD_FILE
 
@@ -20,11 +25,26 @@ CONFIG_FILE = "config.json"
 METRICS_FILE = "metrics.jsonl"
 POLICY_FILE = "policy.safetensors"
 BEST_POLICY_FILE = "best.safetensors"
+CHECKPOINT_FILE = "checkpoint/state.safetensors"
 DEMOS_FILE = "demos.h5"
 CURVES_FILE = "curves.png"
-OUTPUTS = (CONFIG_FILE, METRICS_FILE, POLICY_FILE, BEST_POLICY_FILE, REWARD_FILE, CURVES_FILE)
+TENSORBOARD_FOLDER = "tensorboard"
+LOCK_FILE = ".lock"
+OUTPUTS = (
+    CONFIG_FILE,
+    METRICS_FILE,
+    POLICY_FILE,
+    BEST_POLICY_FILE,
+    REWARD_FILE,
+    CHECKPOINT_FILE,
+    CURVES_FILE,
+)
 
 RUN_FORMAT, RUN_VERSION = "irl-run", 1
+
+
+class RunInUse(InputError):
+    """Another process holds the run."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +64,10 @@ class Run:
         """The resolved settings."""
         path = self.path / CONFIG_FILE
         try:
-            saved = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+            saved = msgspec.json.decode(path.read_bytes().removeprefix(BOM_UTF8), type=dict[str, Any])
         except (FileNotFoundError, NotADirectoryError) as error:
             raise InputError(f"{self.path} is not a run folder: it has no {CONFIG_FILE}.") from error
-        except (OSError, msgspec.DecodeError) as error:
+        except (OSError, ValueError) as error:
             raise InputError(f"Cannot read {path}: {error}") from error
         require_format(path, saved, RUN_FORMAT, RUN_VERSION)
         settings = {key: value for key, value in saved.items() if key not in RECORD_KEYS}
@@ -55,43 +75,85 @@ class Run:
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
-        """Every row of metrics.jsonl."""
-        return [json.loads(line) for line in (self.path / METRICS_FILE).read_text().splitlines()]
+        """The rows of metrics.jsonl, less a last one that was cut short by a kill."""
+        path = self.path / METRICS_FILE
+        lines = path.read_bytes().removeprefix(BOM_UTF8).splitlines(keepends=True) if path.exists() else []
+        rows = []
+        for number, line in enumerate(lines, start=1):
+            try:
+                rows += (
+                    [msgspec.json.decode(line, type=dict[str, int | float | None])] if line.strip() else []
+                )
+            except ValueError as error:
+                if line.endswith(b"\n"):
+                    raise InputError(f"Line {number} of {path} is damaged: {error}") from error
+        return rows
 
     @property
-    def eval_return(self) -> float:
+    def eval_return(self) -> float | None:
         """The true return at the last evaluation."""
-        return self._last_evaluation()["eval_return"]
+        return self._last_evaluation().get("eval_return")
 
     @property
     def score(self) -> float | None:
         """The score at the last evaluation; None without demos that have rewards."""
-        return self._last_evaluation()["score"]
+        return self._last_evaluation().get("score")
 
     def _last_evaluation(self) -> dict[str, Any]:
-        return next(row for row in reversed(self.metrics) if "eval_return" in row)
+        return next((row for row in reversed(self.metrics) if "eval_return" in row), {})
+
+
+def method_label(config: Config) -> str:
+    method = config.method if isinstance(config, ImitationConfig) else "expert"
+    return method if method == "bc" else f"{method} + {config.agent}"
 
 
 def check_output(out: PathLike, force: bool) -> None:
     path = Path(out)
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file. A run needs a folder.")
-    if path.is_dir() and any(path.iterdir()) and not force:
-        raise InputError(
-            f"{path} exists and is not empty. Choose another --out, or pass --force to replace the run."
-        )
+    if path.is_dir() and not force and any(entry.name != LOCK_FILE for entry in path.iterdir()):
+        resume = f" go on with `irl resume {path}`," if (path / CONFIG_FILE).exists() else ""
+        raise InputError(f"{path} exists and is not empty. Choose another --out,{resume} or pass --force.")
 
 
-def create_run(out: PathLike, config: Config) -> Run:
-    """Start a run folder. Of what is there, only an earlier run's outputs are removed."""
-    run = Run(Path(out))
-    make_folder(run.path)
-    for name in OUTPUTS:
-        (run.path / name).unlink(missing_ok=True)
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Be the run's only writer. The system frees the lock however the process ends."""
+    lock = FileLock(folder / LOCK_FILE)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise RunInUse(f"Another process is writing {folder}. Wait for it, or stop it.") from error
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}.") from error
+    try:
+        for place in (folder, (folder / CHECKPOINT_FILE).parent):
+            remove_partial_files(place)
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def fresh_run(out: PathLike, force: bool) -> Iterator[Run]:
+    """Hold an empty run folder. Of what was there, only an earlier run's outputs are removed."""
+    folder = Path(out)
+    make_folder(folder)
+    with holding(folder):
+        check_output(folder, force)
+        if (folder / CONFIG_FILE).exists():
+            shutil.rmtree(folder / TENSORBOARD_FOLDER, ignore_errors=True)
+        for name in OUTPUTS:
+            (folder / name).unlink(missing_ok=True)
+        make_folder((folder / CHECKPOINT_FILE).parent)
+        yield Run(folder)
+
+
+def write_config(run: Run, config: Config) -> None:
     record = {"format": RUN_FORMAT, "format_version": RUN_VERSION, "versions": versions()}
     with atomic_write(run.path / CONFIG_FILE) as partial:
         partial.write_text(json.dumps(record | msgspec.to_builtins(config), indent=2) + "\n")
-    return run
 
 
 def versions() -> dict[str, str]:

@@ -1,33 +1,28 @@
-"""Training an expert on an env's reward, and an imitator on demos."""
+"""Starting a run, on an env's reward or on demos, and going on with one."""
 
 import logging
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from msgspec.structs import replace
 
-from irl import bundled
-from irl.config.resolve import merge, read_settings, resolve_expert, resolve_imitation, validate
-from irl.config.schema import Config, ImitationConfig
+from irl.config.resolve import merge, read_settings
 from irl.core.files import PathLike
 from irl.core.runtime import cpu_settings
-from irl.demos.checks import fit_to_env, own_warnings, require_finite
+from irl.core.spaces import Spaces
 from irl.demos.dataset import Demos
-from irl.demos.expert import expert_data
-from irl.demos.hdf5 import load_demos, save_demos
-from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
-from irl.errors import InputError
-from irl.experiments.monitor import Monitor
-from irl.experiments.policies import record
-from irl.experiments.runs import DEMOS_FILE, Run, check_output, create_run
+from irl.demos.hdf5 import save_demos
+from irl.envs.factory import EnvSource, choose_env, same_id
+from irl.errors import InputError, require_at_least
+from irl.experiments import runs
+from irl.experiments.evaluator import Target
+from irl.experiments.logs import Callback
+from irl.experiments.monitor import CHECKPOINT_FORMAT, Monitor
+from irl.experiments.plans import Plan, plan_expert, plan_imitation
+from irl.experiments.runs import Run
 from irl.stopwatch import command_start
-from irl.training import recipes
 
 log = logging.getLogger(__name__)
-
-# Recorded from a bundled expert: episodes to learn from, and more that are held out for `recovery`.
-BUNDLED_EPISODES, HELD_OUT_EPISODES = 10, 2
 
 
 def train_expert(
@@ -35,24 +30,14 @@ def train_expert(
     *,
     out: PathLike,
     config: PathLike | None = None,
+    callback: Callback | None = None,
     force: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train a policy on the env's own reward.
-
-    Other keywords are settings, with a dict for each section. They win over the file `config`.
-    """
+    """Train a policy on the env's own reward. The other arguments are as for `train`."""
     started = command_start()
-    settings = merge(read_settings(config), _given(settings))
-    asked = validate(settings, Config)
-    check_output(out, force)
-    factory = _choose_env(env, asked, demos=None)
-    resolved = resolve_expert(settings | _env_settings(factory), discrete=factory.spaces.discrete)
-    with cpu_settings(resolved.threads):
-        training = recipes.reinforcement(resolved, factory)
-        run = create_run(out, resolved)
-        Monitor(run, resolved, factory, training, None, started).train()
-    return run
+    runs.check_output(out, force)
+    return _start(plan_expert(env, _over_file(config, settings)), out, force, started, callback)
 
 
 def train(
@@ -61,98 +46,78 @@ def train(
     *,
     out: PathLike,
     config: PathLike | None = None,
+    callback: Callback | None = None,
     force: bool = False,
     **settings: Any,
 ) -> Run:
     """Learn a policy and a reward from demos. With none given, the env's bundled expert records them.
 
-    Other keywords are settings, with a dict for each section. They win over the file `config`.
+    Other keywords are settings, with a dict for each section; they win over the file `config`.
+    `callback` is called with each row of metrics.
     """
     started = command_start()
-    settings = merge(read_settings(config), _given(settings))
-    asked = validate(settings, ImitationConfig)
-    check_output(out, force)
+    runs.check_output(out, force)
+    return _start(plan_imitation(demos, env, _over_file(config, settings)), out, force, started, callback)
 
-    source = demos if demos is not None else asked.demos
-    loaded = source if source is None or isinstance(source, Demos) else load_demos(source)
-    factory = _choose_env(env, asked, loaded)
-    resolved = resolve_imitation(
-        settings | _env_settings(factory),
-        discrete=factory.spaces.discrete,
-        has_actions=loaded is None or loaded.actions is not None,
+
+def resume(
+    run: PathLike,
+    env: EnvSource | None = None,
+    *,
+    steps: int | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    callback: Callback | None = None,
+) -> Run:
+    """Go on from a run's checkpoint, to its own budget or to `steps` in all.
+
+    `env` is the run's own; give it where that was a factory or a `module:Id`.
+    """
+    started = command_start()
+    require_at_least(1, steps=steps, threads=threads)
+    folder = Run(Path(run))
+    saved = folder.config
+    if runs.method_label(saved) == "bc" and steps:
+        raise InputError("A bc run takes no env steps, so it cannot be extended.")
+    if isinstance(env, str) and saved.env and not same_id(env, saved.env):
+        raise InputError(f"{folder.path} was trained on {saved.env}, and cannot go on in {env}.")
+    config = replace(
+        saved, steps=steps or saved.steps, threads=threads or saved.threads, device=device or saved.device
     )
-    if loaded is None:
-        resolved = replace(resolved, episodes=resolved.episodes or BUNDLED_EPISODES)
-        loaded = _record_bundled(factory, resolved)
-    # Demos with no file of their own are kept in the run, where `recovery` finds them.
-    own_file = None if source is None or isinstance(source, Demos) else Path(source)
-    resolved = replace(resolved, demos=str(own_file.resolve()) if own_file else None)
+    with runs.holding(folder.path), cpu_settings(config.threads):
+        factory = choose_env(env, None, config.env, config.env_kwargs)
+        with CHECKPOINT_FORMAT.read(folder.path / runs.CHECKPOINT_FILE) as state:
+            Spaces.from_description(state["spaces"]).require_same(factory.spaces, "The run")
+            plan = Plan(config, factory, state["target"] and Target.restored(state["target"]))
+            if config.steps < (reached := state["training"]["step"]):
+                raise InputError(f"The run has taken {reached} steps, and --steps is the new total.")
+            monitor = Monitor(folder.path, config, factory, plan.build(), plan.target)
+            monitor.restore(state)
+            state.clear()  # frees the second copy of the replay
+        if monitor.training.warmed_up and reached == monitor.training.supplies.budget:
+            log.info("The run is already finished. To extend it, give a larger --steps.")
+            return folder
+        log.info("Resuming at step %d of %d.", reached, config.steps)
+        if config != saved:
+            runs.write_config(folder, config)
+        monitor.train(started, callback)
+    return folder
 
-    used = _checked(loaded.first(resolved.episodes), factory)
-    expert = expert_data(used, factory.spaces, resolved.subsample, resolved.seed)
-    with cpu_settings(resolved.threads):
-        training = recipes.imitation(resolved, factory, expert)
-        run = create_run(out, resolved)
-        if own_file is None:
-            save_demos(loaded, run.path / DEMOS_FILE)
-        log.info(
-            "Learning %s by %s from %d transitions of %d episodes.",
-            factory.name,
-            "bc" if resolved.method == "bc" else f"{resolved.method} with {resolved.agent}",
-            len(expert.rows),
-            used.episodes,
-        )
-        Monitor(run, resolved, factory, training, _demo_return(used), started).train()
+
+def _over_file(config: PathLike | None, settings: dict[str, Any]) -> dict[str, Any]:
+    return merge(read_settings(config), {key: value for key, value in settings.items() if value is not None})
+
+
+def _start(plan: Plan, out: PathLike, force: bool, started: float, callback: Callback | None) -> Run:
+    with cpu_settings(plan.config.threads):
+        training = plan.build()
+        with runs.fresh_run(out, force) as run:
+            if plan.unsaved_demos is not None:
+                save_demos(plan.unsaved_demos, run.path / runs.DEMOS_FILE)
+            monitor = Monitor(run.path, plan.config, plan.env, training, plan.target)
+            monitor.save_checkpoint()
+            runs.write_config(run, plan.config)  # last, so that a folder with a config can always resume
+            source = f" from {len(plan.target.expert.rows)} demo transitions" if plan.target else ""
+            log.info("Learning %s by %s%s.", plan.env.name, runs.method_label(plan.config), source)
+            monitor.train(started, callback)
     return run
-
-
-def _given(settings: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if value is not None}
-
-
-def _choose_env(named: EnvSource | None, asked: Config, demos: Demos | None) -> EnvFactory:
-    saved_id = asked.env or (demos.env_id if demos else None)
-    saved_kwargs = demos.env_kwargs if demos and same_id(saved_id, demos.env_id) else None
-    if isinstance(named, str) and demos and same_id(named, demos.env_id):
-        saved_id, saved_kwargs = demos.env_id, demos.env_kwargs
-    return choose_env(named, asked.env_kwargs, saved_id, saved_kwargs)
-
-
-def _env_settings(factory: EnvFactory) -> dict[str, Any]:
-    return {"env": factory.id, "env_kwargs": factory.kwargs}
-
-
-def _record_bundled(factory: EnvFactory, config: ImitationConfig) -> Demos:
-    name = next((name for name in bundled.experts() if same_id(name, factory.id)), None)
-    if name is None:
-        raise InputError(
-            f"No demos were given, and no expert is bundled for {factory.name}. Pass --demos, made with "
-            f"`irl expert` and `irl record`, or choose from: {', '.join(bundled.experts())}."
-        )
-    episodes = (config.episodes or BUNDLED_EPISODES) + HELD_OUT_EPISODES
-    log.info("Recording %d episodes from the bundled %s expert.", episodes, name)
-    return record(
-        bundled.experts()[name],
-        factory.source,
-        env_kwargs=factory.kwargs,
-        episodes=episodes,
-        seed=config.seed,
-    )
-
-
-def _checked(demos: Demos, factory: EnvFactory) -> Demos:
-    require_finite(demos)
-    demos, warnings = fit_to_env(demos, factory.spaces, factory.time_limit, factory.name)
-    if demos.env_id and factory.id and not same_id(demos.env_id, factory.id):
-        warnings.append(f"The demos were recorded on {demos.env_id}, and the env is {factory.id}.")
-    for warning in own_warnings(demos) + warnings:
-        log.warning("%s", warning)
-    return demos
-
-
-def _demo_return(demos: Demos) -> float | None:
-    """The return that scores 1. A cut-off episode would lower it, so those count only if all are."""
-    returns = demos.returns
-    if returns is None or not np.isfinite(returns).all():
-        return None
-    return float(returns[demos.finished].mean() if demos.finished.any() else returns.mean())

@@ -9,12 +9,12 @@ import torch
 
 from irl.config.schema import PolicyConfig
 from irl.core.origin import Origin
-from irl.core.saving import TensorFormat, rebuild
+from irl.core.saving import StateFormat, rebuild, weights_of
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
 from irl.nets.actor import Actor
 
-POLICY_FORMAT = TensorFormat("irl-policy", version=1)
+POLICY_FORMAT = StateFormat("irl-policy", version=1)
 
 
 class TrainedPolicy:
@@ -45,13 +45,12 @@ class TrainedPolicy:
 
     def save(self, path: Path) -> None:
         header = {"spaces": self.spaces.description, "network": self.actor.config, "origin": self.origin}
-        POLICY_FORMAT.write(path, msgspec.to_builtins(header), self.actor.state_dict())
+        POLICY_FORMAT.write(path, header | {"weights": weights_of(self.actor)})
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with POLICY_FORMAT.read(path) as (header, tensors):
-            spaces = Spaces.from_description(header["spaces"])
-            network = msgspec.convert(header["network"], PolicyConfig)
-            return cls(
-                rebuild(lambda: Actor(spaces, network), tensors), msgspec.convert(header["origin"], Origin)
-            )
+        with POLICY_FORMAT.read(path) as saved:
+            spaces = Spaces.from_description(saved["spaces"])
+            network = msgspec.convert(saved["network"], PolicyConfig)
+            actor = rebuild(lambda: Actor(spaces, network), saved["weights"])
+            return cls(actor, msgspec.convert(saved["origin"], Origin))

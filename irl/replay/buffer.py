@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from irl.core.protocols import State
+
 
 class Replay:
     """Keeps the newest rows. It lives in CPU memory, and pages are touched only as they fill."""
@@ -35,3 +37,11 @@ class Replay:
         """Up to `count` of the newest rows, oldest first."""
         positions = np.arange(self.added - min(count, len(self)), self.added)
         return torch.from_numpy(self._rows.take(positions % len(self._rows), axis=0))
+
+    def state(self) -> State:
+        return {"rows": self._rows[: len(self)], "added": self.added}
+
+    def restore(self, state: State) -> None:
+        """The capacity may have grown since, if the ring had not yet wrapped."""
+        self.added = state["added"]
+        self._rows[: len(self)] = state["rows"]

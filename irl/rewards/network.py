@@ -79,8 +79,8 @@ class RewardNet(nn.Module):
 
     def _pay(self, logit: Tensor) -> Tensor:
         # The clamp acts here alone: in the loss or the penalty it would zero the gradient.
-        clamp, clip = self.config.logit_clamp, self.config.reward_clip
-        return FORMULAS[self.config.reward](logit.clamp(-clamp, clamp)).clamp(-clip, clip)
+        clamped = logit.clamp(-self.config.logit_clamp, self.config.logit_clamp)
+        return FORMULAS[self.config.reward](clamped).clamp(min=self.config.reward_floor)
 
 
 def _check(config: DiscriminatorConfig, spaces: Spaces) -> None:

@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from irl.config.schema import DiscriminatorConfig
 from irl.core.batch import Batch
 from irl.core.files import PathLike
-from irl.core.saving import TensorFormat, rebuild
+from irl.core.saving import StateFormat, rebuild, weights_of
 from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.rewards.network import RewardNet
 
-REWARD_FORMAT = TensorFormat("irl-reward", version=1)
+REWARD_FORMAT = StateFormat("irl-reward", version=1)
 REWARD_FILE = "reward.safetensors"
 
 
@@ -80,7 +80,7 @@ class LearnedReward(gym.Wrapper):
 
 def save_reward(net: RewardNet, path: Path) -> None:
     header = {"spaces": net.spaces.description, "network": net.config, "gamma": net.gamma}
-    REWARD_FORMAT.write(path, msgspec.to_builtins(header), net.state_dict())
+    REWARD_FORMAT.write(path, header | {"weights": weights_of(net)})
 
 
 def load_reward(source: PathLike) -> RewardFunction:
@@ -90,7 +90,7 @@ def load_reward(source: PathLike) -> RewardFunction:
         path = path / REWARD_FILE
         if not path.exists():
             raise InputError(f"{source} holds no {REWARD_FILE}. Only adversarial methods learn a reward.")
-    with REWARD_FORMAT.read(path) as (header, tensors):
-        spaces = Spaces.from_description(header["spaces"])
-        config = msgspec.convert(header["network"], DiscriminatorConfig)
-        return RewardFunction(rebuild(lambda: RewardNet(spaces, config, header["gamma"]), tensors))
+    with REWARD_FORMAT.read(path) as saved:
+        spaces = Spaces.from_description(saved["spaces"])
+        config = msgspec.convert(saved["network"], DiscriminatorConfig)
+        return RewardFunction(rebuild(lambda: RewardNet(spaces, config, saved["gamma"]), saved["weights"]))

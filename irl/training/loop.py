@@ -1,12 +1,13 @@
-"""The one loop: collect a round, update the learners that are due, and tell whoever is watching."""
+"""The one loop: collect a round, update the learners that are due, and pause for whoever is watching."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass, field
 
 from torch import nn
 
-from irl.core.protocols import Metrics
+from irl.core.protocols import State
+from irl.core.saving import load_weights, tensors_of, weights_of
 from irl.envs.collector import Collector
 from irl.errors import TrainingError
 from irl.nets.actor import Actor
@@ -26,43 +27,69 @@ class Training:
     learners: nn.ModuleDict = field(default_factory=nn.ModuleDict)  # every tensor of the run
     warm_starts: dict[str, Update] = field(default_factory=dict)  # run once, before any env step
     updates: dict[str, Update] = field(default_factory=dict)  # run in order after each round
+    warmed_up: bool = False
     step: int = 0
-    latest: dict[str, Metrics] = field(default_factory=dict)
+    latest: dict[str, float] = field(default_factory=dict)
 
-    def rounds(self) -> Iterator[range]:
-        """Train to the budget, pausing after each round to yield the env steps that it covered.
+    def rounds(self) -> Generator[range, None, None]:
+        """Train to the budget, yielding the env steps that each round covered.
 
-        The first round covers none: it is the warm start.
+        The first round covers none: it is the warm start. At every yield, `state` is complete.
         """
-        if self.step == 0:
-            self._update(self.warm_starts, range(0))
-            yield range(0)
-        while self.step < self.supplies.budget:
-            covered = range(self.step, min(self.step + self.round_steps, self.supplies.budget))
-            while self.step < covered.stop:
-                rows = self.collector.step()
-                self.supplies.replay.add(rows)
-                self.step += len(rows)
-            self._update(self.updates, covered)
-            yield covered
+        try:
+            if not self.warmed_up:
+                self._update(self.warm_starts, range(0))
+                self.warmed_up = True
+                yield range(0)
+            while self.step < self.supplies.budget:
+                next_round = (self.step // self.round_steps + 1) * self.round_steps
+                covered = range(self.step, min(next_round, self.supplies.budget))
+                while self.step < covered.stop:
+                    rows = self.collector.step()
+                    self.supplies.replay.add(rows)
+                    self.step += len(rows)
+                self._update(self.updates, covered)
+                yield covered
+        finally:
+            self.collector.close()
 
     def take_metrics(self) -> dict[str, float]:
         """Each learner's latest figures, and the true return of the episodes since the last call."""
-        values = {
-            f"{learner}/{name}": float(value)
-            for learner, metrics in self.latest.items()
-            for name, value in metrics.items()
-        }
-        for name, value in values.items():
-            if not math.isfinite(value):
-                raise TrainingError(f"Training diverged: {name} is {value} at step {self.step}.")
+        values, self.latest = self.latest, {}
         if returns := self.collector.finished_returns:
             values["train_return"] = sum(returns) / len(returns)
             returns.clear()
-        self.latest.clear()
         return values
 
+    def require_finite_weights(self) -> None:
+        """A finite loss can still have an infinite gradient, so weights are checked before they are saved."""
+        for name, tensor in tensors_of(self.learners).items():
+            if not tensor.isfinite().all():
+                raise TrainingError(f"Training diverged: {name} is not finite at step {self.step}.")
+
+    def state(self) -> State:
+        return {
+            "step": self.step,
+            "warmed_up": self.warmed_up,
+            "latest": self.latest,
+            "weights": weights_of(self.learners),
+            "rng": self.supplies.rng.bit_generator.state,
+            "replay": self.supplies.replay.state(),
+            "collector": self.collector.state(),
+        }
+
+    def restore(self, state: State) -> None:
+        self.step, self.warmed_up, self.latest = state["step"], state["warmed_up"], state["latest"]
+        load_weights(self.learners, state["weights"])
+        self.supplies.rng.bit_generator.state = state["rng"]
+        self.supplies.replay.restore(state["replay"])
+        self.collector.restore(state["collector"])
+
     def _update(self, updates: dict[str, Update], covered: range) -> None:
-        for name, update in updates.items():
-            if metrics := update(covered):
-                self.latest[name] = metrics
+        for learner, update in updates.items():
+            for metric, tensor in update(covered).items():
+                self.latest[f"{learner}/{metric}"] = value = float(tensor)
+                if not math.isfinite(value):
+                    raise TrainingError(
+                        f"Training diverged: {learner}/{metric} is {value} at step {self.step}."
+                    )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import nn
@@ -19,6 +20,8 @@ from irl.core.seeding import draw_seed, stream
 from irl.demos.expert import ExpertData
 from irl.envs.collector import Collector
 from irl.envs.factory import EnvFactory
+from irl.envs.stepping import LocalEnv
+from irl.envs.worker import WorkerEnv
 from irl.errors import InputError
 from irl.nets.actor import Actor
 from irl.replay.buffer import Replay
@@ -105,7 +108,9 @@ def _without_learners(config: Config, env: EnvFactory, demos: Replay | None) -> 
         budget=config.steps - config.steps % recipe.n_envs,
         warmup=recipe.warmup,
     )
-    collector = Collector(env, recipe.n_envs, actor, config.seed)
+    workers = config.workers
+    open_env = partial(WorkerEnv, env, workers.timeout) if workers.enabled else partial(LocalEnv, env)
+    collector = Collector(open_env, recipe.n_envs, actor, config.seed)
     return Training(actor, collector, supplies, recipe.round_steps)
 
 

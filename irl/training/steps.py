@@ -34,7 +34,7 @@ class OffPolicyStep(nn.Module):
         actor = self.agent.actor
         batch = rewarded(Batch.unpack(rows, actor.spaces.obs_size), self.reward)
         metrics = self.agent.update(batch, noise, lr, _cloning_term(actor, demo_rows, self.cloning_weight))
-        return metrics | {"reward": batch.reward.mean()}
+        return {"reward": batch.reward.mean(), **metrics}
 
 
 class OnPolicyStep(nn.Module):

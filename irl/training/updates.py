@@ -50,6 +50,11 @@ class Supplies:
         return self.demos.sample(count, self.rng) if self.demos and count else torch.empty(0)
 
 
+def passes_multiple(covered: range, period: int | None) -> bool:
+    """Whether a round reached a new multiple of the period; never, for None."""
+    return period is not None and covered.stop // period > covered.start // period
+
+
 def off_policy(agent: SAC, reward: Reward, cloning: CloningConfig, supplies: Supplies) -> Update:
     """Uniform samples of the whole replay."""
     config, rng = agent.config, supplies.rng
@@ -80,7 +85,7 @@ def on_policy(agent: PPO, reward: Reward, cloning: CloningConfig, supplies: Supp
         for _ in range(config.epochs):
             for picks in torch.from_numpy(np.resize(supplies.rng.permutation(len(rows)), shape)):
                 metrics = step(_cloning_rows(cloning, supplies), lr, *(field[picks] for field in rollout))
-        return metrics | {"reward": batch.reward.mean(), "lr": lr}
+        return {"reward": batch.reward.mean(), **metrics, "lr": lr}
 
     return update
 
@@ -117,7 +122,7 @@ def running_statistics(actor: Actor, round_steps: int, supplies: Supplies) -> Up
     period = math.ceil(NORMALIZER_PERIOD / round_steps) * round_steps
 
     def update(covered: range) -> Metrics:
-        if covered.stop % period == 0 and covered.stop < supplies.budget:
+        if passes_multiple(covered, period):
             actor.normalizer.observe(Batch.unpack(supplies.replay.latest(period), actor.spaces.obs_size).obs)
         return {}
 

@@ -1,0 +1,102 @@
+"""Everything that is settled and checked before a run touches the disk."""
+
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from irl import bundled
+from irl.config.presets import Settings
+from irl.config.resolve import resolve_expert, resolve_imitation, validate
+from irl.config.schema import Config, ImitationConfig
+from irl.core.files import PathLike
+from irl.demos.checks import fit_to_env, own_warnings, require_finite
+from irl.demos.dataset import Demos
+from irl.demos.hdf5 import load_demos
+from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
+from irl.errors import InputError
+from irl.experiments.evaluator import Target
+from irl.experiments.logs import require_trackers
+from irl.experiments.policies import record
+from irl.training import recipes
+from irl.training.loop import Training
+
+log = logging.getLogger(__name__)
+
+# Recorded from a bundled expert: episodes to learn from, and more that are held out for `recovery`.
+BUNDLED_EPISODES, HELD_OUT_EPISODES = 10, 2
+
+
+class Plan(NamedTuple):
+    config: Config
+    env: EnvFactory
+    target: Target | None = None
+    unsaved_demos: Demos | None = None  # those with no file of their own are kept in the run
+
+    def build(self) -> Training:
+        require_trackers(self.config.log)
+        if self.target is None:
+            return recipes.reinforcement(self.config, self.env)
+        assert isinstance(self.config, ImitationConfig)
+        return recipes.imitation(self.config, self.env, self.target.expert)
+
+
+def plan_expert(env: EnvSource | None, settings: Settings) -> Plan:
+    factory = _choose_env(env, validate(settings, Config), demos=None)
+    return Plan(resolve_expert(settings | _env_settings(factory), discrete=factory.spaces.discrete), factory)
+
+
+def plan_imitation(demos: Demos | PathLike | None, env: EnvSource | None, settings: Settings) -> Plan:
+    asked = validate(settings, ImitationConfig)
+    source = asked.demos if demos is None else demos
+    file = None if source is None or isinstance(source, Demos) else Path(source)
+    loaded = source if source is None or isinstance(source, Demos) else load_demos(source)
+    factory = _choose_env(env, asked, loaded)
+    config = resolve_imitation(
+        settings | _env_settings(factory) | {"demos": file and file.resolve()},
+        discrete=factory.spaces.discrete,
+        has_actions=loaded is None or loaded.actions is not None,
+    )
+    if loaded is None:
+        episodes = config.episodes or BUNDLED_EPISODES
+        config = replace(config, episodes=episodes)
+        loaded = _record_bundled(factory, episodes + HELD_OUT_EPISODES, config.seed)
+    used = _checked(loaded.first(config.episodes), factory)
+    return Plan(
+        config, factory, Target.of(used, factory, config.subsample, config.seed), None if file else loaded
+    )
+
+
+def _choose_env(named: EnvSource | None, asked: Config, demos: Demos | None) -> EnvFactory:
+    """The user's own word comes first, then a config file's, then the demos'."""
+    saved_id = named if isinstance(named, str) else asked.env or (demos.env_id if demos else None)
+    saved_kwargs = demos.env_kwargs if demos and same_id(saved_id, demos.env_id) else None
+    return choose_env(named, asked.env_kwargs, saved_id, saved_kwargs)
+
+
+def _env_settings(factory: EnvFactory) -> Settings:
+    return {"env": factory.id, "env_kwargs": factory.kwargs}
+
+
+def _record_bundled(factory: EnvFactory, episodes: int, seed: int) -> Demos:
+    name = next((name for name in bundled.experts() if same_id(name, factory.id)), None)
+    if name is None:
+        raise InputError(
+            f"No demos were given, and no expert is bundled for {factory.name}. Pass --demos, made with "
+            f"`irl expert` and `irl record`, or choose from: {', '.join(bundled.experts())}."
+        )
+    log.info("Recording %d episodes from the bundled %s expert.", episodes, name)
+    return record(
+        bundled.experts()[name], factory.source, env_kwargs=factory.kwargs, episodes=episodes, seed=seed
+    )
+
+
+def _checked(demos: Demos, factory: EnvFactory) -> Demos:
+    require_finite(demos)
+    demos, warnings = fit_to_env(demos, factory.spaces, factory.time_limit, factory.name)
+    if demos.env_id and factory.id and not same_id(demos.env_id, factory.id):
+        warnings.append(f"The demos were recorded on {demos.env_id}, and the env is {factory.id}.")
+    for warning in own_warnings(demos) + warnings:
+        log.warning("%s", warning)
+    return demos
