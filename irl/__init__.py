@@ -7,10 +7,13 @@ if TYPE_CHECKING:
     from irl.demos.dataset import Demos
     from irl.demos.hdf5 import load_demos
     from irl.errors import InputError
+    from irl.experiments.export import export
     from irl.experiments.inspection import inspect_demos
     from irl.experiments.policies import evaluate, load_policy, record
     from irl.experiments.recovery import measure_recovery
+    from irl.experiments.reports.page import report
     from irl.experiments.runs import Run
+    from irl.experiments.sweeps.runner import sweep
     from irl.experiments.train import resume, train, train_expert
     from irl.rewards.saved import LearnedReward, load_reward
 
@@ -22,13 +25,16 @@ __all__ = [
     "LearnedReward",
     "Run",
     "evaluate",
+    "export",
     "inspect_demos",
     "load_demos",
     "load_policy",
     "load_reward",
     "measure_recovery",
     "record",
+    "report",
     "resume",
+    "sweep",
     "train",
     "train_expert",
 ]
@@ -40,13 +46,16 @@ _HOMES = {
     "LearnedReward": "rewards.saved",
     "Run": "experiments.runs",
     "evaluate": "experiments.policies",
+    "export": "experiments.export",
     "inspect_demos": "experiments.inspection",
     "load_demos": "demos.hdf5",
     "load_policy": "experiments.policies",
     "load_reward": "rewards.saved",
     "measure_recovery": "experiments.recovery",
     "record": "experiments.policies",
+    "report": "experiments.reports.page",
     "resume": "experiments.train",
+    "sweep": "experiments.sweeps.runner",
     "train": "experiments.train",
     "train_expert": "experiments.train",
 }

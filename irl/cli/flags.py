@@ -31,15 +31,6 @@ def add_settings(parser: argparse.ArgumentParser, schema: type[Section]) -> None
             _add_flag(parser, field.name, field)
 
 
-def nested(arguments: dict[str, Any]) -> dict[str, Any]:
-    """{"sac.lr": x} as {"sac": {"lr": x}}."""
-    settings: dict[str, Any] = {}
-    for name, value in arguments.items():
-        section, _, key = name.rpartition(".")
-        (settings.setdefault(section, {}) if section else settings)[key] = value
-    return settings
-
-
 def json_object(text: str) -> dict[str, Any]:
     try:
         value = json.loads(text)

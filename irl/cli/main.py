@@ -3,7 +3,7 @@
 import json
 import logging
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
@@ -11,13 +11,13 @@ from tqdm import tqdm
 
 import irl
 from irl.cli import summaries
-from irl.cli.flags import nested
 from irl.cli.parser import build_parser
+from irl.config.resolve import nested
 from irl.errors import InputError, Interrupted, TrainingError
 from irl.stopwatch import timing_command
 
 # The public function behind each command, by name, since looking one up imports torch.
-COMMANDS = {
+COMMANDS: dict[str, tuple[str, Callable[..., str]]] = {
     "expert": ("train_expert", summaries.expert),
     "record": ("record", summaries.record),
     "inspect": ("inspect_demos", summaries.inspect),
@@ -25,13 +25,16 @@ COMMANDS = {
     "resume": ("resume", summaries.resume),
     "eval": ("evaluate", summaries.evaluate),
     "recovery": ("measure_recovery", summaries.recovery),
+    "export": ("export", summaries.export),
+    "sweep": ("sweep", summaries.sweep),
+    "report": ("report", summaries.report),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         with timing_command(), _messages_on_stderr():
-            print(_run(sys.argv[1:] if argv is None else argv))
+            return _run(sys.argv[1:] if argv is None else argv)
     except (InputError, TrainingError, OSError) as error:
         print(f"irl: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -41,18 +44,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("irl: interrupted", file=sys.stderr)
         return 130
-    return 0
 
 
-def _run(argv: Sequence[str]) -> str:
+def _run(argv: Sequence[str]) -> int:
     arguments = nested(vars(build_parser().parse_args(argv or ["--help"])))
-    function, summarise = COMMANDS[arguments.pop("command")]
+    command = arguments.pop("command")
+    function, summarise = COMMANDS[command]
     as_json = arguments.pop("json", False)
     if any(":" in str(arguments.get(name, "")) for name in ("env", "policy")):
         sys.path.append(str(Path.cwd()))  # a named module may lie in the working folder, as with `python -m`
     with redirect_stdout(sys.stderr):  # whatever an env prints must not spoil the result
         result = getattr(irl, function)(**arguments)
-    return json.dumps(result) if as_json else summarise(result, arguments)
+    print(json.dumps(result) if as_json else summarise(result, arguments))
+    return 1 if command == "sweep" and result["failed"] else 0
 
 
 class _AboveProgressBar(logging.Handler):

@@ -39,7 +39,9 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, summary: str, **options: Any) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", **options)
+        return commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", **options
+        )
 
     expert = command(
         "expert",
@@ -72,6 +74,8 @@ def build_parser() -> Parser:
 
     evaluate = command("eval", "measure a policy's true return and score")
     _add_rollouts(evaluate, episodes_required=False)
+    evaluate.add_argument("--video", metavar="FILE", help="film the episodes into an .mp4 or .gif")
+    evaluate.add_argument("--force", action="store_true", help="replace an existing video")
     _add_json(evaluate)
 
     recovery = command("recovery", "compare a run's learned reward with the true one")
@@ -82,6 +86,29 @@ def build_parser() -> Parser:
     recovery.add_argument("--demos", metavar="DEMOS", help="the run's demo file, where it has moved")
     recovery.add_argument("--seed", type=int, metavar="S", help="seed of the samples and the fresh agent [0]")
     _add_json(recovery)
+
+    export = command("export", "write a policy as an ONNX file")
+    export.add_argument("policy", metavar="POLICY", help="a run folder, a policy file or a bundled expert")
+    _add_output(export, "FILE.onnx", "file to write")
+
+    sweep = command("sweep", "finish every run of a grid of settings")
+    sweep.add_argument("file", metavar="FILE.toml", help="a sweep file, or a bundled sweep's name")
+    sweep.add_argument(
+        "--out", metavar="DIR", required=True, help="folder of the runs; give it again to go on"
+    )
+    sweep.add_argument(
+        "--force", action="store_true", help="start again the runs whose settings have changed"
+    )
+    sweep.add_argument(
+        "--jobs", type=int, metavar="N", help="runs at a time [one for each core or Dask thread]"
+    )
+    sweep.add_argument("--scheduler", metavar="ADDRESS", help="send the runs to this Dask scheduler")
+    sweep.add_argument("--env", action="append", metavar="module:Id", help="an env that the file may import")
+    _add_json(sweep)
+
+    report = command("report", "compare runs on one HTML page, with CSV beside it")
+    report.add_argument("paths", nargs="+", metavar="PATH", help="run or sweep folders")
+    _add_output(report, "FILE.html", "page to write")
     return parser
 
 

@@ -1,6 +1,7 @@
 """What each command prints when it is done, from its result and its arguments."""
 
 import shlex
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from irl.config.schema import ImitationConfig
@@ -71,6 +72,27 @@ def recovery(result: dict[str, Any], arguments: Arguments) -> str:
         outcome = f"return {result['retrain_return']:.1f}, score {_number(result['retrain_score'])}"
         lines.append(f"A fresh agent on the frozen reward: {outcome}.")
     return "\n".join(lines + result["notes"])
+
+
+def export(path: Path, arguments: Arguments) -> str:
+    return f"Wrote {path}. It maps a batch of raw observations to actions in the env's units."
+
+
+def sweep(result: dict[str, Any], arguments: Arguments) -> str:
+    counts = ", ".join(f"{len(names)} {outcome}" for outcome, names in result.items())
+    failures = [f"{name}: {cause}" for name, cause in result["failed"].items()]
+    return "\n".join(
+        [
+            *failures,
+            f"Runs: {counts}.",
+            "Next:",
+            f"  irl report {_quoted(arguments['out'])} --out report.html",
+        ]
+    )
+
+
+def report(paths: list[Path], arguments: Arguments) -> str:
+    return "\n".join(f"Wrote {path}" for path in paths)
 
 
 def _finished(run: "Run", next_commands: list[str]) -> str:

@@ -17,6 +17,7 @@ from irl.config.presets import Settings
 from irl.config.schema import Config, ImitationConfig, Section
 from irl.errors import InputError, suggest
 
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 S = TypeVar("S", bound=Section)
 C = TypeVar("C", bound=Config)
 
@@ -24,10 +25,10 @@ C = TypeVar("C", bound=Config)
 RECORD_KEYS = ("format", "format_version", "versions")
 
 
-def read_settings(source: str | os.PathLike[str] | None) -> Settings:
-    """The settings in a TOML or JSON file, or in the bundled preset of that name."""
-    if source is None:
-        return {}
+def read_settings(source: ConfigSource | None) -> Settings:
+    """The settings in a TOML or JSON file, in the bundled preset of that name, or in a mapping."""
+    if source is None or isinstance(source, Mapping):
+        return dict(source or {})
     path = Path(source) if Path(source).exists() else bundled.presets().get(str(source))
     if path is None:
         raise InputError(f"No config file {str(source)!r}. Bundled presets: {', '.join(bundled.presets())}.")
@@ -44,10 +45,24 @@ def merge(*layers: Mapping[str, Any]) -> Settings:
     merged: Settings = {}
     for layer in layers:
         for key, value in layer.items():
-            is_section = key != "env_kwargs" and isinstance(value, Mapping)
-            both_sections = is_section and isinstance(merged.get(key), Mapping)
+            both_sections = _is_section(key, value) and isinstance(merged.get(key), Mapping)
             merged[key] = merge(merged[key], value) if both_sections else value
     return merged
+
+
+def dotted(settings: Mapping[str, Any]) -> Settings:
+    """{"sac": {"lr": x}} as {"sac.lr": x}."""
+    flat: Settings = {}
+    for key, value in settings.items():
+        inner = value.items() if _is_section(key, value) else None
+        flat |= {key: value} if inner is None else {f"{key}.{name}": item for name, item in inner}
+    return flat
+
+
+def nested(flat: Mapping[str, Any]) -> Settings:
+    """{"sac.lr": x} as {"sac": {"lr": x}}."""
+    parts = ((name.partition("."), value) for name, value in flat.items())
+    return merge(*({first: {rest: value} if rest else value} for (first, _, rest), value in parts))
 
 
 def validate(settings: Settings, schema: type[S]) -> S:
@@ -88,6 +103,10 @@ def members(info: types.Type) -> tuple[types.Type, ...]:
     return info.types if isinstance(info, types.UnionType) else (info,)
 
 
+def _is_section(key: str, value: Any) -> bool:
+    return key != "env_kwargs" and isinstance(value, Mapping)
+
+
 def _choose_agent(asked: Config, discrete: bool) -> str:
     if discrete and asked.agent == "sac":
         raise InputError("SAC needs continuous actions, and this env's are discrete. Use --agent ppo.")
@@ -124,10 +143,7 @@ def _check_names(value: Any, info: types.Type, prefix: str) -> None:
 def _underscored(settings: Settings) -> Settings:
     """Accept keys spelled as their flags are."""
     renamed = {key.replace("-", "_"): value for key, value in settings.items()}
-    return {
-        key: _underscored(value) if isinstance(value, dict) and key != "env_kwargs" else value
-        for key, value in renamed.items()
-    }
+    return {key: _underscored(value) if _is_section(key, value) else value for key, value in renamed.items()}
 
 
 def _plain(value: Any) -> Any:

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from irl.errors import InputError
 
 PathLike = str | os.PathLike[str]
@@ -52,6 +54,13 @@ def make_folder(path: Path) -> None:
 def require_file(path: Path, what: str) -> None:
     if not path.is_file():
         raise InputError(f"No {what} file at {path}" + (", which is a folder." if path.is_dir() else "."))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=dict[str, Any])
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
 
 
 def require_format(path: Path, header: dict[str, Any], expected: str, latest: int) -> None:

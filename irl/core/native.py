@@ -126,7 +126,7 @@ def _cpu() -> str:
 
 
 def _load(library: Path) -> Any:
-    return torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)  # type: ignore[call-arg]
+    return torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
 
 
 def _compile(function: Callable[..., Any], inputs: list[Tensor], library: Path, name: str) -> Any:

@@ -44,17 +44,18 @@ class StateFormat:
             partial.chmod(mode)  # safetensors would leave the file private to its owner
 
     @contextmanager
-    def read(self, path: Path) -> Iterator[State]:
-        """Yield the state. Contents that the caller cannot use are reported as damage."""
+    def read(self, path: Path, arrays: bool = True) -> Iterator[State]:
+        """Yield the state, or its header alone. What the caller cannot use is reported as damage."""
         require_file(path, self.name)
         try:
             with safe_open(path, framework="np") as file:
                 text = (file.metadata() or {}).get("irl", "{}")
                 require_format(path, json.loads(text), self.name, self.version)
-                state = json.loads(
-                    text,
-                    object_hook=lambda node: file.get_tensor(node[ARRAY_KEY]) if ARRAY_KEY in node else node,
-                )
+
+                def fetch(node: State) -> Any:
+                    return file.get_tensor(node[ARRAY_KEY]) if arrays and ARRAY_KEY in node else node
+
+                state = json.loads(text, object_hook=fetch)
             yield state
         except InputError:
             raise

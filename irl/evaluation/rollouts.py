@@ -12,7 +12,6 @@ from irl.core.protocols import Controller
 from irl.core.seeding import draw_seed, stream
 from irl.core.trees import Tree, map_leaves
 from irl.demos.dataset import Demos
-from irl.envs.factory import EnvFactory
 
 
 class Transition(NamedTuple):
@@ -40,30 +39,22 @@ class RandomController:
 
 
 def play(
-    policy: Controller,
-    factory: EnvFactory,
-    episodes: int,
-    seed: int,
-    purpose: str,
-    deterministic: bool = True,
+    policy: Controller, env: gym.Env, episodes: int, seed: int, purpose: str, deterministic: bool = True
 ) -> Iterator[list[Transition]]:
     """Each purpose has its own starts, so a policy is never evaluated on the episodes of its demos."""
     rng = stream(seed, purpose)
     policy.seed(draw_seed(rng))
-    with factory.make() as env:
-        for _ in range(episodes):
-            yield list(_episode(policy, env, draw_seed(rng), deterministic))
+    for _ in range(episodes):
+        yield list(_episode(policy, env, draw_seed(rng), deterministic))
 
 
 def true_returns(episodes: Iterable[list[Transition]]) -> np.ndarray:
     return np.array([sum(step.rewards for step in episode) for episode in episodes])
 
 
-def random_return(factory: EnvFactory, episodes: int) -> float:
+def random_return(env: gym.Env, episodes: int) -> float:
     """The return that scores 0. Its seed is fixed, so that all runs on an env share one scale."""
-    return float(
-        true_returns(play(RandomController(factory.spaces.action), factory, episodes, 0, "random")).mean()
-    )
+    return float(true_returns(play(RandomController(env.action_space), env, episodes, 0, "random")).mean())
 
 
 def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:

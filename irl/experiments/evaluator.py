@@ -57,16 +57,17 @@ class Evaluator:
     def policy(self) -> TrainedPolicy:
         references = None
         if self.target and self.target.mean_return is not None:
-            references = References(
-                random_return(self.env, self.config.eval.random_episodes), self.target.mean_return
-            )
+            with self.env.make() as env:
+                references = References(
+                    random_return(env, self.config.eval.random_episodes), self.target.mean_return
+                )
         return TrainedPolicy(self.actor, Origin(self.env.id, self.env.kwargs, references))
 
     def measure(self) -> dict[str, Any]:
-        episodes = list(
-            play(self.policy, self.env, self.config.eval.episodes, self.config.seed, "monitoring")
-        )
-        returns, references = true_returns(episodes), self.policy.origin.references
+        policy = self.policy
+        with self.env.make() as env:
+            episodes = list(play(policy, env, self.config.eval.episodes, self.config.seed, "monitoring"))
+        returns, references = true_returns(episodes), policy.origin.references
         measures = {
             "eval_return": float(returns.mean()),
             "eval_std": float(returns.std()),

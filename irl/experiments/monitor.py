@@ -4,7 +4,7 @@ import logging
 import math
 import time
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
@@ -15,12 +15,13 @@ from irl.core.protocols import State
 from irl.core.saving import StateFormat
 from irl.core.signals import deferred_signals
 from irl.envs.factory import EnvFactory
-from irl.errors import Interrupted, TrainingError
+from irl.errors import InputError, Interrupted, TrainingError
 from irl.experiments import runs
 from irl.experiments.evaluator import Evaluator, Target
 from irl.experiments.logs import Callback, MetricsFile, Row, json_safe, open_trackers
 from irl.rewards.saved import REWARD_FILE, save_reward
 from irl.training.loop import Training
+from irl.training.recipes import budget
 from irl.training.updates import passes_multiple
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,13 @@ CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=1)
 
 # Timed checkpoints are spaced out as replay grows, so that writing takes at most this share of a run.
 CHECKPOINT_TIME_SHARE = 0.02
+
+
+def is_finished(folder: Path) -> bool:
+    """Whether a run's checkpoint is that of its last step. A run that cannot be read is not finished."""
+    with suppress(InputError), CHECKPOINT_FORMAT.read(folder / runs.CHECKPOINT_FILE, arrays=False) as state:
+        return state["training"]["warmed_up"] and state["training"]["step"] == budget(runs.Run(folder).config)
+    return False
 
 
 class Ledger(msgspec.Struct):
@@ -93,11 +101,11 @@ class Monitor:
         self.training.restore(state["training"])
 
     def _run_rounds(self, listeners: list[Callback]) -> None:
-        config, training, budget = self.config, self.training, self.training.supplies.budget
+        config, training, total = self.config, self.training, budget(self.config)
         bar = tqdm(
             None,
             "training",
-            budget,
+            total,
             initial=training.step,
             unit="step",
             unit_scale=True,
@@ -107,7 +115,7 @@ class Monitor:
         with bar, deferred_signals() as signals, closing(training.rounds()) as rounds:
             for covered in rounds:
                 bar.update(len(covered))
-                finished = covered.stop == budget
+                finished = covered.stop == total
                 evaluating = finished or covered.stop == 0 or passes_multiple(covered, config.eval.every)
                 if evaluating or passes_multiple(covered, config.log.every):
                     self._log(training.take_metrics() | (self._evaluate() if evaluating else {}), listeners)
@@ -120,7 +128,7 @@ class Monitor:
                     raise Interrupted(
                         signals[0], f"Saved step {training.step}. Go on with: irl resume {self.folder}"
                     )
-        if budget:
+        if total:
             log.info("Updates ran %s.", "compiled" if training.supplies.backend.accelerated else "eagerly")
 
     def _evaluate(self) -> Row:

@@ -2,11 +2,12 @@
 
 import importlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from tqdm import tqdm
 
@@ -18,8 +19,9 @@ from irl.core.runtime import cpu_settings
 from irl.demos.dataset import Demos
 from irl.demos.hdf5 import save_demos
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
+from irl.envs.video import filmed
 from irl.errors import InputError, require_at_least
-from irl.evaluation.rollouts import as_demos, play, true_returns
+from irl.evaluation.rollouts import Transition, as_demos, play, true_returns
 from irl.experiments.runs import POLICY_FILE, versions
 from irl.nets.policy import TrainedPolicy
 
@@ -66,11 +68,14 @@ def evaluate(
     episodes: int = 10,
     seed: int = 0,
     stochastic: bool = False,
+    video: PathLike | None = None,
+    force: bool = False,
 ) -> dict[str, Any]:
     """A policy's true return. It has a score where it was learned from demos in the same env."""
     controller, factory = _policy_in_env(policy, env, env_kwargs)
-    with cpu_settings(threads=1):
-        returns = true_returns(_play(controller, factory, episodes, seed, "evaluation", stochastic))
+    opened = factory.make() if video is None else filmed(factory, prepare_output(video, force))
+    with cpu_settings(threads=1), opened as world:
+        returns = true_returns(_play(controller, world, episodes, seed, "evaluation", stochastic))
     origin = controller.origin
     same_task = (same_id(factory.id, origin.env_id) or factory.id == origin.env_id) and (
         factory.kwargs == origin.env_kwargs
@@ -99,9 +104,9 @@ def record(
     controller, factory = _policy_in_env(policy, env, env_kwargs)
     path = None if out is None else prepare_output(out, force)
     name = str(policy) if isinstance(policy, str | Path) else type(policy).__name__
-    with cpu_settings(threads=1):
+    with cpu_settings(threads=1), factory.make() as world:
         demos = as_demos(
-            _play(controller, factory, episodes, seed, "recording", stochastic),
+            _play(controller, world, episodes, seed, "recording", stochastic),
             env_id=factory.id,
             env_kwargs=factory.kwargs,
             provenance={"policy": name, "seed": seed, "stochastic": stochastic, "versions": versions()},
@@ -125,8 +130,8 @@ def _policy_in_env(
 
 
 def _play(
-    policy: Controller, env: EnvFactory, episodes: int, seed: int, purpose: str, stochastic: bool
-) -> Any:
+    policy: Controller, env: gym.Env, episodes: int, seed: int, purpose: str, stochastic: bool
+) -> Iterable[list[Transition]]:
     require_at_least(1, episodes=episodes)
     require_at_least(0, seed=seed)
     played = play(policy, env, episodes, seed, purpose, deterministic=not stochastic)

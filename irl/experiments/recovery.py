@@ -112,11 +112,12 @@ def _held_out(run: Run, given: Demos | PathLike | None, factory: EnvFactory, see
 
 def _transitions(policy: Controller, factory: EnvFactory, seed: int) -> Batch:
     episodes, steps = [], 0
-    for episode in play(policy, factory, SAMPLE_SIZE, seed, "recovery", deterministic=False):
-        episodes.append(episode)
-        steps += len(episode)
-        if steps >= SAMPLE_SIZE:
-            break
+    with factory.make() as env:
+        for episode in play(policy, env, SAMPLE_SIZE, seed, "recovery", deterministic=False):
+            episodes.append(episode)
+            steps += len(episode)
+            if steps >= SAMPLE_SIZE:
+                break
     return _sample(as_demos(episodes), np.arange(steps), factory, seed)
 
 
@@ -142,4 +143,6 @@ def _retrain(config: ImitationConfig, factory: EnvFactory, reward: FrozenReward)
         for covered in training.rounds():
             bar.update(len(covered))
     policy = TrainedPolicy(training.actor, Origin())
-    return float(true_returns(play(policy, factory, config.eval.episodes, config.seed, "evaluation")).mean())
+    with factory.make() as env:
+        returns = true_returns(play(policy, env, config.eval.episodes, config.seed, "evaluation"))
+    return float(returns.mean())

@@ -17,7 +17,14 @@ from filelock import FileLock, Timeout
 import irl
 from irl.config.resolve import RECORD_KEYS, validate
 from irl.config.schema import Config, ImitationConfig
-from irl.core.files import PathLike, atomic_write, make_folder, remove_partial_files, require_format
+from irl.core.files import (
+    PathLike,
+    atomic_write,
+    make_folder,
+    read_json,
+    remove_partial_files,
+    require_format,
+)
 from irl.errors import InputError
 from irl.rewards.saved import REWARD_FILE
 
@@ -63,12 +70,9 @@ class Run:
     def config(self) -> Config:
         """The resolved settings."""
         path = self.path / CONFIG_FILE
-        try:
-            saved = msgspec.json.decode(path.read_bytes().removeprefix(BOM_UTF8), type=dict[str, Any])
-        except (FileNotFoundError, NotADirectoryError) as error:
-            raise InputError(f"{self.path} is not a run folder: it has no {CONFIG_FILE}.") from error
-        except (OSError, ValueError) as error:
-            raise InputError(f"Cannot read {path}: {error}") from error
+        if not path.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no {CONFIG_FILE}.")
+        saved = read_json(path)
         require_format(path, saved, RUN_FORMAT, RUN_VERSION)
         settings = {key: value for key, value in saved.items() if key not in RECORD_KEYS}
         return validate(settings, ImitationConfig if "method" in saved else Config)

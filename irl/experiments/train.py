@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from irl.config.resolve import merge, read_settings
+from irl.config.resolve import ConfigSource, merge, read_settings
 from irl.core.files import PathLike
 from irl.core.runtime import cpu_settings
 from irl.core.spaces import Spaces
@@ -29,7 +29,7 @@ def train_expert(
     env: EnvSource | None = None,
     *,
     out: PathLike,
-    config: PathLike | None = None,
+    config: ConfigSource | None = None,
     callback: Callback | None = None,
     force: bool = False,
     **settings: Any,
@@ -45,7 +45,7 @@ def train(
     env: EnvSource | None = None,
     *,
     out: PathLike,
-    config: PathLike | None = None,
+    config: ConfigSource | None = None,
     callback: Callback | None = None,
     force: bool = False,
     **settings: Any,
@@ -104,7 +104,7 @@ def resume(
     return folder
 
 
-def _over_file(config: PathLike | None, settings: dict[str, Any]) -> dict[str, Any]:
+def _over_file(config: ConfigSource | None, settings: dict[str, Any]) -> dict[str, Any]:
     return merge(read_settings(config), {key: value for key, value in settings.items() if value is not None})
 
 

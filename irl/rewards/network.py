@@ -80,7 +80,8 @@ class RewardNet(nn.Module):
     def _pay(self, logit: Tensor) -> Tensor:
         # The clamp acts here alone: in the loss or the penalty it would zero the gradient.
         clamped = logit.clamp(-self.config.logit_clamp, self.config.logit_clamp)
-        return FORMULAS[self.config.reward](clamped).clamp(min=self.config.reward_floor)
+        paid, floor = FORMULAS[self.config.reward](clamped), self.config.reward_floor
+        return paid if floor is None else paid.clamp(min=floor)
 
 
 def _check(config: DiscriminatorConfig, spaces: Spaces) -> None:

@@ -63,6 +63,11 @@ def agent_recipe(config: Config) -> AgentRecipe:
     )
 
 
+def budget(config: Config) -> int:
+    """The env steps that a run takes: the envs move together, and never exceed `steps`."""
+    return config.steps - config.steps % agent_recipe(config).n_envs
+
+
 def reinforcement(config: Config, env: EnvFactory, reward: Reward = env_reward) -> Training:
     """Learning from a given reward: the env's, or a frozen one."""
     with _seeded_weights(config.seed):
@@ -105,7 +110,7 @@ def _without_learners(config: Config, env: EnvFactory, demos: Replay | None) -> 
         demos=demos,
         rng=stream(config.seed, "updates"),
         backend=Backend(_device(config.device), config.compile),
-        budget=config.steps - config.steps % recipe.n_envs,
+        budget=budget(config),
         warmup=recipe.warmup,
     )
     workers = config.workers

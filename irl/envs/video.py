@@ -1,0 +1,100 @@
+"""Filming an env, with or without a screen."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from irl.core.extras import import_extra
+from irl.core.files import atomic_write
+from irl.envs.factory import EnvFactory
+from irl.errors import InputError
+
+SUFFIXES = (".mp4", ".mkv", ".mov", ".gif")
+_TRY_CONTEXT = "import mujoco; mujoco.GLContext(8, 8).make_current()"
+
+
+@contextmanager
+def filmed(factory: EnvFactory, path: Path) -> Iterator[gym.Env]:
+    """An env that writes a frame to `path` at each reset and step."""
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(
+            f"A video's name must end in one of {', '.join(SUFFIXES)}, and {path.name} does not."
+        )
+    ffmpeg = import_extra("imageio_ffmpeg", extra="video")
+    if isinstance(factory.source, str):
+        factory = replace(factory, kwargs=factory.kwargs | {"render_mode": "rgb_array"})
+    with factory.make() as env, atomic_write(path) as partial:
+        height, width, _ = _first_frame(env).shape
+        container = {".mkv": "matroska"}.get(path.suffix.lower(), path.suffix.lower()[1:])
+        encoding = {"codec": "gif", "pix_fmt_out": "rgb8"} if container == "gif" else {}
+        frames = ffmpeg.write_frames(
+            str(partial),
+            (width, height),
+            fps=env.metadata.get("render_fps") or 30,
+            macro_block_size=2,
+            output_params=["-f", container],
+            **encoding,
+        )
+        with closing(frames):
+            frames.send(None)
+            yield _Camera(env, frames)
+
+
+class _Camera(gym.Wrapper):
+    def __init__(self, env: gym.Env, frames: Any) -> None:
+        super().__init__(env)
+        self._frames = frames
+
+    def reset(self, **kwargs: Any) -> Any:
+        return self._shoot(self.env.reset(**kwargs))
+
+    def step(self, action: Any) -> Any:
+        return self._shoot(self.env.step(action))
+
+    def _shoot(self, result: Any) -> Any:
+        self._frames.send(np.ascontiguousarray(self.env.render()))
+        return result
+
+
+def _first_frame(env: gym.Env) -> np.ndarray:
+    if env.render_mode != "rgb_array" or "rgb_array" not in env.metadata.get("render_modes", ["rgb_array"]):
+        raise InputError('A video needs an env that renders, made with render_mode="rgb_array".')
+    if hasattr(env.unwrapped, "mujoco_renderer"):
+        _choose_headless_gl()
+    env.reset(seed=0)
+    try:
+        frame: Any = env.render()
+    except gym.error.DependencyNotInstalled as error:
+        raise InputError(f'{error}. In a clone of irl, pip install ".[video]" brings pygame.') from error
+    except NotImplementedError as error:
+        raise InputError("A video needs an env that renders, and this one has no render method.") from error
+    if np.ndim(frame) != 3 or np.shape(frame)[2] != 3:
+        raise InputError(f"A video needs RGB frames, and the env rendered the shape {np.shape(frame)}.")
+    return frame
+
+
+def _choose_headless_gl() -> None:
+    """Each back end is tried in a child process, since a failed one can abort the interpreter."""
+    if sys.platform != "linux":
+        return
+    with_screen = ["glfw"] if os.environ.get("DISPLAY") else []
+    candidates = [os.environ["MUJOCO_GL"]] if os.environ.get("MUJOCO_GL") else [*with_screen, "egl", "osmesa"]
+    for backend in candidates:
+        trial = subprocess.run(
+            [sys.executable, "-c", _TRY_CONTEXT], env=os.environ | {"MUJOCO_GL": backend}, capture_output=True
+        )
+        if trial.returncode == 0:
+            os.environ["MUJOCO_GL"] = backend
+            return
+    raise InputError(
+        f"MuJoCo cannot render here (tried {', '.join(candidates)}). Without a screen it needs EGL or "
+        "OSMesa: on Debian or Ubuntu, `apt install libosmesa6`, and leave MUJOCO_GL unset."
+    )

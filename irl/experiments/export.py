@@ -1,0 +1,110 @@
+"""A policy as an ONNX file that maps raw observations to the env's actions."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from torch import Tensor, nn
+
+from irl.core.extras import import_extra
+from irl.core.files import PathLike, atomic_write, prepare_output
+from irl.errors import InputError
+from irl.experiments.policies import load_policy
+from irl.nets.actor import Actor
+from irl.nets.policy import TrainedPolicy
+
+OPSET = 18
+
+
+def export(policy: PathLike | TrainedPolicy, *, out: PathLike, force: bool = False) -> Path:
+    """Write the deterministic policy, with its normalisation and action bounds inside."""
+    loaded = policy if isinstance(policy, TrainedPolicy) else load_policy(policy)
+    if not isinstance(loaded, TrainedPolicy):
+        raise InputError("A scripted controller has no network to export. Record it, and train on the demos.")
+    import_extra("onnxscript", extra="onnx")
+    path = prepare_output(out, force)
+
+    module = _RawActor(loaded.actor).eval()
+    batch = torch.export.Dim("batch")
+    with _quiet_exporter():
+        program = torch.onnx.export(
+            module,
+            ([_example(space) for space in module.parts.values()],),
+            input_names=list(module.parts),
+            output_names=["action"],
+            dynamic_shapes=([{0: batch} for _ in module.parts],),
+            opset_version=OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph:  # these hold stack traces, with this machine's paths
+        node.metadata_props.clear()
+    program.model.metadata_props.update(
+        env_id=loaded.origin.env_id or "", spaces=json.dumps(loaded.spaces.description)
+    )
+    with atomic_write(path) as partial:
+        partial.write_bytes(program.model_proto.SerializeToString())
+    return path
+
+
+class _RawActor(nn.Module):
+    """`TrainedPolicy.predict` in tensors, with an input for each array in the observation."""
+
+    def __init__(self, actor: Actor) -> None:
+        super().__init__()
+        self.actor = actor
+        self.parts = dict(_parts(actor.spaces.observation, "observation"))
+
+    def forward(self, inputs: list[Tensor]) -> Tensor:
+        flat = [_flatten(space, raw) for space, raw in zip(self.parts.values(), inputs, strict=True)]
+        action, space = self.actor(torch.cat(flat, dim=1)).mode(), self.actor.spaces.action
+        if isinstance(space, Discrete):
+            return action.argmax(-1) + int(space.start)
+        assert isinstance(space, Box)
+        low, high = (torch.tensor(bound, dtype=torch.float32) for bound in (space.low, space.high))
+        scaled = (high + low) / 2 + action.reshape(-1, *space.shape) * (high - low) / 2
+        return scaled.maximum(low).minimum(high)
+
+
+def _parts(space: Space, name: str) -> Iterator[tuple[str, Space]]:
+    if isinstance(space, Dict | Tuple):
+        for key in sorted(space.spaces) if isinstance(space, Dict) else range(len(space)):
+            yield from _parts(space[key], f"{name}.{key}")  # type: ignore[index]
+    else:
+        yield name, space
+
+
+def _flatten(space: Space, raw: Tensor) -> Tensor:
+    flat = raw.reshape(raw.shape[0], -1)
+    if not isinstance(space, Discrete | MultiDiscrete):
+        return flat
+    sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec).tolist()
+    ranges = enumerate(zip(np.ravel(space.start).tolist(), sizes, strict=True))
+    return torch.cat(
+        [flat[:, i : i + 1] == torch.arange(start, start + n) for i, (start, n) in ranges], 1
+    ).float()
+
+
+def _example(space: Space) -> Tensor:
+    dtype = torch.int64 if isinstance(space, Discrete | MultiDiscrete) else torch.float32
+    return torch.zeros((2, *(space.shape or ())), dtype=dtype)
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """The exporter remarks on torch's internals, which a user can do nothing about."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,93 @@
+"""The report's figures, as SVG."""
+
+from collections.abc import Sequence
+from io import BytesIO
+
+import numpy as np
+from matplotlib import colormaps, rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from irl.evaluation.statistics import Estimate
+from irl.experiments.reports.results import Result, grouped
+
+AXIS_NAMES = {"step": "env steps", "time": "seconds, without evaluation"}
+MAX_POINTS = 200
+
+Panel = tuple[str, str, str]  # title, metric, axis
+
+
+def styles(variants: Sequence[str]) -> dict[str, dict[str, object]]:
+    """One look for each variant, throughout the page."""
+    dashes = ("-", "--", ":", "-.")
+    return {
+        variant: {"color": colormaps["tab10"](index % 10), "linestyle": dashes[index // 10 % 4]}
+        for index, variant in enumerate(variants)
+    }
+
+
+def curves(results: Sequence[Result], panels: Sequence[Panel], looks: dict[str, dict]) -> bytes | None:
+    """For each variant, the median over its runs and their range. None if nothing was logged."""
+    panels = [panel for panel in panels if any(result.curve(*panel[1:]).size for result in results)]
+    if not panels:
+        return None
+    variants = grouped(results, lambda result: result.variant)
+    columns = 1 if max(map(len, variants)) > 60 else 2 if max(map(len, variants)) > 25 else 5
+    figure = Figure(figsize=(11, 3.2 + 0.22 * -(-len(variants) // columns)), layout="constrained")
+    for axes, (title, metric, axis) in zip(
+        figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
+    ):
+        for variant, runs in variants.items():
+            _band(axes, [run.curve(metric, axis) for run in runs], looks[variant])
+        axes.set(title=title, xlabel=AXIS_NAMES[axis])
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.grid(alpha=0.3)
+    handles = [Line2D([], [], **looks[variant]) for variant in variants]
+    legend = figure.legend(handles, list(variants), loc="outside lower center", ncols=columns, frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return _svg(figure)
+
+
+def intervals(estimates: dict[str, Estimate], looks: dict[str, dict]) -> bytes:
+    figure = Figure(figsize=(11, 0.8 + 0.32 * len(estimates)), layout="constrained")
+    axes = figure.add_subplot(xlabel="IQM of the final score", ylim=(len(estimates) - 0.5, -0.5))
+    for row, (variant, (value, low, high)) in enumerate(estimates.items()):
+        if low is not None and high is not None:
+            axes.plot(
+                [low, high],
+                [row, row],
+                color=looks[variant]["color"],
+                linewidth=10,
+                alpha=0.45,
+                solid_capstyle="butt",
+            )
+        axes.plot(value, row, "o", color=looks[variant]["color"])
+    axes.set_yticks(range(len(estimates)), list(estimates), parse_math=False)
+    axes.grid(axis="x", alpha=0.3)
+    return _svg(figure)
+
+
+def _band(axes: Axes, runs: list[np.ndarray], look: dict) -> None:
+    runs = [run for run in runs if run.size]
+    if not runs:
+        return
+    if all(run.shape[1] == 1 for run in runs):  # cloning is evaluated once
+        axes.plot(*np.median(runs, axis=0), marker="o", **look)
+        return
+    x = np.unique(np.concatenate([run[0] for run in runs]))
+    if len(x) > MAX_POINTS:
+        x = np.linspace(x[0], x[-1], MAX_POINTS)
+    # A run holds its first and last values beyond its own span, so the median never jumps as runs end.
+    y = np.array([np.interp(x, *run) for run in runs])
+    axes.plot(x, np.median(y, axis=0), **look)
+    axes.fill_between(x, y.min(0), y.max(0), color=look["color"], alpha=0.15, linewidth=0)
+
+
+def _svg(figure: Figure) -> bytes:
+    buffer = BytesIO()
+    with rc_context({"svg.hashsalt": "irl"}):  # the same runs give the same page
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return buffer.getvalue()

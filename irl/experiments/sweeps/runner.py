@@ -1,0 +1,122 @@
+"""Runs what is left of a sweep."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import joblib
+import msgspec
+from tqdm import tqdm
+
+from irl.config.resolve import dotted
+from irl.core.extras import import_extra
+from irl.core.files import PathLike, atomic_write, make_folder, read_json, require_format
+from irl.envs.factory import same_id
+from irl.errors import InputError, require_at_least
+from irl.experiments import runs
+from irl.experiments.monitor import is_finished
+from irl.experiments.sweeps.grid import Point, read_grid
+from irl.experiments.sweeps.job import Job, run_job
+
+log = logging.getLogger(__name__)
+
+SWEEP_FILE, SWEEP_FORMAT, SWEEP_VERSION = "sweep.json", "irl-sweep", 1
+CONNECT_SECONDS = 15
+
+
+def sweep(
+    file: PathLike,
+    *,
+    out: PathLike,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    env: str | Sequence[str] = (),
+    force: bool = False,
+) -> dict[str, Any]:
+    """Finish every run of a sweep file: skip those that are done, and resume those that broke off.
+
+    `env` names the `module:Id` envs that the file may use. With `force`, runs whose settings have
+    changed start again. Returns the names `finished` and `skipped`, and `failed` with the causes.
+    """
+    require_at_least(1, jobs=jobs)
+    points, folder = read_grid(file), Path(out).resolve()
+    named = [env] if isinstance(env, str) else list(env)
+    if not (folder / SWEEP_FILE).exists():
+        runs.check_output(folder, force)
+    with _pool(jobs, scheduler) as pool:
+        make_folder(folder)
+        with runs.holding(folder):
+            _register(points, folder, force)
+            skipped = [point.name for point in points if is_finished(folder / point.name)]
+            todo = [_job(point, folder, named) for point in points if point.name not in skipped]
+            log.info("%d runs: %d to do, %d already finished.", len(points), len(todo), len(skipped))
+            outcomes = {}
+            results = pool(joblib.delayed(run_job)(job) for job in todo)
+            for name, failure in tqdm(results, "sweep", len(todo), unit="run", leave=False, disable=None):
+                log.info("%s %s", "failed  " if failure else "finished", name)
+                outcomes[name] = failure
+    return {
+        "finished": sorted(name for name, failure in outcomes.items() if not failure),
+        "skipped": skipped,
+        "failed": {name: failure for name, failure in sorted(outcomes.items()) if failure},
+    }
+
+
+@contextmanager
+def _pool(jobs: int | None, scheduler: str | None) -> Iterator[joblib.Parallel]:
+    options = {"batch_size": 1, "return_as": "generator_unordered"}
+    if scheduler is None:
+        # Threads suffice, since each only waits for its run's process.
+        yield joblib.Parallel(jobs or joblib.cpu_count(), backend="threading", **options)
+        return
+    distributed = import_extra("distributed", extra="dask")
+    try:
+        client = distributed.Client(scheduler, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from error
+    with client, joblib.parallel_config("dask", client=client, wait_for_workers_timeout=0):
+        # The scheduler decides how many run at once, and its workers may still be in a queue.
+        yield joblib.Parallel(max(jobs or 2, 2), pre_dispatch=jobs or "all", **options)
+
+
+def _named_env(point: Point, named: list[str]) -> str | None:
+    wanted = point.settings.get("env")
+    if wanted is None and len(named) == 1:
+        return named[0]
+    return next((env for env in named if same_id(env, wanted)), None)
+
+
+def _job(point: Point, folder: Path, named: list[str]) -> Job:
+    make_folder(folder / "logs")
+    log_file = folder / "logs" / f"{point.name}.log"
+    return Job(point, str(folder / point.name), str(log_file), _named_env(point, named), str(Path.cwd()))
+
+
+def _register(points: list[Point], folder: Path, force: bool) -> None:
+    """Note what each run was asked to be, so that an edited file never passes an old run off as new."""
+    known = _read_manifest(folder / SWEEP_FILE)
+    asked = {point.name: dotted({"command": point.command, **point.settings}) for point in points}
+    stale = [n for n in asked if (folder / n / runs.CONFIG_FILE).exists() and known.get(n) != asked[n]]
+    if stale and not force:
+        before, now = known.get(stale[0], {}), asked[stale[0]]
+        changed = sorted(key for key in before | now if before.get(key) != now.get(key))
+        raise InputError(
+            f"{len(stale)} runs in {folder} have other settings: {stale[0]} differs in {', '.join(changed)}. "
+            "Choose another --out, or pass --force to start those again."
+        )
+    for name in stale:
+        with runs.fresh_run(folder / name, force=True):
+            log.info("Starting %s again, since its settings have changed.", name)
+    manifest = {"format": SWEEP_FORMAT, "format_version": SWEEP_VERSION, "runs": known | asked}
+    with atomic_write(folder / SWEEP_FILE) as partial:
+        partial.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    manifest = read_json(path)
+    require_format(path, manifest, SWEEP_FORMAT, SWEEP_VERSION)
+    return manifest.get("runs", {})
