@@ -14,13 +14,22 @@ EXPERT: Settings = {"gamma": 0.99, "policy": {"initial_std": 1.0}}
 
 IMITATION_BY_AGENT: dict[str, Settings] = {
     "sac": {},
-    "ppo": {"discriminator": {"updates_per_step": 0.02, "lr": 1e-3}},
+    "ppo": {"discriminator": {"updates_per_step": 0.05, "lr": 1e-3}},
 }
 
 METHODS: dict[str, Settings] = {
     "gail": {"discriminator": {"reward": "softplus"}},
     "airl": {"discriminator": {"shaped": True}},
-    "fairl": {"discriminator": {"reward": "fairl"}},
+    # The formula peaks at h = -1, so the learner stays where the logit is about -1. Only a sharp
+    # discriminator puts that close to the demos, and the floor keeps it from being repelled there.
+    "fairl": {
+        "discriminator": {
+            "reward": "fairl",
+            "reward_floor": 0.0,
+            "penalty_weight": 0.01,
+            "activation": "relu",
+        }
+    },
     "dac": {},
     "w1": {"discriminator": {"loss": "wasserstein", "penalty_weight": 10.0}},
     "bc": {},

@@ -12,6 +12,7 @@ from irl.core.protocols import Controller
 from irl.core.seeding import draw_seed, stream
 from irl.core.trees import Tree, map_leaves
 from irl.demos.dataset import Demos
+from irl.errors import InputError
 
 
 class Transition(NamedTuple):
@@ -69,6 +70,10 @@ def _episode(policy: Controller, env: gym.Env, seed: int, deterministic: bool) -
     state, start, ended = None, True, False
     while not ended:
         action, state = policy.predict(obs, state, start, deterministic)
+        if np.shape(action) != env.action_space.shape:
+            raise InputError(
+                f"The policy gave an action of shape {np.shape(action)}, and the env takes {env.action_space}."
+            )
         raw, reward, terminated, truncated, _ = env.step(copy.copy(action))
         next_obs = map_leaves(np.array, raw)
         yield Transition(obs, action, float(reward), next_obs, bool(terminated), bool(truncated))

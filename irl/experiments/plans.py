@@ -43,7 +43,7 @@ class Plan(NamedTuple):
 
 
 def plan_expert(env: EnvSource | None, settings: Settings) -> Plan:
-    factory = _choose_env(env, validate(settings, Config), demos=None)
+    factory = env_for(env, validate(settings, Config), demos=None)
     return Plan(resolve_expert(settings | _env_settings(factory), discrete=factory.spaces.discrete), factory)
 
 
@@ -52,7 +52,7 @@ def plan_imitation(demos: Demos | PathLike | None, env: EnvSource | None, settin
     source = asked.demos if demos is None else demos
     file = None if source is None or isinstance(source, Demos) else Path(source)
     loaded = source if source is None or isinstance(source, Demos) else load_demos(source)
-    factory = _choose_env(env, asked, loaded)
+    factory = env_for(env, asked, loaded)
     config = resolve_imitation(
         settings | _env_settings(factory) | {"demos": file and file.resolve()},
         discrete=factory.spaces.discrete,
@@ -68,7 +68,7 @@ def plan_imitation(demos: Demos | PathLike | None, env: EnvSource | None, settin
     )
 
 
-def _choose_env(named: EnvSource | None, asked: Config, demos: Demos | None) -> EnvFactory:
+def env_for(named: EnvSource | None, asked: Config, demos: Demos | None) -> EnvFactory:
     """The user's own word comes first, then a config file's, then the demos'."""
     saved_id = named if isinstance(named, str) else asked.env or (demos.env_id if demos else None)
     saved_kwargs = demos.env_kwargs if demos and same_id(saved_id, demos.env_id) else None

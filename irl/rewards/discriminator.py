@@ -22,8 +22,8 @@ class Discriminator(nn.Module):
         super().__init__()
         self.net, self.config = net, net.config
         self.optimizer = Adam(net)
-        self.register_buffer("expert_end_rate", torch.tensor(expert_end_rate))
-        self.register_buffer("learner_end_rate", torch.tensor(expert_end_rate))
+        self.register_buffer("expert_end_rate", torch.tensor(float(expert_end_rate)))
+        self.register_buffer("learner_end_rate", torch.tensor(float(expert_end_rate)))
 
     def loss(self, pair: Batch, mix: Tensor, log_prob: Tensor | float = 0.0) -> tuple[Tensor, Metrics]:
         """`pair` holds B expert rows, then B learner rows; `mix` is uniform on [0, 1], [B].

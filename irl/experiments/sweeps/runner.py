@@ -10,13 +10,16 @@ import joblib
 import msgspec
 from tqdm import tqdm
 
-from irl.config.resolve import dotted
+from irl.config.resolve import dotted, validate
+from irl.config.schema import ImitationConfig
 from irl.core.extras import import_extra
 from irl.core.files import PathLike, atomic_write, make_folder, read_json, require_format
+from irl.demos.hdf5 import load_demos
 from irl.envs.factory import same_id
 from irl.errors import InputError, require_at_least
 from irl.experiments import runs
 from irl.experiments.monitor import is_finished
+from irl.experiments.plans import env_for
 from irl.experiments.sweeps.grid import Point, read_grid
 from irl.experiments.sweeps.job import Job, run_job
 
@@ -45,6 +48,7 @@ def sweep(
     named = [env] if isinstance(env, str) else list(env)
     if not (folder / SWEEP_FILE).exists():
         runs.check_output(folder, force)
+    _check_tasks(points, named)
     with _pool(jobs, scheduler) as pool:
         make_folder(folder)
         with runs.holding(folder):
@@ -79,6 +83,16 @@ def _pool(jobs: int | None, scheduler: str | None) -> Iterator[joblib.Parallel]:
     with client, joblib.parallel_config("dask", client=client, wait_for_workers_timeout=0):
         # The scheduler decides how many run at once, and its workers may still be in a queue.
         yield joblib.Parallel(max(jobs or 2, 2), pre_dispatch=jobs or "all", **options)
+
+
+def _check_tasks(points: list[Point], named: list[str]) -> None:
+    """A mistyped env or file would fail a whole slice of the grid, so it stops the sweep first."""
+    tasks = {
+        repr([point.settings.get(key) for key in ("env", "env_kwargs", "demos")]): point for point in points
+    }
+    for point in tasks.values():
+        asked = validate(point.settings, ImitationConfig)
+        env_for(_named_env(point, named), asked, load_demos(asked.demos) if asked.demos else None)
 
 
 def _named_env(point: Point, named: list[str]) -> str | None:

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := runs/demo
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	$(BIN)/irl record Hopper-v5 --episodes 6 --out $(DEMO)/demos.h5 --force
+	$(BIN)/irl train --demos $(DEMO)/demos.h5 --episodes 4 --subsample 20 --steps 60000 --out $(DEMO)/hopper --force
+	$(BIN)/irl eval $(DEMO)/hopper
+	$(BIN)/irl recovery $(DEMO)/hopper
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("irl needs Python 3.11 or later: set PYTHON=...")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -c constraints.txt -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install -c constraints.txt -e ".[dev]"
+	touch $@ .venv/installed
