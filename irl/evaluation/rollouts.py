@@ -72,7 +72,7 @@ def _episode(policy: Controller, env: gym.Env, seed: int, deterministic: bool) -
         action, state = policy.predict(obs, state, start, deterministic)
         if np.shape(action) != env.action_space.shape:
             raise InputError(
-                f"The policy gave an action of shape {np.shape(action)}, and the env takes {env.action_space}."
+                f"The policy's action has the shape {np.shape(action)}; the env takes {env.action_space}."
             )
         raw, reward, terminated, truncated, _ = env.step(copy.copy(action))
         next_obs = map_leaves(np.array, raw)

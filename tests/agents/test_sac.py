@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import torch
+
+from irl.agents.sac import SAC
+from irl.config.schema import PolicyConfig, SACConfig
+from irl.nets.actor import Actor
+from tests.support import oracle
+from tests.support.runs import box_spaces
+
+GAMMA = 0.9
+
+
+@pytest.fixture
+def agent():
+    actor = Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh"))
+    return oracle.scramble(SAC(actor, SACConfig(critic_hidden=(5,), tau=0.25), GAMMA))
+
+
+@pytest.fixture
+def batch():
+    return oracle.random_batch(np.random.default_rng(0), (12,), 3, 2)
+
+
+@pytest.fixture
+def noise():
+    return torch.randn(2, 12, 2, generator=torch.Generator().manual_seed(1))
+
+
+def q_values(w, prefix, obs, action):
+    x = np.concatenate([oracle.standardise(w, "actor.normalizer", obs), action], axis=-1)
+    values = []
+    for k in range(2):
+        hidden = x @ w[f"{prefix}.0.0.weight"][k] + w[f"{prefix}.0.0.bias"][k]
+        hidden = (hidden - hidden.mean(1, keepdims=True)) / np.sqrt(hidden.var(1, keepdims=True) + 1e-5)
+        values.append((np.maximum(hidden, 0) @ w[f"{prefix}.1.weight"][k] + w[f"{prefix}.1.bias"][k])[:, 0])
+    return np.array(values)
+
+
+def soft_value(w, prefix, obs, noise):
+    mean, std = oracle.gaussian(w, obs)
+    action = np.tanh(mean + std * noise.double().numpy())
+    log_prob = oracle.squashed_log_prob(mean, std, action)
+    return q_values(w, prefix, obs, action).min(0) - np.exp(w["temperature.log_value"]) * log_prob, log_prob
+
+
+def test_critic_loss_and_gradients_match_numpy(agent, batch, noise):
+    b = oracle.numpy_batch(batch)
+    assert (b.truncated > b.terminated).any()  # time limits, which must bootstrap
+
+    def reference(w):
+        next_value, _ = soft_value(w, "target_critics", b.next_obs, noise[0])
+        target = b.reward + GAMMA * np.where(b.terminated, 0, next_value)
+        return ((q_values(w, "critics", b.obs, b.action) - target) ** 2).mean()
+
+    oracle.assert_matches(
+        agent.critic_loss(batch, noise[0]), reference, agent, oracle.as_float64(agent), "critics"
+    )
+
+
+def test_actor_and_temperature_losses_and_gradients_match_numpy(agent, batch, noise):
+    w, obs = oracle.as_float64(agent), batch.obs.double().numpy()
+    loss, entropy = agent.actor_loss(batch.obs, noise[1])
+    oracle.assert_matches(
+        loss, lambda w: -soft_value(w, "critics", obs, noise[1])[0].mean(), agent, w, "actor."
+    )
+
+    log_prob = soft_value(w, "critics", obs, noise[1])[1]
+    oracle.assert_matches(
+        agent.temperature_loss(entropy),
+        lambda w: -(w["temperature.log_value"] * (log_prob - 2)).mean(),
+        agent,
+        w,
+        "temperature",
+    )
+
+
+def test_an_update_moves_every_part_and_the_targets_by_tau(agent, batch, noise):
+    before = oracle.as_float64(agent)
+    agent.update(batch, noise, torch.tensor(0.01))
+    after = oracle.as_float64(agent)
+    for name in ("actor.net.1.weight", "critics.1.weight", "temperature.log_value"):
+        assert np.abs(after[name] - before[name]).max() == pytest.approx(0.01, rel=1e-3)
+    expected = 0.75 * before["target_critics.1.weight"] + 0.25 * after["critics.1.weight"]
+    np.testing.assert_allclose(after["target_critics.1.weight"], expected, atol=1e-6)

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from irl import InputError
+from irl.config.resolve import read_settings, resolve_imitation
+
+
+def resolve(discrete=False, has_actions=True, **settings):
+    return resolve_imitation(settings, discrete=discrete, has_actions=has_actions)
+
+
+def test_the_default_agent_follows_the_action_space():
+    assert (resolve().agent, resolve(discrete=True).agent) == ("sac", "ppo")
+
+
+def test_a_users_setting_wins_over_the_preset_and_leaves_the_rest_of_it():
+    config = resolve(method="w1", seed=np.int64(3), discriminator={"penalty_weight": 2})
+    assert (config.discriminator.loss, config.discriminator.penalty_weight, config.seed) == (
+        "wasserstein",
+        2,
+        3,
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"sac": {"batchsize": 1}}, "Did you mean 'sac.batch_size'"),
+        ({"method": "gial"}, "Unknown method 'gial'. Choose from: .*gail"),
+        ({"gamma": 1}, "< 1.0 - at `gamma`"),
+        ({"sac": {"lr": float("nan")}}, "sac.lr"),
+        ({"sac": 3}, "Expected `object`"),
+        ({"agent": "sac", "discrete": True}, "Use --agent ppo"),
+        ({"method": "airl", "has_actions": False}, "no actions, which AIRL"),
+        ({"method": "bc", "has_actions": False}, "cloning"),
+    ],
+)
+def test_bad_settings_are_named(settings, cause):
+    with pytest.raises(InputError, match=cause):
+        resolve(**settings)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"[sac]\nbatch_size = 7\n",
+        b"\xef\xbb\xbf[sac]\r\nbatch-size = 7\r\n",
+        b'\xef\xbb\xbf\n{"sac": {"batch_size": 7}}',
+    ],
+)
+def test_files_read_as_people_save_them(tmp_path, content):
+    (tmp_path / "settings").write_bytes(content)
+    assert read_settings(tmp_path / "settings") == {"sac": {"batch_size": 7}}

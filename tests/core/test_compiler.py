@@ -1,0 +1,86 @@
+import logging
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+import irl
+from irl.core import native
+from tests.support.runs import learned_arrays, tiny
+
+needs_compiler = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "c++")), reason="no C++ compiler")
+
+# Between them, these reach every compiled step and the parts of a discriminator that keep statistics.
+CASES = {
+    "sac": tiny(method="airl", discriminator={"network": "residual", "norm": "spectral"}),
+    "ppo": tiny(method="gail", agent="ppo", discriminator={"norm": "layer"}),
+}
+
+
+def assert_same_training(first, second):
+    ours, theirs = (load_file(run.path / "checkpoint/state.safetensors") for run in (first, second))
+    for name in ours:
+        np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-3, atol=2e-4, err_msg=name)
+    for name, value in first.metrics[-1].items():
+        assert name.endswith("seconds") or second.metrics[-1][name] == pytest.approx(
+            value, rel=1e-3, abs=1e-3
+        )
+
+
+@needs_compiler
+@pytest.mark.parametrize("agent", CASES)
+def test_compiled_training_equals_eager_is_cached_and_resumes_exactly(agent, line_demos, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "irl")
+    eager = irl.train(line_demos, out=tmp_path / "eager", compile="never", **CASES[agent])
+    cold = irl.train(line_demos, out=tmp_path / "cold", compile="always", **CASES[agent])
+    assert caplog.text.count("Compiling") == 2 and "ran compiled" in caplog.text
+    assert_same_training(eager, cold)
+
+    def stop_half_way(row):
+        if row["step"] == 72:
+            raise ZeroDivisionError
+
+    caplog.clear()
+    irl.train(line_demos, out=tmp_path / "other-seed", compile="always", seed=1, **CASES[agent])
+    with pytest.raises(ZeroDivisionError):
+        settings = CASES[agent] | {"checkpoint": {"every": 48}, "callback": stop_half_way}
+        irl.train(line_demos, out=tmp_path / "warm", compile="always", **settings)
+    assert learned_arrays(irl.resume(tmp_path / "warm")) == learned_arrays(cold)
+    assert "Compiling" not in caplog.text and "eagerly" not in caplog.text
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("agent", CASES)
+def test_cuda_graphs_equal_eager_and_the_run_goes_on_on_a_cpu(agent, line_demos, tmp_path):
+    eager = irl.train(line_demos, out=tmp_path / "eager", compile="never", **CASES[agent])
+    graphed = irl.train(line_demos, out=tmp_path / "graph", compile="always", device="cuda", **CASES[agent])
+    assert_same_training(eager, graphed)
+    assert irl.resume(graphed, steps=120, device="cpu").metrics[-1]["step"] == 120
+
+
+def test_without_a_compiler_it_says_so_once_and_runs_eager(line_demos, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("IRL_CACHE_DIR", str(tmp_path / "empty"))
+    fallback = irl.train(line_demos, out=tmp_path / "a", compile="always", **tiny())
+    assert caplog.text.count("no C++ compiler") == 1
+    assert learned_arrays(fallback) == learned_arrays(irl.train(line_demos, out=tmp_path / "b", **tiny()))
+
+
+def test_the_cache_key_follows_what_tracing_freezes_and_nothing_else():
+    def key(function, size=3):
+        return native.fingerprint(lambda x, y: [function(x, y)], [torch.rand(size), torch.rand(size)])
+
+    assert key(lambda x, y: x - 0.9 * y) == key(lambda a, b: a - 0.9 * b)
+    different = [
+        key(lambda x, y: x - 0.9 * y),
+        key(lambda x, y: x - 0.9 * y, size=4),
+        key(lambda x, y: x - 0.900001 * y),
+        key(lambda x, y: y - 0.9 * x),
+        key(lambda x, y: x + 0.9 * y),
+        key(lambda x, y: x - torch.tensor([1.0, 2, 3])),
+        key(lambda x, y: x - torch.tensor([1.0, 2, 4])),
+    ]
+    assert len(set(different)) == len(different)

@@ -1,0 +1,40 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from irl.config.schema import PolicyConfig
+from irl.core.batch import Batch
+from irl.envs.collector import Collector
+from irl.envs.factory import choose_env
+from irl.envs.stepping import LocalEnv
+from irl.nets.actor import Actor
+
+
+def collect(factory, policy, n_envs, steps):
+    collector = Collector(partial(LocalEnv, factory), n_envs, policy, seed=0)
+    return Batch.unpack(torch.tensor(np.array([collector.step() for _ in range(steps)])), 2)
+
+
+@pytest.mark.parametrize("n_envs", [1, 3])
+@pytest.mark.parametrize("ends_at", [None, 3])
+def test_no_transition_crosses_a_reset_and_time_limits_are_not_terminal(n_envs, ends_at):
+    factory = choose_env("Counting-v0", {"ends_at": ends_at})
+    batch = collect(factory, Actor(factory.spaces, PolicyConfig()), n_envs, steps=30)
+    assert (batch.next_obs - batch.obs == torch.tensor([0, 1])).all()
+    assert batch.obs[:, 0, 1].tolist() == [step % (ends_at or 5) for step in range(30)]
+    assert torch.equal(batch.terminated.bool(), batch.next_obs[..., 1] == (ends_at or -1))
+    assert torch.equal(batch.truncated.bool(), batch.next_obs[..., 1] == 5)
+    assert len(batch.obs[..., 0].unique()) == n_envs * 30 // (ends_at or 5)
+
+
+def test_the_carry_persists_within_an_episode_and_clears_between_them():
+    class StepCounter:
+        carry_size = 1
+
+        def act(self, obs, carry, rng):
+            return carry / 8, carry + 1
+
+    batch = collect(choose_env("Counting-v0", None), StepCounter(), n_envs=2, steps=12)
+    assert torch.equal(8 * batch.action[..., 0], batch.obs[..., 1])

@@ -1,0 +1,34 @@
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+
+import irl
+from irl.core.trees import named_leaves
+from tests.support import oracle
+from tests.support.runs import tiny_expert
+
+
+@pytest.mark.parametrize(
+    ("env_id", "kwargs"), [("Pendulum-v1", {}), ("Nested-v0", {}), ("Nested-v0", {"discrete": True})]
+)
+def test_the_export_maps_raw_observations_to_predicts_actions(env_id, kwargs, tmp_path):
+    untrained = tiny_expert(steps=0, policy={"hidden": [32], "activation": "tanh"})
+    policy = irl.load_policy(irl.train_expert(env_id, env_kwargs=kwargs, out=tmp_path / "run", **untrained))
+    oracle.scramble(policy.actor, seed=1)
+    session = onnxruntime.InferenceSession(irl.export(policy, out=tmp_path / "policy.onnx"))
+    for size in (1, 200):
+        space = gym.vector.utils.batch_space(gym.make(env_id, **kwargs).observation_space, size)
+        space.seed(0)
+        obs = space.sample()
+        if env_id == "Pendulum-v1":
+            obs[::2] *= 50  # far enough out for the normaliser's clip
+        leaves = zip(session.get_inputs(), named_leaves(obs, ""), strict=True)
+        feed = {
+            given.name: leaf.astype("int64" if "int" in given.type else "float32")
+            for given, (_, leaf) in leaves
+        }
+        expected = policy.predict(obs, deterministic=True)[0]
+        np.testing.assert_allclose(session.run(["action"], feed)[0], expected, atol=1e-5, rtol=0)
+    assert len(np.unique(expected)) > 1
+    assert b"site-packages" not in (tmp_path / "policy.onnx").read_bytes()

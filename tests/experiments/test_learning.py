@@ -1,0 +1,95 @@
+"""Quick versions of the tables in docs/benchmarks.md. Cloning is off unless it is the subject."""
+
+import json
+
+import numpy as np
+import pytest
+
+import irl
+from irl.config.resolve import merge
+from tests.support import envs
+from tests.support.runs import NO_CLONING
+
+QUICK = {"eval": {"every": 10**6, "episodes": 10, "random_episodes": 10}, "compile": "never"}
+REWARD_ALONE = merge(QUICK, NO_CLONING)
+EARLY = {"sac": {"warmup_steps": 200}}
+SHORT_ROUNDS = {"ppo": {"rollout_steps": 64}}
+
+
+@pytest.mark.parametrize(("agent", "steps"), [("sac", 4500), ("ppo", 50_000)])
+@pytest.mark.parametrize("method", ["gail", "airl", "fairl", "dac", "w1"])
+def test_each_presets_reward_teaches_each_agent_pendulum(method, agent, steps, pendulum_file, tmp_path):
+    settings = merge(REWARD_ALONE, {"method": method, "agent": agent, "steps": steps, "episodes": 10})
+    run = irl.train(pendulum_file, out=tmp_path, **settings)
+    assert run.metrics[0]["score"] < 0.2 and run.score > 0.8
+
+
+def test_gail_with_ppo_learns_cartpole(tmp_path):
+    assert irl.train(env="CartPole-v1", method="gail", steps=30_000, out=tmp_path, **REWARD_ALONE).score > 0.8
+
+
+def test_untouched_defaults_learn_hopper(tmp_path):
+    """The first third of the standard task, which must already beat cloning and falling over."""
+    run = irl.train(env="Hopper-v5", episodes=4, subsample=20, steps=35_000, out=tmp_path)
+    assert run.score > 0.5
+
+
+@pytest.mark.parametrize(
+    ("env_id", "expert"), [("StayAlive-v0", envs.balance), ("FinishFast-v0", envs.run_right)]
+)
+@pytest.mark.parametrize(("agent", "steps"), [("sac", 1200), ("ppo", 8000)])
+def test_one_default_learns_to_stay_alive_and_to_finish_fast(env_id, expert, agent, steps, tmp_path):
+    demos, settings = irl.record(expert, env_id, episodes=8), merge(REWARD_ALONE, EARLY, SHORT_ROUNDS)
+    assert irl.train(demos, agent=agent, steps=steps, out=tmp_path, **settings).score > 0.9
+
+
+def test_demos_that_always_fall_give_a_policy_that_falls(tmp_path):
+    demos = irl.record(lambda obs: int(obs[2] > 0), "CartPole-v1", episodes=10)
+    assert demos.terminated.sum() == 10 and 30 < demos.returns.mean() < 60
+    run = irl.train(demos, steps=40_000, out=tmp_path, **REWARD_ALONE)
+    assert run.eval_return == pytest.approx(demos.returns.mean(), rel=0.4)
+
+
+def test_demos_without_actions_teach_from_states_alone(line_demos, tmp_path):
+    states = irl.Demos.from_arrays(line_demos.observations, truncated=line_demos.truncated)
+    run = irl.train(states, "StayAlive-v0", steps=1200, out=tmp_path, **merge(QUICK, EARLY))
+    assert run.score is None and run.eval_return == 40 > run.metrics[0]["eval_return"]
+
+
+@pytest.mark.parametrize(("agent", "discrete", "steps"), [("sac", False, 1500), ("ppo", True, 8000)])
+def test_nested_observations_are_learned_from_rewards_and_from_demos(agent, discrete, steps, tmp_path):
+    settings = merge(EARLY, SHORT_ROUNDS, {"agent": agent, "steps": steps, "gamma": 0.5})
+    task = {"env": "Nested-v0", "env_kwargs": {"discrete": discrete}}
+    expert = irl.train_expert(**task, out=tmp_path / "expert", **merge(QUICK, settings))
+    assert expert.eval_return > 0.3 * expert.metrics[0]["eval_return"]
+    irl.record(expert, episodes=30, out=tmp_path / "demos.h5")
+    assert irl.train(tmp_path / "demos.h5", out=tmp_path / "run", **merge(REWARD_ALONE, settings)).score > 0.7
+
+
+def test_the_warm_start_is_cloning_and_scores_are_right_for_negative_returns(pendulum_file, tmp_path):
+    cloned = irl.train(pendulum_file, method="bc", out=tmp_path / "bc", **QUICK)
+    warm = irl.train(pendulum_file, steps=10, out=tmp_path / "warm", **QUICK)
+    assert (warm.metrics[0]["step"], warm.metrics[0]["score"]) == (0, cloned.score) and cloned.score > 0.8
+
+    references = irl.load_policy(cloned).origin.references
+    assert references.demo_return == irl.load_demos(pendulum_file).returns.mean()
+    assert references.random_return < -1000 < cloned.eval_return < 0
+    gained = cloned.eval_return - references.random_return
+    assert cloned.score == pytest.approx(gained / (references.demo_return - references.random_return))
+
+
+def test_recovery_finds_pendulums_reward_and_a_fresh_agent_learns_from_it(pendulum_file, tmp_path):
+    settings = merge(REWARD_ALONE, {"episodes": 10, "steps": 2500, "discriminator": {"inputs": "state"}})
+    found = irl.measure_recovery(irl.train(pendulum_file, out=tmp_path, **settings), retrain_steps=4500)
+    assert found["sources"]["expert"]["transitions"] == 400
+    assert found["pearson"] > 0.7 and found["spearman"] > 0.7 and found["retrain_score"] > 0.8
+
+
+@pytest.mark.parametrize(
+    ("name", "least"), [("Pendulum-v1", -250), ("CartPole-v1", 500), ("Hopper-v5", 3000)]
+)
+def test_bundled_experts_are_small_and_as_good_as_their_cards_say(name, least):
+    path = irl.bundled.experts()[name]
+    card = json.loads(path.with_suffix(".json").read_text())
+    returns = irl.evaluate(name, episodes=5)["returns"]
+    assert path.stat().st_size < 1e6 and min(np.mean(returns), card["mean_return"]) >= least

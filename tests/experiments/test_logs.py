@@ -1,0 +1,77 @@
+import sys
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from wandb.proto.wandb_internal_pb2 import Record
+
+import irl
+from tests.support.runs import tiny
+
+
+def test_the_callback_gets_each_row_and_true_and_learned_rewards_have_different_names(line_demos, tmp_path):
+    rows = []
+    run = irl.train(line_demos, out=tmp_path, callback=rows.append, **tiny())
+    assert rows == run.metrics and [row["step"] for row in rows] == [0, 24, 48, 72, 96]
+    assert rows[-1].keys() >= {"seconds", "score", "demo_distance", "agent/reward"}
+    assert rows[-1].keys() >= {f"discriminator/{name}" for name in ("loss", "accuracy", "penalty")}
+    # This env pays 1 a step, and the learned reward does not.
+    assert rows[-1]["eval_return"].is_integer() and not rows[-1]["agent/reward"].is_integer()
+
+
+def test_the_distance_picks_the_best_policy_and_the_policy_is_the_last(line_demos, tmp_path):
+    saved = {}
+
+    def keep(row):
+        saved[row["demo_distance"]] = (tmp_path / "policy.safetensors").read_bytes()
+
+    irl.train(line_demos, out=tmp_path, callback=keep, **tiny(eval={"every": 24}, sac={"lr": 0.03}))
+    assert len(saved) > 2 and (tmp_path / "best.safetensors").read_bytes() == saved[min(saved)]
+
+
+def test_tensorboard_holds_each_row_once_across_a_resume(line_demos, tmp_path):
+    def stop(row):
+        if row["step"] == 72:
+            raise ZeroDivisionError
+
+    settings = tiny(log={"tensorboard": True}, checkpoint={"every": 30})
+    with pytest.raises(ZeroDivisionError):
+        irl.train(line_demos, out=tmp_path, callback=stop, **settings)
+    rows = irl.resume(tmp_path).metrics[1:]
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("discriminator/loss")
+    assert [(e.step, e.value) for e in events] == [(row["step"], row["discriminator/loss"]) for row in rows]
+
+
+def wandb_records(path):
+    """A short .wandb file is a 7-byte header, then records of: checksum (4), length (2), type (1), data."""
+    rest = path.read_bytes()[7:]
+    while rest:
+        end = 7 + int.from_bytes(rest[4:6], "little")
+        yield Record.FromString(rest[7:end])
+        rest = rest[end:]
+
+
+def test_wandb_logs_offline(line_demos, tmp_path, monkeypatch):
+    for name, value in {
+        "MODE": "offline",
+        "ERROR_REPORTING": "false",
+        "CACHE_DIR": tmp_path,
+        "CONFIG_DIR": tmp_path,
+    }.items():
+        monkeypatch.setenv(f"WANDB_{name}", str(value))
+    run = irl.train(line_demos, out=tmp_path / "run", **tiny(log={"wandb": "tests"}))
+    records = wandb_records(next(run.path.glob("wandb/offline-*/*.wandb")))
+    history = [record.history for record in records if record.HasField("history")]
+    assert [row.step.num for row in history] == [row["step"] for row in run.metrics]
+    assert {item.key or item.nested_key[0]: item.value_json for item in history[-1].item}["score"] == str(
+        run.score
+    )
+
+
+@pytest.mark.parametrize(("name", "value"), [("tensorboard", True), ("wandb", "project")])
+def test_a_missing_tracker_is_refused_before_anything_is_written(
+    name, value, line_demos, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(irl.InputError, match=rf"pip install .*\[{name}\]"):
+        irl.train(line_demos, out=tmp_path / "run", **tiny(log={name: value}))
+    assert not (tmp_path / "run").exists()

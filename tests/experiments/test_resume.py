@@ -1,0 +1,165 @@
+import errno
+import os
+import random
+import signal
+import subprocess
+import time
+from typing import get_args
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+import irl
+from irl.config.schema import AgentName
+from irl.core import saving
+from irl.errors import Interrupted, TrainingError
+from irl.experiments import runs
+from irl.experiments.monitor import is_finished
+from irl.experiments.plans import plan_imitation
+from tests.support.runs import IRL, flags, learned_arrays, tiny, tiny_expert, untimed
+
+# Runs the command, but dies half-way through writing its third checkpoint.
+DIE_MID_WRITE = """
+import os, signal, sys
+from irl.cli.main import main
+from irl.core import saving
+save, calls = saving.save_file, []
+def save_half(arrays, path, metadata):
+    save(arrays, path, metadata)
+    calls.extend([path] * ("state" in path.name))
+    if len(calls) == 3:
+        os.truncate(path, path.stat().st_size // 2)
+        os.kill(os.getpid(), signal.SIGKILL)
+saving.save_file = save_half
+main(sys.argv[1:])
+"""
+
+
+def assert_same_run(resumed, unbroken):
+    assert learned_arrays(resumed) == learned_arrays(unbroken)
+    assert untimed(resumed.metrics) == untimed(unbroken.metrics)
+    assert (resumed.path / "best.safetensors").read_bytes() == (
+        unbroken.path / "best.safetensors"
+    ).read_bytes()
+    seconds = [row["seconds"] for row in resumed.metrics]
+    assert seconds == sorted(seconds)
+
+
+def kill_soon_after(command, run, step, rng):
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while not any(row["step"] >= step for row in run.metrics):
+            assert process.poll() is None
+            time.sleep(0.005)
+        time.sleep(rng.uniform(0, 0.05))
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+
+
+@pytest.mark.parametrize("job", ["expert", "train"])
+@pytest.mark.parametrize("agent", get_args(AgentName))
+def test_a_run_killed_at_any_moment_ends_as_an_unbroken_one(agent, job, tmp_path):
+    """Every agent in the schema takes part. Hopper has physics state, terminations and long episodes."""
+    rng, run = random.Random(f"{agent} {job}"), irl.Run(tmp_path / "broken")
+    changes = {
+        "env": "Hopper-v5",
+        "agent": agent,
+        "steps": 480,
+        "checkpoint": {"every": 17},
+        "eval": {"every": 100},
+    }
+    if job == "expert":
+        settings = tiny_expert(**changes, sac={"replay_size": 100})
+    else:
+        irl.record("Hopper-v5", env_kwargs={"max_episode_steps": 60}, episodes=1, out=tmp_path / "demos.h5")
+        settings = tiny(**changes, method="airl", demos=str(tmp_path / "demos.h5"))
+    unbroken = (irl.train if job == "train" else irl.train_expert)(out=tmp_path / "unbroken", **settings)
+
+    first = subprocess.run(
+        [IRL[0], "-c", DIE_MID_WRITE, job, "--out", run.path, *flags(settings)], capture_output=True
+    )
+    assert first.returncode == -signal.SIGKILL and list(run.path.glob("checkpoint/.*.partial"))
+    for step in (rng.randint(80, 150), rng.randint(250, 320)):
+        kill_soon_after([*IRL, "resume", run.path], run, step, rng)
+    (tmp_path / "demos.h5").unlink(missing_ok=True)
+    with (run.path / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 9')
+
+    assert not is_finished(run.path)
+    assert_same_run(irl.resume(run), unbroken)
+    assert is_finished(run.path) and not list(run.path.rglob("*.partial"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_run_where_it_is(number, line_demos, tmp_path):
+    def send(row):
+        if row["step"] == 48:
+            os.kill(os.getpid(), number)
+
+    handler = signal.getsignal(number)
+    with pytest.raises(Interrupted, match=r"Saved step 48.*irl resume"):
+        irl.train(line_demos, out=tmp_path / "a", callback=send, **tiny())
+    assert signal.getsignal(number) == handler
+    assert_same_run(irl.resume(tmp_path / "a"), irl.train(line_demos, out=tmp_path / "b", **tiny()))
+
+
+def test_extending_a_finished_run_equals_the_longer_run(line_demos, tmp_path):
+    short = irl.train(line_demos, out=tmp_path / "a", **tiny(steps=48))
+    rows = short.metrics
+    assert irl.resume(short).metrics == rows
+    with pytest.raises(irl.InputError, match="has taken 48 steps"):
+        irl.resume(short, steps=30)
+    longer = irl.train(line_demos, out=tmp_path / "b", **tiny())
+    assert learned_arrays(irl.resume(short, steps=96)) == learned_arrays(longer) and short.config.steps == 96
+
+
+def test_an_env_that_cannot_be_replayed_restarts_its_episode_and_says_so(tmp_path, caplog):
+    run = irl.train_expert(
+        "Faulty-v0", env_kwargs={"fault": "unseeded"}, out=tmp_path, **tiny_expert(steps=2)
+    )
+    assert irl.resume(run, steps=30).metrics[-1]["step"] == 30
+    assert caplog.text.count("1 of 1 episodes in flight start again") == 1
+
+
+def test_two_writers_cannot_hold_one_run(line_demos, tmp_path):
+    run = irl.train(line_demos, out=tmp_path, **tiny())
+    before = learned_arrays(run)
+    with runs.holding(tmp_path):
+        other = subprocess.run([*IRL, "resume", tmp_path, "--steps", "200"], capture_output=True, text=True)
+        with pytest.raises(irl.InputError, match="Another process"):
+            irl.train(line_demos, out=tmp_path, force=True, **tiny(seed=1))
+    assert other.returncode == 2 and "Another process" in other.stderr and learned_arrays(run) == before
+
+
+def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(line_demos, tmp_path, monkeypatch):
+    def fill_disk(row):
+        if row["step"] == 48:
+            full.setattr(saving, "save_file", fail)
+
+    def fail(arrays, path, metadata):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    settings = tiny(checkpoint={"every": 30})
+    with monkeypatch.context() as full, pytest.raises(TrainingError, match=r"(?s)No space left.*step 30"):
+        irl.train(line_demos, out=tmp_path / "a", callback=fill_disk, **settings)
+    assert not list(tmp_path.rglob("*.partial"))
+    assert_same_run(irl.resume(tmp_path / "a"), irl.train(line_demos, out=tmp_path / "b", **settings))
+
+
+@pytest.mark.parametrize(
+    ("fault", "culprit"), [("huge-reward", "agent/critic_loss is inf"), ("nan-obs", "env gave nan")]
+)
+def test_divergence_stops_the_run_names_the_part_and_keeps_a_good_checkpoint(fault, culprit, tmp_path):
+    settings = tiny_expert(env_kwargs={"fault": fault, "after": 50}, checkpoint={"every": 10})
+    with pytest.raises(TrainingError, match=rf"(?s){culprit}.*last good checkpoint, of step [45]0"):
+        irl.train_expert("Faulty-v0", out=tmp_path, **settings)
+    assert all(np.isfinite(array).all() for array in load_file(tmp_path / runs.CHECKPOINT_FILE).values())
+
+
+def test_weights_that_are_not_finite_are_named_before_any_save(line_demos):
+    training = plan_imitation(line_demos, None, tiny()).build()
+    training.learned_reward.g[-1].bias.detach().fill_(torch.nan)
+    with pytest.raises(TrainingError, match=r"discriminator\.net\.g"):
+        training.require_finite_weights()

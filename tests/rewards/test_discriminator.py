@@ -1,0 +1,151 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit
+
+from irl.config.resolve import resolve_imitation
+from irl.config.schema import DiscriminatorConfig
+from irl.core.batch import Batch
+from irl.rewards.discriminator import Discriminator
+from irl.rewards.network import RewardNet
+from tests.support import oracle
+from tests.support.runs import box_spaces
+
+GAMMA, LR = 0.9, torch.tensor(1e-2)
+
+
+def make(end_rate=0.0, **settings):
+    config = DiscriminatorConfig(**{"hidden": (4,), **settings})
+    return oracle.scramble(Discriminator(RewardNet(box_spaces(), config, GAMMA), end_rate))
+
+
+@pytest.fixture
+def pair():
+    return oracle.random_batch(np.random.default_rng(0), (16,), 3, 2)
+
+
+@pytest.fixture
+def mix():
+    return torch.linspace(0.05, 0.95, 8)
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty", "inputs", "shaped"),
+    [
+        ("logistic", "two-sided", "state-action", False),
+        ("logistic", "zero-centred", "state-next", False),
+        ("wasserstein", "two-sided", "state", False),
+        ("logistic", "one-sided", "state-action", True),
+        ("logistic", "two-sided", "state", True),
+    ],
+)
+def test_loss_and_gradients_match_numpy(pair, mix, loss, penalty, inputs, shaped):
+    learner = make(loss=loss, penalty=penalty, inputs=inputs, shaped=shaped, penalty_weight=0.7)
+    with torch.no_grad():
+        learner.net.g[-1].weight.mul_(2.5)  # slopes on both sides of 1
+    w, b = oracle.as_float64(learner), oracle.numpy_batch(pair)
+    log_prob = torch.linspace(-2, 1, 16) * shaped
+    states = [oracle.standardise(w, "net.normalizer", obs) for obs in (b.obs, b.next_obs)]
+    x = np.concatenate([states[0], b.action, states[1]], axis=1)
+    g_columns = {"state": [0, 1, 2], "state-action": [0, 1, 2, 3, 4], "state-next": [0, 1, 2, 5, 6, 7]}[
+        inputs
+    ]
+
+    def f(w, x, terminated=0):
+        out = oracle.tanh_net(w, "net.g", x[:, g_columns])[:, 0]
+        if shaped:
+            now, later = (oracle.tanh_net(w, "net.potential", s)[:, 0] for s in (x[:, :3], x[:, 5:]))
+            out = out + GAMMA * (1 - terminated) * later - now
+        return out
+
+    def reference(w):
+        h = f(w, x, b.terminated) - log_prob.numpy()
+        cross_entropy = -np.log(expit(h[:8])).mean() - np.log(1 - expit(h[8:])).mean()
+        t = mix.double().numpy()[:, None]
+        between = (1 - t) * x[:8] + t * x[8:]
+        # The complex step gives slopes exact enough to difference again.
+        slope = np.linalg.norm([f(w, between + 1e-20j * unit).imag / 1e-20 for unit in np.eye(8)], axis=0)
+        excess = {"two-sided": slope - 1, "one-sided": np.maximum(slope - 1, 0), "zero-centred": slope}[
+            penalty
+        ]
+        assert excess.any()
+        return (cross_entropy if loss == "logistic" else h[8:].mean() - h[:8].mean()) + 0.7 * (
+            excess**2
+        ).mean()
+
+    oracle.assert_matches(learner.loss(pair, mix, log_prob)[0], reference, learner, w, "net.")
+
+
+@pytest.mark.parametrize("network", ["mlp", "residual"])
+@pytest.mark.parametrize("norm", ["none", "batch", "layer", "spectral"])
+def test_each_network_learns_and_pays_by_the_transition_alone(pair, mix, network, norm):
+    learner = make(network=network, norm=norm, hidden=(16, 16), penalty_weight=0.1)
+    pair.obs[:8] += 3
+    for _ in range(60):
+        metrics = learner.update(pair, mix, LR)
+    assert metrics["accuracy"] == 1
+
+    before = oracle.as_float64(learner)
+    one_at_a_time = torch.cat([learner.net(Batch(*(field[[i]] for field in pair))) for i in range(16)])
+    torch.testing.assert_close(learner.net(pair), one_at_a_time, atol=1e-4, rtol=1e-5)
+    np.testing.assert_equal(oracle.as_float64(learner), before)
+
+
+@pytest.mark.parametrize("norm", ["none", "batch"])
+def test_a_transition_gets_one_logit_whichever_side_it_is_on(pair, mix, norm):
+    learner, swapped = make(norm=norm), Batch(*(field.roll(8, 0) for field in pair))
+    first, second = learner.loss(pair, mix)[1], learner.loss(swapped, mix)[1]
+    torch.testing.assert_close(first["expert_logit"], second["learner_logit"])
+    torch.testing.assert_close(first["learner_logit"], second["expert_logit"])
+
+
+@pytest.mark.parametrize(
+    ("method", "at_one"),
+    [("gail", math.log(1 + math.exp(-1))), ("dac", -1), ("airl", -1), ("w1", -1), ("fairl", 1 / math.e)],
+)
+def test_presets_pay_their_own_formula_and_stay_finite(pair, method, at_one):
+    config = resolve_imitation({"method": method}, discrete=False, has_actions=True).discriminator
+    net, alive = RewardNet(box_spaces(), config, GAMMA), pair._replace(terminated=torch.zeros(16))
+    for weight in net.parameters():
+        weight.detach().zero_()
+    for logit in (100.0, -100.0, -1.0):
+        net.g[-1].bias.detach().fill_(logit)
+        assert net(pair).abs().max() < 1000
+    assert net(alive).tolist() == pytest.approx([at_one] * 16)
+
+
+def test_airl_keeps_g_apart_from_a_shaping_that_telescopes():
+    net = make(shaped=True, absorbing=False).net
+    steps = oracle.random_batch(np.random.default_rng(0), (6,), 3, 2)
+    episode = steps._replace(next_obs=steps.obs.roll(-1, 0), terminated=torch.tensor([0.0] * 5 + [1.0]))
+    shaping = (net(episode) - net.unshaped(episode)) @ GAMMA ** torch.arange(6.0)
+    torch.testing.assert_close(shaping, -net.potential(net.normalizer(episode.obs[0]))[0])
+
+
+def test_only_a_termination_is_paid_the_absorbing_states_value(pair):
+    net = make().net
+    net.absorbing_logit.fill_(-2)
+    plain = pair._replace(terminated=torch.zeros(16), truncated=torch.zeros(16))
+    looping = sum(-2 * GAMMA**k for k in range(1, 500))
+    torch.testing.assert_close(net(pair), net(plain) + looping * pair.terminated)
+
+
+@pytest.mark.parametrize(
+    ("expert_rate", "ends", "expected"), [(0, 2, -5), (0, 0, -5), (0.5, 2, math.log(2)), (0.1, 0, 5)]
+)
+def test_the_absorbing_logit_is_the_log_ratio_of_termination_rates(pair, mix, expert_rate, ends, expected):
+    learner = make(expert_rate, penalty_weight=0)
+    pair = pair._replace(terminated=torch.tensor([1.0] * (8 + ends) + [0.0] * (8 - ends)))
+    for _ in range(600):
+        learner.update(pair, mix, LR)
+    assert learner.net.absorbing_logit.item() == pytest.approx(expected, abs=0.01)
+
+
+def test_columns_choose_what_the_reward_sees(pair):
+    net = make(inputs="state", columns=(2,)).net
+    assert torch.equal(
+        net(pair), net(pair._replace(obs=pair.obs + torch.tensor([1.0, 1, 0]), action=-pair.action))
+    )
+    assert not torch.equal(net(pair), net(pair._replace(obs=pair.obs + torch.tensor([0.0, 0, 1]))))

@@ -1,0 +1,34 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import irl
+from tests.support.runs import tiny
+
+
+def test_airls_saved_reward_is_g_and_shares_the_agents_discount(airl_run, pendulum_file):
+    reward, demos = irl.load_reward(airl_run), irl.load_demos(pendulum_file)
+    obs, actions = demos.observations[:5], demos.actions[:5]
+    paid = reward(obs, actions, demos.next_observations[:5])
+    assert paid.shape == (5,) and np.ptp(paid) > 0
+    np.testing.assert_array_equal(paid, reward(obs, actions, -obs))
+    assert reward.gamma == airl_run.config.gamma
+    assert reward(obs[0], actions[0], obs[0]) == pytest.approx(paid[0], abs=1e-6)
+
+
+def test_batches_of_different_sizes_are_refused(airl_run):
+    with pytest.raises(irl.InputError, match="share a batch shape"):
+        irl.load_reward(airl_run)(np.zeros((4, 3)), np.zeros((5, 1)), np.zeros((4, 3)))
+
+
+def test_the_wrapper_pays_the_learned_reward_terminations_included(line_demos, tmp_path):
+    reward = irl.load_reward(irl.train(line_demos, out=tmp_path, **tiny()))
+    env = irl.LearnedReward(gym.make("StayAlive-v0"), reward)
+    obs, action, terminated = env.reset(seed=0)[0], np.ones(1, np.float32), False
+    while not terminated:
+        next_obs, paid, terminated, _, info = env.step(action)
+        assert paid == pytest.approx(reward(obs, action, next_obs) - terminated * 5 * 0.97 / 0.03, rel=1e-5)
+        assert info["true_reward"] == 1
+        obs = next_obs
+    with pytest.raises(irl.InputError, match="observation space"):
+        irl.LearnedReward(gym.make("Pendulum-v1"), reward)

@@ -1,0 +1,124 @@
+"""Small envs with known answers. `--env tests.support.envs:Name-v0` reaches them from another process."""
+
+import os
+import signal
+import time
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+
+class Counting(gym.Env):
+    """Observes [seed of the episode, step]. Terminates at `ends_at`, if that is set."""
+
+    observation_space = Box(-np.inf, np.inf, (2,))
+    action_space = Box(-1, 1, (1,))
+
+    def __init__(self, ends_at=None):
+        self.ends_at = ends_at
+        self.obs = np.zeros(2, np.float32)  # one array, reused, as careless envs do
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.obs[:] = seed % 10_000, 0
+        return self.obs, {}
+
+    def step(self, action):
+        self.obs[1] += 1
+        return self.obs, 1.0, bool(self.obs[1] == self.ends_at), False, {}
+
+
+class Line(gym.Env):
+    """A point on a line, which ends the episode by leaving [-1, 1]. Each step pays `wage`."""
+
+    observation_space = Box(-np.inf, np.inf, (1,))
+    action_space = Box(-1, 1, (1,))
+
+    def __init__(self, wage=1.0, drift=0.0):
+        self.wage, self.drift = wage, drift
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.np_random.uniform(-0.3, 0.3)
+        return np.array([self.x], np.float32), {}
+
+    def step(self, action):
+        self.x += 0.15 * float(action[0]) + self.drift * self.x
+        return np.array([self.x], np.float32), self.wage, abs(self.x) > 1, False, {}
+
+
+class Nested(gym.Env):
+    """Pays for an action that copies a number hidden in a nested observation."""
+
+    def __init__(self, discrete=False, reverse_keys=False):
+        parts = [
+            ("goal/x", Box(-1, 1, (1,), np.float64)),
+            (
+                "clutter",
+                Tuple([Discrete(3, start=-1), Box(0, 1, (2, 2)), MultiDiscrete([2, 3]), MultiBinary(2)]),
+            ),
+        ]
+        self.observation_space = Dict(parts[::-1] if reverse_keys else parts)
+        self.action_space = Discrete(2, start=5) if discrete else Box(-2, 4, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        self.obs = self.observation_space.sample()
+        return self.obs, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        reward = -float(np.abs(self.ideal(self.obs) - action).sum())
+        self.obs = self.observation_space.sample()
+        return self.obs, reward, False, False, {}
+
+    def ideal(self, obs):
+        if isinstance(self.action_space, Discrete):
+            return 5 + int(obs["goal/x"][0] > 0)
+        return (1 + 2 * obs["goal/x"]).astype(np.float32)
+
+
+class Faulty(Line):
+    """Goes wrong at its `after`-th step, in the given way."""
+
+    def __init__(self, fault, after=30):
+        super().__init__()
+        self.fault, self.left = fault, after
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        self.left -= 1
+        if self.fault == "chatter":
+            print("chatter")
+        if self.fault == "unseeded":
+            obs += np.float32(np.random.default_rng().normal(0, 1e-3))
+        if self.left <= 0:
+            match self.fault:
+                case "exception":
+                    raise RuntimeError("the gearbox is stuck")
+                case "kill":
+                    os.kill(os.getpid(), signal.SIGKILL)
+                case "hang":
+                    time.sleep(60)
+                case "nan-obs":
+                    obs[0] = np.nan
+                case "huge-reward":
+                    reward = 1e30
+        return obs, reward, *rest
+
+
+def balance(obs):
+    return np.clip(-4 * obs, -1, 1)
+
+
+def run_right(obs):
+    return np.ones(1, np.float32)
+
+
+gym.register("Counting-v0", Counting, max_episode_steps=5)
+gym.register("StayAlive-v0", Line, max_episode_steps=40, kwargs={"wage": 1.0, "drift": 0.1})
+gym.register("FinishFast-v0", Line, max_episode_steps=40, kwargs={"wage": -1.0, "drift": -0.05})
+gym.register("Nested-v0", Nested, max_episode_steps=10)
+gym.register("Faulty-v0", Faulty, max_episode_steps=40)

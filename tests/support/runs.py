@@ -1,0 +1,68 @@
+"""Short runs, and ways to compare them."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from gymnasium.spaces import Box
+from safetensors.numpy import load_file
+
+from irl.config.resolve import dotted, merge
+from irl.core.spaces import Spaces
+
+ROOT = Path(__file__).parents[2]
+IRL = [sys.executable, "-m", "irl"]
+
+NO_CLONING = {"cloning": {"steps": 0, "weight": 0}}
+TINY = {
+    "steps": 96,
+    "policy": {"hidden": [8]},
+    "sac": {"critic_hidden": [8], "batch_size": 16, "warmup_steps": 20},
+    "ppo": {"critic_hidden": [8], "batch_size": 16, "n_envs": 2, "rollout_steps": 12, "epochs": 2},
+    "eval": {"episodes": 1, "random_episodes": 1, "every": 10**6},
+    "log": {"every": 24},
+}
+TINY_IMITATION = merge(
+    TINY,
+    {
+        "discriminator": {"hidden": [8], "batch_size": 16, "updates_per_step": 0.5},
+        "cloning": {"steps": 10, "batch_size": 16},
+    },
+)
+
+
+def tiny(**changes):
+    return merge(TINY_IMITATION, changes)
+
+
+def tiny_expert(**changes):
+    return merge(TINY, changes)
+
+
+def flags(settings):
+    """Settings as command-line arguments."""
+    return [
+        str(word)
+        for key, value in dotted(settings).items()
+        for word in (f"--{key.replace('_', '-')}", *(value if isinstance(value, list) else [value]))
+    ]
+
+
+def box_spaces(obs_size=3, action_size=2):
+    return Spaces(Box(-np.inf, np.inf, (obs_size,)), Box(-1, 1, (action_size,)))
+
+
+def learned_arrays(run):
+    """Every network and optimizer of a run, from its saved models and its checkpoint."""
+    files = [Path(run, "policy.safetensors"), *Path(run).glob("reward.safetensors")]
+    files.append(Path(run, "checkpoint/state.safetensors"))
+    return {
+        f"{file.name}:{name}": array.tobytes()
+        for file in files
+        for name, array in load_file(file).items()
+        if "weights/" in name
+    }
+
+
+def untimed(rows):
+    return [{key: value for key, value in row.items() if not key.endswith("seconds")} for row in rows]

@@ -1,0 +1,129 @@
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import irl
+from irl.core.batch import Batch
+from irl.core.saving import tensors_of
+from irl.experiments.plans import plan_imitation
+from irl.training import recipes
+from tests.support.runs import NO_CLONING, learned_arrays, tiny, tiny_expert
+
+agents = pytest.mark.parametrize("agent", ["sac", "ppo"])
+
+
+@agents
+def test_the_same_seed_gives_the_same_weights_whatever_else_is_random(agent, line_demos, tmp_path):
+    def weights(name, seed):
+        torch.manual_seed(len(name))
+        return learned_arrays(irl.train(line_demos, out=tmp_path / name, **tiny(agent=agent, seed=seed)))
+
+    assert weights("a", seed=0) == weights("bb", seed=0) != weights("ccc", seed=1)
+
+
+@agents
+def test_evaluating_does_not_change_training(agent, line_demos, tmp_path):
+    rarely = irl.train(line_demos, out=tmp_path / "a", **tiny(agent=agent))
+    often = irl.train(line_demos, out=tmp_path / "b", **tiny(agent=agent, eval={"every": 10, "episodes": 2}))
+    assert learned_arrays(rarely) == learned_arrays(often)
+
+
+@agents
+def test_the_true_reward_does_not_leak_into_imitation(agent, line_demos, tmp_path):
+    rng, settings = np.random.default_rng(0), tiny(agent=agent, method="airl", eval={"every": 24})
+
+    def noisy_env():
+        return gym.wrappers.TransformReward(gym.make("StayAlive-v0"), lambda _: rng.normal())
+
+    clean = irl.train(line_demos, out=tmp_path / "clean", **settings)
+    noisy_demos = replace(line_demos, rewards=rng.normal(size=line_demos.steps))
+    noisy = irl.train(noisy_demos, noisy_env, out=tmp_path / "noisy", **settings)
+    assert learned_arrays(clean) == learned_arrays(noisy) and clean.eval_return != noisy.eval_return
+    best = [irl.load_policy(run.path / "best.safetensors").actor.state_dict() for run in (clean, noisy)]
+    torch.testing.assert_close(*best, rtol=0, atol=0)
+
+
+def test_dropped_transitions_are_used_for_nothing(line_demos, tmp_path):
+    settings = tiny(episodes=2, subsample=5)
+    kept = plan_imitation(line_demos, None, settings).target.expert.rows[:, 0].numpy()
+    dropped = ~np.isin(line_demos.observations, kept)
+    columns = ("observations", "next_observations", "actions")
+    spoiled = replace(
+        line_demos, **{name: np.where(dropped, 0.77, getattr(line_demos, name)) for name in columns}
+    )
+    runs = [
+        irl.train(demos, out=tmp_path / str(i), **settings) for i, demos in enumerate([line_demos, spoiled])
+    ]
+    assert dropped.mean() > 0.8 and learned_arrays(runs[0]) == learned_arrays(runs[1])
+
+
+def test_the_same_replay_rows_get_new_rewards_after_a_discriminator_update(line_demos):
+    training = plan_imitation(line_demos, None, tiny()).build()
+    list(training.rounds())
+    rng, stored = training.supplies.rng.bit_generator, training.supplies.replay.latest(96)
+    start = rng.state
+
+    def reward_seen_by_the_agent():
+        rng.state = start
+        return training.updates["agent"](range(90, 91))["reward"]
+
+    before = reward_seen_by_the_agent()
+    assert reward_seen_by_the_agent() == before
+    training.updates["discriminator"](range(90, 92))
+    assert reward_seen_by_the_agent() != before
+    assert torch.equal(training.supplies.replay.latest(96), stored)
+
+
+def test_demos_and_rollouts_encode_a_transition_alike():
+    training = plan_imitation(irl.record("Pendulum-v1", episodes=1), None, tiny(steps=20)).build()
+    list(training.rounds())
+    seen, spaces = Batch.unpack(training.supplies.replay.latest(20), 3), training.actor.spaces
+    raw = {"actions": spaces.decode_action(seen.action.numpy()), "next_observations": seen.next_obs.numpy()}
+    as_demos = plan_imitation(irl.Demos.from_arrays(seen.obs.numpy(), **raw), "Pendulum-v1", {})
+    reward = training.learned_reward
+    torch.testing.assert_close(reward(Batch.unpack(as_demos.target.expert.rows, 3)), reward(seen))
+
+
+@pytest.mark.parametrize(("ratio", "expected"), [(0.25, 19), (1, 76), (2.5, 190)])
+def test_update_ratios_count_from_the_end_of_the_warm_up(line_demos, ratio, expected):
+    training = plan_imitation(line_demos, None, tiny(sac={"updates_per_step": ratio, "n_envs": 4})).build()
+    list(training.rounds())
+    assert training.supplies.replay.added == 96
+    assert training.learners["agent"].critic_optimizer.count == expected
+    assert training.learners["discriminator"].optimizer.count == 38
+
+
+@agents
+def test_a_linear_rate_is_half_at_half_the_budget_also_across_a_resume(agent, tmp_path):
+    def stop(row):
+        if row["step"] >= 40:
+            raise ZeroDivisionError
+
+    linear = {agent: {"lr": 0.002, "lr_schedule": "linear"}, "log": {"every": 1}, "checkpoint": {"every": 24}}
+    with pytest.raises(ZeroDivisionError):
+        irl.train_expert("StayAlive-v0", out=tmp_path, callback=stop, **tiny_expert(agent=agent, **linear))
+    # A round learns at the rate of its first step.
+    just_after_half = next(row for row in irl.resume(tmp_path).metrics if row["step"] > 48)
+    assert just_after_half["agent/lr"] == pytest.approx(0.001)
+
+
+@agents
+def test_fewer_demo_rows_than_a_batch_still_train(agent, line_demos, tmp_path):
+    run = irl.train(line_demos, out=tmp_path, **tiny(agent=agent, episodes=1, subsample=40))
+    assert run.metrics[-1]["step"] == 96 and run.metrics[-1]["discriminator/loss"] > 0
+
+
+@agents
+@pytest.mark.parametrize("cloning", [{}, NO_CLONING])
+def test_every_learner_keeps_its_tensors_on_the_device(agent, cloning, line_demos, monkeypatch):
+    """Tensors on the meta device, like CUDA's, refuse to mix with the CPU's."""
+    monkeypatch.setattr(recipes, "_device", lambda name: torch.device("meta"))
+    training = plan_imitation(line_demos, None, tiny(agent=agent, method="airl", **cloning)).build()
+    training.supplies.replay.add(np.zeros((24, 6), np.float32))
+    for name, update in (training.warm_starts | training.updates).items():
+        metrics = update(range(24, 48))
+        assert {value.device.type for key, value in metrics.items() if key != "lr"} == {"meta"}, name
+    assert {tensor.device.type for tensor in tensors_of(training.learners).values()} == {"meta"}
