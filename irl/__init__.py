@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from irl.demos.dataset import Demos
     from irl.demos.hdf5 import load_demos
-    from irl.errors import InputError
+    from irl.errors import InputError, TrainingError
     from irl.experiments.export import export
     from irl.experiments.inspection import inspect_demos
     from irl.experiments.policies import evaluate, load_policy, record
@@ -24,6 +24,7 @@ __all__ = [
     "InputError",
     "LearnedReward",
     "Run",
+    "TrainingError",
     "evaluate",
     "export",
     "inspect_demos",
@@ -45,6 +46,7 @@ _HOMES = {
     "InputError": "errors",
     "LearnedReward": "rewards.saved",
     "Run": "experiments.runs",
+    "TrainingError": "errors",
     "evaluate": "experiments.policies",
     "export": "experiments.export",
     "inspect_demos": "experiments.inspection",

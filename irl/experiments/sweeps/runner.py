@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from irl.core.extras import import_extra
 from irl.core.files import PathLike, atomic_write, make_folder, read_json, require_format
 from irl.demos.hdf5 import load_demos
 from irl.envs.factory import same_id
-from irl.errors import InputError, require_at_least
+from irl.errors import InputError, TrainingError, require_at_least
 from irl.experiments import runs
 from irl.experiments.monitor import is_finished
 from irl.experiments.plans import env_for
@@ -81,8 +82,11 @@ def _pool(jobs: int | None, scheduler: str | None) -> Iterator[joblib.Parallel]:
     except (OSError, ValueError) as error:
         raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from error
     with client, joblib.parallel_config("dask", client=client, wait_for_workers_timeout=0):
-        # The scheduler decides how many run at once, and its workers may still be in a queue.
-        yield joblib.Parallel(max(jobs or 2, 2), pre_dispatch=jobs or "all", **options)
+        try:
+            # The scheduler decides how many run at once, and its workers may still be in a queue.
+            yield joblib.Parallel(max(jobs or 2, 2), pre_dispatch=jobs or "all", **options)
+        except (distributed.KilledWorker, CancelledError) as error:
+            raise TrainingError(f"The cluster gave up: {error}\nGive the same command to go on.") from error
 
 
 def _check_tasks(points: list[Point], named: list[str]) -> None:
