@@ -28,7 +28,7 @@ def isolated_environment(tmp_path_factory):
 def skip_curves(request, monkeypatch):
     """Drawing takes longer than a tiny run."""
     if "curves" not in request.keywords:
-        monkeypatch.setattr(Monitor, "_plot", lambda self: None)
+        monkeypatch.setattr(Monitor, "_plot", lambda self, last_row: None)
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,12 @@
 """The `irl` command: parse, call one function, print."""
 
-import json
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
+import msgspec
 from tqdm import tqdm
 
 import irl
@@ -51,11 +51,11 @@ def _run(argv: Sequence[str]) -> int:
     command = arguments.pop("command")
     function, summarise = COMMANDS[command]
     as_json = arguments.pop("json", False)
-    if any(":" in str(arguments.get(name, "")) for name in ("env", "policy")):
+    if any(isinstance(name := arguments.get(key), str) and ":" in name for key in ("env", "policy")):
         sys.path.append(str(Path.cwd()))  # a named module may lie in the working folder, as with `python -m`
     with redirect_stdout(sys.stderr):  # whatever an env prints must not spoil the result
         result = getattr(irl, function)(**arguments)
-    print(json.dumps(result) if as_json else summarise(result, arguments))
+    print(msgspec.json.encode(result).decode() if as_json else summarise(result, arguments))
     return 1 if command == "sweep" and result["failed"] else 0
 
 

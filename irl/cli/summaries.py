@@ -96,6 +96,8 @@ def report(paths: list[Path], arguments: Arguments) -> str:
 
 
 def _finished(run: "Run", next_commands: list[str]) -> str:
+    if not run.metrics:
+        return f"{run.path} has no metrics to summarise."
     last = run.metrics[-1]
     score = "" if run.score is None else f", score {run.score:.2f}"
     headline = (

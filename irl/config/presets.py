@@ -19,7 +19,8 @@ IMITATION_BY_AGENT: dict[str, Settings] = {
 
 METHODS: dict[str, Settings] = {
     "gail": {"discriminator": {"reward": "softplus"}},
-    "airl": {"discriminator": {"shaped": True}},
+    # The agent's entropy term stands in for the -log pi of AIRL's reward.
+    "airl": {"discriminator": {"shaped": True}, "ppo": {"entropy_weight": 0.01}},
     # The formula peaks at h = -1, so the learner stays where the logit is about -1. Only a sharp
     # discriminator puts that close to the demos, and the floor keeps it from being repelled there.
     "fairl": {

@@ -1,6 +1,7 @@
 """From what the user said to a full configuration: defaults, then presets, then a file, then arguments."""
 
 import json
+import logging
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -17,27 +18,27 @@ from irl.config.presets import Settings
 from irl.config.schema import Config, ImitationConfig, Section
 from irl.errors import InputError, suggest
 
+log = logging.getLogger(__name__)
+
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 S = TypeVar("S", bound=Section)
 C = TypeVar("C", bound=Config)
 
 # Keys of a run's config.json that describe the run and set nothing.
-RECORD_KEYS = ("format", "format_version", "versions")
+RECORD_KEYS = ("format", "format_version", "versions", "task")
 
 
-def read_settings(source: ConfigSource | None) -> Settings:
-    """The settings in a TOML or JSON file, in the bundled preset of that name, or in a mapping."""
-    if source is None or isinstance(source, Mapping):
-        return dict(source or {})
-    path = Path(source) if Path(source).exists() else bundled.presets().get(str(source))
-    if path is None:
-        raise InputError(f"No config file {str(source)!r}. Bundled presets: {', '.join(bundled.presets())}.")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        settings = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path} as TOML or JSON in UTF-8: {error}") from error
-    return {key: value for key, value in _underscored(settings).items() if key not in RECORD_KEYS}
+def read_settings(source: ConfigSource | None, arguments: Mapping[str, Any] | None = None) -> Settings:
+    """The settings in a TOML or JSON file, a bundled preset or a mapping, with arguments laid over them."""
+    saved = dict(source or {}) if source is None or isinstance(source, Mapping) else _read_file(source)
+    given = {key: value for key, value in (arguments or {}).items() if value is not None}
+    for key in ("method", "agent"):
+        if "format_version" in saved and given.get(key, saved.get(key)) != saved.get(key):
+            raise InputError(
+                f"A run's config.json fixes every setting that its {key} chose, so it cannot be combined "
+                f"with --{key} {given[key]}. Write a config file with only the settings that you want."
+            )
+    return merge({key: value for key, value in saved.items() if key not in RECORD_KEYS}, given)
 
 
 def merge(*layers: Mapping[str, Any]) -> Settings:
@@ -65,11 +66,16 @@ def nested(flat: Mapping[str, Any]) -> Settings:
     return merge(*({first: {rest: value} if rest else value} for (first, _, rest), value in parts))
 
 
+def plain(settings: Settings) -> Settings:
+    """As JSON can hold them."""
+    return msgspec.to_builtins(settings, enc_hook=_plain)
+
+
 def validate(settings: Settings, schema: type[S]) -> S:
     """Apply settings to the schema's defaults, naming any key or value that does not belong."""
     _check_names(settings, types.type_info(schema), prefix="")
     try:
-        return msgspec.convert(msgspec.to_builtins(settings, enc_hook=_plain), schema)
+        return msgspec.convert(plain(settings), schema)
     except msgspec.ValidationError as error:
         raise InputError(f"Bad setting: {str(error).replace('$.', '')}.") from error
 
@@ -77,7 +83,7 @@ def validate(settings: Settings, schema: type[S]) -> S:
 def resolve_expert(settings: Settings, *, discrete: bool) -> Config:
     agent = _choose_agent(validate(settings, Config), discrete)
     layers = [presets.AGENTS[agent], presets.EXPERT]
-    return _with_eval_period(validate(merge(*layers, settings, {"agent": agent}), Config))
+    return _with_eval_period(_over_presets(settings, layers, agent, Config))
 
 
 def resolve_imitation(settings: Settings, *, discrete: bool, has_actions: bool) -> ImitationConfig:
@@ -86,7 +92,7 @@ def resolve_imitation(settings: Settings, *, discrete: bool, has_actions: bool) 
     layers = [presets.AGENTS[agent], presets.IMITATION_BY_AGENT[agent], presets.METHODS[asked.method]]
     if not has_actions:
         layers.append(presets.WITHOUT_ACTIONS)
-    config = validate(merge(*layers, settings, {"agent": agent}), ImitationConfig)
+    config = _over_presets(settings, layers, agent, ImitationConfig)
     if not has_actions and (needs := next(_uses_of_actions(config), None)):
         raise InputError(
             f"The demos hold no actions, which {needs} needs. The defaults learn from states alone."
@@ -103,6 +109,18 @@ def members(info: types.Type) -> tuple[types.Type, ...]:
     return info.types if isinstance(info, types.UnionType) else (info,)
 
 
+def _read_file(source: str | os.PathLike[str]) -> Settings:
+    path = Path(source) if Path(source).exists() else bundled.presets().get(str(source))
+    if path is None:
+        raise InputError(f"No config file {str(source)!r}. Bundled presets: {', '.join(bundled.presets())}.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        settings = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path} as TOML or JSON in UTF-8: {error}") from error
+    return _underscored(settings)
+
+
 def _is_section(key: str, value: Any) -> bool:
     return key != "env_kwargs" and isinstance(value, Mapping)
 
@@ -111,6 +129,14 @@ def _choose_agent(asked: Config, discrete: bool) -> str:
     if discrete and asked.agent == "sac":
         raise InputError("SAC needs continuous actions, and this env's are discrete. Use --agent ppo.")
     return asked.agent or ("ppo" if discrete else "sac")
+
+
+def _over_presets(settings: Settings, layers: list[Settings], agent: str, schema: type[C]) -> C:
+    config, untouched = (validate(merge(*layers, own, {"agent": agent}), schema) for own in (settings, {}))
+    for other in presets.AGENTS.keys() - {agent}:
+        if getattr(config, other) != getattr(untouched, other):
+            log.warning("The %s settings have no effect, since the agent is %s.", other, agent)
+    return config
 
 
 def _with_eval_period(config: C) -> C:

@@ -67,7 +67,9 @@ class PPOConfig(Section, frozen=True):
     n_envs: Annotated[Count, doc("envs stepped side by side")] = 8
 
 
-class DiscriminatorConfig(Section, frozen=True):
+class RewardConfig(Section, frozen=True):
+    """What a reward network computes. Reward files store these."""
+
     inputs: Annotated[Inputs, doc("what the reward depends on")] = "state-action"
     columns: Annotated[tuple[Natural, ...], doc("observation columns to use; none means all")] = ()
     network: Annotated[Literal["mlp", "residual"], doc("architecture")] = "mlp"
@@ -75,11 +77,16 @@ class DiscriminatorConfig(Section, frozen=True):
     activation: Annotated[Activation, doc("nonlinearity")] = "tanh"
     norm: Annotated[Norm, doc("normalisation inside the network")] = "none"
     shaped: Annotated[bool, doc("AIRL's structure: g + gamma V(s') - V(s) - log pi")] = False
-    loss: Annotated[Loss, doc("objective")] = "logistic"
     reward: Annotated[Formula, doc("formula that turns the logit into a reward")] = "logit"
     logit_clamp: Annotated[Logit, doc("bound on the logit that enters the formula")] = 10.0
     reward_floor: Annotated[Signed | None, doc("least that the formula may pay")] = None
     absorbing: Annotated[bool, doc("pay for the absorbing state that follows a termination")] = True
+
+
+class DiscriminatorConfig(RewardConfig, frozen=True):
+    """With how it is trained."""
+
+    loss: Annotated[Loss, doc("objective")] = "logistic"
     absorbing_clamp: Annotated[Logit, doc("bound on the absorbing state's logit")] = 5.0
     penalty: Annotated[Penalty, doc("form of the gradient penalty")] = "two-sided"
     penalty_weight: Annotated[Weight, doc("weight of the gradient penalty")] = 1.0

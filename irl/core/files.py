@@ -14,6 +14,12 @@ from irl.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
+def as_path(value: object, expectation: str) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{expectation}, not {type(value).__name__}.")
+    return Path(value)
+
+
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary name that replaces `path` once it is whole and on disk."""

@@ -44,8 +44,8 @@ class StateFormat:
             partial.chmod(mode)  # safetensors would leave the file private to its owner
 
     @contextmanager
-    def read(self, path: Path, arrays: bool = True) -> Iterator[State]:
-        """Yield the state, or its header alone. What the caller cannot use is reported as damage."""
+    def read(self, path: Path) -> Iterator[State]:
+        """Yield the state. What the caller cannot use is reported as damage."""
         require_file(path, self.name)
         try:
             with safe_open(path, framework="np") as file:
@@ -53,7 +53,7 @@ class StateFormat:
                 require_format(path, json.loads(text), self.name, self.version)
 
                 def fetch(node: State) -> Any:
-                    return file.get_tensor(node[ARRAY_KEY]) if arrays and ARRAY_KEY in node else node
+                    return file.get_tensor(node[ARRAY_KEY]) if ARRAY_KEY in node else node
 
                 state = json.loads(text, object_hook=fetch)
             yield state
@@ -63,6 +63,13 @@ class StateFormat:
             raise InputError(f"Cannot read {path}: {error}") from error
         except (SafetensorError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
             raise InputError(f"{path} is cut off, damaged or not an {self.name} file ({error}).") from error
+
+
+def require_kind(path: Path, state: State, known: str) -> None:
+    if state["kind"] != known:
+        raise InputError(
+            f"{path} holds a model of the kind {state['kind']!r}, unknown to this release. Upgrade irl."
+        )
 
 
 def tensors_of(module: nn.Module) -> dict[str, Tensor]:

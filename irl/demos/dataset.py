@@ -1,5 +1,6 @@
 """Demonstrations in memory, and the one step that every reader goes through."""
 
+import hashlib
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -92,6 +93,12 @@ class Demos:
     def finished(self) -> np.ndarray:
         """For each episode, whether it ran to an end."""
         return (self.terminated | self.truncated)[self.episode_ends - 1]
+
+    @property
+    def digest(self) -> str:
+        """Tells one recording from another by its first episode, however many episodes are read."""
+        leaves = named_leaves(self.first(1).observations, "")
+        return hashlib.sha256(b"".join(leaf.astype("<f4").tobytes() for _, leaf in leaves)).hexdigest()[:16]
 
     def first(self, episodes: int | None) -> Self:
         """The first episodes, or all of them for None."""

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 import h5py
 import numpy as np
 
-from irl.core.files import PathLike, atomic_write, require_file, require_format
+from irl.core.files import PathLike, as_path, atomic_write, require_file, require_format
 from irl.core.trees import Tree
 from irl.demos.dataset import Demos
 from irl.errors import InputError
@@ -23,7 +23,7 @@ FLAT_KEYS = _COMMON | {"terminated": "terminals", "truncated": "timeouts"}
 
 def load_demos(path: PathLike) -> Demos:
     """Read a demo file, in whichever layout its content shows."""
-    path = Path(path)
+    path = as_path(path, "Demos must be one file's path, or come from irl.Demos.from_arrays")
     require_file(path, "demo")
     try:
         if not h5py.is_hdf5(path):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import gymnasium as gym
@@ -31,16 +32,36 @@ class EnvFactory:
         with self.make() as env:
             self.spaces = Spaces(env.observation_space, env.action_space)
             self.time_limit = _time_limit(env) or FALLBACK_TIME_LIMIT
-
-    @property
-    def name(self) -> str:
-        return self.id or "the env"
+            self.name = self.id or (env.spec.id if env.spec else type(env.unwrapped).__name__)
+            if not isinstance(self.source, str):
+                with self.make() as second:
+                    if second.unwrapped is env.unwrapped:
+                        raise InputError(
+                            "The env factory must build a new env on each call, and returned one twice."
+                        )
 
     def make(self) -> gym.Env:
         env = _make_registered(self.source, self.kwargs) if isinstance(self.source, str) else self.source()
         if not isinstance(env, gym.Env):
             raise InputError(f"The env factory must return one gymnasium.Env, not {type(env).__name__}.")
-        return env if _time_limit(env) else TimeLimit(env, FALLBACK_TIME_LIMIT)
+        return env if _time_limit(env) else _FallbackLimit(env, FALLBACK_TIME_LIMIT)
+
+
+class _FallbackLimit(TimeLimit):
+    def step(self, action: Any) -> Any:
+        result = super().step(action)
+        if self._elapsed_steps == FALLBACK_TIME_LIMIT:
+            _warn_of_fallback_limit()
+        return result
+
+
+@cache
+def _warn_of_fallback_limit() -> None:
+    log.warning(
+        "The env declares no time limit, so episodes are cut at %d steps. To choose the limit, give "
+        "max_episode_steps in the env's kwargs, or wrap it in TimeLimit.",
+        FALLBACK_TIME_LIMIT,
+    )
 
 
 def choose_env(
@@ -52,7 +73,9 @@ def choose_env(
     """The env that the user named, or else the one in a file, whose kwargs go with its id."""
     if named is not None and not isinstance(named, str):
         if not callable(named):
-            raise InputError("env must be an id or a function that makes an env, since several are needed.")
+            raise InputError(
+                "env must be an id or a function that makes an env anew, since several are needed."
+            )
         if kwargs:
             raise InputError("env_kwargs go with an env id. Give them to the env inside your factory.")
         return EnvFactory(named)

@@ -4,30 +4,34 @@ The worker is a fresh interpreter, so a user's script needs no `__main__` guard 
 """
 
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
-import numpy as np
 
 from irl.envs.factory import EnvFactory
-from irl.envs.stepping import LocalEnv, Outcome
 from irl.errors import InputError, TrainingError
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from irl.envs.worker import serve; serve(int(sys.argv[1]))"
 CLOSE_SECONDS = 3
 
 
-class WorkerEnv:
+class WorkerEnv(gym.Env):
+    """Stands in for the env. The `info` of its steps stays in the worker."""
+
     def __init__(self, factory: EnvFactory, timeout: float) -> None:
+        self.observation_space, self.action_space = factory.spaces.observation, factory.spaces.action
         self._timeout = timeout
+        self._exit_code: int | None = None
         # The spec goes along, because a script may have registered the env itself.
         spec = gym.registry.get(factory.source) if isinstance(factory.source, str) else None
         try:
@@ -38,19 +42,21 @@ class WorkerEnv:
         with theirs:
             command = [sys.executable, "-c", _BOOT, str(theirs.fileno()), *sys.path]
             self._process = subprocess.Popen(
-                command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, stdout=2
+                command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, stdout=2, process_group=0
             )
         self._send(recipe)
 
-    def reset(self, seed: int) -> np.ndarray:
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         self._send(("reset", seed))
         return self._receive()
 
-    def begin_step(self, action: np.ndarray) -> None:
-        self._send(("step", action))
+    def step(self, action: Any) -> Any:
+        return self.begin_step(action)()
 
-    def end_step(self) -> Outcome:
-        return self._receive()
+    def begin_step(self, action: Any) -> Callable[[], Any]:
+        """Set the worker going, and return the function that waits for its result."""
+        self._send(("step", action))
+        return self._receive
 
     def close(self) -> None:
         self._pipe.close()
@@ -86,28 +92,31 @@ class WorkerEnv:
         return value
 
     def _reap(self) -> int:
-        with suppress(subprocess.TimeoutExpired):
-            return self._process.wait(CLOSE_SECONDS)
-        self._process.kill()
-        return self._process.wait()
+        """End the worker, and any simulator that it started."""
+        if self._exit_code is None:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(CLOSE_SECONDS)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._exit_code = self._process.wait()
+        return self._exit_code
 
 
 def serve(descriptor: int) -> None:
     """The worker's side: answer until the pipe closes."""
-    # Terminals and schedulers signal the whole group. The trainer must finish its round to save it.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # Schedulers signal every process of a job, and the trainer must finish its round to save it.
+    # A handler, unlike SIG_IGN, is not passed on to a simulator that the env starts.
+    signal.signal(signal.SIGTERM, lambda number, frame: None)
     pipe, env = Connection(descriptor), None
     try:
         factory, spec = cloudpickle.loads(pipe.recv())
         if spec is not None:
             gym.registry[spec.id] = spec
-        env = LocalEnv(factory)
+        env = factory.make()
         while (request := _next_request(pipe)) is not None:
             command, argument = request
-            if command == "step":
-                env.begin_step(argument)
-            pipe.send((None, env.end_step() if command == "step" else env.reset(argument)))
+            *result, _ = env.step(argument) if command == "step" else env.reset(seed=argument)
+            pipe.send((None, (*result, {})))
     except Exception:
         with suppress(OSError):
             pipe.send((traceback.format_exc(), None))

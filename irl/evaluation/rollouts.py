@@ -70,11 +70,20 @@ def _episode(policy: Controller, env: gym.Env, seed: int, deterministic: bool) -
     state, start, ended = None, True, False
     while not ended:
         action, state = policy.predict(obs, state, start, deterministic)
-        if np.shape(action) != env.action_space.shape:
-            raise InputError(
-                f"The policy's action has the shape {np.shape(action)}; the env takes {env.action_space}."
-            )
+        action = _as_action(action, env.action_space)
         raw, reward, terminated, truncated, _ = env.step(copy.copy(action))
         next_obs = map_leaves(np.array, raw)
         yield Transition(obs, action, float(reward), next_obs, bool(terminated), bool(truncated))
         obs, start, ended = next_obs, False, terminated or truncated
+
+
+def _as_action(given: Any, space: gym.Space) -> Any:
+    """A scripted policy may give a list, a bool or a bare number."""
+    values, shape = np.asarray(given), space.shape or ()
+    if values.shape != shape and not {values.shape, shape} <= {(), (1,)}:
+        raise InputError(f"The policy's action has the shape {values.shape}, and the env takes {space}.")
+    if values.dtype.kind in "biuf" and np.isfinite(values).all():
+        action = values.astype(space.dtype).reshape(shape)[()]
+        if not isinstance(space, gym.spaces.Discrete) or (action == values and space.contains(action)):
+            return action
+    raise InputError(f"The policy gave the action {given}, and the env takes {space}.")

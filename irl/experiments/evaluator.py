@@ -13,6 +13,7 @@ from irl.core.protocols import State
 from irl.demos.dataset import Demos
 from irl.demos.expert import ExpertData, expert_data
 from irl.envs.factory import EnvFactory
+from irl.envs.stepping import open_env
 from irl.evaluation.distance import state_distance, survival
 from irl.evaluation.rollouts import Transition, play, random_return, true_returns
 from irl.nets.actor import Actor
@@ -57,7 +58,7 @@ class Evaluator:
     def policy(self) -> TrainedPolicy:
         references = None
         if self.target and self.target.mean_return is not None:
-            with self.env.make() as env:
+            with open_env(self.env, self.config.workers) as env:
                 references = References(
                     random_return(env, self.config.eval.random_episodes), self.target.mean_return
                 )
@@ -65,7 +66,7 @@ class Evaluator:
 
     def measure(self) -> dict[str, Any]:
         policy = self.policy
-        with self.env.make() as env:
+        with open_env(self.env, self.config.workers) as env:
             episodes = list(play(policy, env, self.config.eval.episodes, self.config.seed, "monitoring"))
         returns, references = true_returns(episodes), policy.origin.references
         measures = {

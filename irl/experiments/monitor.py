@@ -2,9 +2,10 @@
 
 import logging
 import math
+import shlex
 import time
 import uuid
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -15,7 +16,7 @@ from irl.core.protocols import State
 from irl.core.saving import StateFormat
 from irl.core.signals import deferred_signals
 from irl.envs.factory import EnvFactory
-from irl.errors import InputError, Interrupted, TrainingError
+from irl.errors import Interrupted, TrainingError
 from irl.experiments import runs
 from irl.experiments.evaluator import Evaluator, Target
 from irl.experiments.logs import Callback, MetricsFile, Row, json_safe, open_trackers
@@ -30,13 +31,6 @@ CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=1)
 
 # Timed checkpoints are spaced out as replay grows, so that writing takes at most this share of a run.
 CHECKPOINT_TIME_SHARE = 0.02
-
-
-def is_finished(folder: Path) -> bool:
-    """Whether a run's checkpoint is that of its last step. A run that cannot be read is not finished."""
-    with suppress(InputError), CHECKPOINT_FORMAT.read(folder / runs.CHECKPOINT_FILE, arrays=False) as state:
-        return state["training"]["warmed_up"] and state["training"]["step"] == budget(runs.Run(folder).config)
-    return False
 
 
 class Ledger(msgspec.Struct):
@@ -119,14 +113,12 @@ class Monitor:
                 evaluating = finished or covered.stop == 0 or passes_multiple(covered, config.eval.every)
                 if evaluating or passes_multiple(covered, config.log.every):
                     self._log(training.take_metrics() | (self._evaluate() if evaluating else {}), listeners)
-                if finished:
-                    self._plot()  # before the last checkpoint, which marks the run as complete
                 overdue = time.monotonic() >= self._next_checkpoint
                 if finished or signals or overdue or passes_multiple(covered, config.checkpoint.every):
                     self.save_checkpoint()
-                if signals and not finished:
+                if signals:
                     raise Interrupted(
-                        signals[0], f"Saved step {training.step}. Go on with: irl resume {self.folder}"
+                        signals[0], f"Saved step {training.step}. Go on with: {self._resume_command()}"
                     )
         if total:
             log.info("Updates ran %s.", "compiled" if training.supplies.backend.accelerated else "eagerly")
@@ -146,7 +138,7 @@ class Monitor:
 
         self.evaluator.policy.save(self.folder / runs.POLICY_FILE)
         if self.training.learned_reward is not None:
-            save_reward(self.training.learned_reward, self.folder / REWARD_FILE)
+            save_reward(self.training.learned_reward, self.env.id, self.folder / REWARD_FILE)
         # The true reward may choose among an expert's policies, but never among an imitator's.
         merit = -measures["demo_distance"] if self.target else measures["eval_return"]
         if math.isfinite(merit) and (self.ledger.best is None or merit >= self.ledger.best):
@@ -159,16 +151,22 @@ class Monitor:
 
     def _log(self, values: Row, listeners: list[Callback]) -> None:
         row = json_safe({"step": self.training.step, "seconds": self._seconds(), **values})
+        if row["step"] == budget(self.config):
+            self._plot(row)  # before the last row, which marks the run as finished
         self.metrics.append(row)
         self.ledger.rows += 1
         for listener in listeners:
             listener(dict(row))
 
-    def _plot(self) -> None:
+    def _plot(self, last_row: Row) -> None:
         from irl.evaluation.curves import plot_curves  # matplotlib would delay the first update
 
         title = f"{self.env.name}: {runs.method_label(self.config)}, seed {self.config.seed}"
-        plot_curves(runs.Run(self.folder).metrics, title, self.folder / runs.CURVES_FILE)
+        plot_curves([*runs.Run(self.folder).metrics, last_row], title, self.folder / runs.CURVES_FILE)
+
+    def _resume_command(self) -> str:
+        env_flag = ["--env", str(self.env.id)] if ":" in (self.env.id or "") else []
+        return shlex.join(["irl", "resume", str(self.folder), *env_flag])
 
     def _seconds(self) -> float:
         return time.monotonic() - self._clock_zero

@@ -32,7 +32,7 @@ class Plan(NamedTuple):
     config: Config
     env: EnvFactory
     target: Target | None = None
-    unsaved_demos: Demos | None = None  # those with no file of their own are kept in the run
+    demos: Demos | None = None  # all of them, held-out episodes included
 
     def build(self) -> Training:
         require_trackers(self.config.log)
@@ -50,11 +50,11 @@ def plan_expert(env: EnvSource | None, settings: Settings) -> Plan:
 def plan_imitation(demos: Demos | PathLike | None, env: EnvSource | None, settings: Settings) -> Plan:
     asked = validate(settings, ImitationConfig)
     source = asked.demos if demos is None else demos
-    file = None if source is None or isinstance(source, Demos) else Path(source)
     loaded = source if source is None or isinstance(source, Demos) else load_demos(source)
+    file = None if source is None or isinstance(source, Demos) else Path(source).resolve()
     factory = env_for(env, asked, loaded)
     config = resolve_imitation(
-        settings | _env_settings(factory) | {"demos": file and file.resolve()},
+        settings | _env_settings(factory) | {"demos": file},
         discrete=factory.spaces.discrete,
         has_actions=loaded is None or loaded.actions is not None,
     )
@@ -63,9 +63,7 @@ def plan_imitation(demos: Demos | PathLike | None, env: EnvSource | None, settin
         config = replace(config, episodes=episodes)
         loaded = _record_bundled(factory, episodes + HELD_OUT_EPISODES, config.seed)
     used = _checked(loaded.first(config.episodes), factory)
-    return Plan(
-        config, factory, Target.of(used, factory, config.subsample, config.seed), None if file else loaded
-    )
+    return Plan(config, factory, Target.of(used, factory, config.subsample, config.seed), loaded)
 
 
 def env_for(named: EnvSource | None, asked: Config, demos: Demos | None) -> EnvFactory:

@@ -1,18 +1,18 @@
 """Finding a policy, measuring it, and recording demos from it."""
 
 import importlib
+import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 from tqdm import tqdm
 
 from irl import bundled
-from irl.core.files import PathLike, prepare_output
+from irl.config.resolve import plain
+from irl.core.files import PathLike, as_path, prepare_output
 from irl.core.origin import Origin
 from irl.core.protocols import Controller
 from irl.core.runtime import cpu_settings
@@ -36,7 +36,7 @@ class ScriptedPolicy:
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[Any, Any]:
-        return np.array(self.function(observation))[()], None
+        return self.function(observation), None
 
     def seed(self, seed: int) -> None:
         """Any randomness is the function's own."""
@@ -47,7 +47,7 @@ PolicySource = PathLike | TrainedPolicy | ScriptedPolicy | Callable[[Any], Any]
 
 def load_policy(source: PathLike) -> TrainedPolicy | ScriptedPolicy:
     """The policy in a run folder or a policy file, a bundled expert by name, or `module:callable`."""
-    path = Path(source)
+    path = as_path(source, "A policy must be a path, a name or a function of one observation")
     if path.is_file() or (path / POLICY_FILE).is_file():
         return TrainedPolicy.load(path if path.is_file() else path / POLICY_FILE)
     if str(source) in bundled.experts():
@@ -103,12 +103,13 @@ def record(
     """Roll a policy out into demos, and save them if `out` is given."""
     controller, factory = _policy_in_env(policy, env, env_kwargs)
     path = None if out is None else prepare_output(out, force)
-    name = str(policy) if isinstance(policy, str | Path) else type(policy).__name__
+    kwargs = plain(factory.kwargs)
+    name = os.fspath(policy) if isinstance(policy, str | os.PathLike) else type(policy).__name__
     with cpu_settings(threads=1), factory.make() as world:
         demos = as_demos(
             _play(controller, world, episodes, seed, "recording", stochastic),
             env_id=factory.id,
-            env_kwargs=factory.kwargs,
+            env_kwargs=kwargs,
             provenance={"policy": name, "seed": seed, "stochastic": stochastic, "versions": versions()},
         )
     if path is not None:

@@ -20,11 +20,11 @@ from irl.demos.checks import fit_to_env
 from irl.demos.dataset import Demos
 from irl.demos.expert import subsampled_rows, to_batch
 from irl.demos.hdf5 import load_demos
-from irl.envs.factory import EnvFactory, EnvSource, choose_env
+from irl.envs.factory import EnvFactory, EnvSource
 from irl.errors import InputError, require_at_least
 from irl.evaluation.correlation import pearson, spearman
 from irl.evaluation.rollouts import RandomController, as_demos, play, true_returns
-from irl.experiments.runs import DEMOS_FILE, POLICY_FILE, Run
+from irl.experiments.runs import DEMOS_FILE, POLICY_FILE, Run, own_env, read_task
 from irl.nets.policy import TrainedPolicy
 from irl.rewards.saved import FrozenReward, load_reward
 from irl.training import recipes
@@ -53,7 +53,7 @@ def measure_recovery(
     reward = FrozenReward(load_reward(folder).net)
     changes = {"steps": retrain_steps or 0, "seed": seed, "threads": threads, "device": device}
     fresh = validate(msgspec.to_builtins(saved) | changes, ImitationConfig)
-    factory = choose_env(env, None, saved.env, saved.env_kwargs)
+    factory = own_env(folder, env)
     policy = TrainedPolicy.load(folder.path / POLICY_FILE)
     policy.spaces.require_same(factory.spaces, "The run")
 
@@ -94,7 +94,15 @@ def _held_out(run: Run, given: Demos | PathLike | None, factory: EnvFactory, see
     """Demo transitions that training never saw: later episodes, or else what subsampling dropped."""
     config = run.config
     assert isinstance(config, ImitationConfig)
-    demos = given if isinstance(given, Demos) else load_demos(given or config.demos or run.path / DEMOS_FILE)
+    # A run's own copy comes first, since the path in its config is stale once the folder moves.
+    copy = run.path / DEMOS_FILE
+    uses_copy = config.demos is None or (Path(config.demos).name == DEMOS_FILE and copy.exists())
+    source = given or (copy if uses_copy else str(config.demos))
+    demos = source if isinstance(source, Demos) else load_demos(source)
+    if demos.digest != read_task(run).demos_digest:
+        raise InputError(
+            f"{source} does not hold the demos that the run learned from. Name those with --demos."
+        )
     demos, _ = fit_to_env(demos, factory.spaces, factory.time_limit, factory.name)
     if demos.rewards is None:
         raise InputError("The demos hold no true rewards.")

@@ -5,7 +5,7 @@ import platform
 import shutil
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -25,15 +25,17 @@ from irl.core.files import (
     remove_partial_files,
     require_format,
 )
+from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.errors import InputError
 from irl.rewards.saved import REWARD_FILE
+from irl.training.recipes import budget
 
 CONFIG_FILE = "config.json"
 METRICS_FILE = "metrics.jsonl"
 POLICY_FILE = "policy.safetensors"
 BEST_POLICY_FILE = "best.safetensors"
 CHECKPOINT_FILE = "checkpoint/state.safetensors"
-DEMOS_FILE = "demos.h5"
+DEMOS_FILE = "demos-copy.h5"
 CURVES_FILE = "curves.png"
 TENSORBOARD_FOLDER = "tensorboard"
 LOCK_FILE = ".lock"
@@ -54,6 +56,13 @@ class RunInUse(InputError):
     """Another process holds the run."""
 
 
+class Task(msgspec.Struct, frozen=True):
+    """What a run learned, where its settings cannot say: a factory has no id, and a file can change."""
+
+    env_name: str
+    demos_digest: str | None = None
+
+
 @dataclass(frozen=True)
 class Run:
     """A run folder. It can be passed wherever its path can."""
@@ -69,11 +78,7 @@ class Run:
     @property
     def config(self) -> Config:
         """The resolved settings."""
-        path = self.path / CONFIG_FILE
-        if not path.is_file():
-            raise InputError(f"{self.path} is not a run folder: it has no {CONFIG_FILE}.")
-        saved = read_json(path)
-        require_format(path, saved, RUN_FORMAT, RUN_VERSION)
+        saved = _read_record(self.path)
         settings = {key: value for key, value in saved.items() if key not in RECORD_KEYS}
         return validate(settings, ImitationConfig if "method" in saved else Config)
 
@@ -94,6 +99,13 @@ class Run:
         return rows
 
     @property
+    def finished(self) -> bool:
+        """Whether the last step has been evaluated, and so its policy saved."""
+        return (self.path / CONFIG_FILE).exists() and self._last_evaluation().get("step") == budget(
+            self.config
+        )
+
+    @property
     def eval_return(self) -> float | None:
         """The true return at the last evaluation."""
         return self._last_evaluation().get("eval_return")
@@ -105,6 +117,22 @@ class Run:
 
     def _last_evaluation(self) -> dict[str, Any]:
         return next((row for row in reversed(self.metrics) if "eval_return" in row), {})
+
+
+def read_task(run: Run) -> Task:
+    try:
+        return msgspec.convert(_read_record(run.path).get("task"), Task)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The task in {run.path / CONFIG_FILE} is damaged: {error}") from error
+
+
+def own_env(run: Run, named: EnvSource | None) -> EnvFactory:
+    """The run's env. The user may have to name it, but cannot swap it for another."""
+    config, trained_on = run.config, read_task(run).env_name
+    factory = choose_env(named, None, config.env, config.env_kwargs)
+    if not same_id(factory.name, trained_on):
+        raise InputError(f"{run.path} was trained on {trained_on}, not on {factory.name}.")
+    return factory
 
 
 def method_label(config: Config) -> str:
@@ -119,6 +147,12 @@ def check_output(out: PathLike, force: bool) -> None:
     if path.is_dir() and not force and any(entry.name != LOCK_FILE for entry in path.iterdir()):
         resume = f" go on with `irl resume {path}`," if (path / CONFIG_FILE).exists() else ""
         raise InputError(f"{path} exists and is not empty. Choose another --out,{resume} or pass --force.")
+    # A run that was killed as it began has its checkpoint folder, and no config yet.
+    is_run = _has_run_config(path) or (
+        (path / CHECKPOINT_FILE).parent.is_dir() and not (path / CONFIG_FILE).exists()
+    )
+    if not is_run and (foreign := [name for name in OUTPUTS if (path / name).exists()]):
+        raise InputError(f"{path} is not a run, and its {foreign[0]} would be lost. Choose another --out.")
 
 
 @contextmanager
@@ -154,8 +188,13 @@ def fresh_run(out: PathLike, force: bool) -> Iterator[Run]:
         yield Run(folder)
 
 
-def write_config(run: Run, config: Config) -> None:
-    record = {"format": RUN_FORMAT, "format_version": RUN_VERSION, "versions": versions()}
+def write_config(run: Run, config: Config, task: Task) -> None:
+    record = {
+        "format": RUN_FORMAT,
+        "format_version": RUN_VERSION,
+        "versions": versions(),
+        "task": msgspec.to_builtins(task),
+    }
     with atomic_write(run.path / CONFIG_FILE) as partial:
         partial.write_text(json.dumps(record | msgspec.to_builtins(config), indent=2) + "\n")
 
@@ -163,3 +202,18 @@ def write_config(run: Run, config: Config) -> None:
 def versions() -> dict[str, str]:
     libraries = {name: metadata.version(name) for name in ("torch", "numpy", "gymnasium", "mujoco")}
     return {"irl": irl.__version__, "python": platform.python_version(), **libraries}
+
+
+def _read_record(folder: Path) -> dict[str, Any]:
+    path = folder / CONFIG_FILE
+    if not path.is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {CONFIG_FILE}.")
+    record = read_json(path)
+    require_format(path, record, RUN_FORMAT, RUN_VERSION)
+    return record
+
+
+def _has_run_config(folder: Path) -> bool:
+    with suppress(InputError):
+        return read_json(folder / CONFIG_FILE).get("format") == RUN_FORMAT
+    return False

@@ -6,13 +6,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from irl.config.resolve import ConfigSource, merge, read_settings
+from irl.config.resolve import ConfigSource, read_settings
+from irl.config.schema import ImitationConfig
 from irl.core.files import PathLike
 from irl.core.runtime import cpu_settings
 from irl.core.spaces import Spaces
 from irl.demos.dataset import Demos
 from irl.demos.hdf5 import save_demos
-from irl.envs.factory import EnvSource, choose_env, same_id
+from irl.envs.factory import EnvSource
 from irl.errors import InputError, require_at_least
 from irl.experiments import runs
 from irl.experiments.evaluator import Target
@@ -21,6 +22,7 @@ from irl.experiments.monitor import CHECKPOINT_FORMAT, Monitor
 from irl.experiments.plans import Plan, plan_expert, plan_imitation
 from irl.experiments.runs import Run
 from irl.stopwatch import command_start
+from irl.training.recipes import budget
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +39,7 @@ def train_expert(
     """Train a policy on the env's own reward. The other arguments are as for `train`."""
     started = command_start()
     runs.check_output(out, force)
-    return _start(plan_expert(env, _over_file(config, settings)), out, force, started, callback)
+    return _start(plan_expert(env, read_settings(config, settings)), out, force, started, callback)
 
 
 def train(
@@ -57,7 +59,12 @@ def train(
     """
     started = command_start()
     runs.check_output(out, force)
-    return _start(plan_imitation(demos, env, _over_file(config, settings)), out, force, started, callback)
+    plan = plan_imitation(demos, env, read_settings(config, settings))
+    assert isinstance(plan.config, ImitationConfig)
+    copy_demos = plan.config.demos is None  # they have no file, and `recovery` will need one
+    if isinstance(demos, Demos):
+        plan = plan._replace(config=replace(plan.config, demos=str(Path(out, runs.DEMOS_FILE).resolve())))
+    return _start(plan, out, force, started, callback, copy_demos)
 
 
 def resume(
@@ -79,18 +86,19 @@ def resume(
     saved = folder.config
     if runs.method_label(saved) == "bc" and steps:
         raise InputError("A bc run takes no env steps, so it cannot be extended.")
-    if isinstance(env, str) and saved.env and not same_id(env, saved.env):
-        raise InputError(f"{folder.path} was trained on {saved.env}, and cannot go on in {env}.")
     config = replace(
         saved, steps=steps or saved.steps, threads=threads or saved.threads, device=device or saved.device
     )
     with runs.holding(folder.path), cpu_settings(config.threads):
-        factory = choose_env(env, None, config.env, config.env_kwargs)
+        factory = runs.own_env(folder, env)
         with CHECKPOINT_FORMAT.read(folder.path / runs.CHECKPOINT_FILE) as state:
             Spaces.from_description(state["spaces"]).require_same(factory.spaces, "The run")
             plan = Plan(config, factory, state["target"] and Target.restored(state["target"]))
-            if config.steps < (reached := state["training"]["step"]):
-                raise InputError(f"The run has taken {reached} steps, and --steps is the new total.")
+            reached = state["training"]["step"]
+            if budget(config) != budget(saved) and budget(config) <= reached:
+                raise InputError(
+                    f"The run has taken {reached} steps, and --steps is the new total: give more."
+                )
             monitor = Monitor(folder.path, config, factory, plan.build(), plan.target)
             monitor.restore(state)
             state.clear()  # frees the second copy of the replay
@@ -98,25 +106,33 @@ def resume(
             log.info("The run is already finished. To extend it, give a larger --steps.")
             return folder
         log.info("Resuming at step %d of %d.", reached, config.steps)
+        if config.steps != saved.steps and getattr(config, str(config.agent)).lr_schedule == "linear":
+            log.warning("The linear learning rate is stretched over the new total, so it jumps here.")
         if config != saved:
-            runs.write_config(folder, config)
+            runs.write_config(folder, config, runs.read_task(folder))
         monitor.train(started, callback)
     return folder
 
 
-def _over_file(config: ConfigSource | None, settings: dict[str, Any]) -> dict[str, Any]:
-    return merge(read_settings(config), {key: value for key, value in settings.items() if value is not None})
-
-
-def _start(plan: Plan, out: PathLike, force: bool, started: float, callback: Callback | None) -> Run:
+def _start(
+    plan: Plan,
+    out: PathLike,
+    force: bool,
+    started: float,
+    callback: Callback | None,
+    copy_demos: bool = False,
+) -> Run:
     with cpu_settings(plan.config.threads):
         training = plan.build()
         with runs.fresh_run(out, force) as run:
-            if plan.unsaved_demos is not None:
-                save_demos(plan.unsaved_demos, run.path / runs.DEMOS_FILE)
+            if plan.demos and copy_demos:
+                save_demos(plan.demos, run.path / runs.DEMOS_FILE)
             monitor = Monitor(run.path, plan.config, plan.env, training, plan.target)
             monitor.save_checkpoint()
-            runs.write_config(run, plan.config)  # last, so that a folder with a config can always resume
+            # Last, so that a folder with a config can always resume.
+            runs.write_config(
+                run, plan.config, runs.Task(plan.env.name, plan.demos.digest if plan.demos else None)
+            )
             source = f" from {len(plan.target.expert.rows)} demo transitions" if plan.target else ""
             log.info("Learning %s by %s%s.", plan.env.name, runs.method_label(plan.config), source)
             monitor.train(started, callback)

@@ -12,7 +12,7 @@ from irl.nets.distributions import Categorical, SquashedGaussian
 from irl.nets.layers import mlp
 from irl.nets.normalizer import Normalizer
 
-LOG_STD_RANGE = (-5.0, 2.0)
+LOG_STD_RANGE = (-5.0, 2.0)  # saved policies rely on these values
 
 
 class Actor(nn.Module):

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 # A column that varies less than this is taken as constant, and is centred but not scaled.
 MIN_STD = 1e-5
-CLIP = 10.0
+CLIP = 10.0  # saved models rely on this value
 
 
 class Normalizer(nn.Module):

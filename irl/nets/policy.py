@@ -8,13 +8,15 @@ import numpy as np
 import torch
 
 from irl.config.schema import PolicyConfig
+from irl.core.files import PathLike
 from irl.core.origin import Origin
-from irl.core.saving import StateFormat, rebuild, weights_of
+from irl.core.saving import StateFormat, rebuild, require_kind, weights_of
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
 from irl.nets.actor import Actor
 
 POLICY_FORMAT = StateFormat("irl-policy", version=1)
+KIND = "actor"
 
 
 class TrainedPolicy:
@@ -43,13 +45,14 @@ class TrainedPolicy:
         """Make stochastic actions repeatable."""
         self._rng = stream(seed, "actions")
 
-    def save(self, path: Path) -> None:
+    def save(self, path: PathLike) -> None:
         header = {"spaces": self.spaces.description, "network": self.actor.config, "origin": self.origin}
-        POLICY_FORMAT.write(path, header | {"weights": weights_of(self.actor)})
+        POLICY_FORMAT.write(Path(path), header | {"kind": KIND, "weights": weights_of(self.actor)})
 
     @classmethod
     def load(cls, path: Path) -> Self:
         with POLICY_FORMAT.read(path) as saved:
+            require_kind(path, saved, KIND)
             spaces = Spaces.from_description(saved["spaces"])
             network = msgspec.convert(saved["network"], PolicyConfig)
             actor = rebuild(lambda: Actor(spaces, network), saved["weights"])

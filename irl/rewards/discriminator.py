@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from irl.config.schema import DiscriminatorConfig
 from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics
@@ -17,10 +18,10 @@ class Discriminator(nn.Module):
     expert_end_rate: Tensor
     learner_end_rate: Tensor
 
-    def __init__(self, net: RewardNet, expert_end_rate: float) -> None:
+    def __init__(self, net: RewardNet, config: DiscriminatorConfig, expert_end_rate: float) -> None:
         """`expert_end_rate` is the demos' absorbing rows for each ordinary one."""
         super().__init__()
-        self.net, self.config = net, net.config
+        self.net, self.config = net, config
         self.optimizer = Adam(net)
         self.register_buffer("expert_end_rate", torch.tensor(float(expert_end_rate)))
         self.register_buffer("learner_end_rate", torch.tensor(float(expert_end_rate)))

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from irl.config.schema import DiscriminatorConfig
+from irl.config.schema import RewardConfig
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
 from irl.errors import InputError
@@ -23,7 +23,7 @@ class RewardNet(nn.Module):
     columns: Tensor
     absorbing_logit: Tensor
 
-    def __init__(self, spaces: Spaces, config: DiscriminatorConfig, gamma: float) -> None:
+    def __init__(self, spaces: Spaces, config: RewardConfig, gamma: float) -> None:
         super().__init__()
         _check(config, spaces)
         self.spaces, self.config, self.gamma = spaces, config, gamma
@@ -50,19 +50,13 @@ class RewardNet(nn.Module):
         return torch.cat(parts, dim=-1)
 
     def f(self, features: Tensor, terminated: Tensor | float = 0.0) -> Tensor:
-        g = self._g(features)
-        if not self.config.shaped:
-            return g
-        states = torch.cat([features[:, : self.state_size], features[:, -self.state_size :]])
-        value, next_value = self.potential(states).squeeze(-1).chunk(2)
-        return g + self.gamma * (1 - terminated) * next_value - value
+        return self._g(features) + self._shaping(features, terminated)
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self._pay(self.f(self.features(batch), batch.terminated)) + batch.terminated * self.end_value()
-
-    def unshaped(self, batch: Batch) -> Tensor:
-        """The reward to take away: the training reward without AIRL's shaping."""
-        return self._pay(self._g(self.features(batch))) + batch.terminated * self.end_value()
+    def forward(self, batch: Batch, shaped: bool = True) -> Tensor:
+        """The training reward; or, not `shaped`, the part of it that can be taken away."""
+        features = self.features(batch)
+        shaping = self._shaping(features, batch.terminated) if shaped else 0.0
+        return self._pay(self._g(features), shaping) + batch.terminated * self.end_value()
 
     def end_value(self) -> Tensor | float:
         """The discounted sum of what the absorbing state pays after a termination."""
@@ -77,14 +71,22 @@ class RewardNet(nn.Module):
     def _g(self, features: Tensor) -> Tensor:
         return self.g(features[:, : self.g_size]).squeeze(-1)
 
-    def _pay(self, logit: Tensor) -> Tensor:
-        # The clamp acts here alone: in the loss or the penalty it would zero the gradient.
+    def _shaping(self, features: Tensor, terminated: Tensor | float) -> Tensor | float:
+        if not self.config.shaped:
+            return 0.0
+        states = torch.cat([features[:, : self.state_size], features[:, -self.state_size :]])
+        value, next_value = self.potential(states).squeeze(-1).chunk(2)
+        return self.gamma * (1 - terminated) * next_value - value
+
+    def _pay(self, logit: Tensor, shaping: Tensor | float = 0.0) -> Tensor:
+        # The clamp acts here alone: in the loss or the penalty it would zero the gradient, and on
+        # the shaping it would change the best policy.
         clamped = logit.clamp(-self.config.logit_clamp, self.config.logit_clamp)
-        paid, floor = FORMULAS[self.config.reward](clamped), self.config.reward_floor
+        paid, floor = FORMULAS[self.config.reward](clamped + shaping), self.config.reward_floor
         return paid if floor is None else paid.clamp(min=floor)
 
 
-def _check(config: DiscriminatorConfig, spaces: Spaces) -> None:
+def _check(config: RewardConfig, spaces: Spaces) -> None:
     if max(config.columns, default=0) >= spaces.obs_size:
         raise InputError(
             f"discriminator.columns names column {max(config.columns)}, but the observation's columns "

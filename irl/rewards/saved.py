@@ -1,6 +1,7 @@
 """A learned reward as users hold it, its file, and an env that pays it."""
 
 import copy
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, SupportsFloat
 
@@ -10,15 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from irl.config.schema import DiscriminatorConfig
+from irl.config.schema import RewardConfig
 from irl.core.batch import Batch
 from irl.core.files import PathLike
-from irl.core.saving import StateFormat, rebuild, weights_of
+from irl.core.saving import StateFormat, rebuild, require_kind, tensors_of
 from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.rewards.network import RewardNet
 
 REWARD_FORMAT = StateFormat("irl-reward", version=1)
+KIND = "discriminator"
 REWARD_FILE = "reward.safetensors"
 
 
@@ -30,7 +32,7 @@ class FrozenReward(nn.Module):
         self.net = net
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.net.unshaped(batch)
+        return self.net(batch, shaped=False)
 
 
 class RewardFunction:
@@ -53,7 +55,9 @@ class RewardFunction:
         state, act, next_state = (torch.from_numpy(v.reshape(-1, v.shape[-1])) for v in vectors)
         unused = torch.zeros_like(ends)
         return (
-            self.net.unshaped(Batch(state, act, next_state, unused, ends, unused)).numpy().reshape(shapes[0])
+            self.net(Batch(state, act, next_state, unused, ends, unused), shaped=False)
+            .numpy()
+            .reshape(shapes[0])
         )
 
 
@@ -78,9 +82,16 @@ class LearnedReward(gym.Wrapper):
         return obs, reward, terminated, truncated, {**info, "true_reward": true_reward}
 
 
-def save_reward(net: RewardNet, path: Path) -> None:
-    header = {"spaces": net.spaces.description, "network": net.config, "gamma": net.gamma}
-    REWARD_FORMAT.write(path, header | {"weights": weights_of(net)})
+def save_reward(net: RewardNet, env_id: str | None, path: Path) -> None:
+    config = RewardConfig(**{name: getattr(net.config, name) for name in RewardConfig.__struct_fields__})
+    # Spectral norm is folded into plain weights, so that the file holds none of torch's private names.
+    if config.norm == "spectral":
+        config = msgspec.structs.replace(config, norm="none")
+    with torch.random.fork_rng(devices=[]):
+        names = tensors_of(RewardNet(net.spaces, config, net.gamma))
+    weights = {name: attrgetter(name)(net).detach().cpu().numpy() for name in names}
+    header = {"kind": KIND, "env_id": env_id, "spaces": net.spaces.description, "gamma": net.gamma}
+    REWARD_FORMAT.write(path, header | {"network": config, "weights": weights})
 
 
 def load_reward(source: PathLike) -> RewardFunction:
@@ -89,8 +100,11 @@ def load_reward(source: PathLike) -> RewardFunction:
     if path.is_dir():
         path = path / REWARD_FILE
         if not path.exists():
-            raise InputError(f"{source} holds no {REWARD_FILE}. Only adversarial methods learn a reward.")
+            raise InputError(
+                f"{path.parent} holds no {REWARD_FILE}. Only adversarial methods learn a reward."
+            )
     with REWARD_FORMAT.read(path) as saved:
+        require_kind(path, saved, KIND)
         spaces = Spaces.from_description(saved["spaces"])
-        config = msgspec.convert(saved["network"], DiscriminatorConfig)
+        config = msgspec.convert(saved["network"], RewardConfig)
         return RewardFunction(rebuild(lambda: RewardNet(spaces, config, saved["gamma"]), saved["weights"]))

@@ -1,5 +1,6 @@
 """Puts a run together. The source of reward and the agent are chosen independently."""
 
+import logging
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,8 +21,7 @@ from irl.core.seeding import draw_seed, stream
 from irl.demos.expert import ExpertData
 from irl.envs.collector import Collector
 from irl.envs.factory import EnvFactory
-from irl.envs.stepping import LocalEnv
-from irl.envs.worker import WorkerEnv
+from irl.envs.stepping import FlatEnv
 from irl.errors import InputError
 from irl.nets.actor import Actor
 from irl.replay.buffer import Replay
@@ -30,6 +30,8 @@ from irl.rewards.network import RewardNet
 from irl.training import updates
 from irl.training.loop import Training
 from irl.training.steps import env_reward
+
+log = logging.getLogger(__name__)
 
 NO_CLONING = CloningConfig(steps=0, weight=0)
 
@@ -93,7 +95,8 @@ def imitation(config: ImitationConfig, env: EnvFactory, expert: ExpertData) -> T
         if config.method != "bc":
             training.learned_reward = reward = RewardNet(env.spaces, config.discriminator, config.gamma)
             reward.normalizer.observe(expert_obs)
-            training.learners["discriminator"] = discriminator = Discriminator(reward, expert.end_rate)
+            discriminator = Discriminator(reward, config.discriminator, expert.end_rate)
+            training.learners["discriminator"] = discriminator
             training.updates["discriminator"] = updates.adversarial(discriminator, actor, supplies)
             _add_agent(training, config, reward, config.cloning)
     return _on_device(training)
@@ -103,6 +106,12 @@ def _without_learners(config: Config, env: EnvFactory, demos: Replay | None) -> 
     recipe = agent_recipe(config)
     if 0 < config.steps < recipe.n_envs:
         raise InputError(f"{config.steps} steps are too few for {recipe.n_envs} envs to take one each.")
+    if 0 < config.steps <= recipe.warmup:
+        log.warning(
+            "All %d steps fall within the warm-up of %d, so the agent will not learn.",
+            config.steps,
+            recipe.warmup,
+        )
     actor = Actor(env.spaces, config.policy)
     row_size = Batch.row_size(env.spaces.obs_size, env.spaces.action_size)
     supplies = updates.Supplies(
@@ -113,9 +122,7 @@ def _without_learners(config: Config, env: EnvFactory, demos: Replay | None) -> 
         budget=budget(config),
         warmup=recipe.warmup,
     )
-    workers = config.workers
-    open_env = partial(WorkerEnv, env, workers.timeout) if workers.enabled else partial(LocalEnv, env)
-    collector = Collector(open_env, recipe.n_envs, actor, config.seed)
+    collector = Collector(partial(FlatEnv, env, config.workers), recipe.n_envs, actor, config.seed)
     return Training(actor, collector, supplies, recipe.round_steps)
 
 

@@ -144,3 +144,21 @@ def test_outputs_are_replaced_only_with_force_and_other_files_stay(cli, pendulum
     assert cli(*train, "--force", "--method", "bc")[0] == 0
     assert (tmp_path / "notes.txt").read_text() == "mine" and len(irl.Run(tmp_path).metrics) == 1
     assert "Only adversarial methods" in cli("recovery", tmp_path)[2]
+
+
+def test_force_spares_a_folder_that_is_not_a_run(cli, pendulum_file, tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    code, _, errors = cli("train", "--demos", pendulum_file, "--out", tmp_path, "--force")
+    assert code == 2 and "would be lost" in errors and (tmp_path / "config.json").read_text() == "{}"
+
+
+def test_a_runs_config_cannot_pass_one_method_off_as_another(cli, airl_run, tmp_path):
+    code, _, errors = cli(
+        "train", "--config", airl_run.path / "config.json", "--method", "gail", "--out", tmp_path
+    )
+    assert code == 2 and "cannot be combined with --method gail" in errors
+
+
+def test_settings_that_do_nothing_are_pointed_out(cli, pendulum_file, tmp_path):
+    errors = cli("train", "--demos", pendulum_file, "--out", tmp_path, *flags(tiny(steps=5)))[2]
+    assert "ppo settings have no effect" in errors and "within the warm-up" in errors

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 import torch
 
-from irl.config.schema import PolicyConfig
+from irl.config.schema import PolicyConfig, WorkersConfig
 from irl.core.batch import Batch
 from irl.envs.collector import Collector
 from irl.envs.factory import choose_env
-from irl.envs.stepping import LocalEnv
+from irl.envs.stepping import FlatEnv
 from irl.nets.actor import Actor
 
 
 def collect(factory, policy, n_envs, steps):
-    collector = Collector(partial(LocalEnv, factory), n_envs, policy, seed=0)
+    collector = Collector(partial(FlatEnv, factory, WorkersConfig()), n_envs, policy, seed=0)
     return Batch.unpack(torch.tensor(np.array([collector.step() for _ in range(steps)])), 2)
 
 

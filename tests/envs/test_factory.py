@@ -33,6 +33,9 @@ def test_an_env_without_a_time_limit_gets_one():
 def test_an_env_instance_is_refused():
     with pytest.raises(InputError, match="function that makes an env"):
         choose_env(Line(), None)
+    shared = Line()
+    with pytest.raises(InputError, match="returned one twice"):
+        choose_env(lambda: shared, None)
 
 
 def test_mujoco_leaves_no_log_in_the_working_folder(tmp_path, monkeypatch):

@@ -20,15 +20,16 @@ def test_workers_give_the_same_weights_even_for_a_lambda_and_across_a_resume(tmp
 
 
 @pytest.mark.parametrize(
-    ("fault", "timeout", "report"),
+    ("fault", "after", "timeout", "report"),
     [
-        ("exception", 60, "the gearbox is stuck"),
-        ("kill", 60, "killed by signal 9"),
-        ("hang", 5, "no answer for 5 s"),
+        ("exception", 50, 60, "the gearbox is stuck"),
+        ("kill", 50, 60, "killed by signal 9"),
+        ("kill", 1, 60, "killed by signal 9"),
+        ("hang", 50, 5, "no answer for 5 s"),
     ],
 )
-def test_a_failing_worker_is_reported_and_nothing_hangs(tmp_path, fault, timeout, report):
-    # The evaluation env lives in this process, and its one episode ends before the fault.
-    env_kwargs, workers = {"fault": fault, "after": 50}, {"enabled": True, "timeout": timeout}
+def test_a_failing_worker_is_reported_and_nothing_hangs(tmp_path, fault, after, timeout, report):
+    """A fault at the first step strikes the first evaluation; one at the 50th, training."""
+    env_kwargs, workers = {"fault": fault, "after": after}, {"enabled": True, "timeout": timeout}
     with pytest.raises(TrainingError, match=report):
         irl.train_expert("Faulty-v0", env_kwargs=env_kwargs, out=tmp_path, workers=workers, **tiny_expert())

@@ -6,13 +6,13 @@ import pytest
 
 import irl
 from irl.config.resolve import resolve_imitation
-from irl.experiments.runs import write_config
+from irl.experiments.runs import Task, write_config
 
 
-def fake_run(folder, score, last_step=100, **settings):
+def fake_run(folder, score, last_step=100, digest="abc", **settings):
     folder.mkdir(parents=True)
     config = resolve_imitation({"env": "Task-v0", "steps": 100, **settings}, discrete=False, has_actions=True)
-    write_config(irl.Run(folder), config)
+    write_config(irl.Run(folder), config, Task(config.env, digest))
     rows = [
         {"step": 0, "seconds": 1, "eval_return": 0, "score": 0},
         {"step": last_step, "seconds": 9, "eval_return": 10 * score, "score": score, "discriminator/loss": 1},
@@ -46,6 +46,20 @@ def test_runs_group_by_what_differs_and_unfinished_ones_enter_no_statistic(tmp_p
     assert set(re.findall(r'(?:src|href)="(\w+):', html)) == {"data"} and html.count("<img") == 3
     with pytest.raises(irl.InputError, match="--force"):
         irl.report(tmp_path / "runs", out=page)
+
+
+def test_unlike_demos_are_other_tasks_and_a_repeated_run_counts_once(tmp_path, caplog):
+    fake_run(tmp_path / "runs/a", 1, demos="x/d.h5", digest="aaa")
+    fake_run(tmp_path / "runs/a-again", 1, demos="moved/d.h5", digest="aaa")
+    fake_run(tmp_path / "runs/b", 1, demos="y/d.h5", digest="bbb")
+    fake_run(tmp_path / "runs/c", 1, demos="y/d.h5", digest="bbb", method="gail", subsample=5)
+    summary = read_csv(irl.report(tmp_path / "runs", out=tmp_path / "r.html")[2])
+    assert [(row["task"], row["variant"], row["runs"]) for row in summary] == [
+        ("Task-v0 (d.h5, aaa)", "dac + sac, subsample=1", "1"),
+        ("Task-v0 (d.h5, bbb)", "dac + sac, subsample=1", "1"),
+        ("Task-v0 (d.h5, bbb)", "gail + sac, subsample=5", "1"),
+    ]
+    assert "a-again is left out" in caplog.text
 
 
 def test_users_text_stays_text(tmp_path):

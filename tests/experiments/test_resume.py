@@ -16,7 +16,6 @@ from irl.config.schema import AgentName
 from irl.core import saving
 from irl.errors import Interrupted, TrainingError
 from irl.experiments import runs
-from irl.experiments.monitor import is_finished
 from irl.experiments.plans import plan_imitation
 from tests.support.runs import IRL, flags, learned_arrays, tiny, tiny_expert, untimed
 
@@ -86,9 +85,9 @@ def test_a_run_killed_at_any_moment_ends_as_an_unbroken_one(agent, job, tmp_path
     with (run.path / "metrics.jsonl").open("a") as file:
         file.write('{"step": 9')
 
-    assert not is_finished(run.path)
+    assert not run.finished
     assert_same_run(irl.resume(run), unbroken)
-    assert is_finished(run.path) and not list(run.path.rglob("*.partial"))
+    assert run.finished and not list(run.path.rglob("*.partial"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -101,7 +100,20 @@ def test_a_signal_saves_the_run_where_it_is(number, line_demos, tmp_path):
     with pytest.raises(Interrupted, match=r"Saved step 48.*irl resume"):
         irl.train(line_demos, out=tmp_path / "a", callback=send, **tiny())
     assert signal.getsignal(number) == handler
+    with pytest.raises(irl.InputError, match="has taken 48 steps"):
+        irl.resume(tmp_path / "a", steps=48)
     assert_same_run(irl.resume(tmp_path / "a"), irl.train(line_demos, out=tmp_path / "b", **tiny()))
+
+
+def test_a_signal_in_the_last_round_still_stops_the_caller(line_demos, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        irl.train(
+            line_demos,
+            out=tmp_path,
+            callback=lambda row: signal.raise_signal(signal.SIGINT),
+            **tiny(method="bc"),
+        )
+    assert irl.Run(tmp_path).finished
 
 
 def test_extending_a_finished_run_equals_the_longer_run(line_demos, tmp_path):

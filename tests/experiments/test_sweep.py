@@ -42,6 +42,15 @@ def test_cases_cross_a_grid_of_nested_settings(tmp_path):
     assert points[1].settings["sac"] == {"tau": 0.5, "lr": 0.1}
 
 
+def test_axes_over_env_kwargs_keep_the_other_kwargs(tmp_path):
+    (tmp_path / "s.toml").write_text(
+        'env_kwargs = {a = 0}\n[grid]\nenv_kwargs.b = [1, 2]\n"env_kwargs.c" = [3]'
+    )
+    assert [p.settings["env_kwargs"] for p in read_grid(tmp_path / "s.toml")] == [
+        {"a": 0, "b": b, "c": 3} for b in (1, 2)
+    ]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -18,7 +18,7 @@ GAMMA, LR = 0.9, torch.tensor(1e-2)
 
 def make(end_rate=0.0, **settings):
     config = DiscriminatorConfig(**{"hidden": (4,), **settings})
-    return oracle.scramble(Discriminator(RewardNet(box_spaces(), config, GAMMA), end_rate))
+    return oracle.scramble(Discriminator(RewardNet(box_spaces(), config, GAMMA), config, end_rate))
 
 
 @pytest.fixture
@@ -120,7 +120,7 @@ def test_airl_keeps_g_apart_from_a_shaping_that_telescopes():
     net = make(shaped=True, absorbing=False).net
     steps = oracle.random_batch(np.random.default_rng(0), (6,), 3, 2)
     episode = steps._replace(next_obs=steps.obs.roll(-1, 0), terminated=torch.tensor([0.0] * 5 + [1.0]))
-    shaping = (net(episode) - net.unshaped(episode)) @ GAMMA ** torch.arange(6.0)
+    shaping = (net(episode) - net(episode, shaped=False)) @ GAMMA ** torch.arange(6.0)
     torch.testing.assert_close(shaping, -net.potential(net.normalizer(episode.obs[0]))[0])
 
 

@@ -1,8 +1,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import irl
+from irl.core.batch import Batch
+from irl.experiments.plans import plan_imitation
+from irl.rewards.saved import save_reward
 from tests.support.runs import tiny
 
 
@@ -32,3 +36,15 @@ def test_the_wrapper_pays_the_learned_reward_terminations_included(line_demos, t
         obs = next_obs
     with pytest.raises(irl.InputError, match="observation space"):
         irl.LearnedReward(gym.make("Pendulum-v1"), reward)
+
+
+@pytest.mark.parametrize("norm", ["batch", "spectral"])
+def test_a_saved_reward_pays_what_the_network_paid(norm, line_demos, tmp_path):
+    training = plan_imitation(line_demos, None, tiny(discriminator={"norm": norm})).build()
+    list(training.rounds())
+    save_reward(training.learned_reward, None, tmp_path / "reward")
+    batch = Batch.unpack(training.supplies.replay.latest(96), 1)
+    torch.testing.assert_close(
+        irl.load_reward(tmp_path / "reward").net(batch), training.learned_reward(batch)
+    )
+    assert b"parametrizations" not in (tmp_path / "reward").read_bytes()

@@ -1,7 +1,8 @@
 """Finds runs, and sorts them into tasks and the variants that are compared on each."""
 
 import json
-from collections import defaultdict
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +16,9 @@ from irl.config.schema import Config
 from irl.core.files import PathLike
 from irl.errors import InputError
 from irl.experiments.logs import Row
-from irl.experiments.runs import CONFIG_FILE, Run, method_label
-from irl.training.recipes import budget
+from irl.experiments.runs import CONFIG_FILE, Run, method_label, read_task
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -43,15 +45,12 @@ class Result:
     rows: list[Row]
     task: str
     variant: str
+    finished: bool
 
     @property
     def final(self) -> Row:
         """The last evaluation."""
         return next((row for row in reversed(self.rows) if "eval_return" in row), {})
-
-    @property
-    def finished(self) -> bool:
-        return self.final.get("step") == budget(self.config)
 
     def curve(self, metric: str, axis: str) -> np.ndarray:
         """[2, N]: `step`, or `time` with evaluation left out, against a metric."""
@@ -67,9 +66,13 @@ def load_results(paths: Sequence[PathLike]) -> list[Result]:
     found = {folder.resolve(): Run(folder) for path in paths for folder in _run_folders(Path(path))}
     runs = list(found.values())
     configs = [run.config for run in runs]
-    tasks = _task_labels(configs)
+    tasks = _task_labels(runs, configs)
     columns = zip(runs, configs, tasks, _variant_labels(configs, tasks), strict=True)
-    return [Result(run.path, config, run.metrics, task, variant) for run, config, task, variant in columns]
+    results = [
+        Result(run.path, config, run.metrics, task, variant, run.finished)
+        for run, config, task, variant in columns
+    ]
+    return _without_repeats(results)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
@@ -90,21 +93,30 @@ def _run_folders(path: Path) -> list[Path]:
     return folders
 
 
-def _task_labels(configs: list[Config]) -> list[str]:
-    """The env, and its demos where one env has several files."""
-    envs = [
-        f"{c.env or 'unnamed env'} {json.dumps(c.env_kwargs, sort_keys=True) if c.env_kwargs else ''}".strip()
-        for c in configs
-    ]
-    files = [getattr(config, "demos", None) for config in configs]
-    labels = []
-    for env, file in zip(envs, files, strict=True):
-        rivals = {other for other_env, other in zip(envs, files, strict=True) if other_env == env and other}
-        names_differ = len({Path(other).name for other in rivals}) == len(rivals)
-        labels.append(
-            f"{env} ({Path(file).name if names_differ else file})" if file and len(rivals) > 1 else env
-        )
-    return labels
+def _without_repeats(results: list[Result]) -> list[Result]:
+    """A second run with the same settings and seed is no new evidence, and would narrow the intervals."""
+    kept: dict[tuple[str, str, int], Result] = {}
+    for result in sorted(results, key=lambda result: not result.finished):
+        first = kept.setdefault((result.task, result.variant, result.config.seed), result)
+        if first is not result:
+            log.warning("%s is left out: it repeats the settings and seed of %s.", result.path, first.path)
+    return [kept[key] for key in sorted(kept)]
+
+
+def _task_labels(runs: list[Run], configs: list[Config]) -> list[str]:
+    """The env, and the demos where one env has several sets."""
+    keys, names = [], dict[str | None, str]()
+    for run, config in zip(runs, configs, strict=True):
+        task, file = read_task(run), getattr(config, "demos", None)
+        env = f"{task.env_name} {json.dumps(config.env_kwargs, sort_keys=True)}".removesuffix(
+            " {}"
+        ).removesuffix(" null")
+        # A bundled expert records anew for each seed, and is one source all the same.
+        source = task.demos_digest and (task.demos_digest if file else "bundled")
+        keys.append((env, source))
+        names.setdefault(source, f"{Path(file).name}, {str(source)[:6]}" if file else "bundled expert")
+    sources = Counter(env for env, source in set(keys) if source)
+    return [f"{env} ({names[source]})" if source and sources[env] > 1 else env for env, source in keys]
 
 
 def _variant_labels(configs: list[Config], tasks: list[str]) -> list[str]:
@@ -116,6 +128,12 @@ def _variant_labels(configs: list[Config], tasks: list[str]) -> list[str]:
     for method, task, own in zip(methods, tasks, settings, strict=True):
         other = first.setdefault((method, task), own)
         telling[method] |= {key for key in own if own[key] != other[key]}
+    # How much of the demos a run saw also sets it apart from other methods.
+    for key in ("episodes", "subsample"):
+        amounts = {(task, own[key]) for task, own in zip(tasks, settings, strict=True) if key in own}
+        if len(amounts) > len({task for task, _ in amounts}):
+            for method, own in zip(methods, settings, strict=True):
+                telling[method] |= own.keys() & {key}
     return [
         ", ".join([method, *(f"{key}={json.dumps(own[key])}" for key in sorted(telling[method]))])
         for method, own in zip(methods, settings, strict=True)

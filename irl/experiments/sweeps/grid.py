@@ -17,6 +17,7 @@ from irl.core.files import PathLike
 from irl.errors import InputError
 
 MAX_NAME_LENGTH = 120
+KWARG_PREFIX = "env_kwargs."
 
 
 class Point(Struct, frozen=True):
@@ -37,7 +38,7 @@ def read_grid(file: PathLike) -> list[Point]:
             chosen = dict(zip(axes, values, strict=True))
             labels = [case_name, *(f"{key}={_label(key, value)}" for key, value in chosen.items())]
             points.append(
-                _point(",".join(filter(None, labels)) or "run", merge(common, case, nested(chosen)))
+                _point(",".join(filter(None, labels)) or "run", _with_choices(merge(common, case), chosen))
             )
     return _with_distinct_names(points)
 
@@ -45,11 +46,19 @@ def read_grid(file: PathLike) -> list[Point]:
 def _axes(grid: Any) -> dict[str, list[Any]]:
     if not isinstance(grid, dict):
         raise InputError("`grid` must be a table of lists, such as seed = [0, 1, 2].")
-    axes = dotted(grid)
+    kwargs = grid.pop("env_kwargs") if isinstance(grid.get("env_kwargs"), dict) else {}
+    axes = dotted(grid) | {KWARG_PREFIX + key: values for key, values in kwargs.items()}
     for key, values in axes.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"grid.{key} must be a list of values to try, not {values!r}.")
     return axes
+
+
+def _with_choices(settings: Settings, chosen: dict[str, Any]) -> Settings:
+    """An axis over one of the env's kwargs leaves the others as they are."""
+    kwargs = {key.removeprefix(KWARG_PREFIX): chosen[key] for key in chosen if key.startswith(KWARG_PREFIX)}
+    merged = merge(settings, nested({key: chosen[key] for key in chosen if not key.startswith(KWARG_PREFIX)}))
+    return merged | {"env_kwargs": merged.get("env_kwargs", {}) | kwargs} if kwargs else merged
 
 
 def _cases(cases: Any) -> list[tuple[str, Settings]]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,6 @@ from irl.demos.hdf5 import load_demos
 from irl.envs.factory import same_id
 from irl.errors import InputError, TrainingError, require_at_least
 from irl.experiments import runs
-from irl.experiments.monitor import is_finished
 from irl.experiments.plans import env_for
 from irl.experiments.sweeps.grid import Point, read_grid
 from irl.experiments.sweeps.job import Job, run_job
@@ -54,7 +53,7 @@ def sweep(
         make_folder(folder)
         with runs.holding(folder):
             _register(points, folder, force)
-            skipped = [point.name for point in points if is_finished(folder / point.name)]
+            skipped = [point.name for point in points if _is_finished(folder / point.name)]
             todo = [_job(point, folder, named) for point in points if point.name not in skipped]
             log.info("%d runs: %d to do, %d already finished.", len(points), len(todo), len(skipped))
             outcomes = {}
@@ -99,6 +98,12 @@ def _check_tasks(points: list[Point], named: list[str]) -> None:
         env_for(_named_env(point, named), asked, load_demos(asked.demos) if asked.demos else None)
 
 
+def _is_finished(folder: Path) -> bool:
+    with suppress(InputError):  # a damaged run fails in its own job, and not the sweep
+        return runs.Run(folder).finished
+    return False
+
+
 def _named_env(point: Point, named: list[str]) -> str | None:
     wanted = point.settings.get("env")
     if wanted is None and len(named) == 1:
@@ -115,7 +120,7 @@ def _job(point: Point, folder: Path, named: list[str]) -> Job:
 def _register(points: list[Point], folder: Path, force: bool) -> None:
     """Note what each run was asked to be, so that an edited file never passes an old run off as new."""
     known = _read_manifest(folder / SWEEP_FILE)
-    asked = {point.name: dotted({"command": point.command, **point.settings}) for point in points}
+    asked = {point.name: _identity(point) for point in points}
     stale = [n for n in asked if (folder / n / runs.CONFIG_FILE).exists() and known.get(n) != asked[n]]
     if stale and not force:
         before, now = known.get(stale[0], {}), asked[stale[0]]
@@ -130,6 +135,14 @@ def _register(points: list[Point], folder: Path, force: bool) -> None:
     manifest = {"format": SWEEP_FORMAT, "format_version": SWEEP_VERSION, "runs": known | asked}
     with atomic_write(folder / SWEEP_FILE) as partial:
         partial.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
+
+
+def _identity(point: Point) -> dict[str, Any]:
+    """The settings that decide a run's results."""
+    settings = {
+        key: value for key, value in point.settings.items() if key not in ("log", "checkpoint", "workers")
+    }
+    return dotted({"command": point.command, **settings})
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:
