@@ -10,9 +10,15 @@ from msgspec import inspect as types
 from irl.config.resolve import members
 from irl.config.schema import Section
 
+
+def number(text: str) -> int | float:
+    """Whether it must be whole is for the schema to say, which lets 1e6 be a count."""
+    return int(text) if text.isdecimal() else float(text)
+
+
 _PARSERS: dict[type, tuple[Callable[[str], Any], str]] = {
-    types.IntType: (int, "N"),
-    types.FloatType: (float, "X"),
+    types.IntType: (number, "N"),
+    types.FloatType: (number, "X"),
     types.StrType: (str, "TEXT"),
 }
 

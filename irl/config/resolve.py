@@ -75,7 +75,7 @@ def validate(settings: Settings, schema: type[S]) -> S:
     """Apply settings to the schema's defaults, naming any key or value that does not belong."""
     _check_names(settings, types.type_info(schema), prefix="")
     try:
-        return msgspec.convert(plain(settings), schema)
+        return msgspec.convert(_whole_as_int(plain(settings)), schema)
     except msgspec.ValidationError as error:
         raise InputError(f"Bad setting: {str(error).replace('$.', '')}.") from error
 
@@ -118,6 +118,8 @@ def _read_file(source: str | os.PathLike[str]) -> Settings:
         settings = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path} as TOML or JSON in UTF-8: {error}") from error
+    if not settings:
+        raise InputError(f"{path} holds no settings.")
     return _underscored(settings)
 
 
@@ -170,6 +172,13 @@ def _underscored(settings: Settings) -> Settings:
     """Accept keys spelled as their flags are."""
     renamed = {key.replace("-", "_"): value for key, value in settings.items()}
     return {key: _underscored(value) if _is_section(key, value) else value for key, value in renamed.items()}
+
+
+def _whole_as_int(value: Any) -> Any:
+    """People write steps = 1e6. A setting that wants a float takes an int just as well."""
+    if isinstance(value, dict):
+        return {key: item if key == "env_kwargs" else _whole_as_int(item) for key, item in value.items()}
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def _plain(value: Any) -> Any:

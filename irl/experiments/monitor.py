@@ -9,7 +9,6 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
-from tqdm import tqdm
 
 from irl.config.schema import Config
 from irl.core.protocols import State
@@ -20,6 +19,7 @@ from irl.errors import Interrupted, TrainingError
 from irl.experiments import runs
 from irl.experiments.evaluator import Evaluator, Target
 from irl.experiments.logs import Callback, MetricsFile, Row, json_safe, open_trackers
+from irl.experiments.progress import progress_bar
 from irl.rewards.saved import REWARD_FILE, save_reward
 from irl.training.loop import Training
 from irl.training.recipes import budget
@@ -31,6 +31,8 @@ CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=1)
 
 # Timed checkpoints are spaced out as replay grows, so that writing takes at most this share of a run.
 CHECKPOINT_TIME_SHARE = 0.02
+
+SHOWN = {"eval_return": "return", "demo_distance": "distance", "score": "score"}
 
 
 class Ledger(msgspec.Struct):
@@ -96,16 +98,7 @@ class Monitor:
 
     def _run_rounds(self, listeners: list[Callback]) -> None:
         config, training, total = self.config, self.training, budget(self.config)
-        bar = tqdm(
-            None,
-            "training",
-            total,
-            initial=training.step,
-            unit="step",
-            unit_scale=True,
-            leave=False,
-            disable=None,
-        )
+        bar = progress_bar("training", total, "step", done=training.step)
         with bar, deferred_signals() as signals, closing(training.rounds()) as rounds:
             for covered in rounds:
                 bar.update(len(covered))
@@ -128,13 +121,10 @@ class Monitor:
         self.training.require_finite_weights()
         measures = self.evaluator.measure()
         self.ledger.eval_seconds += time.monotonic() - began
-        shown = {
-            "return": measures["eval_return"],
-            "distance": measures.get("demo_distance"),
-            "score": measures["score"],
-        }
-        figures = "".join(f"   {name} {value:8.2f}" for name, value in shown.items() if value is not None)
-        log.info("step %9d%s", self.training.step, figures)
+        shown = [(label, measures[key]) for key, label in SHOWN.items() if measures.get(key) is not None]
+        log.info(
+            "step %9d%s", self.training.step, "".join(f"   {label} {value:8.2f}" for label, value in shown)
+        )
 
         self.evaluator.policy.save(self.folder / runs.POLICY_FILE)
         if self.training.learned_reward is not None:

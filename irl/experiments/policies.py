@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-from tqdm import tqdm
 
 from irl import bundled
 from irl.config.resolve import plain
@@ -22,6 +21,7 @@ from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.envs.video import filmed
 from irl.errors import InputError, require_at_least
 from irl.evaluation.rollouts import Transition, as_demos, play, true_returns
+from irl.experiments.progress import progress_bar
 from irl.experiments.runs import POLICY_FILE, versions
 from irl.nets.policy import TrainedPolicy
 
@@ -136,7 +136,7 @@ def _play(
     require_at_least(1, episodes=episodes)
     require_at_least(0, seed=seed)
     played = play(policy, env, episodes, seed, purpose, deterministic=not stochastic)
-    return tqdm(played, purpose, total=episodes, unit="episode", leave=False, disable=None)
+    return progress_bar(purpose, episodes, "episode", played)
 
 
 def _import_callable(module: str, name: str) -> Callable[[Any], Any]:

@@ -6,7 +6,6 @@ from typing import Any
 import msgspec
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
@@ -24,6 +23,7 @@ from irl.envs.factory import EnvFactory, EnvSource
 from irl.errors import InputError, require_at_least
 from irl.evaluation.correlation import pearson, spearman
 from irl.evaluation.rollouts import RandomController, as_demos, play, true_returns
+from irl.experiments.progress import progress_bar
 from irl.experiments.runs import DEMOS_FILE, POLICY_FILE, Run, own_env, read_task
 from irl.nets.policy import TrainedPolicy
 from irl.rewards.saved import FrozenReward, load_reward
@@ -146,8 +146,7 @@ def _correlations(pair: np.ndarray) -> dict[str, Any]:
 def _retrain(config: ImitationConfig, factory: EnvFactory, reward: FrozenReward) -> float:
     """The true return of a fresh agent that sees the frozen reward alone: no demos and no cloning."""
     training = recipes.reinforcement(config, factory, reward)
-    bar = tqdm(total=config.steps, desc="retraining", unit="step", unit_scale=True, leave=False, disable=None)
-    with bar:
+    with progress_bar("retraining", config.steps, "step") as bar:
         for covered in training.rounds():
             bar.update(len(covered))
     policy = TrainedPolicy(training.actor, Origin())

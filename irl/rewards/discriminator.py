@@ -65,6 +65,5 @@ class Discriminator(nn.Module):
         """For a lone state, the logistic loss is least at the log ratio of its frequency on the two sides."""
         self.learner_end_rate.lerp_(learner_ends.mean(), 1 / END_RATE_MEMORY)
         log_ratio = (self.expert_end_rate / (self.learner_end_rate + 1e-9)).log()
-        self.net.absorbing_logit.copy_(
-            log_ratio.clamp(-self.config.absorbing_clamp, self.config.absorbing_clamp)
-        )
+        # The bound is that of every other state, or falling could pay better than a poor life.
+        self.net.absorbing_logit.copy_(log_ratio.clamp(-self.config.logit_clamp, self.config.logit_clamp))

@@ -29,7 +29,7 @@ class Training:
     updates: dict[str, Update] = field(default_factory=dict)  # run in order after each round
     warmed_up: bool = False
     step: int = 0
-    latest: dict[str, float] = field(default_factory=dict)
+    tallies: dict[str, tuple[float, int]] = field(default_factory=dict)  # each metric's sum and count
 
     def rounds(self) -> Generator[range, None, None]:
         """Train to the budget, yielding the env steps that each round covered.
@@ -54,8 +54,9 @@ class Training:
             self.collector.close()
 
     def take_metrics(self) -> dict[str, float]:
-        """Each learner's latest figures, and the true return of the episodes since the last call."""
-        values, self.latest = self.latest, {}
+        """The means, since the last call, of each learner's figures and of the episodes' true return."""
+        values = {name: total / count for name, (total, count) in self.tallies.items()}
+        self.tallies.clear()
         if returns := self.collector.finished_returns:
             values["train_return"] = sum(returns) / len(returns)
             returns.clear()
@@ -71,7 +72,7 @@ class Training:
         return {
             "step": self.step,
             "warmed_up": self.warmed_up,
-            "latest": self.latest,
+            "tallies": self.tallies,
             "weights": weights_of(self.learners),
             "rng": self.supplies.rng.bit_generator.state,
             "replay": self.supplies.replay.state(),
@@ -79,7 +80,7 @@ class Training:
         }
 
     def restore(self, state: State) -> None:
-        self.step, self.warmed_up, self.latest = state["step"], state["warmed_up"], state["latest"]
+        self.step, self.warmed_up, self.tallies = state["step"], state["warmed_up"], state["tallies"]
         load_weights(self.learners, state["weights"])
         self.supplies.rng.bit_generator.state = state["rng"]
         self.supplies.replay.restore(state["replay"])
@@ -88,8 +89,8 @@ class Training:
     def _update(self, updates: dict[str, Update], covered: range) -> None:
         for learner, update in updates.items():
             for metric, tensor in update(covered).items():
-                self.latest[f"{learner}/{metric}"] = value = float(tensor)
+                name, value = f"{learner}/{metric}", float(tensor)
                 if not math.isfinite(value):
-                    raise TrainingError(
-                        f"Training diverged: {learner}/{metric} is {value} at step {self.step}."
-                    )
+                    raise TrainingError(f"Training diverged: {name} is {value} at step {self.step}.")
+                total, count = self.tallies.get(name, (0.0, 0))
+                self.tallies[name] = total + value, count + 1

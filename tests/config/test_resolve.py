@@ -44,10 +44,17 @@ def test_bad_settings_are_named(settings, cause):
     "content",
     [
         b"[sac]\nbatch_size = 7\n",
+        b"sac.batch_size = 0.7e1",
         b"\xef\xbb\xbf[sac]\r\nbatch-size = 7\r\n",
         b'\xef\xbb\xbf\n{"sac": {"batch_size": 7}}',
     ],
 )
 def test_files_read_as_people_save_them(tmp_path, content):
     (tmp_path / "settings").write_bytes(content)
-    assert read_settings(tmp_path / "settings") == {"sac": {"batch_size": 7}}
+    assert resolve(**read_settings(tmp_path / "settings")).sac.batch_size == 7
+
+
+def test_an_empty_file_is_not_taken_for_the_defaults(tmp_path):
+    (tmp_path / "empty.toml").touch()
+    with pytest.raises(InputError, match="holds no settings"):
+        read_settings(tmp_path / "empty.toml")

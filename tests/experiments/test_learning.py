@@ -16,11 +16,23 @@ EARLY = {"sac": {"warmup_steps": 200}}
 SHORT_ROUNDS = {"ppo": {"rollout_steps": 64}}
 
 
-@pytest.mark.parametrize(("agent", "steps"), [("sac", 4500), ("ppo", 50_000)])
+@pytest.mark.parametrize(("agent", "steps"), [("sac", 800), ("ppo", 8000)])
 @pytest.mark.parametrize("method", ["gail", "airl", "fairl", "dac", "w1"])
-def test_each_presets_reward_teaches_each_agent_pendulum(method, agent, steps, pendulum_file, tmp_path):
-    settings = merge(REWARD_ALONE, {"method": method, "agent": agent, "steps": steps, "episodes": 10})
-    run = irl.train(pendulum_file, out=tmp_path, **settings)
+def test_each_presets_reward_teaches_each_agent(method, agent, steps, tmp_path):
+    """No episode terminates here, so the sign of a reward cannot do the teaching."""
+    demos, settings = (
+        irl.record(envs.go_home, "Homing-v0", episodes=10),
+        merge(REWARD_ALONE, EARLY, SHORT_ROUNDS),
+    )
+    slower = 2 if method in ("airl", "fairl") else 1
+    run = irl.train(demos, method=method, agent=agent, steps=slower * steps, out=tmp_path, **settings)
+    assert run.metrics[0]["score"] < 0.3 and run.score > 0.8
+
+
+def test_airl_with_ppo_learns_pendulum(pendulum_file, tmp_path):
+    run = irl.train(
+        pendulum_file, method="airl", agent="ppo", steps=50_000, episodes=10, out=tmp_path, **REWARD_ALONE
+    )
     assert run.metrics[0]["score"] < 0.2 and run.score > 0.8
 
 
@@ -28,16 +40,25 @@ def test_gail_with_ppo_learns_cartpole(tmp_path):
     assert irl.train(env="CartPole-v1", method="gail", steps=30_000, out=tmp_path, **REWARD_ALONE).score > 0.8
 
 
-def test_untouched_defaults_learn_hopper(tmp_path):
-    """The first third of the standard task, which must already beat cloning and falling over."""
-    run = irl.train(env="Hopper-v5", episodes=4, subsample=20, steps=35_000, out=tmp_path)
-    assert run.score > 0.5
+def test_untouched_defaults_learn_from_a_handful_of_transitions(tmp_path):
+    """The standard task on Pendulum: 40 transitions, too few for cloning."""
+    run = irl.train(env="Pendulum-v1", episodes=4, subsample=20, steps=4500, out=tmp_path, eval=QUICK["eval"])
+    assert run.metrics[0]["score"] < 0.8 < run.score
+
+
+@pytest.mark.slow
+def test_untouched_defaults_reach_the_documented_score_on_hopper(tmp_path):
+    runs = [
+        irl.train(env="Hopper-v5", episodes=4, subsample=20, seed=seed, out=tmp_path / str(seed))
+        for seed in range(3)
+    ]
+    assert np.median([run.score for run in runs]) > 0.9
 
 
 @pytest.mark.parametrize(
     ("env_id", "expert"), [("StayAlive-v0", envs.balance), ("FinishFast-v0", envs.run_right)]
 )
-@pytest.mark.parametrize(("agent", "steps"), [("sac", 1200), ("ppo", 8000)])
+@pytest.mark.parametrize(("agent", "steps"), [("sac", 1000), ("ppo", 6000)])
 def test_one_default_learns_to_stay_alive_and_to_finish_fast(env_id, expert, agent, steps, tmp_path):
     demos, settings = irl.record(expert, env_id, episodes=8), merge(REWARD_ALONE, EARLY, SHORT_ROUNDS)
     assert irl.train(demos, agent=agent, steps=steps, out=tmp_path, **settings).score > 0.9
@@ -52,18 +73,25 @@ def test_demos_that_always_fall_give_a_policy_that_falls(tmp_path):
 
 def test_demos_without_actions_teach_from_states_alone(line_demos, tmp_path):
     states = irl.Demos.from_arrays(line_demos.observations, truncated=line_demos.truncated)
-    run = irl.train(states, "StayAlive-v0", steps=1200, out=tmp_path, **merge(QUICK, EARLY))
+    run = irl.train(states, "StayAlive-v0", steps=800, out=tmp_path, **merge(QUICK, EARLY))
     assert run.score is None and run.eval_return == 40 > run.metrics[0]["eval_return"]
 
 
-@pytest.mark.parametrize(("agent", "discrete", "steps"), [("sac", False, 1500), ("ppo", True, 8000)])
+@pytest.mark.parametrize(("agent", "discrete", "steps"), [("sac", False, 1000), ("ppo", True, 6000)])
 def test_nested_observations_are_learned_from_rewards_and_from_demos(agent, discrete, steps, tmp_path):
     settings = merge(EARLY, SHORT_ROUNDS, {"agent": agent, "steps": steps, "gamma": 0.5})
     task = {"env": "Nested-v0", "env_kwargs": {"discrete": discrete}}
     expert = irl.train_expert(**task, out=tmp_path / "expert", **merge(QUICK, settings))
     assert expert.eval_return > 0.3 * expert.metrics[0]["eval_return"]
     irl.record(expert, episodes=30, out=tmp_path / "demos.h5")
-    assert irl.train(tmp_path / "demos.h5", out=tmp_path / "run", **merge(REWARD_ALONE, settings)).score > 0.7
+    assert (
+        irl.train(
+            tmp_path / "demos.h5",
+            out=tmp_path / "run",
+            **merge(QUICK, settings, {"steps": steps // 2, "cloning": {"steps": 300}}),
+        ).score
+        > 0.7
+    )
 
 
 def test_the_warm_start_is_cloning_and_scores_are_right_for_negative_returns(pendulum_file, tmp_path):

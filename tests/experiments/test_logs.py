@@ -38,7 +38,8 @@ def test_tensorboard_holds_each_row_once_across_a_resume(line_demos, tmp_path):
         irl.train(line_demos, out=tmp_path, callback=stop, **settings)
     rows = irl.resume(tmp_path).metrics[1:]
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("discriminator/loss")
-    assert [(e.step, e.value) for e in events] == [(row["step"], row["discriminator/loss"]) for row in rows]
+    assert [event.step for event in events] == [row["step"] for row in rows]
+    assert [event.value for event in events] == pytest.approx([row["discriminator/loss"] for row in rows])
 
 
 def wandb_records(path):

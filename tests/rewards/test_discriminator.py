@@ -133,12 +133,12 @@ def test_only_a_termination_is_paid_the_absorbing_states_value(pair):
 
 
 @pytest.mark.parametrize(
-    ("expert_rate", "ends", "expected"), [(0, 2, -5), (0, 0, -5), (0.5, 2, math.log(2)), (0.1, 0, 5)]
+    ("expert_rate", "ends", "expected"), [(0, 2, -10), (0, 0, -10), (0.5, 2, math.log(2)), (0.1, 0, 10)]
 )
 def test_the_absorbing_logit_is_the_log_ratio_of_termination_rates(pair, mix, expert_rate, ends, expected):
     learner = make(expert_rate, penalty_weight=0)
     pair = pair._replace(terminated=torch.tensor([1.0] * (8 + ends) + [0.0] * (8 - ends)))
-    for _ in range(600):
+    for _ in range(1100):
         learner.update(pair, mix, LR)
     assert learner.net.absorbing_logit.item() == pytest.approx(expected, abs=0.01)
 

@@ -48,6 +48,14 @@ class Line(gym.Env):
         return np.array([self.x], np.float32), self.wage, abs(self.x) > 1, False, {}
 
 
+class Homing(Line):
+    """Pays for being near 0.8, and never terminates."""
+
+    def step(self, action):
+        self.x = float(np.clip(self.x + 0.15 * action[0], -1.5, 1.5))
+        return np.array([self.x], np.float32), -abs(self.x - 0.8), False, False, {}
+
+
 class Nested(gym.Env):
     """Pays for an action that copies a number hidden in a nested observation."""
 
@@ -113,6 +121,10 @@ def balance(obs):
     return np.clip(-4 * obs, -1, 1)
 
 
+def go_home(obs):
+    return np.clip(3 * (0.8 - obs), -1, 1)
+
+
 def run_right(obs):
     return np.ones(1, np.float32)
 
@@ -120,5 +132,6 @@ def run_right(obs):
 gym.register("Counting-v0", Counting, max_episode_steps=5)
 gym.register("StayAlive-v0", Line, max_episode_steps=40, kwargs={"wage": 1.0, "drift": 0.1})
 gym.register("FinishFast-v0", Line, max_episode_steps=40, kwargs={"wage": -1.0, "drift": -0.05})
+gym.register("Homing-v0", Homing, max_episode_steps=25)
 gym.register("Nested-v0", Nested, max_episode_steps=10)
 gym.register("Faulty-v0", Faulty, max_episode_steps=40)

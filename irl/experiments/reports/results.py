@@ -23,19 +23,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 TASK_KEYS = ("env", "env_kwargs", "demos")
-# Settings that name the method, or that cannot change what it learns.
-UNLABELLED = (
-    "method",
-    "agent",
-    "seed",
-    "threads",
-    "device",
-    "compile",
-    "eval",
-    "log",
-    "checkpoint",
-    "workers",
-)
+METHOD_KEYS = ("method", "agent")
+# Settings that make no new variant.
+INCIDENTAL_KEYS = ("seed", "threads", "device", "compile", "eval", "log", "checkpoint", "workers")
 
 
 @dataclass(frozen=True)
@@ -108,12 +98,10 @@ def _task_labels(runs: list[Run], configs: list[Config]) -> list[str]:
     keys, names = [], dict[str | None, str]()
     for run, config in zip(runs, configs, strict=True):
         task, file = read_task(run), getattr(config, "demos", None)
-        env = f"{task.env_name} {json.dumps(config.env_kwargs, sort_keys=True)}".removesuffix(
-            " {}"
-        ).removesuffix(" null")
+        kwargs = f" {json.dumps(config.env_kwargs, sort_keys=True)}" if config.env_kwargs else ""
         # A bundled expert records anew for each seed, and is one source all the same.
         source = task.demos_digest and (task.demos_digest if file else "bundled")
-        keys.append((env, source))
+        keys.append((task.env_name + kwargs, source))
         names.setdefault(source, f"{Path(file).name}, {str(source)[:6]}" if file else "bundled expert")
     sources = Counter(env for env, source in set(keys) if source)
     return [f"{env} ({names[source]})" if source and sources[env] > 1 else env for env, source in keys]
@@ -142,4 +130,5 @@ def _variant_labels(configs: list[Config], tasks: list[str]) -> list[str]:
 
 def _learning_settings(config: Config) -> dict[str, Any]:
     settings = msgspec.to_builtins(config)
-    return dotted({key: value for key, value in settings.items() if key not in TASK_KEYS + UNLABELLED})
+    ignored = TASK_KEYS + METHOD_KEYS + INCIDENTAL_KEYS
+    return dotted({key: value for key, value in settings.items() if key not in ignored})

@@ -9,7 +9,6 @@ from typing import Any
 
 import joblib
 import msgspec
-from tqdm import tqdm
 
 from irl.config.resolve import dotted, validate
 from irl.config.schema import ImitationConfig
@@ -20,6 +19,7 @@ from irl.envs.factory import same_id
 from irl.errors import InputError, TrainingError, require_at_least
 from irl.experiments import runs
 from irl.experiments.plans import env_for
+from irl.experiments.progress import progress_bar
 from irl.experiments.sweeps.grid import Point, read_grid
 from irl.experiments.sweeps.job import Job, run_job
 
@@ -58,7 +58,7 @@ def sweep(
             log.info("%d runs: %d to do, %d already finished.", len(points), len(todo), len(skipped))
             outcomes = {}
             results = pool(joblib.delayed(run_job)(job) for job in todo)
-            for name, failure in tqdm(results, "sweep", len(todo), unit="run", leave=False, disable=None):
+            for name, failure in progress_bar("sweep", len(todo), "run", results):
                 log.info("%s %s", "failed  " if failure else "finished", name)
                 outcomes[name] = failure
     return {

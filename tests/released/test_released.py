@@ -1,0 +1,33 @@
+"""Files as each format version wrote them. They are never regenerated: a new version adds a folder."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import irl
+
+VERSIONS = sorted(Path(__file__).parent.glob("v*"))
+pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+
+
+@pytest.mark.parametrize("agent", ["sac", "ppo"])
+def test_demos_policies_and_rewards_give_what_they_gave(folder, agent):
+    run = folder / agent
+    expected, demos = json.loads((run / "expected.json").read_text()), irl.load_demos(run / "demos-copy.h5")
+    np.testing.assert_allclose(demos.returns, expected["returns"])
+    actions, _ = irl.load_policy(run).predict(demos.observations, deterministic=True)
+    np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
+    rewards = irl.load_reward(run)(
+        demos.observations, demos.actions, demos.next_observations, demos.truncated
+    )
+    np.testing.assert_allclose(rewards, expected["rewards"], rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("agent", ["sac", "ppo"])
+def test_checkpoints_go_on_as_they_did(folder, agent, tmp_path):
+    run = irl.resume(shutil.copytree(folder / agent, tmp_path / "run"), steps=48)
+    expected = json.loads((run.path / "expected.json").read_text())
+    assert run.metrics[-1]["agent/critic_loss"] == pytest.approx(expected["critic_loss_at_48"], rel=1e-3)
