@@ -87,6 +87,7 @@ class DiscriminatorConfig(RewardConfig, frozen=True):
     """With how it is trained."""
 
     loss: Annotated[Loss, doc("objective")] = "logistic"
+    absorbing_clamp: Annotated[Logit, doc("usual bound on the absorbing state's logit")] = 5.0
     penalty: Annotated[Penalty, doc("form of the gradient penalty")] = "two-sided"
     penalty_weight: Annotated[Weight, doc("weight of the gradient penalty")] = 1.0
     batch_size: Annotated[Count, doc("transitions from each side in an update")] = 128

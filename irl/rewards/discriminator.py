@@ -58,12 +58,14 @@ class Discriminator(nn.Module):
     def update(self, pair: Batch, mix: Tensor, lr: Tensor, log_prob: Tensor | float = 0.0) -> Metrics:
         loss, metrics = self.loss(pair, mix, log_prob)
         self.optimizer.minimize(loss, lr)
-        self._fit_absorbing_logit(learner_ends=pair.terminated.chunk(2)[1])
+        self._fit_absorbing_logit(pair.terminated.chunk(2)[1], metrics["learner_logit"])
         return metrics
 
-    def _fit_absorbing_logit(self, learner_ends: Tensor) -> None:
+    def _fit_absorbing_logit(self, learner_ends: Tensor, learner_logit: Tensor) -> None:
         """For a lone state, the logistic loss is least at the log ratio of its frequency on the two sides."""
         self.learner_end_rate.lerp_(learner_ends.mean(), 1 / END_RATE_MEMORY)
         log_ratio = (self.expert_end_rate / (self.learner_end_rate + 1e-9)).log()
-        # The bound is that of every other state, or falling could pay better than a poor life.
-        self.net.absorbing_logit.copy_(log_ratio.clamp(-self.config.logit_clamp, self.config.logit_clamp))
+        # A tight bound keeps terminal rewards from swamping the critic. It gives way for a learner
+        # that is far from the demos, which would otherwise do better by falling.
+        bound = (-2 * learner_logit).clamp(min=self.config.absorbing_clamp)
+        self.net.absorbing_logit.copy_(log_ratio.clamp(-bound, bound))

@@ -133,14 +133,20 @@ def test_only_a_termination_is_paid_the_absorbing_states_value(pair):
 
 
 @pytest.mark.parametrize(
-    ("expert_rate", "ends", "expected"), [(0, 2, -10), (0, 0, -10), (0.5, 2, math.log(2)), (0.1, 0, 10)]
+    ("expert_rate", "ends", "expected"), [(0, 2, -5), (0, 0, -5), (0.5, 2, math.log(2)), (0.1, 0, 5)]
 )
 def test_the_absorbing_logit_is_the_log_ratio_of_termination_rates(pair, mix, expert_rate, ends, expected):
     learner = make(expert_rate, penalty_weight=0)
     pair = pair._replace(terminated=torch.tensor([1.0] * (8 + ends) + [0.0] * (8 - ends)))
-    for _ in range(1100):
-        learner.update(pair, mix, LR)
+    for _ in range(600):
+        learner.update(pair, mix, 0 * LR)
     assert learner.net.absorbing_logit.item() == pytest.approx(expected, abs=0.01)
+
+
+def test_falling_stays_worse_than_a_life_far_from_the_demos(pair, mix):
+    learner = make()
+    learner.net.g[-1].bias.detach().fill_(-7)
+    assert learner.update(pair, mix, LR)["learner_logit"] > learner.net.absorbing_logit
 
 
 def test_columns_choose_what_the_reward_sees(pair):
