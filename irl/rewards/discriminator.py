@@ -44,12 +44,10 @@ class Discriminator(nn.Module):
             penalty = gradient_penalty(
                 self.net.f, expert_features, learner_features, mix, self.config.penalty
             )
-        # A Wasserstein critic has no zero of its own, so its sides are told apart at their midpoint.
-        boundary = (expert.mean() + learner.mean()) / 2 if self.config.loss == "wasserstein" else 0.0
         metrics = {
             "loss": loss,
             "penalty": penalty,
-            "accuracy": torch.cat([expert > boundary, learner < boundary]).float().mean(),
+            "accuracy": torch.cat([expert > 0, learner < 0]).float().mean(),
             "expert_logit": expert.mean(),
             "learner_logit": learner.mean(),
         }
@@ -58,6 +56,9 @@ class Discriminator(nn.Module):
     def update(self, pair: Batch, mix: Tensor, lr: Tensor, log_prob: Tensor | float = 0.0) -> Metrics:
         loss, metrics = self.loss(pair, mix, log_prob)
         self.optimizer.minimize(loss, lr)
+        if self.config.loss == "wasserstein":
+            # The loss ignores a constant, which would drift into the clamp. Zero is held between the sides.
+            self.net.shift(-(metrics["expert_logit"] + metrics["learner_logit"]) / 2)
         self._fit_absorbing_logit(pair.terminated.chunk(2)[1], metrics["learner_logit"])
         return metrics
 

@@ -1,5 +1,7 @@
 """The discriminator's network, and the reward that it pays."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -63,6 +65,11 @@ class RewardNet(nn.Module):
         return (
             self.gamma / (1 - self.gamma) * self._pay(self.absorbing_logit) if self.config.absorbing else 0.0
         )
+
+    @torch.no_grad()
+    def shift(self, constant: Tensor) -> None:
+        """Add a constant to g."""
+        cast(nn.Linear, self.g[-1]).bias.add_(constant)
 
     def _state(self, obs: Tensor) -> Tensor:
         state = self.normalizer(obs)

@@ -149,6 +149,13 @@ def test_falling_stays_worse_than_a_life_far_from_the_demos(pair, mix):
     assert learner.update(pair, mix, LR)["learner_logit"] > learner.net.absorbing_logit
 
 
+def test_a_wasserstein_critic_is_centred_between_the_sides(pair, mix):
+    learner = make(loss="wasserstein")
+    learner.net.shift(torch.tensor(30.0))
+    learner.update(pair, mix, 0 * LR)
+    assert learner.net.f(learner.net.features(pair)).mean().item() == pytest.approx(0, abs=1e-5)
+
+
 def test_columns_choose_what_the_reward_sees(pair):
     net = make(inputs="state", columns=(2,)).net
     assert torch.equal(
