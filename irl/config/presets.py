@@ -27,7 +27,8 @@ METHODS: dict[str, Settings] = {
         "discriminator": {
             "reward": "fairl",
             "reward_floor": 0.0,
-            "penalty_weight": 0.01,
+            "penalty_weight": 0.001,
+            "lr": 3e-3,
             "activation": "relu",
         }
     },
