@@ -23,14 +23,16 @@ METHODS: dict[str, Settings] = {
     "airl": {"discriminator": {"shaped": True}, "ppo": {"entropy_weight": 0.01}},
     # The formula peaks at h = -1, so the learner stays where the logit is about -1. Only a sharp
     # discriminator puts that close to the demos, and the floor keeps it from being repelled there.
+    # Far away the formula is nearly flat, so the learner has to explore more.
     "fairl": {
         "discriminator": {
             "reward": "fairl",
-            "reward_floor": 0.0,
-            "penalty_weight": 0.001,
+            "reward_floor": 0,
+            "penalty_weight": 0.003,
             "lr": 3e-3,
             "activation": "relu",
-        }
+        },
+        "policy": {"initial_std": 1.0},
     },
     "dac": {},
     "w1": {"discriminator": {"loss": "wasserstein", "penalty_weight": 10.0}},
