@@ -6,7 +6,7 @@ DEMO := runs/demo
 
 demo: .venv/installed
 	$(BIN)/irl record Hopper-v5 --episodes 6 --out $(DEMO)/demos.h5 --force
-	$(BIN)/irl train --demos $(DEMO)/demos.h5 --episodes 4 --subsample 20 --steps 60000 --out $(DEMO)/hopper --force
+	$(BIN)/irl train --demos $(DEMO)/demos.h5 --episodes 4 --steps 50000 --eval.episodes 5 --out $(DEMO)/hopper --force
 	$(BIN)/irl eval $(DEMO)/hopper
 	$(BIN)/irl recovery $(DEMO)/hopper
 
