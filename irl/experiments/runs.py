@@ -90,9 +90,8 @@ class Run:
         rows = []
         for number, line in enumerate(lines, start=1):
             try:
-                rows += (
-                    [msgspec.json.decode(line, type=dict[str, int | float | None])] if line.strip() else []
-                )
+                if line.strip():
+                    rows.append(msgspec.json.decode(line, type=dict[str, int | float | None]))
             except ValueError as error:
                 if line.endswith(b"\n"):
                     raise InputError(f"Line {number} of {path} is damaged: {error}") from error
@@ -101,22 +100,22 @@ class Run:
     @property
     def finished(self) -> bool:
         """Whether the last step has been evaluated, and so its policy saved."""
-        return (self.path / CONFIG_FILE).exists() and self._last_evaluation().get("step") == budget(
-            self.config
-        )
+        has_config = (self.path / CONFIG_FILE).exists()
+        return has_config and last_evaluation(self.metrics).get("step") == budget(self.config)
 
     @property
     def eval_return(self) -> float | None:
         """The true return at the last evaluation."""
-        return self._last_evaluation().get("eval_return")
+        return last_evaluation(self.metrics).get("eval_return")
 
     @property
     def score(self) -> float | None:
         """The score at the last evaluation; None without demos that have rewards."""
-        return self._last_evaluation().get("score")
+        return last_evaluation(self.metrics).get("score")
 
-    def _last_evaluation(self) -> dict[str, Any]:
-        return next((row for row in reversed(self.metrics) if "eval_return" in row), {})
+
+def last_evaluation(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    return next((row for row in reversed(rows) if "eval_return" in row), {})
 
 
 def read_task(run: Run) -> Task:

@@ -16,7 +16,7 @@ from irl.config.schema import Config
 from irl.core.files import PathLike
 from irl.errors import InputError
 from irl.experiments.logs import Row
-from irl.experiments.runs import CONFIG_FILE, Run, method_label, read_task
+from irl.experiments.runs import CONFIG_FILE, Run, last_evaluation, method_label, read_task
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,7 @@ class Result:
 
     @property
     def final(self) -> Row:
-        """The last evaluation."""
-        return next((row for row in reversed(self.rows) if "eval_return" in row), {})
+        return last_evaluation(self.rows)
 
     def curve(self, metric: str, axis: str) -> np.ndarray:
         """[2, N]: `step`, or `time` with evaluation left out, against a metric."""
