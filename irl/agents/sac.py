@@ -45,7 +45,7 @@ class SAC(nn.Module):
     def actor_loss(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, and an estimate of the policy's entropy."""
         action, log_prob = self.actor(obs).sample_with_log_prob(noise)
-        q = self.q_values(self.critics, obs, action).min(0).values
+        q = self.q_values(self.critics, obs, action).amin(0)
         return (self.temperature() * log_prob - q).mean(), -log_prob.detach().mean()
 
     def temperature_loss(self, entropy: Tensor) -> Tensor:

@@ -1,16 +1,20 @@
-"""Makes an update step fast, so that no algorithm has to know the back end.
+"""Makes a step fast, so that no algorithm has to know the back end.
 
 A step is a module whose `forward` takes tensors of fixed shapes, changes the module's own tensors
-in place and returns named scalars. It draws no random numbers and never reads a tensor's value.
+in place and returns named tensors, which its next call may overwrite. It draws no random numbers and
+never reads a tensor's value.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from irl.core import native
+from irl.core.native.program import Program
+from irl.core.native.recording import CannotCompile
 from irl.core.protocols import Metrics
 from irl.core.saving import tensors_of
 
@@ -19,7 +23,7 @@ log = logging.getLogger(__name__)
 Step = Callable[..., Metrics]
 
 # Compiling costs about as much time as this many compiled updates save.
-WORTHWHILE_CALLS = 8000
+WORTHWHILE_CALLS = 1000
 
 
 class Backend:
@@ -44,17 +48,18 @@ class Backend:
         return run
 
     def eager(self, step: nn.Module) -> Step:
-        return lambda *inputs: step(*(tensor.to(self.device) for tensor in inputs))
+        return partial(_run_eagerly, step, self.device)
 
     def _accelerate(self, step: nn.Module, name: str, inputs: tuple[Tensor, ...]) -> Step:
         if self.mode == "never":
             return self.eager(step)
         try:
-            if self.device.type == "cuda":
-                fast = _capture_cuda_graph(step, inputs, self.device)
-            else:
-                fast = native.load_or_compile(step, name, inputs)
-        except native.CannotCompile as reason:
+            with _undone(step):
+                on_gpu = self.device.type == "cuda"
+                fast = (
+                    _capture_cuda_graph(step, inputs, self.device) if on_gpu else Program(step, name, inputs)
+                )
+        except CannotCompile as reason:
             log.warning("Running eagerly, which is several times slower: %s", reason)
             self.mode = "never"
             return self.eager(step)
@@ -62,13 +67,26 @@ class Backend:
         return fast
 
 
+def _run_eagerly(step: nn.Module, device: torch.device, *inputs: Tensor) -> Metrics:
+    return step(*(tensor.to(device) for tensor in inputs))
+
+
+@contextmanager
+def _undone(step: nn.Module) -> Iterator[None]:
+    """Both back ends run the step to see what it does, which must not count as training."""
+    before = [(tensor.detach(), tensor.detach().clone()) for tensor in tensors_of(step).values()]
+    try:
+        yield
+    finally:
+        for tensor, saved in before:
+            tensor.copy_(saved)
+
+
 def _capture_cuda_graph(step: nn.Module, examples: tuple[Tensor, ...], device: torch.device) -> Step:
     slots = [example.to(device, copy=True) for example in examples]
-    state = list(tensors_of(step).values())
-    before = [tensor.detach().clone() for tensor in state]
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.device(device):
-        # Capture needs a few real calls on a side stream first. Their effect is undone below.
+        # Capture needs a few real calls on a side stream first.
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
@@ -76,15 +94,12 @@ def _capture_cuda_graph(step: nn.Module, examples: tuple[Tensor, ...], device: t
                 step(*slots)
         torch.cuda.current_stream().wait_stream(side)
         with torch.cuda.graph(graph, stream=side):
-            metrics = step(*slots)
-            values = torch.stack(list(metrics.values()))
-    for tensor, saved in zip(state, before, strict=True):
-        tensor.detach().copy_(saved)
+            results = step(*slots)
 
     def replay(*inputs: Tensor) -> Metrics:
         for slot, tensor in zip(slots, inputs, strict=True):
             slot.copy_(tensor)
         graph.replay()
-        return dict(zip(metrics, values.clone(), strict=True))
+        return results
 
     return replay

@@ -25,7 +25,6 @@ class Adam(nn.Module):
         self.register_buffer("square", torch.zeros(size))
 
     def weights(self) -> list[nn.Parameter]:
-        # Looked up on each call, because tracing swaps the tensors.
         return [weight for module in self.trained for weight in module.parameters()]
 
     def minimize(self, loss: Tensor, lr: Tensor) -> None:

@@ -8,6 +8,7 @@ import torch
 
 from irl.config.schema import Config
 from irl.core.batch import Batch
+from irl.core.compiler import Backend
 from irl.core.origin import Origin, References
 from irl.core.protocols import State
 from irl.demos.dataset import Demos
@@ -16,6 +17,7 @@ from irl.envs.factory import EnvFactory
 from irl.envs.stepping import open_env
 from irl.evaluation.distance import state_distance, survival
 from irl.evaluation.rollouts import Transition, play, random_return, true_returns
+from irl.nets.acting import Acting
 from irl.nets.actor import Actor
 from irl.nets.policy import TrainedPolicy
 
@@ -51,8 +53,11 @@ class Target(NamedTuple):
 
 
 class Evaluator:
-    def __init__(self, config: Config, env: EnvFactory, actor: Actor, target: Target | None) -> None:
+    def __init__(
+        self, config: Config, env: EnvFactory, actor: Actor, backend: Backend, target: Target | None
+    ) -> None:
         self.config, self.env, self.actor, self.target = config, env, actor, target
+        self._acting = Acting(actor, backend, config.eval.episodes * env.time_limit)
 
     @cached_property
     def policy(self) -> TrainedPolicy:
@@ -62,7 +67,7 @@ class Evaluator:
                 references = References(
                     random_return(env, self.config.eval.random_episodes), self.target.mean_return
                 )
-        return TrainedPolicy(self.actor, Origin(self.env.id, self.env.kwargs, references))
+        return TrainedPolicy(self.actor, Origin(self.env.id, self.env.kwargs, references), self._acting)
 
     def measure(self) -> dict[str, Any]:
         policy = self.policy

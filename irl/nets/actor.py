@@ -18,8 +18,6 @@ LOG_STD_RANGE = (-5.0, 2.0)  # saved policies rely on these values
 class Actor(nn.Module):
     """Maps flattened observations to a distribution over actions."""
 
-    carry_size = 0
-
     def __init__(self, spaces: Spaces, config: PolicyConfig) -> None:
         super().__init__()
         self.spaces, self.config = spaces, config
@@ -41,15 +39,10 @@ class Actor(nn.Module):
         )
         return SquashedGaussian(mean, (self.log_std + offset).clamp(*LOG_STD_RANGE))
 
-    @torch.inference_mode()
-    def act(
-        self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        distribution = self(torch.from_numpy(obs).to(self.device))
-        if rng is None:
-            return distribution.mode().cpu().numpy(), carry
-        noise = distribution.noise(rng, (*obs.shape[:-1], self.spaces.action_size))
-        return distribution.sample(noise.to(self.device)).cpu().numpy(), carry
+    def noise(self, rng: np.random.Generator, batch_shape: tuple[int, ...]) -> Tensor:
+        """What the distribution's `sample` takes."""
+        kind = Categorical if self.spaces.discrete else SquashedGaussian
+        return kind.noise(rng, (*batch_shape, self.spaces.action_size))
 
     @property
     def device(self) -> torch.device:

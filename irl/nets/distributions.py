@@ -82,4 +82,4 @@ class Categorical(NamedTuple):
 
 
 def _one_hot_of_largest(scores: Tensor) -> Tensor:
-    return F.one_hot(scores.argmax(-1), scores.shape[-1]).to(scores.dtype)
+    return torch.zeros_like(scores).scatter(-1, scores.argmax(-1, keepdim=True), 1.0)

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from irl.config.schema import PolicyConfig
+from irl.core.compiler import Backend
 from irl.core.files import PathLike
 from irl.core.origin import Origin
 from irl.core.saving import StateFormat, rebuild, require_kind, weights_of
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
+from irl.nets.acting import Acting
 from irl.nets.actor import Actor
 
 POLICY_FORMAT = StateFormat("irl-policy", version=1)
@@ -22,8 +24,9 @@ KIND = "actor"
 class TrainedPolicy:
     """Takes raw observations, one or a batch, and gives actions in the env's units."""
 
-    def __init__(self, actor: Actor, origin: Origin) -> None:
+    def __init__(self, actor: Actor, origin: Origin, acting: Acting | None = None) -> None:
         self.actor, self.spaces, self.origin = actor, actor.spaces, origin
+        self._acting = acting or Acting(actor, Backend(actor.device, "never"))
         self._rng = np.random.default_rng()
 
     def predict(
@@ -31,7 +34,7 @@ class TrainedPolicy:
     ) -> tuple[np.ndarray, Any]:
         """The action and the next state, with Stable-Baselines3's signature. The state is None."""
         obs = self.spaces.encode_obs(observation)
-        action, _ = self.actor.act(obs, np.empty(0), None if deterministic else self._rng)
+        action, _ = self._acting.act(obs, np.empty(0), None if deterministic else self._rng)
         return self.spaces.decode_action(action), None
 
     @torch.no_grad()

@@ -23,6 +23,7 @@ from irl.envs.collector import Collector
 from irl.envs.factory import EnvFactory
 from irl.envs.stepping import FlatEnv
 from irl.errors import InputError
+from irl.nets.acting import Acting
 from irl.nets.actor import Actor
 from irl.replay.buffer import Replay
 from irl.rewards.discriminator import Discriminator
@@ -122,7 +123,8 @@ def _without_learners(config: Config, env: EnvFactory, demos: Replay | None) -> 
         budget=budget(config),
         warmup=recipe.warmup,
     )
-    collector = Collector(partial(FlatEnv, env, config.workers), recipe.n_envs, actor, config.seed)
+    acting = Acting(actor, supplies.backend, supplies.budget / recipe.n_envs)
+    collector = Collector(partial(FlatEnv, env, config.workers), recipe.n_envs, acting, config.seed)
     return Training(actor, collector, supplies, recipe.round_steps)
 
 

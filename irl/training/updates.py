@@ -106,7 +106,7 @@ def adversarial(discriminator: Discriminator, actor: Actor, supplies: Supplies) 
 
 def warm_start(learner: Cloning, config: CloningConfig, supplies: Supplies) -> Update:
     """All of cloning's updates at once."""
-    step = supplies.backend.eager(steps.CloningStep(learner))
+    step = supplies.backend.prepare(steps.CloningStep(learner), "cloning", config.steps)
     lr = torch.tensor(config.lr)
 
     def update(covered: range) -> Metrics:

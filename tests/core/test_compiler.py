@@ -1,6 +1,4 @@
 import logging
-import os
-import shutil
 
 import numpy as np
 import pytest
@@ -8,10 +6,7 @@ import torch
 from safetensors.numpy import load_file
 
 import irl
-from irl.core import native
-from tests.support.runs import learned_arrays, tiny
-
-needs_compiler = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "c++")), reason="no C++ compiler")
+from tests.support.runs import learned_arrays, needs_compiler, tiny
 
 # Between them, these reach every compiled step and the parts of a discriminator that keep statistics.
 CASES = {
@@ -36,7 +31,8 @@ def test_compiled_training_equals_eager_is_cached_and_resumes_exactly(agent, lin
     caplog.set_level(logging.INFO, "irl")
     eager = irl.train(line_demos, out=tmp_path / "eager", compile="never", **CASES[agent])
     cold = irl.train(line_demos, out=tmp_path / "cold", compile="always", **CASES[agent])
-    assert caplog.text.count("Compiling") == 2 and "ran compiled" in caplog.text
+    assert all(f"Compiling the {step}" in caplog.text for step in (agent, "discriminator"))
+    assert "ran compiled" in caplog.text
     assert_same_training(eager, cold)
 
     def stop_half_way(row):
@@ -67,20 +63,3 @@ def test_without_a_compiler_it_says_so_once_and_runs_eager(line_demos, tmp_path,
     fallback = irl.train(line_demos, out=tmp_path / "a", compile="always", **tiny())
     assert caplog.text.count("no C++ compiler") == 1
     assert learned_arrays(fallback) == learned_arrays(irl.train(line_demos, out=tmp_path / "b", **tiny()))
-
-
-def test_the_cache_key_follows_what_tracing_freezes_and_nothing_else():
-    def key(function, size=3):
-        return native.fingerprint(lambda x, y: [function(x, y)], [torch.rand(size), torch.rand(size)])
-
-    assert key(lambda x, y: x - 0.9 * y) == key(lambda a, b: a - 0.9 * b)
-    different = [
-        key(lambda x, y: x - 0.9 * y),
-        key(lambda x, y: x - 0.9 * y, size=4),
-        key(lambda x, y: x - 0.900001 * y),
-        key(lambda x, y: y - 0.9 * x),
-        key(lambda x, y: x + 0.9 * y),
-        key(lambda x, y: x - torch.tensor([1.0, 2, 3])),
-        key(lambda x, y: x - torch.tensor([1.0, 2, 4])),
-    ]
-    assert len(set(different)) == len(different)

@@ -1,9 +1,12 @@
 """Short runs, and ways to compare them."""
 
+import os
+import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from gymnasium.spaces import Box
 from safetensors.numpy import load_file
 
@@ -66,3 +69,6 @@ def learned_arrays(run):
 
 def untimed(rows):
     return [{key: value for key, value in row.items() if not key.endswith("seconds")} for row in rows]
+
+
+needs_compiler = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "c++")), reason="no C++ compiler")
