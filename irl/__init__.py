@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from irl.demos.dataset import Demos
-    from irl.demos.hdf5 import load_demos
+    from irl.demos.loading import load_demos
     from irl.errors import InputError, TrainingError
+    from irl.experiments.conversion import convert_demos
     from irl.experiments.export import export
     from irl.experiments.inspection import inspect_demos
     from irl.experiments.policies import evaluate, load_policy, record
@@ -25,6 +26,7 @@ __all__ = [
     "LearnedReward",
     "Run",
     "TrainingError",
+    "convert_demos",
     "evaluate",
     "export",
     "inspect_demos",
@@ -47,10 +49,11 @@ _HOMES = {
     "LearnedReward": "rewards.saved",
     "Run": "experiments.runs",
     "TrainingError": "errors",
+    "convert_demos": "experiments.conversion",
     "evaluate": "experiments.policies",
     "export": "experiments.export",
     "inspect_demos": "experiments.inspection",
-    "load_demos": "demos.hdf5",
+    "load_demos": "demos.loading",
     "load_policy": "experiments.policies",
     "load_reward": "rewards.saved",
     "measure_recovery": "experiments.recovery",

@@ -30,11 +30,17 @@ def add_settings(parser: argparse.ArgumentParser, schema: type[Section]) -> None
     for field in info.fields:
         kind = members(field.type)[0]
         if isinstance(kind, types.StructType):
-            group = parser.add_argument_group(f"{field.name} settings")
-            for inner in kind.fields:
-                _add_flag(group, f"{field.name}.{inner.name}", inner)
+            add_section(parser, field.name, kind.cls)
         else:
             _add_flag(parser, field.name, field)
+
+
+def add_section(parser: argparse.ArgumentParser, name: str, schema: type[Any]) -> None:
+    info = types.type_info(schema)
+    assert isinstance(info, types.StructType)
+    group = parser.add_argument_group(f"{name} settings")
+    for field in info.fields:
+        _add_flag(group, f"{name}.{field.name}", field)
 
 
 def json_object(text: str) -> dict[str, Any]:
@@ -63,6 +69,8 @@ def _value_options(kind: types.Type) -> dict[str, Any]:
             return {"metavar": "|".join(map(str, kind.values))}
         case types.BoolType():
             return {"type": _boolean, "nargs": "?", "const": True, "metavar": "true|false"}
+        case types.VarTupleType(item_type=types.StrType()):
+            return {"nargs": "+", "metavar": "NAME"}
         case types.VarTupleType():
             return {"type": int, "nargs": "*", "metavar": "N"}
         case types.DictType():

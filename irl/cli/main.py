@@ -21,6 +21,7 @@ COMMANDS: dict[str, tuple[str, Callable[..., str]]] = {
     "expert": ("train_expert", summaries.expert),
     "record": ("record", summaries.record),
     "inspect": ("inspect_demos", summaries.inspect),
+    "convert": ("convert_demos", summaries.convert),
     "train": ("train", summaries.train),
     "resume": ("resume", summaries.resume),
     "eval": ("evaluate", summaries.evaluate),

@@ -4,11 +4,15 @@ import argparse
 from typing import Any, NoReturn
 
 import irl
-from irl.cli.flags import add_settings, json_object
-from irl.config.schema import Config, ImitationConfig
+from irl.cli.flags import add_section, add_settings, json_object
+from irl.config.schema import Config, ImitationConfig, ReadConfig
 from irl.errors import InputError, suggest
 
-POLICY_HELP = "a run folder, a policy file, a bundled expert such as Hopper-v5, or module:callable"
+POLICY_HELP = (
+    "a run folder, a policy file, a bundled expert such as Hopper-v5, a Stable-Baselines3 zip, "
+    "or module:callable"
+)
+DEMOS_HELP = "a file or folder of any known kind (HDF5, npz, pickle, torch, parquet, CSV), or a Minari id"
 DEFAULTS_NOTE = (
     "Defaults in brackets are those of dac with SAC. A run's config.json holds the values it used."
 )
@@ -56,9 +60,13 @@ def build_parser() -> Parser:
     _add_output(record, "FILE.h5", "demo file to write")
 
     inspect = command("inspect", "summarise a demo file, and with --env check it")
-    inspect.add_argument("demos", metavar="DEMOS", help="a native or flat (D4RL) HDF5 file")
-    _add_env(inspect)
+    _add_demos(inspect)
     _add_json(inspect)
+
+    convert = command("convert", "write demos in another format")
+    _add_demos(convert)
+    convert.add_argument("--format", metavar="native|flat|minari", help="layout to write [native]")
+    _add_output(convert, "PATH", "file to write, or for minari the dataset's folder")
 
     train = command(
         "train",
@@ -120,6 +128,13 @@ def _add_training(parser: argparse.ArgumentParser, schema: type[Config]) -> None
     add_settings(parser, schema)
 
 
+def _add_demos(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("demos", metavar="DEMOS", help=DEMOS_HELP)
+    _add_env(parser)
+    parser.add_argument("--episodes", type=int, metavar="N", help="read only the first N episodes")
+    add_section(parser, "read", ReadConfig)
+
+
 def _add_saved_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder")
     parser.add_argument("--env", metavar="ID", help="the run's env, where that is a module:Id")
@@ -134,6 +149,11 @@ def _add_rollouts(parser: argparse.ArgumentParser, episodes_required: bool) -> N
     parser.add_argument("--episodes", type=int, metavar="N", required=episodes_required, help=episodes_help)
     parser.add_argument("--stochastic", action="store_true", help="sample actions instead of taking the mode")
     parser.add_argument("--seed", type=int, metavar="S", help="seed of the starts and the sampling [0]")
+    parser.add_argument(
+        "--vecnormalize",
+        metavar="FILE",
+        help="a Stable-Baselines3 zip's statistics, or none; by default found",
+    )
 
 
 def _add_env(parser: argparse.ArgumentParser) -> None:

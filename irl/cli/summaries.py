@@ -27,16 +27,21 @@ def resume(run: "Run", arguments: Arguments) -> str:
 
 
 def record(demos: "Demos", arguments: Arguments) -> str:
-    assert demos.returns is not None
-    env_flag = f" --env {demos.env_id}" if ":" in (demos.env_id or "") else ""
+    returns = "" if demos.returns is None else f", mean return {demos.returns.mean():.1f}"
+    env_flag = f" --env {demos.env_id or 'ID'}" if ":" in (demos.env_id or ":") else ""
     return (
-        f"Wrote {demos.episodes} episodes ({demos.steps} steps, mean return {demos.returns.mean():.1f}) "
-        f"to {arguments['out']}.\nNext:\n"
+        f"Wrote {demos.episodes} episodes ({demos.steps} steps{returns}) to {arguments['out']}.\nNext:\n"
         f"  irl train --demos {_quoted(arguments['out'])}{env_flag} --out runs/imitation"
     )
 
 
+convert = record
+
+
 def inspect(found: dict[str, Any], arguments: Arguments) -> str:
+    origin = found["provenance"] if found["format"] != "native" else {}
+    keys = [(role.replace("_", " "), _span(names)) for role, names in origin.get("keys", {}).items()]
+    shortest, longest = found["lengths"]
     rows = [
         ("format", found["format"]),
         ("env", f"{found['env_id'] or 'not named'} {found['env_kwargs'] or ''}"),
@@ -44,9 +49,11 @@ def inspect(found: dict[str, Any], arguments: Arguments) -> str:
             "episodes",
             f"{found['episodes']} ({found['terminated']} terminated, {found['truncated']} truncated)",
         ),
-        ("steps", found["steps"]),
+        ("steps", f"{found['steps']} ({shortest} to {longest} in an episode)"),
         ("return", _mean_and_spread(found) if found["mean_return"] is not None else "none"),
         *((name, tuple(shape)) for name, shape in found["shapes"].items()),
+        *(("read", f"{names} as {role}") for role, names in keys if names != role.replace(" ", "_")),
+        *([("ignored", ", ".join(origin["ignored"]))] if origin.get("ignored") else []),
         *(("warning", warning) for warning in found["warnings"]),
     ]
     return _table(rows)
@@ -112,6 +119,10 @@ def _env_flag(run: "Run") -> str:
     """A module is imported only when the user names it, so the next command must name it again."""
     env = run.config.env or ""
     return f" --env {_quoted(env)}" if ":" in env else ""
+
+
+def _span(names: list[str]) -> str:
+    return ", ".join(names if len(names) <= 8 else [*names[:3], "...", *names[-2:]])
 
 
 def _quoted(value: object) -> str:

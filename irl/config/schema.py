@@ -125,6 +125,28 @@ class WorkersConfig(Section, frozen=True):
     timeout: Annotated[Positive, doc("seconds to wait for a worker's answer")] = 300.0
 
 
+Separator = Literal["tab", "semicolon", "comma", "bar", "space"]
+
+
+class ReadConfig(Section, frozen=True):
+    """How to read demos, where their file does not say."""
+
+    observations: Annotated[tuple[str, ...], doc("keys or columns to join, in order; * matches any")] = ()
+    next_observations: Annotated[tuple[str, ...], doc("the same for the observation after each step")] = ()
+    actions: Annotated[tuple[str, ...], doc("the same for the action; none leaves it out")] = ()
+    rewards: Annotated[str | None, doc("key or column of the reward")] = None
+    terminated: Annotated[str | None, doc("key or column of the flag for a true end")] = None
+    truncated: Annotated[str | None, doc("key or column of the flag for a time-out")] = None
+    episode: Annotated[str | None, doc("key or column that says which episode a row is in")] = None
+    horizon: Annotated[Count | None, doc("the recording's time limit: episodes time out after N steps")] = (
+        None
+    )
+    split_at_jumps: Annotated[bool, doc("start an episode wherever the observation jumps")] = False
+    separator: Annotated[Separator | None, doc("between the cells of a text file; by default found")] = None
+    decimal: Annotated[Literal["point", "comma"] | None, doc("its decimal mark; by default found")] = None
+    max_gb: Annotated[Positive, doc("refuse to read more gigabytes than this")] = 4.0
+
+
 class Config(Section, frozen=True):
     """Settings of reinforcement learning on a given reward."""
 
@@ -155,3 +177,4 @@ class ImitationConfig(Config, frozen=True):
     subsample: Annotated[Count, doc("keep every K-th transition of each episode")] = 1
     discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
     cloning: CloningConfig = field(default_factory=CloningConfig)
+    read: ReadConfig = field(default_factory=ReadConfig)

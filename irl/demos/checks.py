@@ -1,86 +1,166 @@
 """Finds what is wrong with demos before it costs a training run."""
 
+import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict, Discrete, Space, Tuple
 
 from irl.core.spaces import Spaces
-from irl.core.trees import named_leaves, take
+from irl.core.trees import Tree, named_leaves, take
 from irl.demos.dataset import Demos
 from irl.errors import InputError
+
+# Noise takes an action a few times past its bounds. This far past, its unit is another.
+OTHER_UNIT = 10
+
+
+class Misfit(InputError):
+    """The demos' observations or actions are not the env's."""
 
 
 def require_finite(demos: Demos) -> None:
     for name in ("observations", "next_observations", "actions"):
         for path, leaf in named_leaves(getattr(demos, name), name):
-            if leaf is not None and not (finite := np.isfinite(leaf.reshape(demos.steps, -1))).all():
-                row, column = np.argwhere(~finite)[0]
+            if leaf is not None and not (finite := np.isfinite(leaf)).all():
+                value, place = _first(demos, leaf, ~finite)
                 raise InputError(
-                    f"The demos hold {leaf[row].flat[column]} in {path}, at {demos.locate(row)}, "
-                    f"column {column}. Mend or remove that episode."
+                    f"The demos hold {value} in {path}, at {place}. Mend or remove that episode."
                 )
 
 
 def own_warnings(demos: Demos) -> list[str]:
-    """What is missing from the demos, and what follows from it."""
-    warnings = []
+    """What was assumed of the demos, what is missing from them, and what follows from it."""
+    warnings = list(demos.assumptions)
     if demos.actions is None:
         warnings.append("The demos hold no actions, so learning uses states alone.")
     if demos.rewards is None or not np.isfinite(demos.rewards).all():
         warnings.append("The demos' rewards are missing or not finite, so there is no score.")
     if lone := int((~demos.has_successor).sum()):
-        warnings.append(f"{lone} last steps of episodes have no next observation, and are not learned from.")
+        warnings.append(f"{lone} steps have no next observation, and are not learned from.")
     if unfinished := int((~demos.finished).sum()):
-        warnings.append(f"{unfinished} of {demos.episodes} episodes stop with neither end flag set.")
+        cure = " If they run on across resets, give --read.horizon N." if unfinished == demos.episodes else ""
+        warnings.append(f"{unfinished} of {demos.episodes} episodes stop with neither end flag set.{cure}")
+    longest = demos.lengths.max()
+    suspects = demos.terminated[demos.episode_ends[demos.lengths == longest] - 1].sum()
+    if suspects > 1 and not demos.truncated.any() and demos.format != "native":
+        warnings.append(
+            f"The {suspects} longest episodes are all marked terminal at step {longest}. If that was a time "
+            f"limit, pass --read.horizon {longest}, or an --env that has it."
+        )
     return warnings
 
 
 def fit_to_env(demos: Demos, spaces: Spaces, time_limit: int, env_name: str) -> tuple[Demos, list[str]]:
     """The demos as the env understands them, with a warning for each thing that was assumed."""
+    warnings: list[str] = []
     try:
-        demos = _match_shapes(demos, spaces)
+        demos = match_shapes(demos, spaces, warnings)
     except InputError as error:
-        raise InputError(f"The demos do not fit {env_name}. {error} Check --env and --env-kwargs.") from error
+        raise Misfit(f"The demos do not fit {env_name}. {error}") from error
 
-    warnings = []
     if isinstance(spaces.action, Box) and demos.actions is not None:
-        slack = 1e-5 * (spaces.action.high - spaces.action.low)
-        outside = (demos.actions < spaces.action.low - slack) | (demos.actions > spaces.action.high + slack)
-        if outside.any():
-            warnings.append(
-                f"{outside.sum()} of {outside.size} action values lie outside the bounds of {env_name} and "
-                f"are clipped; the first is at {demos.locate(np.argwhere(outside)[0, 0])}. Check their units."
-            )
-    last_rows = demos.episode_ends - 1
-    timed_out = last_rows[(demos.lengths == time_limit) & demos.terminated[last_rows]]
-    if len(timed_out):
+        warnings += _action_warnings(demos, spaces.action, env_name)
+    if (
+        isinstance(spaces.observation, Box)
+        and (outside := _outside(demos.observations, spaces.observation)).any()
+    ):
+        value, place = _first(demos, demos.observations, outside)
         warnings.append(
-            f"{len(timed_out)} episodes are marked terminal at the time limit of {time_limit} steps, "
-            "and are taken as time-outs."
+            f"{outside.sum()} observed values lie outside the bounds of {env_name}; the first is {value:g}, "
+            f"at {place}. Check their units and the order of the columns."
         )
-        terminated, truncated = demos.terminated.copy(), demos.truncated.copy()
-        terminated[timed_out], truncated[timed_out] = False, True
-        demos = replace(demos, terminated=terminated, truncated=truncated)
+    demos = demos.timed_out_at(time_limit, warnings)
     if demos.lengths.max() > time_limit:
         warnings.append(
             f"An episode has {demos.lengths.max()} steps, and {env_name} stops at {time_limit}. "
-            "If end flags are missing, the demos' return and the score are wrong."
+            "If end flags are missing, the demos' return and the score are wrong: give --read.horizon N."
         )
     return demos, warnings
 
 
-def _match_shapes(demos: Demos, spaces: Spaces) -> Demos:
-    if spaces.encode_obs(take(demos.observations, 0)).ndim != 1:
+def match_shapes(demos: Demos, spaces: Spaces, warnings: list[str]) -> Demos:
+    observations = _shaped(demos.observations, spaces.observation)
+    if isinstance(observations, dict) and isinstance(spaces.observation, Box):
+        parts = ", ".join(f"{path[1:]} {leaf.shape[1:]}" for path, leaf in named_leaves(observations, ""))
+        raise InputError(
+            f"The observation has the parts {parts}, where the env has one array of shape "
+            f"{spaces.observation.shape}. Join those it needs, in order: --read.observations GROUP/PART..."
+        )
+    if spaces.encode_obs(take(observations, 0)).ndim != 1:
         raise InputError(
             f"They hold several observations for each step, where the env has {spaces.observation}."
         )
+    demos = replace(
+        demos,
+        observations=observations,
+        next_observations=_shaped(demos.next_observations, spaces.observation),
+    )
     if demos.actions is None:
         return demos
-    found, expected = demos.actions.shape[1:], spaces.action.shape or ()
-    # A single action is saved as [T] or as [T, 1], whichever its space is.
-    if found != expected and not {found, expected} <= {(), (1,)}:
+    actions = _shaped(demos.actions, spaces.action)
+    if isinstance(spaces.action, Discrete) and _is_one_hot(actions, spaces.action):
+        actions = actions.argmax(axis=1) + spaces.action.start
+        warnings.append("The actions are taken as one-hot.")
+    found, expected = actions.shape[1:], spaces.action.shape or ()
+    if found != expected:
         raise InputError(f"The action has the shape {found}, where the env has {expected} for each step.")
-    actions = demos.actions.reshape(demos.steps, *expected)
-    spaces.encode_action(actions)
+    if isinstance(spaces.action, Discrete):
+        choices = np.arange(spaces.action.n) + spaces.action.start
+        if (invalid := ~np.isin(actions, choices)).any():
+            value, place = _first(demos, actions, invalid)
+            raise InputError(
+                f"The action at {place} is {value:g}, where the env has the whole numbers "
+                f"{choices[0]} to {choices[-1]}."
+            )
+        actions = actions.astype(spaces.action.dtype, copy=False)
     return replace(demos, actions=actions)
+
+
+def _shaped(tree: Tree, space: Space) -> Tree:
+    """Files hold a single value as [T] or [T, 1], a matrix as a row, and a lone array in a group."""
+    if isinstance(space, Dict) and isinstance(tree, dict):
+        complete = space.keys() <= tree.keys()
+        return {key: _shaped(tree[key], part) for key, part in space.items()} if complete else tree
+    if isinstance(space, Tuple) and isinstance(tree, tuple) and len(tree) == len(space):
+        return tuple(map(_shaped, tree, space.spaces))
+    if isinstance(tree, dict) and len(tree) == 1 and space.shape is not None:
+        return _shaped(*tree.values(), space)
+    if not isinstance(tree, np.ndarray) or space.shape is None:
+        return tree
+    found, wanted = ([size for size in shape if size != 1] for shape in (tree.shape[1:], space.shape))
+    return tree.reshape(len(tree), *space.shape) if found in (wanted, [math.prod(wanted)]) else tree
+
+
+def _is_one_hot(actions: np.ndarray, space: Discrete) -> bool:
+    return actions.shape[1:] == (space.n,) and np.isin(actions, (0, 1)).all() and (actions.sum(1) == 1).all()
+
+
+def _action_warnings(demos: Demos, space: Box, env_name: str) -> list[str]:
+    assert demos.actions is not None
+    if not (outside := _outside(demos.actions, space)).any():
+        return []
+    reach = np.abs(demos.actions - (space.high + space.low) / 2) / ((space.high - space.low) / 2)
+    value, place = _first(demos, demos.actions, outside)
+    advice = "Check their units."
+    if reach.max() > OTHER_UNIT:
+        advice = (
+            f"Some are {reach.max():.0f} times the bound, so their units look wrong: degrees, or percent?"
+        )
+    return [
+        f"{outside.sum()} of {outside.size} action values lie outside the bounds of {env_name} and are "
+        f"clipped; the first is {value:g}, at {place}. {advice}"
+    ]
+
+
+def _outside(values: np.ndarray, space: Box) -> np.ndarray:
+    """Past the bounds by more than rounding."""
+    low, high = space.low.astype(float), space.high.astype(float)
+    return (values < low - 1e-5 * (1 + np.abs(low))) | (values > high + 1e-5 * (1 + np.abs(high)))
+
+
+def _first(demos: Demos, values: np.ndarray, faulty: np.ndarray) -> tuple[Any, str]:
+    """The first faulty value, and where it is."""
+    row, column = divmod(int(faulty.argmax()), faulty.size // demos.steps)
+    return values[row].flat[column], f"{demos.locate(row)}, column {column}"

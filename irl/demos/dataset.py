@@ -1,4 +1,4 @@
-"""Demonstrations in memory, and the one step that every reader goes through."""
+"""Demonstrations in memory."""
 
 import hashlib
 from dataclasses import dataclass, field, replace
@@ -26,6 +26,7 @@ class Demos:
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     provenance: dict[str, Any] = field(default_factory=dict)
     format: str = "memory"
+    assumptions: tuple[str, ...] = ()  # what its reader had to assume
 
     @classmethod
     def from_arrays(
@@ -41,12 +42,12 @@ class Demos:
         **details: Any,
     ) -> Self:
         """Check arrays that have a row for each step, and find the episodes from their end flags."""
-        observations = _numbers(observations, "observations")
+        observations = numbers(observations, "observations")
         steps = min((len(leaf) for _, leaf in named_leaves(observations, "")), default=0)
         if steps == 0:
             raise InputError("There are no steps: observations is empty.")
-        observations = _numbers(observations, "observations", steps)
-        terminated, truncated = _flags(terminated, "terminated", steps), _flags(truncated, "truncated", steps)
+        observations = numbers(observations, "observations", steps)
+        terminated, truncated = flags(terminated, "terminated", steps), flags(truncated, "truncated", steps)
         ends = _episode_ends(terminated | truncated, episode_ends)
 
         has_successor = np.ones(steps, bool)
@@ -54,17 +55,15 @@ class Demos:
             has_successor[ends - 1] = False
             next_observations = take(observations, np.arange(steps) + has_successor)
         else:
-            next_observations = _numbers(next_observations, "next_observations", steps)
-            if _layout(next_observations) != _layout(observations):
-                raise InputError("observations and next_observations differ in their keys or shapes.")
+            next_observations = successors_of(observations, next_observations, steps)
         if isinstance(actions, dict):
             raise InputError(f"actions must be one array, and has the parts {sorted(actions)}.")
         return cls(
             observations=observations,
             next_observations=next_observations,
             has_successor=has_successor,
-            actions=None if actions is None else _numbers(np.asarray(actions), "actions", steps),
-            rewards=None if rewards is None else _column(rewards, "rewards", steps),
+            actions=None if actions is None else numbers(np.asarray(actions), "actions", steps),
+            rewards=None if rewards is None else column(rewards, "rewards", steps),
             terminated=terminated,
             truncated=truncated,
             episode_ends=ends,
@@ -111,6 +110,27 @@ class Demos:
         kept = {name: take(value, rows) for name in _PER_STEP if (value := getattr(self, name)) is not None}
         return replace(self, episode_ends=self.episode_ends[:episodes], **kept)
 
+    def at_most(self, episodes: int | None) -> Self:
+        return self.first(episodes and min(episodes, self.episodes))
+
+    def timed_out_at(self, limit: int, notes: list[str]) -> Self:
+        """With each episode that lasts to a time limit as a time-out, however it was marked."""
+        rows = self.episode_ends[self.lengths == limit] - 1
+        if mistaken := self.terminated[rows].sum():
+            notes.append(
+                f"{mistaken} episodes are marked terminal at the time limit of {limit} steps, "
+                "and are taken as time-outs."
+            )
+        terminated, truncated = self.terminated.copy(), self.truncated.copy()
+        terminated[rows], truncated[rows] = False, True
+        return replace(self, terminated=terminated, truncated=truncated)
+
+    def unchained_rows(self) -> np.ndarray:
+        """The rows inside episodes that do not lead to the next, as after thinning out."""
+        leads = self.has_successor[:-1]
+        leads = leads & ~differ(take(self.next_observations, np.s_[:-1]), take(self.observations, np.s_[1:]))
+        return np.setdiff1d(np.flatnonzero(~leads), self.episode_ends - 1)
+
     def locate(self, row: int) -> str:
         episode = int(np.searchsorted(self.episode_ends, row, side="right"))
         return f"episode {episode}, step {row - (self.episode_ends - self.lengths)[episode]}"
@@ -130,7 +150,37 @@ _PER_STEP = (
 )
 
 
-def _numbers(tree: Tree, name: str, steps: int | None = None) -> Tree:
+def joined(parts: list[Demos]) -> Demos:
+    """The episodes of several recordings that hold the same arrays."""
+    rows = [{name: tree for name in _PER_STEP if (tree := getattr(part, name)) is not None} for part in parts]
+    if any(layout(other) != layout(rows[0]) for other in rows):
+        raise InputError("Its files differ in their keys or shapes.")
+    return replace(
+        parts[0],
+        **map_leaves(lambda *leaves: np.concatenate(leaves), *rows),
+        episode_ends=np.cumsum(np.concatenate([part.lengths for part in parts])),
+        assumptions=tuple(dict.fromkeys(note for part in parts for note in part.assumptions)),
+    )
+
+
+def differ(first: Tree, second: Tree) -> np.ndarray:
+    """For each row, whether two observations differ by more than their precision."""
+    found = []
+    for (_, ours), (_, theirs) in zip(named_leaves(first, ""), named_leaves(second, ""), strict=True):
+        if ours.dtype != theirs.dtype:
+            ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
+        found.append(((ours < theirs) | (ours > theirs)).any(axis=tuple(range(1, ours.ndim))))
+    return np.any(found, axis=0)
+
+
+def successors_of(observations: Tree, given: Tree, steps: int) -> Tree:
+    successors = numbers(given, "next_observations", steps)
+    if layout(successors) != layout(observations):
+        raise InputError("observations and next_observations differ in their keys or shapes.")
+    return successors
+
+
+def numbers(tree: Tree, name: str, steps: int | None = None) -> Tree:
     tree = map_leaves(np.asarray, tree)
     for path, leaf in named_leaves(tree, name):
         if leaf.dtype.kind not in "biuf" or leaf.ndim == 0:
@@ -138,26 +188,26 @@ def _numbers(tree: Tree, name: str, steps: int | None = None) -> Tree:
                 f"{path} must hold numbers for each step, not {leaf.dtype} of shape {leaf.shape}."
             )
         if steps is not None and len(leaf) != steps:
-            raise InputError(f"{path} has {len(leaf)} rows, where there are {steps} observations.")
+            raise InputError(f"{path} has {len(leaf)} rows, where there are {steps} steps.")
     return tree
 
 
-def _column(values: Any, name: str, steps: int) -> np.ndarray:
-    column = _numbers(np.asarray(values), name, steps)
-    if column.size != steps:
-        raise InputError(f"{name} must hold one value for each step, and has the shape {column.shape}.")
-    return column.reshape(steps)
+def column(values: Any, name: str, steps: int) -> np.ndarray:
+    array = numbers(np.asarray(values), name, steps)
+    if array.size != steps:
+        raise InputError(f"{name} must hold one value for each step, and has the shape {array.shape}.")
+    return array.reshape(steps)
 
 
-def _flags(values: Any, name: str, steps: int) -> np.ndarray:
+def flags(values: Any, name: str, steps: int) -> np.ndarray:
     if values is None:
         return np.zeros(steps, bool)
-    column = _column(values, name, steps)
-    if not (valid := np.isin(column, (0, 1))).all():
+    array = column(values, name, steps)
+    if not (valid := (array == 0) | (array == 1)).all():
         raise InputError(
-            f"The flag {name} must be 0 or 1, and is {column[~valid][0]} in row {valid.argmin()}."
+            f"The flag {name} must be 0 or 1, and is {array[~valid][0]} in row {valid.argmin()}."
         )
-    return column.astype(bool)
+    return array.astype(bool)
 
 
 def _episode_ends(ended: np.ndarray, stated: Any) -> np.ndarray:
@@ -171,5 +221,6 @@ def _episode_ends(ended: np.ndarray, stated: Any) -> np.ndarray:
     return np.union1d(ends, stated.astype(np.int64))
 
 
-def _layout(tree: Tree) -> list[tuple[str, tuple[int, ...]]]:
-    return [(path, leaf.shape) for path, leaf in named_leaves(tree, "")]
+def layout(tree: Tree) -> set[str]:
+    """The names of its arrays, each with the shape of one row."""
+    return {f"{path.lstrip('/')} {leaf.shape[1:]}" for path, leaf in named_leaves(tree, "")}

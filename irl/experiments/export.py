@@ -27,7 +27,10 @@ def export(policy: PathLike | TrainedPolicy, *, out: PathLike, force: bool = Fal
     """Write the deterministic policy, with its normalisation and action bounds inside."""
     loaded = policy if isinstance(policy, TrainedPolicy) else load_policy(policy)
     if not isinstance(loaded, TrainedPolicy):
-        raise InputError("A scripted controller has no network to export. Record it, and train on the demos.")
+        raise InputError(
+            "Only policies trained by irl are exported, and not a scripted controller or another library's "
+            "model. Record it, and train on the demos."
+        )
     import_extra("onnxscript", extra="onnx")
     path = prepare_output(out, force)
 

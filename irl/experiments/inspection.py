@@ -4,27 +4,28 @@ from typing import Any
 
 import numpy as np
 
-from irl.core.files import PathLike
 from irl.core.trees import named_leaves
-from irl.demos.checks import fit_to_env, own_warnings, require_finite
-from irl.demos.dataset import Demos
-from irl.demos.hdf5 import load_demos
+from irl.demos.checks import own_warnings, require_finite
+from irl.demos.loading import DemoSource, read_config, read_demos
 from irl.envs.factory import EnvSource, choose_env
 from irl.errors import InputError
+from irl.experiments.fitting import checked
 
 
 def inspect_demos(
-    demos: Demos | PathLike, env: EnvSource | None = None, *, env_kwargs: dict[str, Any] | None = None
+    demos: DemoSource,
+    env: EnvSource | None = None,
+    *,
+    env_kwargs: dict[str, Any] | None = None,
+    episodes: int | None = None,
+    read: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Summarise demos. Given an env, also run the checks that training runs."""
-    demos = demos if isinstance(demos, Demos) else load_demos(demos)
-    warnings = own_warnings(demos)
+    demos = read_demos(demos, read_config(read), episodes).first(episodes)
     if env is not None or env_kwargs is not None:
-        factory = choose_env(env, env_kwargs, demos.env_id, demos.env_kwargs)
-        require_finite(demos)
-        demos, assumed = fit_to_env(demos, factory.spaces, factory.time_limit, factory.name)
-        warnings += assumed
+        demos, warnings = checked(demos, choose_env(env, env_kwargs, demos.env_id, demos.env_kwargs))
     else:
+        warnings = own_warnings(demos)
         try:
             require_finite(demos)
         except InputError as fault:
@@ -38,6 +39,7 @@ def inspect_demos(
         "env_kwargs": demos.env_kwargs,
         "episodes": demos.episodes,
         "steps": demos.steps,
+        "lengths": [int(demos.lengths.min()), int(demos.lengths.max())],
         "mean_return": None if returns is None else float(returns.mean()),
         "std_return": None if returns is None else float(returns.std()),
         "terminated": int(demos.terminated.sum()),

@@ -1,7 +1,7 @@
 """Everything that is settled and checked before a run touches the disk."""
 
 import logging
-from pathlib import Path
+import os
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,13 +10,12 @@ from irl import bundled
 from irl.config.presets import Settings
 from irl.config.resolve import resolve_expert, resolve_imitation, validate
 from irl.config.schema import Config, ImitationConfig
-from irl.core.files import PathLike
-from irl.demos.checks import fit_to_env, own_warnings, require_finite
 from irl.demos.dataset import Demos
-from irl.demos.hdf5 import load_demos
+from irl.demos.loading import DemoSource, locate, read_demos
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.errors import InputError
 from irl.experiments.evaluator import Target
+from irl.experiments.fitting import checked
 from irl.experiments.logs import require_trackers
 from irl.experiments.policies import record
 from irl.training import recipes
@@ -32,7 +31,7 @@ class Plan(NamedTuple):
     config: Config
     env: EnvFactory
     target: Target | None = None
-    demos: Demos | None = None  # all of them, held-out episodes included
+    demos: Demos | None = None  # with the held-out episodes, where no file has them
 
     def build(self) -> Training:
         require_trackers(self.config.log)
@@ -47,11 +46,11 @@ def plan_expert(env: EnvSource | None, settings: Settings) -> Plan:
     return Plan(resolve_expert(settings | _env_settings(factory), discrete=factory.spaces.discrete), factory)
 
 
-def plan_imitation(demos: Demos | PathLike | None, env: EnvSource | None, settings: Settings) -> Plan:
+def plan_imitation(demos: DemoSource | None, env: EnvSource | None, settings: Settings) -> Plan:
     asked = validate(settings, ImitationConfig)
     source = asked.demos if demos is None else demos
-    loaded = source if source is None or isinstance(source, Demos) else load_demos(source)
-    file = None if source is None or isinstance(source, Demos) else Path(source).resolve()
+    file = locate(source).resolve() if isinstance(source, str | os.PathLike) else None
+    loaded = None if source is None else read_demos(source, asked.read, asked.episodes if file else None)
     factory = env_for(env, asked, loaded)
     config = resolve_imitation(
         settings | _env_settings(factory) | {"demos": file},
@@ -62,7 +61,9 @@ def plan_imitation(demos: Demos | PathLike | None, env: EnvSource | None, settin
         episodes = config.episodes or BUNDLED_EPISODES
         config = replace(config, episodes=episodes)
         loaded = _record_bundled(factory, episodes + HELD_OUT_EPISODES, config.seed)
-    used = _checked(loaded.first(config.episodes), factory)
+    used, warnings = checked(loaded.first(config.episodes), factory)
+    for warning in warnings:
+        log.warning("%s", warning)
     return Plan(config, factory, Target.of(used, factory, config.subsample, config.seed), loaded)
 
 
@@ -88,13 +89,3 @@ def _record_bundled(factory: EnvFactory, episodes: int, seed: int) -> Demos:
     return record(
         bundled.experts()[name], factory.source, env_kwargs=factory.kwargs, episodes=episodes, seed=seed
     )
-
-
-def _checked(demos: Demos, factory: EnvFactory) -> Demos:
-    require_finite(demos)
-    demos, warnings = fit_to_env(demos, factory.spaces, factory.time_limit, factory.name)
-    if demos.env_id and factory.id and not same_id(demos.env_id, factory.id):
-        warnings.append(f"The demos were recorded on {demos.env_id}, and the env is {factory.id}.")
-    for warning in own_warnings(demos) + warnings:
-        log.warning("%s", warning)
-    return demos

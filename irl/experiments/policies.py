@@ -24,6 +24,8 @@ from irl.evaluation.rollouts import Transition, as_demos, play, true_returns
 from irl.experiments.progress import progress_bar
 from irl.experiments.runs import POLICY_FILE, versions
 from irl.nets.policy import TrainedPolicy
+from irl.nets.sb3.archive import find_archive, load_sb3
+from irl.nets.sb3.policy import SB3Policy
 
 
 @dataclass(frozen=True)
@@ -42,21 +44,29 @@ class ScriptedPolicy:
         """Any randomness is the function's own."""
 
 
-PolicySource = PathLike | TrainedPolicy | ScriptedPolicy | Callable[[Any], Any]
+LoadedPolicy = TrainedPolicy | SB3Policy | ScriptedPolicy
+PolicySource = PathLike | LoadedPolicy | Callable[[Any], Any]
 
 
-def load_policy(source: PathLike) -> TrainedPolicy | ScriptedPolicy:
-    """The policy in a run folder or a policy file, a bundled expert by name, or `module:callable`."""
+def load_policy(source: PathLike, *, vecnormalize: PathLike | None = None) -> LoadedPolicy:
+    """A run folder, a policy file, a Stable-Baselines3 zip, a bundled expert's name, or `module:callable`.
+
+    `vecnormalize` names a zip's observation statistics, or is "none". By default they are looked for.
+    """
     path = as_path(source, "A policy must be a path, a name or a function of one observation")
-    if path.is_file() or (path / POLICY_FILE).is_file():
-        return TrainedPolicy.load(path if path.is_file() else path / POLICY_FILE)
+    is_run = (path / POLICY_FILE).is_file()
+    if not is_run and str(source) not in bundled.experts() and (archive := find_archive(path)):
+        return load_sb3(archive, vecnormalize)
+    _refuse_statistics(vecnormalize)
+    if path.is_file() or is_run:
+        return TrainedPolicy.load(path / POLICY_FILE if is_run else path)
     if str(source) in bundled.experts():
         return TrainedPolicy.load(bundled.experts()[str(source)])
     if match := re.fullmatch(r"([A-Za-z_][\w.]*):(\w+)", str(source)):
         return ScriptedPolicy(_import_callable(*match.groups()))
     raise InputError(
         f"No policy at {str(source)!r}. Give a run folder with a {POLICY_FILE}, a policy file, "
-        f"module:callable, or a bundled expert: {', '.join(bundled.experts())}."
+        f"a Stable-Baselines3 zip, module:callable, or a bundled expert: {', '.join(bundled.experts())}."
     )
 
 
@@ -68,11 +78,12 @@ def evaluate(
     episodes: int = 10,
     seed: int = 0,
     stochastic: bool = False,
+    vecnormalize: PathLike | None = None,
     video: PathLike | None = None,
     force: bool = False,
 ) -> dict[str, Any]:
     """A policy's true return. It has a score where it was learned from demos in the same env."""
-    controller, factory = _policy_in_env(policy, env, env_kwargs)
+    controller, factory = _policy_in_env(policy, env, env_kwargs, vecnormalize)
     opened = factory.make() if video is None else filmed(factory, prepare_output(video, force))
     with cpu_settings(threads=1), opened as world:
         returns = true_returns(_play(controller, world, episodes, seed, "evaluation", stochastic))
@@ -97,11 +108,12 @@ def record(
     episodes: int,
     seed: int = 0,
     stochastic: bool = False,
+    vecnormalize: PathLike | None = None,
     out: PathLike | None = None,
     force: bool = False,
 ) -> Demos:
     """Roll a policy out into demos, and save them if `out` is given."""
-    controller, factory = _policy_in_env(policy, env, env_kwargs)
+    controller, factory = _policy_in_env(policy, env, env_kwargs, vecnormalize)
     path = None if out is None else prepare_output(out, force)
     kwargs = plain(factory.kwargs)
     name = os.fspath(policy) if isinstance(policy, str | os.PathLike) else type(policy).__name__
@@ -118,16 +130,27 @@ def record(
 
 
 def _policy_in_env(
-    source: PolicySource, env: EnvSource | None, env_kwargs: dict[str, Any] | None
-) -> tuple[TrainedPolicy | ScriptedPolicy, EnvFactory]:
-    if isinstance(source, TrainedPolicy | ScriptedPolicy):
-        policy = source
+    source: PolicySource,
+    env: EnvSource | None,
+    env_kwargs: dict[str, Any] | None,
+    vecnormalize: PathLike | None,
+) -> tuple[LoadedPolicy, EnvFactory]:
+    if isinstance(source, LoadedPolicy) or callable(source):
+        _refuse_statistics(vecnormalize)
+        policy = source if isinstance(source, LoadedPolicy) else ScriptedPolicy(source)
     else:
-        policy = ScriptedPolicy(source) if callable(source) else load_policy(source)
+        policy = load_policy(source, vecnormalize=vecnormalize)
     factory = choose_env(env, env_kwargs, policy.origin.env_id, policy.origin.env_kwargs)
     if isinstance(policy, TrainedPolicy):
         policy.spaces.require_same(factory.spaces, "The policy")
+    elif isinstance(policy, SB3Policy):
+        policy.require_fit(factory.spaces)
     return policy, factory
+
+
+def _refuse_statistics(vecnormalize: PathLike | None) -> None:
+    if vecnormalize is not None:
+        raise InputError("--vecnormalize goes with the path of a Stable-Baselines3 zip, and no other policy.")
 
 
 def _play(

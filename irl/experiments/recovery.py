@@ -18,7 +18,7 @@ from irl.core.seeding import stream
 from irl.demos.checks import fit_to_env
 from irl.demos.dataset import Demos
 from irl.demos.expert import subsampled_rows, to_batch
-from irl.demos.hdf5 import load_demos
+from irl.demos.loading import read_demos
 from irl.envs.factory import EnvFactory, EnvSource
 from irl.errors import InputError, require_at_least
 from irl.evaluation.correlation import pearson, spearman
@@ -31,6 +31,8 @@ from irl.training import recipes
 
 # Transitions from each kind of behaviour.
 SAMPLE_SIZE = 2000
+# Episodes to draw the expert's from, so that a huge file is not read whole.
+MOST_HELD_OUT = 100
 
 
 def measure_recovery(
@@ -98,7 +100,8 @@ def _held_out(run: Run, given: Demos | PathLike | None, factory: EnvFactory, see
     copy = run.path / DEMOS_FILE
     uses_copy = config.demos is None or (Path(config.demos).name == DEMOS_FILE and copy.exists())
     source = given or (copy if uses_copy else str(config.demos))
-    demos = source if isinstance(source, Demos) else load_demos(source)
+    at_most = config.episodes and config.episodes + MOST_HELD_OUT
+    demos = source if isinstance(source, Demos) else read_demos(source, config.read, at_most)
     if demos.digest != read_task(run).demos_digest:
         raise InputError(
             f"{source} does not hold the demos that the run learned from. Name those with --demos."

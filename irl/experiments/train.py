@@ -7,12 +7,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from irl.config.resolve import ConfigSource, read_settings
-from irl.config.schema import ImitationConfig
+from irl.config.schema import ImitationConfig, ReadConfig
 from irl.core.files import PathLike
 from irl.core.runtime import cpu_settings
 from irl.core.spaces import Spaces
-from irl.demos.dataset import Demos
 from irl.demos.hdf5 import save_demos
+from irl.demos.loading import DemoSource
 from irl.envs.factory import EnvSource
 from irl.errors import InputError, require_at_least
 from irl.experiments import runs
@@ -43,7 +43,7 @@ def train_expert(
 
 
 def train(
-    demos: Demos | PathLike | None = None,
+    demos: DemoSource | None = None,
     env: EnvSource | None = None,
     *,
     out: PathLike,
@@ -62,8 +62,10 @@ def train(
     plan = plan_imitation(demos, env, read_settings(config, settings))
     assert isinstance(plan.config, ImitationConfig)
     copy_demos = plan.config.demos is None  # they have no file, and `recovery` will need one
-    if isinstance(demos, Demos):
-        plan = plan._replace(config=replace(plan.config, demos=str(Path(out, runs.DEMOS_FILE).resolve())))
+    if copy_demos and demos is not None:
+        copy = str(Path(out, runs.DEMOS_FILE).resolve())
+        read = ReadConfig(max_gb=plan.config.read.max_gb)  # the copy needs no mapping
+        plan = plan._replace(config=replace(plan.config, demos=copy, read=read))
     return _start(plan, out, force, started, callback, copy_demos)
 
 

@@ -1,0 +1,76 @@
+"""Guards for other people's files, which may be huge, damaged, or not what their names say."""
+
+import bz2
+import gzip
+import lzma
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from irl.errors import InputError
+
+LFS_POINTER = b"version https://git-lfs"
+
+
+class SizeLimit:
+    """Counts the bytes that a file declares, so that too many are refused before they are allocated."""
+
+    def __init__(self, gigabytes: float, cure: str = "") -> None:
+        self.gigabytes, self.cure, self.spent = gigabytes, cure, 0
+
+    def spend(self, size: int) -> None:
+        if size < 0:
+            raise ValueError("a negative size")
+        self.spent += size
+        if self.spent > self.gigabytes * 1e9:
+            raise InputError(
+                f"It declares at least {min(self.spent, 10**30) / 1e9:.3g} GB of data, and the limit is "
+                f"{self.gigabytes:g} GB. {self.cure}".rstrip()
+            )
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[None]:
+    """Whatever goes wrong inside becomes an InputError that names the file."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"Cannot read the {what} in {path}. {error}") from error
+    except PermissionError as error:
+        raise InputError(f"Cannot read the {what} in {path}: permission denied.") from error
+    except Exception as error:  # a parser that meets damaged bytes may raise anything
+        cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        raise InputError(f"{path} is cut off or damaged ({cause}). Copy or save it again.") from error
+
+
+def first_bytes(path: Path) -> bytes:
+    """The start of a file, from which its kind is told."""
+    with path.open("rb") as file:
+        head = file.read(512)
+    if not head:
+        raise InputError(f"{path.name} is empty.")
+    if head.startswith(LFS_POINTER):
+        raise InputError(
+            f"{path.name} is a Git LFS pointer, and its content was never downloaded. "
+            "In the repository that it came from, run: git lfs install && git lfs pull"
+        )
+    return head
+
+
+def open_decompressed(path: Path) -> IO[bytes]:
+    """A file's content, through gzip, bzip2, xz or joblib's zlib where it starts as one of those."""
+    head = first_bytes(path)
+    openers: dict[Any, Any] = {
+        b"\x1f\x8b": gzip.open,
+        b"BZh": bz2.open,
+        (b"\xfd7zXZ", b"]\x00\x00"): lzma.open,
+        (b"x\x01", b"x^", b"x\x9c", b"x\xda"): _open_zlib,
+    }
+    return next((opener for magic, opener in openers.items() if head.startswith(magic)), open)(path, "rb")
+
+
+def _open_zlib(path: Path, mode: str) -> Any:
+    from joblib.compressor import BinaryZlibFile
+
+    return BinaryZlibFile(str(path), mode)

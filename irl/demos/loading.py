@@ -1,0 +1,171 @@
+"""Finds the reader for a file or folder from its content."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+import h5py
+from msgspec import structs
+from numpy.lib.format import MAGIC_PREFIX as NPY
+
+from irl.config.resolve import validate
+from irl.config.schema import ImitationConfig, ReadConfig
+from irl.core.files import PathLike
+from irl.core.torch_files import is_torch_zip, load_pickle, load_torch_zip
+from irl.core.trees import named_leaves
+from irl.core.untrusted import SizeLimit, first_bytes, open_decompressed, reading
+from irl.demos.assembly import assemble
+from irl.demos.dataset import Demos, joined
+from irl.demos.names import role_of
+from irl.demos.readers import arrow, minari
+from irl.demos.readers.hdf5 import read_hdf5
+from irl.demos.readers.npz import read_npy, read_npz
+from irl.demos.readers.objects import read_objects
+from irl.demos.readers.text import read_matrix, read_text
+from irl.demos.source import SIZE_CURE, LazyArray, LazyRecord, Source, listed, natural_order
+from irl.errors import InputError, require_at_least
+
+DemoSource = Demos | PathLike | Mapping[str, Any] | Sequence[Any]
+
+# Later protocols announce themselves. The first two start with a list, a dict or a class.
+_PICKLE = re.compile(rb"\x80[\x02-\x05]|[\]}]q[\0\1]|\(+[ld]p[01]\n|c[\w.]+\n\w+\n(p\d\n|q|\()")
+_NOT_DATA = re.compile(r"[._]|readme|licen[cs]e|.*\.(md|json|ya?ml|png|mp4|py)$", re.IGNORECASE)
+
+
+def load_demos(path: DemoSource, *, episodes: int | None = None, **read: Any) -> Demos:
+    """Read demos of any known kind: a file, a folder, a local Minari id, or arrays by name.
+
+    `episodes` takes the first N. The other keywords are the `read` settings, such as `horizon`.
+    """
+    return read_demos(path, read_config(read), episodes).first(episodes)
+
+
+def read_config(settings: Mapping[str, Any] | None) -> ReadConfig:
+    return validate({"read": settings or {}}, ImitationConfig).read
+
+
+def read_demos(source: DemoSource, read: ReadConfig, at_most: int | None = None) -> Demos:
+    require_at_least(1, episodes=at_most)
+    if isinstance(source, Demos):
+        if structs.replace(read, max_gb=ReadConfig().max_gb) != ReadConfig():
+            raise InputError("These demos are already read. Give the `read` settings to irl.load_demos.")
+        return source
+    if not isinstance(source, str | os.PathLike):
+        return assemble(read_objects(source, "memory"), read, at_most)
+    path = locate(source)
+    if not (path.is_file() or path.is_dir()):
+        is_id = re.fullmatch(r"[\w/-]+-v\d+", str(source)) and not path.is_absolute()
+        hint = f" If it is a Minari dataset, fetch it first: minari download {source}" if is_id else ""
+        raise InputError(f"No demo file at {source}.{hint}")
+    with reading(path, "demos"):
+        limit = SizeLimit(read.max_gb, SIZE_CURE)
+        if path.is_dir() or minari.data_folder(path):
+            return _read_folder(path, read, limit, at_most)
+        with _open_file(path, read, limit) as opened:
+            return assemble(opened, read, at_most)
+
+
+def locate(source: PathLike) -> Path:
+    """The path itself, or else the local Minari dataset of that id."""
+    path = Path(source)
+    dataset = minari.datasets_root() / path
+    return dataset if not path.exists() and dataset.is_dir() else path
+
+
+@contextmanager
+def _open_file(path: Path, read: ReadConfig, limit: SizeLimit) -> Iterator[Source]:
+    head = first_bytes(path)
+    if h5py.is_hdf5(path):
+        with read_hdf5(path) as source:
+            yield source
+    elif head.startswith(b"PK\x03\x04"):
+        with ZipFile(path) as archive:
+            yield _read_zip(archive, limit)
+    elif head.startswith((arrow.PARQUET, arrow.ARROW_FILE, arrow.ARROW_STREAM)):
+        yield arrow.read_table([path], limit)
+    elif head.startswith(NPY):
+        content = read_npy(lambda: path.open("rb"), limit)
+        bare = isinstance(content, LazyArray)
+        yield Source("npy", [{"observations": content}]) if bare else read_objects(content, "npy")
+    else:
+        with open_decompressed(path) as file:
+            head = file.read(64)
+            file.seek(0)
+            if _PICKLE.match(head):
+                format = "torch" if head[2:4] == b"\x8a\n" else "pickle"
+                yield read_objects(load_pickle(file, limit), format)
+            else:
+                yield read_text(file, read, limit)
+
+
+def _read_zip(archive: ZipFile, limit: SizeLimit) -> Source:
+    if "policy.pth" in archive.namelist():
+        raise InputError("It is a Stable-Baselines3 model. To make demos from it, use `irl record`.")
+    if is_torch_zip(archive):
+        return read_objects(load_torch_zip(archive, limit), "torch")
+    return read_npz(archive, limit)
+
+
+def _read_folder(path: Path, read: ReadConfig, limit: SizeLimit, at_most: int | None) -> Demos:
+    if data := minari.data_folder(path):
+        with minari.read_minari(data, limit) as source:
+            return assemble(source, read, at_most)
+    if (path / "state.json").is_file():
+        return assemble(arrow.read_saved_dataset(path, limit), read, at_most)
+    if tables := [*path.glob("data/**/[!.]*.parquet"), *path.glob("chunk-*/[!.]*.parquet")]:
+        return assemble(arrow.read_table(sorted(tables, key=natural_order), limit), read, at_most)
+
+    entries = sorted(
+        (entry for entry in path.iterdir() if not _NOT_DATA.match(entry.name)), key=natural_order
+    )
+    files = [entry for entry in entries if entry.is_file()]
+    if not files:
+        raise InputError(f"It is a folder of {listed(entry.name for entry in entries)}. Name one dataset.")
+    parts = {file.name.partition(".")[0]: file for file in files}
+    if _has_parts(parts) or parts.keys() & read.observations:
+        record = LazyRecord(parts, lambda name: _read_part(parts[name], read, limit))
+        return assemble(Source("csv" if files[0].suffix != ".npy" else "npy", [record]), read, at_most)
+    return _read_logs(files, read, limit, at_most)
+
+
+def _has_parts(parts: Mapping[str, Path]) -> bool:
+    """Whether the files are arrays named for their roles, such as observations.csv and actions.csv."""
+    return any(role_of(name) == "observations" and not name[-1].isdecimal() for name in parts)
+
+
+def _read_part(path: Path, read: ReadConfig, limit: SizeLimit) -> Any:
+    if first_bytes(path).startswith(NPY):
+        return read_npy(lambda: path.open("rb"), limit)
+    with _naming(path), open_decompressed(path) as file:
+        return read_matrix(file, read, limit, role_of(path.name.partition(".")[0]) or "")
+
+
+def _read_logs(files: list[Path], read: ReadConfig, limit: SizeLimit, at_most: int | None) -> Demos:
+    """A file for each episode, or for each sitting."""
+    suffix = Counter(file.suffix.casefold() for file in files).most_common(1)[0][0]
+    parts: list[Demos] = []
+    kept = SizeLimit(read.max_gb, SIZE_CURE)
+    for path in (file for file in files if file.suffix.casefold() == suffix):
+        with _naming(path), _open_file(path, read, limit) as source:
+            parts.append(assemble(replace(source, whole=True), read, at_most))
+        kept.spend(2 * sum(leaf.nbytes for _, leaf in named_leaves(parts[-1].observations, "")))
+        if at_most and sum(part.episodes for part in parts) >= at_most:
+            break
+    demos = joined(parts)
+    if others := [file.name for file in files if file.suffix.casefold() != suffix]:
+        demos = replace(demos, assumptions=(*demos.assumptions, f"Left out of the folder: {listed(others)}."))
+    return demos.at_most(at_most)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In {path.name}: {error}") from error

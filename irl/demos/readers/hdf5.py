@@ -1,0 +1,110 @@
+"""HDF5: native and flat (D4RL) files, and files with a group for each episode (robomimic, Minari)."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import h5py
+import numpy as np
+
+from irl.core.files import require_format
+from irl.demos.names import role_of
+from irl.demos.source import LazyArray, LazyRecord, Record, Source, json_object, natural_order
+from irl.errors import InputError
+
+NATIVE_FORMAT, FLAT_FORMAT, VERSION = "irl-demos", "irl-flat", 1
+NATIVE_ARRAYS = {"terminated", "truncated", "episode_ends", "has_successor"}
+
+
+@contextmanager
+def read_hdf5(path: Path) -> Iterator[Source]:
+    """The file stays open, since its arrays are read only as far as they are needed."""
+    with h5py.File(path, "r", locking=False) as file:
+        yield _source(file, path)
+
+
+def attribute(node: h5py.HLObject, name: str) -> Any:
+    value = node.attrs.get(name)
+    value = value.item() if isinstance(value, np.generic | np.ndarray) else value
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _source(file: h5py.File, path: Path) -> Source:
+    details = {
+        "env_id": str(attribute(file, "env_id") or "") or None,
+        "env_kwargs": json_object(attribute(file, "env_kwargs"), "attribute env_kwargs"),
+    }
+    header = {key: attribute(file, key) for key in ("format", "format_version")}
+    names = list(file)
+    if header["format"] == FLAT_FORMAT:
+        require_format(path, header, FLAT_FORMAT, VERSION)
+    elif header["format"] == NATIVE_FORMAT or ("has_successor" in names and "terminals" not in names):
+        require_format(path, header, NATIVE_FORMAT, VERSION)
+        if missing := NATIVE_ARRAYS.difference(names):
+            raise LookupError(f"it lacks {min(missing)}")
+        provenance = json_object(attribute(file, "provenance"), "attribute provenance")
+        return Source("native", [_record(file)], details=details | {"provenance": provenance})
+
+    if not any(role_of(name) == "observations" for name in names):
+        if "data" in names and isinstance(data := _open(file, "data"), h5py.Group):
+            if _episode_names(data) or len(data) == 0:
+                return Source("robomimic", _episodes(data), episodic=True, details=details)
+            return Source("hdf5", [_record(data)], details=details)
+        if _episode_names(file):
+            return Source("hdf5", _episodes(file), episodic=True, details=details)
+    return Source("flat", [_record(file)], details=details)
+
+
+def _episode_names(group: h5py.Group) -> list[str]:
+    names = sorted((name for name in group if re.fullmatch(r"[A-Za-z_-]*\d+", name)), key=natural_order)
+    return names if names and isinstance(_open(group, names[0]), h5py.Group) else []
+
+
+def _episodes(group: h5py.Group) -> Iterator[Record]:
+    return (_record(_open(group, name)) for name in _episode_names(group))
+
+
+def _record(group: h5py.Group) -> Record:
+    names = {unquote(name): name for name in group}
+    return LazyRecord(names, lambda name: _tree(_open(group, names[name])))
+
+
+def _tree(node: h5py.Group | h5py.Dataset) -> Any:
+    if isinstance(node, h5py.Group):
+        if attribute(node, "tuple"):
+            return tuple(_tree(_open(node, str(index))) for index in range(len(node)))
+        return _record(node)
+    layout = node.id.get_create_plist()
+    if layout.get_external_count() or layout.get_layout() == h5py.h5d.VIRTUAL:
+        raise InputError(f"{node.name!r} keeps its data in another file, and those are never opened.")
+    # A chunk is unpacked whole, however little of it is asked for.
+    if layout.get_layout() == h5py.h5d.CHUNKED and math.prod(layout.get_chunk()) > max(node.size, 2**24):
+        raise ValueError(f"the chunks of {node.name} are far larger than it is")
+    if node.dtype.kind not in "biuf":
+        return LazyArray(node.shape, np.dtype("S1"), lambda rows: _labels(node, rows))
+    return LazyArray(node.shape, node.dtype, node.__getitem__)
+
+
+def _labels(node: h5py.Dataset, rows: Any) -> np.ndarray:
+    """Short strings may be episode ids. Anything of varying length declares no size, so it is never read."""
+    if node.dtype.kind != "S" or node.dtype.itemsize > 64:
+        raise InputError(f"{node.name!r} must hold numbers for each step, not {node.dtype}.")
+    return node[rows]
+
+
+def _open(group: h5py.Group, name: str) -> Any:
+    """Follows links one step at a time, since HDF5 itself would follow them out of the file."""
+    kind = group.id.links.get_info(name.encode()).type
+    if kind == h5py.h5l.TYPE_HARD:
+        return group[name]
+    if kind != h5py.h5l.TYPE_SOFT:
+        raise InputError(f"{name!r} is a link to another file, and those are never followed.")
+    target = group.get(name, getlink=True).path
+    node = group.file if target.startswith("/") else group
+    for part in filter(None, target.split("/")):
+        node = _open(node, part)
+    return node

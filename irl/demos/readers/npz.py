@@ -1,0 +1,53 @@
+"""NumPy archives: plain, imitation's, and Stable-Baselines'."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import IO, Any
+from zipfile import ZipFile
+
+import numpy as np
+from numpy.lib import format as npy
+
+from irl.core.torch_files import load_pickle
+from irl.core.untrusted import SizeLimit
+from irl.demos.readers.objects import read_objects
+from irl.demos.source import LazyArray, LazyRecord, Source, listed
+from irl.errors import InputError
+
+
+def read_npz(archive: ZipFile, limit: SizeLimit) -> Source:
+    members = {name.removesuffix(".npy"): name for name in archive.namelist() if name.endswith(".npy")}
+    if not members:
+        raise InputError(f"It is a zip file of {listed(archive.namelist())}. If those are demos, unpack it.")
+    format = "stable-baselines" if "episode_starts" in members else "npz"
+    if members.keys() >= {"obs", "acts", "indices"}:
+        format, members["episode_ends"] = "imitation", members.pop("indices")
+
+    @cache
+    def member(key: str) -> Any:
+        return read_npy(lambda: archive.open(members[key]), limit)
+
+    if len(members) == 1 and not isinstance(only := member(next(iter(members))), LazyArray):
+        return read_objects(only, format)
+    return Source(format, [LazyRecord(members, member)])
+
+
+def read_npy(opened: Callable[[], IO[bytes]], limit: SizeLimit) -> Any:
+    """An array that is not read yet, or the objects that were saved as one."""
+    with opened() as file:
+        old = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
+        if dtype.hasobject:
+            return load_pickle(file, limit).tolist()
+
+    def fetch(rows: Any) -> np.ndarray:
+        with opened() as file:
+            if isinstance(rows, slice) and rows.stop is not None:  # read whole, though part was counted
+                SizeLimit(limit.gigabytes, limit.cure).spend(
+                    int(np.prod(shape, dtype=object)) * dtype.itemsize
+                )
+            array = npy.read_array(file, allow_pickle=False)
+            file.read(1)  # reaching the end makes a zip file check its sum
+        return array[rows]
+
+    return LazyArray(shape, dtype, fetch)

@@ -1,0 +1,187 @@
+"""Python objects, from a pickle, a joblib or torch file, or memory."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from irl.core.trees import map_leaves, named_leaves
+from irl.core.unpickling import StandIn
+from irl.demos.names import role_of
+from irl.demos.source import Record, Source, natural_order
+from irl.errors import InputError
+
+# What a tuple holds, by its length.
+_TUPLES = {
+    2: ("observations", "actions"),
+    3: ("observations", "actions", "rewards"),
+    5: ("observations", "actions", "rewards", "next_observations", "done"),
+}
+_STANDARDISED = {"obs": ("_observations", "_next_obs"), "acts": ("_actions",)}
+
+
+def read_objects(content: Any, format: str) -> Source:
+    content = _unwrapped(content)
+    if isinstance(content, list | tuple):
+        return _sequence(content, format)
+    if not isinstance(content, Mapping) or (isinstance(content, StandIn) and not content):
+        kind = content.name if isinstance(content, StandIn) else type(content).__name__
+        raise InputError(
+            f"It holds one {kind}, where demos are a dict of named arrays or a list of episodes. "
+            "Nothing in it was run."
+        )
+    if "_observations" in content:
+        return _buffer(content, {})
+    if isinstance(train := content.get("train"), Mapping) and "_observations" in train:
+        return _buffer(train, content)
+    if not _has_observations(content):
+        return _inside(content, format)
+    return Source(format, [_record(content)])
+
+
+def _unwrapped(content: Any) -> Any:
+    if isinstance(content, np.ndarray) and content.dtype.hasobject:
+        return content.tolist()
+    if isinstance(content, StandIn) and not content:  # a list's subclass, or a named tuple
+        return content.elements or (content.arguments if len(content.arguments) > 1 else content)
+    return vars(content) if hasattr(content, "__dataclass_fields__") else content
+
+
+def _record(content: Record) -> Record:
+    """A tuple as long as the actions is a row for each step, as `zip(*steps)` gives."""
+    tuples = {key: value for key, value in content.items() if isinstance(value, tuple)}
+    steps = [len(value) for key, value in content.items() if tuples and role_of(str(key)) == "actions"]
+    rows = {key: list(value) for key, value in tuples.items() if not steps or len(value) - steps[0] in (0, 1)}
+    return {**content, **rows}
+
+
+def _has_observations(content: Record) -> bool:
+    return any(role_of(str(key)) == "observations" for key in content)
+
+
+def _inside(content: Record, format: str) -> Source:
+    """Demos one level down: a set of points, episodes by number, or the one entry that holds them."""
+    for key in ("xy_data", "data"):
+        if isinstance(points := content.get(key), np.ndarray) and points.ndim == 2:
+            record = {"observations": points, "next_observations": points, "episode_ends": [len(points)]}
+            note = "It is a set of points in no order, so it holds no transitions."
+            return Source("points", [record | {"has_successor": np.zeros(len(points))}], assumptions=(note,))
+    inner = {key: _unwrapped(value) for key, value in content.items()}
+    groups = [key for key, value in inner.items() if isinstance(value, Mapping) and _has_observations(value)]
+    if groups and all(str(key)[-1:].isdecimal() for key in groups):
+        return _sequence([inner[key] for key in sorted(groups, key=natural_order)], format)
+    lists = [key for key, value in inner.items() if isinstance(value, list) and _holds_records(value)]
+    if len(groups + lists) == 1:
+        return read_objects(inner[(groups + lists)[0]], format)
+    return Source(format, [_record(content)])
+
+
+def _holds_records(items: list[Any]) -> bool:
+    return bool(items) and isinstance(items[0], Mapping) and _has_observations(items[0])
+
+
+def _sequence(given: Any, format: str) -> Source:
+    items = [_unwrapped(item) for item in given]
+    if not items:
+        raise InputError("It holds no episodes.")
+    if all(isinstance(item, str) for item in items):
+        raise InputError("Demos must be one file or folder, or arrays, and these are names.")
+    if isinstance(first := items[0], StandIn) and first.name.startswith("imitation."):
+        format = "imitation"
+    if _is_step(first):
+        return Source(format, [_columns(items)], assumptions=_order_note(first))
+    if isinstance(first, list) and first and _is_step(step := _unwrapped(first[0])) and not _is_numbers(step):
+        records = (_columns([_unwrapped(step) for step in episode]) for episode in items if episode)
+        return Source(format, records, episodic=True, assumptions=_order_note(step))
+    return Source(
+        format, (_record(_named(item)) for item in items), episodic=True, assumptions=_order_note(first)
+    )
+
+
+def _is_step(item: Any) -> bool:
+    """A step's observation is a vector, where an episode's is a matrix or goes with a row of rewards."""
+    if isinstance(item, Mapping):
+        parts = {role_of(str(key)): value for key, value in reversed([*item.items()])}
+    elif isinstance(item, list | tuple) and len(item) in _TUPLES:
+        parts = dict(zip(_TUPLES[len(item)], item, strict=True))
+    else:
+        return False
+    if "observations" not in parts:
+        return False
+    if parts.get("rewards") is not None:
+        return _axes(parts["rewards"]) == 0 or (
+            _axes(parts["observations"]) < 2 and len(parts["rewards"]) == 1
+        )
+    if isinstance(first := parts["observations"], list | tuple) and first and isinstance(first[0], Mapping):
+        return False
+    return _axes(first) < 2 and not _holds_steps(item)
+
+
+def _holds_steps(item: Any) -> bool:
+    """An episode of two, three or five steps has the length of a step's tuple."""
+    return isinstance(item, list) and all(isinstance(part, tuple | Mapping) for part in item)
+
+
+def _axes(value: Any) -> int:
+    if isinstance(value, Mapping):
+        return min((_axes(part) for part in value.values()), default=0)
+    if isinstance(value, list | tuple):
+        return 1 + (_axes(value[0]) if value else 0)
+    return getattr(value, "ndim", 0)
+
+
+def _is_numbers(step: Any) -> bool:
+    """A list of observations, at the head of [observations, actions], is not a list of steps."""
+    return isinstance(step, list | tuple) and all(_axes(part) == 0 for part in step)
+
+
+def _named(item: Any) -> Record:
+    if isinstance(item, Mapping):
+        return item
+    if isinstance(item, np.ndarray) and item.ndim == 2:
+        return {"observations": item}
+    if not isinstance(item, list | tuple) or len(item) not in _TUPLES:
+        kind = f"{len(item)} unnamed values" if isinstance(item, list | tuple) else type(item).__name__
+        raise InputError(
+            f"Each item must be a dict, or (obs, action), (obs, action, reward) or (obs, action, reward, "
+            f"next_obs, done), and one is {kind}. Save dicts, whose keys say what is what."
+        )
+    return dict(zip(_TUPLES[len(item)], item, strict=True))
+
+
+def _columns(steps: list[Any]) -> Record:
+    rows = [_named(step) for step in steps]
+    return {key: [row.get(key) for row in rows] for key in rows[0]}
+
+
+def _order_note(item: Any) -> tuple[str, ...]:
+    if isinstance(item, list | tuple) and len(item) in _TUPLES:
+        return (f"Its tuples are taken as ({', '.join(_TUPLES[len(item)])}).",)
+    return ()
+
+
+def _buffer(buffer: Record, beside: Record) -> Source:
+    """A ring of rl_swiss or rlkit. `_traj_endpoints` maps each episode's first row to one past its last."""
+    size = int(buffer["_size"])
+    names = ("_observations", "_next_obs", "_actions", "_rewards", "_terminals", "_timeouts")
+    arrays = {name: buffer[name] for name in names if buffer.get(name) is not None}
+    capacity = min(len(leaf) for _, leaf in named_leaves(arrays, ""))
+    spans = [(int(start), int(end)) for start, end in (buffer.get("_traj_endpoints") or {}).items()]
+    if not 0 <= size <= capacity or any(not 0 <= row <= size for span in spans for row in span):
+        raise InputError(f"Its _size of {size} or its _traj_endpoints do not fit its {capacity} rows.")
+    # A full ring's oldest row is the next to be overwritten.
+    oldest = int(buffer.get("_top", 0)) if size == capacity else 0
+    record = map_leaves(lambda leaf: np.roll(leaf[:size], -oldest, axis=0), arrays)
+    if spans:
+        record["episode_ends"] = (np.ravel(spans) - oldest) % max(size, 1)
+
+    notes = ["The episodes under 'test' are left out."] if beside.get("test") is not None else []
+    for name, keys in _STANDARDISED.items():
+        mean, std = beside.get(f"{name}_mean"), beside.get(f"{name}_std")
+        if mean is not None and std is not None:
+            notes.append(f"Values were standardised by {name}_mean and {name}_std, which is undone.")
+            for key in record.keys() & keys:
+                record[key] = map_leaves(
+                    lambda leaf, shift, scale: leaf * scale + shift, record[key], mean, std
+                )
+    return Source("rl_swiss", [record], assumptions=tuple(notes))

@@ -1,0 +1,105 @@
+"""What a reader hands over: the file's own names and arrays, of which nothing need be read yet."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from irl.core.trees import Tree, map_leaves, named_leaves
+from irl.core.untrusted import SizeLimit
+from irl.errors import InputError
+
+# Its values are arrays, or groups of them. An array may stay on disk until it is sliced.
+Record = Mapping[Any, Any]
+
+SIZE_CURE = "If the file is sound, raise --read.max-gb, or take fewer --episodes of an HDF5 file."
+
+
+@dataclass(frozen=True)
+class Source:
+    format: str
+    records: Iterable[Record]
+    episodic: bool = False  # each record is one episode; otherwise each holds episodes end to end
+    whole: bool = False  # its last row is known to end an episode
+    details: dict[str, Any] = field(default_factory=dict)  # env_id, env_kwargs, provenance
+    assumptions: tuple[str, ...] = ()
+
+
+class LazyRecord(Mapping[str, Any]):
+    """Opens only the keys that are used, so that images and pickled infos cost nothing."""
+
+    def __init__(self, names: Iterable[str], fetch: Callable[[str], Any]) -> None:
+        self.names, self.fetch = dict.fromkeys(names), fetch
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.names:
+            raise KeyError(name)
+        return self.fetch(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+@dataclass(frozen=True)
+class LazyArray:
+    """An array that is read when it is sliced."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    fetch: Callable[[Any], np.ndarray]
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self.fetch(rows)
+
+
+def load(tree: Tree, limit: SizeLimit, rows: int | None = None) -> Tree:
+    """The arrays, or their first rows, once all of them are known to fit the limit."""
+    for path, leaf in named_leaves(tree, ""):
+        if isinstance(leaf, list):
+            raise InputError(f"The rows of {path.lstrip('/')} differ in length.")
+        shape = leaf.shape if rows is None or not leaf.shape else (min(rows, leaf.shape[0]), *leaf.shape[1:])
+        # An axis of length zero must not hide a huge one.
+        limit.spend(math.prod(max(size, 1) for size in shape) * max(leaf.dtype.itemsize, 1))
+    return map_leaves(lambda leaf: np.asarray(leaf[:rows] if leaf.shape else leaf[()]), tree)
+
+
+def shape_of(tree: Tree) -> tuple[int, ...]:
+    """That of its first array. A list of arrays that differ in length has one axis."""
+    leaf = next((leaf for _, leaf in named_leaves(tree, "")), [])
+    return (len(leaf),) if isinstance(leaf, list) else leaf.shape
+
+
+def rows_of(tree: Tree) -> int | None:
+    return next(iter(shape_of(tree)), None)
+
+
+def natural_order(name: object) -> list[Any]:
+    """A sort key that puts obs_10 after obs_9."""
+    parts = re.split(r"(\d+)", str(name).casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def json_object(text: Any, name: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text or "{}")
+    except (ValueError, TypeError):
+        value = text
+    if not isinstance(value, dict | None):
+        raise InputError(f"Its {name} must be a JSON object, and is {str(text)[:80]!r}.")
+    return value or {}
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    words = [str(name)[:40] for name in names]
+    more = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + more or "nothing"
