@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import irl
-from tests.support.demo_files import KINDS, assert_holds, flat, make_episodes, write_hdf5, write_npz
+from tests.support.demo_files import KINDS, assert_holds, damaged, flat, make_episodes, write_hdf5, write_npz
 
 EPISODES = make_episodes()
 FUZZ_ROUNDS = int(os.environ.get("IRL_FUZZ_ROUNDS", "30"))
@@ -146,19 +146,6 @@ def test_an_array_cannot_claim_more_objects_than_it_has(tmp_path):
     (tmp_path / "d").write_bytes(pickle.dumps({"obs": array}))
     with pytest.raises(irl.InputError, match="shape and data differ"):
         irl.load_demos(tmp_path / "d")
-
-
-def damaged(content, rng):
-    """Cut off, with bytes flipped, or with a huge number where a size may have been."""
-    at = rng.integers(len(content))
-    match rng.integers(3):
-        case 0:
-            return content[:at]
-        case 1:
-            flipped = np.frombuffer(content, np.uint8).copy()
-            flipped[rng.integers(len(content), size=3)] ^= rng.integers(1, 256, 3, np.uint8)
-            return flipped.tobytes()
-    return content[:at] + b"\xff\xff\xff\x7f" + content[at + 4 :]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -338,3 +338,16 @@ def assert_holds(demos, episodes, lacks=()):
     np.testing.assert_array_equal(only(demos.next_observations)[real], expected["next_observations"][real])
     np.testing.assert_array_equal(demos.rewards, None if "rewards" in lacks else expected["rewards"])
     np.testing.assert_array_equal(demos.terminated, expected["terminals"] & ("flags" not in lacks))
+
+
+def damaged(content, rng):
+    """Cut off, with bytes flipped, or with a huge number where a size may have been."""
+    at = rng.integers(len(content))
+    match rng.integers(3):
+        case 0:
+            return content[:at]
+        case 1:
+            flipped = np.frombuffer(content, np.uint8).copy()
+            flipped[rng.integers(len(content), size=3)] ^= rng.integers(1, 256, 3, np.uint8)
+            return flipped.tobytes()
+    return content[:at] + b"\xff\xff\xff\x7f" + content[at + 4 :]
