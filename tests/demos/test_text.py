@@ -61,6 +61,7 @@ def test_a_table_as_people_save_it_gives_the_clean_result(
         [ROWS[0], *ROWS[:0:-1]],
         [ROWS[0], *sorted(ROWS[1:], key=lambda row: row[1])],
         [*ROWS[:5], ROWS[0], *ROWS[5:]],
+        [ROWS[0], ["-", "-", *["rad"] * 16], *ROWS[1:]],
         [["# " + ROWS[0][0], *ROWS[0][1:]], *ROWS[1:]],
         [[*row, ""] for row in ROWS],
         [[str(index - 1) if index else "", *row] for index, row in enumerate(ROWS)],
@@ -69,7 +70,6 @@ def test_a_table_as_people_save_it_gives_the_clean_result(
         [ROWS[0], *([*row[:-2], *(("", "TRUE")[int(flag)] for flag in row[-2:])] for row in ROWS[1:])],
         [["obs", *ROWS[0][13:]], *([f"[{' '.join(row[2:13])}]", *row[13:]] for row in ROWS[1:])],
     ],
-    ids="steps flags reversed interleaved appended savetxt trailing index units names words vectors".split(),
 )
 def test_logs_that_are_laid_out_otherwise_give_the_clean_result(load, rows):
     assert_holds(load(rows), EPISODES, ("finals",))

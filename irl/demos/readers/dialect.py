@@ -72,10 +72,9 @@ def _try(lines: list[str], separator: str) -> tuple[tuple[bool, float, int], Dia
     width = len(table[typical][1])
     at = _header_index(table[: typical + 1], counts, width)
     header = None if at is None else [name.strip() for name in table[at][1]]
-    # With no header, only lines of words can be a title.
-    start = (
-        next(index for index, count in enumerate(counts) if count > 0.5 * usual[0]) if at is None else at + 1
-    )
+    # Rows of words are skipped, as is a title with a number or two where no header shows it to be one.
+    below, least = (0, usual[0] / 2) if at is None else (at + 1, 0)
+    start = next((index for index in range(below, len(table)) if counts[index] > least), len(table))
     cells = [cell.strip() for _, row in table[start:] for cell in row if cell.strip()]
     if not cells:
         return None

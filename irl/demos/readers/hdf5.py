@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 
 from irl.core.files import require_format
+from irl.core.isolation import isolated
 from irl.demos.names import role_of
 from irl.demos.source import LazyArray, LazyRecord, Record, Source, json_object, natural_order
 from irl.errors import InputError
@@ -27,26 +28,35 @@ def read_hdf5(path: Path) -> Iterator[Source]:
         yield _source(file, path)
 
 
-def attribute(node: h5py.HLObject, name: str) -> Any:
-    value = node.attrs.get(name)
+def attributes(node: h5py.HLObject, *names: str) -> dict[str, Any]:
+    """Those that it has. Text lies in a heap with no checksum, and HDF5 can hang or crash on a damaged one."""
+    found = [name for name in names if name in node.attrs]
+
+    def read() -> dict[str, Any]:
+        return {name: _plain(node.attrs[name]) for name in found}
+
+    return isolated(read) if any(node.attrs.get_id(name).dtype.hasobject for name in found) else read()
+
+
+def _plain(value: Any) -> Any:
     value = value.item() if isinstance(value, np.generic | np.ndarray) else value
     return value.decode() if isinstance(value, bytes) else value
 
 
 def _source(file: h5py.File, path: Path) -> Source:
+    header = attributes(file, "format", "format_version", "env_id", "env_kwargs", "provenance")
     details = {
-        "env_id": str(attribute(file, "env_id") or "") or None,
-        "env_kwargs": json_object(attribute(file, "env_kwargs"), "attribute env_kwargs"),
+        "env_id": str(header.get("env_id") or "") or None,
+        "env_kwargs": json_object(header.get("env_kwargs"), "attribute env_kwargs"),
     }
-    header = {key: attribute(file, key) for key in ("format", "format_version")}
     names = list(file)
-    if header["format"] == FLAT_FORMAT:
+    if header.get("format") == FLAT_FORMAT:
         require_format(path, header, FLAT_FORMAT, VERSION)
-    elif header["format"] == NATIVE_FORMAT or ("has_successor" in names and "terminals" not in names):
+    elif header.get("format") == NATIVE_FORMAT or NATIVE_ARRAYS.issubset(names):
         require_format(path, header, NATIVE_FORMAT, VERSION)
         if missing := NATIVE_ARRAYS.difference(names):
             raise LookupError(f"it lacks {min(missing)}")
-        provenance = json_object(attribute(file, "provenance"), "attribute provenance")
+        provenance = json_object(header.get("provenance"), "attribute provenance")
         return Source("native", [_record(file)], details=details | {"provenance": provenance})
 
     if not any(role_of(name) == "observations" for name in names):
@@ -75,7 +85,7 @@ def _record(group: h5py.Group) -> Record:
 
 def _tree(node: h5py.Group | h5py.Dataset) -> Any:
     if isinstance(node, h5py.Group):
-        if attribute(node, "tuple"):
+        if attributes(node, "tuple").get("tuple"):
             return tuple(_tree(_open(node, str(index))) for index in range(len(node)))
         return _record(node)
     layout = node.id.get_create_plist()

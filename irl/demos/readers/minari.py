@@ -12,7 +12,7 @@ import h5py
 from irl.core.trees import take
 from irl.core.untrusted import SizeLimit, first_bytes
 from irl.demos.readers.arrow import columns
-from irl.demos.readers.hdf5 import attribute, read_hdf5
+from irl.demos.readers.hdf5 import attributes, read_hdf5
 from irl.demos.source import Record, Source, json_object, natural_order, rows_of
 from irl.errors import InputError
 
@@ -60,7 +60,7 @@ def _metadata(folder: Path) -> dict[str, Any]:
         return json_object(path.read_text(encoding="utf-8-sig"), METADATA_FILE)
     first_bytes(folder / HDF5_FILE)
     with h5py.File(folder / HDF5_FILE, "r", locking=False) as file:  # as before minari 0.5
-        return {key: attribute(file, key) for key in ("observation_space", "action_space", "env_spec")}
+        return attributes(file, "observation_space", "action_space", "env_spec")
 
 
 def _env(spec: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
