@@ -69,7 +69,7 @@ def _fill(array: np.ndarray, state: tuple[Any, ...]) -> None:
         fits = len(data) == math.prod(shape) * dtype.real.itemsize
     if array.size or array.base is not None or not fits:
         raise ValueError("an array's shape and data differ")
-    array.__setstate__((1, shape, dtype.real, bool(fortran), data))
+    array.__setstate__((1, shape, dtype.real, bool(fortran), data))  # type: ignore[arg-type]
 
 
 def _subclass_instance(cls: Callable[[], Any], base: Any, items: Any) -> Any:

@@ -42,7 +42,7 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
         notes.append(f"Images are left out of the observations: {listed(sorted(images))}.")
     if demos.actions is None and ignored and not read.actions:
         notes.append(f"If one of {listed(ignored)} is the action, name it with --read.actions.")
-    details = {"provenance": {"keys": keys, "ignored": ignored}} | source.details
+    details: dict[str, Any] = {"provenance": {"keys": keys, "ignored": ignored}} | source.details
     demos = replace(demos, format=source.format, assumptions=tuple(notes), **details)
     return demos.at_most(episodes)
 

@@ -126,7 +126,7 @@ def _shaped(tree: Tree, space: Space) -> Tree:
     if isinstance(space, Tuple) and isinstance(tree, tuple) and len(tree) == len(space):
         return tuple(map(_shaped, tree, space.spaces))
     if isinstance(tree, dict) and len(tree) == 1 and space.shape is not None:
-        return _shaped(*tree.values(), space)
+        return _shaped(next(iter(tree.values())), space)
     if not isinstance(tree, np.ndarray) or space.shape is None:
         return tree
     found, wanted = ([size for size in shape if size != 1] for shape in (tree.shape[1:], space.shape))
@@ -134,7 +134,8 @@ def _shaped(tree: Tree, space: Space) -> Tree:
 
 
 def _is_one_hot(actions: np.ndarray, space: Discrete) -> bool:
-    return actions.shape[1:] == (space.n,) and np.isin(actions, (0, 1)).all() and (actions.sum(1) == 1).all()
+    fits = actions.shape[1:] == (space.n,)
+    return fits and bool(np.isin(actions, (0, 1)).all() and (actions.sum(axis=1) == 1).all())
 
 
 def _action_warnings(demos: Demos, space: Box, env_name: str) -> list[str]:

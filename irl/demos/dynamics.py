@@ -36,9 +36,9 @@ def replay_warnings(demos: Demos, env: gym.Env, env_name: str) -> list[str]:
     shifted, where = min((error(rows + 1), "next"), (error(rows - 1), "previous"))
     if shifted < stated / 2:
         return [
-            f"The actions look shifted by one step. Replayed in {env_name}, steps miss their next observation "
-            f"by {stated:.2g}, but by {shifted:.2g} with the {where} row's action. Each row must hold the "
-            "action that was taken from its observation."
+            f"The actions look shifted by one step. Replayed in {env_name}, steps miss their next "
+            f"observation by {stated:.2g}, but by {shifted:.2g} with the {where} row's action. Each row must "
+            "hold the action that was taken from its observation."
         ]
     unrelated = error(np.roll(rows, len(rows) // 2))
     if stated > max(unrelated / 2, moved / 4):

@@ -13,6 +13,8 @@ from irl.demos.fields import Fields
 from irl.demos.source import Source, rows_of
 from irl.errors import InputError
 
+_NONE = np.empty(0, np.int64)
+
 
 def split_episodes(fields: Fields, source: Source, read: ReadConfig, notes: list[str]) -> Demos:
     """What had to be assumed is added to `notes`."""
@@ -28,12 +30,12 @@ def split_episodes(fields: Fields, source: Source, read: ReadConfig, notes: list
     terminated, truncated = _end_flags(fields, steps, stated, notes)
     ends = np.union1d(np.flatnonzero(terminated | truncated) + 1, [steps]) if stated is None else stated
     marked = stated is not None or bool((terminated | truncated).any())
-    found = _unmarked_ends(fields, steps, read, notes) if stated is None else []
+    found = _unmarked_ends(fields, steps, read, notes) if stated is None else _NONE
     # A flat file's flags are its word, even if they never fire.
     trusted = source.format == "flat" and not fields.keys().isdisjoint(MARKS)
     if not (marked or len(found) or read.horizon or trusted or source.whole):
         raise _no_boundaries(steps, read)
-    ends = boundaries.within_horizon(np.union1d(ends, found).astype(np.int64), read.horizon)
+    ends = boundaries.within_horizon(np.union1d(ends, found), read.horizon)
 
     unflagged = ends[~(terminated | truncated)[ends - 1]]
     if "truncated" not in fields:
@@ -96,7 +98,7 @@ def _unmarked_ends(fields: Fields, steps: int, read: ReadConfig, notes: list[str
     """The ends that only the observations show."""
     observations, successors = fields["observations"], fields.get("next_observations")
     if steps < 2 or rows_of(observations) != steps:
-        return np.empty(0, np.int64)
+        return _NONE
     earlier, later = (take(numbers(observations, "observations", steps), rows) for rows in np.s_[:-1, 1:])
     if successors is not None and "truncated" not in fields and not read.horizon:
         broken = differ(take(successors_of(observations, successors, steps), np.s_[:-1]), later)
@@ -109,7 +111,7 @@ def _unmarked_ends(fields: Fields, steps: int, read: ReadConfig, notes: list[str
             )
             return np.flatnonzero(unflagged) + 1
     if not read.split_at_jumps:
-        return np.empty(0, np.int64)
+        return _NONE
     found = boundaries.jumps(boundaries.move_sizes(earlier, later)) + 1
     notes.append(f"Episodes are split at {len(found)} jumps in the observations. Check their lengths.")
     return found

@@ -14,6 +14,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Space, Tuple
 
 from irl.core.extras import import_extra
 from irl.core.files import PathLike, make_folder
+from irl.core.spaces import Spaces
 from irl.core.trees import Tree, map_leaves, take
 from irl.demos.dataset import Demos
 from irl.demos.readers.minari import data_folder, datasets_root
@@ -35,8 +36,8 @@ def prepare_dataset(out: PathLike, force: bool) -> Path:
     return path
 
 
-def save_minari(demos: Demos, path: Path, spaces: tuple[Space, Space] | None, spec: EnvSpec | None) -> None:
-    """Without the env's observation and action spaces, they are made from the arrays."""
+def save_minari(demos: Demos, path: Path, spaces: Spaces | None, spec: EnvSpec | None) -> None:
+    """Without the env's spaces, they are made from the arrays."""
     minari = import_extra("minari", extra="minari")
     buffer = import_extra("minari.data_collector", extra="minari").EpisodeBuffer
     storage_class = import_extra("minari.dataset.minari_storage", extra="minari").MinariStorage
@@ -44,7 +45,8 @@ def save_minari(demos: Demos, path: Path, spaces: tuple[Space, Space] | None, sp
         raise InputError("Minari needs actions, and the demos hold none. Choose --format native or flat.")
     if demos.rewards is None:
         log.warning("Minari needs rewards, and the demos hold none, so they are written as NaN.")
-    observation, action = spaces or (_space_of(demos.observations), _action_space_of(demos.actions))
+    observation = spaces.observation if spaces else _space_of(demos.observations)
+    action = spaces.action if spaces else _action_space_of(demos.actions)
     _require_plain_keys(observation)
     episodes = [buffer(id=index, **arrays) for index, arrays in enumerate(_episodes(demos))]
 

@@ -75,7 +75,7 @@ def load(tree: Tree, limit: SizeLimit, rows: int | None = None) -> Tree:
 
 def shape_of(tree: Tree) -> tuple[int, ...]:
     """That of its first array. A list of arrays that differ in length has one axis."""
-    leaf = next((leaf for _, leaf in named_leaves(tree, "")), [])
+    leaf: Any = next((leaf for _, leaf in named_leaves(tree, "")), [])
     return (len(leaf),) if isinstance(leaf, list) else leaf.shape
 
 

@@ -53,8 +53,7 @@ def convert_demos(
         demos = replace(demos, env_id=factory.id, env_kwargs=plain(factory.kwargs))
 
     if format == "minari":
-        spaces = factory and (factory.spaces.observation, factory.spaces.action)
-        save_minari(demos, path, spaces, factory and _spec(factory))
+        save_minari(demos, path, factory.spaces if factory else None, _spec(factory) if factory else None)
     else:
         (save_flat if format == "flat" else save_demos)(demos, path)
     return demos

@@ -133,7 +133,7 @@ def test_unusual_keys_are_mapped_and_nested_ones_joined_in_the_given_order(tmp_p
     }
     assert_holds(irl.load_demos(path, **names), episodes)
     assert irl.load_demos(path, **names | {"actions": ["none"]}).actions is None
-    with pytest.raises(irl.InputError, match="--read.rewards names 'wage', which is not there"):
+    with pytest.raises(irl.InputError, match=r"--read.rewards names 'wage', which is not there"):
         irl.load_demos(path, **names | {"rewards": "wage"})
 
 

@@ -22,7 +22,7 @@ def read_table(files: list[Path], limit: SizeLimit) -> Source:
 
 
 def read_saved_dataset(folder: Path, limit: SizeLimit) -> Source:
-    """Hugging Face's `save_to_disk`. imitation writes a row for each episode, whose infos are never decoded."""
+    """Hugging Face's `save_to_disk`. imitation has a row for each episode; its infos stay undecoded."""
     names = [shard["filename"] for shard in read_json(folder / "state.json")["_data_files"]]
     if outside := [name for name in names if Path(name).name != name]:
         raise InputError(f"Its state.json names {outside[0]!r}, and files outside it are never opened.")

@@ -79,12 +79,16 @@ def _try(lines: list[str], separator: str) -> tuple[tuple[bool, float, int], Dia
     if not cells:
         return None
     score = (header is not None and len(header) == width, sum(map(is_number, cells)) / len(cells), width)
-    return score, Dialect(separator, header, table[start][0], len(header or ()) or width), cells
+    return (
+        score,
+        Dialect(separator, header, table[start - 1][0] + 1 if start else 1, len(header or ()) or width),
+        cells,
+    )
 
 
 def _header_index(table: list[Row], counts: list[int], width: int) -> int | None:
     """Among the rows of words above the numbers, the one with most known names, and then most names."""
-    ranked = []
+    ranked: list[tuple[int, int, int]] = []
     for index, (_, cells) in enumerate(table):
         names = [cell.strip() for cell in cells if cell.strip()]
         if names == [*map(str, range(len(names)))] and (len(names) > 2 or not cells[0]) and not ranked:

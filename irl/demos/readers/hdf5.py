@@ -29,7 +29,7 @@ def read_hdf5(path: Path) -> Iterator[Source]:
 
 
 def attributes(node: h5py.HLObject, *names: str) -> dict[str, Any]:
-    """Those that it has. Text lies in a heap with no checksum, and HDF5 can hang or crash on a damaged one."""
+    """Those that it has. Text lies in a heap with no checksum, where damage can hang or crash HDF5."""
     found = [name for name in names if name in node.attrs]
 
     def read() -> dict[str, Any]:

@@ -92,11 +92,11 @@ def _statistics(saved: Any, space: Space) -> Statistics:
     if not saved["norm_obs"]:
         return {}
     by_key = saved["obs_rms"] if isinstance(space, Dict) else {None: saved["obs_rms"]}
+    parts: Any = space.spaces if isinstance(space, Dict) else {None: space}
     statistics = {}
     for key, moments in by_key.items():
-        shape = (space.get(key) or space if isinstance(space, Dict) else space).shape
-        if not isinstance(moments, dict) or np.shape(moments.get("mean", ())) != shape:
+        if key not in parts or np.shape(moments.get("mean", ())) != parts[key].shape:
             raise InputError(f"Its statistics are not for the model's observations, which are {space}.")
-        std = np.sqrt(moments["var"] + saved["epsilon"]).reshape(shape or ())
+        std = np.sqrt(moments["var"] + saved["epsilon"]).reshape(parts[key].shape)
         statistics[key] = Scaling(moments["mean"], std, float(saved["clip_obs"]))
     return statistics
