@@ -19,6 +19,10 @@ class SizeLimit:
     def __init__(self, gigabytes: float, cure: str = "") -> None:
         self.gigabytes, self.cure, self.spent = gigabytes, cure, 0
 
+    def fresh(self) -> "SizeLimit":
+        """For data that is counted again elsewhere."""
+        return SizeLimit(self.gigabytes, self.cure)
+
     def spend(self, size: int) -> None:
         if size < 0:
             raise ValueError("a negative size")

@@ -2,21 +2,25 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from irl.config.schema import ReadConfig
-from irl.core.trees import Tree, map_leaves, take
+from irl.core.trees import map_leaves
 from irl.core.untrusted import SizeLimit
 from irl.demos.boundaries import MARKS, PER_STEP, marked_ends, rows_by_role, stated_ends, step_count
-from irl.demos.dataset import Demos, layout, numbers
+from irl.demos.dataset import Demos, flags, layout, numbers
 from irl.demos.episodes import split_episodes
-from irl.demos.fields import Fields, as_tree, key_paths, select
+from irl.demos.fields import Fields, key_paths, select
 from irl.demos.names import find_keys, unused
-from irl.demos.source import SIZE_CURE, Source, listed, load, rows_of, shape_of
+from irl.demos.source import SIZE_CURE, Source, listed, load, rows_of, shape_of, within
+from irl.demos.stacks import is_stacked, unstacked
 from irl.errors import InputError
+
+# Episodes whose sizes are added up before any of them is read. Each holds handles on its file.
+OPEN_EPISODES = 200
 
 
 def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> Demos:
@@ -24,16 +28,23 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
     records = iter(source.records)
     if (first := next(records, None)) is None:
         raise InputError("It holds no episodes.")
-    keys = find_keys(list(key_paths(first, nested=bool(read.observations or read.actions))), read)
-    ignored = unused(key_paths(first, nested=False), keys)
+    keys = find_keys(
+        list(key_paths(first, (*read.observations, *read.next_observations, *read.actions))), read
+    )
+    ignored = unused(key_paths(first, ()), keys)
     limit, notes = SizeLimit(read.max_gb, SIZE_CURE), list(source.assumptions)
     images: set[str] = set()
-    tables = (select(record, keys, limit, images) for record in chain([first], records))
+
+    def selected() -> Iterator[Fields]:
+        for index, record in enumerate(chain([first], records)):
+            with within(f"episode {index}"):
+                fields = select(record, keys, limit, images)
+            yield fields
 
     if source.episodic:
-        fields = _end_to_end(tables, limit, episodes)
-    elif _is_stacked(fields := next(tables)):
-        fields = _end_to_end(_unstacked(fields, limit, episodes), limit, episodes)
+        fields = _end_to_end(selected(), limit, episodes)
+    elif is_stacked(fields := select(first, keys, limit, images)):
+        fields = _split_at_lone_flags(_end_to_end(unstacked(fields, limit, episodes, notes), limit, episodes))
     else:
         fields = _first_episodes(fields, read, limit, episodes) if episodes else load(fields, limit)
     demos = split_episodes(fields, source, read, notes)
@@ -49,19 +60,18 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
 
 def _end_to_end(episodes: Iterable[Fields], limit: SizeLimit, at_most: int | None) -> Fields:
     """Episodes with T or T+1 observations as one table, in which `final` marks each extra observation."""
+    # An episode with no steps is from a recorder that was stopped right after a reset.
+    kept = ({role: fields[role] for role in PER_STEP if role in fields} for fields in episodes)
+    wanted = islice(filter(step_count, kept), at_most)
     parts: list[Fields] = []
-    try:
-        for fields in episodes:
-            if step_count(fields) == 0:  # a recorder that was stopped right after a reset
-                continue
-            part = _episode(load({role: fields[role] for role in PER_STEP if role in fields}, limit))
-            if parts and (ours := layout(part)) != (firsts := layout(parts[0])):
-                raise InputError(f"It holds {listed(ours - firsts)}, and the first {listed(firsts - ours)}.")
-            parts.append(part)
-            if len(parts) == at_most:
-                break
-    except InputError as error:
-        raise InputError(f"In episode {len(parts)}: {error}") from error
+    while batch := tuple(islice(wanted, OPEN_EPISODES)):
+        for fields in load(batch, limit):
+            with within(f"episode {len(parts)}"):
+                parts.append(_episode(fields))
+                if (ours := layout(parts[-1])) != (firsts := layout(parts[0])):
+                    raise InputError(
+                        f"It holds {listed(ours - firsts)}, and the first {listed(firsts - ours)}."
+                    )
     if not parts:
         raise InputError("There are no steps in its episodes.")
     ends = np.cumsum([step_count(part) for part in parts])
@@ -83,43 +93,12 @@ def _episode(fields: Fields) -> Fields:
     return checked
 
 
-def _is_stacked(fields: Fields) -> bool:
-    """Whether the first axis counts episodes, padded to one length or not."""
-    observations, shape = fields.get("observations"), shape_of(fields.get("observations", []))
-    if isinstance(observations, list):
-        return isinstance(fields.get("actions"), list) or np.ndim(observations[0]) > 1
-    if len(shape) < 3:
-        return False
-    if "lengths" in fields:
-        return shape_of(fields["lengths"])[:1] == shape[:1]
-    # Matrix observations have three axes too. Then nothing else follows the second, least of all a flag.
-    other = next((shape_of(fields[role]) for role in ("rewards", *MARKS, "actions") if role in fields), ())
-    return len(other) > 1 and other[1] > 1 and shape[1] - other[1] in (0, 1)
-
-
-def _unstacked(fields: Fields, limit: SizeLimit, episodes: int | None) -> Iterator[Fields]:
-    count = rows_of(fields["observations"]) or 0
-    stacks = {role: tree for role, tree in fields.items() if role in (*PER_STEP, "lengths")}
-    for role, tree in stacks.items():
-        if rows_of(tree) != count:
-            raise InputError(f"{role} has {rows_of(tree)} episodes, and observations has {count}.")
-    on_disk = {role: tree for role, tree in stacks.items() if not isinstance(tree, list)}
-    stacks |= load(on_disk, SizeLimit(limit.gigabytes, limit.cure), episodes)
-    for index in range(min(count, episodes or count)):
-        episode = {role: as_tree(take(tree, index), limit, set()) for role, tree in stacks.items()}
-        yield _unpadded(episode, episode.pop("lengths").item()) if "lengths" in episode else episode
-
-
-def _unpadded(episode: Fields, length: Any) -> Fields:
-    padded = step_count(episode)
-    if not 0 <= length <= padded or length % 1:
-        raise InputError(f"Its length is given as {length}, and it has {padded} rows.")
-
-    def cut(tree: Tree) -> Tree:
-        rows = rows_of(tree)
-        return tree if rows is None else take(tree, slice(int(length) + rows - padded))
-
-    return {role: cut(tree) for role, tree in episode.items()}
+def _split_at_lone_flags(fields: Fields) -> Fields:
+    """A row of a stack may be one env's whole rollout. A flag that stays on marks success, not a reset."""
+    steps = step_count(fields)
+    ended = np.any([flags(fields.get(role), role, steps) for role in MARKS], axis=0)
+    lone = ended & ~np.roll(ended, -1) & ~np.append(False, ended[:-1])
+    return fields | {"ends": np.union1d(fields["ends"], np.flatnonzero(lone) + 1)}
 
 
 def _first_episodes(fields: Fields, read: ReadConfig, limit: SizeLimit, episodes: int) -> Fields:

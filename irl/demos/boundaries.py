@@ -3,7 +3,7 @@
 import numpy as np
 
 from irl.core.trees import Tree, named_leaves
-from irl.demos.dataset import column, flags
+from irl.demos.dataset import flags
 from irl.demos.fields import Fields
 from irl.demos.source import rows_of
 from irl.errors import InputError
@@ -42,8 +42,8 @@ def stated_ends(fields: Fields, rows: int, total: int) -> np.ndarray | None:
         ends = np.flatnonzero(ids[1:] != ids[:-1]) + 1
     elif "starts" in fields and (starts := flags(fields["starts"], "episode_starts", rows)).any():
         ends = np.flatnonzero(starts)
-    elif (count := step_numbers(fields, rows)) is not None and (restarts := count[1:] < count[:-1]).any():
-        ends = np.flatnonzero(restarts) + 1
+    elif (count := step_numbers(fields, rows)) is not None and (falls := count[1:] < count[:-1]).any():
+        ends = np.flatnonzero(falls | (count[1:] == count.min())) + 1
     else:
         return None
     return np.union1d(ends[(ends > 0) & (ends < rows)], [rows]).astype(np.int64)
@@ -52,8 +52,9 @@ def stated_ends(fields: Fields, rows: int, total: int) -> np.ndarray | None:
 def step_numbers(fields: Fields, rows: int) -> np.ndarray | None:
     """A counter is only a help, so one that is not a number for each row is passed over."""
     given = fields.get("step")
-    usable = isinstance(given, np.ndarray) and given.dtype.kind in "iuf" and given.size == rows
-    return column(given, "step", rows).astype(float) if usable else None
+    if not isinstance(given, np.ndarray) or given.dtype.kind not in "iuf" or given.size != rows:
+        return None
+    return given.astype(float).ravel() if np.isfinite(given).all() else None
 
 
 def marked_ends(fields: Fields, rows: int, total: int, horizon: int | None) -> np.ndarray:

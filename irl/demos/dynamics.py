@@ -1,5 +1,6 @@
 """Replays sampled steps in MuJoCo, to catch demos that have the right shapes and the wrong physics."""
 
+from copy import copy
 from typing import Any
 
 import gymnasium as gym
@@ -61,15 +62,19 @@ def _sampled_rows(demos: Demos) -> np.ndarray:
 def _hidden_positions(env: gym.Env) -> int | None:
     """How many leading positions the observation leaves out, if it goes on with the rest and the speeds."""
     robot: Any = env.unwrapped
-    if not (hasattr(robot, "set_state") and hasattr(robot, "init_qvel")):
+    if not (hasattr(robot, "init_qvel") and isinstance(env.action_space, gym.spaces.Box)):
         return None
     env.reset(seed=0)
-    obs = env.step(np.zeros(env.action_space.shape or (), env.action_space.dtype))[0]
+    rest = np.zeros(env.action_space.shape or (), env.action_space.dtype)
+    obs = copy(env.step(rest)[0])
     state = np.concatenate([robot.data.qpos, robot.data.qvel])
     for hidden in range(3) if isinstance(obs, np.ndarray) and obs.ndim == 1 else ():
-        shown = state[hidden:]
-        if len(obs) >= len(shown) and np.allclose(obs[: len(shown)], shown, atol=1e-6):
-            return hidden
+        size = len(state) - hidden
+        if len(obs) >= size and np.allclose(obs[:size], state[hidden:], atol=1e-6):
+            # The env's own step must replay too, or something that matters is not in the observation.
+            reached = env.step(rest)[0][:size].copy()
+            replays = np.allclose(_step_from(env, hidden, obs, rest)[:size], reached, atol=1e-3)
+            return hidden if replays else None
     return None
 
 

@@ -8,24 +8,26 @@ import numpy as np
 
 from irl.core.trees import Tree, named_leaves
 from irl.core.untrusted import SizeLimit
-from irl.demos.names import VECTORS, Keys
+from irl.demos.names import VECTORS, Keys, role_of
 from irl.demos.source import LazyArray, Record, listed, shape_of
 from irl.errors import InputError
 
 Fields = dict[str, Tree]
 
 
-def key_paths(record: Record, nested: bool) -> Iterator[str]:
-    """A record's keys, and with `nested` the paths inside its groups, such as obs/joint_pos."""
-    for key in record:
-        if isinstance(key, str):
-            yield key
-            if (
-                nested
-                and key.casefold() not in ("info", "infos")
-                and isinstance(group := record[key], Mapping)
-            ):
-                yield from (f"{key}/{path}" for path in key_paths(group, nested))
+def key_paths(record: Record, patterns: tuple[str, ...]) -> Iterator[str]:
+    """A record's keys, and the paths in the groups that the user's patterns may mean, such as obs/pos."""
+    groups = tuple(pattern.casefold().partition("/")[0] for pattern in patterns if "/" in pattern)
+    for key in (key for key in record if isinstance(key, str)):
+        yield key
+        if patterns and (role_of(key) in VECTORS or key.casefold().endswith(groups)):
+            yield from _inner_paths(key, record[key])
+
+
+def _inner_paths(path: str, value: Any) -> Iterator[str]:
+    for key in value if isinstance(value, Mapping) else ():
+        yield f"{path}/{key}"
+        yield from _inner_paths(f"{path}/{key}", value[key])
 
 
 def select(record: Record, keys: Keys, limit: SizeLimit, images: set[str]) -> Fields:
@@ -60,7 +62,7 @@ def as_tree(value: Any, limit: SizeLimit, images: set[str]) -> Tree:
     if isinstance(value, list):
         if value and all(isinstance(item, Mapping) for item in value):
             return as_tree({key: [item[key] for item in value] for key in value[0]}, limit, images)
-        SizeLimit(limit.gigabytes, limit.cure).spend(8 * _count(value))
+        limit.fresh().spend(8 * _count(value))
         try:
             return np.asarray(value)
         except ValueError:
@@ -81,7 +83,9 @@ def _at(record: Record, path: str) -> Any:
 
 def _count(value: Any) -> int:
     """How many numbers nested lists hold, if their first items are typical."""
-    return len(value) * _count(value[0]) if isinstance(value, list | tuple) and value else np.size(value)
+    if isinstance(value, list | tuple) and value:
+        return len(value) * _count(value[0])
+    return math.prod(getattr(value, "shape", ()))
 
 
 def _is_image(tree: Tree) -> bool:

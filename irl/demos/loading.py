@@ -28,13 +28,14 @@ from irl.demos.readers.hdf5 import read_hdf5
 from irl.demos.readers.npz import read_npy, read_npz
 from irl.demos.readers.objects import read_objects
 from irl.demos.readers.text import read_matrix, read_text
-from irl.demos.source import SIZE_CURE, LazyArray, LazyRecord, Source, listed, natural_order
+from irl.demos.source import SIZE_CURE, LazyArray, LazyRecord, Source, listed, natural_order, within
 from irl.errors import InputError, require_at_least
 
 DemoSource = Demos | PathLike | Mapping[str, Any] | Sequence[Any]
 
 # Later protocols announce themselves. The first two start with a list, a dict or a class.
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|[\]}]q[\0\1]|\(+[ld]p[01]\n|c[\w.]+\n\w+\n(p\d\n|q|\()")
+_JSON = re.compile(rb'\s*(\{\s*"|\[\s*[\[{])')
 _NOT_DATA = re.compile(r"[._]|readme|licen[cs]e|.*\.(md|json|ya?ml|png|mp4|py)$", re.IGNORECASE)
 
 
@@ -94,12 +95,15 @@ def _open_file(path: Path, read: ReadConfig, limit: SizeLimit) -> Iterator[Sourc
         bare = isinstance(content, LazyArray)
         yield Source("npy", [{"observations": content}]) if bare else read_objects(content, "npy")
     else:
+        limit.fresh().spend(path.stat().st_size)
         with open_decompressed(path) as file:
             head = file.read(64)
             file.seek(0)
             if _PICKLE.match(head):
                 format = "torch" if head[2:4] == b"\x8a\n" else "pickle"
                 yield read_objects(load_pickle(file, limit), format)
+            elif _JSON.match(head):
+                raise InputError("It is JSON, which is not read. Load it in Python and pass it as `demos`.")
             else:
                 yield read_text(file, read, limit)
 
@@ -107,6 +111,8 @@ def _open_file(path: Path, read: ReadConfig, limit: SizeLimit) -> Iterator[Sourc
 def _read_zip(archive: ZipFile, limit: SizeLimit) -> Source:
     if "policy.pth" in archive.namelist():
         raise InputError("It is a Stable-Baselines3 model. To make demos from it, use `irl record`.")
+    if "xl/workbook.xml" in archive.namelist():
+        raise InputError("It is an Excel workbook. Save the sheet as CSV.")
     if is_torch_zip(archive):
         return read_objects(load_torch_zip(archive, limit), "torch")
     return read_npz(archive, limit)
@@ -142,7 +148,8 @@ def _has_parts(parts: Mapping[str, Path]) -> bool:
 def _read_part(path: Path, read: ReadConfig, limit: SizeLimit) -> Any:
     if first_bytes(path).startswith(NPY):
         return read_npy(lambda: path.open("rb"), limit)
-    with _naming(path), open_decompressed(path) as file:
+    limit.fresh().spend(path.stat().st_size)
+    with within(path.name), open_decompressed(path) as file:
         return read_matrix(file, read, limit, role_of(path.name.partition(".")[0]) or "")
 
 
@@ -150,9 +157,9 @@ def _read_logs(files: list[Path], read: ReadConfig, limit: SizeLimit, at_most: i
     """A file for each episode, or for each sitting."""
     suffix = Counter(file.suffix.casefold() for file in files).most_common(1)[0][0]
     parts: list[Demos] = []
-    kept = SizeLimit(read.max_gb, SIZE_CURE)
+    kept = limit.fresh()
     for path in (file for file in files if file.suffix.casefold() == suffix):
-        with _naming(path), _open_file(path, read, limit) as source:
+        with within(path.name), _open_file(path, read, limit) as source:
             parts.append(assemble(replace(source, whole=True), read, at_most))
         kept.spend(2 * sum(leaf.nbytes for _, leaf in named_leaves(parts[-1].observations, "")))
         if at_most and sum(part.episodes for part in parts) >= at_most:
@@ -161,11 +168,3 @@ def _read_logs(files: list[Path], read: ReadConfig, limit: SizeLimit, at_most: i
     if others := [file.name for file in files if file.suffix.casefold() != suffix]:
         demos = replace(demos, assumptions=(*demos.assumptions, f"Left out of the folder: {listed(others)}."))
     return demos.at_most(at_most)
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"In {path.name}: {error}") from error

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,6 +61,14 @@ class LazyArray:
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         return self.fetch(rows)
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In {place}: {error}") from error
 
 
 def load(tree: Tree, limit: SizeLimit, rows: int | None = None) -> Tree:

@@ -20,7 +20,9 @@ def in_order(fields: Fields, notes: list[str]) -> Fields:
         raise InputError(f"Row {np.isnan(ids).argmax()} names no episode. Fill the column in.")
     steps, same = step_numbers(fields, len(ids)), ids[1:] == ids[:-1]
     together = len(np.unique(ids[np.append(True, ~same)])) == (~same).sum() + 1
-    if together and (steps is None or (np.diff(steps)[same] > 0).all()):
+    rises = np.ones(1) if steps is None else np.diff(steps)[same]
+    # A value that often repeats is a coarse clock. One that seldom does is a row that was copied.
+    if together and (rises >= 0).all() and not 0 < (rises == 0).sum() < len(rises) / 4:
         return fields
     if steps is None:
         raise InputError(

@@ -62,8 +62,8 @@ def train(
     plan = plan_imitation(demos, env, read_settings(config, settings))
     assert isinstance(plan.config, ImitationConfig)
     copy_demos = plan.config.demos is None  # they have no file, and `recovery` will need one
-    if copy_demos and demos is not None:
-        copy = str(Path(out, runs.DEMOS_FILE).resolve())
+    if copy_demos:
+        copy = None if demos is None else str(Path(out, runs.DEMOS_FILE).resolve())
         read = ReadConfig(max_gb=plan.config.read.max_gb)  # the copy needs no mapping
         plan = plan._replace(config=replace(plan.config, demos=copy, read=read))
     return _start(plan, out, force, started, callback, copy_demos)

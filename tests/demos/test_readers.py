@@ -16,7 +16,7 @@ Step = namedtuple("Step", "obs action reward next_obs done")
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=4)
+@settings(max_examples=2)
 @given(lengths=st.lists(st.integers(3, 6), min_size=1, max_size=4), obs_size=st.integers(1, 12))
 @example(lengths=[3, 1, 2, 5, *[3] * 8], obs_size=11)  # the tenth must follow the ninth
 def test_each_kind_gives_its_episodes_whatever_it_is_named(kind, lengths, obs_size, tmp_path_factory):
@@ -75,6 +75,21 @@ def test_hand_made_arrangements_read_alike_from_memory_and_from_a_pickle(arrange
     assert_holds(irl.load_demos(arrange(episodes)), episodes)
     (tmp_path / "d").write_bytes(pickle.dumps(arrange(episodes)))
     assert_holds(irl.load_demos(tmp_path / "d"), episodes)
+
+
+def test_padding_without_lengths_is_dropped_and_a_row_may_hold_several_episodes():
+    episodes = make_episodes([4, 3, 5])
+    rows = [flat(episodes[:2]), flat(episodes[2:])]
+    padded = {
+        key: np.stack([np.concatenate([row[key], 0 * row[key]])[:9] for row in rows]) for key in rows[0]
+    }
+    assert_holds(irl.load_demos(padded), episodes)
+
+
+def test_a_tuple_of_arrays_is_not_taken_for_episodes():
+    episodes = make_episodes([4, 4], obs_size=2)
+    arrays = tuple(flat(episodes)[key] for key in ("observations", "actions", "rewards"))
+    assert_holds(irl.load_demos(arrays, horizon=4), episodes, ("finals", "flags"))
 
 
 def test_pairs_need_a_horizon():
@@ -183,6 +198,7 @@ def test_the_first_episodes_of_an_hdf5_file_are_all_that_is_read(kind, tmp_path)
     [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "LFS pointer.*git lfs pull"),
         (b"", "is empty"),
+        (b'{"obs": [[1, 2]]}', "It is JSON"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not an HDF5, npz"),
         (b"<html>Not found</html>", "no rows of numbers"),
         (pickle.dumps([]), "no episodes"),

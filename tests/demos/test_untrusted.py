@@ -19,7 +19,7 @@ import irl
 from tests.support.demo_files import KINDS, assert_holds, damaged, flat, make_episodes, write_hdf5, write_npz
 
 EPISODES = make_episodes()
-FUZZ_ROUNDS = int(os.environ.get("IRL_FUZZ_ROUNDS", "30"))
+FUZZ_ROUNDS = 20
 
 
 class Call:

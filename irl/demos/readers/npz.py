@@ -1,5 +1,6 @@
 """NumPy archives: plain, imitation's, and Stable-Baselines'."""
 
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import IO, Any
@@ -42,10 +43,7 @@ def read_npy(opened: Callable[[], IO[bytes]], limit: SizeLimit) -> Any:
 
     def fetch(rows: Any) -> np.ndarray:
         with opened() as file:
-            if isinstance(rows, slice) and rows.stop is not None:  # read whole, though part was counted
-                SizeLimit(limit.gigabytes, limit.cure).spend(
-                    int(np.prod(shape, dtype=object)) * dtype.itemsize
-                )
+            limit.fresh().spend(math.prod(shape) * dtype.itemsize)  # it is read whole, whatever is asked for
             array = npy.read_array(file, allow_pickle=False)
             file.read(1)  # reaching the end makes a zip file check its sum
         return array[rows]

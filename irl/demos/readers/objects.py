@@ -86,6 +86,8 @@ def _sequence(given: Any, format: str) -> Source:
         raise InputError("It holds no episodes.")
     if all(isinstance(item, str) for item in items):
         raise InputError("Demos must be one file or folder, or arrays, and these are names.")
+    if isinstance(given, tuple) and len(items) in _TUPLES and all(isinstance(i, np.ndarray) for i in items):
+        return Source(format, [_named(given)], assumptions=_order_note(given))
     if isinstance(first := items[0], StandIn) and first.name.startswith("imitation."):
         format = "imitation"
     if _is_step(first):

@@ -61,7 +61,8 @@ def _contents(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 def _require_sizes(network: Network, spaces: Spaces) -> None:
     try:
-        output = network.head(network.body(torch.zeros(spaces.obs_size)))
+        latent = network.body(torch.zeros(1).expand(spaces.obs_size))
+        output = network.head(latent) + (network.std(latent) if network.std else 0)
     except RuntimeError as error:
         raise InputError("Its architecture is not supported: the layers do not fit its spaces.") from error
     if output.shape != (spaces.action_size,):

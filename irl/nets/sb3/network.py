@@ -89,8 +89,10 @@ def _actor_critic(weights: _Weights, settings: dict[str, Any], discrete: bool) -
     if discrete:
         return Network(body, head, None, squashed=False)
     log_std = weights.tensor("log_std")
-    std = _sde_std(log_std, settings) if log_std.ndim == 2 else lambda latent: log_std.exp()
-    return Network(body, head, std, squashed=bool(_setting(settings, "squash_output", False)))
+    squashed, sde = bool(_setting(settings, "squash_output", False)), log_std.ndim == 2
+    if squashed and not sde:
+        raise InputError("squash_output without gSDE is not supported.")
+    return Network(body, head, _sde_std(log_std, settings) if sde else lambda _: log_std.exp(), squashed)
 
 
 def _soft_actor(weights: _Weights, settings: dict[str, Any], discrete: bool) -> Network:
