@@ -62,14 +62,15 @@ def _as_bytes(data: Any = b"", *_: Any) -> bytes | bytearray:
 def _fill(array: np.ndarray, state: tuple[Any, ...]) -> None:
     """In place, since the pickle may already refer to the array."""
     shape, dtype, fortran, data = state[-4:]
-    if dtype.real.hasobject:
+    real = dtype.real if isinstance(dtype, _Dtype) else np.dtype(object)  # as for NumPy's own strings
+    if real.hasobject:
         fits = type(data) is list and len(data) == math.prod(shape)
     else:
         data = bytes(_as_bytes(data))
-        fits = len(data) == math.prod(shape) * dtype.real.itemsize
+        fits = len(data) == math.prod(shape) * real.itemsize
     if array.size or array.base is not None or not fits:
         raise ValueError("an array's shape and data differ")
-    array.__setstate__((1, shape, dtype.real, bool(fortran), data))  # type: ignore[arg-type]
+    array.__setstate__((1, shape, real, bool(fortran), data))  # type: ignore[arg-type]
 
 
 def _subclass_instance(cls: Callable[[], Any], base: Any, items: Any) -> Any:
@@ -138,7 +139,9 @@ class Unpickler(pickle._Unpickler):
         if isinstance(target, np.ndarray):
             _fill(target, state)
         elif isinstance(target, _Dtype):
-            target.real = target.real.newbyteorder(">" if state[1] == ">" else "<")
+            holds_objects = len(state) > 7 and state[7] & 1  # such a record is pickled as a list
+            order: Any = ">" if state[1] == ">" else "<"
+            target.real = np.dtype(object) if holds_objects else target.real.newbyteorder(order)
         elif isinstance(target, StandIn):
             parts: Iterable[Any] = state if isinstance(state, tuple) else [state]  # a pair, with slots
             target.update(item for part in parts if isinstance(part, dict) for item in part.items())

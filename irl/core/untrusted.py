@@ -1,16 +1,15 @@
 """Guards for other people's files, which may be huge, damaged, or not what their names say."""
 
-import bz2
-import gzip
-import lzma
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from irl.errors import InputError
 
 LFS_POINTER = b"version https://git-lfs"
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ": "lzma", b"]\0\0": "lzma"}
 
 
 class SizeLimit:
@@ -65,16 +64,7 @@ def first_bytes(path: Path) -> bytes:
 def open_decompressed(path: Path) -> IO[bytes]:
     """A file's content, through gzip, bzip2, xz or joblib's zlib where it starts as one of those."""
     head = first_bytes(path)
-    openers: dict[Any, Any] = {
-        b"\x1f\x8b": gzip.open,
-        b"BZh": bz2.open,
-        (b"\xfd7zXZ", b"]\x00\x00"): lzma.open,
-        (b"x\x01", b"x^", b"x\x9c", b"x\xda"): _open_zlib,
-    }
-    return next((opener for magic, opener in openers.items() if head.startswith(magic)), open)(path, "rb")
-
-
-def _open_zlib(path: Path, mode: str) -> Any:
-    from joblib.compressor import BinaryZlibFile
-
-    return BinaryZlibFile(str(path), mode)
+    if head.startswith((b"x\x01", b"x^", b"x\x9c", b"x\xda")) and not head[:32].isascii():
+        return import_module("joblib.compressor").BinaryZlibFile(str(path), "rb")
+    module = next((name for magic, name in _COMPRESSIONS.items() if head.startswith(magic)), "io")
+    return import_module(module).open(path, "rb")

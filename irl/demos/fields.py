@@ -39,6 +39,10 @@ def select(record: Record, keys: Keys, limit: SizeLimit, images: set[str]) -> Fi
         numbered = role in VECTORS and paths[0][-1:].isdecimal() and all(len(shape_of(t)) == 1 for t in trees)
         if trees:
             fields[role] = _side_by_side(trees, paths) if numbered or len(trees) > 1 else trees[0]
+    if images and not any(named_leaves(fields.get("observations", {}), "")):
+        raise InputError(
+            f"Its only observations are images, which are not supported: {listed(sorted(images))}."
+        )
     if isinstance(parts := fields.get("actions"), dict):
         paths = [f"{keys['actions'][0]}/{part}" for part in parts]
         raise InputError(

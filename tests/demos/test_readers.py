@@ -92,6 +92,22 @@ def test_a_tuple_of_arrays_is_not_taken_for_episodes():
     assert_holds(irl.load_demos(arrays, horizon=4), episodes, ("finals", "flags"))
 
 
+@pytest.mark.parametrize("protocol", range(6))
+def test_arrays_of_any_layout_unpickle_beside_types_that_are_not_demos(protocol, tmp_path):
+    episodes = make_episodes()
+    arrays = flat(episodes)
+    arrays["observations"] = np.asfortranarray(arrays["observations"].astype(">f8"))
+    others = [
+        np.zeros((2, 3, 4)).transpose(1, 0, 2),
+        np.zeros(2, "f4,O"),
+        np.zeros(2, "M8[s]"),
+        np.ma.zeros(2),
+    ]
+    others += [np.array(["a"]), np.array([]), np.float32(1), np.random.default_rng(0), {1}, range(2)]
+    (tmp_path / "d").write_bytes(pickle.dumps(arrays | {"infos": others}, protocol))
+    assert_holds(irl.load_demos(tmp_path / "d"), episodes)
+
+
 def test_pairs_need_a_horizon():
     episodes = make_episodes([4, 4])
     pairs = [step[:2] for step in steps_of(episodes)]
@@ -203,6 +219,8 @@ def test_the_first_episodes_of_an_hdf5_file_are_all_that_is_read(kind, tmp_path)
         (b"<html>Not found</html>", "no rows of numbers"),
         (pickle.dumps([]), "no episodes"),
         (pickle.dumps(7), "holds one int"),
+        (pickle.dumps([(np.ones(2),) * 4 + (True,)] * 2), "rewards must hold one value for each step"),
+        (pickle.dumps({"obs": {"cam": np.zeros((1, 2, 2, 3), np.uint8)}}), "only observations are images"),
         (pickle.dumps([(1, 2, 3, 4)]), "4 unnamed values"),
         (pickle.dumps([{"obs": np.eye(5), "act": np.eye(2)}]), "episode 0: There are 5 observations for 2"),
         (pickle.dumps([{"obs": np.eye(2)}, {"obs": np.eye(3)}]), r"episode 1: .*\(3,\), and the first"),

@@ -49,8 +49,7 @@ def find_dialect(lines: list[str], read: ReadConfig) -> Dialect:
     tried = [found for separator in separators if (found := _try(lines, separator))]
     if not tried:
         raise InputError(
-            "It is not an HDF5, npz, parquet, Arrow, pickle, joblib or torch file, and as text it has no "
-            "rows of numbers."
+            "It has no rows of numbers, and is not an HDF5, npz, parquet, Arrow, pickle, joblib or torch file."
         )
     _, dialect, cells = max(tried, key=lambda found: found[0])
     comma = read.decimal == "comma" if read.decimal else _has_decimal_commas(cells)
@@ -93,8 +92,9 @@ def _header_index(table: list[Row], counts: list[int], width: int) -> int | None
         names = [cell.strip() for cell in cells if cell.strip()]
         if names == [*map(str, range(len(names)))] and (len(names) > 2 or not cells[0]) and not ranked:
             return index  # pandas numbers the columns of a bare array
-        if counts[index] == 0 and len(names) > width / 2 - 1:
-            ranked.append((sum(role_of(name) is not None for name in names), len(names), index))
+        known = sum(role_of(name) is not None for name in names)
+        if (counts[index] == 0 or known > 1) and len(names) > width / 2 - 1:
+            ranked.append((known, len(names), index))
     return max(ranked)[2] if ranked else None
 
 

@@ -101,22 +101,22 @@ def _sequence(given: Any, format: str) -> Source:
 
 
 def _is_step(item: Any) -> bool:
-    """A step's observation is a vector, where an episode's is a matrix or goes with a row of rewards."""
+    """A step's observation is a vector, where an episode's is a matrix or is named beside many rewards."""
     if isinstance(item, Mapping):
         parts = {role_of(str(key)): value for key, value in reversed([*item.items()])}
     elif isinstance(item, list | tuple) and len(item) in _TUPLES:
         parts = dict(zip(_TUPLES[len(item)], item, strict=True))
     else:
         return False
-    if "observations" not in parts:
+    if "observations" not in parts or _holds_steps(item):
         return False
-    if parts.get("rewards") is not None:
-        return _axes(parts["rewards"]) == 0 or (
-            _axes(parts["observations"]) < 2 and len(parts["rewards"]) == 1
-        )
-    if isinstance(first := parts["observations"], list | tuple) and first and isinstance(first[0], Mapping):
+    observed, rewards = parts["observations"], parts.get("rewards")
+    if rewards is not None and _axes(rewards) == 0:
+        return True
+    if _axes(observed) > 1 or (isinstance(observed, list) and observed and isinstance(observed[0], Mapping)):
         return False
-    return _axes(first) < 2 and not _holds_steps(item)
+    # In a tuple, a row in the reward's place may well be a next observation.
+    return rewards is None or len(rewards) == 1 or not isinstance(item, Mapping)
 
 
 def _holds_steps(item: Any) -> bool:

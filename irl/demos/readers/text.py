@@ -26,7 +26,8 @@ def read_text(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> Source:
     if dialect.header is None and not read.observations:
         raise InputError(
             f"It has {dialect.width} columns and no header. Add one, or give the columns by number from 0, "
-            "as in: --read.observations 0 1 2 --read.actions 3"
+            "as in: --read.observations 0 1 2 --read.actions 3. For observations.csv and actions.csv, name "
+            "their folder."
         )
     keys = find_keys([name for name in names if name], read)
     roles = {names.index(name): role for role, found in keys.items() for name in found}
