@@ -83,7 +83,7 @@ def _subclass_instance(cls: Callable[[], Any], base: Any, items: Any) -> Any:
 ALLOWED: dict[str, Callable[..., Any]] = {
     "numpy.dtype": _Dtype,
     "numpy.core.multiarray._reconstruct": lambda *_: np.empty(0),
-    "numpy.core.multiarray.scalar": lambda dtype, data: _array(data, dtype, (), "C")[()],
+    "numpy.core.multiarray.scalar": lambda dtype, data: _array(data, dtype, (), "C")[()] if data else "",
     "numpy.core.numeric._frombuffer": _array,
     "_codecs.encode": _as_bytes,
     "builtins.bytes": _as_bytes,

@@ -54,7 +54,7 @@ def by_episode(episodes):
     return {key: [path[key] for path in paths] for key in paths[0]}
 
 
-@pytest.mark.parametrize("lengths", [(4, 3, 5), (4, 4, 4)])
+@pytest.mark.parametrize("lengths", [(3, 4, 5), (4, 4, 4)])
 @pytest.mark.parametrize(
     "arrange",
     [
@@ -65,6 +65,7 @@ def by_episode(episodes):
         lambda episodes: [Step(*step)._asdict() for step in steps_of(episodes)],
         lambda episodes: [steps_of([episode]) for episode in episodes],
         lambda episodes: dict(zip(Step._fields, zip(*steps_of(episodes), strict=True), strict=True)),
+        lambda episodes: [[list(part) for part in zip(*steps_of([e]), strict=True)] for e in episodes],
         lambda episodes: {f"traj_{i}": path_of(episode) for i, episode in enumerate(episodes)},
         lambda episodes: {"env": "Any", "paths": [path_of(episode) for episode in episodes]},
         lambda episodes: [{k.upper(): v.tolist() for k, v in path_of(e).items()} for e in episodes],
@@ -103,7 +104,15 @@ def test_arrays_of_any_layout_unpickle_beside_types_that_are_not_demos(protocol,
         np.zeros(2, "M8[s]"),
         np.ma.zeros(2),
     ]
-    others += [np.array(["a"]), np.array([]), np.float32(1), np.random.default_rng(0), {1}, range(2)]
+    others += [
+        np.array(["a"]),
+        np.array([]),
+        np.float32(1),
+        np.str_(""),
+        np.random.default_rng(0),
+        {1},
+        range(2),
+    ]
     (tmp_path / "d").write_bytes(pickle.dumps(arrays | {"infos": others}, protocol))
     assert_holds(irl.load_demos(tmp_path / "d"), episodes)
 

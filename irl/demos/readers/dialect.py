@@ -49,7 +49,7 @@ def find_dialect(lines: list[str], read: ReadConfig) -> Dialect:
     tried = [found for separator in separators if (found := _try(lines, separator))]
     if not tried:
         raise InputError(
-            "It has no rows of numbers, and is not an HDF5, npz, parquet, Arrow, pickle, joblib or torch file."
+            "It has no rows of numbers, and is not an HDF5, npz, parquet, Arrow, pickle or torch file."
         )
     _, dialect, cells = max(tried, key=lambda found: found[0])
     comma = read.decimal == "comma" if read.decimal else _has_decimal_commas(cells)

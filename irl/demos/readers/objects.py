@@ -92,7 +92,12 @@ def _sequence(given: Any, format: str) -> Source:
         format = "imitation"
     if _is_step(first):
         return Source(format, [_columns(items)], assumptions=_order_note(first))
-    if isinstance(first, list) and first and _is_step(step := _unwrapped(first[0])) and not _is_numbers(step):
+    if (
+        isinstance(first, list)
+        and first
+        and _is_step(step := _unwrapped(first[0]))
+        and not _is_columns(first)
+    ):
         records = (_columns([_unwrapped(step) for step in episode]) for episode in items if episode)
         return Source(format, records, episodic=True, assumptions=_order_note(step))
     return Source(
@@ -132,9 +137,11 @@ def _axes(value: Any) -> int:
     return getattr(value, "ndim", 0)
 
 
-def _is_numbers(step: Any) -> bool:
-    """A list of observations, at the head of [observations, actions], is not a list of steps."""
-    return isinstance(step, list | tuple) and all(_axes(part) == 0 for part in step)
+def _is_columns(episode: list[Any]) -> bool:
+    """In [observations, actions] the first item has rows of one length, where a step's parts differ."""
+    if len(episode) not in _TUPLES or not isinstance(episode[0], list):
+        return False
+    return len({len(row) if _axes(row) else None for row in episode[0]}) == 1
 
 
 def _named(item: Any) -> Record:
