@@ -28,9 +28,8 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
     records = iter(source.records)
     if (first := next(records, None)) is None:
         raise InputError("It holds no episodes.")
-    keys = find_keys(
-        list(key_paths(first, (*read.observations, *read.next_observations, *read.actions))), read
-    )
+    patterns = (*read.observations, *read.next_observations, *read.actions)
+    keys = find_keys(list(key_paths(first, patterns)), read)
     ignored = unused(key_paths(first, ()), keys)
     limit, notes = SizeLimit(read.max_gb, SIZE_CURE), list(source.assumptions)
     images: set[str] = set()
