@@ -1,0 +1,66 @@
+"""CSV, TSV and their kin, with a row for each step."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import IO
+
+import numpy as np
+
+from irl.config.schema import ReadConfig
+from irl.core.untrusted import SizeLimit
+from irl.demos.names import find_keys
+from irl.demos.readers.cells import CellParser
+from irl.demos.readers.dialect import Dialect, find_dialect
+from irl.demos.source import LazyRecord, Source, natural_order
+from irl.errors import InputError
+
+SAMPLE_LINES, LONGEST_LINE = 100, 2**22
+
+
+def read_text(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> Source:
+    dialect, lines = _open(file, read, limit)
+    names = dialect.header or [str(index) for index in range(dialect.width)]
+    if dialect.header is None and not read.observations:
+        raise InputError(
+            f"It has {dialect.width} columns and no header. Add one, or give the columns by number from 0, "
+            "as in: --read.observations 0 1 2 --read.actions 3. For observations.csv and actions.csv, name "
+            "their folder."
+        )
+    keys = find_keys([name for name in names if name], read)
+    roles = {names.index(name): role for role, found in keys.items() for name in found}
+    columns = CellParser(dialect, names, roles).columns(lines)
+    return Source("csv", [LazyRecord(filter(None, names), lambda name: columns.get(names.index(name)))])
+
+
+def read_matrix(file: IO[bytes], read: ReadConfig, limit: SizeLimit, role: str) -> np.ndarray:
+    """A file that holds one array, such as observations.csv. A column with no name is a row index."""
+    dialect, lines = _open(file, read, limit)
+    names = dialect.header or [str(index) for index in range(dialect.width)]
+    roles = {index: role for index, name in enumerate(names) if name}
+    columns = CellParser(dialect, names, roles).columns(lines)
+    numbered = len({re.sub(r"\d+", "", names[index]).casefold() for index in columns}) == 1
+    order = sorted(columns, key=lambda index: natural_order(names[index])) if numbered else columns
+    return np.column_stack([columns[index] for index in order])
+
+
+def _open(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> tuple[Dialect, Iterator[str]]:
+    encoding = json.detect_encoding(file.read(4))  # UTF-8, 16 or 32, with or without a byte-order mark
+    file.seek(0)
+    lines = _lines(io.TextIOWrapper(file, encoding, errors="replace"), limit)
+    sample = list(islice(lines, SAMPLE_LINES))
+    if any("\0" in line for line in sample):
+        raise InputError(
+            "It is not an HDF5, npz, parquet, Arrow, pickle, joblib, torch or text file, or its start is "
+            "damaged."
+        )
+    dialect = find_dialect(sample, read)
+    return dialect, chain(sample[dialect.first_line - 1 :], lines)
+
+
+def _lines(text: IO[str], limit: SizeLimit) -> Iterator[str]:
+    while line := text.readline(LONGEST_LINE):
+        limit.spend(len(line))
+        yield line
