@@ -13,7 +13,6 @@ from irl.core.files import atomic_write
 from irl.core.trees import Tree
 from irl.demos.boundaries import PER_STEP
 from irl.demos.dataset import Demos
-from irl.demos.loading import load_demos as load_demos
 from irl.demos.readers.hdf5 import FLAT_FORMAT, NATIVE_FORMAT, VERSION
 
 log = logging.getLogger(__name__)

@@ -42,6 +42,16 @@ def test_cases_cross_a_grid_of_nested_settings(tmp_path):
     assert points[1].settings["sac"] == {"tau": 0.5, "lr": 0.1}
 
 
+def test_reading_options_and_minari_ids_reach_a_sweep(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    monkeypatch.setattr("irl.experiments.sweeps.runner.run_job", lambda job: (job.point.name, None))
+    (tmp_path / "lab/logs-v0").mkdir(parents=True)
+    (tmp_path / "lab/logs-v0/a.csv").write_text("x,y,z\n0,1,0\n0,1,0\n")
+    settings = {"env": "Pendulum-v1", "demos": "lab/logs-v0", "read": {"observations": ["x", "y", "z"]}}
+    file = write_sweep(tmp_path / "s.toml", settings, "")
+    assert irl.sweep(file, out=tmp_path / "out", jobs=1)["finished"] == ["run"]
+
+
 def test_axes_over_env_kwargs_keep_the_other_kwargs(tmp_path):
     (tmp_path / "s.toml").write_text(
         'env_kwargs = {a = 0}\n[grid]\nenv_kwargs.b = [1, 2]\n"env_kwargs.c" = [3]'

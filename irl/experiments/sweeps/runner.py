@@ -14,7 +14,7 @@ from irl.config.resolve import dotted, validate
 from irl.config.schema import ImitationConfig
 from irl.core.extras import import_extra
 from irl.core.files import PathLike, atomic_write, make_folder, read_json, require_format
-from irl.demos.hdf5 import load_demos
+from irl.demos.loading import read_demos
 from irl.envs.factory import same_id
 from irl.errors import InputError, TrainingError, require_at_least
 from irl.experiments import runs
@@ -90,12 +90,12 @@ def _pool(jobs: int | None, scheduler: str | None) -> Iterator[joblib.Parallel]:
 
 def _check_tasks(points: list[Point], named: list[str]) -> None:
     """A mistyped env or file would fail a whole slice of the grid, so it stops the sweep first."""
-    tasks = {
-        repr([point.settings.get(key) for key in ("env", "env_kwargs", "demos")]): point for point in points
-    }
+    keys = ("env", "env_kwargs", "demos", "read")
+    tasks = {repr([point.settings.get(key) for key in keys]): point for point in points}
     for point in tasks.values():
         asked = validate(point.settings, ImitationConfig)
-        env_for(_named_env(point, named), asked, load_demos(asked.demos) if asked.demos else None)
+        demos = read_demos(asked.demos, asked.read, asked.episodes) if asked.demos else None
+        env_for(_named_env(point, named), asked, demos)
 
 
 def _is_finished(folder: Path) -> bool:
