@@ -61,8 +61,11 @@ def load_torch_zip(archive: ZipFile, limit: SizeLimit) -> Any:
 def _tensor(storage: np.ndarray, offset: int, shape: Any, strides: Any, *_: Any) -> np.ndarray:
     if not isinstance(storage.base, bytearray | memoryview):
         raise TypeError("a tensor has no storage")
+    last = offset + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+    # NumPy checks this too, but not for an empty buffer.
+    if all(shape) and not (min((offset, *shape, *strides)) >= 0 and last < storage.size):
+        raise ValueError("a tensor reaches outside its storage")
     size = storage.itemsize
-    # NumPy checks that the view stays inside the buffer.
     return np.ndarray(shape, storage.dtype, storage, int(offset) * size, [int(n) * size for n in strides])
 
 

@@ -29,7 +29,7 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
     if (first := next(records, None)) is None:
         raise InputError("It holds no episodes.")
     patterns = (*read.observations, *read.next_observations, *read.actions)
-    keys = find_keys(list(key_paths(first, patterns)), read)
+    keys = find_keys(list(key_paths(first, patterns)), read, flat=source.format == "flat")
     ignored = unused(key_paths(first, ()), keys)
     limit, notes = SizeLimit(read.max_gb, SIZE_CURE), list(source.assumptions)
     images: set[str] = set()
@@ -42,7 +42,7 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
 
     if source.episodic:
         fields = _end_to_end(selected(), limit, episodes)
-    elif is_stacked(fields := select(first, keys, limit, images)):
+    elif is_stacked(fields := select(first, keys, limit, images), read.horizon):
         fields = _split_at_lone_flags(_end_to_end(unstacked(fields, limit, episodes, notes), limit, episodes))
     else:
         fields = _first_episodes(fields, read, limit, episodes) if episodes else load(fields, limit)

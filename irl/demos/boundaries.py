@@ -43,7 +43,7 @@ def stated_ends(fields: Fields, rows: int, total: int) -> np.ndarray | None:
     elif "starts" in fields and (starts := flags(fields["starts"], "episode_starts", rows)).any():
         ends = np.flatnonzero(starts)
     elif (count := step_numbers(fields, rows)) is not None and (falls := count[1:] < count[:-1]).any():
-        ends = np.flatnonzero(falls | (count[1:] == count.min())) + 1
+        ends = np.union1d(np.flatnonzero(falls | (count[1:] == count.min())) + 1, _flagged_ends(fields, rows))
     else:
         return None
     return np.union1d(ends[(ends > 0) & (ends < rows)], [rows]).astype(np.int64)
@@ -61,9 +61,13 @@ def marked_ends(fields: Fields, rows: int, total: int, horizon: int | None) -> n
     """The ends that the marks give, before the last row."""
     ends = stated_ends(fields, rows, total)
     if ends is None:
-        flagged = [np.flatnonzero(flags(fields[role], role, rows)) + 1 for role in MARKS if role in fields]
-        ends = np.unique(np.concatenate([*flagged, [rows]]))
+        ends = _flagged_ends(fields, rows)
     return within_horizon(ends, horizon)[:-1]
+
+
+def _flagged_ends(fields: Fields, rows: int) -> np.ndarray:
+    flagged = [np.flatnonzero(flags(fields[role], role, rows)) + 1 for role in MARKS if role in fields]
+    return np.unique(np.concatenate([*flagged, [rows]]))
 
 
 def within_horizon(ends: np.ndarray, horizon: int | None) -> np.ndarray:

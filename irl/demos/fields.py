@@ -65,15 +65,20 @@ def as_tree(value: Any, limit: SizeLimit, images: set[str]) -> Tree:
         return as_tree(value.tolist(), limit, images)
     if isinstance(value, list):
         if value and all(isinstance(item, Mapping) for item in value):
+            if any(item.keys() != value[0].keys() for item in value):
+                raise InputError(f"Not every step has the keys of the first: {listed(value[0])}.")
             return as_tree({key: [item[key] for item in value] for key in value[0]}, limit, images)
         limit.fresh().spend(8 * _count(value))
         try:
-            return np.asarray(value)
+            return np.asarray([*map(from_tensor, value)])
         except ValueError:
             return value
-    if hasattr(value, "detach"):  # a tensor, given from Python
-        return value.detach().cpu().numpy()
-    return value if isinstance(value, LazyArray) else np.asarray(value)
+    return value if isinstance(value, LazyArray) else np.asarray(from_tensor(value))
+
+
+def from_tensor(value: Any) -> Any:
+    """A tensor that was given from Python as an array, and anything else as it is."""
+    return value.detach().cpu().numpy() if hasattr(type(value), "detach") else value
 
 
 def _at(record: Record, path: str) -> Any:

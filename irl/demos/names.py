@@ -28,6 +28,7 @@ ALIASES = {
     "lengths": "lengths episode_lengths",
 }
 VECTORS = ("observations", "next_observations", "actions")
+_OTHER_BOUNDARIES = ("done", "episode", "step", "starts", "ends", "lengths")
 
 Keys = dict[str, list[str]]  # for each role that the file has, the keys to join
 
@@ -44,15 +45,20 @@ def _without_unit(name: str) -> str:
 _ALIASES = {role: [_squashed(alias) for alias in aliases.split()] for role, aliases in ALIASES.items()}
 
 
-def find_keys(names: Sequence[str], read: ReadConfig) -> Keys:
-    """What the user named comes first, then the names that other tools use."""
+def find_keys(names: Sequence[str], read: ReadConfig, flat: bool = False) -> Keys:
+    """What the user named comes first, then the names that other tools use.
+
+    A `flat` file with D4RL's own names says where its episodes end, whatever else it holds.
+    """
+    settled = flat and "observations" in names and ("terminals" in names or "timeouts" in names)
     keys = {role: _named(role, patterns, names) for role, patterns in _asked(read).items()}
     if "observations" in keys and "next_observations" not in keys:
         keys["next_observations"] = _successors(keys["observations"], names)
     taken = {name for found in keys.values() for name in found}
     free = [name for name in names if name not in taken and not _is_nested(name, names)]
-    keys |= {role: _usual(role, free) for role in ALIASES if role not in keys}
-    for role in ("observations", "actions"):
+    passed_over = _OTHER_BOUNDARIES if settled else ()
+    keys |= {role: [] if role in passed_over else _usual(role, free) for role in ALIASES if role not in keys}
+    for role in () if settled else ("observations", "actions"):
         if not keys[role] and not getattr(read, role):
             _refuse_unordered(role, free)
     if not keys["observations"]:

@@ -16,7 +16,7 @@ from irl.errors import InputError
 _PADDING_NOTE = "No lengths are given, so rows of zeros or NaN at an episode's end are taken as padding."
 
 
-def is_stacked(fields: Fields) -> bool:
+def is_stacked(fields: Fields, horizon: int | None) -> bool:
     observations, shape = fields.get("observations"), shape_of(fields.get("observations", []))
     if isinstance(observations, list):
         return isinstance(fields.get("actions"), list) or np.ndim(observations[0]) > 1
@@ -26,6 +26,8 @@ def is_stacked(fields: Fields) -> bool:
         return shape_of(fields["lengths"])[:1] == shape[:1]
     # Matrix observations have three axes too. Then nothing else follows the second, least of all a flag.
     other = next((shape_of(fields[role]) for role in ("rewards", *MARKS, "actions") if role in fields), ())
+    if not other:  # states alone, where only a horizon can tell
+        return horizon is not None and shape[1] - horizon in (0, 1)
     return len(other) > 1 and other[1] > 1 and shape[1] - other[1] in (0, 1)
 
 

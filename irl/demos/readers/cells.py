@@ -1,5 +1,6 @@
 """Lines of a text table as columns of numbers."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -14,6 +15,7 @@ from irl.demos.readers.dialect import MISSING, WORDS, Dialect, rows
 from irl.errors import InputError
 
 BLOCK_CELLS = 50_000
+_HASHED_VALUE = re.compile(r"#[A-Z][A-Z/0]*[!?]|#N/[AD]|#NV|#+#")  # spreadsheets' error values
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 Columns = dict[int, np.ndarray]
@@ -76,7 +78,7 @@ class CellParser:
         for line, cells in rows(block, self.dialect.separator):
             # Logs that were appended to one another repeat the header.
             is_header = self.dialect.header and [cell.strip("\ufeff ") for cell in cells] == self.names
-            if is_header or cells[0].startswith("#"):
+            if is_header or self._is_comment(cells):
                 continue
             if len(cells) < self.width or "".join(cells[self.width :]).strip():
                 raise InputError(
@@ -84,6 +86,16 @@ class CellParser:
                     "or remove it. If commas mark both decimals and columns, save the file with semicolons."
                 )
             yield start + line - 1, cells
+
+    def _is_comment(self, cells: list[str]) -> bool:
+        """A row of data may start with # too: a spreadsheet's #N/A, or an id such as #1."""
+        if not cells[0].startswith("#"):
+            return False
+        numeric = any(character.isdigit() for cell in cells[1:] for character in cell)
+        is_data = _HASHED_VALUE.fullmatch(cells[0].strip()) or (
+            self.roles.get(0) == "episode" and numeric and " " not in cells[0]
+        )
+        return not (is_data and len(cells) >= self.width)
 
     def _column(self, index: int, table: list[tuple[int, list[str]]]) -> np.ndarray:
         name, values = self.names[index], []

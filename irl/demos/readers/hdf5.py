@@ -39,7 +39,8 @@ def attributes(node: h5py.HLObject, *names: str) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    value = value.item() if isinstance(value, np.generic | np.ndarray) else value
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.item() if value.size == 1 else value.tolist()
     return value.decode() if isinstance(value, bytes) else value
 
 
@@ -70,8 +71,16 @@ def _source(file: h5py.File, path: Path) -> Source:
 
 
 def _episode_names(group: h5py.Group) -> list[str]:
-    names = sorted((name for name in group if re.fullmatch(r"[A-Za-z_-]*\d+", name)), key=natural_order)
-    return names if names and isinstance(_open(group, names[0]), h5py.Group) else []
+    """The numbered groups, and any others that are laid out as the first of those is."""
+    names = sorted(group, key=natural_order)
+    numbered = dict.fromkeys(name for name in names if re.fullmatch(r"[A-Za-z_-]*\d+", name))
+    if not numbered or not isinstance(first := _open(group, next(iter(numbered))), h5py.Group):
+        return []
+
+    def is_alike(name: str) -> bool:
+        return isinstance(other := _open(group, name), h5py.Group) and list(other) == list(first)
+
+    return [name for name in names if name in numbered or is_alike(name)]
 
 
 def _episodes(group: h5py.Group) -> Iterator[Record]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from irl.core.trees import map_leaves, named_leaves
 from irl.core.unpickling import StandIn
+from irl.demos.fields import from_tensor
 from irl.demos.names import role_of
 from irl.demos.source import Record, Source, natural_order
 from irl.errors import InputError
@@ -30,6 +31,11 @@ def read_objects(content: Any, format: str) -> Source:
             f"It holds one {kind}, where demos are a dict of named arrays or a list of episodes. "
             "Nothing in it was run."
         )
+    if all(key in content for key in ("pos", "full", "n_envs")):
+        raise InputError(
+            "It is a Stable-Baselines3 replay buffer, whose rows mix envs and unused space. "
+            "To make demos from its model, use `irl record`."
+        )
     if "_observations" in content:
         return _buffer(content, {})
     if isinstance(train := content.get("train"), Mapping) and "_observations" in train:
@@ -40,6 +46,7 @@ def read_objects(content: Any, format: str) -> Source:
 
 
 def _unwrapped(content: Any) -> Any:
+    content = from_tensor(content)
     if isinstance(content, np.ndarray) and content.dtype.hasobject:
         return content.tolist()
     if isinstance(content, StandIn) and not content:  # a list's subclass, or a named tuple
