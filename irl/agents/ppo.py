@@ -9,7 +9,7 @@ from irl.config.schema import PPOConfig
 from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics
-from irl.nets.actor import Actor
+from irl.nets.actor import Actor, Penalty, no_penalty
 from irl.nets.layers import mlp
 from irl.nets.normalizer import Normalizer
 
@@ -56,7 +56,7 @@ class PPO(nn.Module):
     def critic_loss(self, rollout: Rollout) -> Tensor:
         return (self.standardised_value(rollout.obs) - rollout.value_target).square().mean()
 
-    def actor_loss(self, rollout: Rollout) -> tuple[Tensor, Metrics]:
+    def actor_loss(self, rollout: Rollout, penalty: Penalty = no_penalty) -> tuple[Tensor, Metrics]:
         distribution = self.actor(rollout.obs)
         log_ratio = distribution.log_prob(rollout.action) - rollout.log_prob
         ratio = log_ratio.exp()
@@ -64,15 +64,17 @@ class PPO(nn.Module):
         surrogate = torch.minimum(ratio * rollout.advantage, clipped * rollout.advantage).mean()
         entropy = distribution.entropy().mean()
         diagnostics = {"entropy": entropy.detach(), "kl": (ratio - 1 - log_ratio).detach().mean()}
-        return -surrogate - self.config.entropy_weight * entropy, diagnostics
+        return penalty(
+            rollout.obs, distribution
+        ) - surrogate - self.config.entropy_weight * entropy, diagnostics
 
-    def update(self, rollout: Rollout, lr: Tensor, actor_penalty: Tensor | float = 0.0) -> Metrics:
+    def update(self, rollout: Rollout, lr: Tensor, penalty: Penalty = no_penalty) -> Metrics:
         """One step of each network on a minibatch."""
         critic_loss = self.critic_loss(rollout)
         self.critic_optimizer.minimize(critic_loss, lr)
 
-        actor_loss, diagnostics = self.actor_loss(rollout)
-        self.actor_optimizer.minimize(actor_loss + actor_penalty, lr)
+        actor_loss, diagnostics = self.actor_loss(rollout, penalty)
+        self.actor_optimizer.minimize(actor_loss, lr)
         return {"critic_loss": critic_loss.detach(), "actor_loss": actor_loss.detach(), **diagnostics}
 
 

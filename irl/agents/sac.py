@@ -10,7 +10,7 @@ from irl.config.schema import SACConfig
 from irl.core.batch import Batch
 from irl.core.optim import Adam, move_towards
 from irl.core.protocols import Metrics
-from irl.nets.actor import Actor
+from irl.nets.actor import Actor, Penalty, no_penalty
 from irl.nets.layers import ensemble_mlp
 
 CRITICS = 2
@@ -42,29 +42,27 @@ class SAC(nn.Module):
             target = batch.reward + self.gamma * (1 - batch.terminated) * next_value
         return (self.q_values(self.critics, batch.obs, batch.action) - target).square().mean()
 
-    def actor_loss(self, obs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    def actor_loss(self, obs: Tensor, noise: Tensor, penalty: Penalty = no_penalty) -> tuple[Tensor, Tensor]:
         """The loss, and an estimate of the policy's entropy."""
-        action, log_prob = self.actor(obs).sample_with_log_prob(noise)
+        policy = self.actor(obs)
+        action, log_prob = policy.sample_with_log_prob(noise)
         q = self.q_values(self.critics, obs, action).amin(0)
-        return (self.temperature() * log_prob - q).mean(), -log_prob.detach().mean()
+        return (self.temperature() * log_prob - q).mean() + penalty(obs, policy), -log_prob.detach().mean()
 
     def temperature_loss(self, entropy: Tensor) -> Tensor:
         return self.temperature.log_value * (entropy - self.target_entropy)
 
-    def update(self, batch: Batch, noise: Tensor, lr: Tensor, actor_penalty: Tensor | float = 0.0) -> Metrics:
-        """One step of each part. `noise` is standard normal, [2, B, action_size]."""
-        critic_loss = self.critic_loss(batch, noise[0])
-        self.critic_optimizer.minimize(critic_loss, lr)
+    def update_critics(self, batch: Batch, noise: Tensor, lr: Tensor) -> Metrics:
+        """`noise` is standard normal, [B, action_size]."""
+        loss = self.critic_loss(batch, noise)
+        self.critic_optimizer.minimize(loss, lr)
         move_towards(self.target_critics, self.critics, self.config.tau)
+        return {"critic_loss": loss.detach()}
 
-        actor_loss, entropy = self.actor_loss(batch.obs, noise[1])
-        self.actor_optimizer.minimize(actor_loss + actor_penalty + self.temperature_loss(entropy), lr)
-        return {
-            "critic_loss": critic_loss.detach(),
-            "actor_loss": actor_loss.detach(),
-            "entropy": entropy,
-            "temperature": self.temperature(),
-        }
+    def update_actor(self, obs: Tensor, noise: Tensor, lr: Tensor, penalty: Penalty = no_penalty) -> Metrics:
+        loss, entropy = self.actor_loss(obs, noise, penalty)
+        self.actor_optimizer.minimize(loss + self.temperature_loss(entropy), lr)
+        return {"actor_loss": loss.detach(), "entropy": entropy, "temperature": self.temperature()}
 
 
 class Temperature(nn.Module):

@@ -6,21 +6,36 @@ Settings = dict[str, Any]
 
 AGENTS: dict[str, Settings] = {
     "sac": {},
-    "ppo": {"steps": 300_000, "policy": {"activation": "tanh", "state_dependent_std": False}},
+    "ppo": {
+        "steps": 300_000,
+        "averaging": 0,
+        "policy": {"activation": "tanh", "initial_std": 0.5, "state_dependent_std": False},
+    },
 }
 
 # An env's own reward is sparser than a discriminator's, so it needs a longer horizon and more exploring.
 EXPERT: Settings = {"gamma": 0.99, "policy": {"initial_std": 1.0}}
 
+EXPERT_BY_AGENT: dict[str, Settings] = {
+    "sac": {"sac": {"lr_schedule": "constant", "target_entropy": -1.0, "calm_share": 0}},
+    "ppo": {},
+}
+
+NO_MATCHING: Settings = {"matching": {"weight": 0}}
+
 IMITATION_BY_AGENT: dict[str, Settings] = {
     "sac": {},
-    "ppo": {"discriminator": {"updates_per_step": 0.05, "lr": 1e-3}},
+    "ppo": {
+        "discriminator": {"updates_per_step": 0.05, "lr_schedule": "constant"},
+        "cloning": {"weight": 1.0, "anchor_weight": 0},
+        **NO_MATCHING,
+    },
 }
 
 METHODS: dict[str, Settings] = {
-    "gail": {"discriminator": {"reward": "softplus"}},
+    "gail": {"discriminator": {"reward": "softplus"}, **NO_MATCHING},
     # The agent's entropy term stands in for the -log pi of AIRL's reward.
-    "airl": {"discriminator": {"shaped": True}, "ppo": {"entropy_weight": 0.01}},
+    "airl": {"discriminator": {"shaped": True}, "ppo": {"entropy_weight": 0.01}, **NO_MATCHING},
     # The formula peaks at h = -1, so the learner stays where the logit is about -1. Only a sharp
     # discriminator puts that close to the demos, and the floor keeps it from being repelled there.
     # Far away the formula is nearly flat, so the learner has to explore more.
@@ -33,9 +48,10 @@ METHODS: dict[str, Settings] = {
             "activation": "relu",
         },
         "policy": {"initial_std": 1.0},
+        **NO_MATCHING,
     },
     "dac": {},
-    "w1": {"discriminator": {"loss": "wasserstein", "penalty_weight": 10.0}},
+    "w1": {"discriminator": {"loss": "wasserstein", "penalty_weight": 10.0}, **NO_MATCHING},
     "bc": {},
 }
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from irl import bundled
 from irl.config import presets
+from irl.config.migrations import missing_settings
 from irl.config.presets import Settings
 from irl.config.schema import Config, ImitationConfig, Section
 from irl.errors import InputError, suggest
@@ -38,7 +39,8 @@ def read_settings(source: ConfigSource | None, arguments: Mapping[str, Any] | No
                 f"A run's config.json fixes every setting that its {key} chose, so it cannot be combined "
                 f"with --{key} {given[key]}. Write a config file with only the settings that you want."
             )
-    return merge({key: value for key, value in saved.items() if key not in RECORD_KEYS}, given)
+    own = {key: value for key, value in saved.items() if key not in RECORD_KEYS}
+    return merge(*missing_settings(saved), own, given)
 
 
 def merge(*layers: Mapping[str, Any]) -> Settings:
@@ -82,7 +84,7 @@ def validate(settings: Settings, schema: type[S]) -> S:
 
 def resolve_expert(settings: Settings, *, discrete: bool) -> Config:
     agent = _choose_agent(validate(settings, Config), discrete)
-    layers = [presets.AGENTS[agent], presets.EXPERT]
+    layers = [presets.AGENTS[agent], presets.EXPERT, presets.EXPERT_BY_AGENT[agent]]
     return _with_eval_period(_over_presets(settings, layers, agent, Config))
 
 

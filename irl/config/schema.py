@@ -11,21 +11,25 @@ Weight = Annotated[float, Meta(ge=0, le=1e30)]
 Signed = Annotated[float, Meta(ge=-1e30, le=1e30)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Discount = Annotated[float, Meta(ge=0, lt=1)]
+Recency = Annotated[float, Meta(ge=1, le=100)]
 Logit = Annotated[float, Meta(gt=0, le=1e3)]
 
 Method = Literal["gail", "airl", "fairl", "dac", "w1", "bc"]
 AgentName = Literal["sac", "ppo"]
 Activation = Literal["relu", "tanh", "silu"]
 Norm = Literal["none", "batch", "layer", "spectral"]
-Schedule = Literal["constant", "linear"]
+Schedule = Literal["constant", "linear", "inverse"]
 Inputs = Literal["state-action", "state", "state-next"]
 Loss = Literal["logistic", "wasserstein"]
-Formula = Literal["logit", "softplus", "log-d", "fairl"]
+Formula = Literal["logit", "softplus", "log-d", "fairl", "constant"]
 Penalty = Literal["two-sided", "one-sided", "zero-centred"]
 
 
 def doc(text: str) -> Meta:
     return Meta(description=text)
+
+
+SCHEDULE = doc("linear falls to zero at the last step; inverse to 1/2 at 50k steps, 1/3 at 100k, and so on")
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
@@ -35,7 +39,7 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True):
 class PolicyConfig(Section, frozen=True):
     hidden: Annotated[tuple[Count, ...], doc("widths of the hidden layers")] = (64, 64)
     activation: Annotated[Activation, doc("nonlinearity")] = "relu"
-    initial_std: Annotated[Positive, doc("action noise at the start, before squashing")] = 0.5
+    initial_std: Annotated[Positive, doc("action noise at the start, before squashing")] = 0.3
     state_dependent_std: Annotated[bool, doc("let the noise depend on the observation")] = True
 
 
@@ -43,11 +47,16 @@ class SACConfig(Section, frozen=True):
     critic_hidden: Annotated[tuple[Count, ...], doc("widths of the critics' hidden layers")] = (64, 64)
     batch_size: Annotated[Count, doc("transitions in an update")] = 128
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
-    lr_schedule: Annotated[Schedule, doc("linear falls to zero at the last step")] = "constant"
+    lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
     tau: Annotated[Fraction, doc("how far the target critics move in an update")] = 0.01
     initial_temperature: Annotated[Positive, doc("weight of the entropy at the start")] = 0.1
-    target_entropy: Annotated[Signed, doc("entropy to hold, per action dimension")] = -1.0
-    updates_per_step: Annotated[Positive, doc("updates for each env step")] = 1.0
+    target_entropy: Annotated[Signed, doc("entropy to hold, per action dimension")] = -0.75
+    updates_per_step: Annotated[Positive, doc("updates of the critics for each env step")] = 1.0
+    actor_period: Annotated[Count, doc("updates of the critics for each one of the actor")] = 2
+    n_steps: Annotated[Count, doc("rewards in a target, before it bootstraps")] = 3
+    recency: Annotated[Recency, doc("1 samples replay evenly; more favours the newest transitions")] = 2.5
+    calm_share: Annotated[Fraction, doc("share of episodes that are collected without noise")] = 0.5
+    burst_steps: Annotated[Count, doc("steps of each env between bursts of updates")] = 20
     warmup_steps: Annotated[Natural, doc("env steps before the first update")] = 1000
     replay_size: Annotated[Count, doc("transitions kept")] = 1_000_000
     n_envs: Annotated[Count, doc("envs stepped side by side")] = 1
@@ -57,7 +66,7 @@ class PPOConfig(Section, frozen=True):
     critic_hidden: Annotated[tuple[Count, ...], doc("widths of the value network's hidden layers")] = (64, 64)
     batch_size: Annotated[Count, doc("transitions in an update")] = 256
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
-    lr_schedule: Annotated[Schedule, doc("linear falls to zero at the last step")] = "linear"
+    lr_schedule: Annotated[Schedule, SCHEDULE] = "linear"
     epochs: Annotated[Count, doc("passes over each rollout")] = 10
     clip_range: Annotated[Positive, doc("how far the probability ratio may leave 1")] = 0.2
     gae_lambda: Annotated[Fraction, doc("0 trusts the value network, 1 the sampled returns")] = 0.95
@@ -91,16 +100,30 @@ class DiscriminatorConfig(RewardConfig, frozen=True):
     penalty: Annotated[Penalty, doc("form of the gradient penalty")] = "two-sided"
     penalty_weight: Annotated[Weight, doc("weight of the gradient penalty")] = 1.0
     batch_size: Annotated[Count, doc("transitions from each side in an update")] = 128
-    lr: Annotated[Positive, doc("learning rate")] = 3e-4
-    lr_schedule: Annotated[Schedule, doc("linear falls to zero at the last step")] = "constant"
-    updates_per_step: Annotated[Positive, doc("updates for each env step")] = 1.0
+    lr: Annotated[Positive, doc("learning rate")] = 1e-3
+    lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
+    updates_per_step: Annotated[Positive, doc("updates for each env step")] = 0.25
 
 
 class CloningConfig(Section, frozen=True):
     steps: Annotated[Natural, doc("updates of the warm start; 0 turns it off")] = 2000
-    weight: Annotated[Weight, doc("weight of the cloning term in the actor's loss; 0 turns it off")] = 1.0
-    batch_size: Annotated[Count, doc("demo transitions in an update")] = 128
+    weight: Annotated[Weight, doc("weight of the cloning term in the actor's loss; 0 turns it off")] = 5.0
+    anchor_weight: Annotated[Weight, doc("first weight of the pull to the cloned policy; 0 turns it off")] = (
+        100.0
+    )
+    anchor_episodes: Annotated[Positive, doc("episodes per action dimension in which it falls to 1/e")] = 2.5
+    batch_size: Annotated[Count, doc("demo transitions in an update")] = 64
     lr: Annotated[Positive, doc("learning rate of the warm start")] = 1e-3
+
+
+class MatchingConfig(Section, frozen=True):
+    weight: Annotated[Weight, doc("reward for closing the gap to the demos' mean state; 0 turns it off")] = (
+        3.0
+    )
+    memory: Annotated[Count, doc("env steps over which the learner's mean state is taken")] = 10_000
+    delay: Annotated[Count, doc("env steps before it starts, and again until it is at full strength")] = (
+        30_000
+    )
 
 
 class EvalConfig(Section, frozen=True):
@@ -156,6 +179,9 @@ class Config(Section, frozen=True):
     steps: Annotated[Natural, doc("env steps to learn from, warm-up included")] = 100_000
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
     gamma: Annotated[Discount, doc("discount, for the agent and the reward alike")] = 0.97
+    averaging: Annotated[
+        Natural, doc("env steps over which the saved policy is averaged; 0 turns it off")
+    ] = 2000
     threads: Annotated[Count, doc("CPU threads for torch")] = 1
     device: Annotated[str, doc("cpu, cuda or cuda:N")] = "cpu"
     compile: Annotated[Literal["auto", "always", "never"], doc("auto leaves short runs eager")] = "auto"
@@ -177,4 +203,5 @@ class ImitationConfig(Config, frozen=True):
     subsample: Annotated[Count, doc("keep every K-th transition of each episode")] = 1
     discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
     cloning: CloningConfig = field(default_factory=CloningConfig)
+    matching: MatchingConfig = field(default_factory=MatchingConfig)
     read: ReadConfig = field(default_factory=ReadConfig)

@@ -27,6 +27,10 @@ class Batch(NamedTuple):
         obs, action, next_obs, scalars = rows.split([obs_size, action_size, obs_size, 3], dim=-1)
         return cls(obs, action, next_obs, *scalars.unbind(-1))
 
+    def unflatten(self, steps: int, width: int) -> Self:
+        """[steps * width] transitions as a [steps, width] window. Either size may be -1."""
+        return self._make(field.unflatten(0, (steps, width)) for field in self)
+
     @staticmethod
     def row_size(obs_size: int, action_size: int) -> int:
         return 2 * obs_size + action_size + 3

@@ -31,7 +31,7 @@ class Backend:
 
     def __init__(self, device: torch.device, mode: str) -> None:
         self.device, self.mode = device, mode
-        self.accelerated = False
+        self.accelerated: set[str] = set()  # the names of the steps
 
     def prepare(self, step: nn.Module, name: str, planned_calls: float) -> Step:
         # The cache has no say here: the same seed must give the same weights, warm or cold.
@@ -63,7 +63,7 @@ class Backend:
             log.warning("Running eagerly, which is several times slower: %s", reason)
             self.mode = "never"
             return self.eager(step)
-        self.accelerated = True
+        self.accelerated.add(name)
         return fast
 
 

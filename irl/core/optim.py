@@ -7,6 +7,9 @@ from irl.config.schema import Schedule
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
+# The inverse schedule ignores the budget, so a longer run passes through every shorter one.
+HALVING_STEPS = 50_000
+
 
 class Adam(nn.Module):
     """Adam over the parameters of some modules, with its moments held as flat buffers."""
@@ -47,7 +50,8 @@ class Adam(nn.Module):
 
 def scheduled(start: float, schedule: Schedule, step: int, budget: int) -> float:
     """The rate at an env step. It depends on nothing else, so no round or resume can restart it."""
-    return start * (1 - step / budget) if schedule == "linear" else start
+    shares = {"constant": 1.0, "linear": 1 - step / budget, "inverse": 1 / (1 + step / HALVING_STEPS)}
+    return start * shares[schedule]
 
 
 @torch.no_grad()

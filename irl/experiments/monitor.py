@@ -52,7 +52,7 @@ class Monitor:
         self, folder: Path, config: Config, env: EnvFactory, training: Training, target: Target | None
     ) -> None:
         self.folder, self.config, self.env, self.training, self.target = folder, config, env, training, target
-        self.evaluator = Evaluator(config, env, training.actor, training.supplies.backend, target)
+        self.evaluator = Evaluator(config, env, training.policy, training.supplies.backend, target)
         self.metrics = MetricsFile(folder / runs.METRICS_FILE)
         self.ledger = Ledger()
         self._clock_zero = time.monotonic()
@@ -114,7 +114,8 @@ class Monitor:
                         signals[0], f"Saved step {training.step}. Go on with: {self._resume_command()}"
                     )
         if total:
-            log.info("Updates ran %s.", "compiled" if training.supplies.backend.accelerated else "eagerly")
+            compiled = training.supplies.backend.accelerated - {"acting", "cloning"}
+            log.info("Updates ran %s.", "compiled" if compiled else "eagerly")
 
     def _evaluate(self) -> Row:
         began = time.monotonic()

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import torch
+from msgspec.structs import replace
 
 from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
@@ -102,7 +103,11 @@ def _held_out(run: Run, given: Demos | PathLike | None, factory: EnvFactory, see
     source = given or (copy if uses_copy else str(config.demos))
     at_most = config.episodes and config.episodes + MOST_HELD_OUT
     demos = source if isinstance(source, Demos) else read_demos(source, config.read, at_most)
-    if demos.digest != read_task(run).demos_digest:
+    digest = read_task(run).demos_digest
+    if demos.digest != digest and demos.format == "flat" and not isinstance(source, Demos):
+        # A version 1 run split a flat file at its flags alone, as a horizon that is never reached does.
+        demos = read_demos(source, replace(config.read, horizon=2**31), at_most)
+    if demos.digest != digest:
         raise InputError(
             f"{source} does not hold the demos that the run learned from. Name those with --demos."
         )
@@ -152,7 +157,7 @@ def _retrain(config: ImitationConfig, factory: EnvFactory, reward: FrozenReward)
     with progress_bar("retraining", config.steps, "step") as bar:
         for covered in training.rounds():
             bar.update(len(covered))
-    policy = TrainedPolicy(training.actor, Origin())
+    policy = TrainedPolicy(training.policy, Origin())
     with factory.make() as env:
         returns = true_returns(play(policy, env, config.eval.episodes, config.seed, "evaluation"))
     return float(returns.mean())

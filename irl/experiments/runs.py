@@ -15,7 +15,8 @@ import msgspec
 from filelock import FileLock, Timeout
 
 import irl
-from irl.config.resolve import RECORD_KEYS, validate
+from irl.config.migrations import RUN_FORMAT, RUN_VERSION
+from irl.config.resolve import read_settings, validate
 from irl.config.schema import Config, ImitationConfig
 from irl.core.files import (
     PathLike,
@@ -49,8 +50,6 @@ OUTPUTS = (
     CURVES_FILE,
 )
 
-RUN_FORMAT, RUN_VERSION = "irl-run", 1
-
 
 class RunInUse(InputError):
     """Another process holds the run."""
@@ -78,9 +77,8 @@ class Run:
     @property
     def config(self) -> Config:
         """The resolved settings."""
-        saved = _read_record(self.path)
-        settings = {key: value for key, value in saved.items() if key not in RECORD_KEYS}
-        return validate(settings, ImitationConfig if "method" in saved else Config)
+        settings = read_settings(_read_record(self.path))
+        return validate(settings, ImitationConfig if "method" in settings else Config)
 
     @property
     def metrics(self) -> list[dict[str, Any]]:

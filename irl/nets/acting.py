@@ -7,19 +7,36 @@ from torch import Tensor, nn
 from irl.core.compiler import Backend
 from irl.nets.actor import Actor
 
+UNDECIDED, NOISY, CALM = 0, 1, 2
+
 
 class Acting:
-    carry_size = 0
+    """Of the episodes that it is asked to explore, it plays `calm_share` without noise.
 
-    def __init__(self, actor: Actor, backend: Backend, planned_calls: float = 0) -> None:
-        self.actor = actor
+    The carry remembers which kind each env's episode is.
+    """
+
+    def __init__(
+        self, actor: Actor, backend: Backend, planned_calls: float = 0, calm_share: float = 0
+    ) -> None:
+        self.actor, self.calm_share = actor, calm_share
+        self.carry_size = 1 if calm_share else 0
         self._step = backend.prepare(ActingStep(actor), "acting", planned_calls)
 
     def act(
         self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        noise = [] if rng is None else [self.actor.noise(rng, obs.shape[:-1])]
-        return self._step(torch.from_numpy(obs), *noise)["action"].cpu().numpy().copy(), carry
+        inputs = [torch.from_numpy(obs)]
+        if rng is not None:
+            inputs.append(self.actor.noise(rng, obs.shape[:-1]))
+            if self.calm_share:
+                carry = carry if carry.all() else self._decide(carry, rng)
+                inputs[1].numpy()[carry[:, 0] == CALM] = 0
+        return self._step(*inputs)["action"].cpu().numpy().copy(), carry
+
+    def _decide(self, carry: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        drawn = np.where(rng.random(carry.shape) < self.calm_share, CALM, NOISY)
+        return np.where(carry == UNDECIDED, drawn, carry).astype(np.float32)
 
 
 class ActingStep(nn.Module):

@@ -1,6 +1,7 @@
 """The policy network that every agent trains."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -8,11 +9,19 @@ from torch import Tensor, nn
 
 from irl.config.schema import PolicyConfig
 from irl.core.spaces import Spaces
-from irl.nets.distributions import Categorical, SquashedGaussian
+from irl.nets.distributions import Categorical, Distribution, SquashedGaussian
 from irl.nets.layers import mlp
 from irl.nets.normalizer import Normalizer
 
 LOG_STD_RANGE = (-5.0, 2.0)  # saved policies rely on these values
+
+
+# A term that others add to an agent's loss, given observations and the actor's distribution at them.
+Penalty = Callable[[Tensor, Distribution], Tensor | float]
+
+
+def no_penalty(obs: Tensor, policy: Distribution) -> float:
+    return 0.0
 
 
 class Actor(nn.Module):
@@ -30,7 +39,7 @@ class Actor(nn.Module):
             for weight in self.net[-1].parameters():
                 weight.mul_(0.01)
 
-    def forward(self, obs: Tensor) -> SquashedGaussian | Categorical:
+    def forward(self, obs: Tensor) -> Distribution:
         out = self.net(self.normalizer(obs))
         if self.spaces.discrete:
             return Categorical(out.log_softmax(-1))

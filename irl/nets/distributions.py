@@ -81,5 +81,8 @@ class Categorical(NamedTuple):
         return -self.log_prob(action)
 
 
+Distribution = SquashedGaussian | Categorical
+
+
 def _one_hot_of_largest(scores: Tensor) -> Tensor:
     return torch.zeros_like(scores).scatter(-1, scores.argmax(-1, keepdim=True), 1.0)

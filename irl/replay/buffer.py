@@ -8,6 +8,8 @@ from torch import Tensor
 
 from irl.core.protocols import State
 
+TRUNCATED = -1  # the column, as `Batch.pack` orders them
+
 
 class Replay:
     """Keeps the newest rows. It lives in CPU memory, and pages are touched only as they fill."""
@@ -29,9 +31,22 @@ class Replay:
         self._rows[np.arange(self.added, self.added + len(rows)) % len(self._rows)] = rows
         self.added += len(rows)
 
-    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
-        """Uniform with replacement, so that a few rows fill any batch."""
-        return torch.from_numpy(self._rows.take(rng.integers(len(self), size=count), axis=0))
+    def sample(self, shape: int | tuple[int, ...], rng: np.random.Generator, recency: float = 1) -> Tensor:
+        """Rows drawn with replacement, so that a few fill any batch."""
+        return torch.from_numpy(self._rows.take(self._draw(shape, rng, recency) % len(self._rows), axis=0))
+
+    def sample_windows(
+        self, shape: tuple[int, int], rng: np.random.Generator, recency: float, steps: int, n_envs: int
+    ) -> Tensor:
+        """[batches, steps, batch size, row]: each sampled row, and those that its env added next.
+
+        An env's newest row is marked truncated, since what follows it is not known yet.
+        """
+        starts = self._draw(shape, rng, recency)[:, None]
+        positions = starts + n_envs * np.arange(steps)[:, None]
+        rows = self._rows.take(np.minimum(positions, self.added - 1) % len(self._rows), axis=0)
+        rows[positions >= self.added - n_envs, TRUNCATED] = 1
+        return torch.from_numpy(rows)
 
     def latest(self, count: int) -> Tensor:
         """Up to `count` of the newest rows, oldest first."""
@@ -45,3 +60,9 @@ class Replay:
         """The capacity may have grown since, if the ring had not yet wrapped."""
         self.added = state["added"]
         self._rows[: len(self)] = state["rows"]
+
+    def _draw(self, shape: int | tuple[int, ...], rng: np.random.Generator, recency: float) -> np.ndarray:
+        """Positions, counted from the first row ever added. A row's age is u^recency of the oldest's."""
+        if recency == 1:
+            return self.added - len(self) + rng.integers(len(self), size=shape)
+        return self.added - 1 - (len(self) * rng.random(shape) ** recency).astype(np.int64)

@@ -42,13 +42,18 @@ class RewardNet(nn.Module):
             self.potential = build([self.state_size, *config.hidden, 1], config.activation, config.norm)
         self.eval()  # only the discriminator's own loss may move batch or spectral statistics
 
+    def state(self, obs: Tensor) -> Tensor:
+        """The chosen columns, standardised."""
+        state = self.normalizer(obs)
+        return state.index_select(-1, self.columns) if self.config.columns else state
+
     def features(self, batch: Batch) -> Tensor:
         """The whole normalised input, [B, ...]: g's inputs come first, and s' last."""
-        parts = [self._state(batch.obs)]
+        parts = [self.state(batch.obs)]
         if self.config.inputs == "state-action":
             parts.append(batch.action)
         if self.config.inputs == "state-next" or self.config.shaped:
-            parts.append(self._state(batch.next_obs))
+            parts.append(self.state(batch.next_obs))
         return torch.cat(parts, dim=-1)
 
     def f(self, features: Tensor, terminated: Tensor | float = 0.0) -> Tensor:
@@ -70,10 +75,6 @@ class RewardNet(nn.Module):
     def shift(self, constant: Tensor) -> None:
         """Add a constant to g."""
         cast(nn.Linear, self.g[-1]).bias.add_(constant)
-
-    def _state(self, obs: Tensor) -> Tensor:
-        state = self.normalizer(obs)
-        return state[:, self.columns] if self.config.columns else state
 
     def _g(self, features: Tensor) -> Tensor:
         return self.g(features[:, : self.g_size]).squeeze(-1)

@@ -21,6 +21,7 @@ FORMULAS: dict[Formula, Callable[[Tensor], Tensor]] = {
     "softplus": F.softplus,  # -log(1 - D): always positive
     "log-d": F.logsigmoid,  # always negative
     "fairl": lambda h: -h * h.exp(),  # forward KL
+    "constant": torch.ones_like,  # a control: what is learned with no word from the discriminator
 }
 
 PENALTIES: dict[Penalty, Callable[[Tensor], Tensor]] = {

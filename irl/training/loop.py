@@ -19,7 +19,8 @@ from irl.training.updates import Supplies, Update
 class Training:
     """A run in progress. A method is a choice of `updates`, never a loop of its own."""
 
-    actor: Actor
+    actor: Actor  # explores and learns
+    policy: Actor  # is evaluated and saved: the actor, or its average
     collector: Collector
     supplies: Supplies
     round_steps: int

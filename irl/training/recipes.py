@@ -10,7 +10,8 @@ from functools import partial
 import torch
 from torch import nn
 
-from irl.agents.cloning import Cloning
+from irl.agents.averaging import Averaging
+from irl.agents.cloning import Cloning, Guidance
 from irl.agents.ppo import PPO
 from irl.agents.sac import SAC
 from irl.config.schema import CloningConfig, Config, ImitationConfig
@@ -27,6 +28,7 @@ from irl.nets.acting import Acting
 from irl.nets.actor import Actor
 from irl.replay.buffer import Replay
 from irl.rewards.discriminator import Discriminator
+from irl.rewards.matching import MeanMatching
 from irl.rewards.network import RewardNet
 from irl.training import updates
 from irl.training.loop import Training
@@ -47,6 +49,8 @@ class AgentRecipe:
     round_steps: int
     replay_size: int
     warmup: int = 0
+    calm_share: float = 0.0
+    burst_steps: int | None = None  # between updates, where they do not follow every round
 
 
 def agent_recipe(config: Config) -> AgentRecipe:
@@ -63,6 +67,8 @@ def agent_recipe(config: Config) -> AgentRecipe:
         round_steps=sac.n_envs,
         replay_size=sac.replay_size,
         warmup=sac.warmup_steps,
+        calm_share=sac.calm_share,
+        burst_steps=sac.n_envs * sac.burst_steps,
     )
 
 
@@ -76,11 +82,13 @@ def reinforcement(config: Config, env: EnvFactory, reward: Reward = env_reward) 
     with _seeded_weights(config.seed):
         training = _without_learners(config, env, demos=None)
         _add_agent(training, config, reward, NO_CLONING)
-    # Last, so that PPO's targets use the statistics that its policy acted with.
+    # After the agent, so that PPO's targets use the statistics that its policy acted with.
+    update_steps = agent_recipe(config).burst_steps or training.round_steps
     training.updates["normalizer"] = updates.running_statistics(
-        training.actor, training.round_steps, training.supplies
+        training.actor, update_steps, training.supplies
     )
-    return _on_device(training)
+    _add_averaging(training, config)
+    return _ready(training, config)
 
 
 def imitation(config: ImitationConfig, env: EnvFactory, expert: ExpertData) -> Training:
@@ -99,8 +107,9 @@ def imitation(config: ImitationConfig, env: EnvFactory, expert: ExpertData) -> T
             discriminator = Discriminator(reward, config.discriminator, expert.end_rate)
             training.learners["discriminator"] = discriminator
             training.updates["discriminator"] = updates.adversarial(discriminator, actor, supplies)
-            _add_agent(training, config, reward, config.cloning)
-    return _on_device(training)
+            _add_agent(training, config, _with_matching(training, config, reward), config.cloning)
+            _add_averaging(training, config)
+    return _ready(training, config)
 
 
 def _without_learners(config: Config, env: EnvFactory, demos: Replay | None) -> Training:
@@ -118,25 +127,49 @@ def _without_learners(config: Config, env: EnvFactory, demos: Replay | None) -> 
     supplies = updates.Supplies(
         replay=Replay(min(recipe.replay_size, config.steps), row_size),
         demos=demos,
+        obs_size=env.spaces.obs_size,
         rng=stream(config.seed, "updates"),
         backend=Backend(_device(config.device), config.compile),
         budget=budget(config),
         warmup=recipe.warmup,
     )
-    acting = Acting(actor, supplies.backend, supplies.budget / recipe.n_envs)
+    acting = Acting(actor, supplies.backend, supplies.budget / recipe.n_envs, recipe.calm_share)
     collector = Collector(partial(FlatEnv, env, config.workers), recipe.n_envs, acting, config.seed)
-    return Training(actor, collector, supplies, recipe.round_steps)
+    return Training(actor, actor, collector, supplies, recipe.round_steps)
 
 
 def _add_agent(training: Training, config: Config, reward: Reward, cloning: CloningConfig) -> None:
     recipe = agent_recipe(config)
     training.learners["agent"] = agent = recipe.build(training.actor)
-    training.updates["agent"] = recipe.feed(agent, reward, cloning, training.supplies)
+    training.learners["guidance"] = guidance = Guidance(training.actor, cloning)
+    training.updates["agent"] = recipe.feed(agent, reward, guidance, training.supplies)
+    if anchor := guidance.anchor:
+        training.warm_starts["anchor"] = lambda covered: anchor.keep_cloned()
+        training.updates["anchor"] = lambda covered: anchor.fade(training.supplies.latest(len(covered)))
     if isinstance(reward, nn.Module):
         training.learners["reward"] = reward
 
 
-def _on_device(training: Training) -> Training:
+def _with_matching(training: Training, config: ImitationConfig, reward: RewardNet) -> Reward:
+    if not config.matching.weight:
+        return reward
+    matching, latest = MeanMatching(reward, config.matching), training.supplies.latest
+    training.updates["matching"] = lambda covered: matching.update(latest(len(covered)), covered.stop)
+    return matching
+
+
+def _add_averaging(training: Training, config: Config) -> None:
+    if config.averaging:
+        training.learners["averaging"] = averaging = Averaging(training.actor, config.averaging)
+        training.warm_starts["averaging"] = training.updates["averaging"] = averaging.update
+        training.policy = averaging.average
+
+
+def _ready(training: Training, config: Config) -> Training:
+    if period := agent_recipe(config).burst_steps:
+        training.updates = {
+            name: updates.in_bursts(update, period) for name, update in training.updates.items()
+        }
     training.learners.to(training.supplies.backend.device)
     return training
 

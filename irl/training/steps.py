@@ -3,15 +3,18 @@
 Batches arrive packed, so that a call passes few tensors. `demo_rows` is empty without a cloning term.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
-from irl.agents.cloning import Cloning, cloning_loss
+from irl.agents.cloning import Cloning, Guidance
 from irl.agents.ppo import PPO, Rollout
 from irl.agents.sac import SAC
 from irl.core.batch import Batch
 from irl.core.protocols import Metrics, Reward
 from irl.nets.actor import Actor
+from irl.replay.returns import fold_steps
 from irl.rewards.discriminator import Discriminator
 
 
@@ -25,26 +28,36 @@ def rewarded(batch: Batch, reward: Reward) -> Batch:
     return batch._replace(reward=reward(batch))
 
 
-class OffPolicyStep(nn.Module):
-    def __init__(self, agent: SAC, reward: Reward, cloning_weight: float) -> None:
+class CriticStep(nn.Module):
+    def __init__(self, agent: SAC, reward: Reward) -> None:
         super().__init__()
-        self.agent, self.reward, self.cloning_weight = agent, reward, cloning_weight
+        self.agent, self.reward = agent, reward
+
+    def forward(self, windows: Tensor, noise: Tensor, lr: Tensor) -> Metrics:
+        """`windows` is [n, B, row]: B transitions, and the n - 1 that followed each."""
+        rows = rewarded(Batch.unpack(windows.flatten(0, 1), self.agent.actor.spaces.obs_size), self.reward)
+        window = rows.unflatten(len(windows), -1)
+        metrics = self.agent.update_critics(fold_steps(window, self.agent.gamma), noise, lr)
+        return {"reward": window.reward[0].mean(), **metrics}
+
+
+class ActorStep(nn.Module):
+    def __init__(self, agent: SAC, guidance: Guidance) -> None:
+        super().__init__()
+        self.agent, self.guidance = agent, guidance
 
     def forward(self, rows: Tensor, noise: Tensor, demo_rows: Tensor, lr: Tensor) -> Metrics:
-        actor = self.agent.actor
-        batch = rewarded(Batch.unpack(rows, actor.spaces.obs_size), self.reward)
-        metrics = self.agent.update(batch, noise, lr, _cloning_term(actor, demo_rows, self.cloning_weight))
-        return {"reward": batch.reward.mean(), **metrics}
+        obs = Batch.unpack(rows, self.agent.actor.spaces.obs_size).obs
+        return self.agent.update_actor(obs, noise, lr, partial(self.guidance, demo_rows))
 
 
 class OnPolicyStep(nn.Module):
-    def __init__(self, agent: PPO, cloning_weight: float) -> None:
+    def __init__(self, agent: PPO, guidance: Guidance) -> None:
         super().__init__()
-        self.agent, self.cloning_weight = agent, cloning_weight
+        self.agent, self.guidance = agent, guidance
 
     def forward(self, demo_rows: Tensor, lr: Tensor, *minibatch: Tensor) -> Metrics:
-        penalty = _cloning_term(self.agent.actor, demo_rows, self.cloning_weight)
-        return self.agent.update(Rollout(*minibatch), lr, penalty)
+        return self.agent.update(Rollout(*minibatch), lr, partial(self.guidance, demo_rows))
 
 
 class DiscriminatorStep(nn.Module):
@@ -67,7 +80,3 @@ class CloningStep(nn.Module):
 
     def forward(self, demo_rows: Tensor, lr: Tensor) -> Metrics:
         return self.cloning.update(Batch.unpack(demo_rows, self.cloning.actor.spaces.obs_size), lr)
-
-
-def _cloning_term(actor: Actor, demo_rows: Tensor, weight: float) -> Tensor | float:
-    return weight * cloning_loss(actor, Batch.unpack(demo_rows, actor.spaces.obs_size)) if weight else 0.0

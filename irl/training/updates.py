@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from irl.agents.cloning import Cloning
+from irl.agents.cloning import Cloning, Guidance
 from irl.agents.ppo import PPO
 from irl.agents.sac import SAC
 from irl.config.schema import CloningConfig, DiscriminatorConfig, PPOConfig, SACConfig
@@ -20,7 +20,6 @@ from irl.core.compiler import Backend
 from irl.core.optim import scheduled
 from irl.core.protocols import Metrics, Reward
 from irl.nets.actor import Actor
-from irl.nets.distributions import SquashedGaussian
 from irl.replay.buffer import Replay
 from irl.rewards.discriminator import Discriminator
 from irl.training import steps
@@ -37,14 +36,19 @@ class Supplies:
 
     replay: Replay
     demos: Replay | None
+    obs_size: int
     rng: np.random.Generator
     backend: Backend
     budget: int  # env steps in the whole run
     warmup: int  # env steps before the first update
 
-    def updates_due(self, covered: range, per_step: float) -> int:
+    def updates_due(self, covered: range, per_step: float) -> range:
+        """The numbers of the updates that a round has earned."""
         before, after = (int(per_step * max(0, step - self.warmup)) for step in (covered.start, covered.stop))
-        return after - before
+        return range(before, after)
+
+    def latest(self, count: int) -> Batch:
+        return Batch.unpack(self.replay.latest(count).to(self.backend.device), self.obs_size)
 
     def demo_rows(self, count: int) -> Tensor:
         return self.demos.sample(count, self.rng) if self.demos and count else torch.empty(0)
@@ -55,36 +59,52 @@ def passes_multiple(covered: range, period: int | None) -> bool:
     return period is not None and covered.stop // period > covered.start // period
 
 
-def off_policy(agent: SAC, reward: Reward, cloning: CloningConfig, supplies: Supplies) -> Update:
-    """Uniform samples of the whole replay."""
-    config, rng = agent.config, supplies.rng
-    module = steps.OffPolicyStep(agent, reward, cloning.weight)
-    step = supplies.backend.prepare(module, "sac", config.updates_per_step * supplies.budget)
-    noise_shape = (2, config.batch_size, agent.actor.spaces.action_size)
-
-    def update_once(lr: Tensor) -> Metrics:
-        rows, noise = supplies.replay.sample(config.batch_size, rng), SquashedGaussian.noise(rng, noise_shape)
-        return step(rows, noise, _cloning_rows(cloning, supplies), lr)
-
-    return _at_ratio(update_once, config, supplies)
+def in_bursts(update: Update, period: int) -> Update:
+    """Save an update up for `period` env steps, so that envs and networks each stay in the cache longer."""
+    return lambda covered: {} if covered.stop % period else update(range(covered.stop - period, covered.stop))
 
 
-def on_policy(agent: PPO, reward: Reward, cloning: CloningConfig, supplies: Supplies) -> Update:
+def off_policy(agent: SAC, reward: Reward, guidance: Guidance, supplies: Supplies) -> Update:
+    """Samples of the whole replay. A burst's are drawn together, which costs little more than one."""
+    config, rng, backend = agent.config, supplies.rng, supplies.backend
+    planned = config.updates_per_step * supplies.budget
+    critic_step = backend.prepare(steps.CriticStep(agent, reward), "critic", planned)
+    actor_step = backend.prepare(steps.ActorStep(agent, guidance), "actor", planned)
+
+    def update(covered: range) -> Metrics:
+        due = supplies.updates_due(covered, config.updates_per_step)
+        if not due:
+            return {}
+        shape = len(due), config.batch_size
+        batches = supplies.replay.sample_windows(shape, rng, config.recency, config.n_steps, config.n_envs)
+        noises = agent.actor.noise(rng, (2, *shape))
+        lr = _rate(config, covered, supplies)
+        metrics = {"lr": lr}
+        for number, windows, critic_noise, actor_noise in zip(due, batches, *noises, strict=True):
+            metrics |= critic_step(windows, critic_noise, lr)
+            if number % config.actor_period == 0:
+                metrics |= actor_step(windows[0], actor_noise, _cloning_rows(guidance, supplies), lr)
+        return metrics
+
+    return update
+
+
+def on_policy(agent: PPO, reward: Reward, guidance: Guidance, supplies: Supplies) -> Update:
     """Several passes over the round that has just been collected."""
-    config, actor = agent.config, agent.actor
-    module = steps.OnPolicyStep(agent, cloning.weight)
+    config = agent.config
+    module = steps.OnPolicyStep(agent, guidance)
     step = supplies.backend.prepare(module, "ppo", supplies.budget * config.epochs / config.batch_size)
 
     def update(covered: range) -> Metrics:
-        rows = supplies.replay.latest(len(covered)).to(actor.device)
-        batch = steps.rewarded(Batch.unpack(rows, actor.spaces.obs_size), reward)
-        rollout = agent.rollout(Batch(*(field.unflatten(0, (-1, config.n_envs)) for field in batch)))
+        batch = steps.rewarded(supplies.latest(len(covered)), reward)
+        rollout = agent.rollout(batch.unflatten(-1, config.n_envs))
         lr = _rate(config, covered, supplies)
         # A last minibatch that falls short wraps around, since a step has fixed shapes.
-        shape = (math.ceil(len(rows) / config.batch_size), config.batch_size)
+        shape = (math.ceil(len(covered) / config.batch_size), config.batch_size)
         for _ in range(config.epochs):
-            for picks in torch.from_numpy(np.resize(supplies.rng.permutation(len(rows)), shape)):
-                metrics = step(_cloning_rows(cloning, supplies), lr, *(field[picks] for field in rollout))
+            order = torch.from_numpy(np.resize(supplies.rng.permutation(len(covered)), shape))
+            for minibatch in zip(*(field[order] for field in rollout), strict=True):
+                metrics = step(_cloning_rows(guidance, supplies), lr, *minibatch)
         return {"reward": batch.reward.mean(), **metrics, "lr": lr}
 
     return update
@@ -92,16 +112,18 @@ def on_policy(agent: PPO, reward: Reward, cloning: CloningConfig, supplies: Supp
 
 def adversarial(discriminator: Discriminator, actor: Actor, supplies: Supplies) -> Update:
     """Equal samples of the demos and the replay."""
-    config, rng = discriminator.config, supplies.rng
+    config, rng, size = discriminator.config, supplies.rng, discriminator.config.batch_size
     module = steps.DiscriminatorStep(discriminator, actor)
     step = supplies.backend.prepare(module, "discriminator", config.updates_per_step * supplies.budget)
 
-    def update_once(lr: Tensor) -> Metrics:
-        size = config.batch_size
-        mix = torch.from_numpy(rng.random(size, dtype=np.float32))
-        return step(supplies.demo_rows(size), supplies.replay.sample(size, rng), mix, lr)
+    def update(covered: range) -> Metrics:
+        metrics, lr = {}, _rate(config, covered, supplies)
+        for _ in supplies.updates_due(covered, config.updates_per_step):
+            mix = torch.from_numpy(rng.random(size, dtype=np.float32))
+            metrics = step(supplies.demo_rows(size), supplies.replay.sample(size, rng), mix, lr) | {"lr": lr}
+        return metrics
 
-    return _at_ratio(update_once, config, supplies)
+    return update
 
 
 def warm_start(learner: Cloning, config: CloningConfig, supplies: Supplies) -> Update:
@@ -123,20 +145,8 @@ def running_statistics(actor: Actor, round_steps: int, supplies: Supplies) -> Up
 
     def update(covered: range) -> Metrics:
         if passes_multiple(covered, period):
-            actor.normalizer.observe(Batch.unpack(supplies.replay.latest(period), actor.spaces.obs_size).obs)
+            actor.normalizer.observe(supplies.latest(period).obs)
         return {}
-
-    return update
-
-
-def _at_ratio(
-    update_once: Callable[[Tensor], Metrics], config: SACConfig | DiscriminatorConfig, supplies: Supplies
-) -> Update:
-    def update(covered: range) -> Metrics:
-        metrics, lr = {}, _rate(config, covered, supplies)
-        for _ in range(supplies.updates_due(covered, config.updates_per_step)):
-            metrics = update_once(lr) | {"lr": lr}
-        return metrics
 
     return update
 
@@ -145,5 +155,5 @@ def _rate(config: SACConfig | PPOConfig | DiscriminatorConfig, covered: range, s
     return torch.tensor(scheduled(config.lr, config.lr_schedule, covered.start, supplies.budget))
 
 
-def _cloning_rows(cloning: CloningConfig, supplies: Supplies) -> Tensor:
-    return supplies.demo_rows(cloning.batch_size if cloning.weight else 0)
+def _cloning_rows(guidance: Guidance, supplies: Supplies) -> Tensor:
+    return supplies.demo_rows(guidance.config.batch_size if guidance.config.weight else 0)

@@ -1,7 +1,8 @@
 import numpy as np
+import pytest
 
-from irl.agents.cloning import Cloning, cloning_loss
-from irl.config.schema import PolicyConfig
+from irl.agents.cloning import Cloning, Guidance, cloning_loss
+from irl.config.schema import CloningConfig, PolicyConfig
 from irl.nets.actor import Actor
 from tests.support import oracle
 from tests.support.runs import box_spaces
@@ -18,3 +19,23 @@ def test_loss_and_gradients_match_numpy():
     oracle.assert_matches(
         cloning_loss(learner.actor, batch), reference, learner, oracle.as_float64(learner), "actor."
     )
+
+
+def test_guidance_and_its_gradients_match_numpy_as_the_anchor_fades():
+    config = CloningConfig(weight=2, anchor_weight=3, anchor_episodes=2)
+    guidance = oracle.scramble(
+        Guidance(Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh")), config)
+    )
+    demos, own = (oracle.random_batch(np.random.default_rng(seed), (8,), 3, 2) for seed in (0, 1))
+    d, o = oracle.numpy_batch(demos), oracle.numpy_batch(own)
+    guidance.anchor.weight.fill_(3)
+    weight = 3 * np.exp(-np.logical_or(o.terminated, o.truncated).sum() / 4)
+    assert guidance.anchor.fade(own)["weight"].item() == pytest.approx(weight) and weight < 3
+    cloned_action = guidance.anchor.cloned(own.obs).mode().double().numpy()
+
+    def reference(w):
+        at_demos, at_own = (np.tanh(oracle.gaussian(w, obs)[0]) for obs in (d.obs, o.obs))
+        return 2 * ((at_demos - d.action) ** 2).mean() + weight * ((at_own - cloned_action) ** 2).mean()
+
+    loss = guidance(demos.pack(), own.obs, guidance.actor(own.obs))
+    oracle.assert_matches(loss, reference, guidance, oracle.as_float64(guidance), "actor.")

@@ -14,7 +14,7 @@ GAMMA = 0.9
 @pytest.fixture
 def agent():
     actor = Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh"))
-    return oracle.scramble(SAC(actor, SACConfig(critic_hidden=(5,), tau=0.25), GAMMA))
+    return oracle.scramble(SAC(actor, SACConfig(critic_hidden=(5,), tau=0.25, target_entropy=-1.5), GAMMA))
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def test_actor_and_temperature_losses_and_gradients_match_numpy(agent, batch, no
     log_prob = soft_value(w, "critics", obs, noise[1])[1]
     oracle.assert_matches(
         agent.temperature_loss(entropy),
-        lambda w: -(w["temperature.log_value"] * (log_prob - 2)).mean(),
+        lambda w: -(w["temperature.log_value"] * (log_prob - 3)).mean(),
         agent,
         w,
         "temperature",
@@ -77,7 +77,8 @@ def test_actor_and_temperature_losses_and_gradients_match_numpy(agent, batch, no
 
 def test_an_update_moves_every_part_and_the_targets_by_tau(agent, batch, noise):
     before = oracle.as_float64(agent)
-    agent.update(batch, noise, torch.tensor(0.01))
+    agent.update_critics(batch, noise[0], torch.tensor(0.01))
+    agent.update_actor(batch.obs, noise[1], torch.tensor(0.01))
     after = oracle.as_float64(agent)
     for name in ("actor.net.1.weight", "critics.1.weight", "temperature.log_value"):
         assert np.abs(after[name] - before[name]).max() == pytest.approx(0.01, rel=1e-3)

@@ -11,7 +11,7 @@ from tests.support.runs import learned_arrays, needs_compiler, tiny
 # Between them, these reach every compiled step and the parts of a discriminator that keep statistics.
 CASES = {
     "sac": tiny(method="airl", discriminator={"network": "residual", "norm": "spectral"}),
-    "ppo": tiny(method="gail", agent="ppo", discriminator={"norm": "layer"}),
+    "ppo": tiny(method="gail", agent="ppo", discriminator={"norm": "layer", "columns": [0]}),
 }
 
 
@@ -31,7 +31,10 @@ def test_compiled_training_equals_eager_is_cached_and_resumes_exactly(agent, lin
     caplog.set_level(logging.INFO, "irl")
     eager = irl.train(line_demos, out=tmp_path / "eager", compile="never", **CASES[agent])
     cold = irl.train(line_demos, out=tmp_path / "cold", compile="always", **CASES[agent])
-    assert all(f"Compiling the {step}" in caplog.text for step in (agent, "discriminator"))
+    assert all(
+        f"Compiling the {step}" in caplog.text
+        for step in ("critic" if agent == "sac" else agent, "discriminator")
+    )
     assert "ran compiled" in caplog.text
     assert_same_training(eager, cold)
 

@@ -6,10 +6,16 @@ import torch
 
 from irl.config.schema import PolicyConfig, WorkersConfig
 from irl.core.batch import Batch
+from irl.core.compiler import Backend
 from irl.envs.collector import Collector
 from irl.envs.factory import choose_env
 from irl.envs.stepping import FlatEnv
+from irl.nets.acting import Acting
 from irl.nets.actor import Actor
+
+
+def acting(actor, **options):
+    return Acting(actor, Backend(actor.device, "never"), **options)
 
 
 def collect(factory, policy, n_envs, steps):
@@ -21,7 +27,7 @@ def collect(factory, policy, n_envs, steps):
 @pytest.mark.parametrize("ends_at", [None, 3])
 def test_no_transition_crosses_a_reset_and_time_limits_are_not_terminal(n_envs, ends_at):
     factory = choose_env("Counting-v0", {"ends_at": ends_at})
-    batch = collect(factory, Actor(factory.spaces, PolicyConfig()), n_envs, steps=30)
+    batch = collect(factory, acting(Actor(factory.spaces, PolicyConfig())), n_envs, steps=30)
     assert (batch.next_obs - batch.obs == torch.tensor([0, 1])).all()
     assert batch.obs[:, 0, 1].tolist() == [step % (ends_at or 5) for step in range(30)]
     assert torch.equal(batch.terminated.bool(), batch.next_obs[..., 1] == (ends_at or -1))
@@ -38,3 +44,11 @@ def test_the_carry_persists_within_an_episode_and_clears_between_them():
 
     batch = collect(choose_env("Counting-v0", None), StepCounter(), n_envs=2, steps=12)
     assert torch.equal(8 * batch.action[..., 0], batch.obs[..., 1])
+
+
+def test_a_share_of_whole_episodes_is_collected_without_noise():
+    factory = choose_env("Counting-v0", None)
+    actor = Actor(factory.spaces, PolicyConfig())
+    batch = collect(factory, acting(actor, calm_share=0.25), n_envs=4, steps=500)
+    calm = torch.isclose(batch.action, actor(batch.obs).mode(), atol=1e-6).all(-1).unflatten(0, (100, 5))
+    assert torch.equal(calm.all(1), calm.any(1)) and 0.18 < calm.float().mean() < 0.32

@@ -10,16 +10,18 @@ from irl.config.resolve import merge
 from tests.support import envs
 from tests.support.runs import NO_CLONING
 
-QUICK = {"eval": {"every": 10**6, "episodes": 10, "random_episodes": 10}, "compile": "never"}
+QUICK = {
+    "eval": {"every": 10**6, "episodes": 10, "random_episodes": 10},
+}
 REWARD_ALONE = merge(QUICK, NO_CLONING)
 EARLY = {"sac": {"warmup_steps": 200}}
 SHORT_ROUNDS = {"ppo": {"rollout_steps": 64}}
 HOMING_STEPS = {
-    "gail": {"sac": 800, "ppo": 8000},
+    "gail": {"sac": 2400, "ppo": 8000},
     "airl": {"sac": 2400, "ppo": 12_000},
     "fairl": {"sac": 1600, "ppo": 16_000},
-    "dac": {"sac": 800, "ppo": 8000},
-    "w1": {"sac": 1400, "ppo": 8000},
+    "dac": {"sac": 2400, "ppo": 8000},
+    "w1": {"sac": 2400, "ppo": 8000},
 }
 
 

@@ -24,6 +24,27 @@ def test_replay_is_a_list_that_forgets_its_oldest_rows(capacity, chunks, asked):
     assert set(replay.sample(1000, np.random.default_rng(0)).flatten().tolist()) == set(kept)
 
 
+@given(
+    st.integers(1, 3), st.integers(4, 30), st.integers(1, 15), st.integers(1, 5), st.sampled_from([1, 2.5])
+)
+def test_a_window_follows_one_env_and_is_cut_at_its_newest_row(n_envs, capacity, rounds, steps, recency):
+    replay, added = Replay(capacity, 2), n_envs * rounds
+    for row in range(added):
+        replay.add(np.array([[row, 0]]))
+    windows = replay.sample_windows((2, 300), np.random.default_rng(0), recency, steps, n_envs)
+    assert set(windows[:, 0, :, 0].flatten().tolist()) == set(range(added)[-capacity:])
+    for window in windows.transpose(1, 2).flatten(0, 1).tolist():
+        expected = [[row, row + n_envs >= added] for row in range(int(window[0][0]), added, n_envs)][:steps]
+        assert window[: len(expected)] == expected
+    assert not replay.latest(capacity)[:, 1].any(), "the stored rows are left as they were"
+
+
+def test_recency_draws_half_of_the_rows_from_the_newest_quarter_at_two():
+    replay = Replay.holding(torch.arange(1000.0)[:, None])
+    drawn = replay.sample(20_000, np.random.default_rng(0), recency=2)
+    assert 0.49 < (drawn >= 750).float().mean() < 0.51
+
+
 @given(st.integers(1, 6), st.integers(1, 6), st.lists(st.integers(1, 4), min_size=1, max_size=2))
 def test_packing_loses_nothing(obs_size, action_size, shape):
     batch = oracle.random_batch(np.random.default_rng(0), tuple(shape), obs_size, action_size)

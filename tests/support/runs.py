@@ -19,8 +19,9 @@ IRL = [sys.executable, "-m", "irl"]
 NO_CLONING = {"cloning": {"steps": 0, "weight": 0}}
 TINY = {
     "steps": 96,
+    "averaging": 10,
     "policy": {"hidden": [8]},
-    "sac": {"critic_hidden": [8], "batch_size": 16, "warmup_steps": 20},
+    "sac": {"critic_hidden": [8], "batch_size": 16, "warmup_steps": 20, "burst_steps": 2},
     "ppo": {"critic_hidden": [8], "batch_size": 16, "n_envs": 2, "rollout_steps": 12, "epochs": 2},
     "eval": {"episodes": 1, "random_episodes": 1, "every": 10**6},
     "log": {"every": 24},
@@ -29,6 +30,7 @@ TINY_IMITATION = merge(
     TINY,
     {
         "discriminator": {"hidden": [8], "batch_size": 16, "updates_per_step": 0.5},
+        "matching": {"delay": 20, "memory": 20},
         "cloning": {"steps": 10, "batch_size": 16},
     },
 )

@@ -68,7 +68,7 @@ def test_the_same_replay_rows_get_new_rewards_after_a_discriminator_update(line_
 
     def reward_seen_by_the_agent():
         rng.state = start
-        return training.updates["agent"](range(90, 91))["reward"]
+        return training.updates["agent"](range(90, 92))["reward"].item()
 
     before = reward_seen_by_the_agent()
     assert reward_seen_by_the_agent() == before
@@ -89,10 +89,13 @@ def test_demos_and_rollouts_encode_a_transition_alike():
 
 @pytest.mark.parametrize(("ratio", "expected"), [(0.25, 19), (1, 76), (2.5, 190)])
 def test_update_ratios_count_from_the_end_of_the_warm_up(line_demos, ratio, expected):
-    training = plan_imitation(line_demos, None, tiny(sac={"updates_per_step": ratio, "n_envs": 4})).build()
+    training = plan_imitation(
+        line_demos, None, tiny(sac={"updates_per_step": ratio, "n_envs": 4, "actor_period": 19})
+    ).build()
     list(training.rounds())
     assert training.supplies.replay.added == 96
     assert training.learners["agent"].critic_optimizer.count == expected
+    assert training.learners["agent"].actor_optimizer.count == expected / 19
     assert training.learners["discriminator"].optimizer.count == 38
 
 
@@ -106,7 +109,9 @@ def test_a_linear_rate_is_half_at_half_the_budget_also_across_a_resume(agent, tm
     with pytest.raises(ZeroDivisionError):
         irl.train_expert("StayAlive-v0", out=tmp_path, callback=stop, **tiny_expert(agent=agent, **linear))
     # A round learns at the rate of its first step.
-    just_after_half = next(row for row in irl.resume(tmp_path).metrics if row["step"] > 48)
+    just_after_half = next(
+        row for row in irl.resume(tmp_path).metrics if row["step"] > 48 and "agent/lr" in row
+    )
     assert just_after_half["agent/lr"] == pytest.approx(0.001)
 
 
@@ -122,8 +127,23 @@ def test_every_learner_keeps_its_tensors_on_the_device(agent, cloning, line_demo
     """Tensors on the meta device, like CUDA's, refuse to mix with the CPU's."""
     monkeypatch.setattr(recipes, "_device", lambda name: torch.device("meta"))
     training = plan_imitation(line_demos, None, tiny(agent=agent, method="airl", **cloning)).build()
-    training.supplies.replay.add(np.zeros((24, 6), np.float32))
+    training.supplies.replay.add(np.zeros((48, 6), np.float32))
     for name, update in (training.warm_starts | training.updates).items():
         metrics = update(range(24, 48))
-        assert {value.device.type for key, value in metrics.items() if key != "lr"} == {"meta"}, name
+        assert all(value.device.type == "meta" for key, value in metrics.items() if key != "lr"), name
     assert {tensor.device.type for tensor in tensors_of(training.learners).values()} == {"meta"}
+
+
+def test_bursts_delay_updates_but_not_evaluations(line_demos, tmp_path):
+    settings = tiny(sac={"burst_steps": 20}, eval={"every": 7}, log={"every": 1}, steps=60)
+    rows = irl.train(line_demos, out=tmp_path, **settings).metrics
+    assert [row["step"] for row in rows if "agent/critic_loss" in row] == [40, 60]
+    assert [row["step"] for row in rows if "score" in row] == [*range(0, 60, 7), 60]
+
+
+def test_the_anchor_and_the_average_start_from_the_cloned_policy(line_demos):
+    training = plan_imitation(line_demos, None, tiny()).build()
+    next(training.rounds())
+    for copy in (training.policy, training.learners["guidance"].anchor.cloned):
+        assert copy is not training.actor
+        torch.testing.assert_close(copy.state_dict(), training.actor.state_dict())

@@ -1,0 +1,23 @@
+"""Settings of runs that earlier releases wrote."""
+
+from irl.config.presets import Settings
+
+RUN_FORMAT, RUN_VERSION = "irl-run", 2
+
+# By the version that added them: the values under which a run behaves as it did without them.
+ADDED: dict[int, Settings] = {
+    2: {
+        "averaging": 0,
+        "sac": {"actor_period": 1, "n_steps": 1, "recency": 1, "calm_share": 0, "burst_steps": 1},
+    },
+}
+ADDED_TO_IMITATION: dict[int, Settings] = {2: {"cloning": {"anchor_weight": 0}, "matching": {"weight": 0}}}
+
+
+def missing_settings(record: Settings) -> list[Settings]:
+    """Layers to put under a run's config.json, for the settings that its release did not have."""
+    version = record.get("format_version")
+    tables = (ADDED, ADDED_TO_IMITATION) if "method" in record else (ADDED,)
+    if not isinstance(version, int):
+        return []
+    return [settings for table in tables for since, settings in table.items() if version < since]

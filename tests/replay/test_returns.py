@@ -1,0 +1,21 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from irl.replay.returns import fold_steps
+from tests.support import oracle
+
+
+@given(st.integers(1, 6), st.floats(0, 0.99), st.integers(0, 100))
+def test_a_folded_window_has_the_n_step_target(n, gamma, seed):
+    window = oracle.random_batch(np.random.default_rng(seed), (n, 20), 2, 1)
+    folded, w = fold_steps(window, gamma), oracle.numpy_batch(window)
+    for row in range(20):
+        last = next((k for k in range(n) if w.terminated[k, row] or w.truncated[k, row]), n - 1)
+        reward = sum(gamma**k * w.reward[k, row] for k in range(last + 1))
+        discount = 0 if w.terminated[last, row] else gamma ** (last + 1)
+        assert folded.reward[row].item() == pytest.approx(reward, abs=1e-5)
+        assert gamma * (1 - folded.terminated[row].item()) == pytest.approx(discount, abs=1e-6)
+        assert folded.next_obs[row].tolist() == w.next_obs[last, row].tolist()
+    assert (folded.obs == window.obs[0]).all() and (folded.action == window.action[0]).all()
