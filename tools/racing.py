@@ -1,0 +1,87 @@
+"""Runs the scripts in contestants/ and times them from outside, all by one clock."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import venv
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+CONTESTANTS = Path(__file__).resolve().parent / "contestants"
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+Row = dict[str, Any]
+Command = Sequence[object]
+
+
+def ours(job: str, settings: dict[str, Any]) -> Command:
+    return [sys.executable, CONTESTANTS / "run_irl.py", job, json.dumps(settings)]
+
+
+def peer(name: str, work: Path) -> Command:
+    """The peer's script, in an environment of its own that is installed on first use."""
+    home, requirements = work / f"peer-{name}", CONTESTANTS / f"{name}.txt"
+    if not (home / "installed").exists():
+        venv.create(home, with_pip=True)
+        subprocess.run([home / "bin/pip", "install", "--quiet", "-r", requirements], check=True)
+        (home / "installed").touch()
+    return [home / "bin/python", CONTESTANTS / f"run_{name}.py"]
+
+
+@contextmanager
+def running(command: Command, **variables: str) -> Iterator[Iterator[Row]]:
+    """The rows that a command prints. `seconds` is the time since its start, less its evaluations'."""
+
+    def rows() -> Iterator[Row]:
+        eval_seconds = 0.0
+        for line in process.stdout or ():
+            if line.startswith("{"):
+                row = json.loads(line)
+                eval_seconds = row.get("eval_seconds", eval_seconds)
+                yield row | {"seconds": time.monotonic() - began - eval_seconds}
+        if process.wait():
+            errors.seek(0)
+            raise RuntimeError(f"{command[1]} failed:\n{errors.read()[-2000:]}")
+
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as errors:
+        began, environment = time.monotonic(), os.environ | ONE_THREAD | variables
+        words = [str(word) for word in command]
+        with subprocess.Popen(
+            words, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=errors, text=True
+        ) as process:
+            try:
+                yield rows()
+            finally:
+                process.kill()
+
+
+def steps_per_second(command: Command, seconds: float) -> float:
+    """Timed from the second row that follows an env step, which is past warm-up and compiling."""
+    with running(command) as rows:
+        trained = (row for row in rows if row["step"])
+        next(trained)
+        first = next(trained)
+        last = next(row for row in trained if row["seconds"] - first["seconds"] >= seconds)
+    return (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
+
+
+def evaluations_until(level: float, command: Command, most_steps: int, **variables: str) -> list[Row]:
+    """Up to the second evaluation in a row whose return reaches the level, or to the step limit."""
+    seen: list[Row] = []
+    with running(command, **variables) as rows:
+        for row in (row for row in rows if "eval_return" in row):
+            seen.append({key: row[key] for key in ("step", "seconds", "eval_return")})
+            if arrival(level, seen) or row["step"] >= most_steps:
+                break
+    return seen
+
+
+def arrival(level: float, evaluations: list[Row]) -> Row | None:
+    """The first of the last two evaluations, if both reach the level."""
+    arrived = len(evaluations) > 1 and all(row["eval_return"] >= level for row in evaluations[-2:])
+    return evaluations[-2] if arrived else None
