@@ -45,7 +45,7 @@ def peak_meter() -> Callable[[], float]:
     """Measures FLOP/s: the better of torch's product and the compiler's, each at a size that suits it."""
     large, left, right = torch.rand(768, 768), torch.rand(192, 128), torch.rand(128, 128)
     compiled = Program(lambda: {str(n): left @ right for n in range(4)}, "product", [])
-    jobs = [
+    jobs: list[tuple[Callable[[], object], int]] = [
         (partial(torch.mm, large, large), 2 * 768**3),
         (lambda: [compiled() for _ in range(40)], 160 * 2 * 192 * 128**2),
     ]

@@ -29,7 +29,7 @@ class Batch(NamedTuple):
 
     def unflatten(self, steps: int, width: int) -> Self:
         """[steps * width] transitions as a [steps, width] window. Either size may be -1."""
-        return self._make(field.unflatten(0, (steps, width)) for field in self)
+        return type(self)(*(field.unflatten(0, (steps, width)) for field in self))
 
     @staticmethod
     def row_size(obs_size: int, action_size: int) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import irl
+from irl.config.resolve import read_settings, resolve_imitation
 
 VERSIONS = sorted(Path(__file__).parent.glob("v*"))
 pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
@@ -31,3 +32,8 @@ def test_checkpoints_go_on_as_they_did(folder, agent, tmp_path):
     run = irl.resume(shutil.copytree(folder / agent, tmp_path / "run"), steps=48)
     expected = json.loads((run.path / "expected.json").read_text())
     assert run.metrics[-1]["agent/critic_loss"] == pytest.approx(expected["critic_loss_at_48"], rel=1e-3)
+
+
+def test_a_runs_config_keeps_its_meaning_as_a_config_file(folder):
+    settings = read_settings(folder / "sac/config.json")
+    assert resolve_imitation(settings, discrete=False, has_actions=True) == irl.Run(folder / "sac").config

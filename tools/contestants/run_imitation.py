@@ -97,7 +97,7 @@ def main(agent: str, demos_file: str, seed: int, every: int, evaluate: bool) -> 
     evaluation_env, eval_seconds = make_vec_env(ENV, n_envs=10, seed=seed + 1000), 0.0
     for step in count(every, every):
         trainer.train(every)
-        row: dict[str, float] = {"step": step}
+        row: dict[str, Any] = {"step": step}
         if evaluate:
             began = time.monotonic()
             row["eval_return"], _ = evaluate_policy(trainer.policy, evaluation_env, n_eval_episodes=10)

@@ -2,10 +2,10 @@
 
 import ctypes
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from irl.core.native.fusion import Kernel, Loop, fuse
 from irl.core.native.library import load_or_build
-from irl.core.native.lowering import lower
+from irl.core.native.lowering import Product, lower
 from irl.core.native.recording import Call, Recorder, block_of, tensors_in
 from irl.core.native.source import Source
 from irl.core.protocols import Metrics
@@ -28,15 +28,8 @@ class Program:
         with Recorder() as recorder:
             results = function(*self.inputs)
         self.results = {key: result.detach() for key, result in results.items()}
+        kernels = fuse(statement for call in recorder.calls for statement in lower(call, recorder.scratch))
         temporaries = recorder.temporaries - {block_of(result) for result in results.values()}
-
-        def scratch(like: Tensor) -> Tensor:
-            made.append(torch.empty_like(like))
-            temporaries.add(block_of(made[-1]))
-            return made[-1]
-
-        made: list[Tensor] = []  # kept, so that no address is used twice
-        kernels = fuse(statement for call in recorder.calls for statement in lower(call, scratch))
         self.memory = _plan_memory(kernels, temporaries)
         self.stages = _link(kernels, self.memory, name)
 
@@ -80,7 +73,7 @@ def _link(kernels: list[Kernel], memory: dict[int, UntypedStorage], name: str) -
         if left_to_torch:
             stages += [partial(_run_in_torch, pytree.tree_map_only(Tensor, moved, call)) for call in stretch]
         else:
-            stages.append(source.add_entry(list(stretch)))
+            stages.append(source.add_entry(cast(Iterable[Loop | Product], stretch)))
 
     library = load_or_build(source.text(), name)
     table = (ctypes.c_void_p * len(memory))(*(storage.data_ptr() for storage in memory.values()))

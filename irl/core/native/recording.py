@@ -32,6 +32,13 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.calls: list[Call] = []
         self.temporaries: set[int] = set()  # the blocks that the operations themselves made
+        self._scratches: list[Tensor] = []
+
+    def scratch(self, like: Tensor) -> Tensor:
+        """A further temporary, for an operation that is rewritten as several."""
+        self._scratches.append(tensor := torch.empty_like(like))
+        self.temporaries.add(block_of(tensor))
+        return tensor
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

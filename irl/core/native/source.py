@@ -1,6 +1,6 @@
 """Writes loops and products as C++."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from importlib.resources import files
 
 from torch import Tensor
@@ -26,7 +26,7 @@ class Source:
         self.functions: dict[str, str] = {}  # name by definition, so that like loops are compiled once
         self.entries: list[str] = []
 
-    def add_entry(self, kernels: Sequence[Loop | Product]) -> str:
+    def add_entry(self, kernels: Iterable[Loop | Product]) -> str:
         name = f"run{len(self.entries)}"
         calls = [self._loop(k) if isinstance(k, Loop) else self._product(k) for k in kernels]
         self.entries.append("\n".join([f'extern "C" void {name}(char** blocks) {{', *calls, "}"]))
