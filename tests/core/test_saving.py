@@ -52,5 +52,5 @@ def test_other_kinds_and_later_versions_are_named(airl_run, tmp_path):
 def test_a_policy_cut_off_anywhere_is_a_clean_error(airl_run, tmp_path_factory, share):
     whole, path = (airl_run.path / "policy.safetensors").read_bytes(), tmp_path_factory.mktemp("cut") / "p"
     path.write_bytes(whole[: int(share * len(whole))])
-    with pytest.raises(irl.InputError, match="cut off"):
+    with pytest.raises(irl.InputError, match=r"cut off|is empty"):
         irl.load_policy(path)

@@ -63,9 +63,8 @@ def test_wandb_logs_offline(line_demos, tmp_path, monkeypatch):
     records = wandb_records(next(run.path.glob("wandb/offline-*/*.wandb")))
     history = [record.history for record in records if record.HasField("history")]
     assert [row.step.num for row in history] == [row["step"] for row in run.metrics]
-    assert {item.key or item.nested_key[0]: item.value_json for item in history[-1].item}["score"] == str(
-        run.score
-    )
+    last_row = {item.key or item.nested_key[0]: item.value_json for item in history[-1].item}
+    assert float(last_row["score"]) == run.score
 
 
 @pytest.mark.parametrize(("name", "value"), [("tensorboard", True), ("wandb", "project")])
