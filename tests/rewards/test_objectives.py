@@ -13,6 +13,7 @@ from irl.rewards.objectives import FORMULAS, gradient_penalty
         ("log-d", np.log),
         ("logit", lambda d: np.log(d) - np.log(1 - d)),
         ("fairl", lambda d: d / (1 - d) * np.log((1 - d) / d)),
+        ("constant", np.ones_like),
     ],
 )
 def test_formulas_match_their_closed_forms_in_d(name, closed_form):
