@@ -64,9 +64,8 @@ class PPO(nn.Module):
         surrogate = torch.minimum(ratio * rollout.advantage, clipped * rollout.advantage).mean()
         entropy = distribution.entropy().mean()
         diagnostics = {"entropy": entropy.detach(), "kl": (ratio - 1 - log_ratio).detach().mean()}
-        return penalty(
-            rollout.obs, distribution
-        ) - surrogate - self.config.entropy_weight * entropy, diagnostics
+        loss = penalty(rollout.obs, distribution) - surrogate - self.config.entropy_weight * entropy
+        return loss, diagnostics
 
     def update(self, rollout: Rollout, lr: Tensor, penalty: Penalty = no_penalty) -> Metrics:
         """One step of each network on a minibatch."""

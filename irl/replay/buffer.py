@@ -31,9 +31,9 @@ class Replay:
         self._rows[np.arange(self.added, self.added + len(rows)) % len(self._rows)] = rows
         self.added += len(rows)
 
-    def sample(self, shape: int | tuple[int, ...], rng: np.random.Generator, recency: float = 1) -> Tensor:
-        """Rows drawn with replacement, so that a few fill any batch."""
-        return torch.from_numpy(self._rows.take(self._draw(shape, rng, recency) % len(self._rows), axis=0))
+    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+        """Uniform with replacement, so that a few rows fill any batch."""
+        return torch.from_numpy(self._rows.take(self._draw(count, rng, recency=1) % len(self._rows), axis=0))
 
     def sample_windows(
         self, shape: tuple[int, int], rng: np.random.Generator, recency: float, steps: int, n_envs: int

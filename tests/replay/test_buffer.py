@@ -40,8 +40,8 @@ def test_a_window_follows_one_env_and_is_cut_at_its_newest_row(n_envs, capacity,
 
 
 def test_recency_draws_half_of_the_rows_from_the_newest_quarter_at_two():
-    replay = Replay.holding(torch.arange(1000.0)[:, None])
-    drawn = replay.sample(20_000, np.random.default_rng(0), recency=2)
+    replay = Replay.holding(torch.arange(1000.0)[:, None].repeat(1, 2))
+    drawn = replay.sample_windows((1, 20_000), np.random.default_rng(0), recency=2, steps=1, n_envs=1)[..., 0]
     assert 0.49 < (drawn >= 750).float().mean() < 0.51
 
 
