@@ -10,7 +10,7 @@ import os
 import resource
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -71,7 +71,7 @@ class Benchmark:
         importing = [sys.executable, "-c", "import torch; print('{}', flush=True)"]
         training = ours("train", self.task | {"log": {"every": 20}, "eval": {"episodes": 1}})
         pairs = [(seconds(training, "agent/critic_loss"), seconds(importing, "seconds")) for _ in range(7)]
-        return _compared(pairs, "import_torch")
+        return _compared(pairs, ["import_torch"])
 
     def gail_sac(self) -> dict[str, Any]:
         discriminator = PLAIN_DISCRIMINATOR | WIDE | {"updates_per_step": 1}
@@ -82,7 +82,9 @@ class Benchmark:
         return self._gail_rates(PLAIN_PPO | {"discriminator": discriminator}, "ppo", every=4096)
 
     def sac(self) -> dict[str, Any]:
-        return _rates(ours("expert", UNWATCHED | PLAIN_SAC), [*peer("sbx", self.work), 200], "sbx")
+        """Our critics always have layer norm. SBX runs with the same, and also without, as is its default."""
+        sbx = [*peer("sbx", self.work), 200]
+        return _rates(ours("expert", UNWATCHED | PLAIN_SAC), sbx=[*sbx, "--layer-norm"], sbx_no_norm=sbx)
 
     def time_to_expert(self) -> dict[str, Any]:
         random_return, demo_return = self._references()
@@ -105,7 +107,7 @@ class Benchmark:
 
     def _gail_rates(self, settings: dict[str, Any], agent: str, every: int) -> dict[str, Any]:
         command = ours("train", self.task | UNWATCHED | PLAIN_GAIL | settings)
-        return _rates(command, [*self._imitation(agent, 0), every], "imitation")
+        return _rates(command, imitation=[*self._imitation(agent, 0), every])
 
     def _imitation(self, agent: str, seed: int) -> Command:
         """The peer gets the very transitions that a run of this package keeps."""
@@ -129,15 +131,22 @@ class Benchmark:
         return plan_imitation(None, None, self.task | {"seed": seed})
 
 
-def _rates(mine: Command, theirs: Command, name: str) -> dict[str, Any]:
-    """In turns, so that a change in the machine's speed falls on both."""
-    turns = [[steps_per_second(each, RATE_SECONDS) for each in (mine, theirs)] for _ in range(RATE_REPEATS)]
-    return _compared([(first, second) for first, second in turns], name)
+def _rates(mine: Command, **rivals: Command) -> dict[str, Any]:
+    """In turns, so that a change in the machine's speed falls on all."""
+    commands = [mine, *rivals.values()]
+    turns = [[steps_per_second(each, RATE_SECONDS) for each in commands] for _ in range(RATE_REPEATS)]
+    return _compared(turns, rivals)
 
 
-def _compared(pairs: list[tuple[float, float]], name: str) -> dict[str, Any]:
-    mine, theirs = zip(*pairs, strict=True)
-    return {"irl": mine, name: theirs, "ratio": median(first / second for first, second in pairs)}
+def _compared(turns: Sequence[Sequence[float]], rivals: Iterable[str]) -> dict[str, Any]:
+    """Each turn holds our figure, then each rival's."""
+    mine, *others = np.transpose(turns)
+    theirs = dict(zip(rivals, others, strict=True))
+    return {
+        "irl": mine.tolist(),
+        **{name: figures.tolist() for name, figures in theirs.items()},
+        "ratios": {name: float(np.median(mine / figures)) for name, figures in theirs.items()},
+    }
 
 
 PARTS: dict[str, Callable[[Benchmark], dict[str, Any]]] = {
