@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from irl import tasks
+
 if TYPE_CHECKING:
     from irl.demos.dataset import Demos
     from irl.demos.loading import load_demos
@@ -10,8 +12,9 @@ if TYPE_CHECKING:
     from irl.experiments.conversion import convert_demos
     from irl.experiments.export import export
     from irl.experiments.inspection import inspect_demos
+    from irl.experiments.point_sets import fit_discriminator
     from irl.experiments.policies import evaluate, load_policy, record
-    from irl.experiments.recovery import measure_recovery
+    from irl.experiments.recovery.study import measure_recovery
     from irl.experiments.reports.page import report
     from irl.experiments.runs import Run
     from irl.experiments.sweeps.runner import sweep
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
     from irl.rewards.saved import LearnedReward, load_reward
 
 __version__ = "0.1.0"
+
+tasks.register()
 
 __all__ = [
     "Demos",
@@ -29,6 +34,7 @@ __all__ = [
     "convert_demos",
     "evaluate",
     "export",
+    "fit_discriminator",
     "inspect_demos",
     "load_demos",
     "load_policy",
@@ -52,11 +58,12 @@ _HOMES = {
     "convert_demos": "experiments.conversion",
     "evaluate": "experiments.policies",
     "export": "experiments.export",
+    "fit_discriminator": "experiments.point_sets",
     "inspect_demos": "experiments.inspection",
     "load_demos": "demos.loading",
     "load_policy": "experiments.policies",
     "load_reward": "rewards.saved",
-    "measure_recovery": "experiments.recovery",
+    "measure_recovery": "experiments.recovery.study",
     "record": "experiments.policies",
     "report": "experiments.reports.page",
     "resume": "experiments.train",

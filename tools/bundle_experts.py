@@ -8,41 +8,79 @@ import json
 import logging
 import shutil
 from pathlib import Path
+from typing import Any
+
+import torch
 
 import irl
 from irl import bundled
+from irl.config.schema import Config, PolicyConfig
+from irl.core.files import prepare_output
+from irl.core.origin import Origin
+from irl.envs.factory import EnvFactory
+from irl.experiments.runs import versions
+from irl.nets.actor import Actor
+from irl.nets.policy import TrainedPolicy
+from irl.rewards.maxent import soft_log_policy
 
 EXPERT_DATA = Path(__file__).parents[1] / "expert_data"
-PRESET_PREFIX = "expert-"
+PRESET_PREFIX, NAMESPACE = "expert-", "irl/"
 CARD_EPISODES = 50
 
 
 def bundle(env_id: str, runs: Path) -> None:
-    preset, folder = PRESET_PREFIX + env_id, runs / env_id
+    preset, folder = PRESET_PREFIX + env_id.removeprefix(NAMESPACE), runs / env_id
     run = irl.resume(folder) if folder.exists() else irl.train_expert(config=preset, out=folder)
-    policy = shutil.copyfile(run.path / "best.safetensors", EXPERT_DATA / f"{env_id}.safetensors")
-    # Fresh episodes, not those that picked the best policy.
-    result = irl.evaluate(policy, episodes=CARD_EPISODES)
-    card = {
-        "env": env_id,
+    shutil.copyfile(run.path / "best.safetensors", EXPERT_DATA / f"{env_id}.safetensors")
+    source = {
         "command": f"irl expert --config {preset} --out RUN",
         "file": "RUN/best.safetensors",
         "seed": run.config.seed,
+    }
+    write_card(env_id, source, json.loads((run.path / "config.json").read_text())["versions"])
+
+
+def bundle_soft_optimal(env_id: str) -> None:
+    """The policy that exact MaxEnt assumes, at the default discount, as a linear actor on one-hot states."""
+    env = EnvFactory(env_id, id=env_id)
+    assert env.mdp
+    tables = torch.from_numpy(env.mdp.rewards), torch.from_numpy(env.mdp.continuing)
+    actor = Actor(env.spaces, PolicyConfig(hidden=()))
+    actor.net[0].load_state_dict(
+        {"weight": soft_log_policy(*tables, Config().gamma).T, "bias": torch.zeros(env.spaces.action_size)}
+    )
+    TrainedPolicy(actor, Origin(env_id)).save(
+        prepare_output(EXPERT_DATA / f"{env_id}.safetensors", force=True)
+    )
+    write_card(
+        env_id, {"command": f"python tools/bundle_experts.py {env_id}", "stochastic": True}, versions()
+    )
+
+
+def write_card(env_id: str, source: dict[str, Any], made_with: dict[str, str]) -> None:
+    policy = EXPERT_DATA / f"{env_id}.safetensors"
+    # Fresh episodes, not those that picked the best policy.
+    result = irl.evaluate(policy, episodes=CARD_EPISODES, stochastic=source.get("stochastic", False))
+    card = {
+        "env": env_id,
+        **source,
         "episodes": CARD_EPISODES,
         "mean_return": round(result["mean_return"], 1),
         "std_return": round(result["std_return"], 1),
-        "versions": json.loads((run.path / "config.json").read_text())["versions"],
+        "versions": made_with,
     }
     policy.with_suffix(".json").write_text(json.dumps(card, indent=2) + "\n")
     print(f"{env_id}: {card['mean_return']} +/- {card['std_return']}")
 
 
 if __name__ == "__main__":
-    known = [name.removeprefix(PRESET_PREFIX) for name in bundled.presets() if name.startswith(PRESET_PREFIX)]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("envs", nargs="*", default=known)
+    parser.add_argument("envs", nargs="*", default=list(bundled.experts()))
     parser.add_argument("--runs", type=Path, default=Path("runs/experts"))
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     for env in arguments.envs:
-        bundle(env, arguments.runs)
+        if EnvFactory(env).mdp:
+            bundle_soft_optimal(env)
+        else:
+            bundle(env, arguments.runs)

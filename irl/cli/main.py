@@ -26,10 +26,13 @@ COMMANDS: dict[str, tuple[str, Callable[..., str]]] = {
     "resume": ("resume", summaries.resume),
     "eval": ("evaluate", summaries.evaluate),
     "recovery": ("measure_recovery", summaries.recovery),
+    "fit": ("fit_discriminator", summaries.fit),
     "export": ("export", summaries.export),
     "sweep": ("sweep", summaries.sweep),
     "report": ("report", summaries.report),
 }
+
+MAY_NAME_MODULES = ("env", "transfer_env", "policy", "true_reward")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,7 +55,7 @@ def _run(argv: Sequence[str]) -> int:
     command = arguments.pop("command")
     function, summarise = COMMANDS[command]
     as_json = arguments.pop("json", False)
-    if any(isinstance(name := arguments.get(key), str) and ":" in name for key in ("env", "policy")):
+    if any(isinstance(name := arguments.get(key), str) and ":" in name for key in MAY_NAME_MODULES):
         sys.path.append(str(Path.cwd()))  # a named module may lie in the working folder, as with `python -m`
     with redirect_stdout(sys.stderr):  # whatever an env prints must not spoil the result
         result = getattr(irl, function)(**arguments)

@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 import irl
 from irl.cli.flags import add_section, add_settings, json_object
-from irl.config.schema import Config, ImitationConfig, ReadConfig
+from irl.config.schema import Config, FitConfig, ImitationConfig, ReadConfig
 from irl.errors import InputError, suggest
 
 POLICY_HELP = (
@@ -13,6 +13,7 @@ POLICY_HELP = (
     "or module:callable"
 )
 DEMOS_HELP = "a file or folder of any known kind (HDF5, npz, pickle, torch, parquet, CSV), or a Minari id"
+POINTS_HELP = "a table with a row for each point, any demos, or the shape ring or spiral"
 DEFAULTS_NOTE = (
     "Defaults in brackets are those of dac with SAC. A run's config.json holds the values it used."
 )
@@ -88,12 +89,17 @@ def build_parser() -> Parser:
 
     recovery = command("recovery", "compare a run's learned reward with the true one")
     _add_saved_run(recovery)
-    recovery.add_argument(
-        "--retrain-steps", type=int, metavar="N", help="also train a fresh agent on the reward"
+    _add_recovery(recovery)
+
+    fit = command(
+        "fit",
+        "fit a discriminator to two sets of points, and plot it",
+        usage="irl fit EXPERT OTHER --out FILE.png [options]",
     )
-    recovery.add_argument("--demos", metavar="DEMOS", help="the run's demo file, where it has moved")
-    recovery.add_argument("--seed", type=int, metavar="S", help="seed of the samples and the fresh agent [0]")
-    _add_json(recovery)
+    fit.add_argument("expert", metavar="EXPERT", help=f"the points with the label 1: {POINTS_HELP}")
+    fit.add_argument("other", metavar="OTHER", help="the points with the label 0")
+    _add_output(fit, "FILE.png", "picture to write")
+    add_settings(fit, FitConfig)
 
     export = command("export", "write a policy as an ONNX file")
     export.add_argument("policy", metavar="POLICY", help="a run folder, a policy file or a bundled expert")
@@ -126,6 +132,33 @@ def _add_training(parser: argparse.ArgumentParser, schema: type[Config]) -> None
         "--config", metavar="FILE", help="settings in TOML or JSON, or a bundled preset's name"
     )
     add_settings(parser, schema)
+
+
+def _add_recovery(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--retrain-steps", type=int, metavar="N", help="also train a fresh agent on the frozen reward")
+    add("--transfer-env", metavar="ID", help="also train one in this env, whose dynamics differ")
+    add("--transfer-env-kwargs", type=json_object, metavar="JSON", help="arguments for that env")
+    add("--transfer-steps", type=int, metavar="N", help="steps there [--retrain-steps, or else the run's]")
+    add(
+        "--no-controls",
+        dest="controls",
+        action="store_false",
+        help="leave out the trainings that no score needs",
+    )
+    add("--true-reward", metavar="module:callable", help="a function of batches of obs, action and next_obs")
+    add(
+        "--columns",
+        type=int,
+        nargs=2,
+        metavar="N",
+        help="observation columns of the heat maps [the first two]",
+    )
+    add("--demos", metavar="DEMOS", help="the run's demo file, where it has moved")
+    add("--seed", type=int, metavar="S", help="seed of the samples and the fresh agents [0]")
+    add("--out", metavar="FILE.html", help="page to write, with JSON beside it [a free name in the run]")
+    add("--force", action="store_true", help="replace an existing page")
+    _add_json(parser)
 
 
 def _add_demos(parser: argparse.ArgumentParser) -> None:

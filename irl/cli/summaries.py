@@ -8,6 +8,7 @@ from irl.config.schema import ImitationConfig
 
 if TYPE_CHECKING:
     from irl import Demos, Run
+    from irl.experiments.point_sets import FittedDiscriminator
 
 Arguments = dict[str, Any]
 
@@ -69,16 +70,26 @@ def recovery(result: dict[str, Any], arguments: Arguments) -> str:
         (name, _number(row["pearson"]), _number(row["spearman"]), row["transitions"])
         for name, row in [*result["sources"].items(), ("pooled", result)]
     ]
-    lines = [
-        "Learned against true reward, per step:",
-        _table([("", "Pearson", "Spearman", "transitions"), *rows]),
+    measures = [
+        ("Spearman of episode returns", _number(result["return_spearman"]), f"{result['episodes']} episodes"),
+        *(
+            (name.upper(), _number(result[name], 3), _interval(result[f"{name}_interval"]))
+            for name in ("epic", "dard")
+        ),
+        ("STARC", _number(result["starc"], 3), ""),
     ]
-    if result["retrain_return"] is None:
-        lines.append("To see whether the reward can teach a fresh agent, add --retrain-steps 50000.")
-    else:
-        outcome = f"return {result['retrain_return']:.1f}, score {_number(result['retrain_score'])}"
-        lines.append(f"A fresh agent on the frozen reward: {outcome}.")
-    return "\n".join(lines + result["notes"])
+    parts = [_table([("Per step", "Pearson", "Spearman", "transitions"), *rows]), _table(measures)]
+    parts += [_retraining(study) for study in (result["retrain"], result["transfer"]) if study]
+    untried = not (result["retrain"] or result["transfer"])
+    hint = (
+        ["To see whether the reward can teach a fresh agent, add --retrain-steps 50000."] if untried else []
+    )
+    parts.append("\n".join([*result["notes"], *hint, *(f"Wrote {path}" for path in result["files"])]))
+    return "\n\n".join(parts)
+
+
+def fit(fitted: "FittedDiscriminator", arguments: Arguments) -> str:
+    return f"The logit's sign tells {fitted.accuracy:.0%} of the points apart. Wrote {arguments['out']}."
 
 
 def export(path: Path, arguments: Arguments) -> str:
@@ -100,6 +111,14 @@ def sweep(result: dict[str, Any], arguments: Arguments) -> str:
 
 def report(paths: list[Path], arguments: Arguments) -> str:
     return "\n".join(f"Wrote {path}" for path in paths)
+
+
+def _retraining(study: dict[str, Any]) -> str:
+    rows = [
+        (name.replace("_", " "), _number(row["return"], 1), _number(row["score"]))
+        for name, row in study["agents"].items()
+    ]
+    return _table([(f"{study['steps']} steps in {study['env']}", "return", "score"), *rows])
 
 
 def _finished(run: "Run", next_commands: list[str]) -> str:
@@ -133,8 +152,12 @@ def _mean_and_spread(result: dict[str, Any]) -> str:
     return f"{result['mean_return']:.1f} +/- {result['std_return']:.1f}"
 
 
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2f}"
+def _number(value: float | None, digits: int = 2) -> str:
+    return "-" if value is None else f"{value:.{digits}f}"
+
+
+def _interval(bounds: list[float] | None) -> str:
+    return f"[{bounds[0]:.3f}, {bounds[1]:.3f}]" if bounds else ""
 
 
 def _table(rows: list[Any]) -> str:

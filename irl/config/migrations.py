@@ -2,7 +2,7 @@
 
 from irl.config.presets import Settings
 
-RUN_FORMAT, RUN_VERSION = "irl-run", 2
+RUN_FORMAT, RUN_VERSION = "irl-run", 3
 
 # By the version that added them: the values under which a run behaves as it did without them.
 ADDED: dict[int, Settings] = {
@@ -11,7 +11,10 @@ ADDED: dict[int, Settings] = {
         "sac": {"actor_period": 1, "n_steps": 1, "recency": 1, "calm_share": 0, "burst_steps": 1},
     },
 }
-ADDED_TO_IMITATION: dict[int, Settings] = {2: {"cloning": {"anchor_weight": 0}, "matching": {"weight": 0}}}
+ADDED_TO_IMITATION: dict[int, Settings] = {
+    2: {"cloning": {"anchor_weight": 0}, "matching": {"weight": 0}},
+    3: {"discriminator": {"log_prob_clamp": 1e30}},
+}
 
 
 def missing_settings(record: Settings) -> list[Settings]:

@@ -22,6 +22,7 @@ EXPERT_BY_AGENT: dict[str, Settings] = {
 }
 
 NO_MATCHING: Settings = {"matching": {"weight": 0}}
+NO_CLONING: Settings = {"cloning": {"steps": 0, "weight": 0}}
 
 IMITATION_BY_AGENT: dict[str, Settings] = {
     "sac": {},
@@ -52,7 +53,42 @@ METHODS: dict[str, Settings] = {
     },
     "dac": {},
     "w1": {"discriminator": {"loss": "wasserstein", "penalty_weight": 10.0}, **NO_MATCHING},
+    "firl": {"discriminator": {"inputs": "state", "memory": 5000}, **NO_MATCHING},
+    # Sampled, its gradient is that of a critic's loss on fresh rollouts. The penalty is only a prior.
+    "maxent": {
+        "discriminator": {
+            "inputs": "state",
+            "loss": "wasserstein",
+            "memory": 5000,
+            "penalty": "zero-centred",
+            "penalty_weight": 0.1,
+            "lr": 3e-4,
+            "updates_per_step": 0.05,
+        },
+        **NO_MATCHING,
+    },
+    "smm": {
+        "discriminator": {
+            "inputs": "state",
+            "activation": "relu",
+            "penalty": "zero-centred",
+            "penalty_weight": 0.01,
+        },
+        "policy": {"initial_std": 1.0},
+        **NO_CLONING,
+        **NO_MATCHING,
+    },
     "bc": {},
 }
 
-WITHOUT_ACTIONS: Settings = {"discriminator": {"inputs": "state-next"}, "cloning": {"steps": 0, "weight": 0}}
+# A table of rewards, in the units of a soft-optimal agent at temperature 1.
+EXACT_MAXENT: Settings = {
+    "discriminator": {"hidden": [], "lr": 0.05, "logit_clamp": 1000, "absorbing": False},
+    "cloning": {"lr": 3e-3},
+}
+
+POINT_SETS: Settings = {
+    "discriminator": {"inputs": "state", "absorbing": False, "updates_per_step": 1, "lr_schedule": "linear"}
+}
+
+WITHOUT_ACTIONS: Settings = {"discriminator": {"inputs": "state-next"}, **NO_CLONING}

@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,9 +14,10 @@ from msgspec.structs import replace
 
 from irl import bundled
 from irl.config import presets
+from irl.config.conflicts import conflicts, discriminator_conflicts
 from irl.config.migrations import missing_settings
 from irl.config.presets import Settings
-from irl.config.schema import Config, ImitationConfig, Section
+from irl.config.schema import Config, FitConfig, ImitationConfig, Section
 from irl.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
@@ -88,20 +89,37 @@ def resolve_expert(settings: Settings, *, discrete: bool) -> Config:
     return _with_eval_period(_over_presets(settings, layers, agent, Config))
 
 
-def resolve_imitation(settings: Settings, *, discrete: bool, has_actions: bool) -> ImitationConfig:
+def resolve_imitation(
+    settings: Settings, *, discrete: bool, has_actions: bool, finite: bool = False
+) -> ImitationConfig:
     asked = validate(settings, ImitationConfig)
     agent = _choose_agent(asked, discrete)
-    layers = [presets.AGENTS[agent], presets.IMITATION_BY_AGENT[agent], presets.METHODS[asked.method]]
-    if not has_actions:
-        layers.append(presets.WITHOUT_ACTIONS)
+    layers = [presets.AGENTS[agent], presets.IMITATION_BY_AGENT[agent]]
+    layers += [{} if has_actions else presets.WITHOUT_ACTIONS, presets.METHODS[asked.method]]
+    if asked.method == "maxent":
+        exact = finite and has_actions if asked.maxent.exact is None else asked.maxent.exact
+        if exact and not finite:
+            raise InputError(
+                "maxent.exact needs a finite MDP that publishes its table, as irl/Gridworld-v0 does."
+            )
+        settings = merge(settings, {"maxent": {"exact": exact}})
+        layers.append(presets.EXACT_MAXENT if exact else {})
     config = _over_presets(settings, layers, agent, ImitationConfig)
-    if not has_actions and (needs := next(_uses_of_actions(config), None)):
+    if conflict := next(conflicts(config, has_actions), None):
+        raise InputError(conflict)
+    return _with_eval_period(replace(config, steps=0) if config.offline else config)
+
+
+def resolve_fit(settings: Settings) -> FitConfig:
+    method = {"discriminator": presets.METHODS[validate(settings, FitConfig).method].get("discriminator", {})}
+    config = validate(merge(method, presets.POINT_SETS, settings), FitConfig)
+    if config.discriminator.inputs != "state" or config.discriminator.shaped:
         raise InputError(
-            f"The demos hold no actions, which {needs} needs. The defaults learn from states alone."
+            "Points have no actions or successors, so the discriminator takes states alone, unshaped."
         )
-    if config.method == "bc" and config.cloning.steps == 0:
-        raise InputError("The method bc is cloning alone, so cloning.steps must be 1 or more.")
-    return _with_eval_period(replace(config, steps=0) if config.method == "bc" else config)
+    if conflict := next(discriminator_conflicts(config.discriminator), None):
+        raise InputError(conflict)
+    return config
 
 
 def members(info: types.Type) -> tuple[types.Type, ...]:
@@ -145,15 +163,6 @@ def _over_presets(settings: Settings, layers: list[Settings], agent: str, schema
 
 def _with_eval_period(config: C) -> C:
     return replace(config, eval=replace(config.eval, every=config.eval.every or max(config.steps // 10, 1)))
-
-
-def _uses_of_actions(config: ImitationConfig) -> Iterator[str]:
-    if config.method == "bc" or config.cloning.steps or config.cloning.weight:
-        yield "cloning"
-    if config.discriminator.shaped:
-        yield "AIRL's log pi(a|s)"
-    if config.discriminator.inputs == "state-action":
-        yield "a state-action discriminator"
 
 
 def _check_names(value: Any, info: types.Type, prefix: str) -> None:

@@ -14,7 +14,7 @@ Discount = Annotated[float, Meta(ge=0, lt=1)]
 Recency = Annotated[float, Meta(ge=1, le=100)]
 Logit = Annotated[float, Meta(gt=0, le=1e3)]
 
-Method = Literal["gail", "airl", "fairl", "dac", "w1", "bc"]
+Method = Literal["gail", "airl", "fairl", "dac", "w1", "firl", "maxent", "smm", "bc"]
 AgentName = Literal["sac", "ppo"]
 Activation = Literal["relu", "tanh", "silu"]
 Norm = Literal["none", "batch", "layer", "spectral"]
@@ -23,6 +23,7 @@ Inputs = Literal["state-action", "state", "state-next"]
 Loss = Literal["logistic", "wasserstein"]
 Formula = Literal["logit", "softplus", "log-d", "fairl", "constant"]
 Penalty = Literal["two-sided", "one-sided", "zero-centred"]
+Divergence = Literal["forward-kl", "reverse-kl", "js"]
 
 
 def doc(text: str) -> Meta:
@@ -86,6 +87,7 @@ class RewardConfig(Section, frozen=True):
     activation: Annotated[Activation, doc("nonlinearity")] = "tanh"
     norm: Annotated[Norm, doc("normalisation inside the network")] = "none"
     shaped: Annotated[bool, doc("AIRL's structure: g + gamma V(s') - V(s) - log pi")] = False
+    three_way: Annotated[bool, doc("add a class of uniform samples, and pay 0 where it wins")] = False
     reward: Annotated[Formula, doc("formula that turns the logit into a reward")] = "logit"
     logit_clamp: Annotated[Logit, doc("bound on the logit that enters the formula")] = 10.0
     reward_floor: Annotated[Signed | None, doc("least that the formula may pay")] = None
@@ -97,12 +99,38 @@ class DiscriminatorConfig(RewardConfig, frozen=True):
 
     loss: Annotated[Loss, doc("objective")] = "logistic"
     absorbing_clamp: Annotated[Logit, doc("usual bound on the absorbing state's logit")] = 5.0
+    log_prob_clamp: Annotated[Positive, doc("bound on the log pi in AIRL's logit")] = 3.0
     penalty: Annotated[Penalty, doc("form of the gradient penalty")] = "two-sided"
     penalty_weight: Annotated[Weight, doc("weight of the gradient penalty")] = 1.0
     batch_size: Annotated[Count, doc("transitions from each side in an update")] = 128
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
     lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
     updates_per_step: Annotated[Positive, doc("updates for each env step")] = 0.25
+    memory: Annotated[Count | None, doc("draw the learner's rows from its last N steps; by default all")] = (
+        None
+    )
+    uniform_range: Annotated[Positive, doc("half-width of the three-way box, in the target's deviations")] = (
+        3.0
+    )
+
+
+class FIRLConfig(Section, frozen=True):
+    divergence: Annotated[Divergence, doc("between the demos' states and the learner's")] = "reverse-kl"
+    horizon: Annotated[Count, doc("steps in a trajectory")] = 16
+    trajectories: Annotated[Count, doc("from each side in an update")] = 16
+    memory: Annotated[Count, doc("draw the learner's trajectories from its last N steps")] = 5000
+    penalty_weight: Annotated[Weight, doc("weight of the reward's squared slope")] = 0.1
+    lr: Annotated[Positive, doc("learning rate of the reward")] = 3e-4
+    lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
+    updates_per_step: Annotated[Positive, doc("updates of the reward for each env step")] = 0.05
+
+
+class MaxEntConfig(Section, frozen=True):
+    exact: Annotated[bool | None, doc("solve the MDP, with no env steps; by default where it is finite")] = (
+        None
+    )
+    iterations: Annotated[Count, doc("gradient steps of the exact method")] = 500
+    prior_std: Annotated[Positive, doc("spread of its Gaussian prior on the reward's weights")] = 3.0
 
 
 class CloningConfig(Section, frozen=True):
@@ -198,10 +226,29 @@ class ImitationConfig(Config, frozen=True):
     """Settings of learning from demonstrations."""
 
     demos: Annotated[str | None, doc("demo file; by default recorded from the env's bundled expert")] = None
-    method: Annotated[Method, doc("a preset of discriminator settings, or cloning alone")] = "dac"
+    method: Annotated[Method, doc("how the reward is learned; bc is cloning alone")] = "dac"
     episodes: Annotated[Count | None, doc("use the first N episodes; by default all")] = None
     subsample: Annotated[Count, doc("keep every K-th transition of each episode")] = 1
     discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
     cloning: CloningConfig = field(default_factory=CloningConfig)
     matching: MatchingConfig = field(default_factory=MatchingConfig)
+    firl: FIRLConfig = field(default_factory=FIRLConfig)
+    maxent: MaxEntConfig = field(default_factory=MaxEntConfig)
+    read: ReadConfig = field(default_factory=ReadConfig)
+
+    @property
+    def offline(self) -> bool:
+        """Whether the method takes no env steps."""
+        return self.method == "bc" or (self.method == "maxent" and bool(self.maxent.exact))
+
+
+class FitConfig(Section, frozen=True):
+    """Settings of fitting a discriminator to two sets of points."""
+
+    method: Annotated[Literal["gail", "fairl", "dac", "w1"], doc("a preset of discriminator settings")] = (
+        "dac"
+    )
+    steps: Annotated[Count, doc("updates")] = 4000
+    seed: Annotated[Natural, doc("seed of every random stream")] = 0
+    discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
     read: ReadConfig = field(default_factory=ReadConfig)

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
+from irl.core.seeding import draw_seed, stream
+
 
 @contextmanager
 def cpu_settings(threads: int) -> Iterator[None]:
@@ -19,3 +21,11 @@ def cpu_settings(threads: int) -> Iterator[None]:
     finally:
         torch.set_num_threads(previous_threads)
         torch.set_flush_denormal(was_flushing)
+
+
+@contextmanager
+def seeded_weights(seed: int) -> Iterator[None]:
+    """Networks draw their first weights from torch's global stream, which is put back afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(draw_seed(stream(seed, "weights")))
+        yield

@@ -50,13 +50,13 @@ class Spaces:
         raw = (self._centre + action * self.action_scale).clip(self._low, self._high)
         return raw.reshape(action.shape[:-1] + self.action.shape).astype(self.action.dtype)
 
-    def require_same(self, env: "Spaces", owner: str) -> None:
+    def require_same(self, env: "Spaces", owner: str, flag: str = "--env") -> None:
         """Refuse an env whose observations or actions are not the ones that `owner` was made for."""
         for part, ours in self.description.items():
             if ours != env.description[part]:
                 raise InputError(
                     f"{owner} was made for the {part} space {_brief(getattr(self, part))}, but the env has "
-                    f"{_brief(getattr(env, part))}. Check --env and --env-kwargs."
+                    f"{_brief(getattr(env, part))}. Check {flag} and {flag}-kwargs."
                 )
 
 

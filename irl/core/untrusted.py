@@ -39,7 +39,7 @@ def reading(path: Path, what: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"Cannot read the {what} in {path}. {error}") from error
+        raise type(error)(f"Cannot read the {what} in {path}. {error}") from error
     except PermissionError as error:
         raise InputError(f"Cannot read the {what} in {path}: permission denied.") from error
     except Exception as error:  # a parser that meets damaged bytes may raise anything

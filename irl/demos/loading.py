@@ -135,7 +135,7 @@ def _read_folder(path: Path, read: ReadConfig, limit: SizeLimit, at_most: int | 
         raise InputError(f"It is a folder of {listed(entry.name for entry in entries)}. Name one dataset.")
     parts = {file.name.partition(".")[0]: file for file in files}
     if _has_parts(parts) or parts.keys() & read.observations:
-        record = LazyRecord(parts, lambda name: _read_part(parts[name], read, limit))
+        record = LazyRecord(parts, lambda name: read_array(parts[name], read, limit))
         return assemble(Source("csv" if files[0].suffix != ".npy" else "npy", [record]), read, at_most)
     return _read_logs(files, read, limit, at_most)
 
@@ -145,7 +145,7 @@ def _has_parts(parts: Mapping[str, Path]) -> bool:
     return any(role_of(name) == "observations" and not name[-1].isdecimal() for name in parts)
 
 
-def _read_part(path: Path, read: ReadConfig, limit: SizeLimit) -> Any:
+def read_array(path: Path, read: ReadConfig, limit: SizeLimit) -> Any:
     if first_bytes(path).startswith(NPY):
         return read_npy(lambda: path.open("rb"), limit)
     limit.fresh().spend(path.stat().st_size)

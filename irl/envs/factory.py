@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.wrappers import TimeLimit
 
 from irl.core.spaces import Spaces
+from irl.envs.finite import FiniteMDP
 from irl.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -39,6 +41,13 @@ class EnvFactory:
                         raise InputError(
                             "The env factory must build a new env on each call, and returned one twice."
                         )
+
+    @cached_property
+    def mdp(self) -> FiniteMDP | None:
+        if not self.spaces.discrete:
+            return None
+        with closing(self.make()) as env:
+            return FiniteMDP.of(env)
 
     def make(self) -> gym.Env:
         env = _make_registered(self.source, self.kwargs) if isinstance(self.source, str) else self.source()

@@ -1,5 +1,6 @@
 """Measures a policy in training. It has its own env and random stream, so it cannot change the run."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -8,7 +9,6 @@ import torch
 
 from irl.config.schema import Config
 from irl.core.batch import Batch
-from irl.core.compiler import Backend
 from irl.core.origin import Origin, References
 from irl.core.protocols import State
 from irl.demos.dataset import Demos
@@ -18,8 +18,8 @@ from irl.envs.stepping import open_env
 from irl.evaluation.distance import state_distance, survival
 from irl.evaluation.rollouts import Transition, play, random_return, true_returns
 from irl.nets.acting import Acting
-from irl.nets.actor import Actor
 from irl.nets.policy import TrainedPolicy
+from irl.training.loop import Training
 
 
 class Target(NamedTuple):
@@ -53,11 +53,13 @@ class Target(NamedTuple):
 
 
 class Evaluator:
-    def __init__(
-        self, config: Config, env: EnvFactory, actor: Actor, backend: Backend, target: Target | None
-    ) -> None:
-        self.config, self.env, self.actor, self.target = config, env, actor, target
-        self._acting = Acting(actor, backend, config.eval.episodes * env.time_limit)
+    def __init__(self, config: Config, env: EnvFactory, training: Training, target: Target | None) -> None:
+        self.config, self.env, self.actor, self.target = config, env, training.policy, target
+        self._acting = Acting(self.actor, training.supplies.backend, config.eval.episodes * env.time_limit)
+        # The actor holds the demos' statistics, except where they are points over some columns.
+        self._standardise: Callable[[torch.Tensor], torch.Tensor] = self.actor.normalizer
+        if training.learned_reward and getattr(config, "method", None) == "smm":
+            self._standardise = training.learned_reward.state
 
     @cached_property
     def policy(self) -> TrainedPolicy:
@@ -89,8 +91,7 @@ class Evaluator:
         spaces = self.env.spaces
         visited = np.stack([spaces.encode_obs(step.observations) for episode in episodes for step in episode])
         both = torch.from_numpy(visited), Batch.unpack(self.target.expert.rows, spaces.obs_size).obs
-        # In imitation the actor's normaliser holds the demos' statistics.
-        standardised = (self.actor.normalizer(states.to(self.actor.device)).cpu().numpy() for states in both)
+        standardised = (self._standardise(states.to(self.actor.device)).cpu().numpy() for states in both)
         lasted = survival(
             [len(e) for e in episodes], [e[-1].terminated for e in episodes], self.env.time_limit
         )

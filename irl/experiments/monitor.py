@@ -52,7 +52,7 @@ class Monitor:
         self, folder: Path, config: Config, env: EnvFactory, training: Training, target: Target | None
     ) -> None:
         self.folder, self.config, self.env, self.training, self.target = folder, config, env, training, target
-        self.evaluator = Evaluator(config, env, training.policy, training.supplies.backend, target)
+        self.evaluator = Evaluator(config, env, training, target)
         self.metrics = MetricsFile(folder / runs.METRICS_FILE)
         self.ledger = Ledger()
         self._clock_zero = time.monotonic()

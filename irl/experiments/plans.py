@@ -10,8 +10,11 @@ from irl import bundled
 from irl.config.presets import Settings
 from irl.config.resolve import resolve_expert, resolve_imitation, validate
 from irl.config.schema import Config, ImitationConfig
+from irl.core.files import read_json
 from irl.demos.dataset import Demos
+from irl.demos.expert import ExpertData
 from irl.demos.loading import DemoSource, locate, read_demos
+from irl.demos.points import SHAPES, as_rows, read_points
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.errors import InputError
 from irl.experiments.evaluator import Target
@@ -49,6 +52,8 @@ def plan_expert(env: EnvSource | None, settings: Settings) -> Plan:
 def plan_imitation(demos: DemoSource | None, env: EnvSource | None, settings: Settings) -> Plan:
     asked = validate(settings, ImitationConfig)
     source = asked.demos if demos is None else demos
+    if asked.method == "smm":
+        return _plan_matching(source, env, asked, settings)
     file = locate(source).resolve() if isinstance(source, str | os.PathLike) else None
     loaded = None if source is None else read_demos(source, asked.read, asked.episodes if file else None)
     factory = env_for(env, asked, loaded)
@@ -56,6 +61,7 @@ def plan_imitation(demos: DemoSource | None, env: EnvSource | None, settings: Se
         settings | _env_settings(factory) | {"demos": file},
         discrete=factory.spaces.discrete,
         has_actions=loaded is None or loaded.actions is not None,
+        finite=factory.mdp is not None,
     )
     if loaded is None:
         episodes = config.episodes or BUNDLED_EPISODES
@@ -65,6 +71,25 @@ def plan_imitation(demos: DemoSource | None, env: EnvSource | None, settings: Se
     for warning in warnings:
         log.warning("%s", warning)
     return Plan(config, factory, Target.of(used, factory, config.subsample, config.seed), loaded)
+
+
+def _plan_matching(
+    source: DemoSource | None, env: EnvSource | None, asked: ImitationConfig, settings: Settings
+) -> Plan:
+    if source is None:
+        raise InputError(f"smm needs points to match. Pass --demos FILE, or one of: {', '.join(SHAPES)}.")
+    points = read_points(source, asked.read, asked.episodes)
+    factory = env_for(env, asked, points)
+    file = source if isinstance(source, str | os.PathLike) else None
+    if file and locate(file).exists():  # and so is not a shape's name
+        file = locate(file).resolve()
+    config = resolve_imitation(
+        settings | _env_settings(factory) | {"demos": file},
+        discrete=factory.spaces.discrete,
+        has_actions=False,
+    )
+    rows = as_rows(points, factory.spaces, config.discriminator.columns, config.subsample, config.seed)
+    return Plan(config, factory, Target(ExpertData(rows, end_rate=0), mean_return=None, survival=1), points)
 
 
 def env_for(named: EnvSource | None, asked: Config, demos: Demos | None) -> EnvFactory:
@@ -86,6 +111,8 @@ def _record_bundled(factory: EnvFactory, episodes: int, seed: int) -> Demos:
             f"`irl expert` and `irl record`, or choose from: {', '.join(bundled.experts())}."
         )
     log.info("Recording %d episodes from the bundled %s expert.", episodes, name)
+    policy = bundled.experts()[name]
+    stochastic = read_json(policy.with_suffix(".json")).get("stochastic", False)
     return record(
-        bundled.experts()[name], factory.source, env_kwargs=factory.kwargs, episodes=episodes, seed=seed
+        policy, factory.source, env_kwargs=factory.kwargs, episodes=episodes, seed=seed, stochastic=stochastic
     )

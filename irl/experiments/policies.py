@@ -1,8 +1,6 @@
 """Finding a policy, measuring it, and recording demos from it."""
 
-import importlib
 import os
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +9,7 @@ import gymnasium as gym
 
 from irl import bundled
 from irl.config.resolve import plain
+from irl.core.extras import import_named
 from irl.core.files import PathLike, as_path, prepare_output
 from irl.core.origin import Origin
 from irl.core.protocols import Controller
@@ -62,8 +61,8 @@ def load_policy(source: PathLike, *, vecnormalize: PathLike | None = None) -> Lo
         return TrainedPolicy.load(path / POLICY_FILE if is_run else path)
     if str(source) in bundled.experts():
         return TrainedPolicy.load(bundled.experts()[str(source)])
-    if match := re.fullmatch(r"([A-Za-z_][\w.]*):(\w+)", str(source)):
-        return ScriptedPolicy(_import_callable(*match.groups()))
+    if function := import_named(str(source), "policy", "from an observation to an action"):
+        return ScriptedPolicy(function)
     raise InputError(
         f"No policy at {str(source)!r}. Give a run folder with a {POLICY_FILE}, a policy file, "
         f"a Stable-Baselines3 zip, module:callable, or a bundled expert: {', '.join(bundled.experts())}."
@@ -160,13 +159,3 @@ def _play(
     require_at_least(0, seed=seed)
     played = play(policy, env, episodes, seed, purpose, deterministic=not stochastic)
     return progress_bar(purpose, episodes, "episode", played)
-
-
-def _import_callable(module: str, name: str) -> Callable[[Any], Any]:
-    try:
-        function = getattr(importlib.import_module(module), name)
-    except (ImportError, AttributeError) as error:
-        raise InputError(f"Cannot import the policy {module}:{name}: {error}") from error
-    if not callable(function):
-        raise InputError(f"{module}:{name} must be a function from an observation to an action.")
-    return function

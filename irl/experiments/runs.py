@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import shutil
 from codecs import BOM_UTF8
 from collections.abc import Iterator
@@ -38,6 +39,7 @@ BEST_POLICY_FILE = "best.safetensors"
 CHECKPOINT_FILE = "checkpoint/state.safetensors"
 DEMOS_FILE = "demos-copy.h5"
 CURVES_FILE = "curves.png"
+RECOVERY_STEM = "recovery"
 TENSORBOARD_FOLDER = "tensorboard"
 LOCK_FILE = ".lock"
 OUTPUTS = (
@@ -133,8 +135,9 @@ def own_env(run: Run, named: EnvSource | None) -> EnvFactory:
 
 
 def method_label(config: Config) -> str:
-    method = config.method if isinstance(config, ImitationConfig) else "expert"
-    return method if method == "bc" else f"{method} + {config.agent}"
+    if not isinstance(config, ImitationConfig):
+        return f"expert + {config.agent}"
+    return config.method if config.offline else f"{config.method} + {config.agent}"
 
 
 def check_output(out: PathLike, force: bool) -> None:
@@ -179,6 +182,9 @@ def fresh_run(out: PathLike, force: bool) -> Iterator[Run]:
         check_output(folder, force)
         if (folder / CONFIG_FILE).exists():
             shutil.rmtree(folder / TENSORBOARD_FOLDER, ignore_errors=True)
+            for path in folder.iterdir():  # they measure the reward that is about to go
+                if re.fullmatch(rf"{RECOVERY_STEM}(-\d+)?\.(json|html)", path.name):
+                    path.unlink()
         for name in OUTPUTS:
             (folder / name).unlink(missing_ok=True)
         make_folder((folder / CHECKPOINT_FILE).parent)

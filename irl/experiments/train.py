@@ -86,8 +86,8 @@ def resume(
     require_at_least(1, steps=steps, threads=threads)
     folder = Run(Path(run))
     saved = folder.config
-    if runs.method_label(saved) == "bc" and steps:
-        raise InputError("A bc run takes no env steps, so it cannot be extended.")
+    if isinstance(saved, ImitationConfig) and saved.offline and steps:
+        raise InputError(f"This {saved.method} run takes no env steps, so it cannot be extended.")
     config = replace(
         saved, steps=steps or saved.steps, threads=threads or saved.threads, device=device or saved.device
     )

@@ -31,18 +31,24 @@ class Replay:
         self._rows[np.arange(self.added, self.added + len(rows)) % len(self._rows)] = rows
         self.added += len(rows)
 
-    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
-        """Uniform with replacement, so that a few rows fill any batch."""
-        return torch.from_numpy(self._rows.take(self._draw(count, rng, recency=1) % len(self._rows), axis=0))
+    def sample(self, count: int, rng: np.random.Generator, last: int | None = None) -> Tensor:
+        """Uniform with replacement, so that a few rows fill any batch. `last` keeps to the newest rows."""
+        return torch.from_numpy(self._rows.take(self._draw(count, rng, 1, last) % len(self._rows), axis=0))
 
     def sample_windows(
-        self, shape: tuple[int, int], rng: np.random.Generator, recency: float, steps: int, n_envs: int
+        self,
+        shape: tuple[int, int],
+        rng: np.random.Generator,
+        recency: float,
+        steps: int,
+        n_envs: int,
+        last: int | None = None,
     ) -> Tensor:
         """[batches, steps, batch size, row]: each sampled row, and those that its env added next.
 
         An env's newest row is marked truncated, since what follows it is not known yet.
         """
-        starts = self._draw(shape, rng, recency)[:, None]
+        starts = self._draw(shape, rng, recency, last)[:, None]
         positions = starts + n_envs * np.arange(steps)[:, None]
         rows = self._rows.take(np.minimum(positions, self.added - 1) % len(self._rows), axis=0)
         rows[positions >= self.added - n_envs, TRUNCATED] = 1
@@ -61,8 +67,11 @@ class Replay:
         self.added = state["added"]
         self._rows[: len(self)] = state["rows"]
 
-    def _draw(self, shape: int | tuple[int, ...], rng: np.random.Generator, recency: float) -> np.ndarray:
+    def _draw(
+        self, shape: int | tuple[int, ...], rng: np.random.Generator, recency: float, last: int | None
+    ) -> np.ndarray:
         """Positions, counted from the first row ever added. A row's age is u^recency of the oldest's."""
+        span = min(len(self), last or len(self))
         if recency == 1:
-            return self.added - len(self) + rng.integers(len(self), size=shape)
-        return self.added - 1 - (len(self) * rng.random(shape) ** recency).astype(np.int64)
+            return self.added - span + rng.integers(span, size=shape)
+        return self.added - 1 - (span * rng.random(shape) ** recency).astype(np.int64)

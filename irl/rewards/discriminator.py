@@ -8,7 +8,7 @@ from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics
 from irl.rewards.network import RewardNet
-from irl.rewards.objectives import LOSSES, gradient_penalty
+from irl.rewards.objectives import LOSSES, gradient_penalty, three_way_loss
 
 # Terminations are rare, so their rate is averaged over about this many updates.
 END_RATE_MEMORY = 100
@@ -26,18 +26,29 @@ class Discriminator(nn.Module):
         self.register_buffer("expert_end_rate", torch.tensor(float(expert_end_rate)))
         self.register_buffer("learner_end_rate", torch.tensor(float(expert_end_rate)))
 
-    def loss(self, pair: Batch, mix: Tensor, log_prob: Tensor | float = 0.0) -> tuple[Tensor, Metrics]:
+    def loss(
+        self, pair: Batch, mix: Tensor, log_prob: Tensor | float = 0.0, uniform: Tensor | None = None
+    ) -> tuple[Tensor, Metrics]:
         """`pair` holds B expert rows, then B learner rows; `mix` is uniform on [0, 1], [B].
 
-        AIRL passes the policy's `log_prob` of each row, making the logit f - log pi.
+        AIRL passes the policy's `log_prob` of each row, making the logit f - log pi. The three-way
+        discriminator takes B `uniform` rows of features as well.
         """
         features = self.net.features(pair)
+        if isinstance(log_prob, Tensor):
+            # A narrow policy puts the demos at hundreds below zero, where the loss has no slope left.
+            log_prob = log_prob.clamp(-self.config.log_prob_clamp, self.config.log_prob_clamp)
         # One pass over both sides, so that batch norm cannot treat them differently.
         self.net.train()
-        expert, learner = (self.net.f(features, pair.terminated) - log_prob).chunk(2)
+        if uniform is None:
+            expert, learner = (self.net.f(features, pair.terminated) - log_prob).chunk(2)
+            loss = LOSSES[self.config.loss](expert, learner)
+        else:
+            logits = self.net.g(torch.cat([features, uniform]))
+            expert, learner, _ = (logits[:, 0] - logits[:, 1]).chunk(3)
+            loss = three_way_loss(logits)
         self.net.eval()
 
-        loss = LOSSES[self.config.loss](expert, learner)
         expert_features, learner_features = features.chunk(2)
         penalty = torch.zeros_like(loss)
         if self.config.penalty_weight:
@@ -53,8 +64,15 @@ class Discriminator(nn.Module):
         }
         return loss + self.config.penalty_weight * penalty, {k: v.detach() for k, v in metrics.items()}
 
-    def update(self, pair: Batch, mix: Tensor, lr: Tensor, log_prob: Tensor | float = 0.0) -> Metrics:
-        loss, metrics = self.loss(pair, mix, log_prob)
+    def update(
+        self,
+        pair: Batch,
+        mix: Tensor,
+        lr: Tensor,
+        log_prob: Tensor | float = 0.0,
+        uniform: Tensor | None = None,
+    ) -> Metrics:
+        loss, metrics = self.loss(pair, mix, log_prob, uniform)
         self.optimizer.minimize(loss, lr)
         if self.config.loss == "wasserstein":
             # The loss ignores a constant, which would drift into the clamp. Zero is held between the sides.

@@ -37,7 +37,8 @@ class RewardNet(nn.Module):
         extra = {"state": 0, "state-action": spaces.action_size, "state-next": self.state_size}
         self.g_size = self.state_size + extra[config.inputs]
         build = residual_net if config.network == "residual" else mlp
-        self.g = build([self.g_size, *config.hidden, 1], config.activation, config.norm)
+        outputs = 3 if config.three_way else 1  # the expert's, the learner's and the uniform class's logits
+        self.g = build([self.g_size, *config.hidden, outputs], config.activation, config.norm)
         if config.shaped:
             self.potential = build([self.state_size, *config.hidden, 1], config.activation, config.norm)
         self.eval()  # only the discriminator's own loss may move batch or spectral statistics
@@ -63,13 +64,19 @@ class RewardNet(nn.Module):
         """The training reward; or, not `shaped`, the part of it that can be taken away."""
         features = self.features(batch)
         shaping = self._shaping(features, batch.terminated) if shaped else 0.0
-        return self._pay(self._g(features), shaping) + batch.terminated * self.end_value()
+        paid = self._pay(self._g(features), shaping)
+        if self.config.three_way:
+            expert, learner, uniform = self.g(features).unbind(-1)
+            paid = torch.where(uniform > torch.maximum(expert, learner), 0.0, paid)
+        return paid + batch.terminated * self.end_value()
+
+    def absorbing_reward(self) -> Tensor | float:
+        """What each step after a termination pays."""
+        return self._pay(self.absorbing_logit) if self.config.absorbing else 0.0
 
     def end_value(self) -> Tensor | float:
         """The discounted sum of what the absorbing state pays after a termination."""
-        return (
-            self.gamma / (1 - self.gamma) * self._pay(self.absorbing_logit) if self.config.absorbing else 0.0
-        )
+        return self.gamma / (1 - self.gamma) * self.absorbing_reward()
 
     @torch.no_grad()
     def shift(self, constant: Tensor) -> None:
@@ -77,7 +84,8 @@ class RewardNet(nn.Module):
         cast(nn.Linear, self.g[-1]).bias.add_(constant)
 
     def _g(self, features: Tensor) -> Tensor:
-        return self.g(features[:, : self.g_size]).squeeze(-1)
+        logits = self.g(features[:, : self.g_size])
+        return logits[:, 0] - logits[:, 1] if self.config.three_way else logits.squeeze(-1)
 
     def _shaping(self, features: Tensor, terminated: Tensor | float) -> Tensor | float:
         if not self.config.shaped:

@@ -31,6 +31,12 @@ PENALTIES: dict[Penalty, Callable[[Tensor], Tensor]] = {
 }
 
 
+def three_way_loss(logits: Tensor) -> Tensor:
+    """Cross-entropy of [3B, 3] logits: B rows of the expert, of the learner, and of the uniform class."""
+    by_class = logits.log_softmax(-1).unflatten(0, (3, -1)).mean(1)
+    return -by_class.diagonal().sum()
+
+
 def gradient_penalty(
     logit: Callable[[Tensor], Tensor], expert: Tensor, learner: Tensor, mix: Tensor, form: Penalty
 ) -> Tensor:

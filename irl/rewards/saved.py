@@ -19,7 +19,7 @@ from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.rewards.network import RewardNet
 
-REWARD_FORMAT = StateFormat("irl-reward", version=1)
+REWARD_FORMAT = StateFormat("irl-reward", version=2)
 KIND = "discriminator"
 REWARD_FILE = "reward.safetensors"
 

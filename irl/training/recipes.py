@@ -1,10 +1,10 @@
 """Puts a run together. The source of reward and the agent are chosen independently."""
 
+import copy
 import logging
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -17,8 +17,9 @@ from irl.agents.sac import SAC
 from irl.config.schema import CloningConfig, Config, ImitationConfig
 from irl.core.batch import Batch
 from irl.core.compiler import Backend
-from irl.core.protocols import Reward
-from irl.core.seeding import draw_seed, stream
+from irl.core.protocols import Metrics, Reward
+from irl.core.runtime import seeded_weights
+from irl.core.seeding import stream
 from irl.demos.expert import ExpertData
 from irl.envs.collector import Collector
 from irl.envs.factory import EnvFactory
@@ -28,7 +29,9 @@ from irl.nets.acting import Acting
 from irl.nets.actor import Actor
 from irl.replay.buffer import Replay
 from irl.rewards.discriminator import Discriminator
+from irl.rewards.firl import FIRL
 from irl.rewards.matching import MeanMatching
+from irl.rewards.maxent import ExactMaxEnt
 from irl.rewards.network import RewardNet
 from irl.training import updates
 from irl.training.loop import Training
@@ -79,37 +82,72 @@ def budget(config: Config) -> int:
 
 def reinforcement(config: Config, env: EnvFactory, reward: Reward = env_reward) -> Training:
     """Learning from a given reward: the env's, or a frozen one."""
-    with _seeded_weights(config.seed):
+    with seeded_weights(config.seed):
         training = _without_learners(config, env, demos=None)
         _add_agent(training, config, reward, NO_CLONING)
-    # After the agent, so that PPO's targets use the statistics that its policy acted with.
-    update_steps = agent_recipe(config).burst_steps or training.round_steps
-    training.updates["normalizer"] = updates.running_statistics(
-        training.actor, update_steps, training.supplies
-    )
+    _add_running_statistics(training, config)
     _add_averaging(training, config)
     return _ready(training, config)
 
 
 def imitation(config: ImitationConfig, env: EnvFactory, expert: ExpertData) -> Training:
-    """Cloning first, then a discriminator and an agent in turn."""
-    expert_obs = Batch.unpack(expert.rows, env.spaces.obs_size).obs
-    with _seeded_weights(config.seed):
+    """Cloning first, then a learned reward and an agent in turn."""
+    shown = Batch.unpack(expert.rows, env.spaces.obs_size)
+    with seeded_weights(config.seed):
         training = _without_learners(config, env, Replay.holding(expert.rows))
-        actor, supplies = training.actor, training.supplies
-        actor.normalizer.observe(expert_obs)
+        if config.method == "maxent" and config.offline:
+            _add_exact_maxent(training, config, env, shown)
+            return _ready(training, config)
+        if config.method != "smm":  # whose points may lack columns that the actor needs
+            training.actor.normalizer.observe(shown.obs)
         if config.cloning.steps:
-            training.learners["cloning"] = cloning = Cloning(actor)
-            training.warm_starts["cloning"] = updates.warm_start(cloning, config.cloning, supplies)
+            training.learners["cloning"] = cloning = Cloning(training.actor)
+            training.warm_starts["cloning"] = updates.warm_start(cloning, config.cloning, training.supplies)
         if config.method != "bc":
-            training.learned_reward = reward = RewardNet(env.spaces, config.discriminator, config.gamma)
-            reward.normalizer.observe(expert_obs)
-            discriminator = Discriminator(reward, config.discriminator, expert.end_rate)
-            training.learners["discriminator"] = discriminator
-            training.updates["discriminator"] = updates.adversarial(discriminator, actor, supplies)
+            training.learned_reward = reward = _add_reward(training, config, shown, expert.end_rate)
             _add_agent(training, config, _with_matching(training, config, reward), config.cloning)
+            if config.method == "smm":
+                _add_running_statistics(training, config)
             _add_averaging(training, config)
     return _ready(training, config)
+
+
+def _add_reward(training: Training, config: ImitationConfig, shown: Batch, end_rate: float) -> RewardNet:
+    """A discriminator, which is the reward itself, or for f-IRL guides one."""
+    actor, supplies = training.actor, training.supplies
+    net = RewardNet(actor.spaces, config.discriminator, config.gamma)
+    net.normalizer.observe(shown.obs)
+    training.learners["discriminator"] = discriminator = Discriminator(net, config.discriminator, end_rate)
+    training.updates["discriminator"] = updates.adversarial(discriminator, actor, supplies)
+    if config.method != "firl":
+        return net
+    training.learners["firl"] = firl = FIRL(copy.deepcopy(net), net, config.firl)
+    training.updates["firl"] = updates.marginal_matching(firl, agent_recipe(config).n_envs, supplies)
+    return firl.net
+
+
+def _add_exact_maxent(training: Training, config: ImitationConfig, env: EnvFactory, shown: Batch) -> None:
+    """The reward first. The actor then clones that reward's soft-optimal policy, in every state."""
+    assert env.mdp
+    training.learned_reward = net = RewardNet(env.spaces, config.discriminator, config.gamma)
+    training.learners["maxent"] = maxent = ExactMaxEnt(net, env.mdp, shown, config.maxent)
+    training.learners["cloning"] = cloning = Cloning(training.actor)
+
+    def clone(covered: range) -> Metrics:
+        taught = replace(training.supplies, demos=Replay.holding(maxent.teaching().pack()))
+        return updates.warm_start(cloning, config.cloning, taught)(covered)
+
+    training.warm_starts |= {
+        "maxent": updates.exact_maxent(maxent, config.discriminator.lr),
+        "cloning": clone,
+    }
+
+
+def _add_running_statistics(training: Training, config: Config) -> None:
+    """After the agent, so that PPO's targets use the statistics that its policy acted with."""
+    recipe = agent_recipe(config)
+    period = recipe.burst_steps or recipe.round_steps
+    training.updates["normalizer"] = updates.running_statistics(training.actor, period, training.supplies)
 
 
 def _without_learners(config: Config, env: EnvFactory, demos: Replay | None) -> Training:
@@ -172,14 +210,6 @@ def _ready(training: Training, config: Config) -> Training:
         }
     training.learners.to(training.supplies.backend.device)
     return training
-
-
-@contextmanager
-def _seeded_weights(seed: int) -> Iterator[None]:
-    """Networks draw their first weights from torch's global stream, which is put back afterwards."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(draw_seed(stream(seed, "weights")))
-        yield
 
 
 def _device(name: str) -> torch.device:

@@ -16,6 +16,7 @@ from irl.core.protocols import Metrics, Reward
 from irl.nets.actor import Actor
 from irl.replay.returns import fold_steps
 from irl.rewards.discriminator import Discriminator
+from irl.rewards.firl import FIRL
 
 
 def env_reward(batch: Batch) -> Tensor:
@@ -61,16 +62,28 @@ class OnPolicyStep(nn.Module):
 
 
 class DiscriminatorStep(nn.Module):
-    def __init__(self, discriminator: Discriminator, actor: Actor) -> None:
+    def __init__(self, discriminator: Discriminator, actor: Actor | None) -> None:
         super().__init__()
         self.discriminator = discriminator
         self.actor = actor if discriminator.config.shaped else None
 
-    def forward(self, demo_rows: Tensor, rows: Tensor, mix: Tensor, lr: Tensor) -> Metrics:
+    def forward(
+        self, demo_rows: Tensor, rows: Tensor, mix: Tensor, lr: Tensor, uniform: Tensor | None = None
+    ) -> Metrics:
         pair = Batch.unpack(torch.cat([demo_rows, rows]), self.discriminator.net.spaces.obs_size)
         with torch.no_grad():
             log_prob = 0.0 if self.actor is None else self.actor(pair.obs).log_prob(pair.action)
-        return self.discriminator.update(pair, mix, lr, log_prob)
+        return self.discriminator.update(pair, mix, lr, log_prob, uniform)
+
+
+class FIRLStep(nn.Module):
+    def __init__(self, learner: FIRL) -> None:
+        super().__init__()
+        self.learner = learner
+
+    def forward(self, demo_windows: Tensor, windows: Tensor, mix: Tensor, lr: Tensor) -> Metrics:
+        rows = torch.cat([demo_windows, windows], dim=1)
+        return self.learner.update(Batch.unpack(rows, self.learner.net.spaces.obs_size), mix, lr)
 
 
 class CloningStep(nn.Module):

@@ -14,7 +14,7 @@ from torch import Tensor
 from irl.agents.cloning import Cloning, Guidance
 from irl.agents.ppo import PPO
 from irl.agents.sac import SAC
-from irl.config.schema import CloningConfig, DiscriminatorConfig, PPOConfig, SACConfig
+from irl.config.schema import CloningConfig, DiscriminatorConfig, FIRLConfig, PPOConfig, SACConfig
 from irl.core.batch import Batch
 from irl.core.compiler import Backend
 from irl.core.optim import scheduled
@@ -22,6 +22,8 @@ from irl.core.protocols import Metrics, Reward
 from irl.nets.actor import Actor
 from irl.replay.buffer import Replay
 from irl.rewards.discriminator import Discriminator
+from irl.rewards.firl import FIRL
+from irl.rewards.maxent import ExactMaxEnt
 from irl.training import steps
 
 Update = Callable[[range], Metrics]
@@ -110,17 +112,56 @@ def on_policy(agent: PPO, reward: Reward, guidance: Guidance, supplies: Supplies
     return update
 
 
-def adversarial(discriminator: Discriminator, actor: Actor, supplies: Supplies) -> Update:
-    """Equal samples of the demos and the replay."""
+def adversarial(discriminator: Discriminator, actor: Actor | None, supplies: Supplies) -> Update:
+    """Equal samples of the demos and the replay, and for three ways, of a box around the demos."""
     config, rng, size = discriminator.config, supplies.rng, discriminator.config.batch_size
     module = steps.DiscriminatorStep(discriminator, actor)
     step = supplies.backend.prepare(module, "discriminator", config.updates_per_step * supplies.budget)
+
+    def box() -> Tensor:
+        sample = rng.uniform(-config.uniform_range, config.uniform_range, (size, discriminator.net.g_size))
+        return torch.from_numpy(sample).float()
 
     def update(covered: range) -> Metrics:
         metrics, lr = {}, _rate(config, covered, supplies)
         for _ in supplies.updates_due(covered, config.updates_per_step):
             mix = torch.from_numpy(rng.random(size, dtype=np.float32))
-            metrics = step(supplies.demo_rows(size), supplies.replay.sample(size, rng), mix, lr) | {"lr": lr}
+            sides = supplies.demo_rows(size), supplies.replay.sample(size, rng, config.memory)
+            metrics = step(*sides, mix, lr, *([box()] if config.three_way else [])) | {"lr": lr}
+        return metrics
+
+    return update
+
+
+def marginal_matching(learner: FIRL, n_envs: int, supplies: Supplies) -> Update:
+    """Equally many trajectories of the demos and of the newest replay."""
+    config, rng, demos, replay = learner.config, supplies.rng, supplies.demos, supplies.replay
+    step = supplies.backend.prepare(
+        steps.FIRLStep(learner), "firl", config.updates_per_step * supplies.budget
+    )
+    assert demos
+
+    def update(covered: range) -> Metrics:
+        due, lr = supplies.updates_due(covered, config.updates_per_step), _rate(config, covered, supplies)
+        shape = len(due), config.trajectories
+        shown = demos.sample_windows(shape, rng, 1, config.horizon, 1)
+        played = replay.sample_windows(shape, rng, 1, config.horizon, n_envs, config.memory)
+        metrics = {}
+        for sides in zip(shown, played, strict=True):
+            mix = torch.from_numpy(rng.random(config.horizon * config.trajectories, dtype=np.float32))
+            metrics = step(*sides, mix, lr)
+        return metrics
+
+    return update
+
+
+def exact_maxent(learner: ExactMaxEnt, lr: float) -> Update:
+    """All of its updates at once. Each solves the MDP, which reads values and so cannot be compiled."""
+
+    def update(covered: range) -> Metrics:
+        iterations = learner.config.iterations
+        for number in range(iterations):
+            metrics = learner.update(torch.tensor(scheduled(lr, "linear", number, iterations)))
         return metrics
 
     return update
@@ -151,7 +192,9 @@ def running_statistics(actor: Actor, round_steps: int, supplies: Supplies) -> Up
     return update
 
 
-def _rate(config: SACConfig | PPOConfig | DiscriminatorConfig, covered: range, supplies: Supplies) -> Tensor:
+def _rate(
+    config: SACConfig | PPOConfig | DiscriminatorConfig | FIRLConfig, covered: range, supplies: Supplies
+) -> Tensor:
     return torch.tensor(scheduled(config.lr, config.lr_schedule, covered.start, supplies.budget))
 
 

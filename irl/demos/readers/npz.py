@@ -28,8 +28,12 @@ def read_npz(archive: ZipFile, limit: SizeLimit) -> Source:
     def member(key: str) -> Any:
         return read_npy(lambda: archive.open(members[key]), limit)
 
-    if len(members) == 1 and not isinstance(only := member(next(iter(members))), LazyArray):
-        return read_objects(only, format)
+    if len(members) == 1:
+        (name,) = members
+        if not isinstance(member(name), LazyArray):
+            return read_objects(member(name), format)
+        if name in ("arr_0", "points", "data", "xy_data"):
+            return Source(format, [{name: member(name), "observations": member(name)}])
     return Source(format, [LazyRecord(members, member)])
 
 

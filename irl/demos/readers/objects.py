@@ -23,6 +23,8 @@ _STANDARDISED = {"obs": ("_observations", "_next_obs"), "acts": ("_actions",)}
 
 def read_objects(content: Any, format: str) -> Source:
     content = _unwrapped(content)
+    if isinstance(content, np.ndarray) and content.ndim == 2:
+        return _inside({"data": content}, format)
     if isinstance(content, list | tuple):
         return _sequence(content, format)
     if not isinstance(content, Mapping) or (isinstance(content, StandIn) and not content):

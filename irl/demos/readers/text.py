@@ -11,7 +11,7 @@ import numpy as np
 
 from irl.config.schema import ReadConfig
 from irl.core.untrusted import SizeLimit
-from irl.demos.names import find_keys
+from irl.demos.names import find_keys, role_of
 from irl.demos.readers.cells import CellParser
 from irl.demos.readers.dialect import Dialect, find_dialect
 from irl.demos.source import LazyRecord, Source, natural_order
@@ -20,16 +20,24 @@ from irl.errors import InputError
 SAMPLE_LINES, LONGEST_LINE = 100, 2**22
 
 
+class BareTable(InputError):
+    """No column is named as an observation. As demos that is ambiguous, but as points it is not."""
+
+
 def read_text(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> Source:
     dialect, lines = _open(file, read, limit)
     names = dialect.header or [str(index) for index in range(dialect.width)]
     if dialect.header is None and not read.observations:
-        raise InputError(
+        raise BareTable(
             f"It has {dialect.width} columns and no header. Add one, or give the columns by number from 0, "
             "as in: --read.observations 0 1 2 --read.actions 3. For observations.csv and actions.csv, name "
             "their folder."
         )
-    keys = find_keys([name for name in names if name], read)
+    try:
+        keys = find_keys([name for name in names if name], read)
+    except InputError as error:
+        bare = not read.observations and not any(role_of(name) for name in names)
+        raise BareTable(error) if bare else error from None
     roles = {names.index(name): role for role, found in keys.items() for name in found}
     columns = CellParser(dialect, names, roles).columns(lines)
     return Source("csv", [LazyRecord(filter(None, names), lambda name: columns.get(names.index(name)))])

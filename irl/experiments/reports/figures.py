@@ -1,16 +1,16 @@
 """The report's figures, as SVG."""
 
 from collections.abc import Sequence
-from io import BytesIO
 
 import numpy as np
-from matplotlib import colormaps, rc_context
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from irl.evaluation.statistics import Estimate
+from irl.experiments.reports.rendering import svg
 from irl.experiments.reports.results import Result, grouped
 
 AXIS_NAMES = {"step": "env steps", "time": "seconds, without evaluation"}
@@ -48,7 +48,7 @@ def curves(results: Sequence[Result], panels: Sequence[Panel], looks: dict[str, 
     legend = figure.legend(handles, list(variants), loc="outside lower center", ncols=columns, frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    return _svg(figure)
+    return svg(figure)
 
 
 def intervals(estimates: dict[str, Estimate], looks: dict[str, dict]) -> bytes:
@@ -67,7 +67,7 @@ def intervals(estimates: dict[str, Estimate], looks: dict[str, dict]) -> bytes:
         axes.plot(value, row, "o", color=looks[variant]["color"])
     axes.set_yticks(range(len(estimates)), list(estimates), parse_math=False)
     axes.grid(axis="x", alpha=0.3)
-    return _svg(figure)
+    return svg(figure)
 
 
 def _band(axes: Axes, runs: list[np.ndarray], look: dict) -> None:
@@ -84,10 +84,3 @@ def _band(axes: Axes, runs: list[np.ndarray], look: dict) -> None:
     y = np.array([np.interp(x, *run) for run in runs])
     axes.plot(x, np.median(y, axis=0), **look)
     axes.fill_between(x, y.min(0), y.max(0), color=look["color"], alpha=0.15, linewidth=0)
-
-
-def _svg(figure: Figure) -> bytes:
-    buffer = BytesIO()
-    with rc_context({"svg.hashsalt": "irl"}):  # the same runs give the same page
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
-    return buffer.getvalue()

@@ -1,16 +1,14 @@
 """One self-contained HTML page, with its numbers beside it as CSV."""
 
 import os
-from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from irl.core.files import PathLike, atomic_write, prepare_output
 from irl.errors import InputError
 from irl.experiments.reports import figures, tables
+from irl.experiments.reports.rendering import render
 from irl.experiments.reports.results import Result, grouped, load_results
 
 DIAGNOSTICS = [
@@ -56,11 +54,8 @@ def _render(results: list[Result], **context: Any) -> str:
             None if p is None else 1 - p for p in (value, high, low)
         )
 
-    templates = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
-    )
-    templates.filters |= {"number": _number, "data_url": _data_url}
-    return templates.get_template("page.html").render(
+    return render(
+        "reports/page.html",
         variants=variants,
         overall=overall,
         overall_figure=figures.intervals(overall, looks) if overall else None,
@@ -83,11 +78,3 @@ def _task_figures(results: list[Result], looks: dict[str, dict]) -> dict[str, by
         "progress": figures.curves(results, progress, looks),
         "diagnostics": figures.curves(adversarial, DIAGNOSTICS, looks),
     }
-
-
-def _number(value: float | None, digits: int = 2) -> str:
-    return "\N{EN DASH}" if value is None else f"{value:,.{0 if abs(value) >= 1000 else digits}f}"
-
-
-def _data_url(svg: bytes) -> str:
-    return f"data:image/svg+xml;base64,{b64encode(svg).decode()}"

@@ -15,6 +15,7 @@ from irl.config.resolve import dotted, merge, nested, read_settings, validate
 from irl.config.schema import Config, ImitationConfig
 from irl.core.files import PathLike
 from irl.demos.loading import locate
+from irl.demos.points import names_shape
 from irl.errors import InputError
 
 MAX_NAME_LENGTH = 120
@@ -80,7 +81,7 @@ def _point(name: str, settings: Settings) -> Point:
         validate(settings, ImitationConfig if command == "train" else Config)
     except InputError as error:
         raise InputError(f"In the run {name}: {error}") from error
-    if settings.get("demos"):  # a worker may start in another folder
+    if settings.get("demos") and not names_shape(settings["demos"]):  # a worker may start in another folder
         settings["demos"] = str(locate(Path(settings["demos"]).expanduser()).resolve())
     return Point(re.sub(r"[^\w=,.+-]+", "_", name).strip("._") or "run", command, settings)
 

@@ -15,6 +15,7 @@ from irl.config.schema import ImitationConfig
 from irl.core.extras import import_extra
 from irl.core.files import PathLike, atomic_write, make_folder, read_json, require_format
 from irl.demos.loading import read_demos
+from irl.demos.points import read_points
 from irl.envs.factory import same_id
 from irl.errors import InputError, TrainingError, require_at_least
 from irl.experiments import runs
@@ -94,7 +95,8 @@ def _check_tasks(points: list[Point], named: list[str]) -> None:
     tasks = {repr([point.settings.get(key) for key in keys]): point for point in points}
     for point in tasks.values():
         asked = validate(point.settings, ImitationConfig)
-        demos = read_demos(asked.demos, asked.read, asked.episodes) if asked.demos else None
+        read = read_points if asked.method == "smm" else read_demos
+        demos = read(asked.demos, asked.read, asked.episodes) if asked.demos else None
         env_for(_named_env(point, named), asked, demos)
 
 

@@ -1,0 +1,102 @@
+"""Sets of points, which have no actions, order or episodes."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from irl.config.schema import ReadConfig
+from irl.core.batch import Batch
+from irl.core.seeding import stream
+from irl.core.spaces import Spaces
+from irl.core.untrusted import SizeLimit, reading
+from irl.demos.dataset import Demos
+from irl.demos.loading import DemoSource, read_array, read_demos
+from irl.demos.readers.text import BareTable
+from irl.demos.source import SIZE_CURE
+from irl.errors import InputError
+
+# Curves in the square of irl/PointMass-v0, as complex numbers, for a share t of their length.
+SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "ring": lambda t: 0.6 * np.exp(2j * np.pi * t),
+    "spiral": lambda t: 0.8 * np.sqrt(t) * np.exp(4j * np.pi * np.sqrt(t)),
+}
+SHAPE_POINTS, SHAPE_NOISE = 4000, 0.03
+
+
+def names_shape(source: object) -> bool:
+    """A file of the same name comes first."""
+    return isinstance(source, str) and source in SHAPES and not Path(source).exists()
+
+
+def read_points(source: DemoSource | np.ndarray, read: ReadConfig, episodes: int | None = None) -> Demos:
+    """A table with a row for each point, the name of a shape, or any demos, whose observations are taken."""
+    if names_shape(source):
+        return Demos.from_arrays(_shape(str(source)))
+    if isinstance(source, Sequence | np.ndarray | Tensor) and not isinstance(source, str):
+        with suppress(ValueError, TypeError):  # a list of episodes is read below
+            if (table := np.asarray(source, float)).ndim in (1, 2):
+                return Demos.from_arrays(table)
+    if isinstance(source, np.ndarray | Tensor):
+        raise InputError(
+            f"Points are a table of numbers, and this array has the shape {tuple(source.shape)}."
+        )
+    try:
+        return read_demos(source, read, episodes).first(episodes)
+    except BareTable:
+        if not isinstance(source, str | os.PathLike) or not (path := Path(source)).is_file():
+            raise
+    with reading(path, "points"):
+        return Demos.from_arrays(read_array(path, read, SizeLimit(read.max_gb, SIZE_CURE)))
+
+
+def as_table(points: Demos) -> np.ndarray:
+    """[points, columns]."""
+    if not isinstance(points.observations, np.ndarray):
+        raise InputError(
+            "The points have several parts. Join those that you need: --read.observations NAME..."
+        )
+    table = points.observations.reshape(points.steps, -1).astype(np.float32)
+    if not (finite := np.isfinite(table)).all():
+        row, column = np.argwhere(~finite)[0]
+        raise InputError(f"Point {row} holds {table[row, column]} in column {column}. Mend or remove it.")
+    return table
+
+
+def as_rows(
+    points: Demos, spaces: Spaces, columns: Sequence[int], subsample: int = 1, seed: int = 0
+) -> Tensor:
+    """Packed, as a run keeps demos. The points are whole observations, or just `columns`."""
+    try:
+        table = as_table(Demos.from_arrays(spaces.encode_obs(points.observations).reshape(points.steps, -1)))
+    except (InputError, ValueError):
+        table = as_table(points)
+    table = table[stream(seed, "subsample").integers(min(subsample, len(table))) :: subsample]
+    obs = torch.zeros(len(table), spaces.obs_size)
+    if table.shape[1] == spaces.obs_size:
+        obs[:] = torch.from_numpy(table)
+    elif table.shape[1] == len(columns) and max(columns) < spaces.obs_size:
+        obs[:, list(columns)] = torch.from_numpy(table)
+    else:
+        raise InputError(
+            f"The points have {table.shape[1]} columns, and the observation has {spaces.obs_size}, "
+            "numbered from 0. Name the one that each stands for, as in: --discriminator.columns 0 1"
+        )
+    return stationary(obs, spaces).pack()
+
+
+def stationary(obs: Tensor, spaces: Spaces) -> Batch:
+    """Points as transitions that stay where they are."""
+    unused = torch.zeros(len(obs))
+    return Batch(obs, torch.zeros(len(obs), spaces.action_size), obs, unused, unused, unused)
+
+
+def _shape(name: str) -> np.ndarray:
+    curve = SHAPES[name](np.linspace(0, 1, SHAPE_POINTS))
+    return np.column_stack([curve.real, curve.imag]) + stream(0, name).normal(
+        0, SHAPE_NOISE, (SHAPE_POINTS, 2)
+    )

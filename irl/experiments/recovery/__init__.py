@@ -1,0 +1,1 @@
+"""Is the learned reward the true one?"""

@@ -1,0 +1,90 @@
+"""Can the frozen reward teach a fresh agent, with no demos and no cloning?"""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import torch
+from torch import Tensor
+
+from irl.config import presets
+from irl.config.resolve import merge, validate
+from irl.config.schema import Config, ImitationConfig
+from irl.core.batch import Batch
+from irl.core.origin import Origin, References
+from irl.core.protocols import Controller, Reward
+from irl.envs.factory import EnvFactory, EnvSource, choose_env
+from irl.errors import InputError
+from irl.evaluation.rollouts import play, random_return, true_returns
+from irl.experiments.progress import progress_bar
+from irl.nets.policy import TrainedPolicy
+from irl.training import recipes
+from irl.training.steps import env_reward
+
+log = logging.getLogger(__name__)
+
+
+def changed_env(named: EnvSource | None, kwargs: dict[str, Any] | None, own: EnvFactory) -> EnvFactory:
+    """An env that the reward fits. The run's kwargs are tried where it does not without them."""
+    if named is None and not isinstance(own.source, str):
+        raise InputError("The run's env is a factory, which takes no kwargs. Pass another as transfer_env.")
+    env = choose_env(named or own.source, kwargs if named else own.kwargs | (kwargs or {}))
+    if env.spaces.description != own.spaces.description and own.kwargs and isinstance(named, str):
+        with suppress(InputError):
+            env = choose_env(named, own.kwargs | (kwargs or {}))
+    own.spaces.require_same(env.spaces, "The reward", flag="--transfer-env")
+    return env
+
+
+def retraining_study(
+    config: ImitationConfig,
+    env: EnvFactory,
+    reward: Reward,
+    imitator: Controller,
+    references: References | None,
+    controls: bool,
+    changed: bool,
+) -> dict[str, Any]:
+    """The demos' `references` give the scale; in a `changed` env, the true reward's agent does."""
+    teachers: dict[str, tuple[Config, Reward]] = {"learned_reward": (config, reward)}
+    if controls or changed:
+        teachers["true_reward"] = _as_expert(config), env_reward
+    if controls:
+        teachers["constant_reward"] = config, _constant
+    policies = {name: _fresh_agent(name, env, *teacher) for name, teacher in teachers.items()}
+    with env.make() as world:
+        returns = {
+            name: float(
+                true_returns(play(policy, world, config.eval.episodes, config.seed, "evaluation")).mean()
+            )
+            for name, policy in (policies | {"imitating_policy": imitator}).items()
+        }
+        returns["random_policy"] = chance = random_return(world, config.eval.random_episodes)
+    if changed:  # an agent that did no better than chance would turn the scale upside down
+        references = References(chance, max(returns["true_reward"], chance))
+    agents = {
+        name: {"return": value, "score": references.score(value) if references else None}
+        for name, value in returns.items()
+    }
+    return {"env": env.name, "env_kwargs": env.kwargs, "steps": config.steps, "agents": agents}
+
+
+def _fresh_agent(name: str, env: EnvFactory, config: Config, reward: Reward) -> Controller:
+    label = name.replace("_", " ")
+    log.info("Training a fresh agent in %s on the %s.", env.name, label)
+    training = recipes.reinforcement(config, env, reward)
+    with progress_bar(label, config.steps, "step") as bar:
+        for covered in training.rounds():
+            bar.update(len(covered))
+    return TrainedPolicy(training.policy, Origin())
+
+
+def _as_expert(config: ImitationConfig) -> Config:
+    """With the discount and exploration of `irl expert`, so that the control is not a weak one."""
+    layers = presets.EXPERT, presets.EXPERT_BY_AGENT[str(config.agent)]
+    return validate(merge(msgspec.to_builtins(config), *layers), ImitationConfig)
+
+
+def _constant(batch: Batch) -> Tensor:
+    return torch.ones_like(batch.reward)

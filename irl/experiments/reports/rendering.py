@@ -1,0 +1,32 @@
+"""Templates and figures into one self-contained page, in which users' text stays text."""
+
+from base64 import b64encode
+from io import BytesIO
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+
+def render(template: str, **context: Any) -> str:
+    """`template` is a path under `irl/experiments`."""
+    loader = PackageLoader("irl.experiments", ".")
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
+    templates.filters |= {"number": _number, "data_url": _data_url}
+    return templates.get_template(template).render(**context)
+
+
+def svg(figure: Figure) -> bytes:
+    buffer = BytesIO()
+    with rc_context({"svg.hashsalt": "irl"}):  # the same runs give the same page
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return buffer.getvalue()
+
+
+def _number(value: float | None, digits: int = 2) -> str:
+    return "\N{EN DASH}" if value is None else f"{value:,.{0 if abs(value) >= 1000 else digits}f}"
+
+
+def _data_url(svg: bytes) -> str:
+    return f"data:image/svg+xml;base64,{b64encode(svg).decode()}"

@@ -1,0 +1,68 @@
+"""f-IRL (Ni et al., 2020): a reward that descends a divergence between state marginals."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from irl.config.schema import Divergence, FIRLConfig
+from irl.core.batch import Batch
+from irl.core.optim import Adam
+from irl.core.protocols import Metrics
+from irl.rewards.network import RewardNet
+from irl.rewards.objectives import gradient_penalty
+
+# k(u), given h = log u, where u is the demos' density over the learner's.
+COSTS: dict[Divergence, Callable[[Tensor], Tensor]] = {
+    "forward-kl": lambda h: -h.exp(),
+    "reverse-kl": lambda h: -h,
+    "js": lambda h: -F.softplus(h),
+}
+
+
+class FIRL(nn.Module):
+    def __init__(self, net: RewardNet, ratio: RewardNet, config: FIRLConfig) -> None:
+        """`net` is the reward. `ratio` is a logistic discriminator's network, which gives log u."""
+        super().__init__()
+        self.net, self.ratio, self.config = net, ratio, config
+        self.optimizer = Adam(net)
+
+    def covariance(self, trajectories: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Cov(sum of k, sum of r) / T over [T, N] trajectories; and each one's mean k and mean r."""
+        features, limit = self.net.features(trajectories).flatten(0, 1), self.ratio.config.logit_clamp
+        cost_of, end = COSTS[self.config.divergence], self.ratio.absorbing_logit
+        with torch.no_grad():
+            cost = _mean_along(
+                trajectories, cost_of(self.ratio.f(features).clamp(-limit, limit)), cost_of(end)
+            )
+        reward = _mean_along(trajectories, self.net.f(features), end)
+        return len(trajectories.obs) * ((cost - cost.mean()) * reward).mean(), cost, reward
+
+    def update(self, trajectories: Batch, mix: Tensor, lr: Tensor) -> Metrics:
+        """The first half of the trajectories are the demos', which gives a slope where the learner has
+        not been. `mix` is uniform on [0, 1], [T * N / 2].
+        """
+        covariance, cost, reward = self.covariance(trajectories)
+        # The costs' scale changes by orders of magnitude as the learner improves, and the penalty's does not.
+        spread = (cost - cost.mean()).square().mean().sqrt()
+        loss = covariance / (len(trajectories.obs) * spread + 1e-6)
+        expert, learner = (side.flatten(0, 1) for side in self.net.features(trajectories).chunk(2, dim=1))
+        penalty = gradient_penalty(self.net.f, expert, learner, mix, "zero-centred")
+        self.optimizer.minimize(loss + self.config.penalty_weight * penalty, lr)
+        # The covariance ignores a constant. With zero between the sides, the absorbing logit keeps its sense.
+        self.net.shift(-reward.detach().mean())
+        self.net.absorbing_logit.copy_(self.ratio.absorbing_logit)
+        return {"covariance": covariance.detach(), "penalty": penalty.detach()}
+
+
+def _mean_along(trajectories: Batch, values: Tensor, absorbing: Tensor) -> Tensor:
+    """Over each trajectory's own episode. After a termination, it goes on in the absorbing state."""
+    total, count, alive, absorbed = (torch.full_like(trajectories.reward[0], x) for x in (0, 0, 1, 0))
+    steps = zip(
+        values.view_as(trajectories.reward), trajectories.terminated, trajectories.truncated, strict=True
+    )
+    for value, terminated, truncated in steps:
+        total, count = total + alive * value + absorbed * absorbing, count + alive + absorbed
+        absorbed, alive = absorbed + alive * terminated, alive * (1 - terminated) * (1 - truncated)
+    return total / count

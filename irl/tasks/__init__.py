@@ -1,0 +1,30 @@
+"""Envs for studying learned rewards. Each knows its true reward as a function, or as a table."""
+
+import gymnasium as gym
+
+# Each id names a robot and its change. The kwargs can be given to any of them, and combine.
+CHANGED_ROBOTS: dict[str, tuple[str, dict[str, object]]] = {
+    "HeavyHopper": ("Hopper", {"mass": 1.5}),
+    "SlipperyHopper": ("Hopper", {"friction": 0.5}),
+    "HeavyHalfCheetah": ("HalfCheetah", {"mass": 1.5}),
+    "SlipperyHalfCheetah": ("HalfCheetah", {"friction": 0.5}),
+    "DisabledHalfCheetah": ("HalfCheetah", {"disabled": ["fthigh", "fshin", "ffoot"]}),
+    "HeavyAnt": ("Ant", {"mass": 1.5}),
+    "SlipperyAnt": ("Ant", {"friction": 0.5}),
+    "DisabledAnt": ("Ant", {"disabled": ["hip_1", "ankle_1", "hip_2", "ankle_2"]}),
+}
+
+
+def register() -> None:
+    """By entry point, so that no simulator is imported until its env is made."""
+
+    def add(name: str, entry_point: str, time_limit: int, **kwargs: object) -> None:
+        if (env_id := f"irl/{name}-v0") not in gym.registry:
+            gym.register(env_id, f"irl.tasks.{entry_point}", max_episode_steps=time_limit, kwargs=kwargs)
+
+    add("Gridworld", "gridworld:Gridworld", 15)
+    add("PointMass", "point:Point", 100)
+    add("PointMaze", "point:Point", 100, wall=[-1.0, 0.3])
+    add("MirroredPointMaze", "point:Point", 100, wall=[-0.3, 1.0])
+    for name, (robot, change) in CHANGED_ROBOTS.items():
+        add(name, f"mujoco:{robot}", 1000, **change)
