@@ -114,11 +114,12 @@ def report(paths: list[Path], arguments: Arguments) -> str:
 
 
 def _retraining(study: dict[str, Any]) -> str:
+    digits = {"return": 1, "score": 2, "learned_return": 1}
     rows = [
-        (name.replace("_", " "), _number(row["return"], 1), _number(row["score"]))
+        (name.replace("_", " "), *(_number(row[key], count) for key, count in digits.items()))
         for name, row in study["agents"].items()
     ]
-    return _table([(f"{study['steps']} steps in {study['env']}", "return", "score"), *rows])
+    return _table([(f"{study['steps']} steps in {study['env']}", "return", "score", "learned return"), *rows])
 
 
 def _finished(run: "Run", next_commands: list[str]) -> str:

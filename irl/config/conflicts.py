@@ -23,6 +23,8 @@ def conflicts(config: ImitationConfig, has_actions: bool) -> Iterator[str]:
 def discriminator_conflicts(config: DiscriminatorConfig) -> Iterator[str]:
     if config.three_way and (config.shaped or config.loss != "logistic"):
         yield "The three-way discriminator is a classifier: it needs the logistic loss, and no shaping."
+    if config.three_way and config.network == "concave":
+        yield "The three-way discriminator has three outputs, and the concave network has one."
 
 
 def _uses_of_actions(config: ImitationConfig) -> Iterator[str]:

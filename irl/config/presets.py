@@ -53,6 +53,20 @@ METHODS: dict[str, Settings] = {
     },
     "dac": {},
     "w1": {"discriminator": {"loss": "wasserstein", "penalty_weight": 10.0}, **NO_MATCHING},
+    # A free-form reward is right only where the learner has been, and a fresh agent goes elsewhere. One
+    # hill slopes towards the demos everywhere. Cloning would hide the bad states that set its slopes.
+    "concave": {
+        "discriminator": {
+            "network": "concave",
+            "inputs": "state",
+            "penalty": "one-sided",
+            "logit_clamp": 30,
+            "lr": 3e-3,
+        },
+        "policy": {"initial_std": 1.0},
+        **NO_CLONING,
+        **NO_MATCHING,
+    },
     "firl": {"discriminator": {"inputs": "state", "memory": 5000}, **NO_MATCHING},
     # Sampled, its gradient is that of a critic's loss on fresh rollouts. The penalty is only a prior.
     "maxent": {
@@ -67,14 +81,17 @@ METHODS: dict[str, Settings] = {
         },
         **NO_MATCHING,
     },
+    # Shapes have fine detail, and a short horizon keeps the policy from settling on the best-paid spot.
     "smm": {
+        "gamma": 0.9,
         "discriminator": {
             "inputs": "state",
             "activation": "relu",
             "penalty": "zero-centred",
-            "penalty_weight": 0.01,
+            "penalty_weight": 0.001,
         },
-        "policy": {"initial_std": 1.0},
+        "policy": {"initial_std": 1.0, "activation": "relu", "state_dependent_std": True},
+        "ppo": {"entropy_weight": 0.01},
         **NO_CLONING,
         **NO_MATCHING,
     },

@@ -93,7 +93,8 @@ def resolve_imitation(
     settings: Settings, *, discrete: bool, has_actions: bool, finite: bool = False
 ) -> ImitationConfig:
     asked = validate(settings, ImitationConfig)
-    agent = _choose_agent(asked, discrete)
+    # To spread over a target, a policy needs the reward of its own last rollout, not of all replay.
+    agent = _choose_agent(asked, discrete, usual="ppo" if asked.method == "smm" else "sac")
     layers = [presets.AGENTS[agent], presets.IMITATION_BY_AGENT[agent]]
     layers += [{} if has_actions else presets.WITHOUT_ACTIONS, presets.METHODS[asked.method]]
     if asked.method == "maxent":
@@ -147,10 +148,10 @@ def _is_section(key: str, value: Any) -> bool:
     return key != "env_kwargs" and isinstance(value, Mapping)
 
 
-def _choose_agent(asked: Config, discrete: bool) -> str:
+def _choose_agent(asked: Config, discrete: bool, usual: str = "sac") -> str:
     if discrete and asked.agent == "sac":
         raise InputError("SAC needs continuous actions, and this env's are discrete. Use --agent ppo.")
-    return asked.agent or ("ppo" if discrete else "sac")
+    return asked.agent or ("ppo" if discrete else usual)
 
 
 def _over_presets(settings: Settings, layers: list[Settings], agent: str, schema: type[C]) -> C:

@@ -14,11 +14,12 @@ Discount = Annotated[float, Meta(ge=0, lt=1)]
 Recency = Annotated[float, Meta(ge=1, le=100)]
 Logit = Annotated[float, Meta(gt=0, le=1e3)]
 
-Method = Literal["gail", "airl", "fairl", "dac", "w1", "firl", "maxent", "smm", "bc"]
+Method = Literal["gail", "airl", "fairl", "dac", "w1", "concave", "firl", "maxent", "smm", "bc"]
 AgentName = Literal["sac", "ppo"]
 Activation = Literal["relu", "tanh", "silu"]
 Norm = Literal["none", "batch", "layer", "spectral"]
 Schedule = Literal["constant", "linear", "inverse"]
+Network = Literal["mlp", "residual", "concave"]
 Inputs = Literal["state-action", "state", "state-next"]
 Loss = Literal["logistic", "wasserstein"]
 Formula = Literal["logit", "softplus", "log-d", "fairl", "constant"]
@@ -82,7 +83,7 @@ class RewardConfig(Section, frozen=True):
 
     inputs: Annotated[Inputs, doc("what the reward depends on")] = "state-action"
     columns: Annotated[tuple[Natural, ...], doc("observation columns to use; none means all")] = ()
-    network: Annotated[Literal["mlp", "residual"], doc("architecture")] = "mlp"
+    network: Annotated[Network, doc("architecture")] = "mlp"
     hidden: Annotated[tuple[Count, ...], doc("widths of the hidden layers or residual blocks")] = (64, 64)
     activation: Annotated[Activation, doc("nonlinearity")] = "tanh"
     norm: Annotated[Norm, doc("normalisation inside the network")] = "none"
@@ -203,7 +204,7 @@ class Config(Section, frozen=True):
 
     env: Annotated[str | None, doc("Gymnasium id, or module:Id")] = None
     env_kwargs: Annotated[dict[str, Any] | None, doc("arguments for gymnasium.make, as JSON")] = None
-    agent: Annotated[AgentName | None, doc("by default sac, or ppo for discrete actions")] = None
+    agent: Annotated[AgentName | None, doc("by default sac; ppo for discrete actions or smm")] = None
     steps: Annotated[Natural, doc("env steps to learn from, warm-up included")] = 100_000
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
     gamma: Annotated[Discount, doc("discount, for the agent and the reward alike")] = 0.97

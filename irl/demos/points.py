@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
 from irl.config.schema import ReadConfig
@@ -26,11 +27,12 @@ SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "spiral": lambda t: 0.8 * np.sqrt(t) * np.exp(4j * np.pi * np.sqrt(t)),
 }
 SHAPE_POINTS, SHAPE_NOISE = 4000, 0.03
+NEVER = 2**31
 
 
 def names_shape(source: object) -> bool:
-    """A file of the same name comes first."""
-    return isinstance(source, str) and source in SHAPES and not Path(source).exists()
+    """A file or folder of the same name is reached as ./ring."""
+    return isinstance(source, str) and source in SHAPES
 
 
 def read_points(source: DemoSource | np.ndarray, read: ReadConfig, episodes: int | None = None) -> Demos:
@@ -45,6 +47,8 @@ def read_points(source: DemoSource | np.ndarray, read: ReadConfig, episodes: int
         raise InputError(
             f"Points are a table of numbers, and this array has the shape {tuple(source.shape)}."
         )
+    if not (isinstance(source, Demos) or read.horizon or read.split_at_jumps):
+        read = replace(read, horizon=NEVER)  # points need no marks between episodes
     try:
         return read_demos(source, read, episodes).first(episodes)
     except BareTable:

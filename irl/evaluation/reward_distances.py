@@ -51,7 +51,10 @@ def dard_terms(reward: RewardAt, sample: Sample, branches: Branches, gamma: floa
         reward(sample.next_obs[:, None], actions, second),
     )
     between = reward(first[:, :, None], actions, second[:, None]).mean(1)
-    return reward(*sample)[:, None] + gamma * leaving_next - leaving - gamma * between
+    # One column: shaping cancels only over the whole set of actions, so an interval must not resample them.
+    return reward(*sample)[:, None] + (gamma * leaving_next - leaving - gamma * between).mean(
+        1, keepdims=True
+    )
 
 
 def sampled_distance(first: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> Estimate | None:

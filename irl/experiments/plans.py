@@ -14,7 +14,7 @@ from irl.core.files import read_json
 from irl.demos.dataset import Demos
 from irl.demos.expert import ExpertData
 from irl.demos.loading import DemoSource, locate, read_demos
-from irl.demos.points import SHAPES, as_rows, read_points
+from irl.demos.points import SHAPES, as_rows, names_shape, read_points
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.errors import InputError
 from irl.experiments.evaluator import Target
@@ -81,7 +81,7 @@ def _plan_matching(
     points = read_points(source, asked.read, asked.episodes)
     factory = env_for(env, asked, points)
     file = source if isinstance(source, str | os.PathLike) else None
-    if file and locate(file).exists():  # and so is not a shape's name
+    if file and not names_shape(file):
         file = locate(file).resolve()
     config = resolve_imitation(
         settings | _env_settings(factory) | {"demos": file},

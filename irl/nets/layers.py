@@ -68,3 +68,17 @@ def _hidden_layer(fan_in: int, width: int, activation: Activation, norm: Norm) -
     if norm in ("batch", "layer"):
         layer.append(nn.BatchNorm1d(width) if norm == "batch" else nn.LayerNorm(width))
     return layer.append(ACTIVATIONS[activation]())
+
+
+def concave_net(size: int) -> nn.Sequential:
+    """c - sqrt(1 + |Ax + b|²): one hill, which has no second summit however far out it is followed."""
+    return nn.Sequential(nn.Linear(size, size), _Hill())
+
+
+class _Hill(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.ones(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.bias - (1 + x.square().sum(-1, keepdim=True)).sqrt()

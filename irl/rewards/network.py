@@ -9,7 +9,7 @@ from irl.config.schema import RewardConfig
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
 from irl.errors import InputError
-from irl.nets.layers import mlp, residual_net
+from irl.nets.layers import concave_net, mlp, residual_net
 from irl.nets.normalizer import Normalizer
 from irl.rewards.objectives import FORMULAS
 
@@ -38,7 +38,11 @@ class RewardNet(nn.Module):
         self.g_size = self.state_size + extra[config.inputs]
         build = residual_net if config.network == "residual" else mlp
         outputs = 3 if config.three_way else 1  # the expert's, the learner's and the uniform class's logits
-        self.g = build([self.g_size, *config.hidden, outputs], config.activation, config.norm)
+        self.g = (
+            concave_net(self.g_size)
+            if config.network == "concave"
+            else build([self.g_size, *config.hidden, outputs], config.activation, config.norm)
+        )
         if config.shaped:
             self.potential = build([self.state_size, *config.hidden, 1], config.activation, config.norm)
         self.eval()  # only the discriminator's own loss may move batch or spectral statistics

@@ -12,6 +12,7 @@ from tests.support.runs import learned_arrays, needs_compiler, tiny
 CASES = {
     "sac": tiny(method="airl", discriminator={"network": "residual", "norm": "spectral"}),
     "ppo": tiny(method="gail", agent="ppo", discriminator={"norm": "layer", "columns": [0]}),
+    "firl": tiny(method="firl", firl={"horizon": 3, "trajectories": 4, "updates_per_step": 0.5}),
 }
 
 

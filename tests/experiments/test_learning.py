@@ -2,8 +2,10 @@
 
 import json
 
+import gymnasium as gym
 import numpy as np
 import pytest
+from stable_baselines3 import SAC
 
 import irl
 from irl.config.resolve import merge
@@ -119,7 +121,56 @@ def test_recovery_finds_pendulums_reward_and_a_fresh_agent_learns_from_it(pendul
 
 
 @pytest.mark.parametrize(
-    ("name", "least"), [("Pendulum-v1", -250), ("CartPole-v1", 500), ("Hopper-v5", 3000)]
+    "settings",
+    [
+        {"method": "concave"},
+        {"method": "maxent"},
+        *({"method": "firl", "firl": {"divergence": name}} for name in ("forward-kl", "reverse-kl", "js")),
+    ],
+    ids=str,
+)
+def test_a_state_reward_teaches_its_learner_and_then_a_fresh_agent(settings, tmp_path):
+    demos = irl.record(envs.go_home, "Homing-v0", episodes=12)
+    run = irl.train(demos, steps=2400, out=tmp_path, **merge(REWARD_ALONE, EARLY, settings))
+    found = irl.measure_recovery(run, retrain_steps=1200, controls=False)
+    assert run.metrics[0]["score"] < 0.3 and run.score > 0.8 and found["retrain_score"] > 0.8
+
+
+def test_exact_maxent_recovers_the_gridworlds_reward(tmp_path):
+    run = irl.train(env="irl/Gridworld-v0", method="maxent", episodes=3000, out=tmp_path, **QUICK)
+    found = irl.measure_recovery(run)
+    assert found["epic"] < 0.1 and found["starc"] < 0.3
+
+
+def test_marginal_matching_spreads_the_policy_round_a_ring(tmp_path):
+    run = irl.train("ring", "irl/PointMass-v0", method="smm", steps=100_000, out=tmp_path, **QUICK)
+    places = irl.record(run, episodes=20, stochastic=True).observations @ [1, 1j]
+    on_ring = places[abs(abs(places) - 0.6) < 0.15]
+    eighths, _ = np.histogram(np.angle(on_ring), bins=8, range=(-np.pi, np.pi))
+    assert len(on_ring) > 0.8 * len(places) and eighths.min() > 0.02 * len(places)
+
+
+def test_stable_baselines_learns_through_the_wrapper(tmp_path):
+    demos = irl.record(envs.go_home, "Homing-v0", episodes=12)
+    run = irl.train(demos, method="concave", steps=2400, out=tmp_path, **merge(QUICK, EARLY))
+    env = irl.LearnedReward(gym.make("Homing-v0"), irl.load_reward(run))
+    small = {"policy_kwargs": {"net_arch": [32]}, "batch_size": 64, "learning_rate": 0.01, "gamma": 0.8}
+    agent = SAC("MlpPolicy", env, seed=0, **small).learn(600)
+    found = irl.evaluate(lambda obs: agent.predict(obs, deterministic=True)[0], "Homing-v0")
+    assert irl.load_policy(run).origin.references.score(found["mean_return"]) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("name", "least"),
+    {
+        "Pendulum-v1": -250,
+        "CartPole-v1": 500,
+        "Hopper-v5": 3000,
+        "HalfCheetah-v5": 8000,
+        "Walker2d-v5": 4000,
+        "Ant-v5": 4000,
+        "irl/PointMaze-v0": -12,
+    }.items(),
 )
 def test_bundled_experts_are_small_and_as_good_as_their_cards_say(name, least):
     path = irl.bundled.experts()[name]

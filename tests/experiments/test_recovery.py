@@ -1,10 +1,17 @@
+import json
 import shutil
 
+import numpy as np
 import pytest
 
 import irl
 from tests.support import envs
 from tests.support.runs import learned_arrays, tiny
+
+
+@pytest.fixture(autouse=True)
+def small_samples(monkeypatch):
+    monkeypatch.setattr("irl.experiments.recovery.behaviour.SAMPLE_SIZE", 400)
 
 
 def test_demos_from_memory_travel_with_the_run(line_demos, tmp_path):
@@ -31,3 +38,63 @@ def test_another_env_or_other_demos_are_not_taken_for_the_runs_own(tmp_path):
     irl.record(envs.run_right, "StayAlive-v0", episodes=2, out=tmp_path / "d.h5", force=True)
     found = irl.measure_recovery(run)
     assert "expert" not in found["sources"] and "does not hold the demos" in found["notes"][0]
+
+
+def shaped_like(reward):
+    """Twice a learned reward, less 5, with a potential that dwarfs it."""
+
+    def potential(obs):
+        return 20 * np.sin(3 * obs[:, 0]) + obs[:, 2] ** 2
+
+    return lambda obs, action, next_obs: (
+        2 * reward(obs, action, next_obs) - 5 + reward.gamma * potential(next_obs) - potential(obs)
+    )
+
+
+def test_scale_and_shaping_spoil_the_correlation_and_leave_the_distances(airl_run, tmp_path):
+    true = shaped_like(irl.load_reward(airl_run))
+    found = irl.measure_recovery(airl_run, true_reward=true, out=tmp_path / "page.html")
+    assert found["pearson"] < 0.5 and found["epic_interval"][1] < 0.02 and found["dard_interval"][1] < 0.02
+    assert found["starc"] is None and any("differs from what the env pays" in n for n in found["notes"])
+
+
+def test_the_command_writes_a_page_and_its_numbers_and_replaces_neither(airl_run, cli, tmp_path):
+    run = shutil.copytree(airl_run, tmp_path / "run", ignore=shutil.ignore_patterns("recovery*"))
+    (run / "recovery.json").write_text("earlier")
+    code, printed, _ = cli("recovery", run, "--columns", 2, 0, "--json")
+    found, stored = json.loads(printed), json.loads((run / "recovery-2.json").read_text())
+    assert code == 0 and (run / "recovery.json").read_text() == "earlier"
+    assert 0 < found["epic_interval"][0] < stored["epic"] == found["epic"] < found["epic_interval"][1] < 1
+    assert found["retrain_score"] is None and found["transfer_score"] is None
+    assert stored["format_version"] == 1 and (run / "recovery-2.html").read_text().count("<img") == 3
+
+
+def test_transfer_is_scored_between_chance_and_the_true_rewards_agent(tmp_path):
+    demos = irl.record(envs.go_home, "Homing-v0", episodes=2)
+    small = {"sac": {"lr": 0.01, "updates_per_step": 0.5}, "steps": 30}
+    found = irl.measure_recovery(
+        irl.train(demos, out=tmp_path, **tiny(**small)),
+        transfer_env_kwargs={"max_episode_steps": 12},
+        transfer_steps=400,
+    )
+    returns = {name: row["return"] for name, row in found["transfer"]["agents"].items()}
+    learned, true, constant, moved, chance = returns.values()
+    assert found["transfer_score"] == pytest.approx((learned - chance) / (true - chance))
+    assert true > max(constant, moved, chance) and found["retrain"] is None
+    assert found["epic"] is None and any("--true-reward" in note for note in found["notes"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"transfer_env": "Homing-v0"}, "The reward"),
+        ({"transfer_steps": 5}, "needs --transfer-env"),
+        ({"columns": [0, 3]}, "from 0 to 2"),
+        ({"out": "page.pdf"}, "end in .html"),
+        ({"true_reward": "tests.support.envs:nothing"}, "nothing"),
+        ({"true_reward": lambda obs, action, next_obs: 1.0}, "gave the shape"),
+    ],
+)
+def test_a_study_that_cannot_be_made_is_refused(arguments, message, airl_run):
+    with pytest.raises(irl.InputError, match=message):
+        irl.measure_recovery(airl_run, **arguments)

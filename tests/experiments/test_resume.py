@@ -17,7 +17,7 @@ from irl.core import saving
 from irl.errors import Interrupted, TrainingError
 from irl.experiments import runs
 from irl.experiments.plans import plan_imitation
-from tests.support.runs import IRL, flags, learned_arrays, tiny, tiny_expert, untimed
+from tests.support.runs import IRL, NO_CLONING, flags, learned_arrays, tiny, tiny_expert, untimed
 
 # Runs the command, but dies half-way through writing its third checkpoint.
 DIE_MID_WRITE = """
@@ -88,6 +88,21 @@ def test_a_run_killed_at_any_moment_ends_as_an_unbroken_one(agent, job, tmp_path
     assert not run.finished
     assert_same_run(irl.resume(run), unbroken)
     assert run.finished and not list(run.path.rglob("*.partial"))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"method": "firl", "firl": {"memory": 30}},
+        {"method": "maxent", "discriminator": {"memory": 30}},
+        {"method": "smm", "discriminator": {"three_way": True}, **NO_CLONING},
+    ],
+    ids=lambda changes: changes["method"],
+)
+def test_each_way_to_learn_a_reward_goes_on_exactly(changes, line_demos, tmp_path):
+    short = irl.train(line_demos, out=tmp_path / "a", **tiny(steps=48, **changes))
+    unbroken = irl.train(line_demos, out=tmp_path / "b", **tiny(**changes))
+    assert learned_arrays(irl.resume(short, steps=96)) == learned_arrays(unbroken)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -22,6 +22,7 @@ def test_replay_is_a_list_that_forgets_its_oldest_rows(capacity, chunks, asked):
     assert len(replay) == len(kept)
     assert replay.latest(asked).flatten().tolist() == kept[-asked:]
     assert set(replay.sample(1000, np.random.default_rng(0)).flatten().tolist()) == set(kept)
+    assert set(replay.sample(1000, np.random.default_rng(0), asked).flatten().tolist()) == set(kept[-asked:])
 
 
 @given(

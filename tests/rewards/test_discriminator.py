@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from irl.config.resolve import resolve_imitation
 from irl.config.schema import DiscriminatorConfig
@@ -46,7 +46,7 @@ def test_loss_and_gradients_match_numpy(pair, mix, loss, penalty, inputs, shaped
     with torch.no_grad():
         learner.net.g[-1].weight.mul_(2.5)  # slopes on both sides of 1
     w, b = oracle.as_float64(learner), oracle.numpy_batch(pair)
-    log_prob = torch.linspace(-2, 1, 16) * shaped
+    log_prob = torch.linspace(-5, 4, 16) * shaped
     states = [oracle.standardise(w, "net.normalizer", obs) for obs in (b.obs, b.next_obs)]
     x = np.concatenate([states[0], b.action, states[1]], axis=1)
     g_columns = {"state": [0, 1, 2], "state-action": [0, 1, 2, 3, 4], "state-next": [0, 1, 2, 5, 6, 7]}[
@@ -61,7 +61,7 @@ def test_loss_and_gradients_match_numpy(pair, mix, loss, penalty, inputs, shaped
         return out
 
     def reference(w):
-        h = f(w, x, b.terminated) - log_prob.numpy()
+        h = f(w, x, b.terminated) - log_prob.numpy().clip(-3, 3)
         cross_entropy = -np.log(expit(h[:8])).mean() - np.log(1 - expit(h[8:])).mean()
         t = mix.double().numpy()[:, None]
         between = (1 - t) * x[:8] + t * x[8:]
@@ -76,6 +76,40 @@ def test_loss_and_gradients_match_numpy(pair, mix, loss, penalty, inputs, shaped
         ).mean()
 
     oracle.assert_matches(learner.loss(pair, mix, log_prob)[0], reference, learner, w, "net.")
+
+
+def test_the_three_way_loss_penalises_the_difference_of_two_logits(pair, mix):
+    learner = make(three_way=True, inputs="state", penalty="zero-centred", penalty_weight=0.7)
+    w, uniform = oracle.as_float64(learner), torch.linspace(-3, 3, 24).view(8, 3)
+    x = oracle.standardise(w, "net.normalizer", oracle.numpy_batch(pair).obs)
+
+    def reference(w):
+        classes = x[:8], x[8:], uniform.double().numpy()
+        chances = [softmax(oracle.tanh_net(w, "net.g", rows), -1)[:, k] for k, rows in enumerate(classes)]
+        t = mix.double().numpy()[:, None]
+        between = (1 - t) * x[:8] + t * x[8:]
+        slopes = [oracle.tanh_net(w, "net.g", between + 1e-20j * unit).imag / 1e-20 for unit in np.eye(3)]
+        return -np.log(chances).mean(1).sum() + 0.7 * np.square(np.array(slopes) @ [1, -1, 0]).sum(0).mean()
+
+    oracle.assert_matches(learner.loss(pair, mix, uniform=uniform)[0], reference, learner, w, "net.")
+
+
+def test_the_concave_loss_matches_numpy(pair, mix):
+    learner = make(network="concave", inputs="state", penalty_weight=0.7)
+    w = oracle.as_float64(learner)
+    x, t = (
+        oracle.standardise(w, "net.normalizer", oracle.numpy_batch(pair).obs),
+        mix.double().numpy()[:, None],
+    )
+
+    def reference(w):
+        a, b = w["net.g.0.weight"], w["net.g.0.bias"]
+        h = w["net.g.1.bias"] - np.hypot(1, np.linalg.norm(x @ a.T + b, axis=1))
+        y = ((1 - t) * x[:8] + t * x[8:]) @ a.T + b
+        slope = np.linalg.norm(y @ a, axis=1) / np.hypot(1, np.linalg.norm(y, axis=1))
+        return -np.log(expit(h[:8])).mean() - np.log(expit(-h[8:])).mean() + 0.7 * ((slope - 1) ** 2).mean()
+
+    oracle.assert_matches(learner.loss(pair, mix)[0], reference, learner, w, "net.")
 
 
 @pytest.mark.parametrize("network", ["mlp", "residual"])

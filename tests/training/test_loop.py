@@ -122,11 +122,18 @@ def test_fewer_demo_rows_than_a_batch_still_train(agent, line_demos, tmp_path):
 
 
 @agents
-@pytest.mark.parametrize("cloning", [{}, NO_CLONING])
-def test_every_learner_keeps_its_tensors_on_the_device(agent, cloning, line_demos, monkeypatch):
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"method": "airl"},
+        {"method": "firl"},
+        {"method": "smm", "discriminator": {"three_way": True}, **NO_CLONING},
+    ],
+)
+def test_every_learner_keeps_its_tensors_on_the_device(agent, changes, line_demos, monkeypatch):
     """Tensors on the meta device, like CUDA's, refuse to mix with the CPU's."""
     monkeypatch.setattr(recipes, "_device", lambda name: torch.device("meta"))
-    training = plan_imitation(line_demos, None, tiny(agent=agent, method="airl", **cloning)).build()
+    training = plan_imitation(line_demos, None, tiny(agent=agent, **changes)).build()
     training.supplies.replay.add(np.zeros((48, 6), np.float32))
     for name, update in (training.warm_starts | training.updates).items():
         metrics = update(range(24, 48))

@@ -48,15 +48,15 @@ class Behaviour(NamedTuple):
         rows = stream(seed, "held-out").permutation(rows[demos.has_successor[rows]])[:SAMPLE_SIZE]
         return cls(demos, rows, first_episode + np.flatnonzero(demos.finished[first_episode:]))
 
-    def transitions(self, rows: Any) -> Transitions:
-        demos = self.demos
-        return Transitions(*take((demos.observations, demos.actions, demos.next_observations), rows))
+
+def transitions(demos: Demos, rows: np.ndarray) -> Transitions:
+    return Transitions(*take((demos.observations, demos.actions, demos.next_observations), rows))
 
 
 def pooled(sources: dict[str, Behaviour], most: int) -> Transitions:
     """Equal shares of each, as far as it has them."""
     share = most // len(sources)
-    parts = [tuple(source.transitions(source.rows[:share])) for source in sources.values()]
+    parts = [tuple(transitions(source.demos, source.rows[:share])) for source in sources.values()]
     return Transitions(*map_leaves(lambda *leaves: np.concatenate(leaves), *parts))
 
 

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from irl.demos.dataset import Demos
 from irl.envs.knowledge import RewardFormula
 from irl.evaluation.correlation import pearson, spearman
-from irl.experiments.recovery.behaviour import Behaviour
+from irl.experiments.recovery.behaviour import Behaviour, transitions
 from irl.rewards.saved import RewardFunction
 
 
@@ -19,21 +20,20 @@ class Paid(NamedTuple):
 
 def paid(source: Behaviour, learned: RewardFunction, true: RewardFormula | None, time_limit: int) -> Paid:
     """Without a function, the truth is what was logged."""
-    demos = source.demos
+    steps = _pair(source.demos, source.rows, learned, true)
+    return Paid(steps, episode_returns(source.demos, source.episodes, learned, true, time_limit))
 
-    def pair(rows: np.ndarray) -> np.ndarray:
-        transitions = source.transitions(rows)
-        truth = true(*transitions) if true else np.asarray(demos.rewards)[rows]
-        return np.stack([learned(*transitions), truth])
 
+def episode_returns(
+    demos: Demos, episodes: np.ndarray, learned: RewardFunction, true: RewardFormula | None, time_limit: int
+) -> np.ndarray:
+    """[2, episodes]. The learned reward goes on paying after a termination, as the agent was taught."""
     returns = []
-    for end, length in zip(demos.episode_ends[source.episodes], demos.lengths[source.episodes], strict=True):
-        # The learned reward goes on paying after a termination, as the agent was taught.
-        absorbed = (
-            demos.terminated[end - 1] * max(time_limit - length, 0) * float(learned.net.absorbing_reward())
-        )
-        returns.append(pair(np.arange(end - length, end)).sum(1) + np.array([absorbed, 0]))
-    return Paid(pair(source.rows), np.reshape(returns, (-1, 2)).T)
+    for end, length in zip(demos.episode_ends[episodes], demos.lengths[episodes], strict=True):
+        absorbed = demos.terminated[end - 1] * max(time_limit - length, 0)
+        lived = _pair(demos, np.arange(end - length, end), learned, true).sum(1)
+        returns.append(lived + np.array([absorbed * float(learned.net.absorbing_reward()), 0]))
+    return np.reshape(returns, (-1, 2)).T
 
 
 def correlations(sources: dict[str, Paid], notes: list[str]) -> dict[str, Any]:
@@ -52,3 +52,8 @@ def correlations(sources: dict[str, Paid], notes: list[str]) -> dict[str, Any]:
 
 def _by_step(pair: np.ndarray) -> dict[str, Any]:
     return {"pearson": pearson(*pair), "spearman": spearman(*pair), "transitions": pair.shape[1]}
+
+
+def _pair(demos: Demos, rows: np.ndarray, learned: RewardFunction, true: RewardFormula | None) -> np.ndarray:
+    taken = transitions(demos, rows)
+    return np.stack([learned(*taken), true(*taken) if true else np.asarray(demos.rewards)[rows]])

@@ -11,7 +11,7 @@ from irl.core.spaces import Spaces
 from irl.envs.finite import FiniteMDP
 from irl.envs.knowledge import RewardFormula
 from irl.errors import InputError
-from irl.experiments.recovery.behaviour import Behaviour, Transitions
+from irl.experiments.recovery.behaviour import Behaviour, Transitions, transitions
 from irl.experiments.recovery.correlations import Paid
 from irl.experiments.recovery.distances import reward_table
 
@@ -46,7 +46,7 @@ def where_visited(
     sources: dict[str, Behaviour], paid: dict[str, Paid], spaces: Spaces, columns: tuple[int, int]
 ) -> HeatMaps:
     obs = np.concatenate(
-        [spaces.encode_obs(source.transitions(source.rows).obs) for source in sources.values()]
+        [spaces.encode_obs(transitions(source.demos, source.rows).obs) for source in sources.values()]
     )
     pairs = np.concatenate([paid[name].steps for name in sources], axis=1)
     means, xs, ys, _ = binned_statistic_2d(*obs[:, columns].T.astype(float), list(pairs), bins=BINS)

@@ -1,10 +1,12 @@
 """Can the frozen reward teach a fresh agent, with no demos and no cloning?"""
 
+import copy
 import logging
 from contextlib import suppress
 from typing import Any
 
 import msgspec
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,9 +18,11 @@ from irl.core.origin import Origin, References
 from irl.core.protocols import Controller, Reward
 from irl.envs.factory import EnvFactory, EnvSource, choose_env
 from irl.errors import InputError
-from irl.evaluation.rollouts import play, random_return, true_returns
+from irl.evaluation.rollouts import as_demos, play, random_return
 from irl.experiments.progress import progress_bar
+from irl.experiments.recovery.correlations import episode_returns
 from irl.nets.policy import TrainedPolicy
+from irl.rewards.saved import FrozenReward, RewardFunction
 from irl.training import recipes
 from irl.training.steps import env_reward
 
@@ -40,33 +44,32 @@ def changed_env(named: EnvSource | None, kwargs: dict[str, Any] | None, own: Env
 def retraining_study(
     config: ImitationConfig,
     env: EnvFactory,
-    reward: Reward,
+    learned: RewardFunction,
     imitator: Controller,
     references: References | None,
     controls: bool,
     changed: bool,
 ) -> dict[str, Any]:
     """The demos' `references` give the scale; in a `changed` env, the true reward's agent does."""
-    teachers: dict[str, tuple[Config, Reward]] = {"learned_reward": (config, reward)}
+    frozen = FrozenReward(copy.deepcopy(learned.net))  # training moves it to its device
+    teachers: dict[str, tuple[Config, Reward]] = {"learned_reward": (config, frozen)}
     if controls or changed:
         teachers["true_reward"] = _as_expert(config), env_reward
     if controls:
         teachers["constant_reward"] = config, _constant
     policies = {name: _fresh_agent(name, env, *teacher) for name, teacher in teachers.items()}
+    agents: dict[str, dict[str, Any]] = {}
     with env.make() as world:
-        returns = {
-            name: float(
-                true_returns(play(policy, world, config.eval.episodes, config.seed, "evaluation")).mean()
-            )
-            for name, policy in (policies | {"imitating_policy": imitator}).items()
-        }
-        returns["random_policy"] = chance = random_return(world, config.eval.random_episodes)
+        for name, policy in (policies | {"imitating_policy": imitator}).items():
+            played = as_demos(play(policy, world, config.eval.episodes, config.seed, "evaluation"))
+            returns = episode_returns(played, np.arange(played.episodes), learned, None, env.time_limit)
+            agents[name] = dict(zip(("learned_return", "return"), returns.mean(1).tolist(), strict=True))
+        chance = random_return(world, config.eval.random_episodes)
+    agents["random_policy"] = {"learned_return": None, "return": chance}
     if changed:  # an agent that did no better than chance would turn the scale upside down
-        references = References(chance, max(returns["true_reward"], chance))
-    agents = {
-        name: {"return": value, "score": references.score(value) if references else None}
-        for name, value in returns.items()
-    }
+        references = References(chance, max(agents["true_reward"]["return"], chance))
+    for row in agents.values():
+        row["score"] = references.score(row["return"]) if references else None
     return {"env": env.name, "env_kwargs": env.kwargs, "steps": config.steps, "agents": agents}
 
 

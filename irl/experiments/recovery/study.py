@@ -25,7 +25,7 @@ from irl.experiments.recovery.retraining import changed_env, retraining_study
 from irl.experiments.recovery.truth import true_reward_function
 from irl.experiments.runs import POLICY_FILE, Run, method_label, own_env
 from irl.nets.policy import TrainedPolicy
-from irl.rewards.saved import FrozenReward, RewardFunction, load_reward
+from irl.rewards.saved import RewardFunction, load_reward
 
 
 def measure_recovery(
@@ -67,9 +67,9 @@ def measure_recovery(
     file = None if out is None else page.named_page(out, force)
 
     def study(place: EnvFactory, steps: int) -> dict[str, Any]:
-        config, reward = msgspec.structs.replace(fresh, steps=steps), FrozenReward(load_reward(folder).net)
+        config = msgspec.structs.replace(fresh, steps=steps)
         return retraining_study(
-            config, place, reward, policy, policy.origin.references, controls, place is changed
+            config, place, learned, policy, policy.origin.references, controls, place is changed
         )
 
     notes: list[str] = []
@@ -125,7 +125,9 @@ def _play(
 
 def _differs_from_log(true: RewardFormula, source: Behaviour) -> bool:
     logged = np.asarray(source.demos.rewards)[source.rows]
-    return not np.allclose(true(*source.transitions(source.rows)), logged, rtol=1e-3, atol=1e-3)
+    return not np.allclose(
+        true(*behaviour.transitions(source.demos, source.rows)), logged, rtol=1e-3, atol=1e-3
+    )
 
 
 def _heat_maps(
