@@ -43,7 +43,7 @@ def coverage(run: irl.Run) -> Figures:
     assert isinstance(config, ImitationConfig) and config.demos
     target = as_table(read_points(config.demos, ReadConfig()))
     chance = np.random.default_rng(config.seed)
-    policies = {"": run, ", random policy": lambda obs: chance.uniform(-1, 1, 2)}
+    policies: dict[str, Any] = {"": run, ", random policy": lambda obs: chance.uniform(-1, 1, 2)}
     figures: Figures = {}
     for name, policy in policies.items():
         visited = irl.record(policy, config.env, episodes=50, stochastic=policy is run).observations
@@ -59,6 +59,7 @@ def stable_baselines(run: irl.Run, steps: int) -> Figures:
     agent = SAC("MlpPolicy", env, learning_rate=1e-3, gamma=reward.gamma, seed=run.config.seed).learn(steps)
     found = irl.evaluate(lambda obs: agent.predict(obs, deterministic=True)[0], env_id)
     references = irl.load_policy(run).origin.references
+    assert references is not None
     return {"score": references.score(found["mean_return"]), "return": found["mean_return"]}
 
 
