@@ -69,7 +69,7 @@ STUDIES: dict[str, Callable[[irl.Run], Figures]] = {
     "pendulum": partial(recovery, controls_with="concave", retrain_steps=10_000),
     "sb3": partial(stable_baselines, steps=6000),
     "maze": partial(
-        recovery, controls_with="maxent", transfer_env="irl/MirroredPointMaze-v0", transfer_steps=40_000
+        recovery, controls_with="airl", transfer_env="irl/MirroredPointMaze-v0", transfer_steps=80_000
     ),
     "halfcheetah": partial(recovery, controls_with="concave", retrain_steps=75_000),
     "hopper": partial(recovery, controls_with="concave", retrain_steps=150_000),
