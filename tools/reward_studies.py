@@ -25,11 +25,12 @@ DISTANCES = ("pearson", "return_spearman", "epic", "dard", "starc")
 NEAR = 0.05  # the shapes lie in a square of side 2
 
 
-def recovery(run: irl.Run, controls_with: str, **arguments: Any) -> Figures:
+def recovery(run: irl.Run, controls_with: str, control_seeds: int = 3, **arguments: Any) -> Figures:
     """The controls are the same agents whatever the method, so one method's runs train them."""
     config = run.config
     assert isinstance(config, ImitationConfig)
-    found = irl.measure_recovery(run, seed=config.seed, controls=config.method == controls_with, **arguments)
+    controls = config.method == controls_with and config.seed < control_seeds
+    found = irl.measure_recovery(run, seed=config.seed, controls=controls, **arguments)
     figures = {"imitation": run.score} | {name: found[name] for name in DISTANCES}
     for study in ("retrain", "transfer"):
         for agent, row in (found[study] or {}).get("agents", {}).items():
@@ -71,8 +72,8 @@ STUDIES: dict[str, Callable[[irl.Run], Figures]] = {
     "maze": partial(
         recovery, controls_with="airl", transfer_env="irl/MirroredPointMaze-v0", transfer_steps=80_000
     ),
-    "halfcheetah": partial(recovery, controls_with="concave", retrain_steps=75_000),
-    "hopper": partial(recovery, controls_with="concave", retrain_steps=150_000),
+    "halfcheetah": partial(recovery, controls_with="concave", control_seeds=1, retrain_steps=75_000),
+    "hopper": partial(recovery, controls_with="concave", control_seeds=1, retrain_steps=150_000),
     "ant": partial(recovery, controls_with="", transfer_env="irl/DisabledAnt-v0", transfer_steps=100_000),
 }
 
@@ -88,7 +89,7 @@ def run_study(name: str, folder: Path, jobs: int | None) -> None:
     for variant, seeds in by_variant.items():
         print(f"\n{name} {variant}: median, and by seed")
         for figure in seeds[0]:
-            if None not in (values := [seed[figure] for seed in seeds]):
+            if values := [seed[figure] for seed in seeds if seed.get(figure) is not None]:
                 print(f"  {figure:36}{np.median(values):9.2f}  ", *(f"{value:.2f}" for value in values))
     for run, cause in swept["failed"].items():
         print(f"{run} failed: {cause}")

@@ -20,7 +20,7 @@ from irl.cli.main import main
 for command in [[], *([name] for name in {list(COMMANDS)})]:
     with contextlib.suppress(SystemExit):
         main([*command, "--help"])
-assert not {{"torch", "gymnasium", "matplotlib", "scipy"}} & set(sys.modules)
+assert not {{"torch", "mujoco", "matplotlib", "scipy"}} & set(sys.modules)
 """
     shown = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert "--discriminator.penalty-weight" in shown
@@ -62,8 +62,10 @@ def test_the_whole_job(cli, tmp_path):
         is None
     )
     recovered = json.loads(cli("recovery", run, "--json")[1])
-    assert -1 <= recovered["pearson"] <= 1 and set(recovered["sources"]) == {"expert", "learner", "random"}
-    assert [recovered[key] for key in ("epic", "retrain_score", "transfer_score")] == [None] * 3
+    assert -1 <= recovered["pearson"] <= 1
+    assert set(recovered["sources"]) == {"expert", "learner", "noisy", "random"}
+    assert 0 < recovered["epic"] < 1
+    assert [recovered[key] for key in ("starc", "retrain_score", "transfer_score")] == [None] * 3
     assert "A fresh agent on the frozen reward" in cli("recovery", run, "--retrain-steps", 30)[1]
 
 

@@ -25,11 +25,7 @@ def test_only_terminations_shorten_survival():
 def test_the_distance_ranks_expert_then_noisy_expert_then_random(env_id, noise):
     expert, rng = irl.load_policy(env_id), np.random.default_rng(0)
     plan = plan_imitation(irl.record(expert, episodes=4), None, {"subsample": 5})
-    training = plan.build()
-    evaluator, space = (
-        Evaluator(plan.config, plan.env, training.actor, training.supplies.backend, plan.target),
-        plan.env.spaces.action,
-    )
+    evaluator, space = Evaluator(plan.config, plan.env, plan.build(), plan.target), plan.env.spaces.action
 
     def noisy(obs):
         action = expert.predict(obs, deterministic=True)[0] + rng.normal(0, noise, space.shape)

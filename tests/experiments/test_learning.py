@@ -120,15 +120,24 @@ def test_recovery_finds_pendulums_reward_and_a_fresh_agent_learns_from_it(pendul
     assert found["pearson"] > 0.7 and found["spearman"] > 0.7 and found["retrain_score"] > 0.8
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"method": "concave"},
-        {"method": "maxent"},
-        *({"method": "firl", "firl": {"divergence": name}} for name in ("forward-kl", "reverse-kl", "js")),
-    ],
-    ids=str,
-)
+def quick_firl(divergence):
+    """The preset's network needs many more steps to turn down beyond the goal. A hill starts that way."""
+    faster = {"lr": 0.02, "horizon": 4, "updates_per_step": 0.1, "penalty_weight": 2}
+    return {
+        "method": "firl",
+        "policy": {"initial_std": 1.0},
+        "discriminator": {"network": "concave", "penalty": "one-sided", "lr": 0.01},
+        "firl": {"divergence": divergence, **faster},
+    }
+
+
+STATE_REWARDS = {
+    **{method: {"method": method} for method in ("concave", "maxent")},
+    **{divergence: quick_firl(divergence) for divergence in ("forward-kl", "reverse-kl", "js")},
+}
+
+
+@pytest.mark.parametrize("settings", STATE_REWARDS.values(), ids=STATE_REWARDS)
 def test_a_state_reward_teaches_its_learner_and_then_a_fresh_agent(settings, tmp_path):
     demos = irl.record(envs.go_home, "Homing-v0", episodes=12)
     run = irl.train(demos, steps=2400, out=tmp_path, **merge(REWARD_ALONE, EARLY, settings))
@@ -155,7 +164,7 @@ def test_stable_baselines_learns_through_the_wrapper(tmp_path):
     run = irl.train(demos, method="concave", steps=2400, out=tmp_path, **merge(QUICK, EARLY))
     env = irl.LearnedReward(gym.make("Homing-v0"), irl.load_reward(run))
     small = {"policy_kwargs": {"net_arch": [32]}, "batch_size": 64, "learning_rate": 0.01, "gamma": 0.8}
-    agent = SAC("MlpPolicy", env, seed=0, **small).learn(600)
+    agent = SAC("MlpPolicy", env, seed=0, tau=0.1, learning_starts=500, **small).learn(1200)
     found = irl.evaluate(lambda obs: agent.predict(obs, deterministic=True)[0], "Homing-v0")
     assert irl.load_policy(run).origin.references.score(found["mean_return"]) > 0.8
 

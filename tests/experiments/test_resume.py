@@ -95,7 +95,12 @@ def test_a_run_killed_at_any_moment_ends_as_an_unbroken_one(agent, job, tmp_path
     [
         {"method": "firl", "firl": {"memory": 30}},
         {"method": "maxent", "discriminator": {"memory": 30}},
-        {"method": "smm", "discriminator": {"three_way": True}, **NO_CLONING},
+        {
+            "method": "smm",
+            "discriminator": {"three_way": True},
+            "ppo": {"lr_schedule": "constant"},
+            **NO_CLONING,
+        },
     ],
     ids=lambda changes: changes["method"],
 )

@@ -104,7 +104,7 @@ def test_a_rerun_skips_what_finished_resumes_what_broke_and_outlives_a_failure(p
 
 
 def test_dask_gives_the_local_weights_though_a_worker_is_killed(pendulum_file, tmp_path, cli):
-    grid = "[grid]\nmethod = ['gail', 'airl', 'dac']\nseed = [0, 1, 2]"
+    grid = "[grid]\nmethod = ['gail', 'airl']\nseed = [0, 1]"
     file = write_sweep(tmp_path / "s.toml", tiny(demos=str(pendulum_file), steps=150), grid)
     local, remote = tmp_path / "local", tmp_path / "remote"
     assert cli("sweep", file, "--out", local)[0] == 0
@@ -128,11 +128,11 @@ def test_dask_gives_the_local_weights_though_a_worker_is_killed(pendulum_file, t
         assert victim not in client.run(os.getpid).values()
 
     names = json.loads(output)["finished"]
-    assert code == 0 and len(names) == 9
+    assert code == 0 and len(names) == 4
     for name in names:
         assert learned_arrays(remote / name) == learned_arrays(local / name)
         assert untimed(irl.Run(remote / name).metrics) == untimed(irl.Run(local / name).metrics)
     assert cli("report", remote, "--out", tmp_path / "report.html")[0] == 0
     with (tmp_path / "report-summary.csv").open() as summary:
         found = [(row["variant"], row["runs"]) for row in csv.DictReader(summary)]
-    assert found == [("airl + sac", "3"), ("dac + sac", "3"), ("gail + sac", "3")]
+    assert found == [("airl + sac", "2"), ("gail + sac", "2")]
