@@ -104,6 +104,9 @@ EXACT_MAXENT: Settings = {
     "cloning": {"lr": 3e-3},
 }
 
+# No step starts from a terminal state, so a reward on states alone could not tell a goal from a pit.
+PAID_ON_ARRIVAL: Settings = {"discriminator": {"inputs": "state-next"}}
+
 POINT_SETS: Settings = {
     "discriminator": {"inputs": "state", "absorbing": False, "updates_per_step": 1, "lr_schedule": "linear"}
 }

@@ -90,7 +90,7 @@ def resolve_expert(settings: Settings, *, discrete: bool) -> Config:
 
 
 def resolve_imitation(
-    settings: Settings, *, discrete: bool, has_actions: bool, finite: bool = False
+    settings: Settings, *, discrete: bool, has_actions: bool, finite: bool = False, terminates: bool = False
 ) -> ImitationConfig:
     asked = validate(settings, ImitationConfig)
     # To spread over a target, a policy needs the reward of its own last rollout, not of all replay.
@@ -105,6 +105,7 @@ def resolve_imitation(
             )
         settings = merge(settings, {"maxent": {"exact": exact}})
         layers.append(presets.EXACT_MAXENT if exact else {})
+        layers.append(presets.PAID_ON_ARRIVAL if exact and terminates else {})
     config = _over_presets(settings, layers, agent, ImitationConfig)
     if conflict := next(conflicts(config, has_actions), None):
         raise InputError(conflict)

@@ -1,6 +1,7 @@
 """Sets of points, which have no actions, order or episodes."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from irl.config.schema import ReadConfig
 from irl.core.batch import Batch
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
-from irl.core.untrusted import SizeLimit, reading
+from irl.core.untrusted import SizeLimit, first_bytes, reading
 from irl.demos.dataset import Demos
 from irl.demos.loading import DemoSource, read_array, read_demos
 from irl.demos.readers.text import BareTable
@@ -28,6 +29,7 @@ SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 SHAPE_POINTS, SHAPE_NOISE = 4000, 0.03
 NEVER = 2**31
+NUMBERED_PAIR = re.compile(rb"(\xef\xbb\xbf)?0[,;\t ]1\r?\n")
 
 
 def names_shape(source: object) -> bool:
@@ -39,14 +41,14 @@ def read_points(source: DemoSource | np.ndarray, read: ReadConfig, episodes: int
     """A table with a row for each point, the name of a shape, or any demos, whose observations are taken."""
     if names_shape(source):
         return Demos.from_arrays(_shape(str(source)))
-    if isinstance(source, Sequence | np.ndarray | Tensor) and not isinstance(source, str):
+    if isinstance(source, Tensor):
+        source = source.detach().cpu().numpy()
+    if isinstance(source, Sequence | np.ndarray) and not isinstance(source, str):
         with suppress(ValueError, TypeError):  # a list of episodes is read below
-            if (table := np.asarray(source, float)).ndim in (1, 2):
+            if (table := np.asarray(source, float)).ndim in (1, 2) and table.size:
                 return Demos.from_arrays(table)
-    if isinstance(source, np.ndarray | Tensor):
-        raise InputError(
-            f"Points are a table of numbers, and this array has the shape {tuple(source.shape)}."
-        )
+    if isinstance(source, np.ndarray):
+        raise InputError(f"Points are a table of numbers, and this array has the shape {source.shape}.")
     if not (isinstance(source, Demos) or read.horizon or read.split_at_jumps):
         read = replace(read, horizon=NEVER)  # points need no marks between episodes
     try:
@@ -55,7 +57,13 @@ def read_points(source: DemoSource | np.ndarray, read: ReadConfig, episodes: int
         if not isinstance(source, str | os.PathLike) or not (path := Path(source)).is_file():
             raise
     with reading(path, "points"):
-        return Demos.from_arrays(read_array(path, read, SizeLimit(read.max_gb, SIZE_CURE)))
+        table = read_array(path, read, SizeLimit(read.max_gb, SIZE_CURE))
+        if NUMBERED_PAIR.match(first_bytes(path)) and np.any(table % 1):
+            raise InputError(
+                "Its first line may be the point (0, 1), or pandas' numbers for the columns. Write 0.0 and "
+                "1.0 for a point, or x and y for a header."
+            )
+        return Demos.from_arrays(table)
 
 
 def as_table(points: Demos) -> np.ndarray:

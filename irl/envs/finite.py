@@ -20,7 +20,7 @@ class FiniteMDP:
 
     transitions: np.ndarray  # probabilities
     continuing: np.ndarray  # the part of each probability in which the episode goes on
-    rewards: np.ndarray  # [state, action]: the expectation, which is all that policies are judged by
+    rewards: np.ndarray  # what cannot happen is given the mean of what can
     shape: tuple[int, ...]  # of the grid that the states lie on, for pictures
 
     @classmethod
@@ -33,15 +33,26 @@ class FiniteMDP:
         if not all(isinstance(s, Discrete) and s.start == 0 and s.n <= MOST_STATES for s in spaces):
             return None
         states, actions = (int(space.n) for space in spaces)
-        transitions, continuing = np.zeros((2, states, actions, states))
-        rewards = np.zeros((states, actions))
-        for state, action in np.ndindex(states, actions):
-            for chance, successor, reward, terminated in core.P[state][action]:
-                transitions[state, action, successor] += chance
-                continuing[state, action, successor] += chance * (not terminated)
-                rewards[state, action] += chance * reward
-        shape = getattr(core, "shape", None) or (getattr(core, "nrow", 1), getattr(core, "ncol", 1))
-        return cls(transitions, continuing, rewards, shape if np.prod(shape) == states else (1, states))
+        transitions, continuing, paid = np.zeros((3, states, actions, states))
+        try:
+            for state, action in np.ndindex(states, actions):
+                for chance, successor, reward, terminated in core.P[state][action]:
+                    transitions[state, action, successor] += chance
+                    continuing[state, action, successor] += chance * (not terminated)
+                    paid[state, action, successor] += chance * reward
+        except (TypeError, ValueError, LookupError):  # the name P is used for something else
+            return None
+        if not np.allclose(transitions.sum(-1), 1, atol=1e-4):
+            return None
+        means = paid.sum(-1, keepdims=True).repeat(states, -1)
+        rewards = np.divide(paid, transitions, out=means, where=transitions > 0)
+        shape = getattr(core, "shape", (getattr(core, "nrow", 1), getattr(core, "ncol", 1)))
+        fits = np.shape(shape) == (2,) and np.prod(shape) == states
+        return cls(transitions, continuing, rewards, tuple(shape) if fits else (1, states))
+
+    @property
+    def terminates(self) -> bool:
+        return bool((self.continuing < self.transitions).any())
 
     def batch(self, states: np.ndarray, actions: np.ndarray, successors: np.ndarray) -> Batch:
         """Transitions, given by number, as networks take them."""

@@ -18,11 +18,15 @@ RewardFormula = Callable[[Tree, np.ndarray, Tree], np.ndarray]
 
 def known_reward(env: gym.Env) -> RewardFormula | None:
     """An env publishes its reward as the method `true_reward`. A wrapper may do so for what it wraps."""
-    if mdp := FiniteMDP.of(env):
-        return lambda obs, action, next_obs: mdp.rewards[obs, action]
-    while not hasattr(env, "true_reward") and isinstance(env, gym.Wrapper) and is_unchanged(env):
+    while not callable(own := getattr(env, "true_reward", None)):
+        if not (isinstance(env, gym.Wrapper) and is_unchanged(env)):
+            break
         env = env.env
-    return partial(_pendulum_reward, env) if type(env) is PendulumEnv else getattr(env, "true_reward", None)
+    if callable(own):
+        return own
+    if mdp := FiniteMDP.of(env):
+        return lambda obs, action, next_obs: mdp.rewards[obs, action, next_obs]
+    return partial(_pendulum_reward, env) if type(env) is PendulumEnv else None
 
 
 def _pendulum_reward(

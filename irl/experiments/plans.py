@@ -62,6 +62,7 @@ def plan_imitation(demos: DemoSource | None, env: EnvSource | None, settings: Se
         discrete=factory.spaces.discrete,
         has_actions=loaded is None or loaded.actions is not None,
         finite=factory.mdp is not None,
+        terminates=factory.mdp is not None and factory.mdp.terminates,
     )
     if loaded is None:
         episodes = config.episodes or BUNDLED_EPISODES

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium.spaces import Box
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from irl.config.resolve import read_settings, resolve_fit
@@ -68,9 +67,9 @@ def fit_discriminator(
         raise InputError(
             f"One set of points has {sides[0].shape[1]} columns, and the other {sides[1].shape[1]}."
         )
-    if out is not None and Path(out).suffix.lower()[1:] not in FigureCanvasBase.get_supported_filetypes():
+    if out is not None and Path(out).suffix.lower() not in (".png", ".jpg", ".jpeg", ".svg", ".pdf"):
         raise InputError(
-            f"--out names a picture, such as a .png, .svg or .pdf, and {Path(out).name!r} is none."
+            f"--out names a picture, a .png, .jpg, .svg or .pdf, and {Path(out).name!r} is none."
         )
     path = None if out is None else prepare_output(out, force)
     with cpu_settings(threads=1):

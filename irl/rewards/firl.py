@@ -31,7 +31,7 @@ class FIRL(nn.Module):
     def covariance(self, trajectories: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Cov(sum of k, sum of r) / T over [T, N] trajectories; and each one's mean k and mean r."""
         features, limit = self.net.features(trajectories).flatten(0, 1), self.ratio.config.logit_clamp
-        cost_of, end = COSTS[self.config.divergence], self.ratio.absorbing_logit
+        cost_of, end = COSTS[self.config.divergence], self.ratio.absorbing_logit * self.net.config.absorbing
         with torch.no_grad():
             cost = _mean_along(
                 trajectories, cost_of(self.ratio.f(features).clamp(-limit, limit)), cost_of(end)

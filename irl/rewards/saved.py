@@ -100,9 +100,7 @@ def load_reward(source: PathLike) -> RewardFunction:
     if path.is_dir():
         path = path / REWARD_FILE
         if not path.exists():
-            raise InputError(
-                f"{path.parent} holds no {REWARD_FILE}. Only adversarial methods learn a reward."
-            )
+            raise InputError(f"{path.parent} holds no {REWARD_FILE}. Experts and bc learn no reward.")
     with REWARD_FORMAT.read(path) as saved:
         require_kind(path, saved, KIND)
         spaces = Spaces.from_description(saved["spaces"])

@@ -145,7 +145,7 @@ def test_outputs_are_replaced_only_with_force_and_other_files_stay(cli, pendulum
 
     assert cli(*train, "--force", "--method", "bc")[0] == 0
     assert (tmp_path / "notes.txt").read_text() == "mine" and len(irl.Run(tmp_path).metrics) == 1
-    assert "Only adversarial methods" in cli("recovery", tmp_path)[2]
+    assert "learn no reward" in cli("recovery", tmp_path)[2]
 
 
 def test_force_spares_a_folder_that_is_not_a_run(cli, pendulum_file, tmp_path):

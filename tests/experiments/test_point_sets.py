@@ -75,6 +75,12 @@ def test_points_read_alike_however_they_were_saved(name, tmp_path):
     np.testing.assert_allclose(as_table(read_points(tmp_path / name, ReadConfig())), POINTS, atol=1e-6)
 
 
+def test_a_first_line_that_may_be_a_header_or_a_point_is_refused(tmp_path):
+    np.savetxt(tmp_path / "a.csv", POINTS, delimiter=",", header="0,1", comments="")
+    with pytest.raises(irl.InputError, match="may be the point"):
+        read_points(tmp_path / "a.csv", ReadConfig())
+
+
 def test_points_fill_the_named_columns_in_order():
     settings = MATCHING | {"discriminator": {"columns": [2, 0]}}
     rows = plan_imitation(POINTS, "Pendulum-v1", settings).target.expert.rows

@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -98,3 +99,35 @@ def test_transfer_is_scored_between_chance_and_the_true_rewards_agent(tmp_path):
 def test_a_study_that_cannot_be_made_is_refused(arguments, message, airl_run):
     with pytest.raises(irl.InputError, match=message):
         irl.measure_recovery(airl_run, **arguments)
+
+
+def test_the_numbers_never_replace_another_kind_of_file(airl_run):
+    with pytest.raises(irl.InputError, match="which is no study"):
+        irl.measure_recovery(airl_run, out=airl_run.path / "config.html", force=True)
+
+
+@pytest.mark.parametrize("attribute", [0.0, lambda: 0.0], ids=["number", "other method"])
+def test_an_envs_own_use_of_the_name_true_reward_does_no_harm(attribute, airl_run, tmp_path):
+    def make():
+        env = gym.Wrapper(gym.make("Pendulum-v1"))
+        env.true_reward = attribute
+        return env
+
+    found = irl.measure_recovery(airl_run, make, out=tmp_path / "page.html")
+    assert found["epic"] is None and -1 <= found["pearson"] <= 1
+
+
+def test_demos_without_actions_are_judged_by_their_logged_rewards(tmp_path):
+    full = irl.record("Pendulum-v1", episodes=2)
+    states = irl.Demos.from_arrays(full.observations, rewards=full.rewards, truncated=full.truncated)
+    run = irl.train(states, "Pendulum-v1", out=tmp_path, **tiny(steps=30, episodes=1, cloning={"steps": 0}))
+    found = irl.measure_recovery(run)
+    assert found["sources"]["expert"]["transitions"] == 199 and 0 < found["epic"] < 1
+
+
+def test_a_true_reward_that_is_undefined_between_real_states_costs_only_a_map(airl_run, tmp_path):
+    def on_the_circle(obs, action, next_obs):
+        return np.where(np.hypot(obs[:, 0], obs[:, 1]) > 0.99, obs[:, 0], np.nan)
+
+    found = irl.measure_recovery(airl_run, true_reward=on_the_circle, out=tmp_path / "page.html")
+    assert 0 < found["epic"] < 1 and any("only visited cells" in note for note in found["notes"])

@@ -4,6 +4,7 @@ import pytest
 import torch
 from scipy.special import logsumexp
 
+import irl
 from irl.config.schema import MaxEntConfig, RewardConfig
 from irl.core.spaces import Spaces
 from irl.envs.finite import FiniteMDP
@@ -26,8 +27,9 @@ def by_backups(rewards, continuing):
 def test_the_policy_is_that_of_soft_bellman_backups(env):
     mdp = FiniteMDP.of(env)
     np.testing.assert_allclose(mdp.transitions.sum(-1), 1)
-    found = soft_log_policy(torch.from_numpy(mdp.rewards), torch.from_numpy(mdp.continuing), GAMMA)
-    np.testing.assert_allclose(found, by_backups(mdp.rewards, mdp.continuing), atol=1e-8)
+    rewards = (mdp.rewards * mdp.transitions).sum(-1)
+    found = soft_log_policy(torch.from_numpy(rewards), torch.from_numpy(mdp.continuing), GAMMA)
+    np.testing.assert_allclose(found, by_backups(rewards, mdp.continuing), atol=1e-8)
 
 
 def test_the_loss_is_the_likelihood_and_its_gradient_is_exact():
@@ -49,3 +51,23 @@ def test_the_loss_is_the_likelihood_and_its_gradient_is_exact():
 
 def test_a_wrapper_that_may_change_the_task_hides_its_table():
     assert FiniteMDP.of(gym.wrappers.TransformReward(Gridworld(), lambda reward: -reward)) is None
+
+
+@pytest.mark.parametrize("table", [np.full((25, 5, 25), 1 / 25), {}, 0.5, [[[]] * 5] * 25])
+def test_another_kind_of_p_is_no_finite_mdp(table):
+    env = Gridworld()
+    env.P = table
+    assert FiniteMDP.of(env) is None
+
+
+def test_a_reward_for_arriving_is_paid_only_on_arrival():
+    mdp = FiniteMDP.of(gym.make("FrozenLake-v1"))
+    assert mdp.rewards[14, 2, [15, 14, 10]].tolist() == [1, 0, 0]
+
+
+def test_a_goal_that_ends_the_episode_is_told_from_a_hole(tmp_path):
+    way = {0: 1, 4: 1, 8: 2, 9: 1, 13: 2, 14: 2}
+    task = {"env": "FrozenLake-v1", "env_kwargs": {"is_slippery": False}}
+    demos = irl.record(lambda obs: way[int(obs)], episodes=50, **task)
+    quick = {"maxent": {"iterations": 150}, "cloning": {"steps": 300}}
+    assert irl.train(demos, method="maxent", out=tmp_path, **quick).eval_return == 1

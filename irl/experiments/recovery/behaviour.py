@@ -42,6 +42,7 @@ class Behaviour(NamedTuple):
     demos: Demos
     rows: np.ndarray  # a shuffled sample of those that are held out
     episodes: np.ndarray  # the numbers of those that are held out whole
+    has_actions: bool = True  # if not, the demos hold stand-ins, which no true reward may see
 
     @classmethod
     def of(cls, demos: Demos, rows: np.ndarray, first_episode: int, seed: int) -> Self:
@@ -54,9 +55,9 @@ def transitions(demos: Demos, rows: np.ndarray) -> Transitions:
 
 
 def pooled(sources: dict[str, Behaviour], most: int) -> Transitions:
-    """Equal shares of each, as far as it has them."""
-    share = most // len(sources)
-    parts = [tuple(transitions(source.demos, source.rows[:share])) for source in sources.values()]
+    """Equal shares of each that has actions, as far as it has the rows."""
+    whole = [source for source in sources.values() if source.has_actions]
+    parts = [tuple(transitions(source.demos, source.rows[: most // len(whole)])) for source in whole]
     return Transitions(*map_leaves(lambda *leaves: np.concatenate(leaves), *parts))
 
 
@@ -84,11 +85,11 @@ def held_out(
     if config.method == "smm":
         raise InputError("The run learned from points, which are no transitions.")
     demos, _ = fit_to_env(_own_demos(run, config, given), factory.spaces, factory.time_limit, factory.name)
+    has_actions = demos.actions is not None
+    scored = scored or not has_actions
     if scored and demos.rewards is None:
         raise InputError("The demos hold no true rewards.")
-    if demos.actions is None:
-        if not scored:
-            raise InputError("The demos hold no actions, which the true reward function takes.")
+    if not has_actions:
         # The run's reward was learned without actions, so any will do.
         idle = factory.spaces.decode_action(np.zeros((demos.steps, factory.spaces.action_size)))
         demos = dataclasses.replace(demos, actions=idle)
@@ -102,7 +103,7 @@ def held_out(
     checked = to_batch(demos, rows, factory.spaces)
     if not all(field.isfinite().all() for field in (checked if scored else checked[:3])):
         raise InputError("The held-out demos hold values that are not finite.")
-    return behaviour
+    return behaviour._replace(has_actions=has_actions)
 
 
 def _own_demos(run: Run, config: ImitationConfig, given: Demos | PathLike | None) -> Demos:

@@ -19,7 +19,8 @@ class Paid(NamedTuple):
 
 
 def paid(source: Behaviour, learned: RewardFunction, true: RewardFormula | None, time_limit: int) -> Paid:
-    """Without a function, the truth is what was logged."""
+    """Without a function, or the actions that it takes, the truth is what was logged."""
+    true = true if source.has_actions else None
     steps = _pair(source.demos, source.rows, learned, true)
     return Paid(steps, episode_returns(source.demos, source.episodes, learned, true, time_limit))
 

@@ -59,8 +59,9 @@ def where_visited(
 def everywhere(
     rewards: dict[str, RewardFormula], coverage: Transitions, spaces: Spaces, visited: HeatMaps
 ) -> HeatMaps | None:
-    """None unless the observation is one vector, whose columns can be set freely."""
-    if not isinstance(spaces.observation, Box) or len(spaces.observation.shape) != 1 or not visited.extent:
+    """None unless the observation is one vector of floats, whose columns can be set freely."""
+    box = spaces.observation
+    if not (isinstance(box, Box) and len(box.shape) == 1 and box.dtype.kind == "f" and visited.extent):
         return None
     left, right, bottom, top = visited.extent
     grid = np.stack(np.meshgrid(np.linspace(left, right, BINS), np.linspace(bottom, top, BINS)), axis=-1)
@@ -68,8 +69,9 @@ def everywhere(
     obs, next_obs, columns = coverage.obs[rows], coverage.next_obs[rows], list(visited.columns)
     shift = np.zeros(obs.shape)
     shift[:, columns] = np.tile(grid.reshape(-1, 2), (BACKGROUNDS, 1)) - obs[:, columns]
+    obs, next_obs = ((state + shift).clip(box.low, box.high) for state in (obs, next_obs))
     values = {
-        name: reward(obs + shift, coverage.action[rows], next_obs + shift).reshape(-1, BINS, BINS).mean(0)
+        name: reward(obs, coverage.action[rows], next_obs).reshape(-1, BINS, BINS).mean(0)
         for name, reward in rewards.items()
     }
     caption = (

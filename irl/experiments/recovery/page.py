@@ -15,14 +15,18 @@ from irl.experiments.recovery.maps import HeatMaps
 from irl.experiments.reports.rendering import render, svg
 from irl.experiments.runs import RECOVERY_STEM
 
-HEADER = {"format": "irl-recovery", "format_version": 1}
+FORMAT = "irl-recovery"
+HEADER = {"format": FORMAT, "format_version": 1}
 PLOTTED_STEPS = 400
 
 
 def named_page(out: PathLike, force: bool) -> Path:
     if Path(out).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out names the page, so it must end in .html, and {Path(out).name!r} does not.")
-    prepare_output(Path(out).with_suffix(".json"), force)
+    numbers = Path(out).with_suffix(".json")
+    if numbers.is_file() and FORMAT.encode() not in numbers.read_bytes():
+        raise InputError(f"The numbers would replace {numbers}, which is no study. Choose another --out.")
+    prepare_output(numbers, force)
     return prepare_output(out, force)
 
 

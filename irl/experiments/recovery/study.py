@@ -62,7 +62,8 @@ def measure_recovery(
     policy = TrainedPolicy.load(folder.path / POLICY_FILE)
     policy.spaces.require_same(factory.spaces, "The run")
     changed = changed_env(transfer_env, transfer_env_kwargs, factory) if transferring else None
-    true = true_reward_function(true_reward, factory)
+    notes: list[str] = []
+    true = true_reward_function(true_reward, factory, notes)
     plotted = maps.choose_columns(columns, learned.net.config.columns, factory.spaces.obs_size)
     file = None if out is None else page.named_page(out, force)
 
@@ -72,7 +73,6 @@ def measure_recovery(
             config, place, learned, policy, policy.origin.references, controls, place is changed
         )
 
-    notes: list[str] = []
     with cpu_settings(threads):
         try:
             sources = {"expert": behaviour.held_out(folder, demos, factory, seed, scored=true is None)}
@@ -91,7 +91,7 @@ def measure_recovery(
         coverage = behaviour.pooled(sources, EPIC_TRANSITIONS)
         result = correlations(pairs, notes)
         result |= measure_distances(learned, true, coverage, branching, factory.mdp, seed, notes)
-        heat_maps = _heat_maps(learned, true, factory, sources, pairs, plotted)
+        heat_maps = _heat_maps(learned, true, factory, sources, pairs, plotted, notes)
         retrain = study(factory, retrain_steps) if retrain_steps else None
         transfer = changed and study(changed, transfer_steps or retrain_steps or _usual_steps(saved))
 
@@ -137,12 +137,18 @@ def _heat_maps(
     sources: dict[str, Behaviour],
     pairs: dict[str, Paid],
     columns: tuple[int, int],
+    notes: list[str],
 ) -> list[maps.HeatMaps]:
     rewards: dict[str, RewardFormula] = {"learned": learned, **({"true": true} if true else {})}
     if factory.mdp:
         return [maps.over_states(rewards, factory.mdp)]
     visited = maps.where_visited(sources, pairs, factory.spaces, columns)
-    beyond = maps.everywhere(rewards, behaviour.pooled(sources, maps.BACKGROUNDS), factory.spaces, visited)
+    backgrounds = behaviour.pooled(sources, maps.BACKGROUNDS)
+    try:
+        beyond = maps.everywhere(rewards, backgrounds, factory.spaces, visited)
+    except InputError:
+        notes.append("The true reward is not defined over the whole plane, so only visited cells are mapped.")
+        return [visited]
     return [visited, beyond] if beyond else [visited]
 
 

@@ -10,18 +10,34 @@ from irl.core.trees import Tree, map_leaves
 from irl.envs.factory import EnvFactory
 from irl.envs.knowledge import RewardFormula, known_reward
 from irl.errors import InputError
+from irl.evaluation.rollouts import RandomController, as_demos, play
+from irl.experiments.recovery.behaviour import transitions
 
 MAPPING = "from batches of obs, action and next_obs to a reward for each transition"
 
 
-def true_reward_function(given: Callable[..., Any] | str | None, factory: EnvFactory) -> RewardFormula | None:
+def true_reward_function(
+    given: Callable[..., Any] | str | None, factory: EnvFactory, notes: list[str]
+) -> RewardFormula | None:
     if given is None:
-        with factory.make() as env:
-            function = known_reward(env)
-        return function and _checked(function)
+        return _published(factory, notes)
     function = import_named(given, "true reward", MAPPING) if isinstance(given, str) else given
     if not callable(function):
         raise InputError(f"The true reward must be module:callable, or a function {MAPPING}, not {given!r}.")
+    return _checked(function)
+
+
+def _published(factory: EnvFactory, notes: list[str]) -> RewardFormula | None:
+    """It is tried on two transitions, since an env may have a method of that name for its own use."""
+    with factory.make() as env:
+        if (function := known_reward(env)) is None:
+            return None
+        demos = as_demos(play(RandomController(env.action_space), env, 1, 0, "recovery"))
+    try:
+        _checked(function)(*transitions(demos, np.zeros(2, int)))
+    except InputError as reason:
+        notes.append(f"The env's true_reward is not used. {reason}")
+        return None
     return _checked(function)
 
 
