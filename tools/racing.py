@@ -70,12 +70,15 @@ def steps_per_second(command: Command, seconds: float) -> float:
     return (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
 
 
-def evaluations_until(level: float, command: Command, most_steps: int, **variables: str) -> list[Row]:
+def evaluations_until(
+    level: float, command: Command, most_steps: int, label: str, **variables: str
+) -> list[Row]:
     """Up to the second evaluation in a row whose return reaches the level, or to the step limit."""
     seen: list[Row] = []
     with running(command, **variables) as rows:
         for row in (row for row in rows if "eval_return" in row):
             seen.append({key: row[key] for key in ("step", "seconds", "eval_return")})
+            print(label, json.dumps(seen[-1]), file=sys.stderr, flush=True)
             if arrival(level, seen) or row["step"] >= most_steps:
                 break
     return seen

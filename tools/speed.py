@@ -1,6 +1,7 @@
 """Speed beside imitation and SBX, on one core: python tools/speed.py HOPPER_DEMOS [PART ...]
 
-It needs Linux, a quiet machine and about half an hour. The figures go to WORK/speed.json.
+It needs Linux, a quiet machine and up to two hours, most of them for imitation's runs to expert level,
+which print each evaluation as it comes. The figures go to WORK/speed.json.
 """
 
 import argparse
@@ -18,7 +19,6 @@ from typing import Any
 import numpy as np
 from racing import Command, arrival, evaluations_until, ours, peer, running, steps_per_second
 
-SEEDS = (0, 1, 2)
 EXPERT_SCORE = 0.9
 RATE_SECONDS, RATE_REPEATS = 10, 3
 
@@ -48,8 +48,8 @@ PLAIN_PPO = {
 
 
 class Benchmark:
-    def __init__(self, demos: Path, work: Path) -> None:
-        self.demos, self.work = demos.resolve(), work.resolve()
+    def __init__(self, demos: Path, work: Path, seeds: Sequence[int]) -> None:
+        self.demos, self.work, self.seeds = demos.resolve(), work.resolve(), seeds
         self.task = {"demos": str(self.demos), "env": "Hopper-v5", "episodes": 4, "subsample": 20}
         # Bytecode is kept, as it is for an installed package.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -90,13 +90,17 @@ class Benchmark:
         random_return, demo_return = self._references()
         level = random_return + EXPERT_SCORE * (demo_return - random_return)
         curves: dict[str, list[Any]] = {"irl": [], "irl_cold": [], "imitation": []}
-        for seed in SEEDS:
+        for seed in self.seeds:
             command = ours("train", self.task | {"seed": seed, "eval": {"every": 2000}})
             with tempfile.TemporaryDirectory() as cache:
                 for name in ("irl_cold", "irl"):
-                    curves[name].append(evaluations_until(level, command, 100_000, IRL_CACHE_DIR=cache))
+                    label = f"{name} seed {seed}"
+                    curves[name].append(
+                        evaluations_until(level, command, 100_000, label, IRL_CACHE_DIR=cache)
+                    )
+        for seed in self.seeds:
             theirs = [*self._imitation("ppo", seed), 5 * 4096, "--evaluate"]
-            curves["imitation"].append(evaluations_until(level, theirs, 1_500_000))
+            curves["imitation"].append(evaluations_until(level, theirs, 1_500_000, f"imitation seed {seed}"))
         seconds = {
             name: [(arrival(level, run) or {"seconds": math.inf})["seconds"] for run in runs]
             for name, runs in curves.items()
@@ -163,12 +167,13 @@ if __name__ == "__main__":
     parser.add_argument("demos", type=Path, help="at least four Hopper-v5 episodes, with rewards")
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--work", type=Path, default=Path("runs/speed"), help="for the peers and the results")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="of time-to-expert")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"unknown part {unknown.pop()!r}")
     arguments.work.mkdir(parents=True, exist_ok=True)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    benchmark, results = Benchmark(arguments.demos, arguments.work), {}
+    benchmark, results = Benchmark(arguments.demos, arguments.work, arguments.seeds), {}
     for part in (part for part in PARTS if part in arguments.parts):
         results[part] = PARTS[part](benchmark)
         print(
