@@ -32,13 +32,14 @@ def _published(factory: EnvFactory, notes: list[str]) -> RewardFormula | None:
     with factory.make() as env:
         if (function := known_reward(env)) is None:
             return None
+        checked = _checked(function)
         demos = as_demos(play(RandomController(env.action_space), env, 1, 0, "recovery"))
     try:
-        _checked(function)(*transitions(demos, np.zeros(2, int)))
+        checked(*transitions(demos, np.zeros(2, int)))
     except InputError as reason:
         notes.append(f"The env's true_reward is not used. {reason}")
         return None
-    return _checked(function)
+    return checked
 
 
 def _checked(function: RewardFormula) -> RewardFormula:
