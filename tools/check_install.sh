@@ -8,9 +8,12 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
-"$checkout/.venv/bin/python" -m venv env
+"${PYTHON:-python3}" -m venv env
 case "${1:-}" in
-  wheel) "$checkout/.venv/bin/python" -m build --outdir dist "$checkout" >/dev/null; source=$(echo dist/*.whl) ;;
+  wheel)
+    env/bin/pip install --quiet --target builder -c "$checkout/constraints.txt" build
+    PYTHONPATH=builder env/bin/python -m build --outdir dist "$checkout" >/dev/null
+    source=$(echo dist/*.whl) ;;
   git) source="git+file://$checkout" ;;
   *) echo "usage: $0 wheel|git [irl train flags]" >&2; exit 2 ;;
 esac

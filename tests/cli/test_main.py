@@ -66,7 +66,7 @@ def test_the_whole_job(cli, tmp_path):
     assert set(recovered["sources"]) == {"expert", "learner", "noisy", "random"}
     assert 0 < recovered["epic"] < 1
     assert [recovered[key] for key in ("starc", "retrain_score", "transfer_score")] == [None] * 3
-    assert "A fresh agent on the frozen reward" in cli("recovery", run, "--retrain-steps", 30)[1]
+    assert "30 steps in Pendulum-v1" in cli("recovery", run, "--retrain-steps", 30, "--no-controls")[1]
 
 
 def test_flags_files_and_python_resolve_to_one_configuration(cli, pendulum_file, tmp_path):

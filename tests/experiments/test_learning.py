@@ -115,7 +115,8 @@ def test_the_warm_start_is_cloning_and_scores_are_right_for_negative_returns(pen
 
 def test_recovery_finds_pendulums_reward_and_a_fresh_agent_learns_from_it(pendulum_file, tmp_path):
     settings = merge(REWARD_ALONE, {"episodes": 10, "steps": 2500, "discriminator": {"inputs": "state"}})
-    found = irl.measure_recovery(irl.train(pendulum_file, out=tmp_path, **settings), retrain_steps=4500)
+    run = irl.train(pendulum_file, out=tmp_path, **settings)
+    found = irl.measure_recovery(run, retrain_steps=4500, controls=False)
     assert found["sources"]["expert"]["transitions"] == 400
     assert found["pearson"] > 0.7 and found["spearman"] > 0.7 and found["retrain_score"] > 0.8
 
