@@ -119,7 +119,8 @@ def _retraining(study: dict[str, Any]) -> str:
         (name.replace("_", " "), *(_number(row[key], count) for key, count in digits.items()))
         for name, row in study["agents"].items()
     ]
-    return _table([(f"{study['steps']} steps in {study['env']}", "return", "score", "learned return"), *rows])
+    title = f"{study['steps']} steps of {study['agent']} in {study['env']}"
+    return _table([(title, "return", "score", "learned return"), *rows])
 
 
 def _finished(run: "Run", next_commands: list[str]) -> str:

@@ -112,6 +112,15 @@ def resolve_imitation(
     return _with_eval_period(replace(config, steps=0) if config.offline else config)
 
 
+def with_agent(config: ImitationConfig, agent: str, *, discrete: bool) -> ImitationConfig:
+    """A run's settings for another agent, which brings its own policy and budget."""
+    settings = msgspec.to_builtins(config) | {"agent": agent}
+    if _choose_agent(validate(settings, ImitationConfig), discrete) == config.agent:
+        return config
+    shared = {key: value for key, value in settings.items() if key not in ("policy", "averaging", "steps")}
+    return validate(merge(presets.AGENTS[agent], shared), ImitationConfig)
+
+
 def resolve_fit(settings: Settings) -> FitConfig:
     method = {"discriminator": presets.METHODS[validate(settings, FitConfig).method].get("discriminator", {})}
     config = validate(merge(method, presets.POINT_SETS, settings), FitConfig)

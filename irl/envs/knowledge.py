@@ -18,12 +18,10 @@ RewardFormula = Callable[[Tree, np.ndarray, Tree], np.ndarray]
 
 def known_reward(env: gym.Env) -> RewardFormula | None:
     """An env publishes its reward as the method `true_reward`. A wrapper may do so for what it wraps."""
-    while not callable(own := getattr(env, "true_reward", None)):
-        if not (isinstance(env, gym.Wrapper) and is_unchanged(env)):
-            break
-        env = env.env
-    if callable(own):
+    if callable(own := getattr(env, "true_reward", None)):
         return own
+    if isinstance(env, gym.Wrapper) and is_unchanged(env):
+        return known_reward(env.env)
     if mdp := FiniteMDP.of(env):
         return lambda obs, action, next_obs: mdp.rewards[obs, action, next_obs]
     return partial(_pendulum_reward, env) if type(env) is PendulumEnv else None

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import irl
+from irl.config.resolve import with_agent
 from tests.support import envs
 from tests.support.runs import learned_arrays, tiny
 
@@ -90,6 +91,8 @@ def test_transfer_is_scored_between_chance_and_the_true_rewards_agent(tmp_path):
     [
         ({"transfer_env": "Homing-v0"}, "The reward"),
         ({"transfer_steps": 5}, "needs --transfer-env"),
+        ({"agent": "ppo"}, "needs --retrain-steps"),
+        ({"agent": "pop", "retrain_steps": 5}, "Unknown agent 'pop'"),
         ({"columns": [0, 3]}, "from 0 to 2"),
         ({"out": "page.pdf"}, "end in .html"),
         ({"true_reward": "tests.support.envs:nothing"}, "nothing"),
@@ -99,6 +102,13 @@ def test_transfer_is_scored_between_chance_and_the_true_rewards_agent(tmp_path):
 def test_a_study_that_cannot_be_made_is_refused(arguments, message, airl_run):
     with pytest.raises(irl.InputError, match=message):
         irl.measure_recovery(airl_run, **arguments)
+
+
+def test_fresh_agents_of_another_kind_bring_their_own_policy(airl_run, tmp_path):
+    fresh = with_agent(airl_run.config, "ppo", discrete=False)
+    assert (fresh.policy.activation, fresh.averaging, fresh.gamma) == ("tanh", 0, airl_run.config.gamma)
+    found = irl.measure_recovery(airl_run, agent="ppo", retrain_steps=24, out=tmp_path / "page.html")
+    assert found["retrain"]["agent"] == "ppo" and found["retrain_score"] < 0.3
 
 
 def test_the_numbers_never_replace_another_kind_of_file(airl_run):

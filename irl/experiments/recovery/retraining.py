@@ -70,7 +70,8 @@ def retraining_study(
         references = References(chance, max(agents["true_reward"]["return"], chance))
     for row in agents.values():
         row["score"] = references.score(row["return"]) if references else None
-    return {"env": env.name, "env_kwargs": env.kwargs, "steps": config.steps, "agents": agents}
+    setting = {"env": env.name, "env_kwargs": env.kwargs, "agent": config.agent, "steps": config.steps}
+    return setting | {"agents": agents}
 
 
 def _fresh_agent(name: str, env: EnvFactory, config: Config, reward: Reward) -> Controller:

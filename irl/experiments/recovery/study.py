@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from irl.config import presets
-from irl.config.resolve import validate
+from irl.config.resolve import validate, with_agent
 from irl.config.schema import Config, ImitationConfig
 from irl.core.files import PathLike
 from irl.core.runtime import cpu_settings
@@ -37,6 +37,7 @@ def measure_recovery(
     transfer_env: EnvSource | None = None,
     transfer_env_kwargs: dict[str, Any] | None = None,
     transfer_steps: int | None = None,
+    agent: str | None = None,
     controls: bool = True,
     true_reward: Callable[..., Any] | str | None = None,
     columns: Sequence[int] | None = None,
@@ -49,16 +50,21 @@ def measure_recovery(
     """Compare a run's reward with the true one, and optionally train fresh agents on it.
 
     `env` and `demos` are the run's own; give them where it used a factory or the file has moved.
+    The fresh agents are of the run's kind, unless `agent` names another.
     """
     require_at_least(1, retrain_steps=retrain_steps, transfer_steps=transfer_steps)
     transferring = transfer_env is not None or transfer_env_kwargs is not None
     if transfer_steps and not transferring:
         raise InputError("--transfer-steps needs --transfer-env.")
+    if agent and not (retrain_steps or transferring):
+        raise InputError("--agent needs --retrain-steps or --transfer-env.")
     folder = Run(Path(run))
     saved, learned = folder.config, load_reward(folder)
     settings = msgspec.to_builtins(saved) | {"seed": seed, "threads": threads, "device": device}
     fresh = validate(settings, ImitationConfig)
     factory = own_env(folder, env)
+    if agent is not None:
+        fresh = with_agent(fresh, agent, discrete=factory.spaces.discrete)
     policy = TrainedPolicy.load(folder.path / POLICY_FILE)
     policy.spaces.require_same(factory.spaces, "The run")
     changed = changed_env(transfer_env, transfer_env_kwargs, factory) if transferring else None
@@ -93,7 +99,7 @@ def measure_recovery(
         result |= measure_distances(learned, true, coverage, branching, factory.mdp, seed, notes)
         heat_maps = _heat_maps(learned, true, factory, sources, pairs, plotted, notes)
         retrain = study(factory, retrain_steps) if retrain_steps else None
-        transfer = changed and study(changed, transfer_steps or retrain_steps or _usual_steps(saved))
+        transfer = changed and study(changed, transfer_steps or retrain_steps or _usual_steps(fresh))
 
     result |= {
         "retrain_return": retrain and retrain["agents"]["learned_reward"]["return"],
