@@ -73,7 +73,7 @@ STUDIES: dict[str, Callable[[irl.Run], Figures]] = {
         recovery, controls_with="airl", transfer_env="irl/MirroredPointMaze-v0", transfer_steps=80_000
     ),
     "halfcheetah": partial(recovery, controls_with="concave", control_seeds=1, retrain_steps=75_000),
-    "hopper": partial(recovery, controls_with="concave", control_seeds=1, retrain_steps=150_000),
+    "hopper": partial(recovery, controls_with="concave", control_seeds=1, agent="ppo", retrain_steps=800_000),
     "ant": partial(recovery, controls_with="", transfer_env="irl/DisabledAnt-v0", transfer_steps=100_000),
 }
 
