@@ -16,10 +16,12 @@ torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def isolated_environment(tmp_path_factory):
+def isolated_environment(tmp_path_factory, worker_id):
     """Tests leave the user's step cache alone, and child processes can import the test envs."""
+    own = tmp_path_factory.getbasetemp()
+    shared_by_workers = own if worker_id == "master" else own.parent
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("IRL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("IRL_CACHE_DIR", str(shared_by_workers / "cache"))
         patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
         yield
 

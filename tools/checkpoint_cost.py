@@ -36,7 +36,7 @@ def measure(demos: irl.Demos, replay_size: int, seconds: float, folder: Path) ->
 
     (folder / "checkpoint").mkdir()
     monitor, began, memory = (
-        Monitor(folder, plan.config, plan.env, training, plan.target),
+        Monitor(folder, plan, training),
         time.monotonic(),
         [],
     )

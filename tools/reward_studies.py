@@ -74,7 +74,14 @@ STUDIES: dict[str, Callable[[irl.Run], Figures]] = {
     ),
     "halfcheetah": partial(recovery, controls_with="concave", control_seeds=1, retrain_steps=75_000),
     "hopper": partial(recovery, controls_with="concave", control_seeds=1, agent="ppo", retrain_steps=800_000),
-    "ant": partial(recovery, controls_with="", transfer_env="irl/DisabledAnt-v0", transfer_steps=100_000),
+    "ant": partial(
+        recovery,
+        controls_with="",
+        transfer_env="irl/DisabledAnt-v0",
+        # With the usual bonus for staying upright, standing still would score about 1.
+        transfer_env_kwargs={"healthy_reward": 0, "ctrl_cost_weight": 0.01},
+        transfer_steps=100_000,
+    ),
 }
 
 

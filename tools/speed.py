@@ -118,7 +118,7 @@ class Benchmark:
         from irl.core.batch import Batch
 
         plan, file = self._plan(seed), self.work / f"demos-{seed}.npz"
-        kept = Batch.unpack(plan.target.expert.rows, plan.env.spaces.obs_size)
+        kept = Batch.unpack(plan.target.expert.rows, plan.env.spaces)
         actions = plan.env.spaces.decode_action(kept.action.numpy())
         np.savez(file, obs=kept.obs, acts=actions, next_obs=kept.next_obs, dones=kept.terminated > 0)
         return [*peer("imitation", self.work), agent, file, seed]

@@ -70,5 +70,5 @@ class Guidance(nn.Module):
         """`policy` is the actor's distribution at the agent's own `obs`."""
         loss = 0.0 if self.anchor is None else self.anchor.loss(obs, policy)
         if self.config.weight:
-            loss += self.config.weight * cloning_loss(self.actor, Batch.unpack(demo_rows, obs.shape[-1]))
+            loss += self.config.weight * cloning_loss(self.actor, Batch.unpack(demo_rows, self.actor.spaces))
         return loss

@@ -10,7 +10,7 @@ from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics
 from irl.nets.actor import Actor, Penalty, no_penalty
-from irl.nets.layers import mlp
+from irl.nets.distributions import Distribution
 from irl.nets.normalizer import Normalizer
 
 
@@ -28,11 +28,15 @@ class PPO(nn.Module):
     def __init__(self, actor: Actor, config: PPOConfig, gamma: float) -> None:
         super().__init__()
         self.actor, self.config, self.gamma = actor, config, gamma
-        self.critic = mlp([actor.spaces.obs_size, *config.critic_hidden, 1], actor.config.activation)
+        self.critic = actor.new_head(config.critic_hidden, 1)
+        self.minibatch_size = config.batch_size  # in entries of a rollout
         # The critic predicts standardised returns, so one learning rate serves any scale of reward.
         self.returns = Normalizer(1)
         self.critic_optimizer = Adam(self.critic, max_grad_norm=config.max_grad_norm)
         self.actor_optimizer = Adam(self.actor, max_grad_norm=config.max_grad_norm)
+
+    def policy(self, obs: Tensor) -> Distribution:
+        return self.actor(obs)
 
     def standardised_value(self, obs: Tensor) -> Tensor:
         return self.critic(self.actor.normalizer(obs)).squeeze(-1)
@@ -40,24 +44,23 @@ class PPO(nn.Module):
     @torch.no_grad()
     def rollout(self, window: Batch) -> Rollout:
         """Targets for a [T, N] window that the current policy collected, flattened to [T * N]."""
-        value = self.returns.restore(self.standardised_value(window.obs))
-        next_value = self.returns.restore(self.standardised_value(window.next_obs))
+        values = self.standardised_value(window.obs), self.standardised_value(window.next_obs)
+        rollout = self.targets(window, self.actor(window.obs).log_prob(window.action), *values)
+        return Rollout(*(field.flatten(0, 1) for field in rollout))
+
+    def targets(self, window: Batch, log_prob: Tensor, value: Tensor, next_value: Tensor) -> Rollout:
+        """The values are the critic's, standardised."""
+        value, next_value = self.returns.restore(value), self.returns.restore(next_value)
         advantage = gae(window, value, next_value, self.gamma, self.config.gae_lambda)
         self.returns.observe(value + advantage)
-        rollout = Rollout(
-            window.obs,
-            window.action,
-            self.actor(window.obs).log_prob(window.action),
-            (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8),
-            self.returns(value + advantage),
-        )
-        return Rollout(*(field.flatten(0, 1) for field in rollout))
+        standardised = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
+        return Rollout(window.obs, window.action, log_prob, standardised, self.returns(value + advantage))
 
     def critic_loss(self, rollout: Rollout) -> Tensor:
         return (self.standardised_value(rollout.obs) - rollout.value_target).square().mean()
 
     def actor_loss(self, rollout: Rollout, penalty: Penalty = no_penalty) -> tuple[Tensor, Metrics]:
-        distribution = self.actor(rollout.obs)
+        distribution = self.policy(rollout.obs)
         log_ratio = distribution.log_prob(rollout.action) - rollout.log_prob
         ratio = log_ratio.exp()
         clipped = ratio.clamp(1 - self.config.clip_range, 1 + self.config.clip_range)

@@ -12,7 +12,7 @@ from tqdm import tqdm
 import irl
 from irl.cli import summaries
 from irl.cli.parser import build_parser
-from irl.config.resolve import nested
+from irl.config.resolve import IMPORTING, nested
 from irl.errors import InputError, Interrupted, TrainingError
 from irl.stopwatch import timing_command
 
@@ -32,7 +32,7 @@ COMMANDS: dict[str, tuple[str, Callable[..., str]]] = {
     "report": ("report", summaries.report),
 }
 
-MAY_NAME_MODULES = ("env", "transfer_env", "policy", "true_reward")
+MAY_NAME_MODULES = (*IMPORTING, "transfer_env", "policy", "true_reward")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

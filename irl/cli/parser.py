@@ -79,6 +79,10 @@ def build_parser() -> Parser:
 
     resume = command("resume", "go on from a run's checkpoint, or extend a finished run")
     _add_saved_run(resume)
+    resume.add_argument("--test-env", metavar="ID", help="the run's test env, where that is a module:Id")
+    resume.add_argument(
+        "--expert", metavar="POLICY", help="dagger's, where it has moved or is module:callable"
+    )
     resume.add_argument("--steps", type=int, metavar="N", help="new total of env steps")
 
     evaluate = command("eval", "measure a policy's true return and score")

@@ -62,7 +62,8 @@ def inspect(found: dict[str, Any], arguments: Arguments) -> str:
 
 def evaluate(result: dict[str, Any], arguments: Arguments) -> str:
     rows = [("return", f"{_mean_and_spread(result)} over {result['episodes']} episodes")]
-    return _table(rows if result["score"] is None else [*rows, ("score", _number(result["score"]))])
+    known = [key for key in ("score", "success_rate") if result[key] is not None]
+    return _table([*rows, *((key.replace("_", " "), _number(result[key])) for key in known)])
 
 
 def recovery(result: dict[str, Any], arguments: Arguments) -> str:
@@ -119,7 +120,7 @@ def _retraining(study: dict[str, Any]) -> str:
         (name.replace("_", " "), *(_number(row[key], count) for key, count in digits.items()))
         for name, row in study["agents"].items()
     ]
-    title = f"{study['steps']} steps of {study['agent']} in {study['env']}"
+    title = f"{study['steps']} steps in {study['env']}, by {study['agent']}"
     return _table([(title, "return", "score", "learned return"), *rows])
 
 

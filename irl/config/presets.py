@@ -4,6 +4,8 @@ from typing import Any
 
 Settings = dict[str, Any]
 
+DETERMINISTIC: Settings = {"policy": {"state_dependent_std": False}}
+
 AGENTS: dict[str, Settings] = {
     "sac": {},
     "ppo": {
@@ -11,6 +13,9 @@ AGENTS: dict[str, Settings] = {
         "averaging": 0,
         "policy": {"activation": "tanh", "initial_std": 0.5, "state_dependent_std": False},
     },
+    "td3": DETERMINISTIC,
+    "ddpg": DETERMINISTIC,
+    "dqn": {},
 }
 
 # An env's own reward is sparser than a discriminator's, so it needs a longer horizon and more exploring.
@@ -19,13 +24,15 @@ EXPERT: Settings = {"gamma": 0.99, "policy": {"initial_std": 1.0}}
 EXPERT_BY_AGENT: dict[str, Settings] = {
     "sac": {"sac": {"lr_schedule": "constant", "target_entropy": -1.0, "calm_share": 0}},
     "ppo": {},
+    "td3": {"exploration": {"random_steps": 2000}},
+    "ddpg": {"exploration": {"random_steps": 2000}},
+    "dqn": {"exploration": {"random_steps": 10_000}},
 }
 
 NO_MATCHING: Settings = {"matching": {"weight": 0}}
 NO_CLONING: Settings = {"cloning": {"steps": 0, "weight": 0}}
 
 IMITATION_BY_AGENT: dict[str, Settings] = {
-    "sac": {},
     "ppo": {
         "discriminator": {"updates_per_step": 0.05, "lr_schedule": "constant"},
         "cloning": {"weight": 1.0, "anchor_weight": 0},
@@ -96,7 +103,10 @@ METHODS: dict[str, Settings] = {
         **NO_MATCHING,
     },
     "bc": {},
+    "dagger": {},
+    "sqil": {},
 }
+
 
 # A table of rewards, in the units of a soft-optimal agent at temperature 1.
 EXACT_MAXENT: Settings = {

@@ -4,7 +4,8 @@ import json
 import logging
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,10 +15,11 @@ from msgspec.structs import replace
 
 from irl import bundled
 from irl.config import presets
-from irl.config.conflicts import conflicts, discriminator_conflicts
+from irl.config.conflicts import agent_conflicts, discriminator_conflicts, imitation_conflicts
 from irl.config.migrations import missing_settings
 from irl.config.presets import Settings
 from irl.config.schema import Config, FitConfig, ImitationConfig, Section
+from irl.config.traits import Traits
 from irl.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
@@ -28,6 +30,10 @@ C = TypeVar("C", bound=Config)
 
 # Keys of a run's config.json that describe the run and set nothing.
 RECORD_KEYS = ("format", "format_version", "versions", "task")
+# Their values are the env's own business, and no section of settings.
+KWARGS_KEYS = ("env_kwargs", "test_env_kwargs")
+# Settings that may name a module, which is imported only when the user, and not a file, names it.
+IMPORTING = ("env", "test_env", "expert")
 
 
 def read_settings(source: ConfigSource | None, arguments: Mapping[str, Any] | None = None) -> Settings:
@@ -76,49 +82,53 @@ def plain(settings: Settings) -> Settings:
 
 def validate(settings: Settings, schema: type[S]) -> S:
     """Apply settings to the schema's defaults, naming any key or value that does not belong."""
-    _check_names(settings, types.type_info(schema), prefix="")
+    _check_names(settings, _type_info(schema), prefix="")
     try:
         return msgspec.convert(_whole_as_int(plain(settings)), schema)
     except msgspec.ValidationError as error:
         raise InputError(f"Bad setting: {str(error).replace('$.', '')}.") from error
 
 
-def resolve_expert(settings: Settings, *, discrete: bool) -> Config:
-    agent = _choose_agent(validate(settings, Config), discrete)
+def resolve_expert(settings: Settings, task: Traits) -> Config:
+    agent = _choose_agent(validate(settings, Config), task)
     layers = [presets.AGENTS[agent], presets.EXPERT, presets.EXPERT_BY_AGENT[agent]]
-    return _with_eval_period(_over_presets(settings, layers, agent, Config))
+    config = _over_presets(settings, layers, agent, Config)
+    _refuse(agent_conflicts(config, task))
+    return _with_eval_period(config)
 
 
-def resolve_imitation(
-    settings: Settings, *, discrete: bool, has_actions: bool, finite: bool = False, terminates: bool = False
-) -> ImitationConfig:
+def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
     asked = validate(settings, ImitationConfig)
-    # To spread over a target, a policy needs the reward of its own last rollout, not of all replay.
-    agent = _choose_agent(asked, discrete, usual="ppo" if asked.method == "smm" else "sac")
-    layers = [presets.AGENTS[agent], presets.IMITATION_BY_AGENT[agent]]
-    layers += [{} if has_actions else presets.WITHOUT_ACTIONS, presets.METHODS[asked.method]]
+    agent = _choose_agent(asked, task)
+    layers = [presets.AGENTS[agent], presets.IMITATION_BY_AGENT.get(agent, {})]
+    layers += [{} if task.has_actions else presets.WITHOUT_ACTIONS, presets.METHODS[asked.method]]
+    layers += [presets.NO_MATCHING if task.images else {}, presets.NO_CLONING if asked.policy.memory else {}]
     if asked.method == "maxent":
-        exact = finite and has_actions if asked.maxent.exact is None else asked.maxent.exact
-        if exact and not finite:
+        exact = task.finite and task.has_actions if asked.maxent.exact is None else asked.maxent.exact
+        if exact and not task.finite:
             raise InputError(
                 "maxent.exact needs a finite MDP that publishes its table, as irl/Gridworld-v0 does."
             )
         settings = merge(settings, {"maxent": {"exact": exact}})
         layers.append(presets.EXACT_MAXENT if exact else {})
-        layers.append(presets.PAID_ON_ARRIVAL if exact and terminates else {})
+        layers.append(presets.PAID_ON_ARRIVAL if exact and task.terminates else {})
     config = _over_presets(settings, layers, agent, ImitationConfig)
-    if conflict := next(conflicts(config, has_actions), None):
-        raise InputError(conflict)
+    _refuse(imitation_conflicts(config, task))
     return _with_eval_period(replace(config, steps=0) if config.offline else config)
 
 
-def with_agent(config: ImitationConfig, agent: str, *, discrete: bool) -> ImitationConfig:
-    """A run's settings for another agent, which brings its own policy and budget."""
-    settings = msgspec.to_builtins(config) | {"agent": agent}
-    if _choose_agent(validate(settings, ImitationConfig), discrete) == config.agent:
+def with_agent(config: ImitationConfig, agent: str, task: Traits) -> ImitationConfig:
+    """A run's settings for another agent, which brings its own budget, kind of policy and replay."""
+    if agent == config.agent:
         return config
-    shared = {key: value for key, value in settings.items() if key not in ("policy", "averaging", "steps")}
-    return validate(merge(presets.AGENTS[agent], shared), ImitationConfig)
+    own = ("policy", "averaging", "steps", *(["replay"] if agent == "ppo" else []))
+    shared = {key: value for key, value in msgspec.to_builtins(config).items() if key not in own}
+    timing = {"policy": {"frames": config.policy.frames, "action_repeat": config.policy.action_repeat}}
+    changed = validate(
+        merge(presets.AGENTS.get(agent, {}), shared, timing, {"agent": agent}), ImitationConfig
+    )
+    _refuse(agent_conflicts(changed, task))
+    return changed
 
 
 def resolve_fit(settings: Settings) -> FitConfig:
@@ -128,9 +138,16 @@ def resolve_fit(settings: Settings) -> FitConfig:
         raise InputError(
             "Points have no actions or successors, so the discriminator takes states alone, unshaped."
         )
-    if conflict := next(discriminator_conflicts(config.discriminator), None):
-        raise InputError(conflict)
+    _refuse(discriminator_conflicts(config.discriminator))
     return config
+
+
+def module_flags(config: Config, keys: Sequence[str]) -> list[str]:
+    """The flags with which a later command on a run has to name its modules again."""
+    named = {key: str(getattr(config, key, None)) for key in keys}
+    return [
+        word for key, name in named.items() if ":" in name for word in (f"--{key.replace('_', '-')}", name)
+    ]
 
 
 def members(info: types.Type) -> tuple[types.Type, ...]:
@@ -138,6 +155,11 @@ def members(info: types.Type) -> tuple[types.Type, ...]:
     if isinstance(info, types.Metadata):
         return members(info.type)
     return info.types if isinstance(info, types.UnionType) else (info,)
+
+
+@cache
+def _type_info(schema: type) -> types.Type:
+    return types.type_info(schema)
 
 
 def _read_file(source: str | os.PathLike[str]) -> Settings:
@@ -155,13 +177,20 @@ def _read_file(source: str | os.PathLike[str]) -> Settings:
 
 
 def _is_section(key: str, value: Any) -> bool:
-    return key != "env_kwargs" and isinstance(value, Mapping)
+    return key not in KWARGS_KEYS and isinstance(value, Mapping)
 
 
-def _choose_agent(asked: Config, discrete: bool, usual: str = "sac") -> str:
-    if discrete and asked.agent == "sac":
-        raise InputError("SAC needs continuous actions, and this env's are discrete. Use --agent ppo.")
-    return asked.agent or ("ppo" if discrete else usual)
+def _choose_agent(asked: Config, task: Traits) -> str:
+    method = getattr(asked, "method", None)
+    needs_replay = method == "sqil" or asked.replay.priority or asked.replay.hindsight
+    # To spread over a target, a policy needs the reward of its own last rollout, not of all replay.
+    suits_ppo = task.discrete or method == "smm" or asked.policy.memory
+    return asked.agent or ("ppo" if suits_ppo and not needs_replay else "sac")
+
+
+def _refuse(conflicts: Iterator[str]) -> None:
+    if conflict := next(conflicts, None):
+        raise InputError(conflict)
 
 
 def _over_presets(settings: Settings, layers: list[Settings], agent: str, schema: type[C]) -> C:
@@ -199,7 +228,7 @@ def _underscored(settings: Settings) -> Settings:
 def _whole_as_int(value: Any) -> Any:
     """People write steps = 1e6. A setting that wants a float takes an int just as well."""
     if isinstance(value, dict):
-        return {key: item if key == "env_kwargs" else _whole_as_int(item) for key, item in value.items()}
+        return {key: item if key in KWARGS_KEYS else _whole_as_int(item) for key, item in value.items()}
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 

@@ -14,8 +14,10 @@ Discount = Annotated[float, Meta(ge=0, lt=1)]
 Recency = Annotated[float, Meta(ge=1, le=100)]
 Logit = Annotated[float, Meta(gt=0, le=1e3)]
 
-Method = Literal["gail", "airl", "fairl", "dac", "w1", "concave", "firl", "maxent", "smm", "bc"]
-AgentName = Literal["sac", "ppo"]
+Method = Literal[
+    "gail", "airl", "fairl", "dac", "w1", "concave", "firl", "maxent", "smm", "bc", "dagger", "sqil"
+]
+AgentName = Literal["sac", "ppo", "td3", "ddpg", "dqn"]
 Activation = Literal["relu", "tanh", "silu"]
 Norm = Literal["none", "batch", "layer", "spectral"]
 Schedule = Literal["constant", "linear", "inverse"]
@@ -43,25 +45,96 @@ class PolicyConfig(Section, frozen=True):
     activation: Annotated[Activation, doc("nonlinearity")] = "relu"
     initial_std: Annotated[Positive, doc("action noise at the start, before squashing")] = 0.3
     state_dependent_std: Annotated[bool, doc("let the noise depend on the observation")] = True
+    frames: Annotated[Count, doc("observations that it sees at once, the newest last")] = 1
+    memory: Annotated[Natural, doc("size of a recurrent state, for ppo; 0 turns it off")] = 0
+    action_repeat: Annotated[Count, doc("env steps for which each action is held")] = 1
 
 
-class SACConfig(Section, frozen=True):
+class EncoderConfig(Section, frozen=True):
+    """What comes before each network. Policy and reward files store these."""
+
+    channels: Annotated[tuple[Count, ...], doc("of an image's convolutions, which each halve its sides")] = (
+        16,
+        32,
+        32,
+    )
+    features: Annotated[Count, doc("numbers that an image is reduced to")] = 32
+    shift: Annotated[Natural, doc("pixels by which replayed images are moved at random")] = 1
+    own: Annotated[bool, doc("is set where a torch module was passed from Python, as `network`")] = False
+
+
+class OffPolicyConfig(Section, frozen=True):
+    """What the agents that learn from replay share."""
+
     critic_hidden: Annotated[tuple[Count, ...], doc("widths of the critics' hidden layers")] = (64, 64)
     batch_size: Annotated[Count, doc("transitions in an update")] = 128
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
     lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
-    tau: Annotated[Fraction, doc("how far the target critics move in an update")] = 0.01
-    initial_temperature: Annotated[Positive, doc("weight of the entropy at the start")] = 0.1
-    target_entropy: Annotated[Signed, doc("entropy to hold, per action dimension")] = -0.75
+    tau: Annotated[Fraction, doc("how far the target networks move in an update")] = 0.01
     updates_per_step: Annotated[Positive, doc("updates of the critics for each env step")] = 1.0
-    actor_period: Annotated[Count, doc("updates of the critics for each one of the actor")] = 2
     n_steps: Annotated[Count, doc("rewards in a target, before it bootstraps")] = 3
     recency: Annotated[Recency, doc("1 samples replay evenly; more favours the newest transitions")] = 2.5
-    calm_share: Annotated[Fraction, doc("share of episodes that are collected without noise")] = 0.5
     burst_steps: Annotated[Count, doc("steps of each env between bursts of updates")] = 20
     warmup_steps: Annotated[Natural, doc("env steps before the first update")] = 1000
     replay_size: Annotated[Count, doc("transitions kept")] = 1_000_000
     n_envs: Annotated[Count, doc("envs stepped side by side")] = 1
+
+
+Critics = Annotated[Count, doc("critics in the ensemble")]
+ActorPeriod = Annotated[Count, doc("updates of the critics for each one of the actor")]
+TargetNoise = Annotated[Weight, doc("deviation of the noise on the target's action")]
+
+
+class SACConfig(OffPolicyConfig, frozen=True):
+    critics: Critics = 2
+    actor_period: ActorPeriod = 2
+    initial_temperature: Annotated[Positive, doc("weight of the entropy at the start")] = 0.1
+    target_entropy: Annotated[Signed, doc("entropy to hold, per dimension of a continuous action")] = -0.75
+    discrete_entropy: Annotated[Fraction, doc("entropy to hold, as a share of a uniform choice's")] = 0.5
+    calm_share: Annotated[Fraction, doc("share of episodes that are collected without noise")] = 0.5
+
+
+class TD3Config(OffPolicyConfig, frozen=True):
+    critics: Critics = 2
+    actor_period: ActorPeriod = 2
+    target_noise: TargetNoise = 0.2
+    target_noise_clip: Annotated[Weight, doc("bound on that noise")] = 0.5
+    saturation_weight: Annotated[Weight, doc("weight of the squared action before squashing")] = 0.01
+
+
+class DDPGConfig(TD3Config, frozen=True):
+    critics: Critics = 1
+    actor_period: ActorPeriod = 1
+    target_noise: TargetNoise = 0.0
+
+
+class DQNConfig(OffPolicyConfig, frozen=True):
+    double: Annotated[bool, doc("let the learning network choose the target's action")] = True
+    temperature: Annotated[Weight, doc("above 0 it is soft Q-learning, with this weight on entropy")] = 0.0
+
+
+class ExplorationConfig(Section, frozen=True):
+    """For td3, ddpg and dqn, whose policies have no noise of their own."""
+
+    noise: Annotated[Literal["gaussian", "ou"], doc("independent, or Ornstein-Uhlenbeck")] = "gaussian"
+    std: Annotated[Weight, doc("its deviation, where actions span -1 to 1")] = 0.2
+    pull: Annotated[Fraction, doc("share of Ornstein-Uhlenbeck noise that fades in a step")] = 0.15
+    random_share: Annotated[Fraction, doc("share of actions that are uniformly random")] = 0.02
+    random_steps: Annotated[Natural, doc("env steps over which that share first falls from 1")] = 0
+
+
+class ReplayConfig(Section, frozen=True):
+    priority: Annotated[Fraction, doc("draw rows by this power of their last error; 0 turns it off")] = 0.0
+    correction: Annotated[Fraction, doc("power of the importance weights that undo its bias")] = 0.5
+    hindsight: Annotated[Fraction, doc("share of rows whose goal becomes one that was reached later")] = 0.0
+
+
+class NoveltyConfig(Section, frozen=True):
+    weight: Annotated[Weight, doc("first weight of the RE3 exploration bonus; 0 turns it off")] = 0.0
+    half_life: Annotated[Count, doc("env steps in which that weight halves")] = 50_000
+    neighbour: Annotated[Count, doc("measure the distance to the N-th nearest remembered state")] = 3
+    memory: Annotated[Count, doc("states remembered, as an even sample of all that were visited")] = 256
+    features: Annotated[Count, doc("size of the random embedding")] = 32
 
 
 class PPOConfig(Section, frozen=True):
@@ -75,6 +148,7 @@ class PPOConfig(Section, frozen=True):
     entropy_weight: Annotated[Weight, doc("weight of the entropy bonus")] = 0.0
     max_grad_norm: Annotated[Positive, doc("gradients are scaled down to this norm")] = 0.5
     rollout_steps: Annotated[Count, doc("steps of each env in a rollout")] = 256
+    sequence_steps: Annotated[Count, doc("steps through which a recurrent state is trained")] = 16
     n_envs: Annotated[Count, doc("envs stepped side by side")] = 8
 
 
@@ -145,6 +219,13 @@ class CloningConfig(Section, frozen=True):
     lr: Annotated[Positive, doc("learning rate of the warm start")] = 1e-3
 
 
+class DAggerConfig(Section, frozen=True):
+    round_steps: Annotated[Count, doc("env steps between rounds of labelling and cloning")] = 250
+    updates_per_step: Annotated[Positive, doc("updates for each env step")] = 2.0
+    lr: Annotated[Positive, doc("learning rate")] = 1e-3
+    lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
+
+
 class MatchingConfig(Section, frozen=True):
     weight: Annotated[Weight, doc("reward for closing the gap to the demos' mean state; 0 turns it off")] = (
         3.0
@@ -196,6 +277,7 @@ class ReadConfig(Section, frozen=True):
     split_at_jumps: Annotated[bool, doc("start an episode wherever the observation jumps")] = False
     separator: Annotated[Separator | None, doc("between the cells of a text file; by default found")] = None
     decimal: Annotated[Literal["point", "comma"] | None, doc("its decimal mark; by default found")] = None
+    images: Annotated[bool, doc("keep images that stand beside other parts of the observation")] = False
     max_gb: Annotated[Positive, doc("refuse to read more gigabytes than this")] = 4.0
 
 
@@ -204,7 +286,13 @@ class Config(Section, frozen=True):
 
     env: Annotated[str | None, doc("Gymnasium id, or module:Id")] = None
     env_kwargs: Annotated[dict[str, Any] | None, doc("arguments for gymnasium.make, as JSON")] = None
-    agent: Annotated[AgentName | None, doc("by default sac; ppo for discrete actions or smm")] = None
+    test_env: Annotated[str | None, doc("a second env, in which the policy is only evaluated")] = None
+    test_env_kwargs: Annotated[dict[str, Any] | None, doc("its arguments; alone, they change the env's")] = (
+        None
+    )
+    agent: Annotated[AgentName | None, doc("by default sac, or ppo for discrete actions, memory or smm")] = (
+        None
+    )
     steps: Annotated[Natural, doc("env steps to learn from, warm-up included")] = 100_000
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
     gamma: Annotated[Discount, doc("discount, for the agent and the reward alike")] = 0.97
@@ -215,12 +303,23 @@ class Config(Section, frozen=True):
     device: Annotated[str, doc("cpu, cuda or cuda:N")] = "cpu"
     compile: Annotated[Literal["auto", "always", "never"], doc("auto leaves short runs eager")] = "auto"
     policy: PolicyConfig = field(default_factory=PolicyConfig)
+    encoder: EncoderConfig = field(default_factory=EncoderConfig)
     sac: SACConfig = field(default_factory=SACConfig)
     ppo: PPOConfig = field(default_factory=PPOConfig)
+    td3: TD3Config = field(default_factory=TD3Config)
+    ddpg: DDPGConfig = field(default_factory=DDPGConfig)
+    dqn: DQNConfig = field(default_factory=DQNConfig)
+    exploration: ExplorationConfig = field(default_factory=ExplorationConfig)
+    replay: ReplayConfig = field(default_factory=ReplayConfig)
+    novelty: NoveltyConfig = field(default_factory=NoveltyConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
     log: LogConfig = field(default_factory=LogConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     workers: WorkersConfig = field(default_factory=WorkersConfig)
+
+    @property
+    def agent_settings(self) -> OffPolicyConfig | PPOConfig:
+        return getattr(self, str(self.agent))
 
 
 class ImitationConfig(Config, frozen=True):
@@ -228,11 +327,13 @@ class ImitationConfig(Config, frozen=True):
 
     demos: Annotated[str | None, doc("demo file; by default recorded from the env's bundled expert")] = None
     method: Annotated[Method, doc("how the reward is learned; bc is cloning alone")] = "dac"
+    expert: Annotated[str | None, doc("the policy that dagger asks; by default the env's bundled one")] = None
     episodes: Annotated[Count | None, doc("use the first N episodes; by default all")] = None
     subsample: Annotated[Count, doc("keep every K-th transition of each episode")] = 1
     discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
     cloning: CloningConfig = field(default_factory=CloningConfig)
     matching: MatchingConfig = field(default_factory=MatchingConfig)
+    dagger: DAggerConfig = field(default_factory=DAggerConfig)
     firl: FIRLConfig = field(default_factory=FIRLConfig)
     maxent: MaxEntConfig = field(default_factory=MaxEntConfig)
     read: ReadConfig = field(default_factory=ReadConfig)
@@ -241,6 +342,11 @@ class ImitationConfig(Config, frozen=True):
     def offline(self) -> bool:
         """Whether the method takes no env steps."""
         return self.method == "bc" or (self.method == "maxent" and bool(self.maxent.exact))
+
+    @property
+    def has_agent(self) -> bool:
+        """Whether the policy learns from a reward, and not by cloning alone."""
+        return not self.offline and self.method != "dagger"
 
 
 class FitConfig(Section, frozen=True):

@@ -2,14 +2,20 @@
 
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from irl.core.spaces import Spaces
+
+# The last columns of a packed row.
+SCALARS, (REWARD, TERMINATED, TRUNCATED) = 3, (-3, -2, -1)
 
 
 class Batch(NamedTuple):
     """Transitions with any leading shape: [B] for a sample, [T, N] for a window over N envs."""
 
-    obs: Tensor  # [..., obs_size], flattened and not normalised
+    obs: Tensor  # [..., frames * obs_size], flattened and not normalised
     action: Tensor  # [..., action_size], in [-1, 1] or one-hot
     next_obs: Tensor  # the true successor, never the observation after a reset
     reward: Tensor  # [...]
@@ -21,16 +27,18 @@ class Batch(NamedTuple):
         return torch.cat([*self[:3], torch.stack(self[3:], dim=-1)], dim=-1)
 
     @classmethod
-    def unpack(cls, rows: Tensor, obs_size: int) -> Self:
-        """Views of packed rows."""
-        action_size = rows.shape[-1] - 2 * obs_size - 3
-        obs, action, next_obs, scalars = rows.split([obs_size, action_size, obs_size, 3], dim=-1)
+    def unpack(cls, rows: Tensor, spaces: Spaces) -> Self:
+        """Views of packed rows, which may stack several frames in each observation."""
+        width = (rows.shape[-1] - spaces.action_size - SCALARS) // 2
+        obs, action, next_obs, scalars = rows.split([width, spaces.action_size, width, SCALARS], dim=-1)
         return cls(obs, action, next_obs, *scalars.unbind(-1))
 
     def unflatten(self, steps: int, width: int) -> Self:
         """[steps * width] transitions as a [steps, width] window. Either size may be -1."""
         return type(self)(*(field.unflatten(0, (steps, width)) for field in self))
 
-    @staticmethod
-    def row_size(obs_size: int, action_size: int) -> int:
-        return 2 * obs_size + action_size + 3
+
+def pixel_columns(spaces: Spaces, frames: int) -> np.ndarray:
+    """For each column of a packed row, whether it belongs to an image."""
+    obs = np.tile(spaces.pixels, frames)
+    return np.concatenate([obs, np.zeros(spaces.action_size, bool), obs, np.zeros(SCALARS, bool)])

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 Metrics = dict[str, "Tensor"]
 State = dict[str, Any]  # what is saved of a part: a tree of plain data and NumPy arrays
 
+SUCCESS_KEYS = ("is_success", "success")  # in the `info` of an env's step
+
 
 class Policy(Protocol):
     """Acts on flattened observations. The carry is its memory: a row per env, zero at an episode's start."""

@@ -1,7 +1,9 @@
-"""Process-wide torch settings, held only while a job runs."""
+"""Process-wide torch settings, held only while a job runs, and the memory that a job may use."""
 
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import torch
 
@@ -29,3 +31,12 @@ def seeded_weights(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(draw_seed(stream(seed, "weights")))
         yield
+
+
+def memory_limit() -> int:
+    """In bytes: the machine's memory, or its container's share of it."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return min(limits)

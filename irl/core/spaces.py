@@ -1,15 +1,42 @@
 """The boundary between an env's spaces and the flat float32 vectors used inside."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim, unflatten
 
 from irl.core.trees import Tree
 from irl.errors import InputError
+
+MOST_CHANNELS = 4  # a longer last axis is an image's width
+
+
+class Image(NamedTuple):
+    """An image's axes. Of `before` and `after`, one counts its channels, and the other is usually 1."""
+
+    before: int
+    height: int
+    width: int
+    after: int
+
+
+class Part(NamedTuple):
+    """One array of an observation, and its place in the flat vector."""
+
+    path: tuple[str | int, ...]
+    space: Space
+    columns: slice
+
+    @property
+    def image(self) -> Image | None:
+        if not _is_image(self.space):
+            return None
+        shape = self.space.shape or ()
+        *before, height, width, after = shape if shape[-1] <= MOST_CHANNELS else (*shape, 1)
+        return Image(math.prod(before), height, width, after)
 
 
 class Spaces:
@@ -24,6 +51,8 @@ class Spaces:
         self.description = {"observation": _describe(observation), "action": _describe_action(action)}
         self.obs_size, self.action_size = flatdim(observation), flatdim(action)
         self.discrete = isinstance(action, Discrete)
+        self.parts = list(_parts(observation, (), 0))
+        self.images = [part for part in self.parts if part.image]
         if isinstance(action, Box):
             self._low, self._high = action.low.ravel(), action.high.ravel()
             self._centre = (self._high + self._low) / 2
@@ -32,6 +61,29 @@ class Spaces:
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> Self:
         return cls(_rebuild(description["observation"]), _rebuild(description["action"]))
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """For each column of an observation, whether it belongs to an image."""
+        marked = np.zeros(self.obs_size, bool)
+        for part in self.images:
+            marked[part.columns] = True
+        return marked
+
+    @property
+    def goals(self) -> tuple[Part, Part] | None:
+        """The achieved and the desired goal, where the observation has both."""
+        by_path = {part.path: part for part in self.parts}
+        achieved, desired = by_path.get(("achieved_goal",)), by_path.get(("desired_goal",))
+        return (achieved, desired) if achieved and desired else None
+
+    def nest(self, value_of: Callable[[Part], Any]) -> Tree:
+        """A value for each part, in the dicts and tuples of the observation."""
+        return _nest(self.observation, map(value_of, self.parts))
+
+    def decode_obs(self, obs: np.ndarray) -> Tree:
+        """One flat observation, as the env gave it."""
+        return self.nest(lambda part: unflatten(part.space, obs[part.columns].copy()))
 
     def encode_obs(self, raw: Tree) -> np.ndarray:
         return _flatten(self.observation, raw, "observation")
@@ -58,6 +110,42 @@ class Spaces:
                     f"{owner} was made for the {part} space {_brief(getattr(self, part))}, but the env has "
                     f"{_brief(getattr(env, part))}. Check {flag} and {flag}-kwargs."
                 )
+
+
+def as_action(given: Any, space: Space) -> Any:
+    """A scripted policy may give a list, a bool or a bare number."""
+    values, shape = np.asarray(given), space.shape or ()
+    if values.shape != shape and not {values.shape, shape} <= {(), (1,)}:
+        raise InputError(f"The policy's action has the shape {values.shape}, and the env takes {space}.")
+    if values.dtype.kind in "biuf" and np.isfinite(values).all():
+        action = values.astype(space.dtype).reshape(shape)[()]
+        if not isinstance(space, Discrete) or (action == values and space.contains(action)):
+            return action
+    raise InputError(f"The policy gave the action {given}, and the env takes {space}.")
+
+
+def _members(space: Dict | Tuple) -> list[tuple[Any, Space]]:
+    return sorted(space.spaces.items()) if isinstance(space, Dict) else list(enumerate(space.spaces))
+
+
+def _parts(space: Space, path: tuple[str | int, ...], start: int) -> Iterator[Part]:
+    if not isinstance(space, Dict | Tuple):
+        yield Part(path, space, slice(start, start + flatdim(space)))
+        return
+    for key, member in _members(space):
+        yield from _parts(member, (*path, key), start)
+        start += flatdim(member)
+
+
+def _nest(space: Space, values: Iterator[Any]) -> Tree:
+    if not isinstance(space, Dict | Tuple):
+        return next(values)
+    members = {key: _nest(member, values) for key, member in _members(space)}
+    return {key: members[key] for key in space} if isinstance(space, Dict) else tuple(members.values())
+
+
+def _is_image(space: Space) -> bool:
+    return isinstance(space, Box) and space.dtype == np.uint8 and len(space.shape) >= 3
 
 
 def _flatten(space: Space, raw: Tree, name: str) -> np.ndarray:
@@ -101,8 +189,8 @@ def _one_hot(values: np.ndarray, start: Any, n: Any, name: str) -> np.ndarray:
 def _describe(space: Space) -> dict[str, Any]:
     """What of a space decides its encoding, as plain data."""
     match space:
-        case Box() if space.dtype == np.uint8 and len(space.shape) >= 3:
-            raise InputError(f"Image observations are not supported, and the env has {_brief(space)}.")
+        case Box() if _is_image(space):
+            return {"type": "Image", "shape": list(space.shape)}
         case Box() | MultiBinary():
             return {"type": "Box", "shape": list(space.shape)}
         case Discrete():
@@ -131,6 +219,8 @@ def _rebuild(description: dict[str, Any]) -> Space:
     match description:
         case {"type": "Box", "low": low, "high": high, "dtype": dtype}:
             return Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
+        case {"type": "Image", "shape": shape}:
+            return Box(0, 255, tuple(shape), np.uint8)
         case {"type": "Box", "shape": shape}:
             return Box(-np.inf, np.inf, tuple(shape))
         case {"type": "Discrete", "n": n, "start": start}:

@@ -21,6 +21,7 @@ from irl.errors import InputError
 
 # Episodes whose sizes are added up before any of them is read. Each holds handles on its file.
 OPEN_EPISODES = 200
+KEEP_IMAGES = "To keep them, pass --read.images."
 
 
 def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> Demos:
@@ -32,7 +33,8 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
     keys = find_keys(list(key_paths(first, patterns)), read, flat=source.format == "flat")
     ignored = unused(key_paths(first, ()), keys)
     limit, notes = SizeLimit(read.max_gb, SIZE_CURE), list(source.assumptions)
-    images: set[str] = set()
+    # A robot's log often holds cameras that the task does not need. A native file holds what was observed.
+    images: set[str] | None = None if read.images or source.format == "native" else set()
 
     def selected() -> Iterator[Fields]:
         for index, record in enumerate(chain([first], records)):
@@ -49,7 +51,7 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
     demos = split_episodes(fields, source, read, notes)
 
     if images:
-        notes.append(f"Images are left out of the observations: {listed(sorted(images))}.")
+        notes.append(f"Images are left out of the observations: {listed(sorted(images))}. {KEEP_IMAGES}")
     if demos.actions is None and ignored and not read.actions:
         notes.append(f"If one of {listed(ignored)} is the action, name it with --read.actions.")
     details: dict[str, Any] = {"provenance": {"keys": keys, "ignored": ignored}} | source.details

@@ -1,31 +1,61 @@
 """The rows of the demos that a run learns from."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from irl.core.batch import Batch
+from irl.core.batch import Batch, pixel_columns
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
+from irl.core.table import Table
 from irl.core.trees import take
 from irl.demos.dataset import Demos
 from irl.errors import InputError
 
+ROWS_AT_ONCE = 512  # as floats, images take four times their memory
+
 
 class ExpertData(NamedTuple):
-    rows: Tensor  # packed transitions, with their rewards set to zero
+    table: Table  # packed transitions, with their rewards set to zero
     end_rate: float  # absorbing rows for each of them
 
+    @property
+    def rows(self) -> Tensor:
+        return torch.from_numpy(self.table[np.arange(len(self.table))])
 
-def expert_data(demos: Demos, spaces: Spaces, subsample: int, seed: int) -> ExpertData:
+
+def expert_data(
+    demos: Demos, spaces: Spaces, subsample: int, seed: int, frames: int = 1, action_repeat: int = 1
+) -> ExpertData:
+    """As the learner sees the env: a transition spans `action_repeat` steps, and has the first's action."""
     kept = subsampled_rows(demos, subsample, seed)
+    episode = demos.episode_ends.searchsorted(kept, side="right")
+    first, last = (demos.episode_ends - demos.lengths)[episode], demos.episode_ends[episode] - 1
+    reached = np.minimum(kept + action_repeat - 1, last)
+    kept, first, reached = (rows[demos.has_successor[reached]] for rows in (kept, first, reached))
     if len(kept) == 0:
         raise InputError(f"No transition is left of {demos.steps} steps with --subsample {subsample}.")
-    batch = to_batch(demos, kept, spaces)._replace(reward=torch.zeros(len(kept)))
+
+    table = Table(len(kept), pixel_columns(spaces, frames))
+    for some in np.array_split(np.arange(len(kept)), math.ceil(len(kept) / ROWS_AT_ONCE)):
+        earlier = [np.maximum(kept[some] - age * action_repeat, first[some]) for age in range(frames)[::-1]]
+        steps, end = (
+            [to_batch(demos, rows, spaces) for rows in earlier],
+            to_batch(demos, reached[some], spaces),
+        )
+        seen = [step.obs for step in steps]
+        batch = end._replace(
+            obs=torch.cat(seen, dim=-1),
+            action=steps[-1].action,
+            next_obs=torch.cat([*seen[1:], end.next_obs], dim=-1),
+            reward=torch.zeros(len(some)),
+        )
+        table[some] = batch.pack().numpy()
     # Every absorbing row survives subsampling, with the weight 1/K that it would have on average.
-    return ExpertData(batch.pack(), float(demos.terminated.sum() / subsample / len(kept)))
+    return ExpertData(table, float(action_repeat * demos.terminated.sum() / subsample / len(kept)))
 
 
 def subsampled_rows(demos: Demos, every: int, seed: int) -> np.ndarray:

@@ -30,8 +30,8 @@ def _inner_paths(path: str, value: Any) -> Iterator[str]:
         yield from _inner_paths(f"{path}/{key}", value[key])
 
 
-def select(record: Record, keys: Keys, limit: SizeLimit, images: set[str]) -> Fields:
-    """Images inside a group are left out, and their names added to `images`."""
+def select(record: Record, keys: Keys, limit: SizeLimit, images: set[str] | None) -> Fields:
+    """Given `images`, those that stand beside other parts are left out, and their names added to it."""
     fields = {}
     for role, paths in keys.items():
         trees = [as_tree(value, limit, images) for path in paths if (value := _at(record, path)) is not None]
@@ -40,9 +40,8 @@ def select(record: Record, keys: Keys, limit: SizeLimit, images: set[str]) -> Fi
         if trees:
             fields[role] = _side_by_side(trees, paths) if numbered or len(trees) > 1 else trees[0]
     if images and not any(named_leaves(fields.get("observations", {}), "")):
-        raise InputError(
-            f"Its only observations are images, which are not supported: {listed(sorted(images))}."
-        )
+        images.clear()
+        return select(record, keys, limit, None)
     if isinstance(parts := fields.get("actions"), dict):
         paths = [f"{keys['actions'][0]}/{part}" for part in parts]
         raise InputError(
@@ -51,11 +50,13 @@ def select(record: Record, keys: Keys, limit: SizeLimit, images: set[str]) -> Fi
     return fields
 
 
-def as_tree(value: Any, limit: SizeLimit, images: set[str]) -> Tree:
+def as_tree(value: Any, limit: SizeLimit, images: set[str] | None) -> Tree:
     """Dicts and tuples of arrays. A list stays one only where its items differ in length."""
     if isinstance(value, Mapping):
         limit.spend(1000)  # groups that share their members can stand for any number of them
         tree = {str(key): as_tree(item, limit, images) for key, item in value.items()}
+        if images is None:
+            return tree
         images.update(key for key, item in tree.items() if _is_image(item))
         return {key: item for key, item in tree.items() if not _is_image(item)}
     if isinstance(value, tuple):

@@ -80,7 +80,7 @@ def as_table(points: Demos) -> np.ndarray:
 
 
 def as_rows(
-    points: Demos, spaces: Spaces, columns: Sequence[int], subsample: int = 1, seed: int = 0
+    points: Demos, spaces: Spaces, columns: Sequence[int], subsample: int = 1, seed: int = 0, frames: int = 1
 ) -> Tensor:
     """Packed, as a run keeps demos. The points are whole observations, or just `columns`."""
     try:
@@ -98,7 +98,7 @@ def as_rows(
             f"The points have {table.shape[1]} columns, and the observation has {spaces.obs_size}, "
             "numbered from 0. Name the one that each stands for, as in: --discriminator.columns 0 1"
         )
-    return stationary(obs, spaces).pack()
+    return stationary(obs.repeat(1, frames), spaces).pack()
 
 
 def stationary(obs: Tensor, spaces: Spaces) -> Batch:

@@ -40,7 +40,7 @@ def unstacked(fields: Fields, limit: SizeLimit, at_most: int | None, notes: list
     even = {role: tree for role, tree in stacks.items() if not isinstance(tree, list)}
     stacks |= load(even, limit.fresh(), at_most)
     for index in range(min(count, at_most or count)):
-        episode = {role: as_tree(take(tree, index), limit, set()) for role, tree in stacks.items()}
+        episode = {role: as_tree(take(tree, index), limit, None) for role, tree in stacks.items()}
         if "lengths" in episode:
             episode = _cut(episode, episode.pop("lengths").item())
         elif "observations" in even and (length := _filled_steps(episode)) < step_count(episode):

@@ -10,6 +10,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.wrappers import TimeLimit
 
+from irl.config.traits import Traits
 from irl.core.spaces import Spaces
 from irl.envs.finite import FiniteMDP
 from irl.errors import InputError
@@ -49,6 +50,12 @@ class EnvFactory:
         with closing(self.make()) as env:
             return FiniteMDP.of(env)
 
+    @property
+    def traits(self) -> Traits:
+        spaces, mdp = self.spaces, self.mdp
+        finite = {"finite": True, "terminates": mdp.terminates} if mdp else {}
+        return Traits(spaces.discrete, bool(spaces.images), bool(spaces.goals), **finite)
+
     def make(self) -> gym.Env:
         env = _make_registered(self.source, self.kwargs) if isinstance(self.source, str) else self.source()
         if not isinstance(env, gym.Env):
@@ -78,6 +85,7 @@ def choose_env(
     kwargs: dict[str, Any] | None,
     saved_id: str | None = None,
     saved_kwargs: dict[str, Any] | None = None,
+    flag: str = "--env",
 ) -> EnvFactory:
     """The env that the user named, or else the one in a file, whose kwargs go with its id."""
     if named is not None and not isinstance(named, str):
@@ -93,7 +101,7 @@ def choose_env(
         raise InputError("No env is named, by you or by the files. Pass --env ID.")
     if kwargs is None:
         kwargs = saved_kwargs if same_id(env_id, saved_id) else None
-    return EnvFactory(named or _without_import(env_id), kwargs or {}, env_id)
+    return EnvFactory(named or _without_import(env_id, flag), kwargs or {}, env_id)
 
 
 def same_id(first: str | None, second: str | None) -> bool:
@@ -105,11 +113,11 @@ def _bare(env_id: str) -> str:
     return env_id.rpartition(":")[2]
 
 
-def _without_import(saved_id: str) -> str:
+def _without_import(saved_id: str, flag: str) -> str:
     if ":" in saved_id and _bare(saved_id) not in gym.registry:
         raise InputError(
             f"A file names the env {saved_id!r}, which would import a module. "
-            f"If you trust it, name it yourself: --env {saved_id}"
+            f"If you trust it, name it yourself: {flag} {saved_id}"
         )
     return _bare(saved_id)
 

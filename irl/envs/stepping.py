@@ -23,21 +23,34 @@ def open_env(factory: EnvFactory, workers: WorkersConfig) -> gym.Env:
 
 
 class FlatEnv:
-    """A step has two halves, so that envs in other processes can work at the same time."""
+    """A step has two halves, so that envs in other processes can work at the same time.
 
-    def __init__(self, factory: EnvFactory, workers: WorkersConfig) -> None:
+    It holds each action for `action_repeat` steps of the env, and observes the last `frames` results.
+    """
+
+    def __init__(
+        self, factory: EnvFactory, workers: WorkersConfig, frames: int = 1, action_repeat: int = 1
+    ) -> None:
         self.env, self.spaces = open_env(factory, workers), factory.spaces
+        self.frames, self.action_repeat = frames, action_repeat
 
     def reset(self, seed: int) -> np.ndarray:
-        return self.spaces.encode_obs(self.env.reset(seed=seed)[0])
+        self._obs = np.tile(self.spaces.encode_obs(self.env.reset(seed=seed)[0]), self.frames)
+        return self._obs
 
     def begin_step(self, action: np.ndarray) -> None:
-        env, raw = self.env, self.spaces.decode_action(action)
+        self._action, env, raw = action, self.env, self.spaces.decode_action(action)
         self._finish = env.begin_step(raw) if isinstance(env, WorkerEnv) else partial(env.step, raw)
 
     def end_step(self) -> Outcome:
         raw, reward, terminated, truncated, _ = self._finish()
-        return Outcome(self.spaces.encode_obs(raw), float(reward), bool(terminated), bool(truncated))
+        for _ in range(self.action_repeat - 1):
+            if not (terminated or truncated):
+                raw, more, terminated, truncated, _ = self.env.step(self.spaces.decode_action(self._action))
+                reward = float(reward) + float(more)
+        frame = self.spaces.encode_obs(raw)
+        self._obs = frame if self.frames == 1 else np.concatenate([self._obs[len(frame) :], frame])
+        return Outcome(self._obs, float(reward), bool(terminated), bool(truncated))
 
     def close(self) -> None:
         self.env.close()

@@ -18,6 +18,7 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 
+from irl.core.protocols import SUCCESS_KEYS
 from irl.envs.factory import EnvFactory
 from irl.errors import InputError, TrainingError
 
@@ -26,7 +27,7 @@ CLOSE_SECONDS = 3
 
 
 class WorkerEnv(gym.Env):
-    """Stands in for the env. The `info` of its steps stays in the worker."""
+    """Stands in for the env. Of the `info` of its steps, only the flag for success comes back."""
 
     def __init__(self, factory: EnvFactory, timeout: float) -> None:
         self.observation_space, self.action_space = factory.spaces.observation, factory.spaces.action
@@ -115,8 +116,8 @@ def serve(descriptor: int) -> None:
         env = factory.make()
         while (request := _next_request(pipe)) is not None:
             command, argument = request
-            *result, _ = env.step(argument) if command == "step" else env.reset(seed=argument)
-            pipe.send((None, (*result, {})))
+            *result, info = env.step(argument) if command == "step" else env.reset(seed=argument)
+            pipe.send((None, (*result, {key: info[key] for key in SUCCESS_KEYS if key in info})))
     except Exception:
         with suppress(OSError):
             pipe.send((traceback.format_exc(), None))

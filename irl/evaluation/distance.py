@@ -15,7 +15,9 @@ def state_distance(visited: np.ndarray, demonstrated: np.ndarray) -> float:
     from scipy.optimize import linear_sum_assignment  # imported here, to keep start-up short
     from scipy.spatial.distance import cdist
 
-    costs = cdist(_sample(visited), _sample(demonstrated)) / np.sqrt(visited.shape[1])
+    costs = cdist(
+        visited[sampled_rows(len(visited))], demonstrated[sampled_rows(len(demonstrated))]
+    ) / np.sqrt(visited.shape[1])
     return float(costs[linear_sum_assignment(costs)].mean())
 
 
@@ -29,6 +31,6 @@ def survival(
     return float(np.where(terminated, np.minimum(np.asarray(lengths) / time_limit, 1), 1).mean())
 
 
-def _sample(states: np.ndarray) -> np.ndarray:
-    # Shuffled, since even spacing can fall in step with a gait. A small set repeats.
-    return states[np.resize(np.random.default_rng(0).permutation(len(states)), POINTS)]
+def sampled_rows(count: int) -> np.ndarray:
+    """Shuffled, since even spacing can fall in step with a gait. A small set repeats."""
+    return np.resize(np.random.default_rng(0).permutation(count), POINTS)

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from irl.core.protocols import Controller
+from irl.core.protocols import SUCCESS_KEYS, Controller
 from irl.core.seeding import draw_seed, stream
+from irl.core.spaces import as_action
 from irl.core.trees import Tree, map_leaves
 from irl.demos.dataset import Demos
-from irl.errors import InputError
 
 
 class Transition(NamedTuple):
-    """Raw values, named as in `Demos`."""
+    """Raw values, named as in `Demos` but for the last."""
 
     observations: Tree
     actions: Any
@@ -24,6 +24,7 @@ class Transition(NamedTuple):
     next_observations: Tree
     terminated: bool
     truncated: bool
+    success: bool | None = None  # where the env says
 
 
 class RandomController:
@@ -53,15 +54,22 @@ def true_returns(episodes: Iterable[list[Transition]]) -> np.ndarray:
     return np.array([sum(step.rewards for step in episode) for episode in episodes])
 
 
+def success_rate(episodes: list[list[Transition]]) -> float | None:
+    """The share of episodes whose last step the env calls a success. None where it never says."""
+    if all(step.success is None for episode in episodes for step in episode):
+        return None
+    return float(np.mean([bool(episode[-1].success) for episode in episodes]))
+
+
 def random_return(env: gym.Env, episodes: int) -> float:
     """The return that scores 0. Its seed is fixed, so that all runs on an env share one scale."""
     return float(true_returns(play(RandomController(env.action_space), env, episodes, 0, "random")).mean())
 
 
 def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:
-    columns = zip(*chain.from_iterable(episodes), strict=True)
+    *columns, _ = zip(*chain.from_iterable(episodes), strict=True)
     stacked = [map_leaves(lambda *leaves: np.stack(leaves), *column) for column in columns]
-    return Demos.from_arrays(**dict(zip(Transition._fields, stacked, strict=True)), **details)
+    return Demos.from_arrays(**dict(zip(Transition._fields[:-1], stacked, strict=True)), **details)
 
 
 def _episode(policy: Controller, env: gym.Env, seed: int, deterministic: bool) -> Iterator[Transition]:
@@ -70,20 +78,9 @@ def _episode(policy: Controller, env: gym.Env, seed: int, deterministic: bool) -
     state, start, ended = None, True, False
     while not ended:
         action, state = policy.predict(obs, state, start, deterministic)
-        action = _as_action(action, env.action_space)
-        raw, reward, terminated, truncated, _ = env.step(copy.copy(action))
+        action = as_action(action, env.action_space)
+        raw, reward, terminated, truncated, info = env.step(copy.copy(action))
         next_obs = map_leaves(np.array, raw)
-        yield Transition(obs, action, float(reward), next_obs, bool(terminated), bool(truncated))
+        success = next((bool(np.all(info[key])) for key in SUCCESS_KEYS if key in info), None)
+        yield Transition(obs, action, float(reward), next_obs, bool(terminated), bool(truncated), success)
         obs, start, ended = next_obs, False, terminated or truncated
-
-
-def _as_action(given: Any, space: gym.Space) -> Any:
-    """A scripted policy may give a list, a bool or a bare number."""
-    values, shape = np.asarray(given), space.shape or ()
-    if values.shape != shape and not {values.shape, shape} <= {(), (1,)}:
-        raise InputError(f"The policy's action has the shape {values.shape}, and the env takes {space}.")
-    if values.dtype.kind in "biuf" and np.isfinite(values).all():
-        action = values.astype(space.dtype).reshape(shape)[()]
-        if not isinstance(space, gym.spaces.Discrete) or (action == values and space.contains(action)):
-            return action
-    raise InputError(f"The policy gave the action {given}, and the env takes {space}.")

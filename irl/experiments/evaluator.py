@@ -7,17 +7,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from irl.config.schema import Config
-from irl.core.batch import Batch
+from irl.config.schema import Config, ImitationConfig
+from irl.core.batch import Batch, pixel_columns
 from irl.core.origin import Origin, References
 from irl.core.protocols import State
+from irl.core.table import Table
 from irl.demos.dataset import Demos
 from irl.demos.expert import ExpertData, expert_data
 from irl.envs.factory import EnvFactory
 from irl.envs.stepping import open_env
-from irl.evaluation.distance import state_distance, survival
-from irl.evaluation.rollouts import Transition, play, random_return, true_returns
-from irl.nets.acting import Acting
+from irl.evaluation.distance import sampled_rows, state_distance, survival
+from irl.evaluation.rollouts import Transition, play, random_return, success_rate, true_returns
 from irl.nets.policy import TrainedPolicy
 from irl.training.loop import Training
 
@@ -30,32 +30,38 @@ class Target(NamedTuple):
     survival: float
 
     @classmethod
-    def of(cls, demos: Demos, env: EnvFactory, subsample: int, seed: int) -> Self:
+    def of(cls, demos: Demos, env: EnvFactory, config: ImitationConfig) -> Self:
         lasted = survival(demos.lengths, demos.terminated[demos.episode_ends - 1], env.time_limit)
-        return cls(expert_data(demos, env.spaces, subsample, seed), _mean_return(demos), lasted)
+        timing = config.policy.frames, config.policy.action_repeat
+        expert = expert_data(demos, env.spaces, config.subsample, config.seed, *timing)
+        return cls(expert, _mean_return(demos), lasted)
 
     def state(self) -> State:
-        rows, end_rate = self.expert
-        return {
-            "rows": rows.numpy(),
-            "end_rate": end_rate,
+        figures = {
+            "end_rate": self.expert.end_rate,
             "mean_return": self.mean_return,
             "survival": self.survival,
         }
+        return self.expert.table.state() | figures
 
     @classmethod
-    def restored(cls, state: State) -> Self:
-        return cls(
-            ExpertData(torch.tensor(state["rows"]), state["end_rate"]),
-            state["mean_return"],
-            state["survival"],
-        )
+    def restored(cls, state: State, env: EnvFactory, config: Config) -> Self:
+        table = Table(len(state["rows"]), pixel_columns(env.spaces, config.policy.frames))
+        table.restore(state)
+        return cls(ExpertData(table, state["end_rate"]), state["mean_return"], state["survival"])
 
 
 class Evaluator:
-    def __init__(self, config: Config, env: EnvFactory, training: Training, target: Target | None) -> None:
-        self.config, self.env, self.actor, self.target = config, env, training.policy, target
-        self._acting = Acting(self.actor, training.supplies.backend, config.eval.episodes * env.time_limit)
+    def __init__(
+        self,
+        config: Config,
+        env: EnvFactory,
+        training: Training,
+        target: Target | None,
+        test_env: EnvFactory | None = None,
+    ) -> None:
+        self.config, self.env, self.test_env, self.target = config, env, test_env, target
+        self.actor, self._backend = training.policy, training.supplies.backend
         # The actor holds the demos' statistics, except where they are points over some columns.
         self._standardise: Callable[[torch.Tensor], torch.Tensor] = self.actor.normalizer
         if training.learned_reward and getattr(config, "method", None) == "smm":
@@ -69,13 +75,14 @@ class Evaluator:
                 references = References(
                     random_return(env, self.config.eval.random_episodes), self.target.mean_return
                 )
-        return TrainedPolicy(self.actor, Origin(self.env.id, self.env.kwargs, references), self._acting)
+        origin = Origin(self.env.id, self.env.kwargs, references)
+        return TrainedPolicy(
+            self.actor, origin, self._backend, self.config.eval.episodes * self.env.time_limit
+        )
 
     def measure(self) -> dict[str, Any]:
-        policy = self.policy
-        with open_env(self.env, self.config.workers) as env:
-            episodes = list(play(policy, env, self.config.eval.episodes, self.config.seed, "monitoring"))
-        returns, references = true_returns(episodes), policy.origin.references
+        episodes = self._play(self.env)
+        returns, references = true_returns(episodes), self.policy.origin.references
         measures = {
             "eval_return": float(returns.mean()),
             "eval_std": float(returns.std()),
@@ -83,19 +90,38 @@ class Evaluator:
         }
         if self.target:
             measures["demo_distance"] = self.demo_distance(episodes)
-        return measures
+        rates = {"success_rate": success_rate(episodes)}
+        if self.test_env:
+            tests = self._play(self.test_env)
+            measures["test_return"], rates["test_success_rate"] = (
+                float(true_returns(tests).mean()),
+                success_rate(tests),
+            )
+        return measures | {name: rate for name, rate in rates.items() if rate is not None}
 
     def demo_distance(self, episodes: list[list[Transition]]) -> float:
         """The distance between visited and demonstrated states, plus the gap in how long episodes last."""
         assert self.target
         spaces = self.env.spaces
-        visited = np.stack([spaces.encode_obs(step.observations) for episode in episodes for step in episode])
-        both = torch.from_numpy(visited), Batch.unpack(self.target.expert.rows, spaces.obs_size).obs
+        seen = [step.observations for episode in episodes for step in episode]
+        visited = np.stack([spaces.encode_obs(seen[row]) for row in sampled_rows(len(seen))])
+        table = self.target.expert.table
+        shown = Batch.unpack(torch.from_numpy(table[sampled_rows(len(table))]), spaces).obs[
+            :, -spaces.obs_size :
+        ]
+        # Each is the newest frame, as often as the actor has frames.
+        both = (states.repeat(1, self.actor.config.frames) for states in (torch.from_numpy(visited), shown))
         standardised = (self._standardise(states.to(self.actor.device)).cpu().numpy() for states in both)
         lasted = survival(
             [len(e) for e in episodes], [e[-1].terminated for e in episodes], self.env.time_limit
         )
         return state_distance(*standardised) + abs(lasted - self.target.survival)
+
+    def _play(self, factory: EnvFactory) -> list[list[Transition]]:
+        policy = self.policy  # first, since it may open an env of its own
+        with open_env(factory, self.config.workers) as env:
+            episodes = list(play(policy, env, self.config.eval.episodes, self.config.seed, "monitoring"))
+        return episodes
 
 
 def _mean_return(demos: Demos) -> float | None:

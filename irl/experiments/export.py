@@ -10,14 +10,16 @@ from pathlib import Path
 import numpy as np
 import torch
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
 from irl.core.extras import import_extra
 from irl.core.files import PathLike, atomic_write, prepare_output
+from irl.core.spaces import Part
 from irl.errors import InputError
 from irl.experiments.policies import load_policy
 from irl.nets.actor import Actor
+from irl.nets.deciding import Deciding
 from irl.nets.policy import TrainedPolicy
 
 OPSET = 18
@@ -36,13 +38,16 @@ def export(policy: PathLike | TrainedPolicy, *, out: PathLike, force: bool = Fal
 
     module = _RawActor(loaded.actor).eval()
     batch = torch.export.Dim("batch")
+    examples = {name: _example(part) for name, part in module.parts.items()}
+    if size := module.deciding.state_size:
+        examples["state"] = torch.zeros(2, size)
     with _quiet_exporter():
         program = torch.onnx.export(
             module,
-            ([_example(space) for space in module.parts.values()],),
-            input_names=list(module.parts),
-            output_names=["action"],
-            dynamic_shapes=([{0: batch} for _ in module.parts],),
+            (list(examples.values()),),
+            input_names=list(examples),
+            output_names=["action", "next_state"] if size else ["action"],
+            dynamic_shapes=([{0: batch} for _ in examples],),
             opset_version=OPSET,
             verbose=False,
         )
@@ -62,12 +67,17 @@ class _RawActor(nn.Module):
 
     def __init__(self, actor: Actor) -> None:
         super().__init__()
-        self.actor = actor
-        self.parts = dict(_parts(actor.spaces.observation, "observation"))
+        self.deciding, self.spaces = Deciding(actor), actor.spaces
+        self.parts = {".".join(map(str, ("observation", *part.path))): part for part in actor.spaces.parts}
 
-    def forward(self, inputs: list[Tensor]) -> Tensor:
-        flat = [_flatten(space, raw) for space, raw in zip(self.parts.values(), inputs, strict=True)]
-        action, space = self.actor(torch.cat(flat, dim=1)).mode(), self.actor.spaces.action
+    def forward(self, inputs: list[Tensor]) -> list[Tensor]:
+        """A policy that keeps a state takes it as a last input, and gives the next as a second output."""
+        flat = [_flatten(part.space, raw) for part, raw in zip(self.parts.values(), inputs, strict=False)]
+        decided = self.deciding(torch.cat(flat, dim=1), inputs[-1])
+        return [self._in_env_units(decided.pop("action")), *decided.values()]
+
+    def _in_env_units(self, action: Tensor) -> Tensor:
+        space = self.spaces.action
         if isinstance(space, Discrete):
             return action.argmax(-1) + int(space.start)
         assert isinstance(space, Box)
@@ -76,18 +86,10 @@ class _RawActor(nn.Module):
         return scaled.maximum(low).minimum(high)
 
 
-def _parts(space: Space, name: str) -> Iterator[tuple[str, Space]]:
-    if isinstance(space, Dict | Tuple):
-        for key in sorted(space.spaces) if isinstance(space, Dict) else range(len(space)):
-            yield from _parts(space[key], f"{name}.{key}")  # type: ignore[index]
-    else:
-        yield name, space
-
-
 def _flatten(space: Space, raw: Tensor) -> Tensor:
     flat = raw.reshape(raw.shape[0], -1)
     if not isinstance(space, Discrete | MultiDiscrete):
-        return flat
+        return flat.float()
     sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec).tolist()
     ranges = enumerate(zip(np.ravel(space.start).tolist(), sizes, strict=True))
     return torch.cat(
@@ -95,9 +97,9 @@ def _flatten(space: Space, raw: Tensor) -> Tensor:
     ).float()
 
 
-def _example(space: Space) -> Tensor:
-    dtype = torch.int64 if isinstance(space, Discrete | MultiDiscrete) else torch.float32
-    return torch.zeros((2, *(space.shape or ())), dtype=dtype)
+def _example(part: Part) -> Tensor:
+    dtype = torch.int64 if isinstance(part.space, Discrete | MultiDiscrete) else torch.float32
+    return torch.zeros((2, *(part.space.shape or ())), dtype=torch.uint8 if part.image else dtype)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from irl.demos.assembly import KEEP_IMAGES
 from irl.demos.checks import Misfit, fit_to_env, match_shapes, own_warnings, require_finite
 from irl.demos.dataset import Demos
 from irl.demos.dynamics import replay_warnings
@@ -34,6 +35,8 @@ def checked(demos: Demos, env: EnvFactory) -> tuple[Demos, list[str]]:
 
 def _cure(demos: Demos, env: EnvFactory) -> str:
     """Versions and switches of one env differ in their observations, so one of those may fit."""
+    if env.spaces.images and any(KEEP_IMAGES in note for note in demos.assumptions):
+        return f"Their images were left out. {KEEP_IMAGES}"
     with python_warnings.catch_warnings(action="ignore"):
         for env_id, kwargs in _relatives(env):
             with suppress(InputError):

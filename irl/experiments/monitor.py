@@ -10,29 +10,36 @@ from pathlib import Path
 
 import msgspec
 
-from irl.config.schema import Config
+from irl.config.resolve import IMPORTING, module_flags
 from irl.core.protocols import State
 from irl.core.saving import StateFormat
 from irl.core.signals import deferred_signals
-from irl.envs.factory import EnvFactory
 from irl.errors import Interrupted, TrainingError
 from irl.experiments import runs
-from irl.experiments.evaluator import Evaluator, Target
+from irl.experiments.evaluator import Evaluator
 from irl.experiments.logs import Callback, MetricsFile, Row, json_safe, open_trackers
+from irl.experiments.plans import Plan
 from irl.experiments.progress import progress_bar
 from irl.rewards.saved import REWARD_FILE, save_reward
+from irl.training.assembly import budget
 from irl.training.loop import Training
-from irl.training.recipes import budget
-from irl.training.updates import passes_multiple
+from irl.training.supplies import passes_multiple
 
 log = logging.getLogger(__name__)
 
-CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=1)
+CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=2)
 
 # Timed checkpoints are spaced out as replay grows, so that writing takes at most this share of a run.
 CHECKPOINT_TIME_SHARE = 0.02
 
-SHOWN = {"eval_return": "return", "demo_distance": "distance", "score": "score"}
+SHOWN = {
+    "eval_return": "return",
+    "success_rate": "success",
+    "demo_distance": "distance",
+    "score": "score",
+    "test_return": "test return",
+    "test_success_rate": "test success",
+}
 
 
 class Ledger(msgspec.Struct):
@@ -48,15 +55,14 @@ class Ledger(msgspec.Struct):
 
 
 class Monitor:
-    def __init__(
-        self, folder: Path, config: Config, env: EnvFactory, training: Training, target: Target | None
-    ) -> None:
-        self.folder, self.config, self.env, self.training, self.target = folder, config, env, training, target
-        self.evaluator = Evaluator(config, env, training, target)
+    def __init__(self, folder: Path, plan: Plan, training: Training) -> None:
+        self.folder, self.training = folder, training
+        self.config, self.env, self.target = plan.config, plan.env, plan.target
+        self.evaluator = Evaluator(plan.config, plan.env, training, plan.target, plan.test_env)
         self.metrics = MetricsFile(folder / runs.METRICS_FILE)
         self.ledger = Ledger()
         self._clock_zero = time.monotonic()
-        self._next_checkpoint = time.monotonic() + config.checkpoint.seconds
+        self._next_checkpoint = time.monotonic() + plan.config.checkpoint.seconds
 
     def train(self, started: float, callback: Callback | None) -> None:
         """Run to the budget. `started` is when this command began, on the monotonic clock."""
@@ -156,8 +162,7 @@ class Monitor:
         plot_curves([*runs.Run(self.folder).metrics, last_row], title, self.folder / runs.CURVES_FILE)
 
     def _resume_command(self) -> str:
-        env_flag = ["--env", str(self.env.id)] if ":" in (self.env.id or "") else []
-        return shlex.join(["irl", "resume", str(self.folder), *env_flag])
+        return shlex.join(["irl", "resume", str(self.folder), *module_flags(self.config, IMPORTING)])
 
     def _seconds(self) -> float:
         return time.monotonic() - self._clock_zero

@@ -10,17 +10,22 @@ from irl import bundled
 from irl.config.presets import Settings
 from irl.config.resolve import resolve_expert, resolve_imitation, validate
 from irl.config.schema import Config, ImitationConfig
+from irl.core.batch import pixel_columns
 from irl.core.files import read_json
+from irl.core.origin import Origin
+from irl.core.table import Table
 from irl.demos.dataset import Demos
 from irl.demos.expert import ExpertData
 from irl.demos.loading import DemoSource, locate, read_demos
 from irl.demos.points import SHAPES, as_rows, names_shape, read_points
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.errors import InputError
+from irl.experiments import teachers
 from irl.experiments.evaluator import Target
 from irl.experiments.fitting import checked
 from irl.experiments.logs import require_trackers
-from irl.experiments.policies import record
+from irl.experiments.policies import LoadedPolicy, PolicySource, record, require_fit
+from irl.nets.encoders import OwnEncoder
 from irl.training import recipes
 from irl.training.loop import Training
 
@@ -28,6 +33,19 @@ log = logging.getLogger(__name__)
 
 # Recorded from a bundled expert: episodes to learn from, and more that are held out for `recovery`.
 BUNDLED_EPISODES, HELD_OUT_EPISODES = 10, 2
+DAGGER_EPISODES = 1  # its labels do the rest
+FACTORY = "(factory)"  # begins the name of a test env that has no id
+
+
+class Given(NamedTuple):
+    """What the user hands over beside the env. It may be code, which a run can name but never load."""
+
+    test_env: EnvSource | None = None
+    network: OwnEncoder | None = None
+    expert: PolicySource | None = None
+
+
+NOTHING_GIVEN = Given()
 
 
 class Plan(NamedTuple):
@@ -35,43 +53,91 @@ class Plan(NamedTuple):
     env: EnvFactory
     target: Target | None = None
     demos: Demos | None = None  # with the held-out episodes, where no file has them
+    test_env: EnvFactory | None = None
+    encoder: OwnEncoder | None = None
+    teacher: LoadedPolicy | None = None
 
     def build(self) -> Training:
         require_trackers(self.config.log)
         if self.target is None:
-            return recipes.reinforcement(self.config, self.env)
+            return recipes.reinforcement(self.config, self.env, encoder=self.encoder)
         assert isinstance(self.config, ImitationConfig)
-        return recipes.imitation(self.config, self.env, self.target.expert)
+        return recipes.imitation(self.config, self.env, self.target.expert, self.encoder, self.teacher)
 
 
-def plan_expert(env: EnvSource | None, settings: Settings) -> Plan:
+def plan_expert(env: EnvSource | None, settings: Settings, given: Given = NOTHING_GIVEN) -> Plan:
     factory = env_for(env, validate(settings, Config), demos=None)
-    return Plan(resolve_expert(settings | _env_settings(factory), discrete=factory.spaces.discrete), factory)
+    return _completed(Plan(resolve_expert(settings | _env_settings(factory), factory.traits), factory), given)
 
 
-def plan_imitation(demos: DemoSource | None, env: EnvSource | None, settings: Settings) -> Plan:
+def plan_imitation(
+    demos: DemoSource | None, env: EnvSource | None, settings: Settings, given: Given = NOTHING_GIVEN
+) -> Plan:
     asked = validate(settings, ImitationConfig)
     source = asked.demos if demos is None else demos
+    if (expert := asked.expert if given.expert is None else given.expert) is not None:
+        settings = settings | {"expert": teachers.name_of(expert)}
     if asked.method == "smm":
-        return _plan_matching(source, env, asked, settings)
+        return _completed(_plan_matching(source, env, asked, settings), given)
     file = locate(source).resolve() if isinstance(source, str | os.PathLike) else None
     loaded = None if source is None else read_demos(source, asked.read, asked.episodes if file else None)
-    factory = env_for(env, asked, loaded)
-    config = resolve_imitation(
-        settings | _env_settings(factory) | {"demos": file},
-        discrete=factory.spaces.discrete,
-        has_actions=loaded is None or loaded.actions is not None,
-        finite=factory.mdp is not None,
-        terminates=factory.mdp is not None and factory.mdp.terminates,
-    )
+    teacher = teachers.load(given.expert, asked.expert) if asked.method == "dagger" else None
+    factory = env_for(env, asked, loaded or (teacher.origin if teacher else None))
+    traits = factory.traits._replace(has_actions=loaded is None or loaded.actions is not None)
+    config = resolve_imitation(settings | _env_settings(factory) | {"demos": file}, traits)
+    if config.method == "dagger" and teacher is None:
+        config = replace(config, expert=_bundled_expert(factory, "No --expert was given", "--expert POLICY"))
+        teacher = teachers.load(None, config.expert)
     if loaded is None:
-        episodes = config.episodes or BUNDLED_EPISODES
+        episodes = config.episodes or (DAGGER_EPISODES if teacher else BUNDLED_EPISODES)
         config = replace(config, episodes=episodes)
-        loaded = _record_bundled(factory, episodes + HELD_OUT_EPISODES, config.seed)
+        loaded = (
+            record(teacher, factory.source, env_kwargs=factory.kwargs, episodes=episodes, seed=config.seed)
+            if teacher
+            else _record_bundled(factory, episodes + HELD_OUT_EPISODES, config.seed)
+        )
     used, warnings = checked(loaded.first(config.episodes), factory)
     for warning in warnings:
         log.warning("%s", warning)
-    return Plan(config, factory, Target.of(used, factory, config.subsample, config.seed), loaded)
+    return _completed(Plan(config, factory, Target.of(used, factory, config), loaded, teacher=teacher), given)
+
+
+def plan_resuming(config: Config, env: EnvFactory, target: Target | None, given: Given) -> Plan:
+    if given.expert is not None and getattr(config, "method", None) != "dagger":
+        raise InputError("--expert is for dagger, and this run is not one.")
+    if given.test_env is not None and not same_id(
+        test_id := _test_env(config, env, given).name, config.test_env
+    ):
+        raise InputError(f"The run was tested on {config.test_env or 'no second env'}, not on {test_id}.")
+    teacher = teachers.load(given.expert, getattr(config, "expert", None))
+    return _completed(Plan(config, env, target, teacher=teacher), given)._replace(config=config)
+
+
+def _completed(plan: Plan, given: Given) -> Plan:
+    """With the test env and the encoder, which the settings then record."""
+    config, test_env = plan.config, None
+    if plan.teacher:
+        require_fit(plan.teacher, plan.env)
+    if given.test_env is not None or config.test_env or config.test_env_kwargs is not None:
+        test_env = _test_env(config, plan.env, given)
+        plan.env.spaces.require_same(test_env.spaces, "The policy", flag="--test-env")
+        named = test_env.id or f"{FACTORY}:{test_env.name}"
+        config = replace(config, test_env=named, test_env_kwargs=test_env.kwargs)
+    if given.network is not None:
+        config = replace(config, encoder=replace(config.encoder, own=True))
+    return plan._replace(config=config, test_env=test_env, encoder=given.network)
+
+
+def _test_env(config: Config, env: EnvFactory, given: Given) -> EnvFactory:
+    """Its kwargs alone change the training env's."""
+    named, saved, kwargs = given.test_env, config.test_env, config.test_env_kwargs
+    if named is None and (saved is None or saved == env.id):
+        return choose_env(env.source, (env.kwargs if saved is None else {}) | (kwargs or {}))
+    if named is None and str(saved).startswith(f"{FACTORY}:"):
+        raise InputError(
+            "The run's test env was a factory, which no file holds. Pass it again, as `test_env`."
+        )
+    return choose_env(named, kwargs, saved, flag="--test-env")
 
 
 def _plan_matching(
@@ -84,17 +150,16 @@ def _plan_matching(
     file = source if isinstance(source, str | os.PathLike) else None
     if file and not names_shape(file):
         file = locate(file).resolve()
-    config = resolve_imitation(
-        settings | _env_settings(factory) | {"demos": file},
-        discrete=factory.spaces.discrete,
-        has_actions=False,
-    )
-    rows = as_rows(points, factory.spaces, config.discriminator.columns, config.subsample, config.seed)
-    return Plan(config, factory, Target(ExpertData(rows, end_rate=0), mean_return=None, survival=1), points)
+    traits = factory.traits._replace(has_actions=False)
+    config = resolve_imitation(settings | _env_settings(factory) | {"demos": file}, traits)
+    spaces, frames = factory.spaces, config.policy.frames
+    rows = as_rows(points, spaces, config.discriminator.columns, config.subsample, config.seed, frames)
+    expert = ExpertData(Table.holding(rows.numpy(), pixel_columns(spaces, frames)), end_rate=0)
+    return Plan(config, factory, Target(expert, mean_return=None, survival=1), points)
 
 
-def env_for(named: EnvSource | None, asked: Config, demos: Demos | None) -> EnvFactory:
-    """The user's own word comes first, then a config file's, then the demos'."""
+def env_for(named: EnvSource | None, asked: Config, demos: Demos | Origin | None) -> EnvFactory:
+    """The user's own word comes first, then a config file's, then that of the demos or their expert."""
     saved_id = named if isinstance(named, str) else asked.env or (demos.env_id if demos else None)
     saved_kwargs = demos.env_kwargs if demos and same_id(saved_id, demos.env_id) else None
     return choose_env(named, asked.env_kwargs, saved_id, saved_kwargs)
@@ -104,13 +169,17 @@ def _env_settings(factory: EnvFactory) -> Settings:
     return {"env": factory.id, "env_kwargs": factory.kwargs}
 
 
+def _bundled_expert(factory: EnvFactory, lack: str, cure: str) -> str:
+    if name := next((name for name in bundled.experts() if same_id(name, factory.id)), None):
+        return name
+    raise InputError(
+        f"{lack}, and no expert is bundled for {factory.name}. Pass {cure}, "
+        f"or choose from: {', '.join(bundled.experts())}."
+    )
+
+
 def _record_bundled(factory: EnvFactory, episodes: int, seed: int) -> Demos:
-    name = next((name for name in bundled.experts() if same_id(name, factory.id)), None)
-    if name is None:
-        raise InputError(
-            f"No demos were given, and no expert is bundled for {factory.name}. Pass --demos, made with "
-            f"`irl expert` and `irl record`, or choose from: {', '.join(bundled.experts())}."
-        )
+    name = _bundled_expert(factory, "No demos were given", "--demos, made with `irl expert` and `irl record`")
     log.info("Recording %d episodes from the bundled %s expert.", episodes, name)
     policy = bundled.experts()[name]
     stochastic = read_json(policy.with_suffix(".json")).get("stochastic", False)

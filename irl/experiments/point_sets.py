@@ -16,6 +16,7 @@ from irl.core.files import PathLike, atomic_write, prepare_output
 from irl.core.runtime import cpu_settings, seeded_weights
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
+from irl.core.table import Table
 from irl.demos.loading import DemoSource
 from irl.demos.points import as_table, read_points, stationary
 from irl.errors import InputError, TrainingError
@@ -23,6 +24,7 @@ from irl.replay.buffer import Replay
 from irl.rewards.discriminator import Discriminator
 from irl.rewards.network import RewardNet
 from irl.training import updates
+from irl.training.supplies import Supplies
 
 GRID, PLOTTED_POINTS, UPDATES_AT_ONCE = 120, 500, 20
 
@@ -86,10 +88,11 @@ def _fit(config: FitConfig, expert: np.ndarray, other: np.ndarray) -> RewardNet:
         net = RewardNet(spaces, config.discriminator, gamma=0)
     net.normalizer.observe(torch.from_numpy(expert))
     demos, replay = (
-        Replay.holding(stationary(torch.from_numpy(side), spaces).pack()) for side in (expert, other)
+        Replay.holding(Table.holding(stationary(torch.from_numpy(side), spaces).pack().numpy()))
+        for side in (expert, other)
     )
     rng, backend = stream(config.seed, "updates"), Backend(torch.device("cpu"), "auto")
-    supplies = updates.Supplies(replay, demos, spaces.obs_size, rng, backend, budget=config.steps, warmup=0)
+    supplies = Supplies(replay, demos, spaces, rng, backend, budget=config.steps)
     update = updates.adversarial(Discriminator(net, config.discriminator, expert_end_rate=0), None, supplies)
     for step in range(0, config.steps, UPDATES_AT_ONCE):
         metrics = update(range(step, min(step + UPDATES_AT_ONCE, config.steps)))

@@ -19,9 +19,10 @@ from irl.demos.hdf5 import save_demos
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.envs.video import filmed
 from irl.errors import InputError, require_at_least
-from irl.evaluation.rollouts import Transition, as_demos, play, true_returns
+from irl.evaluation.rollouts import Transition, as_demos, play, success_rate, true_returns
 from irl.experiments.progress import progress_bar
 from irl.experiments.runs import POLICY_FILE, versions
+from irl.nets.encoders import OwnEncoder
 from irl.nets.policy import TrainedPolicy
 from irl.nets.sb3.archive import find_archive, load_sb3
 from irl.nets.sb3.policy import SB3Policy
@@ -47,10 +48,13 @@ LoadedPolicy = TrainedPolicy | SB3Policy | ScriptedPolicy
 PolicySource = PathLike | LoadedPolicy | Callable[[Any], Any]
 
 
-def load_policy(source: PathLike, *, vecnormalize: PathLike | None = None) -> LoadedPolicy:
+def load_policy(
+    source: PathLike, *, vecnormalize: PathLike | None = None, network: OwnEncoder | None = None
+) -> LoadedPolicy:
     """A run folder, a policy file, a Stable-Baselines3 zip, a bundled expert's name, or `module:callable`.
 
     `vecnormalize` names a zip's observation statistics, or is "none". By default they are looked for.
+    `network` is the one that the run was given, if any.
     """
     path = as_path(source, "A policy must be a path, a name or a function of one observation")
     is_run = (path / POLICY_FILE).is_file()
@@ -58,7 +62,7 @@ def load_policy(source: PathLike, *, vecnormalize: PathLike | None = None) -> Lo
         return load_sb3(archive, vecnormalize)
     _refuse_statistics(vecnormalize)
     if path.is_file() or is_run:
-        return TrainedPolicy.load(path / POLICY_FILE if is_run else path)
+        return TrainedPolicy.load(path / POLICY_FILE if is_run else path, network)
     if str(source) in bundled.experts():
         return TrainedPolicy.load(bundled.experts()[str(source)])
     if function := import_named(str(source), "policy", "from an observation to an action"):
@@ -85,7 +89,12 @@ def evaluate(
     controller, factory = _policy_in_env(policy, env, env_kwargs, vecnormalize)
     opened = factory.make() if video is None else filmed(factory, prepare_output(video, force))
     with cpu_settings(threads=1), opened as world:
-        returns = true_returns(_play(controller, world, episodes, seed, "evaluation", stochastic))
+        played = _play(controller, world, episodes, seed, "evaluation", stochastic)
+        # The observations are let go at once, since they may be images.
+        outcomes = [
+            [step._replace(observations=None, next_observations=None) for step in steps] for steps in played
+        ]
+    returns = true_returns(outcomes)
     origin = controller.origin
     same_task = (same_id(factory.id, origin.env_id) or factory.id == origin.env_id) and (
         factory.kwargs == origin.env_kwargs
@@ -95,6 +104,7 @@ def evaluate(
         "std_return": float(returns.std()),
         "episodes": episodes,
         "score": origin.references.score(float(returns.mean())) if origin.references and same_task else None,
+        "success_rate": success_rate(outcomes),
         "returns": returns.tolist(),
     }
 
@@ -128,22 +138,29 @@ def record(
     return demos
 
 
+def as_policy(source: PolicySource, vecnormalize: PathLike | None = None) -> LoadedPolicy:
+    if isinstance(source, LoadedPolicy) or callable(source):
+        _refuse_statistics(vecnormalize)
+        return source if isinstance(source, LoadedPolicy) else ScriptedPolicy(source)
+    return load_policy(source, vecnormalize=vecnormalize)
+
+
+def require_fit(policy: LoadedPolicy, factory: EnvFactory) -> None:
+    if isinstance(policy, TrainedPolicy):
+        policy.spaces.require_same(factory.spaces, "The policy")
+    elif isinstance(policy, SB3Policy):
+        policy.require_fit(factory.spaces)
+
+
 def _policy_in_env(
     source: PolicySource,
     env: EnvSource | None,
     env_kwargs: dict[str, Any] | None,
     vecnormalize: PathLike | None,
 ) -> tuple[LoadedPolicy, EnvFactory]:
-    if isinstance(source, LoadedPolicy) or callable(source):
-        _refuse_statistics(vecnormalize)
-        policy = source if isinstance(source, LoadedPolicy) else ScriptedPolicy(source)
-    else:
-        policy = load_policy(source, vecnormalize=vecnormalize)
+    policy = as_policy(source, vecnormalize)
     factory = choose_env(env, env_kwargs, policy.origin.env_id, policy.origin.env_kwargs)
-    if isinstance(policy, TrainedPolicy):
-        policy.spaces.require_same(factory.spaces, "The policy")
-    elif isinstance(policy, SB3Policy):
-        policy.require_fit(factory.spaces)
+    require_fit(policy, factory)
     return policy, factory
 
 

@@ -30,7 +30,7 @@ from irl.core.files import (
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.errors import InputError
 from irl.rewards.saved import REWARD_FILE
-from irl.training.recipes import budget
+from irl.training.assembly import budget
 
 CONFIG_FILE = "config.json"
 METRICS_FILE = "metrics.jsonl"
@@ -137,7 +137,7 @@ def own_env(run: Run, named: EnvSource | None) -> EnvFactory:
 def method_label(config: Config) -> str:
     if not isinstance(config, ImitationConfig):
         return f"expert + {config.agent}"
-    return config.method if config.offline else f"{config.method} + {config.agent}"
+    return f"{config.method} + {config.agent}" if config.has_agent else config.method
 
 
 def check_output(out: PathLike, force: bool) -> None:

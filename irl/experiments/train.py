@@ -19,10 +19,12 @@ from irl.experiments import runs
 from irl.experiments.evaluator import Target
 from irl.experiments.logs import Callback
 from irl.experiments.monitor import CHECKPOINT_FORMAT, Monitor
-from irl.experiments.plans import Plan, plan_expert, plan_imitation
+from irl.experiments.plans import Given, Plan, plan_expert, plan_imitation, plan_resuming
+from irl.experiments.policies import PolicySource
 from irl.experiments.runs import Run
+from irl.nets.encoders import OwnEncoder
 from irl.stopwatch import command_start
-from irl.training.recipes import budget
+from irl.training.assembly import budget
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +36,15 @@ def train_expert(
     config: ConfigSource | None = None,
     callback: Callback | None = None,
     force: bool = False,
+    test_env: EnvSource | None = None,
+    network: OwnEncoder | None = None,
     **settings: Any,
 ) -> Run:
     """Train a policy on the env's own reward. The other arguments are as for `train`."""
     started = command_start()
     runs.check_output(out, force)
-    return _start(plan_expert(env, read_settings(config, settings)), out, force, started, callback)
+    plan = plan_expert(env, read_settings(config, settings), Given(test_env, network))
+    return _start(plan, out, force, started, callback)
 
 
 def train(
@@ -50,16 +55,20 @@ def train(
     config: ConfigSource | None = None,
     callback: Callback | None = None,
     force: bool = False,
+    test_env: EnvSource | None = None,
+    network: OwnEncoder | None = None,
+    expert: PolicySource | None = None,
     **settings: Any,
 ) -> Run:
     """Learn a policy and a reward from demos. With none given, the env's bundled expert records them.
 
     Other keywords are settings, with a dict for each section; they win over the file `config`.
-    `callback` is called with each row of metrics.
+    `callback` is called with each row of metrics. `network(observation_space)` makes a torch module that
+    turns observations into features, and `expert` is the policy that dagger asks.
     """
     started = command_start()
     runs.check_output(out, force)
-    plan = plan_imitation(demos, env, read_settings(config, settings))
+    plan = plan_imitation(demos, env, read_settings(config, settings), Given(test_env, network, expert))
     assert isinstance(plan.config, ImitationConfig)
     copy_demos = plan.config.demos is None  # they have no file, and `recovery` will need one
     if copy_demos:
@@ -77,10 +86,13 @@ def resume(
     threads: int | None = None,
     device: str | None = None,
     callback: Callback | None = None,
+    test_env: EnvSource | None = None,
+    network: OwnEncoder | None = None,
+    expert: PolicySource | None = None,
 ) -> Run:
     """Go on from a run's checkpoint, to its own budget or to `steps` in all.
 
-    `env` is the run's own; give it where that was a factory or a `module:Id`.
+    `env`, `test_env`, `network` and `expert` are the run's own. Give again those that were code or modules.
     """
     started = command_start()
     require_at_least(1, steps=steps, threads=threads)
@@ -95,20 +107,21 @@ def resume(
         factory = runs.own_env(folder, env)
         with CHECKPOINT_FORMAT.read(folder.path / runs.CHECKPOINT_FILE) as state:
             Spaces.from_description(state["spaces"]).require_same(factory.spaces, "The run")
-            plan = Plan(config, factory, state["target"] and Target.restored(state["target"]))
+            target = state["target"] and Target.restored(state["target"], factory, config)
+            plan = plan_resuming(config, factory, target, Given(test_env, network, expert))
             reached = state["training"]["step"]
             if budget(config) != budget(saved) and budget(config) <= reached:
                 raise InputError(
                     f"The run has taken {reached} steps, and --steps is the new total: give more."
                 )
-            monitor = Monitor(folder.path, config, factory, plan.build(), plan.target)
+            monitor = Monitor(folder.path, plan, plan.build())
             monitor.restore(state)
             state.clear()  # frees the second copy of the replay
-        if monitor.training.warmed_up and reached == monitor.training.supplies.budget:
+        if monitor.training.warmed_up and reached == budget(config):
             log.info("The run is already finished. To extend it, give a larger --steps.")
             return folder
         log.info("Resuming at step %d of %d.", reached, config.steps)
-        if config.steps != saved.steps and getattr(config, str(config.agent)).lr_schedule == "linear":
+        if config.steps != saved.steps and config.agent_settings.lr_schedule == "linear":
             log.warning("The linear learning rate is stretched over the new total, so it jumps here.")
         if config != saved:
             runs.write_config(folder, config, runs.read_task(folder))
@@ -129,13 +142,13 @@ def _start(
         with runs.fresh_run(out, force) as run:
             if plan.demos and copy_demos:
                 save_demos(plan.demos, run.path / runs.DEMOS_FILE)
-            monitor = Monitor(run.path, plan.config, plan.env, training, plan.target)
+            monitor = Monitor(run.path, plan, training)
             monitor.save_checkpoint()
             # Last, so that a folder with a config can always resume.
             runs.write_config(
                 run, plan.config, runs.Task(plan.env.name, plan.demos.digest if plan.demos else None)
             )
-            source = f" from {len(plan.target.expert.rows)} demo transitions" if plan.target else ""
+            source = f" from {len(plan.target.expert.table)} demo transitions" if plan.target else ""
             log.info("Learning %s by %s%s.", plan.env.name, runs.method_label(plan.config), source)
             monitor.train(started, callback)
     return run

@@ -13,26 +13,28 @@ UNDECIDED, NOISY, CALM = 0, 1, 2
 class Acting:
     """Of the episodes that it is asked to explore, it plays `calm_share` without noise.
 
-    The carry remembers which kind each env's episode is.
+    The carry remembers which kind each env's episode is, or else is the actor's recurrent state.
     """
 
     def __init__(
         self, actor: Actor, backend: Backend, planned_calls: float = 0, calm_share: float = 0
     ) -> None:
         self.actor, self.calm_share = actor, calm_share
-        self.carry_size = 1 if calm_share else 0
+        assert not (calm_share and actor.memory)
+        self.carry_size = 1 if calm_share else actor.config.memory
         self._step = backend.prepare(ActingStep(actor), "acting", planned_calls)
 
     def act(
         self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        inputs = [torch.from_numpy(obs)]
+        inputs = [torch.from_numpy(np.hstack([obs, carry]) if self.actor.memory else obs)]
         if rng is not None:
             inputs.append(self.actor.noise(rng, obs.shape[:-1]))
             if self.calm_share:
                 carry = carry if carry.all() else self._decide(carry, rng)
                 inputs[1].numpy()[carry[:, 0] == CALM] = 0
-        return self._step(*inputs)["action"].cpu().numpy().copy(), carry
+        results = {name: value.cpu().numpy().copy() for name, value in self._step(*inputs).items()}
+        return results["action"], results.get("memory", carry)
 
     def _decide(self, carry: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         drawn = np.where(rng.random(carry.shape) < self.calm_share, CALM, NOISY)
@@ -45,6 +47,10 @@ class ActingStep(nn.Module):
         self.actor = actor
 
     @torch.no_grad()
-    def forward(self, obs: Tensor, noise: Tensor | None = None) -> dict[str, Tensor]:
-        distribution = self.actor(obs)
-        return {"action": distribution.mode() if noise is None else distribution.sample(noise)}
+    def forward(self, inputs: Tensor, noise: Tensor | None = None) -> dict[str, Tensor]:
+        """`inputs` holds the observation, and then any recurrent state."""
+        actor, kept = self.actor, {}
+        if actor.memory:
+            kept["memory"] = inputs = actor.remember(*inputs.split([actor.obs_size, actor.config.memory], -1))
+        distribution = actor(inputs)
+        return kept | {"action": distribution.mode() if noise is None else distribution.sample(noise)}

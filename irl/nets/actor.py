@@ -1,7 +1,9 @@
 """The policy network that every agent trains."""
 
+import copy
 import math
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 import torch
@@ -10,7 +12,9 @@ from torch import Tensor, nn
 from irl.config.schema import PolicyConfig
 from irl.core.spaces import Spaces
 from irl.nets.distributions import Categorical, Distribution, SquashedGaussian
-from irl.nets.layers import mlp
+from irl.nets.encoders import Encoding
+from irl.nets.layers import ACTIVATIONS, mlp
+from irl.nets.memory import Memory
 from irl.nets.normalizer import Normalizer
 
 LOG_STD_RANGE = (-5.0, 2.0)  # saved policies rely on these values
@@ -25,14 +29,19 @@ def no_penalty(obs: Tensor, policy: Distribution) -> float:
 
 
 class Actor(nn.Module):
-    """Maps flattened observations to a distribution over actions."""
+    """Maps flattened observations to a distribution over actions.
 
-    def __init__(self, spaces: Spaces, config: PolicyConfig) -> None:
+    With `memory`, it maps the state that `remember` gives instead.
+    """
+
+    def __init__(self, spaces: Spaces, config: PolicyConfig, encoding: Encoding | None = None) -> None:
         super().__init__()
-        self.spaces, self.config = spaces, config
-        self.normalizer = Normalizer(spaces.obs_size)
+        self.spaces, self.config, self.encoding = spaces, config, encoding or Encoding()
+        self.obs_size = config.frames * spaces.obs_size
+        self.normalizer = Normalizer(self.obs_size, np.tile(spaces.pixels, config.frames))
         heads = 2 if config.state_dependent_std and not spaces.discrete else 1
-        self.net = mlp([spaces.obs_size, *config.hidden, heads * spaces.action_size], config.activation)
+        self.memory = self.new_memory() if config.memory else None
+        self.net = self.new_head(config.hidden, heads * spaces.action_size)
         if not spaces.discrete:
             self.log_std = nn.Parameter(torch.full([spaces.action_size], math.log(config.initial_std)))
         with torch.no_grad():  # start out centred, with the stated noise, in every state
@@ -40,13 +49,39 @@ class Actor(nn.Module):
                 weight.mul_(0.01)
 
     def forward(self, obs: Tensor) -> Distribution:
-        out = self.net(self.normalizer(obs))
+        out = self.net(obs if self.memory else self.normalizer(obs))
         if self.spaces.discrete:
             return Categorical(out.log_softmax(-1))
         mean, offset = (
             out.chunk(2, dim=-1) if self.config.state_dependent_std else (out, torch.zeros_like(out))
         )
         return SquashedGaussian(mean, (self.log_std + offset).clamp(*LOG_STD_RANGE))
+
+    def remember(self, obs: Tensor, state: Tensor) -> Tensor:
+        assert self.memory
+        return self.memory(self.normalizer(obs), state)
+
+    def follower(self) -> Self:
+        """A frozen copy, such as a target network, that shares this one's statistics."""
+        return copy.deepcopy(self, {id(self.normalizer): self.normalizer}).requires_grad_(False)
+
+    def new_network(self, body: Callable[[int], nn.Sequential], extra: int = 0) -> nn.Sequential:
+        """Another network that sees what the actor sees, standardised, and then `extra` columns."""
+        return self.encoding.network(body, self.spaces, self.config.frames, extra)
+
+    def new_head(self, hidden: tuple[int, ...], outputs: int) -> nn.Sequential:
+        """An MLP on standardised observations, or with memory on a recurrent state."""
+
+        def body(size: int) -> nn.Sequential:
+            return mlp([size, *hidden, outputs], self.config.activation)
+
+        return body(self.config.memory) if self.config.memory else self.new_network(body)
+
+    def new_memory(self) -> Memory:
+        width, activation = self.config.memory, ACTIVATIONS[self.config.activation]
+        return Memory(
+            self.new_network(lambda size: nn.Sequential(nn.Linear(size, width), activation())), width
+        )
 
     def noise(self, rng: np.random.Generator, batch_shape: tuple[int, ...]) -> Tensor:
         """What the distribution's `sample` takes."""

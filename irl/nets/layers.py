@@ -26,7 +26,7 @@ def residual_net(sizes: Sequence[int], activation: Activation, norm: Norm = "non
 
 
 def ensemble_mlp(members: int, sizes: Sequence[int]) -> nn.Sequential:
-    """Independent ReLU networks with layer norm, on inputs of shape [members, B, sizes[0]]."""
+    """Independent ReLU networks with layer norm, from [B, sizes[0]] inputs to [members, B, sizes[-1]]."""
     hidden = [
         nn.Sequential(
             EnsembleLinear(members, fan_in, width), nn.LayerNorm(width, elementwise_affine=False), nn.ReLU()
@@ -55,7 +55,7 @@ class EnsembleLinear(nn.Module):
         self.bias = nn.Parameter(torch.empty(members, 1, fan_out).uniform_(-bound, bound))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.bmm(x, self.weight) + self.bias
+        return torch.bmm(x.expand(len(self.weight), -1, -1), self.weight) + self.bias
 
 
 def _linear(fan_in: int, fan_out: int, norm: Norm) -> nn.Module:

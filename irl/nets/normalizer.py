@@ -1,27 +1,35 @@
 """Standardisation that lives in the model, so that a saved model takes raw values."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 # A column that varies less than this is taken as constant, and is centred but not scaled.
 MIN_STD = 1e-5
 CLIP = 10.0  # saved models rely on this value
+MID_GREY = 127.5
 
 
 class Normalizer(nn.Module):
-    """Scales columns by the mean and deviation of all the rows that it has observed."""
+    """Scales columns by the mean and deviation of all the rows that it has observed.
+
+    Columns that are marked as `pixels` go to [-1, 1] instead, so that an image stays an image.
+    """
 
     count: Tensor
     mean: Tensor
     variance: Tensor
     scale: Tensor
+    pixels: Tensor | None
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, pixels: np.ndarray | None = None) -> None:
         super().__init__()
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("variance", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
+        self.register_buffer("pixels", torch.tensor(pixels) if pixels is not None and pixels.any() else None)
+        self._hold_pixels()
 
     def forward(self, x: Tensor) -> Tensor:
         return ((x - self.mean) / self.scale).clamp(-CLIP, CLIP)
@@ -40,3 +48,9 @@ class Normalizer(nn.Module):
         self.variance.lerp_(variance, share).add_(share * (1 - share) * shift.square())
         std = self.variance.sqrt()
         self.scale.copy_(torch.where(std > MIN_STD, std, 1.0))
+        self._hold_pixels()
+
+    def _hold_pixels(self) -> None:
+        if self.pixels is not None:
+            self.mean.masked_fill_(self.pixels, MID_GREY)
+            self.scale.masked_fill_(self.pixels, MID_GREY)

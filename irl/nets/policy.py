@@ -7,39 +7,53 @@ import msgspec
 import numpy as np
 import torch
 
-from irl.config.schema import PolicyConfig
+from irl.config.schema import EncoderConfig, PolicyConfig
 from irl.core.compiler import Backend
 from irl.core.files import PathLike
 from irl.core.origin import Origin
 from irl.core.saving import StateFormat, rebuild, require_kind, weights_of
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
-from irl.nets.acting import Acting
+from irl.errors import InputError
 from irl.nets.actor import Actor
+from irl.nets.deciding import Deciding
+from irl.nets.encoders import Encoding, OwnEncoder
 
-POLICY_FORMAT = StateFormat("irl-policy", version=1)
+POLICY_FORMAT = StateFormat("irl-policy", version=2)
 KIND = "actor"
 
 
 class TrainedPolicy:
     """Takes raw observations, one or a batch, and gives actions in the env's units."""
 
-    def __init__(self, actor: Actor, origin: Origin, acting: Acting | None = None) -> None:
+    def __init__(
+        self, actor: Actor, origin: Origin, backend: Backend | None = None, planned_calls: float = 0
+    ) -> None:
         self.actor, self.spaces, self.origin = actor, actor.spaces, origin
-        self._acting = acting or Acting(actor, Backend(actor.device, "never"))
+        deciding = Deciding(actor)
+        self._state_size = deciding.state_size
+        self._decide = (backend or Backend(actor.device, "never")).prepare(deciding, "acting", planned_calls)
         self._rng = np.random.default_rng()
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[np.ndarray, Any]:
-        """The action and the next state, with Stable-Baselines3's signature. The state is None."""
+        """The action and the next state, with Stable-Baselines3's signature.
+
+        The state is None, unless the policy has frames, memory or action repeat. Then pass it back in.
+        """
         obs = self.spaces.encode_obs(observation)
-        action, _ = self._acting.act(obs, np.empty(0), None if deterministic else self._rng)
-        return self.spaces.decode_action(action), None
+        inputs = [torch.from_numpy(obs), torch.from_numpy(self._state(obs.shape[:-1], state, episode_start))]
+        if not deterministic:
+            inputs.append(self.actor.noise(self._rng, obs.shape[:-1]))
+        results = {name: value.cpu().numpy().copy() for name, value in self._decide(*inputs).items()}
+        return self.spaces.decode_action(results["action"]), results.get("state")
 
     @torch.no_grad()
     def log_prob(self, observation: Any, action: Any) -> np.ndarray:
         """The log density in the env's units. An action on or past a bound counts as just inside it."""
+        if self.actor.memory or self.actor.config.frames > 1:
+            raise InputError("A policy with frames or memory has no density for a lone observation.")
         obs = torch.from_numpy(self.spaces.encode_obs(observation))
         log_prob = self.actor(obs).log_prob(torch.from_numpy(self.spaces.encode_action(action))).numpy()
         return log_prob if self.spaces.discrete else log_prob - np.log(self.spaces.action_scale).sum()
@@ -49,14 +63,25 @@ class TrainedPolicy:
         self._rng = stream(seed, "actions")
 
     def save(self, path: PathLike) -> None:
-        header = {"spaces": self.spaces.description, "network": self.actor.config, "origin": self.origin}
-        POLICY_FORMAT.write(Path(path), header | {"kind": KIND, "weights": weights_of(self.actor)})
+        networks = {"network": self.actor.config, "encoder": self.actor.encoding.config}
+        header = {"kind": KIND, "spaces": self.spaces.description, **networks, "origin": self.origin}
+        POLICY_FORMAT.write(Path(path), header | {"weights": weights_of(self.actor)})
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path, encoder: OwnEncoder | None = None) -> Self:
         with POLICY_FORMAT.read(path) as saved:
             require_kind(path, saved, KIND)
             spaces = Spaces.from_description(saved["spaces"])
             network = msgspec.convert(saved["network"], PolicyConfig)
-            actor = rebuild(lambda: Actor(spaces, network), saved["weights"])
+            encoding = Encoding(msgspec.convert(saved.get("encoder", {}), EncoderConfig), encoder)
+            actor = rebuild(lambda: Actor(spaces, network, encoding), saved["weights"])
             return cls(actor, msgspec.convert(saved["origin"], Origin))
+
+    def _state(self, batch: tuple[int, ...], state: Any, episode_start: Any) -> np.ndarray:
+        shape = (*batch, self._state_size)
+        if state is None or not self._state_size:
+            return np.zeros(shape, np.float32)
+        if np.shape(state) != shape:
+            raise InputError(f"The state has the shape {np.shape(state)}, where predict gave {shape}.")
+        starting = np.reshape(False if episode_start is None else episode_start, (-1, 1))
+        return np.where(starting, 0, np.reshape(state, (-1, shape[-1]))).reshape(shape).astype(np.float32)

@@ -6,72 +6,80 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from irl.core.batch import TERMINATED, TRUNCATED
 from irl.core.protocols import State
-
-TRUNCATED = -1  # the column, as `Batch.pack` orders them
+from irl.core.table import Table
 
 
 class Replay:
-    """Keeps the newest rows. It lives in CPU memory, and pages are touched only as they fill."""
+    """Keeps the newest rows, in CPU memory. A position counts from the first row that was ever added.
 
-    def __init__(self, capacity: int, row_size: int) -> None:
-        self._rows = np.empty((capacity, row_size), np.float32)
+    Its envs add their rows in turn, so the step after a position is `n_envs` further on.
+    """
+
+    def __init__(self, table: Table, n_envs: int = 1) -> None:
+        self.table, self.n_envs, self.capacity = table, n_envs, len(table)
         self.added = 0
 
     @classmethod
-    def holding(cls, rows: Tensor) -> Self:
-        replay = cls(*rows.shape)
-        replay.add(rows.numpy())
+    def holding(cls, table: Table) -> Self:
+        replay = cls(table)
+        replay.added = len(table)
         return replay
 
     def __len__(self) -> int:
-        return min(self.added, len(self._rows))
+        return min(self.added, self.capacity)
+
+    def __getitem__(self, positions: np.ndarray) -> np.ndarray:
+        return self.table[positions % self.capacity]
+
+    def __setitem__(self, positions: np.ndarray, rows: np.ndarray) -> None:
+        self.table[positions % self.capacity] = rows
 
     def add(self, rows: np.ndarray) -> None:
-        self._rows[np.arange(self.added, self.added + len(rows)) % len(self._rows)] = rows
+        self[np.arange(self.added, self.added + len(rows))] = rows
         self.added += len(rows)
 
-    def sample(self, count: int, rng: np.random.Generator, last: int | None = None) -> Tensor:
-        """Uniform with replacement, so that a few rows fill any batch. `last` keeps to the newest rows."""
-        return torch.from_numpy(self._rows.take(self._draw(count, rng, 1, last) % len(self._rows), axis=0))
-
-    def sample_windows(
+    def draw(
         self,
-        shape: tuple[int, int],
+        shape: int | tuple[int, ...],
         rng: np.random.Generator,
-        recency: float,
-        steps: int,
-        n_envs: int,
+        recency: float = 1,
         last: int | None = None,
-    ) -> Tensor:
-        """[batches, steps, batch size, row]: each sampled row, and those that its env added next.
-
-        An env's newest row is marked truncated, since what follows it is not known yet.
-        """
-        starts = self._draw(shape, rng, recency, last)[:, None]
-        positions = starts + n_envs * np.arange(steps)[:, None]
-        rows = self._rows.take(np.minimum(positions, self.added - 1) % len(self._rows), axis=0)
-        rows[positions >= self.added - n_envs, TRUNCATED] = 1
-        return torch.from_numpy(rows)
-
-    def latest(self, count: int) -> Tensor:
-        """Up to `count` of the newest rows, oldest first."""
-        positions = np.arange(self.added - min(count, len(self)), self.added)
-        return torch.from_numpy(self._rows.take(positions % len(self._rows), axis=0))
-
-    def state(self) -> State:
-        return {"rows": self._rows[: len(self)], "added": self.added}
-
-    def restore(self, state: State) -> None:
-        """The capacity may have grown since, if the ring had not yet wrapped."""
-        self.added = state["added"]
-        self._rows[: len(self)] = state["rows"]
-
-    def _draw(
-        self, shape: int | tuple[int, ...], rng: np.random.Generator, recency: float, last: int | None
     ) -> np.ndarray:
-        """Positions, counted from the first row ever added. A row's age is u^recency of the oldest's."""
+        """Positions among the `last` rows, with replacement. A row's age is u^recency of the oldest's."""
         span = min(len(self), last or len(self))
         if recency == 1:
             return self.added - span + rng.integers(span, size=shape)
         return self.added - 1 - (span * rng.random(shape) ** recency).astype(np.int64)
+
+    def sample(self, count: int, rng: np.random.Generator, last: int | None = None) -> Tensor:
+        return torch.from_numpy(self[self.draw(count, rng, last=last)])
+
+    def windows(self, starts: np.ndarray, steps: int) -> np.ndarray:
+        """[..., steps, B, row] for [..., B] positions: each row, and those that its env added next.
+
+        An env's newest row is marked truncated, since what follows it is not known yet.
+        """
+        positions = starts[..., None, :] + self.n_envs * np.arange(steps)[:, None]
+        rows = self[np.minimum(positions, self.added - 1)]
+        rows[positions >= self.added - self.n_envs, TRUNCATED] = 1
+        return rows
+
+    def ends_episode(self, positions: np.ndarray) -> np.ndarray:
+        return self.table.numbers[positions % self.capacity, TERMINATED:].sum(-1) > 0
+
+    def newest(self, count: int) -> np.ndarray:
+        """Up to `count` of the newest positions, oldest first."""
+        return np.arange(self.added - min(count, len(self)), self.added)
+
+    def latest(self, count: int) -> Tensor:
+        return torch.from_numpy(self[self.newest(count)])
+
+    def state(self) -> State:
+        return self.table.state(len(self)) | {"added": self.added}
+
+    def restore(self, state: State) -> None:
+        """The capacity may have grown since, if the ring had not yet wrapped."""
+        self.added = state["added"]
+        self.table.restore(state)

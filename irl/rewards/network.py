@@ -9,6 +9,7 @@ from irl.config.schema import RewardConfig
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
 from irl.errors import InputError
+from irl.nets.encoders import Encoding
 from irl.nets.layers import concave_net, mlp, residual_net
 from irl.nets.normalizer import Normalizer
 from irl.rewards.objectives import FORMULAS
@@ -25,31 +26,32 @@ class RewardNet(nn.Module):
     columns: Tensor
     absorbing_logit: Tensor
 
-    def __init__(self, spaces: Spaces, config: RewardConfig, gamma: float) -> None:
+    def __init__(
+        self, spaces: Spaces, config: RewardConfig, gamma: float, encoding: Encoding | None = None
+    ) -> None:
         super().__init__()
         _check(config, spaces)
         self.spaces, self.config, self.gamma = spaces, config, gamma
-        self.normalizer = Normalizer(spaces.obs_size)
+        self.encoding = encoding or Encoding()
+        self.normalizer = Normalizer(spaces.obs_size, spaces.pixels)
         self.register_buffer("columns", torch.tensor(config.columns or range(spaces.obs_size)))
         self.register_buffer("absorbing_logit", torch.zeros(()))
 
         self.state_size = len(self.columns)
         extra = {"state": 0, "state-action": spaces.action_size, "state-next": self.state_size}
         self.g_size = self.state_size + extra[config.inputs]
-        build = residual_net if config.network == "residual" else mlp
         outputs = 3 if config.three_way else 1  # the expert's, the learner's and the uniform class's logits
-        self.g = (
-            concave_net(self.g_size)
-            if config.network == "concave"
-            else build([self.g_size, *config.hidden, outputs], config.activation, config.norm)
-        )
+        if config.network == "concave":
+            self.g = concave_net(self.g_size)
+        else:
+            self.g = self._network(self.g_size, 2 if config.inputs == "state-next" else 1, outputs)
         if config.shaped:
-            self.potential = build([self.state_size, *config.hidden, 1], config.activation, config.norm)
+            self.potential = self._network(self.state_size, 1, 1)
         self.eval()  # only the discriminator's own loss may move batch or spectral statistics
 
     def state(self, obs: Tensor) -> Tensor:
-        """The chosen columns, standardised."""
-        state = self.normalizer(obs)
+        """The chosen columns, standardised. Of stacked frames it takes the newest."""
+        state = self.normalizer(obs[..., -self.spaces.obs_size :])
         return state.index_select(-1, self.columns) if self.config.columns else state
 
     def features(self, batch: Batch) -> Tensor:
@@ -86,6 +88,16 @@ class RewardNet(nn.Module):
     def shift(self, constant: Tensor) -> None:
         """Add a constant to g."""
         cast(nn.Linear, self.g[-1]).bias.add_(constant)
+
+    def _network(self, inputs: int, states: int, outputs: int) -> nn.Sequential:
+        config, build = self.config, residual_net if self.config.network == "residual" else mlp
+
+        def body(size: int) -> nn.Sequential:
+            return build([size, *config.hidden, outputs], config.activation, config.norm)
+
+        if config.columns:  # they are features already
+            return body(inputs)
+        return self.encoding.network(body, self.spaces, states, extra=inputs - states * self.state_size)
 
     def _g(self, features: Tensor) -> Tensor:
         logits = self.g(features[:, : self.g_size])

@@ -11,15 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from irl.config.schema import RewardConfig
+from irl.config.schema import EncoderConfig, RewardConfig
 from irl.core.batch import Batch
 from irl.core.files import PathLike
 from irl.core.saving import StateFormat, rebuild, require_kind, tensors_of
 from irl.core.spaces import Spaces
 from irl.errors import InputError
+from irl.nets.encoders import Encoding, OwnEncoder
 from irl.rewards.network import RewardNet
 
-REWARD_FORMAT = StateFormat("irl-reward", version=2)
+REWARD_FORMAT = StateFormat("irl-reward", version=3)
 KIND = "discriminator"
 REWARD_FILE = "reward.safetensors"
 
@@ -88,21 +89,27 @@ def save_reward(net: RewardNet, env_id: str | None, path: Path) -> None:
     if config.norm == "spectral":
         config = msgspec.structs.replace(config, norm="none")
     with torch.random.fork_rng(devices=[]):
-        names = tensors_of(RewardNet(net.spaces, config, net.gamma))
+        names = tensors_of(RewardNet(net.spaces, config, net.gamma, net.encoding))
     weights = {name: attrgetter(name)(net).detach().cpu().numpy() for name in names}
     header = {"kind": KIND, "env_id": env_id, "spaces": net.spaces.description, "gamma": net.gamma}
-    REWARD_FORMAT.write(path, header | {"network": config, "weights": weights})
+    REWARD_FORMAT.write(
+        path, header | {"network": config, "encoder": net.encoding.config, "weights": weights}
+    )
 
 
-def load_reward(source: PathLike) -> RewardFunction:
-    """The reward in a run folder or a reward file."""
+def load_reward(source: PathLike, *, network: OwnEncoder | None = None) -> RewardFunction:
+    """The reward in a run folder or a reward file. `network` is the one that the run was given, if any."""
     path = Path(source)
     if path.is_dir():
         path = path / REWARD_FILE
         if not path.exists():
-            raise InputError(f"{path.parent} holds no {REWARD_FILE}. Experts and bc learn no reward.")
+            raise InputError(
+                f"{path.parent} holds no {REWARD_FILE}. Experts, bc, dagger and sqil learn no reward."
+            )
     with REWARD_FORMAT.read(path) as saved:
         require_kind(path, saved, KIND)
         spaces = Spaces.from_description(saved["spaces"])
         config = msgspec.convert(saved["network"], RewardConfig)
-        return RewardFunction(rebuild(lambda: RewardNet(spaces, config, saved["gamma"]), saved["weights"]))
+        encoding = Encoding(msgspec.convert(saved.get("encoder", {}), EncoderConfig), network)
+        net = rebuild(lambda: RewardNet(spaces, config, saved["gamma"], encoding), saved["weights"])
+        return RewardFunction(net)

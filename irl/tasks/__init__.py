@@ -1,4 +1,4 @@
-"""Envs for studying learned rewards. Each knows its true reward as a function, or as a table."""
+"""Small envs for studying rewards and agents, and robots whose dynamics can be changed."""
 
 import gymnasium as gym
 
@@ -26,5 +26,9 @@ def register() -> None:
     add("PointMass", "point:Point", 100)
     add("PointMaze", "point:Point", 100, wall=[-1.0, 0.3])
     add("MirroredPointMaze", "point:Point", 100, wall=[-0.3, 1.0])
+    add("SparseMaze", "maze:SparseMaze", 100)
+    add("GoalReach", "reach:GoalReach", 50)
+    add("PixelReach", "reach:PixelReach", 25)
+    add("Recall", "recall:Recall", 1000)
     for name, (robot, change) in CHANGED_ROBOTS.items():
         add(name, f"mujoco:{robot}", 1000, **change)

@@ -12,7 +12,7 @@ from irl.envs.collector import Collector
 from irl.errors import TrainingError
 from irl.nets.actor import Actor
 from irl.rewards.network import RewardNet
-from irl.training.updates import Supplies, Update
+from irl.training.supplies import Supplies, Update
 
 
 @dataclass
@@ -23,14 +23,19 @@ class Training:
     policy: Actor  # is evaluated and saved: the actor, or its average
     collector: Collector
     supplies: Supplies
-    round_steps: int
+    round_steps: int  # in decisions, as all that updates see
     learned_reward: RewardNet | None = None
     learners: nn.ModuleDict = field(default_factory=nn.ModuleDict)  # every tensor of the run
     warm_starts: dict[str, Update] = field(default_factory=dict)  # run once, before any env step
     updates: dict[str, Update] = field(default_factory=dict)  # run in order after each round
     warmed_up: bool = False
-    step: int = 0
+    decisions: int = 0  # actions chosen, each held for `action_repeat` env steps
     tallies: dict[str, tuple[float, int]] = field(default_factory=dict)  # each metric's sum and count
+
+    @property
+    def step(self) -> int:
+        """Env steps so far."""
+        return self.decisions * self.actor.config.action_repeat
 
     def rounds(self) -> Generator[range, None, None]:
         """Train to the budget, yielding the env steps that each round covered.
@@ -42,15 +47,15 @@ class Training:
                 self._update(self.warm_starts, range(0))
                 self.warmed_up = True
                 yield range(0)
-            while self.step < self.supplies.budget:
-                next_round = (self.step // self.round_steps + 1) * self.round_steps
-                covered = range(self.step, min(next_round, self.supplies.budget))
-                while self.step < covered.stop:
+            while self.decisions < self.supplies.budget:
+                next_round, began = (self.decisions // self.round_steps + 1) * self.round_steps, self.step
+                covered = range(self.decisions, min(next_round, self.supplies.budget))
+                while self.decisions < covered.stop:
                     rows = self.collector.step()
                     self.supplies.replay.add(rows)
-                    self.step += len(rows)
+                    self.decisions += len(rows)
                 self._update(self.updates, covered)
-                yield covered
+                yield range(began, self.step)
         finally:
             self.collector.close()
 
@@ -77,14 +82,18 @@ class Training:
             "weights": weights_of(self.learners),
             "rng": self.supplies.rng.bit_generator.state,
             "replay": self.supplies.replay.state(),
+            "priorities": self.supplies.priorities and self.supplies.priorities.state(),
             "collector": self.collector.state(),
         }
 
     def restore(self, state: State) -> None:
-        self.step, self.warmed_up, self.tallies = state["step"], state["warmed_up"], state["tallies"]
+        self.decisions = state["step"] // self.actor.config.action_repeat
+        self.warmed_up, self.tallies = state["warmed_up"], state["tallies"]
         load_weights(self.learners, state["weights"])
         self.supplies.rng.bit_generator.state = state["rng"]
         self.supplies.replay.restore(state["replay"])
+        if self.supplies.priorities:
+            self.supplies.priorities.restore(state["priorities"])
         self.collector.restore(state["collector"])
 
     def _update(self, updates: dict[str, Update], covered: range) -> None:

@@ -29,12 +29,7 @@ def noise():
 
 def q_values(w, prefix, obs, action):
     x = np.concatenate([oracle.standardise(w, "actor.normalizer", obs), action], axis=-1)
-    values = []
-    for k in range(2):
-        hidden = x @ w[f"{prefix}.0.0.weight"][k] + w[f"{prefix}.0.0.bias"][k]
-        hidden = (hidden - hidden.mean(1, keepdims=True)) / np.sqrt(hidden.var(1, keepdims=True) + 1e-5)
-        values.append((np.maximum(hidden, 0) @ w[f"{prefix}.1.weight"][k] + w[f"{prefix}.1.bias"][k])[:, 0])
-    return np.array(values)
+    return oracle.ensemble(w, prefix, x)[..., 0]
 
 
 def soft_value(w, prefix, obs, noise):
@@ -54,7 +49,7 @@ def test_critic_loss_and_gradients_match_numpy(agent, batch, noise):
         return ((q_values(w, "critics", b.obs, b.action) - target) ** 2).mean()
 
     oracle.assert_matches(
-        agent.critic_loss(batch, noise[0]), reference, agent, oracle.as_float64(agent), "critics"
+        agent.critic_loss(batch, noise[0])[0], reference, agent, oracle.as_float64(agent), "critics"
     )
 
 

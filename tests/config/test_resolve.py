@@ -3,10 +3,11 @@ import pytest
 
 from irl import InputError
 from irl.config.resolve import read_settings, resolve_imitation
+from irl.config.traits import Traits
 
 
 def resolve(discrete=False, has_actions=True, **settings):
-    return resolve_imitation(settings, discrete=discrete, has_actions=has_actions)
+    return resolve_imitation(settings, Traits(discrete=discrete, has_actions=has_actions))
 
 
 def test_the_default_agent_follows_the_action_space():
@@ -30,7 +31,7 @@ def test_a_users_setting_wins_over_the_preset_and_leaves_the_rest_of_it():
         ({"gamma": 1}, "< 1.0 - at `gamma`"),
         ({"sac": {"lr": float("nan")}}, "sac.lr"),
         ({"sac": 3}, "Expected `object`"),
-        ({"agent": "sac", "discrete": True}, "Use --agent ppo"),
+        ({"agent": "td3", "discrete": True}, "Use --agent ppo"),
         ({"method": "airl", "has_actions": False}, "no actions, which AIRL"),
         ({"method": "bc", "has_actions": False}, "cloning"),
     ],

@@ -6,7 +6,7 @@ import torch
 from safetensors.numpy import load_file
 
 import irl
-from tests.support.runs import learned_arrays, needs_compiler, tiny
+from tests.support.runs import learned_arrays, needs_compiler, tiny, tiny_expert
 
 # Between them, these reach every compiled step and the parts of a discriminator that keep statistics.
 CASES = {
@@ -21,14 +21,16 @@ def assert_same_training(first, second):
     for name in ours:
         np.testing.assert_allclose(ours[name], theirs[name], rtol=1e-3, atol=2e-4, err_msg=name)
     for name, value in first.metrics[-1].items():
-        assert name.endswith("seconds") or second.metrics[-1][name] == pytest.approx(
-            value, rel=1e-3, abs=1e-3
-        )
+        if value is not None and not name.endswith("seconds"):
+            assert second.metrics[-1][name] == pytest.approx(value, rel=1e-3, abs=1e-3)
 
 
 @needs_compiler
 @pytest.mark.parametrize("agent", CASES)
-def test_compiled_training_equals_eager_is_cached_and_resumes_exactly(agent, line_demos, tmp_path, caplog):
+def test_compiled_training_equals_eager_is_cached_and_resumes_exactly(
+    agent, line_demos, tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setenv("IRL_CACHE_DIR", str(tmp_path / "cache"))
     caplog.set_level(logging.INFO, "irl")
     eager = irl.train(line_demos, out=tmp_path / "eager", compile="never", **CASES[agent])
     cold = irl.train(line_demos, out=tmp_path / "cold", compile="always", **CASES[agent])
@@ -50,6 +52,35 @@ def test_compiled_training_equals_eager_is_cached_and_resumes_exactly(agent, lin
         irl.train(line_demos, out=tmp_path / "warm", compile="always", **settings)
     assert learned_arrays(irl.resume(tmp_path / "warm")) == learned_arrays(cold)
     assert "Compiling" not in caplog.text and "eagerly" not in caplog.text
+
+
+OTHER_AGENTS = {
+    "td3": ("goal", False, {"td3": {"critics": 3}, "replay": {"priority": 1e-9, "hindsight": 0.5}}),
+    "dqn": ("nested", True, {"policy": {"frames": 2}}),
+    "sac": ("vector", True, {"novelty": {"weight": 1, "memory": 8}}),
+    "ppo": ("vector", True, {"policy": {"memory": 3}, "ppo": {"sequence_steps": 2}}),
+}
+
+
+@pytest.mark.parametrize(
+    "device",
+    [
+        pytest.param("cpu", marks=needs_compiler),
+        pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+    ],
+)
+@pytest.mark.parametrize("agent", OTHER_AGENTS)
+def test_the_other_agents_and_their_parts_compile_to_what_eager_does(agent, device, tmp_path, caplog):
+    """The priority is so slight that rounding cannot change which rows are drawn."""
+    caplog.set_level(logging.INFO, "irl")
+    observed, discrete, changes = OTHER_AGENTS[agent]
+    settings = tiny_expert(
+        agent=agent, steps=48, env_kwargs={"observed": observed, "discrete": discrete}, **changes
+    )
+    eager = irl.train_expert("Anything-v0", out=tmp_path / "a", compile="never", **settings)
+    fast = irl.train_expert("Anything-v0", out=tmp_path / "b", compile="always", device=device, **settings)
+    assert "ran compiled" in caplog.text and "Running eagerly" not in caplog.text
+    assert_same_training(eager, fast)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -53,7 +53,6 @@ def test_actions_map_between_their_bounds_and_the_unit_box():
     ("observation", "action", "cause"),
     [
         (Text(5), Discrete(2), "Text"),
-        (Box(0, 255, (8, 8, 3), np.uint8), Discrete(2), "Image"),
         (Discrete(2), Box(-np.inf, np.inf, (1,)), "finite bounds"),
         (Discrete(2), MultiDiscrete([2, 2]), "Discrete or a Box"),
     ],

@@ -229,7 +229,6 @@ def test_the_first_episodes_of_an_hdf5_file_are_all_that_is_read(kind, tmp_path)
         (pickle.dumps([]), "no episodes"),
         (pickle.dumps(7), "holds one int"),
         (pickle.dumps([(np.ones(2),) * 4 + (True,)] * 2), "rewards must hold one value for each step"),
-        (pickle.dumps({"obs": {"cam": np.zeros((1, 2, 2, 3), np.uint8)}}), "only observations are images"),
         (pickle.dumps([(1, 2, 3, 4)]), "4 unnamed values"),
         (pickle.dumps([{"obs": np.eye(5), "act": np.eye(2)}]), "episode 0: There are 5 observations for 2"),
         (pickle.dumps([{"obs": np.eye(2)}, {"obs": np.eye(3)}]), r"episode 1: .*\(3,\), and the first"),

@@ -20,7 +20,7 @@ def acting(actor, **options):
 
 def collect(factory, policy, n_envs, steps):
     collector = Collector(partial(FlatEnv, factory, WorkersConfig()), n_envs, policy, seed=0)
-    return Batch.unpack(torch.tensor(np.array([collector.step() for _ in range(steps)])), 2)
+    return Batch.unpack(torch.tensor(np.array([collector.step() for _ in range(steps)])), factory.spaces)
 
 
 @pytest.mark.parametrize("n_envs", [1, 3])

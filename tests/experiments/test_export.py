@@ -32,3 +32,17 @@ def test_the_export_maps_raw_observations_to_predicts_actions(env_id, kwargs, tm
         np.testing.assert_allclose(session.run(["action"], feed)[0], expected, atol=1e-5, rtol=0)
     assert len(np.unique(expected)) > 1
     assert b"site-packages" not in (tmp_path / "policy.onnx").read_bytes()
+
+
+def test_images_go_in_as_bytes_and_a_state_goes_round(tmp_path):
+    shape = {"frames": 2, "action_repeat": 2, "memory": 3}
+    settings = tiny_expert(steps=0, agent="ppo", policy=shape, env_kwargs={"observed": "image"})
+    policy = irl.load_policy(irl.train_expert("Anything-v0", out=tmp_path / "run", **settings))
+    oracle.scramble(policy.actor.net)
+    session = onnxruntime.InferenceSession(irl.export(policy, out=tmp_path / "policy.onnx"))
+    ours, theirs = None, np.zeros((3, session.get_inputs()[1].shape[1]), np.float32)
+    for pictures in np.random.default_rng(0).integers(256, size=(5, 3, 5, 6, 3), dtype=np.uint8):
+        expected, ours = policy.predict(pictures, ours, deterministic=True)
+        actions, theirs = session.run(["action", "next_state"], {"observation": pictures, "state": theirs})
+        np.testing.assert_allclose(actions, expected, atol=1e-5, rtol=0)
+    assert len(np.unique(expected)) == expected.size

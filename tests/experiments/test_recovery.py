@@ -7,6 +7,7 @@ import pytest
 
 import irl
 from irl.config.resolve import with_agent
+from irl.config.traits import Traits
 from tests.support import envs
 from tests.support.runs import learned_arrays, tiny
 
@@ -105,7 +106,7 @@ def test_a_study_that_cannot_be_made_is_refused(arguments, message, airl_run):
 
 
 def test_fresh_agents_of_another_kind_bring_their_own_policy(airl_run, tmp_path):
-    fresh = with_agent(airl_run.config, "ppo", discrete=False)
+    fresh = with_agent(airl_run.config, "ppo", Traits())
     assert (fresh.policy.activation, fresh.averaging, fresh.gamma) == ("tanh", 0, airl_run.config.gamma)
     found = irl.measure_recovery(airl_run, agent="ppo", retrain_steps=24, out=tmp_path / "page.html")
     assert found["retrain"]["agent"] == "ppo" and found["retrain_score"] is not None

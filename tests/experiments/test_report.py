@@ -6,12 +6,13 @@ import pytest
 
 import irl
 from irl.config.resolve import resolve_imitation
+from irl.config.traits import Traits
 from irl.experiments.runs import Task, write_config
 
 
 def fake_run(folder, score, last_step=100, digest="abc", **settings):
     folder.mkdir(parents=True)
-    config = resolve_imitation({"env": "Task-v0", "steps": 100, **settings}, discrete=False, has_actions=True)
+    config = resolve_imitation({"env": "Task-v0", "steps": 100, **settings}, Traits())
     write_config(irl.Run(folder), config, Task(config.env, digest))
     rows = [
         {"step": 0, "seconds": 1, "eval_return": 0, "score": 0},

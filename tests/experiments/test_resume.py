@@ -3,37 +3,46 @@ import os
 import random
 import signal
 import subprocess
-import time
 from typing import get_args
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from safetensors.numpy import load_file
 
 import irl
+from irl.config.resolve import merge
 from irl.config.schema import AgentName
 from irl.core import saving
 from irl.errors import Interrupted, TrainingError
 from irl.experiments import runs
 from irl.experiments.plans import plan_imitation
-from tests.support.runs import IRL, NO_CLONING, flags, learned_arrays, tiny, tiny_expert, untimed
+from tests.support import killing
+from tests.support.runs import IRL, NO_CLONING, learned_arrays, tiny, tiny_expert, untimed
 
-# Runs the command, but dies half-way through writing its third checkpoint.
-DIE_MID_WRITE = """
-import os, signal, sys
-from irl.cli.main import main
-from irl.core import saving
-save, calls = saving.save_file, []
-def save_half(arrays, path, metadata):
-    save(arrays, path, metadata)
-    calls.extend([path] * ("state" in path.name))
-    if len(calls) == 3:
-        os.truncate(path, path.stat().st_size // 2)
-        os.kill(os.getpid(), signal.SIGKILL)
-saving.save_file = save_half
-main(sys.argv[1:])
-"""
+HOPPER = {"env": "Hopper-v5"}  # it has physics state, terminations and long episodes
+CARTPOLE = {"env": "CartPole-v1"}
+GOALS = {"env": "irl/GoalReach-v0", "env_kwargs": {"max_episode_steps": 9}}
+PICTURES = {"env": "Anything-v0", "env_kwargs": {"observed": "nested"}}
+# Every agent in the schema takes part, and each thing that has a state of its own.
+KILLED = {
+    **{agent: {"agent": agent, **(CARTPOLE if agent == "dqn" else HOPPER)} for agent in get_args(AgentName)},
+    "discrete sac": {"agent": "sac", "novelty": {"weight": 1, "memory": 8}, **CARTPOLE},
+    "recurrent ppo": {"policy": {"memory": 3}, "ppo": {"sequence_steps": 5}, **CARTPOLE},
+    "goals": {
+        "agent": "ddpg",
+        "exploration": {"noise": "ou"},
+        "replay": {"hindsight": 0.5, "priority": 0.6},
+        "ddpg": {"n_envs": 2, "replay_size": 50},
+        **GOALS,
+    },
+    "pictures": {
+        "policy": {"frames": 2, "action_repeat": 2},
+        "sac": {"critics": 3, "replay_size": 50},
+        **PICTURES,
+    },
+}
 
 
 def assert_same_run(resumed, unbroken):
@@ -46,41 +55,45 @@ def assert_same_run(resumed, unbroken):
     assert seconds == sorted(seconds)
 
 
-def kill_soon_after(command, run, step, rng):
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
-        while not any(row["step"] >= step for row in run.metrics):
-            assert process.poll() is None
-            time.sleep(0.005)
-        time.sleep(rng.uniform(0, 0.05))
-        process.kill()
-    assert process.returncode == -signal.SIGKILL
-
-
-@pytest.mark.parametrize("job", ["expert", "train"])
-@pytest.mark.parametrize("agent", get_args(AgentName))
-def test_a_run_killed_at_any_moment_ends_as_an_unbroken_one(agent, job, tmp_path):
-    """Every agent in the schema takes part. Hopper has physics state, terminations and long episodes."""
-    rng, run = random.Random(f"{agent} {job}"), irl.Run(tmp_path / "broken")
-    changes = {
-        "env": "Hopper-v5",
-        "agent": agent,
-        "steps": 480,
-        "checkpoint": {"every": 17},
-        "eval": {"every": 100},
-    }
-    if job == "expert":
-        settings = tiny_expert(**changes, sac={"replay_size": 100})
-    else:
-        irl.record("Hopper-v5", env_kwargs={"max_episode_steps": 60}, episodes=1, out=tmp_path / "demos.h5")
-        settings = tiny(**changes, method="airl", demos=str(tmp_path / "demos.h5"))
-    unbroken = (irl.train if job == "train" else irl.train_expert)(out=tmp_path / "unbroken", **settings)
-
-    first = subprocess.run(
-        [IRL[0], "-c", DIE_MID_WRITE, job, "--out", run.path, *flags(settings)], capture_output=True
+@pytest.mark.parametrize(
+    ("case", "method"),
+    [
+        *((case, "expert") for case in KILLED),
+        *((case, "airl" if case.endswith("sac") or case == "ppo" else "dac") for case in KILLED),
+        ("sac", "sqil"),
+        ("sac", "dagger"),
+    ],
+)
+def test_a_run_killed_at_any_moment_ends_as_an_unbroken_one(case, method, tmp_path):
+    rng, run = random.Random(f"{case} {method}"), irl.Run(tmp_path / "broken")
+    sparing = {agent: {"updates_per_step": 0.25} for agent in get_args(AgentName) if agent != "ppo"}
+    changes = merge(
+        sparing, KILLED[case], {"steps": 168, "checkpoint": {"every": 17}, "eval": {"every": 100}}
     )
-    assert first.returncode == -signal.SIGKILL and list(run.path.glob("checkpoint/.*.partial"))
-    for step in (rng.randint(80, 150), rng.randint(250, 320)):
-        kill_soon_after([*IRL, "resume", run.path], run, step, rng)
+    if method == "expert":
+        job, settings = "train_expert", tiny_expert(**merge({"sac": {"replay_size": 100}}, changes))
+    else:
+        env = gym.make(changes["env"], **changes.get("env_kwargs", {}))
+        env.action_space.seed(0)
+        demos = tmp_path / "demos.h5"
+        irl.record(
+            lambda obs: env.action_space.sample(),
+            env.spec.id,
+            env_kwargs=changes.get("env_kwargs"),
+            episodes=2,
+            out=demos,
+        )
+        job, settings = (
+            "train",
+            tiny(**changes, method=method, demos=str(demos), discriminator={"updates_per_step": 0.2}),
+        )
+        settings |= NO_CLONING if case == "recurrent ppo" else {}
+    unbroken = getattr(irl, job)(out=tmp_path / "unbroken", **settings)
+
+    killing.killed(killing.halfway_through_a_third_checkpoint, job, run.path, settings)
+    assert list(run.path.glob("checkpoint/.*.partial"))
+    for step in (48, 96):
+        killing.killed(killing.soon_after, run.path, step, rng.uniform(0, 0.05))
     (tmp_path / "demos.h5").unlink(missing_ok=True)
     with (run.path / "metrics.jsonl").open("a") as file:
         file.write('{"step": 9')

@@ -104,10 +104,8 @@ def test_a_rerun_skips_what_finished_resumes_what_broke_and_outlives_a_failure(p
 
 
 def test_dask_gives_the_local_weights_though_a_worker_is_killed(pendulum_file, tmp_path, cli):
-    grid = "[grid]\nmethod = ['gail', 'airl']\nseed = [0, 1]"
-    file = write_sweep(tmp_path / "s.toml", tiny(demos=str(pendulum_file), steps=150), grid)
-    local, remote = tmp_path / "local", tmp_path / "remote"
-    assert cli("sweep", file, "--out", local)[0] == 0
+    settings, remote = tiny(demos=str(pendulum_file), steps=150), tmp_path / "remote"
+    file = write_sweep(tmp_path / "s.toml", settings, "[grid]\nmethod = ['gail', 'airl']")
 
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
@@ -128,11 +126,12 @@ def test_dask_gives_the_local_weights_though_a_worker_is_killed(pendulum_file, t
         assert victim not in client.run(os.getpid).values()
 
     names = json.loads(output)["finished"]
-    assert code == 0 and len(names) == 4
+    assert code == 0 and len(names) == 2
     for name in names:
-        assert learned_arrays(remote / name) == learned_arrays(local / name)
-        assert untimed(irl.Run(remote / name).metrics) == untimed(irl.Run(local / name).metrics)
+        local = irl.train(method=name.removeprefix("method="), out=tmp_path / name, **settings)
+        assert learned_arrays(remote / name) == learned_arrays(local)
+        assert untimed(irl.Run(remote / name).metrics) == untimed(local.metrics)
     assert cli("report", remote, "--out", tmp_path / "report.html")[0] == 0
     with (tmp_path / "report-summary.csv").open() as summary:
         found = [(row["variant"], row["runs"]) for row in csv.DictReader(summary)]
-    assert found == [("airl + sac", "2"), ("gail + sac", "2")]
+    assert found == [("airl + sac", "1"), ("gail + sac", "1")]

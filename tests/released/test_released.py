@@ -9,6 +9,7 @@ import pytest
 
 import irl
 from irl.config.resolve import read_settings, resolve_imitation
+from irl.config.traits import Traits
 
 VERSIONS = sorted(Path(__file__).parent.glob("v*"))
 pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
@@ -36,4 +37,4 @@ def test_checkpoints_go_on_as_they_did(folder, agent, tmp_path):
 
 def test_a_runs_config_keeps_its_meaning_as_a_config_file(folder):
     settings = read_settings(folder / "sac/config.json")
-    assert resolve_imitation(settings, discrete=False, has_actions=True) == irl.Run(folder / "sac").config
+    assert resolve_imitation(settings, Traits()) == irl.Run(folder / "sac").config

@@ -3,20 +3,22 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from irl.core.batch import Batch
+from irl.core.batch import Batch, pixel_columns
+from irl.core.table import Table
 from irl.replay.buffer import Replay
 from tests.support import oracle
+from tests.support.runs import box_spaces, empty_replay
 
 
 @given(st.integers(1, 20), st.lists(st.integers(1, 25), min_size=1, max_size=8), st.integers(1, 30))
 def test_replay_is_a_list_that_forgets_its_oldest_rows(capacity, chunks, asked):
-    replay, added = Replay(capacity, 1), []
+    replay, added = empty_replay(capacity, 1), []
     for size in chunks:
         rows = list(range(len(added), len(added) + size))
         replay.add(np.array(rows, np.float32)[:, None])
         added += rows
         # A restored replay carries on as the saved one would.
-        state, replay = replay.state(), Replay(capacity, 1)
+        state, replay = replay.state(), empty_replay(capacity, 1)
         replay.restore(state)
     kept = added[-capacity:]
     assert len(replay) == len(kept)
@@ -29,10 +31,10 @@ def test_replay_is_a_list_that_forgets_its_oldest_rows(capacity, chunks, asked):
     st.integers(1, 3), st.integers(4, 30), st.integers(1, 15), st.integers(1, 5), st.sampled_from([1, 2.5])
 )
 def test_a_window_follows_one_env_and_is_cut_at_its_newest_row(n_envs, capacity, rounds, steps, recency):
-    replay, added = Replay(capacity, 2), n_envs * rounds
+    replay, added = empty_replay(capacity, 2, n_envs), n_envs * rounds
     for row in range(added):
         replay.add(np.array([[row, 0]]))
-    windows = replay.sample_windows((2, 300), np.random.default_rng(0), recency, steps, n_envs)
+    windows = torch.tensor(replay.windows(replay.draw((2, 300), np.random.default_rng(0), recency), steps))
     assert set(windows[:, 0, :, 0].flatten().tolist()) == set(range(added)[-capacity:])
     for window in windows.transpose(1, 2).flatten(0, 1).tolist():
         expected = [[row, row + n_envs >= added] for row in range(int(window[0][0]), added, n_envs)][:steps]
@@ -41,14 +43,29 @@ def test_a_window_follows_one_env_and_is_cut_at_its_newest_row(n_envs, capacity,
 
 
 def test_recency_draws_half_of_the_rows_from_the_newest_quarter_at_two():
-    replay = Replay.holding(torch.arange(1000.0)[:, None].repeat(1, 2))
-    drawn = replay.sample_windows((1, 20_000), np.random.default_rng(0), recency=2, steps=1, n_envs=1)[..., 0]
-    assert 0.49 < (drawn >= 750).float().mean() < 0.51
+    replay = Replay.holding(Table.holding(np.zeros((1000, 2))))
+    assert 0.49 < (replay.draw(20_000, np.random.default_rng(0), recency=2) >= 750).mean() < 0.51
+
+
+@given(st.lists(st.booleans(), max_size=9), st.integers(1, 9))
+def test_a_table_keeps_pixels_as_bytes_and_gives_back_what_it_took(marks, length):
+    rng, pixels = np.random.default_rng(0), np.array([*marks, False])
+    shape = length, len(pixels)
+    rows = np.where(pixels, rng.integers(256, size=shape), rng.normal(size=shape)).astype(np.float32)
+    state, table, index = (
+        Table.holding(rows, pixels).state(),
+        Table(length, pixels),
+        rng.integers(length, size=(2, 3)),
+    )
+    table.restore(state)
+    assert np.array_equal(table[index], rows[index])
+    assert sum(array.nbytes for array in state.values()) == Table.size_in_bytes(length, pixels)
 
 
 @given(st.integers(1, 6), st.integers(1, 6), st.lists(st.integers(1, 4), min_size=1, max_size=2))
 def test_packing_loses_nothing(obs_size, action_size, shape):
     batch = oracle.random_batch(np.random.default_rng(0), tuple(shape), obs_size, action_size)
     rows = batch.pack()
-    assert rows.shape[-1] == Batch.row_size(obs_size, action_size)
-    assert all(map(torch.equal, Batch.unpack(rows, obs_size), batch))
+    spaces = box_spaces(obs_size, action_size)
+    assert rows.shape[-1] == len(pixel_columns(spaces, frames=1))
+    assert all(map(torch.equal, Batch.unpack(rows, spaces), batch))

@@ -7,6 +7,7 @@ from scipy.special import expit, softmax
 
 from irl.config.resolve import resolve_imitation
 from irl.config.schema import DiscriminatorConfig
+from irl.config.traits import Traits
 from irl.core.batch import Batch
 from irl.rewards.discriminator import Discriminator
 from irl.rewards.network import RewardNet
@@ -140,7 +141,7 @@ def test_a_transition_gets_one_logit_whichever_side_it_is_on(pair, mix, norm):
     [("gail", math.log(1 + math.exp(-1))), ("dac", -1), ("airl", -1), ("w1", -1), ("fairl", 1 / math.e)],
 )
 def test_presets_pay_their_own_formula_and_stay_finite(pair, method, at_one):
-    config = resolve_imitation({"method": method}, discrete=False, has_actions=True).discriminator
+    config = resolve_imitation({"method": method}, Traits()).discriminator
     net, alive = RewardNet(box_spaces(), config, GAMMA), pair._replace(terminated=torch.zeros(16))
     for weight in net.parameters():
         weight.detach().zero_()

@@ -43,7 +43,7 @@ def test_a_saved_reward_pays_what_the_network_paid(norm, line_demos, tmp_path):
     training = plan_imitation(line_demos, None, tiny(discriminator={"norm": norm})).build()
     list(training.rounds())
     save_reward(training.learned_reward, None, tmp_path / "reward")
-    batch = Batch.unpack(training.supplies.replay.latest(96), 1)
+    batch = Batch.unpack(training.supplies.replay.latest(96), training.actor.spaces)
     torch.testing.assert_close(
         irl.load_reward(tmp_path / "reward").net(batch), training.learned_reward(batch)
     )

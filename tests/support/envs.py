@@ -88,6 +88,39 @@ class Nested(gym.Env):
         return (1 + 2 * obs["goal/x"]).astype(np.float32)
 
 
+class Anything(gym.Env):
+    """Random observations of a given kind. Some episodes terminate."""
+
+    def __init__(self, observed="vector", discrete=False):
+        vector, picture = Box(-1, 1, (2,)), Box(0, 255, (5, 6, 3), np.uint8)
+        self.observation_space = {
+            "vector": vector,
+            "image": picture,
+            "nested": Dict(
+                [("z", Tuple([Discrete(3), picture])), ("a", vector), ("m", Box(0, 255, (1, 5, 5), np.uint8))]
+            ),
+            "goal": Dict(observation=vector, achieved_goal=vector, desired_goal=vector),
+        }[observed]
+        self.action_space = Discrete(3) if discrete else Box(-2, 2, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        ends = self.np_random.random() < 0.1
+        return self.observation_space.sample(), float(np.sum(action)), ends, False, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return -np.abs(achieved - desired).sum(-1)
+
+    def idle(self, obs):
+        assert self.observation_space.contains(obs)
+        return 1 if isinstance(self.action_space, Discrete) else [0.5, -1]
+
+
 class Faulty(Line):
     """Goes wrong at its `after`-th step, in the given way."""
 
@@ -135,3 +168,4 @@ gym.register("FinishFast-v0", Line, max_episode_steps=40, kwargs={"wage": -1.0, 
 gym.register("Homing-v0", Homing, max_episode_steps=25)
 gym.register("Nested-v0", Nested, max_episode_steps=10)
 gym.register("Faulty-v0", Faulty, max_episode_steps=40)
+gym.register("Anything-v0", Anything, max_episode_steps=7)

@@ -50,6 +50,13 @@ def tanh_net(w, prefix, x):
     return hidden @ w[f"{prefix}.1.weight"].T + w[f"{prefix}.1.bias"]
 
 
+def ensemble(w, prefix, x):
+    """Each member's outputs, for one ReLU layer with layer norm."""
+    hidden = x @ w[f"{prefix}.0.0.weight"] + w[f"{prefix}.0.0.bias"]
+    hidden = (hidden - hidden.mean(-1, keepdims=True)) / np.sqrt(hidden.var(-1, keepdims=True) + 1e-5)
+    return np.maximum(hidden, 0) @ w[f"{prefix}.1.weight"] + w[f"{prefix}.1.bias"]
+
+
 def gaussian(w, obs):
     """The actor's mean and deviation, for a state-dependent deviation."""
     mean, offset = np.split(tanh_net(w, "actor.net", standardise(w, "actor.normalizer", obs)), 2, axis=-1)

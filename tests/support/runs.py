@@ -12,6 +12,8 @@ from safetensors.numpy import load_file
 
 from irl.config.resolve import dotted, merge
 from irl.core.spaces import Spaces
+from irl.core.table import Table
+from irl.replay.buffer import Replay
 
 ROOT = Path(__file__).parents[2]
 IRL = [sys.executable, "-m", "irl"]
@@ -21,7 +23,11 @@ TINY = {
     "steps": 96,
     "averaging": 10,
     "policy": {"hidden": [8]},
-    "sac": {"critic_hidden": [8], "batch_size": 16, "warmup_steps": 20, "burst_steps": 2},
+    "encoder": {"channels": [2], "features": 3},
+    **{
+        agent: {"critic_hidden": [8], "batch_size": 16, "warmup_steps": 20, "burst_steps": 2}
+        for agent in ("sac", "td3", "ddpg", "dqn")
+    },
     "ppo": {"critic_hidden": [8], "batch_size": 16, "n_envs": 2, "rollout_steps": 12, "epochs": 2},
     "eval": {"episodes": 1, "random_episodes": 1, "every": 10**6},
     "log": {"every": 24},
@@ -31,6 +37,7 @@ TINY_IMITATION = merge(
     {
         "discriminator": {"hidden": [8], "batch_size": 16, "updates_per_step": 0.5},
         "matching": {"delay": 20, "memory": 20},
+        "dagger": {"round_steps": 12, "updates_per_step": 0.5},
         "cloning": {"steps": 10, "batch_size": 16},
     },
 )
@@ -55,6 +62,10 @@ def flags(settings):
 
 def box_spaces(obs_size=3, action_size=2):
     return Spaces(Box(-np.inf, np.inf, (obs_size,)), Box(-1, 1, (action_size,)))
+
+
+def empty_replay(capacity, columns, n_envs=1):
+    return Replay(Table(capacity, np.zeros(columns, bool)), n_envs)
 
 
 def learned_arrays(run):

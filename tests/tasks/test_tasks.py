@@ -8,8 +8,11 @@ from gymnasium.utils.env_checker import check_env
 import irl
 from irl.envs.factory import EnvFactory
 from irl.tasks import CHANGED_ROBOTS
+from irl.tasks.maze import cell_of
+from irl.tasks.reach import go_to_goal, go_to_green
 
-IDS = [name for name in gym.registry if name.startswith("irl/")]
+FOR_AGENTS = [f"irl/{name}-v0" for name in ("GoalReach", "PixelReach", "Recall", "SparseMaze")]
+IDS = [name for name in gym.registry if name.startswith("irl/") and name not in FOR_AGENTS]
 
 
 def make(env_id, **kwargs):
@@ -21,6 +24,28 @@ def random_demos(env_id, **kwargs):
     space.seed(0)
     return irl.record(
         lambda obs: space.sample(), env_id, env_kwargs={"max_episode_steps": 60, **kwargs}, episodes=3
+    )
+
+
+@pytest.mark.parametrize("env_id", FOR_AGENTS)
+def test_each_env_for_agents_passes_the_checker(env_id):
+    check_env(make(env_id).unwrapped, skip_render_check=True)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "expert"), [("irl/GoalReach-v0", go_to_goal), ("irl/PixelReach-v0", go_to_green)]
+)
+def test_the_scripted_experts_always_arrive(env_id, expert):
+    assert irl.evaluate(expert, env_id)["success_rate"] == 1
+
+
+def test_the_mazes_walls_hold_and_its_far_end_pays():
+    env = make("irl/SparseMaze-v0")
+    env.reset(seed=0)
+    route = [(0, 1)] * 9 + [(1, 0)] * 19 + [(0, 1)] * 9 + [(-1, 0)] * 19 + [(0, 1)] * 12 + [(1, 0)] * 20
+    steps = [env.step(action) for action in route]
+    assert (
+        cell_of(steps[8][0]) == (1, 0) and [step[1] for step in steps[:70]] == [0] * 70 and steps[-1][1] == 1
     )
 
 

@@ -8,8 +8,9 @@ import torch
 import irl
 from irl.core.batch import Batch
 from irl.core.saving import tensors_of
-from irl.experiments.plans import plan_imitation
-from irl.training import recipes
+from irl.experiments.plans import Given, plan_imitation
+from irl.training import assembly
+from tests.support.envs import Anything
 from tests.support.runs import NO_CLONING, learned_arrays, tiny, tiny_expert
 
 agents = pytest.mark.parametrize("agent", ["sac", "ppo"])
@@ -80,11 +81,14 @@ def test_the_same_replay_rows_get_new_rewards_after_a_discriminator_update(line_
 def test_demos_and_rollouts_encode_a_transition_alike():
     training = plan_imitation(irl.record("Pendulum-v1", episodes=1), None, tiny(steps=20)).build()
     list(training.rounds())
-    seen, spaces = Batch.unpack(training.supplies.replay.latest(20), 3), training.actor.spaces
+    seen, spaces = (
+        Batch.unpack(training.supplies.replay.latest(20), training.actor.spaces),
+        training.actor.spaces,
+    )
     raw = {"actions": spaces.decode_action(seen.action.numpy()), "next_observations": seen.next_obs.numpy()}
     as_demos = plan_imitation(irl.Demos.from_arrays(seen.obs.numpy(), **raw), "Pendulum-v1", {})
     reward = training.learned_reward
-    torch.testing.assert_close(reward(Batch.unpack(as_demos.target.expert.rows, 3)), reward(seen))
+    torch.testing.assert_close(reward(Batch.unpack(as_demos.target.expert.rows, spaces)), reward(seen))
 
 
 @pytest.mark.parametrize(("ratio", "expected"), [(0.25, 19), (1, 76), (2.5, 190)])
@@ -132,11 +136,36 @@ def test_fewer_demo_rows_than_a_batch_still_train(agent, line_demos, tmp_path):
 )
 def test_every_learner_keeps_its_tensors_on_the_device(agent, changes, line_demos, monkeypatch):
     """Tensors on the meta device, like CUDA's, refuse to mix with the CPU's."""
-    monkeypatch.setattr(recipes, "_device", lambda name: torch.device("meta"))
+    monkeypatch.setattr(assembly, "_device", lambda name: torch.device("meta"))
     training = plan_imitation(line_demos, None, tiny(agent=agent, **changes)).build()
     training.supplies.replay.add(np.zeros((48, 6), np.float32))
     for name, update in (training.warm_starts | training.updates).items():
         metrics = update(range(24, 48))
+        assert all(value.device.type == "meta" for key, value in metrics.items() if key != "lr"), name
+    assert {tensor.device.type for tensor in tensors_of(training.learners).values()} == {"meta"}
+
+
+@pytest.mark.parametrize(
+    ("discrete", "changes"),
+    [
+        (False, {"agent": "td3", "novelty": {"weight": 1}}),
+        (False, {"method": "dagger"}),
+        (True, {"agent": "sac"}),
+        (True, {"agent": "dqn", "method": "sqil"}),
+        (True, {"agent": "ppo", "policy": {"memory": 3}, **NO_CLONING}),
+    ],
+)
+def test_the_other_learners_and_encoders_keep_theirs_there_too(discrete, changes, monkeypatch):
+    monkeypatch.setattr(assembly, "_device", lambda name: torch.device("meta"))
+    kwargs = {"observed": "nested", "discrete": discrete}
+    idle = Anything(**kwargs).idle
+    demos = irl.record(idle, "Anything-v0", env_kwargs=kwargs, episodes=2)
+    training = plan_imitation(
+        demos, None, tiny(**changes), Given(expert=idle if "dagger" in changes.values() else None)
+    ).build()
+    training.supplies.replay.add(training.supplies.demo_rows(24).numpy())
+    for name in training.updates.keys() - {"labels"}:
+        metrics = training.updates[name](range(22, 24))
         assert all(value.device.type == "meta" for key, value in metrics.items() if key != "lr"), name
     assert {tensor.device.type for tensor in tensors_of(training.learners).values()} == {"meta"}
 

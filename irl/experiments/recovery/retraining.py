@@ -21,6 +21,7 @@ from irl.errors import InputError
 from irl.evaluation.rollouts import as_demos, play, random_return
 from irl.experiments.progress import progress_bar
 from irl.experiments.recovery.correlations import episode_returns
+from irl.nets.encoders import OwnEncoder
 from irl.nets.policy import TrainedPolicy
 from irl.rewards.saved import FrozenReward, RewardFunction
 from irl.training import recipes
@@ -57,7 +58,8 @@ def retraining_study(
         teachers["true_reward"] = _as_expert(config), env_reward
     if controls:
         teachers["constant_reward"] = config, _constant
-    policies = {name: _fresh_agent(name, env, *teacher) for name, teacher in teachers.items()}
+    network = learned.net.encoding.own
+    policies = {name: _fresh_agent(name, env, *teacher, network) for name, teacher in teachers.items()}
     agents: dict[str, dict[str, Any]] = {}
     with env.make() as world:
         for name, policy in (policies | {"imitating_policy": imitator}).items():
@@ -74,10 +76,12 @@ def retraining_study(
     return setting | {"agents": agents}
 
 
-def _fresh_agent(name: str, env: EnvFactory, config: Config, reward: Reward) -> Controller:
+def _fresh_agent(
+    name: str, env: EnvFactory, config: Config, reward: Reward, network: OwnEncoder | None
+) -> Controller:
     label = name.replace("_", " ")
     log.info("Training a fresh agent in %s on the %s.", env.name, label)
-    training = recipes.reinforcement(config, env, reward)
+    training = recipes.reinforcement(config, env, reward, network)
     with progress_bar(label, config.steps, "step") as bar:
         for covered in training.rounds():
             bar.update(len(covered))

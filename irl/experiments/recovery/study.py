@@ -24,6 +24,7 @@ from irl.experiments.recovery.distances import EPIC_TRANSITIONS, Branching, meas
 from irl.experiments.recovery.retraining import changed_env, retraining_study
 from irl.experiments.recovery.truth import true_reward_function
 from irl.experiments.runs import POLICY_FILE, Run, method_label, own_env
+from irl.nets.encoders import OwnEncoder
 from irl.nets.policy import TrainedPolicy
 from irl.rewards.saved import RewardFunction, load_reward
 
@@ -41,6 +42,7 @@ def measure_recovery(
     controls: bool = True,
     true_reward: Callable[..., Any] | str | None = None,
     columns: Sequence[int] | None = None,
+    network: OwnEncoder | None = None,
     seed: int = 0,
     threads: int = 1,
     device: str = "cpu",
@@ -49,7 +51,7 @@ def measure_recovery(
 ) -> dict[str, Any]:
     """Compare a run's reward with the true one, and optionally train fresh agents on it.
 
-    `env` and `demos` are the run's own; give them where it used a factory or the file has moved.
+    `env`, `demos` and `network` are the run's own; give those that were code, or a file that has moved.
     The fresh agents are of the run's kind, unless `agent` names another.
     """
     require_at_least(1, retrain_steps=retrain_steps, transfer_steps=transfer_steps)
@@ -59,13 +61,13 @@ def measure_recovery(
     if agent and not (retrain_steps or transferring):
         raise InputError("--agent needs --retrain-steps or --transfer-env.")
     folder = Run(Path(run))
-    saved, learned = folder.config, load_reward(folder)
+    saved, learned = folder.config, load_reward(folder, network=network)
     settings = msgspec.to_builtins(saved) | {"seed": seed, "threads": threads, "device": device}
     fresh = validate(settings, ImitationConfig)
     factory = own_env(folder, env)
     if agent is not None:
-        fresh = with_agent(fresh, agent, discrete=factory.spaces.discrete)
-    policy = TrainedPolicy.load(folder.path / POLICY_FILE)
+        fresh = with_agent(fresh, agent, factory.traits)
+    policy = TrainedPolicy.load(folder.path / POLICY_FILE, network)
     policy.spaces.require_same(factory.spaces, "The run")
     changed = changed_env(transfer_env, transfer_env_kwargs, factory) if transferring else None
     notes: list[str] = []

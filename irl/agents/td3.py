@@ -1,0 +1,58 @@
+"""TD3 (Fujimoto et al., 2018). With one critic, no delay and no target noise, it is DDPG."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from irl.agents.critics import cautious, new_critics, q_values, td_loss
+from irl.config.schema import TD3Config
+from irl.core.batch import Batch
+from irl.core.optim import Adam, move_towards
+from irl.core.protocols import Metrics
+from irl.nets.actor import Actor, Penalty, no_penalty
+
+
+class TD3(nn.Module):
+    """It trains only the actor's mode. `noise` is standard normal, [B, action_size]."""
+
+    def __init__(self, actor: Actor, config: TD3Config, gamma: float) -> None:
+        super().__init__()
+        self.actor, self.config, self.gamma = actor, config, gamma
+        self.critics = new_critics(actor, config.critics, config.critic_hidden)
+        self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
+        self.target_actor = actor.follower()
+        self.critic_optimizer = Adam(self.critics)
+        self.actor_optimizer = Adam(self.actor)
+
+    def critic_loss(
+        self, batch: Batch, noise: Tensor, weights: Tensor | None = None
+    ) -> tuple[Tensor, Metrics]:
+        with torch.no_grad():
+            clip = self.config.target_noise_clip
+            blur = (self.config.target_noise * noise).clamp(-clip, clip)
+            next_action = (self.target_actor(batch.next_obs).mode() + blur).clamp(-1, 1)
+            value = cautious(q_values(self.target_critics, self.actor, batch.next_obs, next_action))
+        q = q_values(self.critics, self.actor, batch.obs, batch.action)
+        return td_loss(q, value, batch, self.gamma, weights)
+
+    def actor_loss(self, obs: Tensor, penalty: Penalty = no_penalty) -> Tensor:
+        policy = self.actor(obs)
+        q = q_values(self.critics, self.actor, obs, policy.mode())[0]
+        # With no entropy to hold it back, the mean would run far into tanh, where it has no slope.
+        saturation = self.config.saturation_weight * policy.mean.square().mean()
+        return saturation - q.mean() + penalty(obs, policy)
+
+    def update_critics(
+        self, batch: Batch, noise: Tensor, lr: Tensor, weights: Tensor | None = None
+    ) -> Metrics:
+        loss, metrics = self.critic_loss(batch, noise, weights)
+        self.critic_optimizer.minimize(loss, lr)
+        return metrics
+
+    def update_actor(self, obs: Tensor, noise: Tensor, lr: Tensor, penalty: Penalty = no_penalty) -> Metrics:
+        loss = self.actor_loss(obs, penalty)
+        self.actor_optimizer.minimize(loss, lr)
+        move_towards(self.target_critics, self.critics, self.config.tau)
+        move_towards(self.target_actor, self.actor, self.config.tau)
+        return {"actor_loss": loss.detach()}

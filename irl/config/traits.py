@@ -1,0 +1,12 @@
+"""What of an env and its demos decides which settings can work."""
+
+from typing import NamedTuple
+
+
+class Traits(NamedTuple):
+    discrete: bool = False  # the actions
+    images: bool = False
+    goals: bool = False
+    finite: bool = False  # an MDP that publishes its table
+    terminates: bool = False  # known only of a finite MDP
+    has_actions: bool = True  # the demos

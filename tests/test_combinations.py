@@ -1,0 +1,78 @@
+"""Every method with every agent in every kind of space trains, or is refused before it begins."""
+
+from functools import cache
+from itertools import product
+from typing import get_args
+
+import pytest
+
+import irl
+from irl.config.resolve import merge
+from irl.config.schema import AgentName, Method
+from irl.experiments.plans import Given, plan_expert, plan_imitation
+from tests.support.envs import Anything
+from tests.support.runs import ROOT, tiny, tiny_expert
+
+METHODS = ("expert", *get_args(Method))
+AGENTS = {name: {"agent": name} for name in get_args(AgentName)} | {
+    "soft dqn": {"agent": "dqn", "dqn": {"temperature": 0.1}},
+    "recurrent ppo": {"agent": "ppo", "policy": {"memory": 3}},
+}
+OBSERVED = ("vector", "image", "nested")
+ONE_UPDATE = {
+    "steps": 4,
+    "ppo": {"epochs": 1, "rollout_steps": 2},
+    **{name: {"warmup_steps": 3, "batch_size": 4} for name in get_args(AgentName) if name != "ppo"},
+}
+ONE_UPDATE_EACH = {
+    "discriminator": {"updates_per_step": 1, "batch_size": 4},
+    "firl": {"updates_per_step": 1, "horizon": 2, "trajectories": 2},
+    "dagger": {"round_steps": 4},
+}
+
+
+@cache
+def demos_of(observed, discrete):
+    kwargs = {"observed": observed, "discrete": discrete}
+    return irl.record(Anything(**kwargs).idle, "Anything-v0", env_kwargs=kwargs, episodes=2)
+
+
+def trains(method, agent, observed, discrete):
+    demos, settings = demos_of(observed, discrete), merge(ONE_UPDATE, AGENTS[agent])
+    try:
+        if method == "expert":
+            plan = plan_expert("Anything-v0", tiny_expert(env_kwargs=demos.env_kwargs, **settings))
+        else:
+            settings = tiny(method=method, **settings, **ONE_UPDATE_EACH)
+            settings["cloning"] = {} if method == "smm" or "recurrent" in agent else {"steps": 1}
+            expert = Anything(observed, discrete).idle if method == "dagger" else None
+            plan = plan_imitation(demos, None, settings, Given(expert=expert))
+        training = plan.build()
+    except irl.InputError as reason:
+        assert len(str(reason).split()) > 8, reason
+        return False
+
+    list(training.rounds())
+    training.require_finite_weights()
+    learner = {"bc": "cloning", "dagger": "dagger"}.get(method, "agent")
+    assert any(name.startswith(learner) and name.endswith("loss") for name in training.take_metrics())
+    return True
+
+
+def cell(method, agent):
+    works = {space for space in product(OBSERVED, (False, True)) if trains(method, agent, *space)}
+    observed, discrete = ({space[axis] for space in works} for axis in (0, 1))
+    assert works == set(product(observed, discrete))
+    if not works:
+        return "no"
+    assert observed in ({*OBSERVED}, {"vector"})
+    return "".join(letter for letter, kind in (("C", False), ("D", True)) if kind in discrete) + (
+        "" if "image" in observed else "†"
+    )
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_documented_table_is_what_trains(method):
+    manual = (ROOT / "docs/agents.md").read_text()
+    assert f"| {' | '.join(AGENTS)} |" in manual
+    assert f"| `{method}` | {' | '.join(cell(method, agent) for agent in AGENTS)} |" in manual

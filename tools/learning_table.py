@@ -1,0 +1,144 @@
+"""Run the cases of docs/agents.md and print their figures: python tools/learning_table.py [PATTERN ...]
+
+They run one after another, in this process. Finished work is not repeated.
+"""
+
+import argparse
+import fnmatch
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+import irl
+from irl.config.resolve import merge
+from irl.experiments.runs import last_evaluation
+from irl.tasks import maze, reach
+
+Figures = dict[str, float]
+Case = Callable[[int, Path], Figures]
+FIGURES = ("eval_return", "score", "success_rate")
+MEASURED: dict[str, Any] = {"eval": {"every": 10**9, "episodes": 20}}
+OVERRIDES: dict[str, Any] = {}
+
+
+def figures_of(run: irl.Run) -> Figures:
+    last = last_evaluation(run.metrics)
+    found = {name: last[name] for name in FIGURES if last.get(name) is not None}
+    return found | {"seconds": last["seconds"] - last["eval_seconds"]}
+
+
+def expert(env: Any, seed: int, out: Path, **settings: Any) -> Figures:
+    return figures_of(
+        irl.train_expert(env, seed=seed, out=out, force=True, **merge(MEASURED, settings, OVERRIDES))
+    )
+
+
+def imitation(demos: Any, seed: int, out: Path, **settings: Any) -> Figures:
+    return figures_of(
+        irl.train(demos, seed=seed, out=out, force=True, **merge(MEASURED, settings, OVERRIDES))
+    )
+
+
+def scripted(policy: Any, env: str, episodes: int, seed: int, out: Path, **settings: Any) -> Figures:
+    return imitation(irl.record(policy, env, episodes=episodes, seed=seed), seed, out, **settings)
+
+
+def exploration(seed: int, out: Path, **settings: Any) -> Figures:
+    """The share of the maze's open cells that are visited, in training or its two evaluations."""
+    visited = np.zeros(maze.LAYOUT.shape, bool)
+
+    def mark(position: np.ndarray) -> np.ndarray:
+        visited[maze.cell_of(position)] = True
+        return position
+
+    def watched() -> gym.Env:
+        return gym.wrappers.TransformObservation(gym.make("irl/SparseMaze-v0"), mark, None)
+
+    return expert(watched, seed, out, **settings) | {"visited": visited[maze.LAYOUT != "#"].mean()}
+
+
+NO_CLONING = {"cloning": {"steps": 0, "weight": 0}}
+HINDSIGHT = {"gamma": 0.95, "replay": {"hindsight": 0.8}}
+NO_HINDSIGHT = {"gamma": 0.95}
+GOAL, PIXELS = "irl/GoalReach-v0", "irl/PixelReach-v0"
+ROBOT_MAZE, FETCH = "gymnasium_robotics:PointMaze_UMaze-v3", "gymnasium_robotics:FetchReach-v4"
+
+cartpole = partial(expert, "CartPole-v1", steps=30_000)
+pendulum = partial(expert, "Pendulum-v1", steps=15_000)
+swing = partial(imitation, None, env="Pendulum-v1", steps=10_000, **NO_CLONING)
+hopper = partial(imitation, None, env="Hopper-v5")
+
+CASES: dict[str, Case] = {
+    "cartpole-sac": partial(cartpole, agent="sac"),
+    "cartpole-dqn": partial(cartpole, agent="dqn"),
+    "cartpole-soft-dqn": partial(cartpole, agent="dqn", dqn={"temperature": 0.1}),
+    "cartpole-imitation": partial(imitation, "demos/CartPole-v1.hdf5", env="CartPole-v1"),
+    "acrobot-imitation": partial(imitation, None, env="Acrobot-v1"),
+    **{
+        f"cartpole-imitation-{agent}": partial(
+            imitation, None, env="CartPole-v1", agent=agent, steps=15_000, **NO_CLONING
+        )
+        for agent in ("sac", "dqn")
+    },
+    "pendulum-td3": partial(pendulum, agent="td3"),
+    "pendulum-ddpg": partial(pendulum, agent="ddpg", exploration={"noise": "ou"}),
+    "pendulum-mix": partial(
+        pendulum, sac={"critics": 4}, replay={"priority": 0.6}, policy={"action_repeat": 2}
+    ),
+    **{f"pendulum-imitation-{agent}": partial(swing, agent=agent) for agent in ("td3", "ddpg")},
+    "pendulum-sqil": partial(swing, method="sqil"),
+    **{
+        f"goal-{agent}{label}": partial(expert, GOAL, agent=agent, steps=10_000, **settings)
+        for agent in ("sac", "ddpg")
+        for label, settings in (("", NO_HINDSIGHT), ("-hindsight", HINDSIGHT))
+    },
+    "goal-imitation": partial(scripted, reach.go_to_goal, GOAL, 20, steps=10_000, **HINDSIGHT, **NO_CLONING),
+    "recall-ppo": partial(expert, "irl/Recall-v0", steps=30_000, eval={"episodes": 200}),
+    "recall-memory": partial(
+        expert, "irl/Recall-v0", steps=30_000, eval={"episodes": 200}, policy={"memory": 32}
+    ),
+    "pixels-imitation": partial(scripted, reach.go_to_green, PIXELS, 50, steps=5000),
+    "pixels-no-cloning": partial(scripted, reach.go_to_green, PIXELS, 50, steps=5000, **NO_CLONING),
+    "hopper-dagger": partial(hopper, method="dagger", episodes=1, steps=2000),
+    "hopper-cloning": partial(hopper, method="bc", episodes=3, cloning={"steps": 6000}),
+    "maze-plain": partial(exploration, steps=15_000),
+    "maze-novelty": partial(exploration, steps=15_000, novelty={"weight": 1}),
+    **{
+        f"robotics-{task}-{agent}": partial(expert, env, agent=agent, steps=steps, **HINDSIGHT)
+        for task, env, steps in (("maze", ROBOT_MAZE, 30_000), ("fetch", FETCH, 10_000))
+        for agent in ("sac", "ddpg")
+    },
+}
+
+
+def run_case(name: str, seeds: list[int], folder: Path) -> None:
+    results = []
+    for seed in seeds:
+        file = folder / f"{name},seed={seed}.json"
+        if not file.exists():
+            file.write_text(json.dumps(CASES[name](seed, file.with_suffix(""))))
+        results.append(json.loads(file.read_text()))
+    for figure in results[0]:
+        values = [result[figure] for result in results]
+        print(
+            f"{name:28}{figure:14}{np.median(values):9.2f}  ",
+            *(f"{value:.2f}" for value in values),
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], help=f"to match any of {', '.join(CASES)}")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--out", type=Path, default=Path("runs/learning"))
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    for pattern in arguments.patterns:
+        for case in fnmatch.filter(CASES, pattern) or parser.error(f"no case matches {pattern!r}"):
+            run_case(case, arguments.seeds, arguments.out)
