@@ -104,8 +104,8 @@ CASES: dict[str, Case] = {
     ),
     "pixels-imitation": partial(scripted, reach.go_to_green, PIXELS, 50, steps=5000),
     "pixels-no-cloning": partial(scripted, reach.go_to_green, PIXELS, 50, steps=5000, **NO_CLONING),
-    "hopper-dagger": partial(hopper, method="dagger", episodes=1, steps=2000),
-    "hopper-cloning": partial(hopper, method="bc", episodes=3, cloning={"steps": 6000}),
+    "hopper-dagger": partial(hopper, method="dagger", episodes=1, steps=1000),
+    "hopper-cloning": partial(hopper, method="bc", episodes=2, cloning={"steps": 10_000}),
     "maze-plain": partial(exploration, steps=15_000),
     "maze-novelty": partial(exploration, steps=15_000, novelty={"weight": 1}),
     **{

@@ -122,6 +122,9 @@ def build_parser() -> Parser:
     )
     sweep.add_argument("--scheduler", metavar="ADDRESS", help="send the runs to this Dask scheduler")
     sweep.add_argument("--env", action="append", metavar="module:Id", help="an env that the file may import")
+    sweep.add_argument(
+        "--expert", action="append", metavar="module:callable", help="an expert that it may import"
+    )
     _add_json(sweep)
 
     report = command("report", "compare runs on one HTML page, with CSV beside it")

@@ -4,7 +4,8 @@ from typing import Any
 
 Settings = dict[str, Any]
 
-DETERMINISTIC: Settings = {"policy": {"state_dependent_std": False}}
+# They train no noise, so a sample from their actor would mean nothing.
+DETERMINISTIC: Settings = {"policy": {"state_dependent_std": False, "deterministic": True}}
 
 AGENTS: dict[str, Settings] = {
     "sac": {},
@@ -15,8 +16,9 @@ AGENTS: dict[str, Settings] = {
     },
     "td3": DETERMINISTIC,
     "ddpg": DETERMINISTIC,
-    "dqn": {},
+    "dqn": DETERMINISTIC,
 }
+SOFT_DQN: Settings = {"policy": {"deterministic": False}}
 
 # An env's own reward is sparser than a discriminator's, so it needs a longer horizon and more exploring.
 EXPERT: Settings = {"gamma": 0.99, "policy": {"initial_std": 1.0}}

@@ -90,8 +90,9 @@ def validate(settings: Settings, schema: type[S]) -> S:
 
 
 def resolve_expert(settings: Settings, task: Traits) -> Config:
-    agent = _choose_agent(validate(settings, Config), task)
-    layers = [presets.AGENTS[agent], presets.EXPERT, presets.EXPERT_BY_AGENT[agent]]
+    asked = validate(settings, Config)
+    agent = _choose_agent(asked, task)
+    layers = [_agent_preset(agent, asked), presets.EXPERT, presets.EXPERT_BY_AGENT[agent]]
     config = _over_presets(settings, layers, agent, Config)
     _refuse(agent_conflicts(config, task))
     return _with_eval_period(config)
@@ -100,7 +101,7 @@ def resolve_expert(settings: Settings, task: Traits) -> Config:
 def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
     asked = validate(settings, ImitationConfig)
     agent = _choose_agent(asked, task)
-    layers = [presets.AGENTS[agent], presets.IMITATION_BY_AGENT.get(agent, {})]
+    layers = [_agent_preset(agent, asked), presets.IMITATION_BY_AGENT.get(agent, {})]
     layers += [{} if task.has_actions else presets.WITHOUT_ACTIONS, presets.METHODS[asked.method]]
     layers += [presets.NO_MATCHING if task.images else {}, presets.NO_CLONING if asked.policy.memory else {}]
     if asked.method == "maxent":
@@ -124,9 +125,7 @@ def with_agent(config: ImitationConfig, agent: str, task: Traits) -> ImitationCo
     own = ("policy", "averaging", "steps", *(["replay"] if agent == "ppo" else []))
     shared = {key: value for key, value in msgspec.to_builtins(config).items() if key not in own}
     timing = {"policy": {"frames": config.policy.frames, "action_repeat": config.policy.action_repeat}}
-    changed = validate(
-        merge(presets.AGENTS.get(agent, {}), shared, timing, {"agent": agent}), ImitationConfig
-    )
+    changed = validate(merge(_agent_preset(agent, config), shared, timing, {"agent": agent}), ImitationConfig)
     _refuse(agent_conflicts(changed, task))
     return changed
 
@@ -182,10 +181,15 @@ def _is_section(key: str, value: Any) -> bool:
 
 def _choose_agent(asked: Config, task: Traits) -> str:
     method = getattr(asked, "method", None)
-    needs_replay = method == "sqil" or asked.replay.priority or asked.replay.hindsight
+    needs_replay = method in ("sqil", "dagger") or asked.replay.priority or asked.replay.hindsight
     # To spread over a target, a policy needs the reward of its own last rollout, not of all replay.
     suits_ppo = task.discrete or method == "smm" or asked.policy.memory
     return asked.agent or ("ppo" if suits_ppo and not needs_replay else "sac")
+
+
+def _agent_preset(agent: str, asked: Config) -> Settings:
+    soft = agent == "dqn" and asked.dqn.temperature
+    return merge(presets.AGENTS.get(agent, {}), presets.SOFT_DQN if soft else {})
 
 
 def _refuse(conflicts: Iterator[str]) -> None:

@@ -45,6 +45,9 @@ class PolicyConfig(Section, frozen=True):
     activation: Annotated[Activation, doc("nonlinearity")] = "relu"
     initial_std: Annotated[Positive, doc("action noise at the start, before squashing")] = 0.3
     state_dependent_std: Annotated[bool, doc("let the noise depend on the observation")] = True
+    deterministic: Annotated[
+        bool, doc("never sample its actions when it is used; on for td3, ddpg and dqn")
+    ] = False
     frames: Annotated[Count, doc("observations that it sees at once, the newest last")] = 1
     memory: Annotated[Natural, doc("size of a recurrent state, for ppo; 0 turns it off")] = 0
     action_repeat: Annotated[Count, doc("env steps for which each action is held")] = 1
@@ -221,9 +224,7 @@ class CloningConfig(Section, frozen=True):
 
 class DAggerConfig(Section, frozen=True):
     round_steps: Annotated[Count, doc("env steps between rounds of labelling and cloning")] = 250
-    updates_per_step: Annotated[Positive, doc("updates for each env step")] = 2.0
-    lr: Annotated[Positive, doc("learning rate")] = 1e-3
-    lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
+    updates_per_step: Annotated[Positive, doc("updates for each env step")] = 8.0
 
 
 class MatchingConfig(Section, frozen=True):

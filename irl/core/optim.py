@@ -28,7 +28,7 @@ class Adam(nn.Module):
         self.register_buffer("square", torch.zeros(size))
 
     def weights(self) -> list[nn.Parameter]:
-        return [weight for module in self.trained for weight in module.parameters()]
+        return [weight for module in self.trained for weight in module.parameters() if weight.requires_grad]
 
     def minimize(self, loss: Tensor, lr: Tensor) -> None:
         """Take one step down the loss."""

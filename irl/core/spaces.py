@@ -145,7 +145,13 @@ def _nest(space: Space, values: Iterator[Any]) -> Tree:
 
 
 def _is_image(space: Space) -> bool:
-    return isinstance(space, Box) and space.dtype == np.uint8 and len(space.shape) >= 3
+    """A grid of small numbers, such as a mask, is a plain array."""
+    return (
+        isinstance(space, Box)
+        and space.dtype == np.uint8
+        and len(space.shape) >= 3
+        and space.high.max() == 255
+    )
 
 
 def _flatten(space: Space, raw: Tree, name: str) -> np.ndarray:

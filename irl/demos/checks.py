@@ -2,6 +2,8 @@
 
 import math
 from dataclasses import replace
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -60,6 +62,7 @@ def fit_to_env(demos: Demos, spaces: Spaces, time_limit: int, env_name: str) -> 
     except InputError as error:
         raise Misfit(f"The demos do not fit {env_name}. {error}") from error
 
+    _require_pixels(demos, spaces)
     if isinstance(spaces.action, Box) and demos.actions is not None:
         warnings += _action_warnings(demos, spaces.action, env_name)
     if (
@@ -116,6 +119,18 @@ def match_shapes(demos: Demos, spaces: Spaces, warnings: list[str]) -> Demos:
             )
         actions = actions.astype(spaces.action.dtype, copy=False)
     return replace(demos, actions=actions)
+
+
+def _require_pixels(demos: Demos, spaces: Spaces) -> None:
+    """They are kept as bytes, so an image in [0, 1] would turn black."""
+    for part in spaces.images:
+        image = reduce(getitem, part.path, demos.observations)
+        if image.dtype != np.uint8 and (faulty := image != image.round().clip(0, 255)).any():
+            value, place = _first(demos, image, faulty)
+            raise InputError(
+                f"The image {'/'.join(map(str, ('observations', *part.path)))} holds {value:g}, at {place}. "
+                "The env's pixels are whole numbers from 0 to 255, so scale and round them."
+            )
 
 
 def _shaped(tree: Tree, space: Space) -> Tree:

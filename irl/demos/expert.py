@@ -1,6 +1,7 @@
 """The rows of the demos that a run learns from."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from irl.core.trees import take
 from irl.demos.dataset import Demos
 from irl.errors import InputError
 
-ROWS_AT_ONCE = 512  # as floats, images take four times their memory
+NUMBERS_AT_ONCE = 2**24  # as floats, images take four times their memory
 
 
 class ExpertData(NamedTuple):
@@ -25,6 +26,11 @@ class ExpertData(NamedTuple):
     @property
     def rows(self) -> Tensor:
         return torch.from_numpy(self.table[np.arange(len(self.table))])
+
+    def observations(self, spaces: Spaces) -> Iterator[Tensor]:
+        """In pieces of a bounded size."""
+        for some in _pieces(self.table):
+            yield Batch.unpack(torch.from_numpy(self.table[some]), spaces).obs
 
 
 def expert_data(
@@ -40,7 +46,7 @@ def expert_data(
         raise InputError(f"No transition is left of {demos.steps} steps with --subsample {subsample}.")
 
     table = Table(len(kept), pixel_columns(spaces, frames))
-    for some in np.array_split(np.arange(len(kept)), math.ceil(len(kept) / ROWS_AT_ONCE)):
+    for some in _pieces(table):
         earlier = [np.maximum(kept[some] - age * action_repeat, first[some]) for age in range(frames)[::-1]]
         steps, end = (
             [to_batch(demos, rows, spaces) for rows in earlier],
@@ -78,3 +84,8 @@ def to_batch(demos: Demos, rows: np.ndarray, spaces: Spaces) -> Batch:
         demos.truncated[rows],
     )
     return Batch(*(torch.from_numpy(field.astype(np.float32)) for field in fields))
+
+
+def _pieces(table: Table) -> list[np.ndarray]:
+    count = min(math.ceil(len(table) * len(table.pixels) / NUMBERS_AT_ONCE), len(table))
+    return np.array_split(np.arange(len(table)), count)

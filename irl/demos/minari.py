@@ -43,6 +43,10 @@ def save_minari(demos: Demos, path: Path, spaces: Spaces | None, spec: EnvSpec |
     storage_class = import_extra("minari.dataset.minari_storage", extra="minari").MinariStorage
     if demos.actions is None:
         raise InputError("Minari needs actions, and the demos hold none. Choose --format native or flat.")
+    if spaces and spaces.images:
+        raise InputError(
+            "Minari stores images with loss, and irl reads none from it. Choose --format native or flat."
+        )
     if demos.rewards is None:
         log.warning("Minari needs rewards, and the demos hold none, so they are written as NaN.")
     observation = spaces.observation if spaces else _space_of(demos.observations)

@@ -54,7 +54,7 @@ class EnvGoalRules:
 
 def _for_each(function: Any, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
     """In one call where the env takes batches, which not all of them do."""
-    with suppress(TypeError, ValueError):
+    with suppress(Exception):  # a real fault shows again below
         if np.shape(together := function(achieved, desired, {})) == (len(achieved),):
             return np.asarray(together, np.float32)
     return np.array([function(*pair, {}) for pair in zip(achieved, desired, strict=True)], np.float32)

@@ -121,7 +121,8 @@ def resume(
             log.info("The run is already finished. To extend it, give a larger --steps.")
             return folder
         log.info("Resuming at step %d of %d.", reached, config.steps)
-        if config.steps != saved.steps and config.agent_settings.lr_schedule == "linear":
+        has_agent = not isinstance(config, ImitationConfig) or config.has_agent
+        if config.steps != saved.steps and has_agent and config.agent_settings.lr_schedule == "linear":
             log.warning("The linear learning rate is stretched over the new total, so it jumps here.")
         if config != saved:
             runs.write_config(folder, config, runs.read_task(folder))

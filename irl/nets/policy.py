@@ -44,7 +44,7 @@ class TrainedPolicy:
         """
         obs = self.spaces.encode_obs(observation)
         inputs = [torch.from_numpy(obs), torch.from_numpy(self._state(obs.shape[:-1], state, episode_start))]
-        if not deterministic:
+        if not (deterministic or self.actor.config.deterministic):
             inputs.append(self.actor.noise(self._rng, obs.shape[:-1]))
         results = {name: value.cpu().numpy().copy() for name, value in self._decide(*inputs).items()}
         return self.spaces.decode_action(results["action"]), results.get("state")
@@ -52,8 +52,11 @@ class TrainedPolicy:
     @torch.no_grad()
     def log_prob(self, observation: Any, action: Any) -> np.ndarray:
         """The log density in the env's units. An action on or past a bound counts as just inside it."""
-        if self.actor.memory or self.actor.config.frames > 1:
-            raise InputError("A policy with frames or memory has no density for a lone observation.")
+        config = self.actor.config
+        if config.deterministic or config.memory or config.frames > 1:
+            raise InputError(
+                "A policy that is deterministic, or has frames or memory, has no density for one step."
+            )
         obs = torch.from_numpy(self.spaces.encode_obs(observation))
         log_prob = self.actor(obs).log_prob(torch.from_numpy(self.spaces.encode_action(action))).numpy()
         return log_prob if self.spaces.discrete else log_prob - np.log(self.spaces.action_scale).sum()

@@ -180,10 +180,11 @@ def ready(training: Training, config: Config) -> Training:
 
 def _replay(rows: int, env: EnvFactory, frames: int, pace: Pace) -> Replay:
     pixels = pixel_columns(env.spaces, frames)
-    if (size := Table.size_in_bytes(rows, pixels)) > (limit := memory_limit()):
+    size, limit = Table.size_in_bytes(rows, pixels), memory_limit()
+    if 2 * size > limit:
         raise InputError(
-            f"A replay of {rows} transitions would take {size / 1e9:.1f} GB, and the memory holds "
-            f"{limit / 1e9:.1f} GB. Lower --{pace.sized_by}, or use fewer frames or smaller observations."
+            f"A replay of {rows} transitions would take {size / 1e9:.1f} GB, and a checkpoint as much again. "
+            f"The memory holds {limit / 1e9:.1f} GB. Lower --{pace.sized_by}, or use smaller observations."
         )
     return Replay(Table(rows, pixels), pace.n_envs)
 

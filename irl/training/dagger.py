@@ -8,6 +8,7 @@ import torch
 from irl.agents.cloning import Cloning
 from irl.config.schema import ImitationConfig
 from irl.core.batch import Batch
+from irl.core.optim import scheduled
 from irl.core.protocols import Controller, Metrics
 from irl.core.spaces import as_action
 from irl.training.steps import CloningStep
@@ -54,8 +55,10 @@ def aggregated_cloning(learner: Cloning, config: ImitationConfig, supplies: Supp
     shown = len(supplies.demos or ())
 
     def update(covered: range) -> Metrics:
-        metrics, lr = {}, supplies.rate(config.dagger, covered)
-        for _ in supplies.updates_due(covered, per_step):
+        metrics, due = {}, supplies.updates_due(covered, per_step)
+        for number in range(len(due)):
+            # Each round ends in a settled fit, since that is the policy that plays the next.
+            lr = torch.tensor(scheduled(config.cloning.lr, "linear", number, len(due)))
             own = max(supplies.rng.binomial(size, covered.stop / (covered.stop + shown)), 1)
             metrics = step(torch.cat([supplies.own_rows(own), supplies.demo_rows(size - own)]), lr)
         return metrics

@@ -48,15 +48,15 @@ def imitation(
     teacher: Controller | None = None,
 ) -> Training:
     """Cloning first, then a learned reward and an agent in turn. DAgger asks `teacher` instead."""
-    shown = Batch.unpack(expert.rows, env.spaces)
     with seeded_weights(config.seed):
         encoding = Encoding(config.encoder, encoder)
         training = without_learners(config, env, encoding, Replay.holding(expert.table))
         if config.method == "maxent" and config.offline:
-            _add_exact_maxent(training, config, env, shown)
+            _add_exact_maxent(training, config, env, Batch.unpack(expert.rows, env.spaces))
             return ready(training, config)
         if config.method != "smm":  # whose points may lack columns that the actor needs
-            training.actor.normalizer.observe(shown.obs)
+            for obs in expert.observations(env.spaces):
+                training.actor.normalizer.observe(obs)
         if config.cloning.steps:
             training.learners["cloning"] = cloning = Cloning(training.actor)
             training.warm_starts["cloning"] = updates.warm_start(cloning, config.cloning, training.supplies)
@@ -67,7 +67,7 @@ def imitation(
             reward = partial(demo_reward, gamma=config.gamma)
             add_agent(training, config, env, reward, config.cloning, replays_demos=True)
         elif config.method != "bc":
-            training.learned_reward = net = _add_reward(training, config, shown, expert.end_rate)
+            training.learned_reward = net = _add_reward(training, config, expert)
             add_agent(training, config, env, _with_matching(training, config, net), config.cloning)
     if config.method == "smm":
         add_running_statistics(training, config)
@@ -76,12 +76,15 @@ def imitation(
     return ready(training, config)
 
 
-def _add_reward(training: Training, config: ImitationConfig, shown: Batch, end_rate: float) -> RewardNet:
+def _add_reward(training: Training, config: ImitationConfig, expert: ExpertData) -> RewardNet:
     """A discriminator, which is the reward itself, or for f-IRL guides one."""
     actor, supplies = training.actor, training.supplies
     net = RewardNet(actor.spaces, config.discriminator, config.gamma, actor.encoding)
-    net.normalizer.observe(shown.obs[:, -actor.spaces.obs_size :])
-    training.learners["discriminator"] = discriminator = Discriminator(net, config.discriminator, end_rate)
+    for obs in expert.observations(actor.spaces):
+        net.normalizer.observe(obs[:, -actor.spaces.obs_size :])
+    training.learners["discriminator"] = discriminator = Discriminator(
+        net, config.discriminator, expert.end_rate
+    )
     training.updates["discriminator"] = updates.adversarial(discriminator, actor, supplies)
     if config.method != "firl":
         return net

@@ -5,13 +5,12 @@ An update is called after every round with the steps that the round covered. It 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from irl.config.schema import Schedule
+from irl.config.schema import DiscriminatorConfig, FIRLConfig, OffPolicyConfig, PPOConfig
 from irl.core.batch import Batch
 from irl.core.compiler import Backend
 from irl.core.optim import scheduled
@@ -22,14 +21,6 @@ from irl.replay.priorities import Priorities
 from irl.replay.shifts import shifted
 
 Update = Callable[[range], Metrics]
-
-
-class HasRate(Protocol):
-    @property
-    def lr(self) -> float: ...
-
-    @property
-    def lr_schedule(self) -> Schedule: ...
 
 
 @dataclass(frozen=True)
@@ -51,7 +42,9 @@ class Supplies:
         before, after = (int(per_step * max(0, step - self.warmup)) for step in (covered.start, covered.stop))
         return range(before, after)
 
-    def rate(self, config: HasRate, covered: range) -> Tensor:
+    def rate(
+        self, config: OffPolicyConfig | PPOConfig | DiscriminatorConfig | FIRLConfig, covered: range
+    ) -> Tensor:
         return torch.tensor(scheduled(config.lr, config.lr_schedule, covered.start, self.budget))
 
     def latest(self, count: int) -> Batch:

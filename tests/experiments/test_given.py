@@ -9,6 +9,8 @@ import irl
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
 from irl.experiments.plans import Given, plan_imitation
+from irl.experiments.sweeps.grid import read_grid
+from irl.experiments.sweeps.runner import Named, _check_tasks
 from irl.training.dagger import labelling
 from tests.support import envs
 from tests.support.runs import flags, learned_arrays, tiny, tiny_expert
@@ -88,3 +90,18 @@ def test_an_expert_is_shown_observations_as_the_env_gave_them():
     spaces, obs = Spaces(env.observation_space, env.action_space), env.reset(seed=0)[0]
     decoded = spaces.decode_obs(spaces.encode_obs(obs))
     assert data_equivalence(decoded, obs)
+
+
+def test_a_sweep_takes_its_env_from_the_expert_and_imports_only_what_was_named(tmp_path):
+    named, file = "tests.support.envs:go_home", tmp_path / "s.toml"
+    file.write_text('method = "dagger"\nexpert = "Pendulum-v1"\ngrid.test_env_kwargs.g = [3]')
+    (point,) = read_grid(file)
+    assert point.settings["test_env_kwargs"] == {"g": 3}
+    _check_tasks([point], Named([], []))
+    point.settings.update(expert=named, env="Homing-v0", test_env="this:StayAlive-v0")
+    with pytest.raises(irl.InputError, match=f"--expert {named}"):
+        _check_tasks([point], Named([], []))
+    assert Named(["this:StayAlive-v0"], [named]).used_by(point) == {
+        "test_env": "this:StayAlive-v0",
+        "expert": named,
+    }

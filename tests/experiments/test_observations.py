@@ -1,15 +1,18 @@
 """Images, frame stacks, held actions, memory and the user's own networks, from end to end."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Box, Dict
 from safetensors.numpy import load_file
 from torch import nn
 
 import irl
 from irl.core.batch import Batch
+from irl.core.spaces import Spaces
 from irl.experiments.plans import plan_expert, plan_imitation
 from irl.nets.policy import TrainedPolicy
 from tests.support.envs import Anything
@@ -52,6 +55,16 @@ def test_other_files_keep_their_images_when_asked_or_when_they_hold_nothing_else
         == demos.steps
     )
     assert irl.load_demos(arrays | {"obs": {"cam": demos.observations["m"]}}).observations["cam"].ndim == 4
+
+
+def test_images_that_would_be_spoiled_are_refused(picture_file, tmp_path):
+    demos = irl.load_demos(picture_file)
+    scaled = replace(demos, observations=demos.observations | {"m": demos.observations["m"] / 255})
+    with pytest.raises(irl.InputError, match=r"observations/m holds 0\.\d+, at episode 0"):
+        irl.train(scaled, out=tmp_path / "run")
+    with pytest.raises(irl.InputError, match="stores images with loss"):
+        irl.convert_demos(demos, format="minari", out=tmp_path / "pictures-v0")
+    assert not Spaces(Box(0, 1, (7, 7, 3), np.uint8), Box(-1, 1)).images
 
 
 def test_the_order_of_keys_changes_nothing(tmp_path):
@@ -123,6 +136,7 @@ class Eyes(nn.Module):
         self.layers = nn.Sequential(
             nn.Conv2d(space["z"][1].shape[-1], 2, 5), nn.Flatten(), nn.Dropout(), nn.Linear(4, 3)
         )
+        self.layers[-1].requires_grad_(False)  # as a pretrained part would be
 
     def forward(self, obs):
         return torch.cat([self.layers(obs["z"][1]), obs["a"], obs["z"][0]], dim=1)

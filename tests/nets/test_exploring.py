@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
 
+import irl
 from irl.config.schema import ExplorationConfig
 from irl.core.spaces import Spaces
 from irl.nets.exploring import Exploring
-from tests.support.runs import box_spaces
+from tests.support.runs import box_spaces, tiny_expert
 
 OBS = np.zeros((5000, 1), np.float32)
 
@@ -37,3 +38,17 @@ def test_the_share_of_random_actions_falls_to_its_floor(step, share):
     policy = Exploring(Constant([1, 0]), spaces, config, lambda: step, sample=False)
     actions, _ = policy.act(OBS, np.zeros((len(OBS), 2)), np.random.default_rng(0))
     assert actions[:, 1].mean() == pytest.approx(share / 2, abs=0.02) and (actions.sum(1) == 1).all()
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "samples"),
+    [
+        ("Pendulum-v1", {"agent": "td3"}, False),
+        ("CartPole-v1", {"agent": "dqn"}, False),
+        ("CartPole-v1", {"agent": "dqn", "dqn": {"temperature": 1}}, True),
+    ],
+)
+def test_a_saved_policy_samples_only_if_its_noise_was_trained(env, settings, samples, tmp_path):
+    policy = irl.load_policy(irl.train_expert(env, out=tmp_path, **tiny_expert(steps=0, **settings)))
+    actions, _ = policy.predict(np.zeros((50, policy.spaces.obs_size)))
+    assert (np.ptp(actions) > 1e-6) == samples

@@ -63,6 +63,7 @@ def measure_recovery(
     folder = Run(Path(run))
     saved, learned = folder.config, load_reward(folder, network=network)
     settings = msgspec.to_builtins(saved) | {"seed": seed, "threads": threads, "device": device}
+    settings["novelty"] = {}  # fresh agents get the reward under study and nothing else
     fresh = validate(settings, ImitationConfig)
     factory = own_env(folder, env)
     if agent is not None:
@@ -71,6 +72,8 @@ def measure_recovery(
     policy.spaces.require_same(factory.spaces, "The run")
     changed = changed_env(transfer_env, transfer_env_kwargs, factory) if transferring else None
     notes: list[str] = []
+    if (held := fresh.policy.action_repeat) > 1:
+        notes.append(f"The reward was learned on spans of {held} steps, and is compared on single steps.")
     true = true_reward_function(true_reward, factory, notes)
     plotted = maps.choose_columns(columns, learned.net.config.columns, factory.spaces.obs_size)
     file = None if out is None else page.named_page(out, force)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from irl.config.presets import Settings
-from irl.config.resolve import dotted, merge, nested, read_settings, validate
+from irl.config.resolve import KWARGS_KEYS, dotted, merge, nested, read_settings, validate
 from irl.config.schema import Config, ImitationConfig
 from irl.core.files import PathLike
 from irl.demos.loading import locate
@@ -19,7 +19,6 @@ from irl.demos.points import names_shape
 from irl.errors import InputError
 
 MAX_NAME_LENGTH = 120
-KWARG_PREFIX = "env_kwargs."
 
 
 class Point(Struct, frozen=True):
@@ -48,8 +47,8 @@ def read_grid(file: PathLike) -> list[Point]:
 def _axes(grid: Any) -> dict[str, list[Any]]:
     if not isinstance(grid, dict):
         raise InputError("`grid` must be a table of lists, such as seed = [0, 1, 2].")
-    kwargs = grid.pop("env_kwargs") if isinstance(grid.get("env_kwargs"), dict) else {}
-    axes = dotted(grid) | {KWARG_PREFIX + key: values for key, values in kwargs.items()}
+    kwargs = {key: grid.pop(key) for key in KWARGS_KEYS if isinstance(grid.get(key), dict)}
+    axes = dotted(grid) | {f"{key}.{name}": values for key in kwargs for name, values in kwargs[key].items()}
     for key, values in axes.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"grid.{key} must be a list of values to try, not {values!r}.")
@@ -58,9 +57,15 @@ def _axes(grid: Any) -> dict[str, list[Any]]:
 
 def _with_choices(settings: Settings, chosen: dict[str, Any]) -> Settings:
     """An axis over one of the env's kwargs leaves the others as they are."""
-    kwargs = {key.removeprefix(KWARG_PREFIX): chosen[key] for key in chosen if key.startswith(KWARG_PREFIX)}
-    merged = merge(settings, nested({key: chosen[key] for key in chosen if not key.startswith(KWARG_PREFIX)}))
-    return merged | {"env_kwargs": merged.get("env_kwargs", {}) | kwargs} if kwargs else merged
+    for axis, value in chosen.items():
+        key, _, name = axis.partition(".")
+        change = (
+            {key: settings.get(key, {}) | {name: value}}
+            if key in KWARGS_KEYS and name
+            else nested({axis: value})
+        )
+        settings = merge(settings, change)
+    return settings
 
 
 def _cases(cases: Any) -> list[tuple[str, Settings]]:

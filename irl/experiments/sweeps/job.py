@@ -12,6 +12,7 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -27,7 +28,7 @@ class Job(msgspec.Struct, frozen=True):
     point: Point
     folder: str
     log: str
-    env: str | None  # a `module:Id` that the user has named
+    named: dict[str, str]  # the settings that name a module, where the user has named it too
     working_folder: str
 
 
@@ -61,7 +62,7 @@ def _serve() -> int:
     threading.Thread(target=_stop_when_orphaned, daemon=True).start()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("irl").setLevel(logging.INFO)
-    if job.env:
+    if job.named:
         sys.path.append(job.working_folder)
     try:
         _finish(job)
@@ -79,12 +80,13 @@ def _finish(job: Job) -> None:
     from irl.experiments.runs import CONFIG_FILE, RunInUse  # imports torch, which only the child needs
 
     start = irl.train if job.point.command == "train" else irl.train_expert
+    named: dict[str, Any] = job.named
     while True:
         try:
             if (Path(job.folder) / CONFIG_FILE).exists():
-                irl.resume(job.folder, job.env)
+                irl.resume(job.folder, **named)
             else:
-                start(env=job.env, out=job.folder, force=True, config=job.point.settings)
+                start(out=job.folder, force=True, config=job.point.settings, **named)
             return
         except RunInUse:  # the child of a killed worker may still be saving
             time.sleep(1)

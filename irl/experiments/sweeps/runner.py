@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 import msgspec
@@ -18,7 +18,7 @@ from irl.demos.loading import read_demos
 from irl.demos.points import read_points
 from irl.envs.factory import same_id
 from irl.errors import InputError, TrainingError, require_at_least
-from irl.experiments import runs
+from irl.experiments import runs, teachers
 from irl.experiments.plans import env_for
 from irl.experiments.progress import progress_bar
 from irl.experiments.sweeps.grid import Point, read_grid
@@ -30,6 +30,22 @@ SWEEP_FILE, SWEEP_FORMAT, SWEEP_VERSION = "sweep.json", "irl-sweep", 1
 CONNECT_SECONDS = 15
 
 
+class Named(NamedTuple):
+    """The modules that the user has let the file import."""
+
+    envs: list[str]
+    experts: list[str]
+
+    def used_by(self, point: Point) -> dict[str, str]:
+        settings = point.settings
+        used = {
+            key: env for key in ("env", "test_env") for env in self.envs if same_id(env, settings.get(key))
+        }
+        if settings.get("env") is None and len(self.envs) == 1 and not used:
+            used["env"] = self.envs[0]
+        return used | ({"expert": settings["expert"]} if settings.get("expert") in self.experts else {})
+
+
 def sweep(
     file: PathLike,
     *,
@@ -37,16 +53,18 @@ def sweep(
     jobs: int | None = None,
     scheduler: str | None = None,
     env: str | Sequence[str] = (),
+    expert: str | Sequence[str] = (),
     force: bool = False,
 ) -> dict[str, Any]:
     """Finish every run of a sweep file: skip those that are done, and resume those that broke off.
 
-    `env` names the `module:Id` envs that the file may use. With `force`, runs whose settings have
-    changed start again. Returns the names `finished` and `skipped`, and `failed` with the causes.
+    `env` names the `module:Id` envs that the file may use, and `expert` the `module:callable` experts.
+    With `force`, runs whose settings have changed start again.
+    Returns the names `finished` and `skipped`, and `failed` with the causes.
     """
     require_at_least(1, jobs=jobs)
     points, folder = read_grid(file), Path(out).resolve()
-    named = [env] if isinstance(env, str) else list(env)
+    named = Named(*([names] if isinstance(names, str) else list(names) for names in (env, expert)))
     if not (folder / SWEEP_FILE).exists():
         runs.check_output(folder, force)
     _check_tasks(points, named)
@@ -89,15 +107,17 @@ def _pool(jobs: int | None, scheduler: str | None) -> Iterator[joblib.Parallel]:
             raise TrainingError(f"The cluster gave up: {error}\nGive the same command to go on.") from error
 
 
-def _check_tasks(points: list[Point], named: list[str]) -> None:
+def _check_tasks(points: list[Point], named: Named) -> None:
     """A mistyped env or file would fail a whole slice of the grid, so it stops the sweep first."""
-    keys = ("env", "env_kwargs", "demos", "read")
+    keys = ("env", "env_kwargs", "demos", "read", "expert")
     tasks = {repr([point.settings.get(key) for key in keys]): point for point in points}
     for point in tasks.values():
         asked = validate(point.settings, ImitationConfig)
         read = read_points if asked.method == "smm" else read_demos
         demos = read(asked.demos, asked.read, asked.episodes) if asked.demos else None
-        env_for(_named_env(point, named), asked, demos)
+        used = named.used_by(point)
+        teacher = teachers.load(used.get("expert"), asked.expert)
+        env_for(used.get("env"), asked, demos or (teacher.origin if teacher else None))
 
 
 def _is_finished(folder: Path) -> bool:
@@ -106,17 +126,10 @@ def _is_finished(folder: Path) -> bool:
     return False
 
 
-def _named_env(point: Point, named: list[str]) -> str | None:
-    wanted = point.settings.get("env")
-    if wanted is None and len(named) == 1:
-        return named[0]
-    return next((env for env in named if same_id(env, wanted)), None)
-
-
-def _job(point: Point, folder: Path, named: list[str]) -> Job:
+def _job(point: Point, folder: Path, named: Named) -> Job:
     make_folder(folder / "logs")
     log_file = folder / "logs" / f"{point.name}.log"
-    return Job(point, str(folder / point.name), str(log_file), _named_env(point, named), str(Path.cwd()))
+    return Job(point, str(folder / point.name), str(log_file), named.used_by(point), str(Path.cwd()))
 
 
 def _register(points: list[Point], folder: Path, force: bool) -> None:
