@@ -34,6 +34,16 @@ EXPERT_BY_AGENT: dict[str, Settings] = {
 NO_MATCHING: Settings = {"matching": {"weight": 0}}
 NO_CLONING: Settings = {"cloning": {"steps": 0, "weight": 0}}
 
+# Convolutions cost a hundred times what a vector's layers do, and a frame takes that much more memory.
+_FRUGAL = {"batch_size": 32, "n_steps": 1, "updates_per_step": 0.5, "replay_size": 100_000}
+IMAGES: Settings = dict.fromkeys(("sac", "td3", "ddpg", "dqn"), _FRUGAL)
+IMITATING_IMAGES: Settings = {
+    **IMAGES,
+    "discriminator": {"batch_size": 32},
+    "cloning": {"batch_size": 32},
+    **NO_MATCHING,
+}
+
 IMITATION_BY_AGENT: dict[str, Settings] = {
     "ppo": {
         "discriminator": {"updates_per_step": 0.05, "lr_schedule": "constant"},

@@ -92,7 +92,12 @@ def validate(settings: Settings, schema: type[S]) -> S:
 def resolve_expert(settings: Settings, task: Traits) -> Config:
     asked = validate(settings, Config)
     agent = _choose_agent(asked, task)
-    layers = [_agent_preset(agent, asked), presets.EXPERT, presets.EXPERT_BY_AGENT[agent]]
+    layers = [
+        _agent_preset(agent, asked),
+        presets.EXPERT,
+        presets.EXPERT_BY_AGENT[agent],
+        presets.IMAGES if task.images else {},
+    ]
     config = _over_presets(settings, layers, agent, Config)
     _refuse(agent_conflicts(config, task))
     return _with_eval_period(config)
@@ -103,7 +108,10 @@ def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
     agent = _choose_agent(asked, task)
     layers = [_agent_preset(agent, asked), presets.IMITATION_BY_AGENT.get(agent, {})]
     layers += [{} if task.has_actions else presets.WITHOUT_ACTIONS, presets.METHODS[asked.method]]
-    layers += [presets.NO_MATCHING if task.images else {}, presets.NO_CLONING if asked.policy.memory else {}]
+    layers += [
+        presets.IMITATING_IMAGES if task.images else {},
+        presets.NO_CLONING if asked.policy.memory else {},
+    ]
     if asked.method == "maxent":
         exact = task.finite and task.has_actions if asked.maxent.exact is None else asked.maxent.exact
         if exact and not task.finite:

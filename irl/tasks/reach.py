@@ -56,7 +56,7 @@ class GoalReach(_Reach):
 class PixelReach(_Reach):
     """Sees only a picture, with itself in red and the goal in green, and loses the distance between them."""
 
-    def __init__(self, size: int = 24) -> None:
+    def __init__(self, size: int = 16) -> None:
         super().__init__(axes=2, radius=0.2)
         self.observation_space = Box(0, 255, (size, size, 3), np.uint8)
         self._ticks = np.linspace(-1.1, 1.1, size)

@@ -83,7 +83,7 @@ def test_the_order_of_keys_changes_nothing(tmp_path):
 
 
 def test_a_replay_too_large_for_memory_is_refused_with_its_size(tmp_path):
-    with pytest.raises(irl.InputError, match=r"would take 24000\.0 GB.*--sac\.replay-size"):
+    with pytest.raises(irl.InputError, match=r"would take 2400\.0 GB.*--sac\.replay-size"):
         irl.train_expert("irl/PixelReach-v0", env_kwargs={"size": 2000}, steps=10**6, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
