@@ -33,6 +33,15 @@ def skip_curves(request, monkeypatch):
         monkeypatch.setattr(Monitor, "_plot", lambda self, last_row: None)
 
 
+@pytest.fixture(autouse=True)
+def small_recovery(request, monkeypatch):
+    """Its samples and pictures take many times as long as a tiny run."""
+    monkeypatch.setattr("irl.experiments.recovery.behaviour.SAMPLE_SIZE", 400)
+    if "pictures" not in request.keywords:
+        for drawing in ("_scatter", "_heat_maps"):
+            monkeypatch.setattr(f"irl.experiments.recovery.page.{drawing}", lambda figures: b"")
+
+
 @pytest.fixture(scope="session")
 def line_demos():
     return irl.record(envs.balance, "StayAlive-v0", episodes=4)

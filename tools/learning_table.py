@@ -87,9 +87,9 @@ CASES: dict[str, Case] = {
     },
     "pendulum-td3": partial(pendulum, agent="td3"),
     "pendulum-ddpg": partial(pendulum, agent="ddpg", exploration={"noise": "ou"}),
-    "pendulum-mix": partial(
-        pendulum, sac={"critics": 4}, replay={"priority": 0.6}, policy={"action_repeat": 2}
-    ),
+    "pendulum-ensemble": partial(pendulum, sac={"critics": 4}),
+    "pendulum-priority": partial(pendulum, replay={"priority": 0.6}),
+    "pendulum-repeat": partial(pendulum, steps=30_000, policy={"action_repeat": 2}),
     **{f"pendulum-imitation-{agent}": partial(swing, agent=agent) for agent in ("td3", "ddpg")},
     "pendulum-sqil": partial(swing, method="sqil"),
     **{
@@ -97,12 +97,21 @@ CASES: dict[str, Case] = {
         for agent in ("sac", "ddpg")
         for label, settings in (("", NO_HINDSIGHT), ("-hindsight", HINDSIGHT))
     },
-    "goal-imitation": partial(scripted, reach.go_to_goal, GOAL, 20, steps=10_000, **HINDSIGHT, **NO_CLONING),
+    "goal-imitation": partial(
+        scripted,
+        reach.go_to_goal,
+        GOAL,
+        200,
+        steps=15_000,
+        discriminator={"activation": "relu"},
+        **HINDSIGHT | {"gamma": 0.8},
+        **NO_CLONING,
+    ),
     "recall-ppo": partial(expert, "irl/Recall-v0", steps=30_000, eval={"episodes": 200}),
     "recall-memory": partial(
         expert, "irl/Recall-v0", steps=30_000, eval={"episodes": 200}, policy={"memory": 32}
     ),
-    "pixels-imitation": partial(scripted, reach.go_to_green, PIXELS, 50, steps=5000),
+    "pixels-imitation": partial(scripted, reach.go_to_green, PIXELS, 200, steps=3000),
     "pixels-no-cloning": partial(scripted, reach.go_to_green, PIXELS, 50, steps=5000, **NO_CLONING),
     "hopper-dagger": partial(hopper, method="dagger", episodes=1, steps=1000),
     "hopper-cloning": partial(hopper, method="bc", episodes=2, cloning={"steps": 10_000}),

@@ -55,6 +55,8 @@ def aggregated_cloning(learner: Cloning, config: ImitationConfig, supplies: Supp
     shown = len(supplies.demos or ())
 
     def update(covered: range) -> Metrics:
+        # One demo can be so narrow that its statistics would clip all else that the learner meets.
+        learner.actor.normalizer.observe(supplies.latest(len(covered)).obs)
         metrics, due = {}, supplies.updates_due(covered, per_step)
         for number in range(len(due)):
             # Each round ends in a settled fit, since that is the policy that plays the next.

@@ -175,6 +175,7 @@ def test_stable_baselines_learns_through_the_wrapper(tmp_path):
     {
         "Pendulum-v1": -250,
         "CartPole-v1": 500,
+        "Acrobot-v1": -110,
         "Hopper-v5": 3000,
         "HalfCheetah-v5": 8000,
         "Walker2d-v5": 4000,

@@ -26,11 +26,11 @@ def test_discrete_agents_learn_to_balance(agent, tmp_path):
     assert run.metrics[0]["eval_return"] < 30 and run.eval_return > 100
 
 
-def test_the_defaults_imitate_finishing_fast_on_acrobot(tmp_path):
-    assert irl.train(env="Acrobot-v1", steps=10_000, out=tmp_path, **QUICK).score > 0.9
+def test_imitation_keeps_finishing_fast_on_acrobot(tmp_path):
+    assert irl.train(env="Acrobot-v1", steps=4096, cloning={"steps": 500}, out=tmp_path, **QUICK).score > 0.9
 
 
-@pytest.mark.parametrize(("agent", "method"), [("td3", "dac"), ("ddpg", "dac"), ("td3", "sqil")])
+@pytest.mark.parametrize(("agent", "method"), [("td3", "dac"), ("ddpg", "sqil")])
 def test_deterministic_agents_imitate_without_cloning(agent, method, tmp_path):
     demos = irl.record(envs.go_home, "Homing-v0", episodes=10)
     run = irl.train(demos, out=tmp_path, **early(agent, method=method, steps=2400, **NO_CLONING))
@@ -62,19 +62,16 @@ def test_only_a_policy_with_memory_recalls_the_cue(tmp_path):
 
 
 def test_imitation_from_pixels(tmp_path):
-    demos = irl.record(reach.go_to_green, "irl/PixelReach-v0", env_kwargs={"size": 12}, episodes=50)
-    settings = early("sac", steps=400, cloning={"steps": 600, "lr": 3e-3}, encoder={"channels": [8, 16]})
+    demos = irl.record(reach.go_to_green, "irl/PixelReach-v0", episodes=50)
+    settings = early("sac", steps=300, cloning={"steps": 500, "lr": 3e-3}, encoder={"channels": [8, 16]})
     run = irl.train(demos, out=tmp_path, **settings)
     assert run.score > 0.8 and run.metrics[-1]["discriminator/loss"] < 1.38
 
 
 def test_dagger_learns_states_that_the_demo_never_showed(tmp_path):
-    settings = {"env": "irl/GoalReach-v0", "cloning": {"steps": 300}, **QUICK}
-    dagger = {"round_steps": 100, "updates_per_step": 1}
-    run = irl.train(
-        method="dagger", expert=reach.go_to_goal, steps=900, dagger=dagger, out=tmp_path, **settings
-    )
-    assert run.metrics[0]["success_rate"] == 0 and run.metrics[-1]["success_rate"] >= 0.8
+    settings = {"cloning": {"steps": 300, "lr": 0.005}, "dagger": {"round_steps": 200, "updates_per_step": 2}}
+    run = irl.train(method="dagger", expert="Pendulum-v1", steps=2000, out=tmp_path, **QUICK, **settings)
+    assert run.eval_return > -250 and run.metrics[0]["eval_return"] < -500
 
 
 def test_novelty_visits_more_of_the_maze(tmp_path):

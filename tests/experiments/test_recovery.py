@@ -12,11 +12,6 @@ from tests.support import envs
 from tests.support.runs import learned_arrays, tiny
 
 
-@pytest.fixture(autouse=True)
-def small_samples(monkeypatch):
-    monkeypatch.setattr("irl.experiments.recovery.behaviour.SAMPLE_SIZE", 400)
-
-
 def test_demos_from_memory_travel_with_the_run(line_demos, tmp_path):
     run = irl.train(line_demos, out=tmp_path / "a", **tiny(episodes=3))
     assert learned_arrays(irl.train(config=run.path / "config.json", out=tmp_path / "b")) == learned_arrays(
@@ -61,6 +56,7 @@ def test_scale_and_shaping_spoil_the_correlation_and_leave_the_distances(airl_ru
     assert found["starc"] is None and any("differs from what the env pays" in n for n in found["notes"])
 
 
+@pytest.mark.pictures
 def test_the_command_writes_a_page_and_its_numbers_and_replaces_neither(airl_run, cli, tmp_path):
     run = shutil.copytree(airl_run, tmp_path / "run", ignore=shutil.ignore_patterns("recovery*"))
     (run / "recovery.json").write_text("earlier")

@@ -12,7 +12,7 @@ import tests.support.envs  # noqa: F401  (registers them)
 from irl.core import saving
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__, "scipy.optimize", "scipy.spatial"])
+PROCESSES.set_forkserver_preload([__name__, "scipy.optimize", "scipy.spatial", "gymnasium.envs.mujoco"])
 
 
 def killed(function, *arguments):
