@@ -62,9 +62,9 @@ def exploration(seed: int, out: Path, **settings: Any) -> Figures:
     return expert(watched, seed, out, **settings) | {"visited": visited[maze.LAYOUT != "#"].mean()}
 
 
-NO_CLONING = {"cloning": {"steps": 0, "weight": 0}}
-HINDSIGHT = {"gamma": 0.95, "replay": {"hindsight": 0.8}}
-NO_HINDSIGHT = {"gamma": 0.95}
+NO_CLONING: dict[str, Any] = {"cloning": {"steps": 0, "weight": 0}}
+HINDSIGHT: dict[str, Any] = {"gamma": 0.95, "replay": {"hindsight": 0.8}}
+NO_HINDSIGHT: dict[str, Any] = {"gamma": 0.95}
 GOAL, PIXELS = "irl/GoalReach-v0", "irl/PixelReach-v0"
 ROBOT_MAZE, FETCH = "gymnasium_robotics:PointMaze_UMaze-v3", "gymnasium_robotics:FetchReach-v4"
 
@@ -104,7 +104,7 @@ CASES: dict[str, Case] = {
         200,
         steps=15_000,
         discriminator={"activation": "relu"},
-        **HINDSIGHT | {"gamma": 0.8},
+        **merge(HINDSIGHT, {"gamma": 0.8}),
         **NO_CLONING,
     ),
     "recall-ppo": partial(expert, "irl/Recall-v0", steps=30_000, eval={"episodes": 200}),
