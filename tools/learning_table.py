@@ -112,7 +112,6 @@ CASES: dict[str, Case] = {
         expert, "irl/Recall-v0", steps=30_000, eval={"episodes": 200}, policy={"memory": 32}
     ),
     "pixels-imitation": partial(scripted, reach.go_to_green, PIXELS, 200, steps=3000),
-    "pixels-no-cloning": partial(scripted, reach.go_to_green, PIXELS, 50, steps=5000, **NO_CLONING),
     "hopper-dagger": partial(hopper, method="dagger", episodes=1, steps=1000),
     "hopper-cloning": partial(hopper, method="bc", episodes=2, cloning={"steps": 10_000}),
     "maze-plain": partial(exploration, steps=15_000),
