@@ -115,7 +115,7 @@ METHODS: dict[str, Settings] = {
         **NO_MATCHING,
     },
     "bc": {},
-    "dagger": {},
+    "dagger": {"steps": 10_000},
     "sqil": {},
 }
 
