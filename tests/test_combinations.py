@@ -22,7 +22,11 @@ OBSERVED = ("vector", "image", "nested")
 ONE_UPDATE = {
     "steps": 4,
     "ppo": {"epochs": 1, "rollout_steps": 2},
-    **{name: {"warmup_steps": 3, "batch_size": 4} for name in get_args(AgentName) if name != "ppo"},
+    **{
+        name: {"warmup_steps": 3, "batch_size": 4, "updates_per_step": 1}
+        for name in get_args(AgentName)
+        if name != "ppo"
+    },
 }
 ONE_UPDATE_EACH = {
     "discriminator": {"updates_per_step": 1, "batch_size": 4},

@@ -102,7 +102,7 @@ def bad_files(tmp_path, pendulum_file, monkeypatch):
     ("command", "cause"),
     [
         ("train --env Pendulumm-v1", "Pendulumm"),
-        ("train --env Acrobot-v1", "no expert is bundled"),
+        ("train --env MountainCar-v0", "no expert is bundled"),
         ("train", "Pass --env"),
         ("train --demos good.h5 --method gial", "Unknown method 'gial'"),
         ("train --demos good.h5 --config typo.toml", "sac.batchsize"),

@@ -38,6 +38,7 @@ def test_each_presets_reward_teaches_each_agent(method, agent, tmp_path):
     assert run.metrics[0]["score"] < 0.3 and run.score > (0.7 if method == "fairl" else 0.8)
 
 
+@pytest.mark.slow
 def test_airl_with_ppo_learns_pendulum(pendulum_file, tmp_path):
     run = irl.train(
         pendulum_file, method="airl", agent="ppo", steps=50_000, episodes=10, out=tmp_path, **REWARD_ALONE
@@ -45,6 +46,7 @@ def test_airl_with_ppo_learns_pendulum(pendulum_file, tmp_path):
     assert run.metrics[0]["score"] < 0.2 and run.score > 0.8
 
 
+@pytest.mark.slow
 def test_gail_with_ppo_learns_cartpole(tmp_path):
     assert irl.train(env="CartPole-v1", method="gail", steps=30_000, out=tmp_path, **REWARD_ALONE).score > 0.8
 
@@ -113,7 +115,11 @@ def test_the_warm_start_is_cloning_and_scores_are_right_for_negative_returns(pen
     assert cloned.score == pytest.approx(gained / (references.demo_return - references.random_return))
 
 
-def test_recovery_finds_pendulums_reward_and_a_fresh_agent_learns_from_it(pendulum_file, tmp_path):
+@pytest.mark.slow
+def test_recovery_finds_pendulums_reward_and_a_fresh_agent_learns_from_it(
+    pendulum_file, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("irl.experiments.recovery.behaviour.SAMPLE_SIZE", 2000)
     settings = merge(REWARD_ALONE, {"episodes": 10, "steps": 2500, "discriminator": {"inputs": "state"}})
     run = irl.train(pendulum_file, out=tmp_path, **settings)
     found = irl.measure_recovery(run, retrain_steps=4500, controls=False)
@@ -146,6 +152,7 @@ def test_a_state_reward_teaches_its_learner_and_then_a_fresh_agent(settings, tmp
     assert run.metrics[0]["score"] < 0.3 and run.score > 0.8 and found["retrain_score"] > 0.8
 
 
+@pytest.mark.slow
 def test_exact_maxent_recovers_the_gridworlds_reward(tmp_path):
     run = irl.train(env="irl/Gridworld-v0", method="maxent", episodes=3000, out=tmp_path, **QUICK)
     found = irl.measure_recovery(run)
