@@ -4,6 +4,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from irl.config.resolve import module_flags
 from irl.config.schema import ImitationConfig
 
 if TYPE_CHECKING:
@@ -139,8 +140,7 @@ def _finished(run: "Run", next_commands: list[str]) -> str:
 
 def _env_flag(run: "Run") -> str:
     """A module is imported only when the user names it, so the next command must name it again."""
-    env = run.config.env or ""
-    return f" --env {_quoted(env)}" if ":" in env else ""
+    return "".join(f" {_quoted(word)}" for word in module_flags(run.config, ["env"]))
 
 
 def _span(names: list[str]) -> str:
