@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from irl.experiments.conversion import convert_demos
     from irl.experiments.export import export
     from irl.experiments.inspection import inspect_demos
+    from irl.experiments.playing import evaluate, record
     from irl.experiments.point_sets import fit_discriminator
-    from irl.experiments.policies import evaluate, load_policy, record
+    from irl.experiments.policies import load_policy
     from irl.experiments.recovery.study import measure_recovery
     from irl.experiments.reports.page import report
     from irl.experiments.runs import Run
@@ -56,7 +57,7 @@ _HOMES = {
     "Run": "experiments.runs",
     "TrainingError": "errors",
     "convert_demos": "experiments.conversion",
-    "evaluate": "experiments.policies",
+    "evaluate": "experiments.playing",
     "export": "experiments.export",
     "fit_discriminator": "experiments.point_sets",
     "inspect_demos": "experiments.inspection",
@@ -64,7 +65,7 @@ _HOMES = {
     "load_policy": "experiments.policies",
     "load_reward": "rewards.saved",
     "measure_recovery": "experiments.recovery.study",
-    "record": "experiments.policies",
+    "record": "experiments.playing",
     "report": "experiments.reports.page",
     "resume": "experiments.train",
     "sweep": "experiments.sweeps.runner",

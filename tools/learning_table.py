@@ -9,15 +9,16 @@ import json
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import gymnasium as gym
 import numpy as np
 
 import irl
 from irl.config.resolve import merge
+from irl.config.schema import Trunk
 from irl.experiments.runs import last_evaluation
-from irl.tasks import maze, reach
+from irl.tasks import maze, point_tasks, reach
 
 Figures = dict[str, float]
 Case = Callable[[int, Path], Figures]
@@ -29,6 +30,8 @@ OVERRIDES: dict[str, Any] = {}
 def figures_of(run: irl.Run) -> Figures:
     last = last_evaluation(run.metrics)
     found = {name: last[name] for name in FIGURES if last.get(name) is not None}
+    if rates := [value for name, value in last.items() if name.startswith("success_rate/")]:
+        found["worst_task"] = min(rates)
     return found | {"seconds": last["seconds"] - last["eval_seconds"]}
 
 
@@ -44,8 +47,8 @@ def imitation(demos: Any, seed: int, out: Path, **settings: Any) -> Figures:
     )
 
 
-def scripted(policy: Any, env: str, episodes: int, seed: int, out: Path, **settings: Any) -> Figures:
-    return imitation(irl.record(policy, env, episodes=episodes, seed=seed), seed, out, **settings)
+def scripted(teacher: Any, env: str, episodes: int, seed: int, out: Path, **settings: Any) -> Figures:
+    return imitation(irl.record(teacher, env, episodes=episodes, seed=seed), seed, out, **settings)
 
 
 def exploration(seed: int, out: Path, **settings: Any) -> Figures:
@@ -62,10 +65,45 @@ def exploration(seed: int, out: Path, **settings: Any) -> Figures:
     return expert(watched, seed, out, **settings) | {"visited": visited[maze.LAYOUT != "#"].mean()}
 
 
+def steps_to_swing_up(seed: int, out: Path, **settings: Any) -> Figures:
+    """The first evaluation at which Pendulum's return is -200 or more."""
+    found = expert("Pendulum-v1", seed, out, **settings)
+    reached = [row["step"] for row in irl.Run(out).metrics if row.get("eval_return", -np.inf) >= -200]
+    return found | {"steps_to_200": min(reached, default=np.inf)}
+
+
+def planning_on_learned(seed: int, out: Path, **settings: Any) -> Figures:
+    """A fresh planner, whose only reward is the frozen one of an imitation run."""
+    imitator = irl.train(
+        env="Pendulum-v1",
+        method="concave",
+        episodes=12,
+        steps=12_000,
+        seed=seed,
+        out=out / "reward",
+        force=True,
+    )
+    scale = irl.load_policy(imitator).origin.references
+    found = expert("Pendulum-v1", seed, out / "planner", reward=imitator, **settings)
+    assert scale
+    return found | {"score": scale.score(found["eval_return"]) or 0}
+
+
+def with_and_without_planning(env: str, seed: int, out: Path, **settings: Any) -> Figures:
+    found = expert(env, seed, out, **settings)
+    episodes = irl.Run(out).config.eval.episodes
+    both = {"planned": True, "unplanned": False}
+    return found | {
+        name: irl.evaluate(out, episodes=episodes, planning=on)["mean_return"] for name, on in both.items()
+    }
+
+
 NO_CLONING: dict[str, Any] = {"cloning": {"steps": 0, "weight": 0}}
 HINDSIGHT: dict[str, Any] = {"gamma": 0.95, "replay": {"hindsight": 0.8}}
 NO_HINDSIGHT: dict[str, Any] = {"gamma": 0.95}
 GOAL, PIXELS = "irl/GoalReach-v0", "irl/PixelReach-v0"
+CHEETAH, FAMILY = "HalfCheetah-v5", "irl/PointTasks-v0"
+SHORT_RUN: dict[str, Any] = {"steps": 20_000, "eval": {"episodes": 3}}
 ROBOT_MAZE, FETCH = "gymnasium_robotics:PointMaze_UMaze-v3", "gymnasium_robotics:FetchReach-v4"
 
 cartpole = partial(expert, "CartPole-v1", steps=30_000)
@@ -121,6 +159,25 @@ CASES: dict[str, Case] = {
         for task, env, steps in (("maze", ROBOT_MAZE, 30_000), ("fetch", FETCH, 10_000))
         for agent in ("sac", "ddpg")
     },
+    **{
+        f"swing-{agent}": partial(steps_to_swing_up, agent=agent, steps=steps, eval={"every": 500})
+        for agent, steps in (("sac", 10_000), ("mpc", 2000), ("hybrid", 2000))
+    },
+    "swing-learned": partial(planning_on_learned, agent="mpc", steps=2000),
+    "swing-imitation": partial(swing, agent="mpc", steps=4000),
+    **{f"cheetah-{agent}": partial(expert, CHEETAH, agent=agent, **SHORT_RUN) for agent in ("sac", "mpc")},
+    "cheetah-hybrid": partial(with_and_without_planning, CHEETAH, agent="hybrid", **SHORT_RUN),
+    **{
+        f"family-{trunk}": partial(expert, FAMILY, steps=30_000, policy={"trunk": trunk})
+        for trunk in get_args(Trunk)
+    },
+    **{
+        f"family-imitation-{trunk}": partial(
+            scripted, point_tasks.go_to_goal, FAMILY, 50, steps=30_000, policy={"trunk": trunk}
+        )
+        for trunk in get_args(Trunk)
+    },
+    "mt10": partial(expert, "MT10", steps=200_000, eval={"every": 100_000, "episodes": 5}),
 }
 
 

@@ -6,14 +6,13 @@ from torch import Tensor, nn
 from irl.core.batch import Batch
 from irl.core.protocols import Metrics
 from irl.nets.actor import Actor
-from irl.nets.layers import ensemble_mlp
 
 
 def new_critics(actor: Actor, members: int, hidden: tuple[int, ...]) -> nn.Sequential:
     """They take a continuous action as an input, and have an output for each discrete one."""
     size = actor.spaces.action_size
     inputs, outputs = (0, size) if actor.spaces.discrete else (size, 1)
-    return actor.new_network(lambda seen: ensemble_mlp(members, [seen, *hidden, outputs]), extra=inputs)
+    return actor.new_ensemble(members, [*hidden, outputs], extra=inputs)
 
 
 def q_values(critics: nn.Module, actor: Actor, obs: Tensor, action: Tensor) -> Tensor:

@@ -12,7 +12,6 @@ from irl.core.optim import Adam, move_towards
 from irl.core.protocols import Metrics
 from irl.nets.actor import Actor, Penalty, no_penalty
 from irl.nets.distributions import Categorical
-from irl.nets.layers import ensemble_mlp
 
 
 class DQN(nn.Module):
@@ -24,7 +23,7 @@ class DQN(nn.Module):
     def __init__(self, actor: Actor, config: DQNConfig, gamma: float) -> None:
         super().__init__()
         self.actor, self.config, self.gamma = actor, config, gamma
-        self.value = actor.new_network(lambda size: ensemble_mlp(1, [size, *config.critic_hidden, 1]))
+        self.value = actor.new_ensemble(1, [*config.critic_hidden, 1])
         self.target_value = copy.deepcopy(self.value).requires_grad_(False)
         self.target_actor = actor.follower()
         self.optimizer = Adam(self.actor, self.value)

@@ -29,7 +29,8 @@ class SAC(nn.Module):
         )
         self.critics = new_critics(actor, config.critics, config.critic_hidden)
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
-        self.temperature = Temperature(config.initial_temperature)
+        initial, task = config.initial_temperature, actor.spaces.task
+        self.temperature = TaskTemperatures(initial, task.columns) if task else Temperature(initial)
         self.critic_optimizer = Adam(self.critics)
         self.actor_optimizer = Adam(self.actor, self.temperature)
 
@@ -43,7 +44,7 @@ class SAC(nn.Module):
         else:
             action, log_prob = policy.sample_with_log_prob(noise)
             q, entropy = cautious(q_values(critics, self.actor, obs, action)), -log_prob
-        return q + self.temperature() * entropy, entropy
+        return q + self.temperature(obs) * entropy, entropy
 
     def critic_loss(
         self, batch: Batch, noise: Tensor, weights: Tensor | None = None
@@ -54,13 +55,10 @@ class SAC(nn.Module):
         return td_loss(q, value, batch, self.gamma, weights)
 
     def actor_loss(self, obs: Tensor, noise: Tensor, penalty: Penalty = no_penalty) -> tuple[Tensor, Tensor]:
-        """The loss, and an estimate of the policy's entropy."""
+        """The loss, and an estimate of the policy's entropy in each row."""
         policy = self.actor(obs)
         value, entropy = self.soft_value(self.critics, obs, policy, noise)
-        return -value.mean() + penalty(obs, policy), entropy.detach().mean()
-
-    def temperature_loss(self, entropy: Tensor) -> Tensor:
-        return self.temperature.log_value * (entropy - self.target_entropy)
+        return -value.mean() + penalty(obs, policy), entropy.detach()
 
     def update_critics(
         self, batch: Batch, noise: Tensor, lr: Tensor, weights: Tensor | None = None
@@ -72,8 +70,9 @@ class SAC(nn.Module):
 
     def update_actor(self, obs: Tensor, noise: Tensor, lr: Tensor, penalty: Penalty = no_penalty) -> Metrics:
         loss, entropy = self.actor_loss(obs, noise, penalty)
-        self.actor_optimizer.minimize(loss + self.temperature_loss(entropy), lr)
-        return {"actor_loss": loss.detach(), "entropy": entropy, "temperature": self.temperature()}
+        self.actor_optimizer.minimize(loss + self.temperature.loss(obs, entropy, self.target_entropy), lr)
+        temperature = self.temperature(obs).mean()
+        return {"actor_loss": loss.detach(), "entropy": entropy.mean(), "temperature": temperature}
 
 
 class Temperature(nn.Module):
@@ -83,5 +82,23 @@ class Temperature(nn.Module):
         super().__init__()
         self.log_value = nn.Parameter(torch.tensor(math.log(initial)))
 
-    def forward(self) -> Tensor:
+    def forward(self, obs: Tensor) -> Tensor:
         return self.log_value.detach().exp()
+
+    def loss(self, obs: Tensor, entropy: Tensor, target: float) -> Tensor:
+        return self.log_value * (entropy.mean() - target)
+
+
+class TaskTemperatures(nn.Module):
+    """One for each task of a family, since their rewards differ in scale and in how soon they are found."""
+
+    def __init__(self, initial: float, task_columns: slice) -> None:
+        super().__init__()
+        self.columns = task_columns
+        self.log_value = nn.Parameter(torch.full([task_columns.stop - task_columns.start], math.log(initial)))
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return (obs[:, self.columns] * self.log_value.detach().exp()).sum(-1)
+
+    def loss(self, obs: Tensor, entropy: Tensor, target: float) -> Tensor:
+        return ((obs[:, self.columns] * self.log_value).sum(-1) * (entropy - target)).mean()

@@ -83,6 +83,7 @@ def build_parser() -> Parser:
     resume.add_argument(
         "--expert", metavar="POLICY", help="dagger's, where it has moved or is module:callable"
     )
+    resume.add_argument("--reward", metavar="module:callable", help="the run's, where it is a function")
     resume.add_argument("--steps", type=int, metavar="N", help="new total of env steps")
 
     evaluate = command("eval", "measure a policy's true return and score")
@@ -107,6 +108,7 @@ def build_parser() -> Parser:
 
     export = command("export", "write a policy as an ONNX file")
     export.add_argument("policy", metavar="POLICY", help="a run folder, a policy file or a bundled expert")
+    _add_no_planning(export)
     _add_output(export, "FILE.onnx", "file to write")
 
     sweep = command("sweep", "finish every run of a grid of settings")
@@ -186,7 +188,7 @@ def _add_saved_run(parser: argparse.ArgumentParser) -> None:
 def _add_rollouts(parser: argparse.ArgumentParser, episodes_required: bool) -> None:
     parser.add_argument("policy", metavar="POLICY", help=POLICY_HELP)
     _add_env(parser)
-    episodes_help = "episodes to play" + ("" if episodes_required else " [10]")
+    episodes_help = "episodes to play, of each task in a family" + ("" if episodes_required else " [10]")
     parser.add_argument("--episodes", type=int, metavar="N", required=episodes_required, help=episodes_help)
     parser.add_argument("--stochastic", action="store_true", help="sample actions instead of taking the mode")
     parser.add_argument("--seed", type=int, metavar="S", help="seed of the starts and the sampling [0]")
@@ -195,10 +197,20 @@ def _add_rollouts(parser: argparse.ArgumentParser, episodes_required: bool) -> N
         metavar="FILE",
         help="a Stable-Baselines3 zip's statistics, or none; by default found",
     )
+    parser.add_argument("--reward", help="for a planner: a run or module:callable to plan on [its own]")
+    _add_no_planning(parser)
+
+
+def _add_no_planning(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-planning", dest="planning", action="store_false", help="take a planner's policy network alone"
+    )
 
 
 def _add_env(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--env", metavar="ID", help="Gymnasium id, or module:Id; by default the file's")
+    parser.add_argument(
+        "--env", metavar="ID", help="Gymnasium id, module:Id, or several with commas; by default the file's"
+    )
     parser.add_argument("--env-kwargs", type=json_object, metavar="JSON", help="arguments for gymnasium.make")
 
 

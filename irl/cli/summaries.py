@@ -63,8 +63,11 @@ def inspect(found: dict[str, Any], arguments: Arguments) -> str:
 
 def evaluate(result: dict[str, Any], arguments: Arguments) -> str:
     rows = [("return", f"{_mean_and_spread(result)} over {result['episodes']} episodes")]
-    known = [key for key in ("score", "success_rate") if result[key] is not None]
-    return _table([*rows, *((key.replace("_", " "), _number(result[key])) for key in known)])
+    known = [key for key in ("discounted_return", "score", "success_rate") if result[key] is not None]
+    overall = _table([*rows, *((key.replace("_", " "), _number(result[key])) for key in known)])
+    tasks = [(name, *map(_number, figures.values())) for name, figures in result["tasks"].items()]
+    header = "task", "return", "discounted return", "success rate"
+    return f"{overall}\n\n{_table([header, *tasks])}" if tasks else overall
 
 
 def recovery(result: dict[str, Any], arguments: Arguments) -> str:
@@ -140,7 +143,10 @@ def _finished(run: "Run", next_commands: list[str]) -> str:
 
 def _env_flag(run: "Run") -> str:
     """A module is imported only when the user names it, so the next command must name it again."""
-    return "".join(f" {_quoted(word)}" for word in module_flags(run.config, ["env"]))
+    return "".join(
+        f" {_quoted(word)}"
+        for word in module_flags(run.config, ["env", "reward"] if run.config.plans else ["env"])
+    )
 
 
 def _span(names: list[str]) -> str:

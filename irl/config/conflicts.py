@@ -8,9 +8,24 @@ from irl.config.traits import Traits
 LEARNS_NO_REWARD = ("bc", "dagger", "sqil")
 
 
+def network_conflicts(config: Config, task: Traits) -> Iterator[str]:
+    policy = config.policy
+    if task.tasks == 1 and (policy.trunk != "shared" or policy.task_heads):
+        yield "policy.trunk and policy.task_heads need several tasks. Name them with commas: --env A,B."
+    if task.tasks > 1 and policy.memory:
+        yield "A policy for several tasks has no recurrent state. Use policy.frames in place of memory."
+    widths = [policy.hidden, *filter(None, [getattr(config.agent_settings, "critic_hidden", None)])]
+    if task.tasks > 1 and not policy.hidden:
+        yield "A policy for several tasks needs a trunk, so policy.hidden cannot be empty."
+    elif policy.trunk == "orthogonal" and any(hidden[-1] < policy.experts for hidden in widths):
+        yield f"{policy.experts} experts can be orthogonal only in last hidden layers at least that wide."
+    if config.start.critic and (config.agent == "mpc" or not config.has_agent):
+        yield "start.critic needs a run that learns a critic, and this one does not."
+
+
 def agent_conflicts(config: Config, task: Traits) -> Iterator[str]:
     agent, replay = config.agent, config.replay
-    if agent in ("td3", "ddpg") and task.discrete:
+    if agent in ("td3", "ddpg", "mpc", "hybrid") and task.discrete:
         yield f"{agent} needs continuous actions, and this env's are discrete. Use --agent ppo, sac or dqn."
     if agent == "dqn" and not task.discrete:
         yield "dqn needs discrete actions, and this env's are continuous. Use --agent sac, ppo or td3."
@@ -22,12 +37,37 @@ def agent_conflicts(config: Config, task: Traits) -> Iterator[str]:
         yield "replay.hindsight needs an observation with the keys achieved_goal and desired_goal."
     if replay.hindsight and config.policy.action_repeat > 1:
         yield "replay.hindsight cannot reward the steps that policy.action_repeat skips. Turn one off."
+    if replay.priority and task.tasks > 1:
+        yield "replay.priority would undo the balance of the tasks in each batch. Leave it at 0."
+    if config.plans:
+        yield from _planner_conflicts(config, task)
     if config.novelty.neighbour > config.novelty.memory:
         yield "novelty.neighbour cannot be more than the novelty.memory states that are remembered."
 
 
+def _planner_conflicts(config: Config, task: Traits) -> Iterator[str]:
+    agent = config.agent
+    if task.images or task.tasks > 1:
+        yield f"{agent} models the state vector of one env, and not images or a family. Use --agent sac."
+    if config.policy.frames > 1 or config.policy.action_repeat > 1:
+        yield f"{agent} plans single steps, so policy.frames and policy.action_repeat must be 1."
+    if config.mpc.elites > config.mpc.candidates:
+        yield "mpc.elites are chosen among the mpc.candidates, so they cannot be more."
+    if config.mpc.disagreement and config.model.members == 1:
+        yield "mpc.disagreement needs model.members of 2 or more, since one network agrees with itself."
+    if agent == "mpc" and (config.replay.priority or config.replay.hindsight):
+        yield "mpc learns no values from replay, so it has none to prioritize or relabel. Use --agent hybrid."
+
+
 def imitation_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
     method = config.method
+    if config.reward:
+        yield "--reward is for `irl expert`. Here the reward is learned from the demos."
+    if config.plans and (method == "sqil" or config.discriminator.shaped):
+        lack = "pays only for demo rows" if method == "sqil" else "needs log pi(a|s)"
+        yield f"{method} {lack}, which a planner does not have. Use --method dac, or --agent sac."
+    if method == "smm" and task.tasks > 1:
+        yield "smm matches one set of points, and cannot tell the tasks of a family apart."
     if config.has_agent:
         yield from agent_conflicts(config, task)
     elif config.replay.priority or config.replay.hindsight or config.novelty.weight:

@@ -17,14 +17,19 @@ AGENTS: dict[str, Settings] = {
     "td3": DETERMINISTIC,
     "ddpg": DETERMINISTIC,
     "dqn": DETERMINISTIC,
+    "mpc": {"steps": 10_000, "averaging": 0, "eval": {"episodes": 5}},
+    "hybrid": {"steps": 10_000, "eval": {"episodes": 5}, "hybrid": {"warmup_steps": 200}},
 }
 SOFT_DQN: Settings = {"policy": {"deterministic": False}}
 
 # An env's own reward is sparser than a discriminator's, so it needs a longer horizon and more exploring.
 EXPERT: Settings = {"gamma": 0.99, "policy": {"initial_std": 1.0}}
 
+_PLAIN_SAC = {"lr_schedule": "constant", "target_entropy": -1.0, "calm_share": 0}
 EXPERT_BY_AGENT: dict[str, Settings] = {
-    "sac": {"sac": {"lr_schedule": "constant", "target_entropy": -1.0, "calm_share": 0}},
+    "sac": {"sac": _PLAIN_SAC},
+    "hybrid": {"hybrid": _PLAIN_SAC},
+    "mpc": {},
     "ppo": {},
     "td3": {"exploration": {"random_steps": 2000}},
     "ddpg": {"exploration": {"random_steps": 2000}},
@@ -44,12 +49,18 @@ IMITATING_IMAGES: Settings = {
     **NO_MATCHING,
 }
 
+FAMILY: Settings = {}
+# One mean over all tasks says nothing of any of them.
+IMITATING_FAMILY: Settings = {**FAMILY, **NO_MATCHING}
+
 IMITATION_BY_AGENT: dict[str, Settings] = {
     "ppo": {
         "discriminator": {"updates_per_step": 0.05, "lr_schedule": "constant"},
         "cloning": {"weight": 1.0, "anchor_weight": 0},
         **NO_MATCHING,
     },
+    "mpc": NO_MATCHING,
+    "hybrid": NO_MATCHING,
 }
 
 METHODS: dict[str, Settings] = {
@@ -116,7 +127,11 @@ METHODS: dict[str, Settings] = {
     },
     "bc": {},
     "dagger": {"steps": 10_000},
-    "sqil": {},
+    # The demos' rows are single steps, and nothing but noise leads the learner to their reward.
+    "sqil": {
+        **{agent: {"n_steps": 1} for agent in ("td3", "ddpg", "dqn")},
+        "sac": {"n_steps": 1, "calm_share": 0},
+    },
 }
 
 

@@ -2,10 +2,12 @@
 
 import json
 import logging
+import math
 import os
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,10 +17,15 @@ from msgspec.structs import replace
 
 from irl import bundled
 from irl.config import presets
-from irl.config.conflicts import agent_conflicts, discriminator_conflicts, imitation_conflicts
+from irl.config.conflicts import (
+    agent_conflicts,
+    discriminator_conflicts,
+    imitation_conflicts,
+    network_conflicts,
+)
 from irl.config.migrations import missing_settings
 from irl.config.presets import Settings
-from irl.config.schema import Config, FitConfig, ImitationConfig, Section
+from irl.config.schema import Config, FitConfig, ImitationConfig, MPCConfig, Section
 from irl.config.traits import Traits
 from irl.errors import InputError, suggest
 
@@ -33,7 +40,7 @@ RECORD_KEYS = ("format", "format_version", "versions", "task")
 # Their values are the env's own business, and no section of settings.
 KWARGS_KEYS = ("env_kwargs", "test_env_kwargs")
 # Settings that may name a module, which is imported only when the user, and not a file, names it.
-IMPORTING = ("env", "test_env", "expert")
+IMPORTING = ("env", "test_env", "expert", "reward")
 
 
 def read_settings(source: ConfigSource | None, arguments: Mapping[str, Any] | None = None) -> Settings:
@@ -97,10 +104,11 @@ def resolve_expert(settings: Settings, task: Traits) -> Config:
         presets.EXPERT,
         presets.EXPERT_BY_AGENT[agent],
         presets.IMAGES if task.images else {},
+        presets.FAMILY if task.tasks > 1 else {},
     ]
     config = _over_presets(settings, layers, agent, Config)
-    _refuse(agent_conflicts(config, task))
-    return _with_eval_period(config)
+    _refuse(chain(network_conflicts(config, task), agent_conflicts(config, task)))
+    return _with_eval_period(_with_envs_for(task, config))
 
 
 def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
@@ -110,6 +118,7 @@ def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
     layers += [{} if task.has_actions else presets.WITHOUT_ACTIONS, presets.METHODS[asked.method]]
     layers += [
         presets.IMITATING_IMAGES if task.images else {},
+        presets.IMITATING_FAMILY if task.tasks > 1 else {},
         presets.NO_CLONING if asked.policy.memory else {},
     ]
     if asked.method == "maxent":
@@ -122,8 +131,8 @@ def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
         layers.append(presets.EXACT_MAXENT if exact else {})
         layers.append(presets.PAID_ON_ARRIVAL if exact and task.terminates else {})
     config = _over_presets(settings, layers, agent, ImitationConfig)
-    _refuse(imitation_conflicts(config, task))
-    return _with_eval_period(replace(config, steps=0) if config.offline else config)
+    _refuse(chain(network_conflicts(config, task), imitation_conflicts(config, task)))
+    return _with_eval_period(_with_envs_for(task, replace(config, steps=0) if config.offline else config))
 
 
 def with_agent(config: ImitationConfig, agent: str, task: Traits) -> ImitationConfig:
@@ -132,10 +141,11 @@ def with_agent(config: ImitationConfig, agent: str, task: Traits) -> ImitationCo
         return config
     own = ("policy", "averaging", "steps", *(["replay"] if agent == "ppo" else []))
     shared = {key: value for key, value in msgspec.to_builtins(config).items() if key not in own}
-    timing = {"policy": {"frames": config.policy.frames, "action_repeat": config.policy.action_repeat}}
-    changed = validate(merge(_agent_preset(agent, config), shared, timing, {"agent": agent}), ImitationConfig)
+    kept = ("frames", "action_repeat", "trunk", "experts", "task_heads")
+    shared["policy"] = {name: getattr(config.policy, name) for name in kept}
+    changed = validate(merge(_agent_preset(agent, config), shared, {"agent": agent}), ImitationConfig)
     _refuse(agent_conflicts(changed, task))
-    return changed
+    return _with_envs_for(task, changed)
 
 
 def resolve_fit(settings: Settings) -> FitConfig:
@@ -207,10 +217,19 @@ def _refuse(conflicts: Iterator[str]) -> None:
 
 def _over_presets(settings: Settings, layers: list[Settings], agent: str, schema: type[C]) -> C:
     config, untouched = (validate(merge(*layers, own, {"agent": agent}), schema) for own in (settings, {}))
-    for other in presets.AGENTS.keys() - {agent}:
+    for other in {*presets.AGENTS, "model"} - {agent, *(("mpc", "model") if config.plans else ())}:
         if getattr(config, other) != getattr(untouched, other):
             log.warning("The %s settings have no effect, since the agent is %s.", other, agent)
     return config
+
+
+def _with_envs_for(task: Traits, config: C) -> C:
+    """Each task gets equally many envs, and at least one."""
+    agent = config.agent_settings
+    if isinstance(agent, MPCConfig):
+        return config
+    n_envs = math.ceil(agent.n_envs / task.tasks) * task.tasks
+    return replace(config, **{str(config.agent): replace(agent, n_envs=n_envs)})
 
 
 def _with_eval_period(config: C) -> C:

@@ -17,7 +17,7 @@ Logit = Annotated[float, Meta(gt=0, le=1e3)]
 Method = Literal[
     "gail", "airl", "fairl", "dac", "w1", "concave", "firl", "maxent", "smm", "bc", "dagger", "sqil"
 ]
-AgentName = Literal["sac", "ppo", "td3", "ddpg", "dqn"]
+AgentName = Literal["sac", "ppo", "td3", "ddpg", "dqn", "mpc", "hybrid"]
 Activation = Literal["relu", "tanh", "silu"]
 Norm = Literal["none", "batch", "layer", "spectral"]
 Schedule = Literal["constant", "linear", "inverse"]
@@ -26,6 +26,7 @@ Inputs = Literal["state-action", "state", "state-next"]
 Loss = Literal["logistic", "wasserstein"]
 Formula = Literal["logit", "softplus", "log-d", "fairl", "constant"]
 Penalty = Literal["two-sided", "one-sided", "zero-centred"]
+Trunk = Literal["shared", "mixture", "orthogonal"]
 Divergence = Literal["forward-kl", "reverse-kl", "js"]
 
 
@@ -51,6 +52,9 @@ class PolicyConfig(Section, frozen=True):
     frames: Annotated[Count, doc("observations that it sees at once, the newest last")] = 1
     memory: Annotated[Natural, doc("size of a recurrent state, for ppo; 0 turns it off")] = 0
     action_repeat: Annotated[Count, doc("env steps for which each action is held")] = 1
+    trunk: Annotated[Trunk, doc("for several tasks: one network, or a mixture of experts")] = "shared"
+    experts: Annotated[Count, doc("networks in that mixture")] = 4
+    task_heads: Annotated[bool, doc("give each task an output layer of its own")] = False
 
 
 class EncoderConfig(Section, frozen=True):
@@ -95,6 +99,46 @@ class SACConfig(OffPolicyConfig, frozen=True):
     target_entropy: Annotated[Signed, doc("entropy to hold, per dimension of a continuous action")] = -0.75
     discrete_entropy: Annotated[Fraction, doc("entropy to hold, as a share of a uniform choice's")] = 0.5
     calm_share: Annotated[Fraction, doc("share of episodes that are collected without noise")] = 0.5
+
+
+class HybridConfig(SACConfig, frozen=True):
+    """SAC's, for the agents that advise the planner."""
+
+    agents: Annotated[Count, doc("SAC agents that propose plans")] = 1
+    proposal_share: Annotated[Fraction, doc("share of the first candidates that they propose")] = 0.25
+
+
+class MPCConfig(Section, frozen=True):
+    """The planner of mpc and hybrid. Policy files store these."""
+
+    horizon: Annotated[Count, doc("steps in a plan")] = 20
+    candidates: Annotated[Count, doc("plans that are tried in an iteration")] = 64
+    elites: Annotated[Count, doc("the best of them, to which the next distribution is fitted")] = 8
+    iterations: Annotated[Count, doc("of the cross-entropy method, for each action")] = 3
+    warm_start: Annotated[bool, doc("begin from what is left of the last plan")] = True
+    std: Annotated[Positive, doc("spread of the first candidates, where actions span -1 to 1")] = 0.6
+    smoothness: Annotated[Discount, doc("correlation of that noise from one step to the next")] = 0.7
+    disagreement: Annotated[Weight, doc("reward in training for where the model's members differ")] = 0.0
+    action_noise: Annotated[Weight, doc("deviation of the noise on planned actions in training")] = 0.1
+    warmup_steps: Annotated[Count, doc("env steps before the first plan")] = 200
+
+
+class ModelConfig(Section, frozen=True):
+    """The dynamics that mpc and hybrid learn. Policy files store these."""
+
+    members: Annotated[Count, doc("networks in the ensemble")] = 4
+    hidden: Annotated[tuple[Count, ...], doc("widths of their hidden layers")] = (64, 64)
+    sampled: Annotated[bool, doc("plan on samples of the predicted noise, and not on the means")] = False
+    every: Annotated[Count, doc("env steps between retrainings")] = 100
+    updates: Annotated[Count, doc("updates in a retraining")] = 400
+    from_scratch: Annotated[bool, doc("start each retraining from new weights")] = False
+    batch_size: Annotated[Count, doc("transitions for each member in an update")] = 128
+    lr: Annotated[Positive, doc("learning rate, which falls to zero in each retraining")] = 3e-3
+
+
+class StartConfig(Section, frozen=True):
+    actor: Annotated[str | None, doc("start from the weights of this run or policy file")] = None
+    critic: Annotated[str | None, doc("start from the critics in this run's checkpoint")] = None
 
 
 class TD3Config(OffPolicyConfig, frozen=True):
@@ -285,7 +329,7 @@ class ReadConfig(Section, frozen=True):
 class Config(Section, frozen=True):
     """Settings of reinforcement learning on a given reward."""
 
-    env: Annotated[str | None, doc("Gymnasium id, or module:Id")] = None
+    env: Annotated[str | None, doc("Gymnasium id, or module:Id; commas make a family of tasks")] = None
     env_kwargs: Annotated[dict[str, Any] | None, doc("arguments for gymnasium.make, as JSON")] = None
     test_env: Annotated[str | None, doc("a second env, in which the policy is only evaluated")] = None
     test_env_kwargs: Annotated[dict[str, Any] | None, doc("its arguments; alone, they change the env's")] = (
@@ -294,6 +338,7 @@ class Config(Section, frozen=True):
     agent: Annotated[AgentName | None, doc("by default sac, or ppo for discrete actions, memory or smm")] = (
         None
     )
+    reward: Annotated[str | None, doc("for expert: a run's reward or module:callable, not the env's")] = None
     steps: Annotated[Natural, doc("env steps to learn from, warm-up included")] = 100_000
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
     gamma: Annotated[Discount, doc("discount, for the agent and the reward alike")] = 0.97
@@ -310,6 +355,10 @@ class Config(Section, frozen=True):
     td3: TD3Config = field(default_factory=TD3Config)
     ddpg: DDPGConfig = field(default_factory=DDPGConfig)
     dqn: DQNConfig = field(default_factory=DQNConfig)
+    mpc: MPCConfig = field(default_factory=MPCConfig)
+    hybrid: HybridConfig = field(default_factory=HybridConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    start: StartConfig = field(default_factory=StartConfig)
     exploration: ExplorationConfig = field(default_factory=ExplorationConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
     novelty: NoveltyConfig = field(default_factory=NoveltyConfig)
@@ -319,14 +368,25 @@ class Config(Section, frozen=True):
     workers: WorkersConfig = field(default_factory=WorkersConfig)
 
     @property
-    def agent_settings(self) -> OffPolicyConfig | PPOConfig:
+    def agent_settings(self) -> OffPolicyConfig | PPOConfig | MPCConfig:
         return getattr(self, str(self.agent))
+
+    @property
+    def has_agent(self) -> bool:
+        """Whether the policy learns from a reward, and not by cloning alone."""
+        return True
+
+    @property
+    def plans(self) -> bool:
+        return self.has_agent and self.agent in ("mpc", "hybrid")
 
 
 class ImitationConfig(Config, frozen=True):
     """Settings of learning from demonstrations."""
 
-    demos: Annotated[str | None, doc("demo file; by default recorded from the env's bundled expert")] = None
+    demos: Annotated[str | None, doc("demo file, or one for each task; by default the bundled expert's")] = (
+        None
+    )
     method: Annotated[Method, doc("how the reward is learned; bc is cloning alone")] = "dac"
     expert: Annotated[str | None, doc("the policy that dagger asks; by default the env's bundled one")] = None
     episodes: Annotated[Count | None, doc("use the first N episodes; by default all")] = None
@@ -346,7 +406,6 @@ class ImitationConfig(Config, frozen=True):
 
     @property
     def has_agent(self) -> bool:
-        """Whether the policy learns from a reward, and not by cloning alone."""
         return not self.offline and self.method != "dagger"
 
 

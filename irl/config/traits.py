@@ -7,6 +7,7 @@ class Traits(NamedTuple):
     discrete: bool = False  # the actions
     images: bool = False
     goals: bool = False
+    tasks: int = 1
     finite: bool = False  # an MDP that publishes its table
     terminates: bool = False  # known only of a finite MDP
     has_actions: bool = True  # the demos

@@ -30,6 +30,10 @@ class Adam(nn.Module):
     def weights(self) -> list[nn.Parameter]:
         return [weight for module in self.trained for weight in module.parameters() if weight.requires_grad]
 
+    def restart(self) -> None:
+        for moment in self.buffers():
+            moment.zero_()
+
     def minimize(self, loss: Tensor, lr: Tensor) -> None:
         """Take one step down the loss."""
         weights = self.weights()

@@ -21,3 +21,4 @@ class Origin(Struct, frozen=True):
     env_id: str | None = None
     env_kwargs: dict[str, Any] = {}
     references: References | None = None
+    gamma: float | None = None  # the discount that it was trained with

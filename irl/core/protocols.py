@@ -40,3 +40,9 @@ class Reward(Protocol):
     """A pure function of transitions: one value for each."""
 
     def __call__(self, batch: "Batch", /) -> "Tensor": ...
+
+
+class Paying(Protocol):
+    """A reward that only NumPy can compute. It overwrites the reward in packed rows."""
+
+    def __call__(self, rows: np.ndarray, /) -> None: ...

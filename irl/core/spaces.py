@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import Space
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim, unflatten
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim
 
 from irl.core.trees import Tree
 from irl.errors import InputError
+from irl.tasks.family import Tasks
 
 MOST_CHANNELS = 4  # a longer last axis is an image's width
 
@@ -53,6 +54,8 @@ class Spaces:
         self.discrete = isinstance(action, Discrete)
         self.parts = list(_parts(observation, (), 0))
         self.images = [part for part in self.parts if part.image]
+        self.task = next((part for part in self.parts if isinstance(part.space, Tasks)), None)
+        self.tasks = flatdim(self.task.space) if self.task else 1
         if isinstance(action, Box):
             self._low, self._high = action.low.ravel(), action.high.ravel()
             self._centre = (self._high + self._low) / 2
@@ -82,8 +85,8 @@ class Spaces:
         return _nest(self.observation, map(value_of, self.parts))
 
     def decode_obs(self, obs: np.ndarray) -> Tree:
-        """One flat observation, as the env gave it."""
-        return self.nest(lambda part: unflatten(part.space, obs[part.columns].copy()))
+        """Flat observations, as the env gives them."""
+        return self.nest(lambda part: _unflatten(part.space, obs[..., part.columns]))
 
     def encode_obs(self, raw: Tree) -> np.ndarray:
         return _flatten(self.observation, raw, "observation")
@@ -182,6 +185,16 @@ def _flatten(space: Space, raw: Tree, name: str) -> np.ndarray:
     return flat.astype(np.float32)
 
 
+def _unflatten(space: Space, flat: np.ndarray) -> np.ndarray:
+    """Of a discrete value's columns the largest counts, since a model's are not exactly one-hot."""
+    if isinstance(space, Discrete):
+        return flat.argmax(-1) + space.start
+    if isinstance(space, MultiDiscrete):
+        groups = np.split(flat, space.nvec.cumsum()[:-1], axis=-1)
+        flat = np.stack([group.argmax(-1) for group in groups], axis=-1) + space.start.ravel()
+    return flat.reshape(flat.shape[:-1] + (space.shape or ())).astype(space.dtype)
+
+
 def _one_hot(values: np.ndarray, start: Any, n: Any, name: str) -> np.ndarray:
     hot = values[..., None] == np.arange(start, start + n)
     if not (valid := hot.any(-1)).all():
@@ -199,6 +212,8 @@ def _describe(space: Space) -> dict[str, Any]:
             return {"type": "Image", "shape": list(space.shape)}
         case Box() | MultiBinary():
             return {"type": "Box", "shape": list(space.shape)}
+        case Tasks():
+            return {"type": "Tasks", "n": int(space.n)}
         case Discrete():
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
         case MultiDiscrete():
@@ -229,6 +244,8 @@ def _rebuild(description: dict[str, Any]) -> Space:
             return Box(0, 255, tuple(shape), np.uint8)
         case {"type": "Box", "shape": shape}:
             return Box(-np.inf, np.inf, tuple(shape))
+        case {"type": "Tasks", "n": n}:
+            return Tasks([str(task) for task in range(n)])
         case {"type": "Discrete", "n": n, "start": start}:
             return Discrete(n, start=start)
         case {"type": "MultiDiscrete", "n": n, "start": start}:

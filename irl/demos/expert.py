@@ -15,6 +15,7 @@ from irl.core.table import Table
 from irl.core.trees import take
 from irl.demos.dataset import Demos
 from irl.errors import InputError
+from irl.tasks.family import TASK
 
 NUMBERS_AT_ONCE = 2**24  # as floats, images take four times their memory
 
@@ -44,6 +45,11 @@ def expert_data(
     kept, first, reached = (rows[demos.has_successor[reached]] for rows in (kept, first, reached))
     if len(kept) == 0:
         raise InputError(f"No transition is left of {demos.steps} steps with --subsample {subsample}.")
+    # Every absorbing row survives subsampling, with the weight 1/K that it would have on average.
+    end_rate = float(action_repeat * demos.terminated.sum() / subsample / len(kept))
+    if spaces.task:
+        order = _in_turns(demos.observations[TASK][kept], spaces.tasks)
+        kept, first, reached = kept[order], first[order], reached[order]
 
     table = Table(len(kept), pixel_columns(spaces, frames))
     for some in _pieces(table):
@@ -60,8 +66,7 @@ def expert_data(
             reward=torch.zeros(len(some)),
         )
         table[some] = batch.pack().numpy()
-    # Every absorbing row survives subsampling, with the weight 1/K that it would have on average.
-    return ExpertData(table, float(action_repeat * demos.terminated.sum() / subsample / len(kept)))
+    return ExpertData(table, end_rate)
 
 
 def subsampled_rows(demos: Demos, every: int, seed: int) -> np.ndarray:
@@ -84,6 +89,14 @@ def to_batch(demos: Demos, rows: np.ndarray, spaces: Spaces) -> Batch:
         demos.truncated[rows],
     )
     return Batch(*(torch.from_numpy(field.astype(np.float32)) for field in fields))
+
+
+def _in_turns(task_of_row: np.ndarray, tasks: int) -> np.ndarray:
+    """An order in which the tasks take turns. Those with fewer rows repeat theirs."""
+    rows = [np.flatnonzero(task_of_row == task) for task in range(tasks)]
+    if missing := [task for task in range(tasks) if len(rows[task]) == 0]:
+        raise InputError(f"The demos hold no transition of task {missing[0]}, and each task needs some.")
+    return np.stack([np.resize(own, max(map(len, rows))) for own in rows], axis=1).ravel()
 
 
 def _pieces(table: Table) -> list[np.ndarray]:

@@ -10,6 +10,7 @@ from irl.core.protocols import Policy, State
 from irl.core.seeding import draw_seed, stream
 from irl.envs.stepping import FlatEnv, Outcome
 from irl.errors import TrainingError
+from irl.tasks.family import seed_for_task
 
 log = logging.getLogger(__name__)
 
@@ -32,15 +33,23 @@ class Episode:
 
 
 class Collector:
-    """Opens its envs on first use, so that building a run starts no simulator."""
+    """Opens its envs on first use, so that building a run starts no simulator.
 
-    def __init__(self, open_env: Callable[[], FlatEnv], n_envs: int, policy: Policy, seed: int) -> None:
-        self.open_env, self.n_envs, self.policy = open_env, n_envs, policy
+    The envs of a family keep to a task each, in turn. With `tasks` at 1, each episode's task is random.
+    """
+
+    def __init__(
+        self, open_env: Callable[[], FlatEnv], n_envs: int, policy: Policy, seed: int, tasks: int = 1
+    ) -> None:
+        self.open_env, self.n_envs, self.tasks = open_env, n_envs, tasks
         self.episode_seeds, self.exploration = stream(seed, "episodes"), stream(seed, "exploration")
         self.envs: list[FlatEnv] = []
         self.episodes: list[Episode] = []
-        self.carry = np.zeros((n_envs, policy.carry_size), np.float32)
         self.finished_returns: list[float] = []
+        self.follow(policy)
+
+    def follow(self, policy: Policy) -> None:
+        self.policy, self.carry = policy, np.zeros((self.n_envs, policy.carry_size), np.float32)
 
     def step(self) -> np.ndarray:
         """One step of every env, as rows in the order of `Batch.pack`."""
@@ -99,7 +108,7 @@ class Collector:
                 self.episodes[index] = self._new_episode(index)
 
     def _new_episode(self, index: int) -> Episode:
-        seed = draw_seed(self.episode_seeds)
+        seed = seed_for_task(draw_seed(self.episode_seeds), index, self.tasks)
         self.carry[index] = 0
         return Episode(seed, _require_finite(self.envs[index].reset(seed)))
 

@@ -1,11 +1,11 @@
 """From what the user named, or a file remembers, to fresh envs."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from typing import Any
+from functools import cache, cached_property, partial
+from typing import Any, cast
 
 import gymnasium as gym
 from gymnasium.wrappers import TimeLimit
@@ -14,10 +14,14 @@ from irl.config.traits import Traits
 from irl.core.spaces import Spaces
 from irl.envs.finite import FiniteMDP
 from irl.errors import InputError
+from irl.tasks.family import EACH_TASK, TaskFamily, widest
 
 log = logging.getLogger(__name__)
 
-EnvSource = str | Callable[[], gym.Env]
+OneEnv = str | Callable[[], gym.Env]
+EnvSource = OneEnv | Sequence[OneEnv]  # several, like ids with commas between, make a family of tasks
+
+OTHER_NAMES = {"MT10": "irl/MT10-v0", "Meta-World/MT10": "irl/MT10-v0"}
 
 # Given to an env that declares no limit, so that no evaluation runs for ever.
 FALLBACK_TIME_LIMIT = 10_000
@@ -27,11 +31,13 @@ FALLBACK_TIME_LIMIT = 10_000
 class EnvFactory:
     """Makes envs of one kind. Building it makes one, to find faults early and learn the spaces."""
 
-    source: EnvSource
+    source: OneEnv
     kwargs: dict[str, Any] = field(default_factory=dict)
     id: str | None = None  # as saved in files; None for an env made by a function
 
     def __post_init__(self) -> None:
+        is_family = isinstance(self.source, str) and "," in self.source
+        self._family = _family(str(self.source).split(","), self.kwargs) if is_family else None
         with self.make() as env:
             self.spaces = Spaces(env.observation_space, env.action_space)
             self.time_limit = _time_limit(env) or FALLBACK_TIME_LIMIT
@@ -54,10 +60,11 @@ class EnvFactory:
     def traits(self) -> Traits:
         spaces, mdp = self.spaces, self.mdp
         finite = {"finite": True, "terminates": mdp.terminates} if mdp else {}
-        return Traits(spaces.discrete, bool(spaces.images), bool(spaces.goals), **finite)
+        return Traits(spaces.discrete, bool(spaces.images), bool(spaces.goals), spaces.tasks, **finite)
 
     def make(self) -> gym.Env:
-        env = _make_registered(self.source, self.kwargs) if isinstance(self.source, str) else self.source()
+        source = self._family or self.source
+        env = _make_registered(source, self.kwargs) if isinstance(source, str) else source()
         if not isinstance(env, gym.Env):
             raise InputError(f"The env factory must return one gymnasium.Env, not {type(env).__name__}.")
         return env if _time_limit(env) else _FallbackLimit(env, FALLBACK_TIME_LIMIT)
@@ -88,6 +95,7 @@ def choose_env(
     flag: str = "--env",
 ) -> EnvFactory:
     """The env that the user named, or else the one in a file, whose kwargs go with its id."""
+    named = as_one(named)
     if named is not None and not isinstance(named, str):
         if not callable(named):
             raise InputError(
@@ -109,22 +117,62 @@ def same_id(first: str | None, second: str | None) -> bool:
     return first is not None and second is not None and _bare(first) == _bare(second)
 
 
+def as_one(named: EnvSource | None) -> OneEnv | None:
+    """A list of envs as one id, or as one factory; and an id as it is saved."""
+    if isinstance(named, list | tuple):
+        if len(named) < 2:
+            raise InputError(f"A family needs two tasks or more, and the list of envs has {len(named)}.")
+        if not all(isinstance(member, str) for member in named):
+            return _family(named, {})
+        named = ",".join(named)
+    if isinstance(named, str):
+        return ",".join(OTHER_NAMES.get(member.strip(), member.strip()) for member in named.split(","))
+    return cast(OneEnv | None, named)
+
+
+def _family(sources: Sequence[OneEnv], kwargs: dict[str, Any]) -> Callable[[], gym.Env]:
+    shared = {key: value for key, value in kwargs.items() if key != EACH_TASK}
+    own = kwargs.get(EACH_TASK, [{}] * len(sources))
+    if not isinstance(own, list) or len(own) != len(sources) or not all(isinstance(o, dict) for o in own):
+        raise InputError(f"In the kwargs, {EACH_TASK!r} must list an object for each of {len(sources)} envs.")
+    members = [choose_env(source, shared | more) for source, more in zip(sources, own, strict=True)]
+    for member in members:
+        if member.spaces.task:
+            raise InputError(f"{member.name} is a family already, and cannot be a task of another.")
+        try:
+            members[0].spaces.require_same(member.spaces, members[0].name)
+        except InputError as error:
+            raise InputError(
+                f"The tasks of a family must share their spaces. With {member.name}: {error}"
+            ) from error
+    names = [_bare(member.name) for member in members]
+    if len(set(names)) < len(names):
+        names = [f"{name}#{number}" for number, name in enumerate(names)]
+    makers = {name: member.make for name, member in zip(names, members, strict=True)}
+    space = widest([member.spaces.observation for member in members])
+    return partial(_make_family, makers, space, max(member.time_limit for member in members))
+
+
+def _make_family(makers: dict[str, Callable[[], gym.Env]], space: gym.Space, time_limit: int) -> gym.Env:
+    return TimeLimit(TaskFamily(makers, space), time_limit)
+
+
 def _bare(env_id: str) -> str:
-    return env_id.rpartition(":")[2]
+    return ",".join(member.rpartition(":")[2] for member in env_id.split(","))
 
 
 def _without_import(saved_id: str, flag: str) -> str:
-    if ":" in saved_id and _bare(saved_id) not in gym.registry:
+    if any(":" in member and _bare(member) not in gym.registry for member in saved_id.split(",")):
         raise InputError(
             f"A file names the env {saved_id!r}, which would import a module. "
             f"If you trust it, name it yourself: {flag} {saved_id}"
         )
-    return _bare(saved_id)
+    return _bare(str(as_one(saved_id)))
 
 
 def _make_registered(env_id: str, kwargs: dict[str, Any]) -> gym.Env:
     spec = gym.registry.get(_bare(env_id))
-    if spec and "mujoco" in str(spec.entry_point):
+    if spec and any(simulator in str(spec.entry_point) for simulator in ("mujoco", "meta_world")):
         _route_mujoco_warnings()
     try:
         return gym.make(env_id, **{"disable_env_checker": True, **kwargs})

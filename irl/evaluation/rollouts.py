@@ -13,6 +13,7 @@ from irl.core.seeding import draw_seed, stream
 from irl.core.spaces import as_action
 from irl.core.trees import Tree, map_leaves
 from irl.demos.dataset import Demos
+from irl.tasks.family import seed_for_task, task_names
 
 
 class Transition(NamedTuple):
@@ -43,11 +44,14 @@ class RandomController:
 def play(
     policy: Controller, env: gym.Env, episodes: int, seed: int, purpose: str, deterministic: bool = True
 ) -> Iterator[list[Transition]]:
-    """Each purpose has its own starts, so a policy is never evaluated on the episodes of its demos."""
-    rng = stream(seed, purpose)
+    """Each purpose has its own starts, so a policy is never evaluated on the episodes of its demos.
+
+    A family's tasks take turns, and each gets that many episodes.
+    """
+    rng, tasks = stream(seed, purpose), task_count(env)
     policy.seed(draw_seed(rng))
-    for _ in range(episodes):
-        yield list(_episode(policy, env, draw_seed(rng), deterministic))
+    for number in range(episodes * tasks):
+        yield list(_episode(policy, env, seed_for_task(draw_seed(rng), number, tasks), deterministic))
 
 
 def true_returns(episodes: Iterable[list[Transition]]) -> np.ndarray:
@@ -59,6 +63,25 @@ def success_rate(episodes: list[list[Transition]]) -> float | None:
     if all(step.success is None for episode in episodes for step in episode):
         return None
     return float(np.mean([bool(episode[-1].success) for episode in episodes]))
+
+
+def figures(episodes: list[list[Transition]], gamma: float) -> dict[str, Any]:
+    discounted = [sum(gamma**time * step.rewards for time, step in enumerate(steps)) for steps in episodes]
+    return {
+        "mean_return": float(true_returns(episodes).mean()),
+        "discounted_return": float(np.mean(discounted)),
+        "success_rate": success_rate(episodes),
+    }
+
+
+def task_count(env: gym.Env) -> int:
+    return len(task_names(env.observation_space)) or 1
+
+
+def by_task(episodes: list[list[Transition]], space: gym.Space) -> dict[str, list[list[Transition]]]:
+    """The episodes that `play` gave, by their task's name. Empty for a single env."""
+    names = task_names(space)
+    return {name: episodes[number :: len(names)] for number, name in enumerate(names)}
 
 
 def random_return(env: gym.Env, episodes: int) -> float:

@@ -17,7 +17,16 @@ from irl.demos.expert import ExpertData, expert_data
 from irl.envs.factory import EnvFactory
 from irl.envs.stepping import open_env
 from irl.evaluation.distance import sampled_rows, state_distance, survival
-from irl.evaluation.rollouts import Transition, play, random_return, success_rate, true_returns
+from irl.evaluation.rollouts import (
+    Transition,
+    by_task,
+    figures,
+    play,
+    random_return,
+    success_rate,
+    true_returns,
+)
+from irl.experiments.planning_policy import policy_of
 from irl.nets.policy import TrainedPolicy
 from irl.training.loop import Training
 
@@ -61,7 +70,7 @@ class Evaluator:
         test_env: EnvFactory | None = None,
     ) -> None:
         self.config, self.env, self.test_env, self.target = config, env, test_env, target
-        self.actor, self._backend = training.policy, training.supplies.backend
+        self.training, self.actor = training, training.policy
         # The actor holds the demos' statistics, except where they are points over some columns.
         self._standardise: Callable[[torch.Tensor], torch.Tensor] = self.actor.normalizer
         if training.learned_reward and getattr(config, "method", None) == "smm":
@@ -75,10 +84,9 @@ class Evaluator:
                 references = References(
                     random_return(env, self.config.eval.random_episodes), self.target.mean_return
                 )
-        origin = Origin(self.env.id, self.env.kwargs, references)
-        return TrainedPolicy(
-            self.actor, origin, self._backend, self.config.eval.episodes * self.env.time_limit
-        )
+        origin = Origin(self.env.id, self.env.kwargs, references, self.config.gamma)
+        calls = self.config.eval.episodes * self.env.spaces.tasks * self.env.time_limit
+        return policy_of(self.training, origin, calls)
 
     def measure(self) -> dict[str, Any]:
         episodes = self._play(self.env)
@@ -91,6 +99,11 @@ class Evaluator:
         if self.target:
             measures["demo_distance"] = self.demo_distance(episodes)
         rates = {"success_rate": success_rate(episodes)}
+        if tasks := by_task(episodes, self.env.spaces.observation):
+            measures["discounted_return"] = figures(episodes, self.config.gamma)["discounted_return"]
+            for task, own in tasks.items():
+                named = figures(own, self.config.gamma).items()
+                rates |= {f"{name.replace('mean', 'eval')}/{task}": value for name, value in named}
         if self.test_env:
             tests = self._play(self.test_env)
             measures["test_return"], rates["test_success_rate"] = (

@@ -17,7 +17,8 @@ from irl.core.extras import import_extra
 from irl.core.files import PathLike, atomic_write, prepare_output
 from irl.core.spaces import Part
 from irl.errors import InputError
-from irl.experiments.policies import load_policy
+from irl.experiments.planning_policy import PlanningPolicy
+from irl.experiments.policies import as_policy
 from irl.nets.actor import Actor
 from irl.nets.deciding import Deciding
 from irl.nets.policy import TrainedPolicy
@@ -25,9 +26,13 @@ from irl.nets.policy import TrainedPolicy
 OPSET = 18
 
 
-def export(policy: PathLike | TrainedPolicy, *, out: PathLike, force: bool = False) -> Path:
+def export(
+    policy: PathLike | TrainedPolicy, *, out: PathLike, force: bool = False, planning: bool = True
+) -> Path:
     """Write the deterministic policy, with its normalisation and action bounds inside."""
-    loaded = policy if isinstance(policy, TrainedPolicy) else load_policy(policy)
+    loaded = as_policy(policy, planning=planning)
+    if isinstance(loaded, PlanningPolicy):
+        raise InputError("A planner is not exported. For hybrid's policy network, add --no-planning.")
     if not isinstance(loaded, TrainedPolicy):
         raise InputError(
             "Only policies trained by irl are exported, and not a scripted controller or another library's "

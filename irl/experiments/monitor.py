@@ -12,7 +12,6 @@ import msgspec
 
 from irl.config.resolve import IMPORTING, module_flags
 from irl.core.protocols import State
-from irl.core.saving import StateFormat
 from irl.core.signals import deferred_signals
 from irl.errors import Interrupted, TrainingError
 from irl.experiments import runs
@@ -26,8 +25,6 @@ from irl.training.loop import Training
 from irl.training.supplies import passes_multiple
 
 log = logging.getLogger(__name__)
-
-CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=2)
 
 # Timed checkpoints are spaced out as replay grows, so that writing takes at most this share of a run.
 CHECKPOINT_TIME_SHARE = 0.02
@@ -58,6 +55,7 @@ class Monitor:
     def __init__(self, folder: Path, plan: Plan, training: Training) -> None:
         self.folder, self.training = folder, training
         self.config, self.env, self.target = plan.config, plan.env, plan.target
+        self.given_reward = plan.reward
         self.evaluator = Evaluator(plan.config, plan.env, training, plan.target, plan.test_env)
         self.metrics = MetricsFile(folder / runs.METRICS_FILE)
         self.ledger = Ledger()
@@ -89,9 +87,10 @@ class Monitor:
             "ledger": ledger,
             "spaces": self.env.spaces.description,
             "target": self.target.state() if self.target else None,
+            "reward": self.given_reward.state(),
             "training": self.training.state(),
         }
-        CHECKPOINT_FORMAT.write(self.folder / runs.CHECKPOINT_FILE, state)
+        runs.CHECKPOINT_FORMAT.write(self.folder / runs.CHECKPOINT_FILE, state)
         took = time.monotonic() - began
         self.ledger = msgspec.structs.replace(ledger, checkpoint_seconds=ledger.checkpoint_seconds + took)
         self._next_checkpoint = time.monotonic() + max(

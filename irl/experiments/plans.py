@@ -2,6 +2,7 @@
 
 import logging
 import os
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,18 +14,23 @@ from irl.config.schema import Config, ImitationConfig
 from irl.core.batch import pixel_columns
 from irl.core.files import read_json
 from irl.core.origin import Origin
+from irl.core.protocols import State
 from irl.core.table import Table
 from irl.demos.dataset import Demos
 from irl.demos.expert import ExpertData
+from irl.demos.families import as_family, per_task_sources, require_tasks
 from irl.demos.loading import DemoSource, locate, read_demos
 from irl.demos.points import SHAPES, as_rows, names_shape, read_points
-from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
+from irl.envs.factory import EnvFactory, EnvSource, as_one, choose_env, same_id
 from irl.errors import InputError
 from irl.experiments import teachers
 from irl.experiments.evaluator import Target
 from irl.experiments.fitting import checked
+from irl.experiments.given_rewards import ENV_REWARD, GivenReward, RewardSource, given_reward
 from irl.experiments.logs import require_trackers
-from irl.experiments.policies import LoadedPolicy, PolicySource, record, require_fit
+from irl.experiments.naming import name_of
+from irl.experiments.playing import record
+from irl.experiments.policies import LoadedPolicy, PolicySource, require_fit
 from irl.nets.encoders import OwnEncoder
 from irl.training import recipes
 from irl.training.loop import Training
@@ -43,6 +49,7 @@ class Given(NamedTuple):
     test_env: EnvSource | None = None
     network: OwnEncoder | None = None
     expert: PolicySource | None = None
+    reward: RewardSource | None = None
 
 
 NOTHING_GIVEN = Given()
@@ -56,18 +63,25 @@ class Plan(NamedTuple):
     test_env: EnvFactory | None = None
     encoder: OwnEncoder | None = None
     teacher: LoadedPolicy | None = None
+    reward: GivenReward = ENV_REWARD
 
     def build(self) -> Training:
         require_trackers(self.config.log)
         if self.target is None:
-            return recipes.reinforcement(self.config, self.env, encoder=self.encoder)
+            return recipes.reinforcement(
+                self.config, self.env, self.reward.of_batch, self.encoder, self.reward.pay
+            )
         assert isinstance(self.config, ImitationConfig)
         return recipes.imitation(self.config, self.env, self.target.expert, self.encoder, self.teacher)
 
 
 def plan_expert(env: EnvSource | None, settings: Settings, given: Given = NOTHING_GIVEN) -> Plan:
     factory = env_for(env, validate(settings, Config), demos=None)
-    return _completed(Plan(resolve_expert(settings | _env_settings(factory), factory.traits), factory), given)
+    if given.reward is not None:
+        settings = settings | {"reward": name_of(given.reward)}
+    config = resolve_expert(settings | _env_settings(factory), factory.traits)
+    reward = given_reward(given.reward, config.reward, factory.spaces, config.gamma)
+    return _completed(Plan(config, factory, reward=reward), given)
 
 
 def plan_imitation(
@@ -76,13 +90,16 @@ def plan_imitation(
     asked = validate(settings, ImitationConfig)
     source = asked.demos if demos is None else demos
     if (expert := asked.expert if given.expert is None else given.expert) is not None:
-        settings = settings | {"expert": teachers.name_of(expert)}
+        settings = settings | {"expert": name_of(expert)}
     if asked.method == "smm":
         return _completed(_plan_matching(source, env, asked, settings), given)
-    file = locate(source).resolve() if isinstance(source, str | os.PathLike) else None
-    loaded = None if source is None else read_demos(source, asked.read, asked.episodes if file else None)
+    file, loaded = _read(source, asked)
     teacher = teachers.load(given.expert, asked.expert) if asked.method == "dagger" else None
     factory = env_for(env, asked, loaded or (teacher.origin if teacher else None))
+    if loaded:
+        require_tasks(loaded, factory.spaces, factory.name)
+    if file and factory.spaces.task and asked.episodes:
+        loaded = read_demos(file, asked.read, asked.episodes * factory.spaces.tasks)
     traits = factory.traits._replace(has_actions=loaded is None or loaded.actions is not None)
     config = resolve_imitation(settings | _env_settings(factory) | {"demos": file}, traits)
     if config.method == "dagger" and teacher is None:
@@ -96,13 +113,39 @@ def plan_imitation(
             if teacher
             else _record_bundled(factory, episodes + HELD_OUT_EPISODES, config.seed)
         )
-    used, warnings = checked(loaded.first(config.episodes), factory)
+    used, warnings = checked(
+        loaded.first(config.episodes and config.episodes * factory.spaces.tasks), factory
+    )
     for warning in warnings:
         log.warning("%s", warning)
     return _completed(Plan(config, factory, Target.of(used, factory, config), loaded, teacher=teacher), given)
 
 
-def plan_resuming(config: Config, env: EnvFactory, target: Target | None, given: Given) -> Plan:
+def _read(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | None, Demos | None]:
+    """The demos, and the file that holds them all, if one does."""
+    if source is None:
+        return None, None
+    if several := per_task_sources(source):
+        return None, as_family(
+            [read_demos(one, asked.read, asked.episodes).first(asked.episodes) for one in several]
+        )
+    file = locate(source).resolve() if isinstance(source, str | os.PathLike) else None
+    return file, read_demos(source, asked.read, asked.episodes if file else None)
+
+
+def plan_resuming(config: Config, env: EnvFactory, saved: State, given: Given) -> Plan:
+    """`saved` is the checkpoint."""
+    target = saved["target"] and Target.restored(saved["target"], env, config)
+    if given.reward is not None and not config.reward:
+        raise InputError("This run was not given a --reward, and cannot change to one.")
+    if frozen := saved.get("reward"):
+        reward = GivenReward.restored(frozen, given.network)
+    else:
+        reward = given_reward(given.reward, config.reward, env.spaces, config.gamma)
+    if config.reward and not frozen and not reward.pay:
+        raise InputError(
+            f"The run's reward was the function {config.reward}, and cannot change to a learned one."
+        )
     if given.expert is not None and getattr(config, "method", None) != "dagger":
         raise InputError("--expert is for dagger, and this run is not one.")
     if given.test_env is not None and not same_id(
@@ -110,7 +153,9 @@ def plan_resuming(config: Config, env: EnvFactory, target: Target | None, given:
     ):
         raise InputError(f"The run was tested on {config.test_env or 'no second env'}, not on {test_id}.")
     teacher = teachers.load(given.expert, getattr(config, "expert", None))
-    return _completed(Plan(config, env, target, teacher=teacher), given)._replace(config=config)
+    return _completed(Plan(config, env, target, teacher=teacher, reward=reward), given)._replace(
+        config=config
+    )
 
 
 def _completed(plan: Plan, given: Given) -> Plan:
@@ -160,6 +205,7 @@ def _plan_matching(
 
 def env_for(named: EnvSource | None, asked: Config, demos: Demos | Origin | None) -> EnvFactory:
     """The user's own word comes first, then a config file's, then that of the demos or their expert."""
+    named = as_one(named)
     saved_id = named if isinstance(named, str) else asked.env or (demos.env_id if demos else None)
     saved_kwargs = demos.env_kwargs if demos and same_id(saved_id, demos.env_id) else None
     return choose_env(named, asked.env_kwargs, saved_id, saved_kwargs)

@@ -27,10 +27,13 @@ from irl.core.files import (
     remove_partial_files,
     require_format,
 )
+from irl.core.saving import StateFormat
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.errors import InputError
 from irl.rewards.saved import REWARD_FILE
 from irl.training.assembly import budget
+
+CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=2)
 
 CONFIG_FILE = "config.json"
 METRICS_FILE = "metrics.jsonl"

@@ -16,12 +16,13 @@ from irl.demos.loading import DemoSource
 from irl.envs.factory import EnvSource
 from irl.errors import InputError, require_at_least
 from irl.experiments import runs
-from irl.experiments.evaluator import Target
+from irl.experiments.given_rewards import RewardSource
 from irl.experiments.logs import Callback
-from irl.experiments.monitor import CHECKPOINT_FORMAT, Monitor
+from irl.experiments.monitor import Monitor
 from irl.experiments.plans import Given, Plan, plan_expert, plan_imitation, plan_resuming
 from irl.experiments.policies import PolicySource
 from irl.experiments.runs import Run
+from irl.experiments.starting import start_from_saved
 from irl.nets.encoders import OwnEncoder
 from irl.stopwatch import command_start
 from irl.training.assembly import budget
@@ -38,12 +39,16 @@ def train_expert(
     force: bool = False,
     test_env: EnvSource | None = None,
     network: OwnEncoder | None = None,
+    reward: RewardSource | None = None,
     **settings: Any,
 ) -> Run:
-    """Train a policy on the env's own reward. The other arguments are as for `train`."""
+    """Train a policy on the env's own reward, or on `reward`. The other arguments are as for `train`.
+
+    That is a learned reward or its run, or a function of batches of obs, action and next_obs.
+    """
     started = command_start()
     runs.check_output(out, force)
-    plan = plan_expert(env, read_settings(config, settings), Given(test_env, network))
+    plan = plan_expert(env, read_settings(config, settings), Given(test_env, network, reward=reward))
     return _start(plan, out, force, started, callback)
 
 
@@ -89,10 +94,11 @@ def resume(
     test_env: EnvSource | None = None,
     network: OwnEncoder | None = None,
     expert: PolicySource | None = None,
+    reward: RewardSource | None = None,
 ) -> Run:
     """Go on from a run's checkpoint, to its own budget or to `steps` in all.
 
-    `env`, `test_env`, `network` and `expert` are the run's own. Give again those that were code or modules.
+    `env`, `test_env`, `network`, `expert` and `reward` are the run's own. Give again those that were code.
     """
     started = command_start()
     require_at_least(1, steps=steps, threads=threads)
@@ -105,10 +111,9 @@ def resume(
     )
     with runs.holding(folder.path), cpu_settings(config.threads):
         factory = runs.own_env(folder, env)
-        with CHECKPOINT_FORMAT.read(folder.path / runs.CHECKPOINT_FILE) as state:
+        with runs.CHECKPOINT_FORMAT.read(folder.path / runs.CHECKPOINT_FILE) as state:
             Spaces.from_description(state["spaces"]).require_same(factory.spaces, "The run")
-            target = state["target"] and Target.restored(state["target"], factory, config)
-            plan = plan_resuming(config, factory, target, Given(test_env, network, expert))
+            plan = plan_resuming(config, factory, state, Given(test_env, network, expert, reward))
             reached = state["training"]["step"]
             if budget(config) != budget(saved) and budget(config) <= reached:
                 raise InputError(
@@ -121,8 +126,8 @@ def resume(
             log.info("The run is already finished. To extend it, give a larger --steps.")
             return folder
         log.info("Resuming at step %d of %d.", reached, config.steps)
-        has_agent = not isinstance(config, ImitationConfig) or config.has_agent
-        if config.steps != saved.steps and has_agent and config.agent_settings.lr_schedule == "linear":
+        schedule = getattr(config.agent_settings, "lr_schedule", None)
+        if config.steps != saved.steps and config.has_agent and schedule == "linear":
             log.warning("The linear learning rate is stretched over the new total, so it jumps here.")
         if config != saved:
             runs.write_config(folder, config, runs.read_task(folder))
@@ -140,6 +145,7 @@ def _start(
 ) -> Run:
     with cpu_settings(plan.config.threads):
         training = plan.build()
+        start_from_saved(training, plan.config.start, plan.encoder)
         with runs.fresh_run(out, force) as run:
             if plan.demos and copy_demos:
                 save_demos(plan.demos, run.path / runs.DEMOS_FILE)

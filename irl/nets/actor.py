@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -13,8 +14,9 @@ from irl.config.schema import PolicyConfig
 from irl.core.spaces import Spaces
 from irl.nets.distributions import Categorical, Distribution, SquashedGaussian
 from irl.nets.encoders import Encoding
-from irl.nets.layers import ACTIVATIONS, mlp
+from irl.nets.layers import ACTIVATIONS, ensemble_mlp, mlp
 from irl.nets.memory import Memory
+from irl.nets.mixture import task_network
 from irl.nets.normalizer import Normalizer
 
 LOG_STD_RANGE = (-5.0, 2.0)  # saved policies rely on these values
@@ -65,17 +67,32 @@ class Actor(nn.Module):
         """A frozen copy, such as a target network, that shares this one's statistics."""
         return copy.deepcopy(self, {id(self.normalizer): self.normalizer}).requires_grad_(False)
 
+    def sibling(self) -> Self:
+        """An actor with new weights, which shares this one's statistics."""
+        other = type(self)(self.spaces, self.config, self.encoding)
+        other.normalizer = self.normalizer
+        return other
+
     def new_network(self, body: Callable[[int], nn.Sequential], extra: int = 0) -> nn.Sequential:
         """Another network that sees what the actor sees, standardised, and then `extra` columns."""
         return self.encoding.network(body, self.spaces, self.config.frames, extra)
 
     def new_head(self, hidden: tuple[int, ...], outputs: int) -> nn.Sequential:
         """An MLP on standardised observations, or with memory on a recurrent state."""
+        if self.spaces.task:
+            return task_network(self.new_network, self.spaces, self.config, None, [*hidden, outputs])
 
         def body(size: int) -> nn.Sequential:
             return mlp([size, *hidden, outputs], self.config.activation)
 
         return body(self.config.memory) if self.config.memory else self.new_network(body)
+
+    def new_ensemble(self, members: int, sizes: list[int], extra: int = 0) -> nn.Sequential:
+        """Networks with these layers and `new_network`'s input, whose outputs are [members, B, sizes[-1]]."""
+        if self.spaces.task:
+            behind_encoder = partial(self.new_network, extra=extra)
+            return task_network(behind_encoder, self.spaces, self.config, members, sizes)
+        return self.new_network(lambda seen: ensemble_mlp(members, [seen, *sizes]), extra)
 
     def new_memory(self) -> Memory:
         width, activation = self.config.memory, ACTIVATIONS[self.config.activation]

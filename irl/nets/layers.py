@@ -25,11 +25,15 @@ def residual_net(sizes: Sequence[int], activation: Activation, norm: Norm = "non
     return nn.Sequential(_linear(fan_in, widths[0], norm), *blocks, _linear(widths[-1], fan_out, norm))
 
 
-def ensemble_mlp(members: int, sizes: Sequence[int]) -> nn.Sequential:
-    """Independent ReLU networks with layer norm, from [B, sizes[0]] inputs to [members, B, sizes[-1]]."""
+def ensemble_mlp(
+    members: int, sizes: Sequence[int], activation: Activation = "relu", normed: bool = True
+) -> nn.Sequential:
+    """Independent networks, from [B, sizes[0]] or [members, B, sizes[0]] to [members, B, sizes[-1]]."""
     hidden = [
         nn.Sequential(
-            EnsembleLinear(members, fan_in, width), nn.LayerNorm(width, elementwise_affine=False), nn.ReLU()
+            EnsembleLinear(members, fan_in, width),
+            nn.LayerNorm(width, elementwise_affine=False) if normed else nn.Identity(),
+            ACTIVATIONS[activation](),
         )
         for fan_in, width in pairwise(sizes[:-1])
     ]
@@ -50,7 +54,7 @@ class EnsembleLinear(nn.Module):
 
     def __init__(self, members: int, fan_in: int, fan_out: int) -> None:
         super().__init__()
-        bound = fan_in**-0.5
+        self.bound = bound = fan_in**-0.5
         self.weight = nn.Parameter(torch.empty(members, fan_in, fan_out).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(members, 1, fan_out).uniform_(-bound, bound))
 

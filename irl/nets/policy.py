@@ -1,7 +1,7 @@
 """A trained policy as users hold it, and its file."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,7 +11,8 @@ from irl.config.schema import EncoderConfig, PolicyConfig
 from irl.core.compiler import Backend
 from irl.core.files import PathLike
 from irl.core.origin import Origin
-from irl.core.saving import StateFormat, rebuild, require_kind, weights_of
+from irl.core.protocols import State
+from irl.core.saving import StateFormat, rebuild, weights_of
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
 from irl.errors import InputError
@@ -66,19 +67,12 @@ class TrainedPolicy:
         self._rng = stream(seed, "actions")
 
     def save(self, path: PathLike) -> None:
+        POLICY_FORMAT.write(Path(path), self.contents())
+
+    def contents(self) -> State:
         networks = {"network": self.actor.config, "encoder": self.actor.encoding.config}
         header = {"kind": KIND, "spaces": self.spaces.description, **networks, "origin": self.origin}
-        POLICY_FORMAT.write(Path(path), header | {"weights": weights_of(self.actor)})
-
-    @classmethod
-    def load(cls, path: Path, encoder: OwnEncoder | None = None) -> Self:
-        with POLICY_FORMAT.read(path) as saved:
-            require_kind(path, saved, KIND)
-            spaces = Spaces.from_description(saved["spaces"])
-            network = msgspec.convert(saved["network"], PolicyConfig)
-            encoding = Encoding(msgspec.convert(saved.get("encoder", {}), EncoderConfig), encoder)
-            actor = rebuild(lambda: Actor(spaces, network, encoding), saved["weights"])
-            return cls(actor, msgspec.convert(saved["origin"], Origin))
+        return header | {"weights": weights_of(self.actor)}
 
     def _state(self, batch: tuple[int, ...], state: Any, episode_start: Any) -> np.ndarray:
         shape = (*batch, self._state_size)
@@ -88,3 +82,12 @@ class TrainedPolicy:
             raise InputError(f"The state has the shape {np.shape(state)}, where predict gave {shape}.")
         starting = np.reshape(False if episode_start is None else episode_start, (-1, 1))
         return np.where(starting, 0, np.reshape(state, (-1, shape[-1]))).reshape(shape).astype(np.float32)
+
+
+def restored_actor(saved: State, encoder: OwnEncoder | None) -> tuple[Actor, Origin]:
+    """From the `contents` of a policy file."""
+    spaces = Spaces.from_description(saved["spaces"])
+    network = msgspec.convert(saved["network"], PolicyConfig)
+    encoding = Encoding(msgspec.convert(saved.get("encoder", {}), EncoderConfig), encoder)
+    actor = rebuild(lambda: Actor(spaces, network, encoding), saved["weights"])
+    return actor, msgspec.convert(saved["origin"], Origin)

@@ -15,15 +15,16 @@ class Replay:
     """Keeps the newest rows, in CPU memory. A position counts from the first row that was ever added.
 
     Its envs add their rows in turn, so the step after a position is `n_envs` further on.
+    So do its `tasks`, which divide the envs among them.
     """
 
-    def __init__(self, table: Table, n_envs: int = 1) -> None:
-        self.table, self.n_envs, self.capacity = table, n_envs, len(table)
+    def __init__(self, table: Table, n_envs: int = 1, tasks: int = 1) -> None:
+        self.table, self.n_envs, self.tasks, self.capacity = table, n_envs, tasks, len(table)
         self.added = 0
 
     @classmethod
-    def holding(cls, table: Table) -> Self:
-        replay = cls(table)
+    def holding(cls, table: Table, tasks: int = 1) -> Self:
+        replay = cls(table, tasks, tasks)
         replay.added = len(table)
         return replay
 
@@ -47,11 +48,18 @@ class Replay:
         recency: float = 1,
         last: int | None = None,
     ) -> np.ndarray:
-        """Positions among the `last` rows, with replacement. A row's age is u^recency of the oldest's."""
-        span = min(len(self), last or len(self))
+        """Positions among the `last` rows, with replacement. A row's age is u^recency of the oldest's.
+
+        The tasks take turns, so each has its share of any batch.
+        """
+        span = max(min(len(self), last or len(self)) // self.tasks, 1)  # in turns of all tasks
         if recency == 1:
-            return self.added - span + rng.integers(span, size=shape)
-        return self.added - 1 - (span * rng.random(shape) ** recency).astype(np.int64)
+            ages = span - rng.integers(span, size=shape)
+        else:
+            ages = 1 + (span * rng.random(shape) ** recency).astype(np.int64)
+        if self.tasks == 1:
+            return self.added - ages
+        return self.added - ages * self.tasks + np.arange(ages.size).reshape(ages.shape) % self.tasks
 
     def sample(self, count: int, rng: np.random.Generator, last: int | None = None) -> Tensor:
         return torch.from_numpy(self[self.draw(count, rng, last=last)])

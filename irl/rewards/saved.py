@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from irl.config.schema import EncoderConfig, RewardConfig
 from irl.core.batch import Batch
 from irl.core.files import PathLike
+from irl.core.protocols import State
 from irl.core.saving import StateFormat, rebuild, require_kind, tensors_of
 from irl.core.spaces import Spaces
 from irl.errors import InputError
@@ -84,6 +85,10 @@ class LearnedReward(gym.Wrapper):
 
 
 def save_reward(net: RewardNet, env_id: str | None, path: Path) -> None:
+    REWARD_FORMAT.write(path, {"kind": KIND, "env_id": env_id} | reward_state(net))
+
+
+def reward_state(net: RewardNet) -> State:
     config = RewardConfig(**{name: getattr(net.config, name) for name in RewardConfig.__struct_fields__})
     # Spectral norm is folded into plain weights, so that the file holds none of torch's private names.
     if config.norm == "spectral":
@@ -91,10 +96,15 @@ def save_reward(net: RewardNet, env_id: str | None, path: Path) -> None:
     with torch.random.fork_rng(devices=[]):
         names = tensors_of(RewardNet(net.spaces, config, net.gamma, net.encoding))
     weights = {name: attrgetter(name)(net).detach().cpu().numpy() for name in names}
-    header = {"kind": KIND, "env_id": env_id, "spaces": net.spaces.description, "gamma": net.gamma}
-    REWARD_FORMAT.write(
-        path, header | {"network": config, "encoder": net.encoding.config, "weights": weights}
-    )
+    header = {"spaces": net.spaces.description, "gamma": net.gamma}
+    return header | {"network": config, "encoder": net.encoding.config, "weights": weights}
+
+
+def restored_reward(saved: State, network: OwnEncoder | None) -> RewardNet:
+    spaces = Spaces.from_description(saved["spaces"])
+    config = msgspec.convert(saved["network"], RewardConfig)
+    encoding = Encoding(msgspec.convert(saved.get("encoder", {}), EncoderConfig), network)
+    return rebuild(lambda: RewardNet(spaces, config, saved["gamma"], encoding), saved["weights"])
 
 
 def load_reward(source: PathLike, *, network: OwnEncoder | None = None) -> RewardFunction:
@@ -108,8 +118,4 @@ def load_reward(source: PathLike, *, network: OwnEncoder | None = None) -> Rewar
             )
     with REWARD_FORMAT.read(path) as saved:
         require_kind(path, saved, KIND)
-        spaces = Spaces.from_description(saved["spaces"])
-        config = msgspec.convert(saved["network"], RewardConfig)
-        encoding = Encoding(msgspec.convert(saved.get("encoder", {}), EncoderConfig), network)
-        net = rebuild(lambda: RewardNet(spaces, config, saved["gamma"], encoding), saved["weights"])
-        return RewardFunction(net)
+        return RewardFunction(restored_reward(saved, network))

@@ -30,5 +30,7 @@ def register() -> None:
     add("GoalReach", "reach:GoalReach", 50)
     add("PixelReach", "reach:PixelReach", 25)
     add("Recall", "recall:Recall", 1000)
+    add("PointTasks", "point_tasks:point_tasks", 30)
+    add("MT10", "meta_world:mt10", 500)
     for name, (robot, change) in CHANGED_ROBOTS.items():
         add(name, f"mujoco:{robot}", 1000, **change)

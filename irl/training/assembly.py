@@ -1,38 +1,31 @@
-"""The parts that every run has: an actor that collects, a replay, and an agent that learns from them."""
+"""The parts that every run has: an actor that collects, and a replay."""
 
 import logging
 import re
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import nn
 
 from irl.agents.averaging import Averaging
-from irl.agents.cloning import Guidance
-from irl.agents.dqn import DQN
-from irl.agents.ppo import PPO
-from irl.agents.recurrent_ppo import RecurrentPPO
-from irl.agents.sac import SAC
-from irl.agents.td3 import TD3
 from irl.config.schema import (
-    CloningConfig,
     Config,
     DQNConfig,
+    ExplorationConfig,
     ImitationConfig,
+    MPCConfig,
     PPOConfig,
     SACConfig,
-    TD3Config,
 )
 from irl.core.batch import pixel_columns
 from irl.core.compiler import Backend
-from irl.core.protocols import Policy, Reward
+from irl.core.protocols import Policy
 from irl.core.runtime import memory_limit
 from irl.core.seeding import stream
 from irl.core.table import Table
 from irl.envs.collector import Collector
 from irl.envs.factory import EnvFactory
-from irl.envs.goals import EnvGoalRules
 from irl.envs.stepping import FlatEnv
 from irl.errors import InputError
 from irl.nets.acting import Acting
@@ -40,16 +33,14 @@ from irl.nets.actor import Actor
 from irl.nets.encoders import Encoding
 from irl.nets.exploring import Exploring
 from irl.replay.buffer import Replay
-from irl.replay.hindsight import Hindsight
 from irl.replay.priorities import Priorities
-from irl.replay.sampler import Sampler
-from irl.rewards.novelty import Novelty
 from irl.training import updates
 from irl.training.loop import Training
-from irl.training.steps import env_reward
-from irl.training.supplies import Supplies, Update, in_bursts
+from irl.training.supplies import Supplies, in_bursts
 
 log = logging.getLogger(__name__)
+
+MPC_BURST_STEPS = 10
 
 
 class Pace(NamedTuple):
@@ -70,6 +61,8 @@ def pace_of(config: Config) -> Pace:
     if isinstance(agent, PPOConfig):
         rollout = agent.n_envs * agent.rollout_steps
         return Pace(agent.n_envs, rollout, rollout, "ppo.rollout-steps")
+    if isinstance(agent, MPCConfig):
+        return Pace(1, 1, config.steps, "steps", agent.warmup_steps, MPC_BURST_STEPS)
     sized_by, burst = f"{config.agent}.replay-size", agent.n_envs * agent.burst_steps
     return Pace(agent.n_envs, agent.n_envs, agent.replay_size, sized_by, agent.warmup_steps, burst)
 
@@ -79,8 +72,14 @@ def budget(config: Config) -> int:
     return config.steps - config.steps % (pace_of(config).n_envs * config.policy.action_repeat)
 
 
+def has_start(config: Config) -> bool:
+    """Whether the actor knows something before the first env step."""
+    return bool(config.start.actor or (isinstance(config, ImitationConfig) and config.cloning.steps))
+
+
 def without_learners(config: Config, env: EnvFactory, encoding: Encoding, demos: Replay | None) -> Training:
     pace, policy = pace_of(config), config.policy
+    tasks = 1 if pace.n_envs % env.spaces.tasks else env.spaces.tasks  # dagger's one env meets them by chance
     decisions = budget(config) // policy.action_repeat
     if config.steps and not decisions:
         raise InputError(f"{config.steps} steps are too few for {pace.n_envs} envs to take one action each.")
@@ -90,7 +89,7 @@ def without_learners(config: Config, env: EnvFactory, encoding: Encoding, demos:
             config.steps,
             pace.warmup * policy.action_repeat,
         )
-    replay = _replay(min(pace.replay_size, decisions), env, policy.frames, pace)
+    replay = Replay(_table(min(pace.replay_size, decisions), env, policy.frames, pace), pace.n_envs, tasks)
     actor = Actor(env.spaces, policy, encoding)
     supplies = Supplies(
         replay,
@@ -104,57 +103,8 @@ def without_learners(config: Config, env: EnvFactory, encoding: Encoding, demos:
         priorities=Priorities(replay, config.replay) if config.replay.priority else None,
     )
     open_env = partial(FlatEnv, env, config.workers, policy.frames, policy.action_repeat)
-    collector = Collector(open_env, pace.n_envs, _explorer(config, actor, supplies), config.seed)
+    collector = Collector(open_env, pace.n_envs, _explorer(config, actor, supplies), config.seed, tasks)
     return Training(actor, actor, collector, supplies, pace.round_steps)
-
-
-def add_agent(
-    training: Training,
-    config: Config,
-    env: EnvFactory,
-    reward: Reward,
-    cloning: CloningConfig,
-    replays_demos: bool = False,
-) -> None:
-    actor, supplies, settings, learners = (
-        training.actor,
-        training.supplies,
-        config.agent_settings,
-        training.learners,
-    )
-    hindsight = _hindsight(config, env, supplies.replay, rewarded=reward is env_reward)
-    if config.novelty.weight:
-        reward = novelty = Novelty(reward, actor, config.novelty)
-        training.updates["novelty"] = lambda covered: novelty.update(
-            supplies.latest(len(covered)), covered.stop, supplies.rng
-        )
-    guidance = Guidance(actor, cloning)
-    agent: nn.Module
-    update: Update
-    if isinstance(settings, PPOConfig):
-        agent = (RecurrentPPO if actor.memory else PPO)(actor, settings, config.gamma)
-        update = updates.on_policy(agent, reward, guidance, supplies)
-    else:
-        demos = supplies.demos if replays_demos else None
-        sampler = Sampler(
-            supplies.replay, settings, supplies.rng, supplies.augment, supplies.priorities, hindsight, demos
-        )
-        match settings:
-            case SACConfig():
-                agent = SAC(actor, settings, config.gamma)
-                update = updates.actor_critic(agent, reward, guidance, sampler, supplies)
-            case TD3Config():
-                agent = TD3(actor, settings, config.gamma)
-                update = updates.actor_critic(agent, reward, guidance, sampler, supplies)
-            case DQNConfig():
-                agent = DQN(actor, settings, config.gamma)
-                update = updates.q_learning(agent, reward, guidance, sampler, supplies)
-    learners["agent"], learners["guidance"], training.updates["agent"] = agent, guidance, update
-    if anchor := guidance.anchor:
-        training.warm_starts["anchor"] = lambda covered: anchor.keep_cloned()
-        training.updates["anchor"] = lambda covered: anchor.fade(supplies.latest(len(covered)))
-    if isinstance(reward, nn.Module):
-        learners["reward"] = reward
 
 
 def add_running_statistics(training: Training, config: Config) -> None:
@@ -169,6 +119,11 @@ def add_averaging(training: Training, config: Config) -> None:
         training.learners["averaging"] = averaging = Averaging(training.actor, config.averaging)
         training.warm_starts["averaging"] = training.updates["averaging"] = averaging.update
         training.policy = averaging.average
+        if planning := training.planning:
+            proposers = [
+                averaging.average if actor is training.actor else actor for actor in planning.proposers
+            ]
+            training.planning = replace(planning, proposers=proposers)
 
 
 def ready(training: Training, config: Config) -> Training:
@@ -178,7 +133,7 @@ def ready(training: Training, config: Config) -> Training:
     return training
 
 
-def _replay(rows: int, env: EnvFactory, frames: int, pace: Pace) -> Replay:
+def _table(rows: int, env: EnvFactory, frames: int, pace: Pace) -> Table:
     pixels = pixel_columns(env.spaces, frames)
     size, limit = Table.size_in_bytes(rows, pixels), memory_limit()
     if 2 * size > limit:
@@ -186,7 +141,7 @@ def _replay(rows: int, env: EnvFactory, frames: int, pace: Pace) -> Replay:
             f"A replay of {rows} transitions would take {size / 1e9:.1f} GB, and a checkpoint as much again. "
             f"The memory holds {limit / 1e9:.1f} GB. Lower --{pace.sized_by}, or use smaller observations."
         )
-    return Replay(Table(rows, pixels), pace.n_envs)
+    return Table(rows, pixels)
 
 
 def _explorer(config: Config, actor: Actor, supplies: Supplies) -> Policy:
@@ -198,14 +153,13 @@ def _explorer(config: Config, actor: Actor, supplies: Supplies) -> Policy:
             return acting(calm_share=share)
         case PPOConfig():
             return acting()
+        case MPCConfig() if not has_start(config):
+            return Exploring(acting(), actor.spaces, ExplorationConfig(random_share=1), lambda: 0, False)
+        case MPCConfig():
+            return acting()
         case settings:
             soft = isinstance(settings, DQNConfig) and settings.temperature > 0
             return Exploring(acting(), actor.spaces, config.exploration, lambda: supplies.replay.added, soft)
-
-
-def _hindsight(config: Config, env: EnvFactory, replay: Replay, rewarded: bool) -> Hindsight | None:
-    share = config.replay.hindsight
-    return Hindsight(replay, env.spaces, share, EnvGoalRules(env, rewarded)) if share else None
 
 
 def _device(name: str) -> torch.device:

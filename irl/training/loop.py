@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from torch import nn
 
+from irl.agents.planner import Planning
 from irl.core.protocols import State
 from irl.core.saving import load_weights, tensors_of, weights_of
 from irl.envs.collector import Collector
@@ -25,6 +26,7 @@ class Training:
     supplies: Supplies
     round_steps: int  # in decisions, as all that updates see
     learned_reward: RewardNet | None = None
+    planning: Planning | None = None  # how the saved policy plans, if it does
     learners: nn.ModuleDict = field(default_factory=nn.ModuleDict)  # every tensor of the run
     warm_starts: dict[str, Update] = field(default_factory=dict)  # run once, before any env step
     updates: dict[str, Update] = field(default_factory=dict)  # run in order after each round

@@ -7,7 +7,7 @@ from functools import partial
 from irl.agents.cloning import Cloning
 from irl.config.schema import CloningConfig, Config, ImitationConfig
 from irl.core.batch import Batch
-from irl.core.protocols import Controller, Metrics, Reward
+from irl.core.protocols import Controller, Metrics, Paying, Reward
 from irl.core.runtime import seeded_weights
 from irl.core.table import Table
 from irl.demos.expert import ExpertData
@@ -21,7 +21,8 @@ from irl.rewards.maxent import ExactMaxEnt
 from irl.rewards.network import RewardNet
 from irl.rewards.sqil import demo_reward
 from irl.training import dagger, updates
-from irl.training.assembly import add_agent, add_averaging, add_running_statistics, ready, without_learners
+from irl.training.agents import add_agent
+from irl.training.assembly import add_averaging, add_running_statistics, ready, without_learners
 from irl.training.loop import Training
 from irl.training.steps import env_reward
 
@@ -29,12 +30,18 @@ NO_CLONING = CloningConfig(steps=0, weight=0)
 
 
 def reinforcement(
-    config: Config, env: EnvFactory, reward: Reward = env_reward, encoder: OwnEncoder | None = None
+    config: Config,
+    env: EnvFactory,
+    reward: Reward = env_reward,
+    encoder: OwnEncoder | None = None,
+    pay: Paying | None = None,
 ) -> Training:
-    """Learning from a given reward: the env's, or a frozen one."""
+    """Learning from a given reward: the env's, a frozen one, or what `pay` puts in the env's place."""
     with seeded_weights(config.seed):
         training = without_learners(config, env, Encoding(config.encoder, encoder), demos=None)
-        add_agent(training, config, env, reward, NO_CLONING)
+        if pay:
+            training.updates["pay"] = updates.repaying(pay, training.supplies.replay)
+        add_agent(training, config, env, reward, NO_CLONING, pay=pay)
     add_running_statistics(training, config)
     add_averaging(training, config)
     return ready(training, config)
@@ -50,7 +57,7 @@ def imitation(
     """Cloning first, then a learned reward and an agent in turn. DAgger asks `teacher` instead."""
     with seeded_weights(config.seed):
         encoding = Encoding(config.encoder, encoder)
-        training = without_learners(config, env, encoding, Replay.holding(expert.table))
+        training = without_learners(config, env, encoding, Replay.holding(expert.table, env.spaces.tasks))
         if config.method == "maxent" and config.offline:
             _add_exact_maxent(training, config, env, Batch.unpack(expert.rows, env.spaces))
             return ready(training, config)

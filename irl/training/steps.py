@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from irl.agents.cloning import Cloning, Guidance
 from irl.agents.dqn import DQN
+from irl.agents.model_fitting import ModelFitting
 from irl.agents.ppo import PPO, Rollout
 from irl.agents.sac import SAC
 from irl.agents.td3 import TD3
@@ -112,3 +113,12 @@ class CloningStep(nn.Module):
 
     def forward(self, demo_rows: Tensor, lr: Tensor) -> Metrics:
         return self.cloning.update(Batch.unpack(demo_rows, self.cloning.actor.spaces), lr)
+
+
+class ModelStep(nn.Module):
+    def __init__(self, fitting: ModelFitting) -> None:
+        super().__init__()
+        self.fitting = fitting
+
+    def forward(self, rows: Tensor, lr: Tensor) -> Metrics:
+        return self.fitting.update(Batch.unpack(rows, self.fitting.model.spaces), lr)

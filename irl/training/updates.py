@@ -8,13 +8,16 @@ from torch import Tensor
 
 from irl.agents.cloning import Cloning, Guidance
 from irl.agents.dqn import DQN
+from irl.agents.model_fitting import ModelFitting
 from irl.agents.ppo import PPO
 from irl.agents.sac import SAC
 from irl.agents.td3 import TD3
 from irl.config.schema import CloningConfig
+from irl.core.batch import REWARD, Batch
 from irl.core.optim import scheduled
-from irl.core.protocols import Metrics, Reward
+from irl.core.protocols import Metrics, Paying, Reward
 from irl.nets.actor import Actor
+from irl.replay.buffer import Replay
 from irl.replay.sampler import Sampler
 from irl.rewards.discriminator import Discriminator
 from irl.rewards.firl import FIRL
@@ -152,6 +155,48 @@ def warm_start(learner: Cloning, config: CloningConfig, supplies: Supplies) -> U
         for _ in range(config.steps):
             metrics = step(supplies.demo_rows(config.batch_size), lr)
         return metrics
+
+    return update
+
+
+def dynamics(fitting: ModelFitting, warmup: int, fits_reward: bool, supplies: Supplies) -> Update:
+    """Retrains as the warm-up ends, and regularly after. Each member has its own resample of replay."""
+    model, config, replay, rng = fitting.model, fitting.model.config, supplies.replay, supplies.rng
+    planned = config.updates * supplies.budget / config.every
+    step = supplies.backend.prepare(steps.ModelStep(fitting), "model", planned)
+
+    def rows_at(positions: np.ndarray) -> Tensor:
+        rows = replay[positions]
+        if not fits_reward:  # the env's reward must not leak into a run that has another
+            rows[..., REWARD] = 0
+        return torch.from_numpy(rows)
+
+    def update(covered: range) -> Metrics:
+        since = range(covered.start - warmup, covered.stop - warmup)
+        if since.stop < 0 or not passes_multiple(since, config.every):
+            return {}
+        unseen = replay.newest(replay.added - int(model.causes.count))
+        model.observe(Batch.unpack(rows_at(unseen).to(supplies.backend.device), model.spaces))
+        if config.from_scratch:
+            fitting.restart(rng)
+        resamples = replay.draw((config.members, len(replay)), rng)
+        for number in range(config.updates):
+            picks = rng.integers(len(replay), size=(config.members, config.batch_size))
+            lr = torch.tensor(scheduled(config.lr, "linear", number, config.updates))
+            metrics = step(rows_at(np.take_along_axis(resamples, picks, axis=1)), lr)
+        return metrics
+
+    return update
+
+
+def repaying(pay: Paying, replay: Replay) -> Update:
+    """A function's reward replaces the env's in the newest rows, before anything learns from them."""
+
+    def update(covered: range) -> Metrics:
+        newest = replay.newest(len(covered))
+        pay(rows := replay[newest])
+        replay[newest] = rows
+        return {"reward": torch.tensor(rows[:, REWARD].mean())}
 
     return update
 

@@ -64,6 +64,8 @@ ELEMENTWISE = {
     "exp": "exponential({self})",
     "sigmoid": "sigmoid({self})",
     "sigmoid_backward": "{grad_output} * {output} * (1 - {output})",
+    "silu": "{self} * sigmoid({self})",
+    "silu_backward": "{grad_output} * sigmoid({self}) * (1 + {self} * (1 - sigmoid({self})))",
     "tanh": "2 * sigmoid(2 * {self}) - 1",
     "tanh_backward": "{grad_output} * (1 - {output} * {output})",
     "softplus": "{beta} * {self} > {threshold} ? {self} : softplus({beta} * {self}) / {beta}",
@@ -158,6 +160,11 @@ def _slice_backward(
     yield assign(torch.ops.aten.slice(out, dim, start, end, step), "{gradient}", gradient=grad_output)
 
 
+def _select_backward(out: Tensor, grad_output: Tensor, dim: int, index: int, **_: Any) -> Iterator[Statement]:
+    yield assign(out, "0")
+    yield assign(out.select(dim, index), "{gradient}", gradient=grad_output)
+
+
 def _layer_norm(
     results: tuple[Tensor, ...], input: Tensor, weight: Any, bias: Any, eps: float, **_: Any
 ) -> Iterator[Statement]:
@@ -194,6 +201,7 @@ RULES: dict[str, Rule] = {
     "cat": _cat,
     "stack": _stack,
     "slice_backward": _slice_backward,
+    "select_backward": _select_backward,
     "native_layer_norm": _layer_norm,
     "native_layer_norm_backward": _layer_norm_backward,
 }

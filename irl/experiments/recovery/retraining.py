@@ -19,10 +19,10 @@ from irl.core.protocols import Controller, Reward
 from irl.envs.factory import EnvFactory, EnvSource, choose_env
 from irl.errors import InputError
 from irl.evaluation.rollouts import as_demos, play, random_return
+from irl.experiments.planning_policy import policy_of
 from irl.experiments.progress import progress_bar
 from irl.experiments.recovery.correlations import episode_returns
 from irl.nets.encoders import OwnEncoder
-from irl.nets.policy import TrainedPolicy
 from irl.rewards.saved import FrozenReward, RewardFunction
 from irl.training import recipes
 from irl.training.steps import env_reward
@@ -85,7 +85,7 @@ def _fresh_agent(
     with progress_bar(label, config.steps, "step") as bar:
         for covered in training.rounds():
             bar.update(len(covered))
-    return TrainedPolicy(training.policy, Origin())
+    return policy_of(training, Origin(), config.eval.episodes * env.time_limit)
 
 
 def _as_expert(config: ImitationConfig) -> Config:

@@ -17,6 +17,7 @@ from irl.demos.dataset import Demos
 from irl.envs.factory import EnvFactory, EnvSource
 from irl.envs.knowledge import RewardFormula
 from irl.errors import InputError, require_at_least
+from irl.experiments.planning_policy import load_trained
 from irl.experiments.recovery import behaviour, maps, page
 from irl.experiments.recovery.behaviour import Behaviour
 from irl.experiments.recovery.correlations import Paid, correlations, paid
@@ -68,7 +69,7 @@ def measure_recovery(
     factory = own_env(folder, env)
     if agent is not None:
         fresh = with_agent(fresh, agent, factory.traits)
-    policy = TrainedPolicy.load(folder.path / POLICY_FILE, network)
+    policy = load_trained(folder.path / POLICY_FILE, network)
     policy.spaces.require_same(factory.spaces, "The run")
     changed = changed_env(transfer_env, transfer_env_kwargs, factory) if transferring else None
     notes: list[str] = []

@@ -1,0 +1,41 @@
+"""The cross-entropy method, over sequences of actions in [-1, 1]."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from irl.config.schema import MPCConfig
+
+
+def best_plan(
+    returns_of: Callable[[np.ndarray], np.ndarray],
+    mean: np.ndarray,
+    proposals: np.ndarray,
+    config: MPCConfig,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Refit a Gaussian to the best candidates a few times, and give its mean, [horizon, action_size].
+
+    `returns_of` takes [N, horizon, action_size]. `proposals` take the places of some first candidates.
+    """
+    std, kept = np.full_like(mean, config.std), proposals
+    blur = _smoothing(len(mean), config.smoothness)
+    for _ in range(config.iterations):
+        noise = blur @ rng.standard_normal((config.candidates, *mean.shape), dtype=np.float32)
+        candidates = (mean + std * noise).clip(-1, 1)
+        candidates[-1] = mean
+        candidates[: len(kept)] = kept
+        # A plan that the model cannot follow gives NaN, which sorts last.
+        elites = candidates[np.argsort(-returns_of(candidates))[: config.elites]]
+        mean, std, kept = elites.mean(0), elites.std(0), elites[:1]
+    return mean
+
+
+def _smoothing(steps: int, correlation: float) -> np.ndarray:
+    """Turns white noise into an autoregressive series of the same variance.
+
+    White noise mostly cancels out over a plan, so it hardly tries where a steady push would lead.
+    """
+    lags = np.arange(steps)[:, None] - np.arange(steps)
+    gains = np.where(np.arange(steps) == 0, 1, np.sqrt(1 - correlation**2))
+    return (np.tril(correlation ** np.abs(lags)) * gains).astype(np.float32)

@@ -1,0 +1,63 @@
+"""Demos of a family of tasks, from a recording of each."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from irl.core.spaces import Spaces
+from irl.demos.dataset import Demos, joined
+from irl.errors import InputError
+from irl.tasks.family import EACH_TASK, OBSERVATION, TASK
+
+
+def per_task_sources(source: Any) -> list[Any]:
+    """The members of a list of files or Demos, or of names with commas between. Empty for one source."""
+    if isinstance(source, str) and "," in source and not Path(source).exists():
+        return [name.strip() for name in source.split(",")]
+    several = isinstance(source, list | tuple) and len(source) > 1
+    return (
+        list(source) if several and all(isinstance(one, str | os.PathLike | Demos) for one in source) else []
+    )
+
+
+def as_family(parts: list[Demos]) -> Demos:
+    """As if recorded on the family of their envs, in this order."""
+
+    def labelled(task: int, demos: Demos) -> Demos:
+        tasks = np.full(demos.steps, task)
+        return replace(
+            demos,
+            observations={OBSERVATION: demos.observations, TASK: tasks},
+            next_observations={OBSERVATION: demos.next_observations, TASK: tasks},
+            # The score needs the rewards of every task.
+            rewards=None if any(part.rewards is None for part in parts) else demos.rewards,
+        )
+
+    try:
+        together = joined([labelled(*numbered) for numbered in enumerate(parts)])
+    except InputError as error:
+        raise InputError(
+            "The tasks' demos differ in their keys or shapes, which a family must share."
+        ) from error
+    ids, kwargs = [part.env_id for part in parts], [part.env_kwargs for part in parts]
+    return replace(
+        together,
+        env_id=",".join(map(str, ids)) if all(ids) else None,
+        env_kwargs={EACH_TASK: kwargs} if any(kwargs) else {},
+        provenance={"task_sources": [part.provenance for part in parts]},
+        format="memory",
+    )
+
+
+def require_tasks(demos: Demos, spaces: Spaces, env_name: str) -> None:
+    """Name a mismatch of tasks as such, before it shows as one of keys or ranges."""
+    labelled = isinstance(demos.observations, dict) and TASK in demos.observations
+    given = len(demos.provenance.get("task_sources", [])) or (spaces.tasks if labelled else 1)
+    if given != spaces.tasks:
+        raise InputError(
+            f"The demos are of {given} task(s), and {env_name} has {spaces.tasks}. Give an env and a file "
+            "for each, as in --env A,B --demos a.h5,b.h5, or one file that was recorded on the family."
+        )

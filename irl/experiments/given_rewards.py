@@ -1,0 +1,58 @@
+"""A reward that the user gives in place of the env's: a learned one, or a function."""
+
+import copy
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from irl.core.batch import pixel_columns
+from irl.core.files import PathLike
+from irl.core.protocols import Reward, State
+from irl.core.spaces import Spaces
+from irl.experiments.naming import name_of, require_harmless
+from irl.nets.encoders import OwnEncoder
+from irl.rewards.formula import FormulaPay, named_formula
+from irl.rewards.saved import FrozenReward, RewardFunction, load_reward, restored_reward, reward_state
+from irl.training.steps import env_reward
+
+RewardSource = PathLike | RewardFunction | Callable[..., Any]
+
+
+class GivenReward(NamedTuple):
+    of_batch: Reward = env_reward
+    pay: FormulaPay | None = None  # fills the column that `env_reward` reads
+
+    def state(self) -> State | None:
+        """A learned reward is stored whole, so that nothing depends on its file."""
+        return reward_state(self.of_batch.net) if isinstance(self.of_batch, FrozenReward) else None
+
+    @classmethod
+    def restored(cls, state: State, network: OwnEncoder | None) -> Self:
+        return cls(FrozenReward(restored_reward(state, network if state["encoder"]["own"] else None)))
+
+
+ENV_REWARD = GivenReward()
+
+
+def given_reward(given: RewardSource | None, saved: str | None, spaces: Spaces, gamma: float) -> GivenReward:
+    """The user's, or else the one that a file names, unless that would run code."""
+    if given is None and saved is None:
+        return ENV_REWARD
+    source = require_harmless(str(saved), "reward") if given is None else given
+    names_function = (
+        given is not None and isinstance(source, str) and ":" in source and not Path(source).exists()
+    )
+    if isinstance(source, str | os.PathLike) and not names_function:
+        source = load_reward(source)
+    if isinstance(source, RewardFunction):
+        source.spaces.require_same(spaces, "The reward")
+        net = copy.deepcopy(source.net)
+        net.gamma = gamma  # what a termination is worth depends on the agent's discount
+        return GivenReward(FrozenReward(net))
+    assert not isinstance(source, os.PathLike)
+    pay = FormulaPay(named_formula(source, "reward"), name_of(source), spaces)
+    pay(np.zeros((2, len(pixel_columns(spaces, frames=1))), np.float32))  # finds a faulty function at once
+    return GivenReward(pay=pay)

@@ -1,0 +1,123 @@
+"""A planner as users hold it, and its file."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from irl.agents.planner import Planner, Planning
+from irl.config.schema import ModelConfig, MPCConfig
+from irl.core.compiler import Backend
+from irl.core.origin import Origin
+from irl.core.protocols import State
+from irl.core.saving import rebuild, require_kind, weights_of
+from irl.core.seeding import stream
+from irl.errors import InputError
+from irl.experiments.given_rewards import ENV_REWARD, GivenReward, RewardSource, given_reward
+from irl.nets import policy
+from irl.nets.actor import Actor
+from irl.nets.dynamics import Dynamics
+from irl.nets.encoders import OwnEncoder
+from irl.nets.policy import POLICY_FORMAT, TrainedPolicy, restored_actor
+from irl.rewards.formula import FormulaPay
+from irl.training.loop import Training
+
+KIND = "planner"
+USUAL_CALLS = 1000  # a loaded planner is worth compiling for a single episode
+
+
+class PlanningPolicy(TrainedPolicy):
+    """Its state is the number of steps so far, and the last plan. Until its model is fitted the actor acts."""
+
+    def __init__(
+        self,
+        actor: Actor,
+        origin: Origin,
+        planning: Planning,
+        backend: Backend | None = None,
+        planned_calls: float = USUAL_CALLS,
+        awaited: str | None = None,
+    ) -> None:
+        """`awaited` names a reward function that the user has yet to give again."""
+        super().__init__(actor, origin)
+        self.planning, self._awaited = planning, awaited
+        self._planner = Planner(planning, backend or Backend(actor.device, "auto"), planned_calls)
+        self._state_size = 1 + math.prod(self._planner.shape)
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[np.ndarray, Any]:
+        """The search is random. When `deterministic`, the step's number seeds it. Pass the state back in."""
+        obs = self.spaces.encode_obs(observation)
+        state = self._state(obs.shape[:-1], state, episode_start)
+        if not self.planning.model.fitted:
+            return TrainedPolicy(self.actor, self.origin).predict(observation, deterministic=True)[0], state
+        for index in np.ndindex(obs.shape[:-1]):
+            count, last = int(state[index][0]), state[index][1:].reshape(self._planner.shape)
+            plan = self._planner.plan(
+                obs[index], last, stream(count, "planning") if deterministic else self._rng
+            )
+            state[index] = [count + 1, *plan.ravel()]
+        return self.spaces.decode_action(state[..., 1 : 1 + self.spaces.action_size]), state
+
+    def log_prob(self, observation: Any, action: Any) -> np.ndarray:
+        raise InputError(
+            "A planner's actions have no density. Load it with planning=False for its network's."
+        )
+
+    def without_planning(self) -> TrainedPolicy:
+        if not self.planning.proposers:
+            raise InputError(
+                "This mpc run has no policy network to act without planning. Train --agent hybrid."
+            )
+        return TrainedPolicy(self.actor, self.origin)
+
+    def planning_on(self, source: RewardSource | None) -> "PlanningPolicy":
+        if source is None and self._awaited is None:
+            return self
+        reward = given_reward(source, self._awaited, self.spaces, self.planning.gamma)
+        planning = dataclasses.replace(self.planning, reward=reward.of_batch, pay=reward.pay)
+        return PlanningPolicy(self.actor, self.origin, planning)
+
+    def contents(self) -> State:
+        planning = self.planning
+        planner = {
+            "settings": planning.config,
+            "gamma": planning.gamma,
+            "proposal_share": planning.proposal_share,
+            "proposers": [{"weights": weights_of(actor)} for actor in planning.proposers],
+            "model": {"network": planning.model.config, "weights": weights_of(planning.model)},
+            "reward": GivenReward(planning.reward).state(),
+            "function": planning.pay.name if isinstance(planning.pay, FormulaPay) else None,
+        }
+        return super().contents() | {"kind": KIND, "planner": planner}
+
+
+def policy_of(training: Training, origin: Origin, planned_calls: float) -> TrainedPolicy:
+    """It shares the run's tensors, and so keeps up with its training."""
+    backend = training.supplies.backend
+    if training.planning:
+        return PlanningPolicy(training.policy, origin, training.planning, backend, planned_calls)
+    return TrainedPolicy(training.policy, origin, backend, planned_calls)
+
+
+def load_trained(path: Path, network: OwnEncoder | None = None) -> TrainedPolicy:
+    with POLICY_FORMAT.read(path) as saved:
+        if saved["kind"] != KIND:
+            require_kind(path, saved, policy.KIND)
+            return TrainedPolicy(*restored_actor(saved, network))
+        (actor, origin), planner = restored_actor(saved, network), saved["planner"]
+        model = msgspec.convert(planner["model"]["network"], ModelConfig)
+        reward = GivenReward.restored(planner["reward"], network) if planner["reward"] else ENV_REWARD
+        planning = Planning(
+            rebuild(lambda: Dynamics(actor.spaces, model), planner["model"]["weights"]),
+            reward.of_batch,
+            msgspec.convert(planner["settings"], MPCConfig),
+            float(planner["gamma"]),
+            [restored_actor(saved | weights, network)[0] for weights in planner["proposers"]],
+            float(planner["proposal_share"]),
+        )
+        return PlanningPolicy(actor, origin, planning, awaited=planner["function"])

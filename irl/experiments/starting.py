@@ -1,0 +1,85 @@
+"""Starting a run from the actor or the critics of another."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from irl.config.schema import StartConfig
+from irl.core.optim import move_towards
+from irl.core.saving import load_weights, weights_of
+from irl.core.spaces import Spaces
+from irl.errors import InputError
+from irl.experiments import runs
+from irl.experiments.policies import load_policy
+from irl.nets.encoders import OwnEncoder
+from irl.nets.policy import TrainedPolicy
+from irl.training.loop import Training
+
+log = logging.getLogger(__name__)
+
+Weights = dict[str, np.ndarray]
+
+
+def start_from_saved(training: Training, start: StartConfig, network: OwnEncoder | None) -> None:
+    """Each network is only right with the observation statistics that it learned with, so they come too."""
+    if start.critic:
+        _load_critic(training, Path(start.critic))
+    if start.actor:
+        critics_mean = training.actor.normalizer.mean.clone()
+        _load_actor(training, start.actor, network)
+        shift = (training.actor.normalizer.mean - critics_mean) / training.actor.normalizer.scale
+        if start.critic and shift.abs().max() > 0.5:
+            log.warning(
+                "The saved actor and critic saw unlike observations. The actor's statistics are used."
+            )
+
+
+def _load_actor(training: Training, source: str, network: OwnEncoder | None) -> None:
+    if ":" in source and not Path(source).exists():
+        raise InputError(f"start.actor needs a run or a policy file of irl, and there is none at {source}.")
+    saved = load_policy(source, network=network, planning=False)
+    if not isinstance(saved, TrainedPolicy):
+        raise InputError(f"start.actor needs a policy that irl trained, and {source} is another library's.")
+    ours, theirs = training.actor.config, saved.actor.config
+    saved.spaces.require_same(training.actor.spaces, "The saved actor")
+    # Settings that leave the shapes alone would otherwise change its behaviour unnoticed.
+    for name in set(ours.__struct_fields__) - {"initial_std", "deterministic"}:
+        if getattr(ours, name) != getattr(theirs, name):
+            raise InputError(
+                f"The saved actor has policy.{name} {getattr(theirs, name)}, and this run "
+                f"{getattr(ours, name)}. Give the run the same."
+            )
+    _load(training.actor, weights_of(saved.actor), f"The actor in {source}", "encoder")
+    for name, module in training.learners.named_modules():
+        if name == "agent.target_actor":
+            move_towards(module, training.actor, 1)
+
+
+def _load_critic(training: Training, run: Path) -> None:
+    theirs = runs.Run(run).config.policy
+    with runs.CHECKPOINT_FORMAT.read(run / runs.CHECKPOINT_FILE) as state:
+        Spaces.from_description(state["spaces"]).require_same(training.actor.spaces, "The saved critic")
+        weights: Weights = state["training"]["weights"]
+    if theirs.trunk != training.actor.config.trunk:
+        raise InputError(f"The saved critic has policy.trunk {theirs.trunk}. Give the run the same.")
+    for name, part in training.learners["agent"].named_children():
+        if "actor" not in name and "optimizer" not in name:
+            _load(part, _under(weights, f"agent.{name}."), f"The critic in {run}", "agent, critic and policy")
+    # A shared module is saved once, under the first learner that holds it.
+    owner = next(name for name in weights if name.endswith("actor.normalizer.mean")).removesuffix("mean")
+    load_weights(training.actor.normalizer, _under(weights, owner))
+
+
+def _under(weights: Weights, prefix: str) -> Weights:
+    return {name.removeprefix(prefix): array for name, array in weights.items() if name.startswith(prefix)}
+
+
+def _load(module: nn.Module, weights: Weights, what: str, settings: str) -> None:
+    try:
+        load_weights(module, weights)
+    except ValueError as error:
+        raise InputError(
+            f"{what} does not fit this run's. Give both the same {settings} settings."
+        ) from error
