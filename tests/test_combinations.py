@@ -25,8 +25,9 @@ ONE_UPDATE = {
     **{
         name: {"warmup_steps": 3, "batch_size": 4, "updates_per_step": 1}
         for name in get_args(AgentName)
-        if name != "ppo"
+        if name not in ("ppo", "mpc")
     },
+    "mpc": {"warmup_steps": 3},
 }
 ONE_UPDATE_EACH = {
     "discriminator": {"updates_per_step": 1, "batch_size": 4},
@@ -58,7 +59,7 @@ def trains(method, agent, observed, discrete):
 
     list(training.rounds())
     training.require_finite_weights()
-    learner = {"bc": "cloning", "dagger": "dagger"}.get(method, "agent")
+    learner = {"bc": "cloning", "dagger": "dagger"}.get(method, "model" if agent == "mpc" else "agent")
     assert any(name.startswith(learner) and name.endswith("loss") for name in training.take_metrics())
     return True
 

@@ -150,6 +150,19 @@ CASES: dict[str, Case] = {
         expert, "irl/Recall-v0", steps=30_000, eval={"episodes": 200}, policy={"memory": 32}
     ),
     "pixels-imitation": partial(scripted, reach.go_to_green, PIXELS, 200, steps=3000),
+    "pixels-adversarial": partial(
+        scripted,
+        reach.go_to_green,
+        PIXELS,
+        200,
+        steps=20_000,
+        gamma=0.3,
+        policy={"initial_std": 1.0},
+        encoder={"shift": 0},
+        sac={"calm_share": 0, "recency": 1},
+        discriminator={"penalty_weight": 0, "activation": "relu", "updates_per_step": 0.5},
+        **NO_CLONING,
+    ),
     "hopper-dagger": partial(hopper, method="dagger", episodes=1, steps=1000),
     "hopper-cloning": partial(hopper, method="bc", episodes=2, cloning={"steps": 10_000}),
     "maze-plain": partial(exploration, steps=15_000),
@@ -173,7 +186,7 @@ CASES: dict[str, Case] = {
     },
     **{
         f"family-imitation-{trunk}": partial(
-            scripted, point_tasks.go_to_goal, FAMILY, 50, steps=30_000, policy={"trunk": trunk}
+            scripted, point_tasks.go_to_goal, FAMILY, 300, steps=30_000, policy={"trunk": trunk}
         )
         for trunk in get_args(Trunk)
     },

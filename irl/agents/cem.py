@@ -20,14 +20,15 @@ def best_plan(
     """
     std, kept = np.full_like(mean, config.std), proposals
     blur = _smoothing(len(mean), config.smoothness)
+    sharpen = np.linalg.inv(blur)  # the deviations are those of the noise before it is smoothed
     for _ in range(config.iterations):
-        noise = blur @ rng.standard_normal((config.candidates, *mean.shape), dtype=np.float32)
-        candidates = (mean + std * noise).clip(-1, 1)
+        noise = std * rng.standard_normal((config.candidates, *mean.shape), dtype=np.float32)
+        candidates = (mean + blur @ noise).clip(-1, 1)
         candidates[-1] = mean
         candidates[: len(kept)] = kept
         # A plan that the model cannot follow gives NaN, which sorts last.
         elites = candidates[np.argsort(-returns_of(candidates))[: config.elites]]
-        mean, std, kept = elites.mean(0), elites.std(0), elites[:1]
+        mean, std, kept = elites.mean(0), (sharpen @ elites).std(0), elites[:1]
     return mean
 
 

@@ -40,8 +40,8 @@ class Anchor(nn.Module):
     def __init__(self, actor: Actor, config: CloningConfig) -> None:
         super().__init__()
         self.actor = actor
-        # The critic has a slope to learn for each dimension of the action.
-        self.episodes = config.anchor_episodes * actor.spaces.action_size
+        # The critic has a slope to learn for each dimension of the action, in each task.
+        self.episodes = config.anchor_episodes * actor.spaces.action_size * actor.spaces.tasks
         self.cloned = copy.deepcopy(actor).requires_grad_(False)
         self.register_buffer("weight", torch.tensor(float(config.anchor_weight)))
 

@@ -49,7 +49,7 @@ IMITATING_IMAGES: Settings = {
     **NO_MATCHING,
 }
 
-FAMILY: Settings = {}
+FAMILY: Settings = {"policy": {"task_heads": True}}
 # One mean over all tasks says nothing of any of them.
 IMITATING_FAMILY: Settings = {**FAMILY, **NO_MATCHING}
 

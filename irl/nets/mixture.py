@@ -32,6 +32,8 @@ class Trunk(nn.Module):
     """Shared, it is one network that sees the task. Otherwise experts see all but the task, which
     only weighs their outputs; orthogonal ones make it MOORE (Hendawy et al., 2024)."""
 
+    not_task: Tensor  # 0 in the task's columns of an observation
+
     def __init__(
         self,
         behind_encoder: BehindEncoder,
@@ -43,7 +45,9 @@ class Trunk(nn.Module):
         super().__init__()
         assert spaces.task
         self.kind, self.task_columns, self.members = config.trunk, spaces.task.columns, members
-        self.frames, self.obs_size = config.frames, spaces.obs_size
+        not_task = torch.ones(config.frames, spaces.obs_size)
+        not_task[:, self.task_columns] = 0
+        self.register_buffer("not_task", not_task.flatten())
         count = 1 if self.kind == "shared" else config.experts
         self.experts = behind_encoder(
             lambda size: ensemble_mlp(members * count, [size, *hidden], config.activation)
@@ -68,10 +72,8 @@ class Trunk(nn.Module):
 
     def outputs(self, rows: Tensor) -> list[Tensor]:
         """Each expert's, [members, B, width]."""
-        blind = rows.clone()
-        for start in range(0, self.frames * self.obs_size, self.obs_size):
-            blind[:, start + self.task_columns.start : start + self.task_columns.stop] = 0
-        outputs = list(self.experts(blind).split(self.members))
+        kept = torch.cat([self.not_task, rows.new_zeros(rows.shape[-1] - len(self.not_task)) + 1])
+        outputs = list(self.experts(rows * kept).split(self.members))
         return orthonormal(outputs) if self.kind == "orthogonal" else outputs
 
 
@@ -93,5 +95,8 @@ def orthonormal(vectors: list[Tensor]) -> list[Tensor]:
     for vector in vectors:
         for unit in basis:
             vector = vector - (vector * unit).sum(-1, keepdim=True) * unit
+        # Nearly parallel vectors need a second pass. It only mends rounding, and so has no gradient.
+        for unit in basis:
+            vector = vector - (vector.detach() * unit.detach()).sum(-1, keepdim=True) * unit.detach()
         basis.append(vector / (vector.square().sum(-1, keepdim=True) + SHORTEST**2).sqrt())
     return basis

@@ -40,8 +40,6 @@ from irl.training.supplies import Supplies, in_bursts
 
 log = logging.getLogger(__name__)
 
-MPC_BURST_STEPS = 10
-
 
 class Pace(NamedTuple):
     """How a run collects. Its counts are of decisions."""
@@ -62,7 +60,7 @@ def pace_of(config: Config) -> Pace:
         rollout = agent.n_envs * agent.rollout_steps
         return Pace(agent.n_envs, rollout, rollout, "ppo.rollout-steps")
     if isinstance(agent, MPCConfig):
-        return Pace(1, 1, config.steps, "steps", agent.warmup_steps, MPC_BURST_STEPS)
+        return Pace(1, 1, config.steps, "steps", agent.warmup_steps)
     sized_by, burst = f"{config.agent}.replay-size", agent.n_envs * agent.burst_steps
     return Pace(agent.n_envs, agent.n_envs, agent.replay_size, sized_by, agent.warmup_steps, burst)
 

@@ -62,7 +62,7 @@ def test_actor_and_temperature_losses_and_gradients_match_numpy(agent, batch, no
 
     log_prob = soft_value(w, "critics", obs, noise[1])[1]
     oracle.assert_matches(
-        agent.temperature_loss(entropy),
+        agent.temperature.loss(batch.obs, entropy, agent.target_entropy),
         lambda w: -(w["temperature.log_value"] * (log_prob - 3)).mean(),
         agent,
         w,

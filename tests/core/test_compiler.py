@@ -54,10 +54,13 @@ def test_compiled_training_equals_eager_is_cached_and_resumes_exactly(
     assert "Compiling" not in caplog.text and "eagerly" not in caplog.text
 
 
+MOORE = {"trunk": "orthogonal", "experts": 2, "task_heads": True}
 OTHER_AGENTS = {
     "td3": ("goal", False, {"td3": {"critics": 3}, "replay": {"priority": 1e-9, "hindsight": 0.5}}),
     "dqn": ("nested", True, {"policy": {"frames": 2}}),
     "sac": ("vector", True, {"novelty": {"weight": 1, "memory": 8}}),
+    "hybrid": ("vector", False, {"model": {"sampled": True}, "mpc": {"disagreement": 1}}),
+    "ddpg": ("vector", False, {"env": "Anything-v0,Anything-v0", "policy": MOORE}),
     "ppo": ("vector", True, {"policy": {"memory": 3}, "ppo": {"sequence_steps": 2}}),
 }
 
@@ -74,11 +77,11 @@ def test_the_other_agents_and_their_parts_compile_to_what_eager_does(agent, devi
     """The priority is so slight that rounding cannot change which rows are drawn."""
     caplog.set_level(logging.INFO, "irl")
     observed, discrete, changes = OTHER_AGENTS[agent]
-    settings = tiny_expert(
+    settings = {"env": "Anything-v0"} | tiny_expert(
         agent=agent, steps=48, env_kwargs={"observed": observed, "discrete": discrete}, **changes
     )
-    eager = irl.train_expert("Anything-v0", out=tmp_path / "a", compile="never", **settings)
-    fast = irl.train_expert("Anything-v0", out=tmp_path / "b", compile="always", device=device, **settings)
+    eager = irl.train_expert(out=tmp_path / "a", compile="never", **settings)
+    fast = irl.train_expert(out=tmp_path / "b", compile="always", device=device, **settings)
     assert "ran compiled" in caplog.text and "Running eagerly" not in caplog.text
     assert_same_training(eager, fast)
 

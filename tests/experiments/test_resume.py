@@ -37,6 +37,9 @@ KILLED = {
         "ddpg": {"n_envs": 2, "replay_size": 50},
         **GOALS,
     },
+    "mpc": {"agent": "mpc", "model": {"from_scratch": True, "sampled": True}, **HOPPER},
+    "hybrid": {"agent": "hybrid", "hybrid": {"agents": 2}, "mpc": {"disagreement": 1}, **HOPPER},
+    "family": {"env": "Hopper-v5,irl/HeavyHopper-v0", "policy": {"trunk": "orthogonal", "task_heads": True}},
     "pictures": {
         "policy": {"frames": 2, "action_repeat": 2},
         "sac": {"critics": 3, "replay_size": 50},
@@ -58,7 +61,7 @@ def assert_same_run(resumed, unbroken):
 @pytest.mark.parametrize(
     ("case", "method"),
     [
-        *((case, "expert") for case in ("sac", "ppo", "dqn", "goals")),
+        *((case, "expert") for case in ("sac", "ppo", "dqn", "goals", "mpc")),
         *((case, "airl" if case.endswith("sac") or case == "ppo" else "dac") for case in KILLED),
         ("sac", "sqil"),
         ("sac", "dagger"),
@@ -66,19 +69,21 @@ def assert_same_run(resumed, unbroken):
 )
 def test_a_run_killed_at_any_moment_ends_as_an_unbroken_one(case, method, tmp_path):
     rng, run = random.Random(f"{case} {method}"), irl.Run(tmp_path / "broken")
-    sparing = {agent: {"updates_per_step": 0.25} for agent in get_args(AgentName) if agent != "ppo"}
+    sparing = {
+        agent: {"updates_per_step": 0.25} for agent in get_args(AgentName) if agent not in ("ppo", "mpc")
+    }
     changes = merge(
         sparing, KILLED[case], {"steps": 168, "checkpoint": {"every": 17}, "eval": {"every": 100}}
     )
     if method == "expert":
         job, settings = "train_expert", tiny_expert(**merge({"sac": {"replay_size": 100}}, changes))
     else:
-        env = gym.make(changes["env"], **changes.get("env_kwargs", {}))
+        env = gym.make(changes["env"].split(",")[0], **changes.get("env_kwargs", {}))
         env.action_space.seed(0)
         demos = tmp_path / "demos.h5"
         irl.record(
             lambda obs: env.action_space.sample(),
-            env.spec.id,
+            changes["env"],
             env_kwargs=changes.get("env_kwargs"),
             episodes=2,
             out=demos,

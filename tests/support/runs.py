@@ -26,8 +26,10 @@ TINY = {
     "encoder": {"channels": [2], "features": 3},
     **{
         agent: {"critic_hidden": [8], "batch_size": 16, "warmup_steps": 20, "burst_steps": 2}
-        for agent in ("sac", "td3", "ddpg", "dqn")
+        for agent in ("sac", "td3", "ddpg", "dqn", "hybrid")
     },
+    "mpc": {"horizon": 2, "candidates": 4, "elites": 2, "iterations": 1, "warmup_steps": 20},
+    "model": {"members": 2, "hidden": [8], "every": 30, "updates": 2, "batch_size": 8},
     "ppo": {"critic_hidden": [8], "batch_size": 16, "n_envs": 2, "rollout_steps": 12, "epochs": 2},
     "eval": {"episodes": 1, "random_episodes": 1, "every": 10**6},
     "log": {"every": 24},

@@ -84,6 +84,7 @@ def held_out(
     assert isinstance(config, ImitationConfig)
     if config.method == "smm":
         raise InputError("The run learned from points, which are no transitions.")
+    config = replace(config, episodes=config.episodes and config.episodes * factory.spaces.tasks)
     demos, _ = fit_to_env(_own_demos(run, config, given), factory.spaces, factory.time_limit, factory.name)
     has_actions = demos.actions is not None
     scored = scored or not has_actions
