@@ -6,9 +6,7 @@ import re
 from collections import Counter
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
-
-from msgspec import Struct
+from typing import Any
 
 from irl.config.presets import Settings
 from irl.config.resolve import KWARGS_KEYS, dotted, merge, nested, read_settings, validate
@@ -17,16 +15,9 @@ from irl.core.files import PathLike
 from irl.demos.loading import locate
 from irl.demos.points import names_shape
 from irl.errors import InputError
+from irl.experiments.sweeps.job import Point
 
 MAX_NAME_LENGTH = 120
-
-
-class Point(Struct, frozen=True):
-    """One run of a sweep."""
-
-    name: str
-    command: Literal["train", "expert"]
-    settings: Settings
 
 
 def read_grid(file: PathLike) -> list[Point]:

@@ -12,16 +12,24 @@ import threading
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 import irl
+from irl.config.presets import Settings
 from irl.errors import InputError, Interrupted, TrainingError
-from irl.experiments.sweeps.grid import Point
 
 ATTEMPTS = 3  # for a run whose process is killed
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+class Point(msgspec.Struct, frozen=True):
+    """One run of a sweep."""
+
+    name: str
+    command: Literal["train", "expert"]
+    settings: Settings
 
 
 class Job(msgspec.Struct, frozen=True):

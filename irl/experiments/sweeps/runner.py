@@ -21,8 +21,8 @@ from irl.errors import InputError, TrainingError, require_at_least
 from irl.experiments import runs, teachers
 from irl.experiments.plans import env_for
 from irl.experiments.progress import progress_bar
-from irl.experiments.sweeps.grid import Point, read_grid
-from irl.experiments.sweeps.job import Job, run_job
+from irl.experiments.sweeps.grid import read_grid
+from irl.experiments.sweeps.job import Job, Point, run_job
 
 log = logging.getLogger(__name__)
 
