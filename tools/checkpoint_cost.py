@@ -35,11 +35,7 @@ def measure(demos: irl.Demos, replay_size: int, seconds: float, folder: Path) ->
         replay.add(replay.latest(WARM_UP_STEPS).numpy())
 
     (folder / "checkpoint").mkdir()
-    monitor, began, memory = (
-        Monitor(folder, plan, training),
-        time.monotonic(),
-        [],
-    )
+    monitor, began, memory = Monitor(folder, plan, training), time.monotonic(), []
 
     def watch(row: Row) -> None:
         memory.append(resident_megabytes())

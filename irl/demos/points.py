@@ -17,6 +17,7 @@ from irl.core.seeding import stream
 from irl.core.spaces import Spaces
 from irl.core.untrusted import SizeLimit, first_bytes, reading
 from irl.demos.dataset import Demos
+from irl.demos.fields import from_tensor
 from irl.demos.loading import DemoSource, read_array, read_demos
 from irl.demos.readers.text import BareTable
 from irl.demos.source import SIZE_CURE
@@ -41,8 +42,7 @@ def read_points(source: DemoSource | np.ndarray, read: ReadConfig, episodes: int
     """A table with a row for each point, the name of a shape, or any demos, whose observations are taken."""
     if names_shape(source):
         return Demos.from_arrays(_shape(str(source)))
-    if isinstance(source, Tensor):
-        source = source.detach().cpu().numpy()
+    source = from_tensor(source)
     if isinstance(source, Sequence | np.ndarray) and not isinstance(source, str):
         with suppress(ValueError, TypeError):  # a list of episodes is read below
             if (table := np.asarray(source, float)).ndim in (1, 2) and table.size:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from irl.evaluation.statistics import CONFIDENCE, Estimate
+from irl.evaluation.statistics import TAILS, Estimate
 
 # Observations, actions and next observations to rewards. It broadcasts, and may take row numbers.
 RewardAt = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
@@ -67,8 +67,7 @@ def sampled_distance(first: np.ndarray, second: np.ndarray, rng: np.random.Gener
     for _ in range(RESAMPLES):
         rows, columns = (rng.multinomial(size, np.full(size, 1 / size)) / size for size in (count, draws))
         resampled.append(pearson_distance(first @ columns, second @ columns, rows))
-    tails = [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]
-    return Estimate(value, *map(float, np.nanquantile(np.array(resampled, float), tails)))
+    return Estimate(value, *map(float, np.nanquantile(np.array(resampled, float), TAILS)))
 
 
 def exact_epic(first: np.ndarray, second: np.ndarray, transitions: np.ndarray, gamma: float) -> float | None:

@@ -8,6 +8,7 @@ from scipy.stats import trim_mean
 
 RESAMPLES = 5000
 CONFIDENCE = 0.95
+TAILS = [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2]
 
 Strata = Sequence[np.ndarray]  # for each task, one value for each run, on the last axis
 
@@ -41,5 +42,5 @@ def stratified_bootstrap(statistic: Callable[[Strata], np.ndarray], strata: Stra
         return Estimate(value, None, None)
     rng = np.random.default_rng(0)
     resampled = statistic([rng.choice(runs, (RESAMPLES, len(runs))) for runs in strata])
-    low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    low, high = np.quantile(resampled, TAILS)
     return Estimate(value, float(low), float(high))

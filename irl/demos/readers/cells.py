@@ -24,9 +24,9 @@ Columns = dict[int, np.ndarray]
 class CellParser:
     """Parses the columns that have a role, a block at a time, since text takes more memory than numbers."""
 
-    def __init__(self, dialect: Dialect, names: list[str], roles: dict[int, str]) -> None:
-        self.dialect, self.names, self.roles = dialect, names, roles
-        self.width = max(index for index, name in enumerate(names) if name) + 1
+    def __init__(self, dialect: Dialect, roles: dict[int, str]) -> None:
+        self.dialect, self.names, self.roles = dialect, dialect.names, roles
+        self.width = max(index for index, name in enumerate(self.names) if name) + 1
         self.labels: dict[str, float] = {}
 
     def columns(self, lines: Iterator[str]) -> Columns:

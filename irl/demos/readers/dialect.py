@@ -28,6 +28,11 @@ class Dialect(NamedTuple):
     width: int
     decimal_comma: bool = False
 
+    @property
+    def names(self) -> list[str]:
+        """Without a header, columns are named by number."""
+        return self.header or [str(index) for index in range(self.width)]
+
 
 def rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
     """The rows that hold anything."""

@@ -26,7 +26,7 @@ class BareTable(InputError):
 
 def read_text(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> Source:
     dialect, lines = _open(file, read, limit)
-    names = dialect.header or [str(index) for index in range(dialect.width)]
+    names = dialect.names
     if dialect.header is None and not read.observations:
         raise BareTable(
             f"It has {dialect.width} columns and no header. Add one, or give the columns by number from 0, "
@@ -39,16 +39,16 @@ def read_text(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> Source:
         bare = not read.observations and not any(role_of(name) for name in names)
         raise BareTable(error) if bare else error from None
     roles = {names.index(name): role for role, found in keys.items() for name in found}
-    columns = CellParser(dialect, names, roles).columns(lines)
+    columns = CellParser(dialect, roles).columns(lines)
     return Source("csv", [LazyRecord(filter(None, names), lambda name: columns.get(names.index(name)))])
 
 
 def read_matrix(file: IO[bytes], read: ReadConfig, limit: SizeLimit, role: str) -> np.ndarray:
     """A file that holds one array, such as observations.csv. A column with no name is a row index."""
     dialect, lines = _open(file, read, limit)
-    names = dialect.header or [str(index) for index in range(dialect.width)]
+    names = dialect.names
     roles = {index: role for index, name in enumerate(names) if name}
-    columns = CellParser(dialect, names, roles).columns(lines)
+    columns = CellParser(dialect, roles).columns(lines)
     numbered = len({re.sub(r"\d+", "", names[index]).casefold() for index in columns}) == 1
     order = sorted(columns, key=lambda index: natural_order(names[index])) if numbered else columns
     return np.column_stack([columns[index] for index in order])

@@ -16,7 +16,7 @@ from irl.config.schema import Config
 from irl.core.files import PathLike
 from irl.errors import InputError
 from irl.experiments.logs import Row
-from irl.experiments.runs import CONFIG_FILE, Run, last_evaluation, method_label, read_task
+from irl.experiments.runs import CONFIG_FILE, METRICS_FILE, Run, last_evaluation, method_label, read_task
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ def _run_folders(path: Path) -> list[Path]:
         return [path]
     # Other tools write a config.json too, so a run is known by its checkpoint folder or its metrics.
     candidates = (file.parent for file in path.rglob(CONFIG_FILE))
-    folders = sorted(f for f in candidates if (f / "checkpoint").is_dir() or (f / "metrics.jsonl").is_file())
+    folders = sorted(f for f in candidates if (f / "checkpoint").is_dir() or (f / METRICS_FILE).is_file())
     if not folders:
         raise InputError(f"There are no runs in {path}." if path.exists() else f"{path} does not exist.")
     return folders
