@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -13,6 +14,11 @@ from tests.support.runs import ROOT, tiny
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    """A full collection would walk every object of torch and the other libraries, for half a second."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,6 +11,7 @@ from distributed import Client, LocalCluster
 import irl
 from irl.config.resolve import dotted
 from irl.experiments.sweeps.grid import read_grid
+from tests.support import killing
 from tests.support.runs import learned_arrays, tiny, untimed
 
 
@@ -79,7 +80,10 @@ def test_a_faulty_sweep_file_exits_2_before_any_run(text, cause, tmp_path, cli):
     assert code == 2 and cause in errors and not (tmp_path / "out").exists()
 
 
-def test_a_rerun_skips_what_finished_resumes_what_broke_and_outlives_a_failure(pendulum_file, tmp_path, cli):
+def test_a_rerun_skips_what_finished_resumes_what_broke_and_outlives_a_failure(
+    pendulum_file, tmp_path, cli, monkeypatch
+):
+    monkeypatch.setattr("irl.experiments.sweeps.job._spawn", killing.forked_job)
     file = write_sweep(tmp_path / "s.toml", tiny(demos=str(pendulum_file)), "[grid]\nepisodes = [99, 1, 2]")
     out = tmp_path / "out"
     code, output, _ = cli("sweep", file, "--out", out, "--jobs", "2", "--json")

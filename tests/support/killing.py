@@ -1,18 +1,30 @@
-"""Runs that are killed for real. They are forked from a server, so that none has to import torch again."""
+"""Runs in processes of their own, to be killed for real. They fork from a server that has imported torch."""
 
+import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
+from contextlib import redirect_stderr
+from pathlib import Path
+
+import gymnasium.envs.mujoco  # noqa: F401
+import msgspec
+import scipy.optimize
+import scipy.spatial  # noqa: F401
 
 import irl
 import irl.experiments.train
 import tests.support.envs  # noqa: F401  (registers them)
 from irl.core import saving
+from irl.experiments.monitor import Monitor
+from irl.experiments.sweeps import job as jobs
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__, "scipy.optimize", "scipy.spatial", "gymnasium.envs.mujoco"])
+PROCESSES.set_forkserver_preload([__name__])
+gc.freeze()  # a collection in a child would copy all of the server's memory
 
 
 def killed(function, *arguments):
@@ -20,6 +32,23 @@ def killed(function, *arguments):
     process.start()
     process.join()
     assert process.exitcode == -signal.SIGKILL
+
+
+def forked_job(job):
+    """Stands in for the fresh Python that a sweep starts for each run."""
+    process = PROCESSES.Process(target=_serve, args=[job])
+    process.start()
+    process.join()
+    return process.exitcode
+
+
+def _serve(job):
+    reader, writer = os.pipe()
+    os.write(writer, msgspec.json.encode(job) + b"\n")
+    os.dup2(reader, 0)
+    Monitor._plot = lambda self, last_row: None
+    with open(0) as sys.stdin, Path(job.log).open("a") as log, redirect_stderr(log):
+        sys.exit(jobs._serve())
 
 
 def halfway_through_a_third_checkpoint(job, out, settings):
