@@ -1,6 +1,7 @@
 """Quick versions of the tables in docs/benchmarks.md. Cloning is off unless it is the subject."""
 
 import json
+from functools import cache
 
 import gymnasium as gym
 import numpy as np
@@ -12,9 +13,9 @@ from irl.config.resolve import merge
 from tests.support import envs
 from tests.support.runs import NO_CLONING
 
-QUICK = {
-    "eval": {"every": 10**6, "episodes": 10, "random_episodes": 10},
-}
+QUICK = {"eval": {"every": 10**6, "episodes": 10, "random_episodes": 10}}
+# Runs of one shape share their compiled steps, so compiling pays where it would not for one alone.
+COMPILED = {"compile": "always"}
 REWARD_ALONE = merge(QUICK, NO_CLONING)
 EARLY = {"sac": {"warmup_steps": 200}}
 SHORT_ROUNDS = {"ppo": {"rollout_steps": 64}}
@@ -32,7 +33,7 @@ HOMING_STEPS = {
 def test_each_presets_reward_teaches_each_agent(method, agent, tmp_path):
     """No episode terminates here, so the sign of a reward cannot do the teaching."""
     demos = irl.record(envs.go_home, "Homing-v0", episodes=10)
-    settings = merge(REWARD_ALONE, EARLY, SHORT_ROUNDS, {"steps": HOMING_STEPS[method][agent]})
+    settings = merge(REWARD_ALONE, COMPILED, EARLY, SHORT_ROUNDS, {"steps": HOMING_STEPS[method][agent]})
     run = irl.train(demos, method=method, agent=agent, out=tmp_path, **settings)
     # FAIRL pays most a little way off the demos, and PPO finds that place.
     assert run.metrics[0]["score"] < 0.3 and run.score > (0.7 if method == "fairl" else 0.8)
@@ -69,7 +70,8 @@ def test_untouched_defaults_reach_the_documented_score_on_hopper(tmp_path):
 )
 @pytest.mark.parametrize(("agent", "steps"), [("sac", 1000), ("ppo", 12_000)])
 def test_one_default_learns_to_stay_alive_and_to_finish_fast(env_id, expert, agent, steps, tmp_path):
-    demos, settings = irl.record(expert, env_id, episodes=8), merge(REWARD_ALONE, EARLY, SHORT_ROUNDS)
+    demos = irl.record(expert, env_id, episodes=8)
+    settings = merge(REWARD_ALONE, COMPILED, EARLY, SHORT_ROUNDS)
     assert irl.train(demos, agent=agent, steps=steps, out=tmp_path, **settings).score > 0.9
 
 
@@ -82,25 +84,19 @@ def test_demos_that_always_fall_give_a_policy_that_falls(tmp_path):
 
 def test_demos_without_actions_teach_from_states_alone(line_demos, tmp_path):
     states = irl.Demos.from_arrays(line_demos.observations, truncated=line_demos.truncated)
-    run = irl.train(states, "StayAlive-v0", steps=800, out=tmp_path, **merge(QUICK, EARLY))
+    run = irl.train(states, "StayAlive-v0", steps=800, out=tmp_path, **merge(QUICK, COMPILED, EARLY))
     assert run.score is None and run.eval_return == 40 > run.metrics[0]["eval_return"]
 
 
-@pytest.mark.parametrize(("agent", "discrete", "steps"), [("sac", False, 1000), ("ppo", True, 6000)])
+@pytest.mark.parametrize(("agent", "discrete", "steps"), [("sac", False, 1000), ("ppo", True, 3000)])
 def test_nested_observations_are_learned_from_rewards_and_from_demos(agent, discrete, steps, tmp_path):
-    settings = merge(EARLY, SHORT_ROUNDS, {"agent": agent, "steps": steps, "gamma": 0.5})
+    settings = merge(COMPILED, EARLY, SHORT_ROUNDS, {"agent": agent, "steps": steps, "gamma": 0.5})
     task = {"env": "Nested-v0", "env_kwargs": {"discrete": discrete}}
     expert = irl.train_expert(**task, out=tmp_path / "expert", **merge(QUICK, settings))
     assert expert.eval_return > 0.3 * expert.metrics[0]["eval_return"]
     irl.record(expert, episodes=30, out=tmp_path / "demos.h5")
-    assert (
-        irl.train(
-            tmp_path / "demos.h5",
-            out=tmp_path / "run",
-            **merge(QUICK, settings, {"steps": steps, "cloning": {"steps": 1000}}),
-        ).score
-        > 0.7
-    )
+    imitating = merge(QUICK, settings, {"cloning": {"steps": 1000}})
+    assert irl.train(tmp_path / "demos.h5", out=tmp_path / "run", **imitating).score > 0.7
 
 
 def test_the_warm_start_is_cloning_and_scores_are_right_for_negative_returns(pendulum_file, tmp_path):
@@ -139,15 +135,29 @@ def quick_firl(divergence):
 
 
 STATE_REWARDS = {
-    **{method: {"method": method} for method in ("concave", "maxent")},
+    # Fresh agents barely pass on this one, and a compiled discriminator's rounding can tip them under.
+    "concave": {"method": "concave", "compile": "auto"},
+    "maxent": {"method": "maxent"},
     **{divergence: quick_firl(divergence) for divergence in ("forward-kl", "reverse-kl", "js")},
 }
 
 
-@pytest.mark.parametrize("settings", STATE_REWARDS.values(), ids=STATE_REWARDS)
-def test_a_state_reward_teaches_its_learner_and_then_a_fresh_agent(settings, tmp_path):
+@pytest.fixture(scope="module")
+def state_reward_run(tmp_path_factory):
+    """By name. Each is trained once."""
     demos = irl.record(envs.go_home, "Homing-v0", episodes=12)
-    run = irl.train(demos, steps=2400, out=tmp_path, **merge(REWARD_ALONE, EARLY, settings))
+
+    @cache
+    def run(name):
+        settings = merge(REWARD_ALONE, COMPILED, EARLY, STATE_REWARDS[name])
+        return irl.train(demos, steps=2400, out=tmp_path_factory.mktemp(name), **settings)
+
+    return run
+
+
+@pytest.mark.parametrize("name", STATE_REWARDS)
+def test_a_state_reward_teaches_its_learner_and_then_a_fresh_agent(name, state_reward_run):
+    run = state_reward_run(name)
     found = irl.measure_recovery(run, retrain_steps=1200, controls=False)
     assert run.metrics[0]["score"] < 0.3 and run.score > 0.8 and found["retrain_score"] > 0.8
 
@@ -167,9 +177,8 @@ def test_marginal_matching_spreads_the_policy_round_a_ring(tmp_path):
     assert len(on_ring) > 0.8 * len(places) and eighths.min() > 0.02 * len(places)
 
 
-def test_stable_baselines_learns_through_the_wrapper(tmp_path):
-    demos = irl.record(envs.go_home, "Homing-v0", episodes=12)
-    run = irl.train(demos, method="concave", steps=2400, out=tmp_path, **merge(QUICK, EARLY))
+def test_stable_baselines_learns_through_the_wrapper(state_reward_run):
+    run = state_reward_run("concave")
     env = irl.LearnedReward(gym.make("Homing-v0"), irl.load_reward(run))
     small = {"policy_kwargs": {"net_arch": [32]}, "batch_size": 64, "learning_rate": 0.01, "gamma": 0.8}
     agent = SAC("MlpPolicy", env, seed=0, tau=0.1, learning_starts=500, **small).learn(1200)

@@ -33,7 +33,8 @@ def test_imitation_keeps_finishing_fast_on_acrobot(tmp_path):
 @pytest.mark.parametrize(("agent", "method"), [("td3", "dac"), ("ddpg", "sqil")])
 def test_deterministic_agents_imitate_without_cloning(agent, method, tmp_path):
     demos = irl.record(envs.go_home, "Homing-v0", episodes=10)
-    run = irl.train(demos, out=tmp_path, **early(agent, method=method, steps=2400, **NO_CLONING))
+    settings = early(agent, method=method, steps=2400, compile="always", **NO_CLONING)
+    run = irl.train(demos, out=tmp_path, **settings)
     assert run.metrics[0]["score"] < 0.3 and run.score > 0.8
 
 
