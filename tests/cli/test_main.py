@@ -34,7 +34,10 @@ def test_every_public_name_resolves_and_is_documented():
 @pytest.mark.curves
 def test_the_whole_job(cli, tmp_path):
     expert, demos, run = tmp_path / "expert", tmp_path / "demos.h5", tmp_path / "run"
-    assert "irl record" in cli("expert", "--env", "Pendulum-v1", "--out", expert, *flags(tiny_expert()))[1]
+    assert (
+        "irl record"
+        in cli("expert", "--env", "Pendulum-v1", "--out", expert, *flags(tiny_expert(steps=30)))[1]
+    )
     assert "irl train" in cli("record", expert, "--episodes", 3, "--stochastic", "--out", demos)[1]
     found = json.loads(cli("inspect", demos, "--env", "Pendulum-v1", "--json")[1])
     assert (
@@ -70,7 +73,7 @@ def test_the_whole_job(cli, tmp_path):
 
 
 def test_flags_files_and_python_resolve_to_one_configuration(cli, pendulum_file, tmp_path):
-    settings = tiny(method="w1", seed=3, discriminator={"absorbing": False, "hidden": [4, 4]})
+    settings = tiny(method="w1", steps=30, seed=3, discriminator={"absorbing": False, "hidden": [4, 4]})
     python = irl.train(pendulum_file, out=tmp_path / "python", **settings)
     cli("train", "--demos", pendulum_file, "--out", tmp_path / "flags", *flags(settings))
     cli("train", "--config", python.path / "config.json", "--out", tmp_path / "file")
@@ -135,7 +138,7 @@ def test_bad_input_exits_2_with_the_cause_and_writes_nothing(command, cause, cli
 
 
 def test_outputs_are_replaced_only_with_force_and_other_files_stay(cli, pendulum_file, tmp_path):
-    train = ["train", "--demos", pendulum_file, "--out", tmp_path, *flags(tiny())]
+    train = ["train", "--demos", pendulum_file, "--out", tmp_path, *flags(tiny(steps=30))]
     assert cli(*train)[0] == 0
     (tmp_path / "notes.txt").write_text("mine")
     before = learned_arrays(tmp_path)

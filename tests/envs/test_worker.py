@@ -28,8 +28,9 @@ def test_workers_give_the_same_weights_even_for_a_lambda_and_across_a_resume(tmp
         ("hang", 50, 5, "no answer for 5 s"),
     ],
 )
-def test_a_failing_worker_is_reported_and_nothing_hangs(tmp_path, fault, after, timeout, report):
+def test_a_failing_worker_is_reported_and_nothing_hangs(tmp_path, monkeypatch, fault, after, timeout, report):
     """A fault at the first step strikes the first evaluation; one at the 50th, training."""
+    monkeypatch.setattr("irl.envs.worker.CLOSE_SECONDS", 0.5)
     env_kwargs, workers = {"fault": fault, "after": after}, {"enabled": True, "timeout": timeout}
     with pytest.raises(TrainingError, match=report):
         irl.train_expert("Faulty-v0", env_kwargs=env_kwargs, out=tmp_path, workers=workers, **tiny_expert())

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -14,27 +15,28 @@ from tests.support.envs import Anything
 from tests.support.runs import NO_CLONING, learned_arrays, tiny, tiny_expert
 
 agents = pytest.mark.parametrize("agent", ["sac", "ppo"])
+short = partial(tiny, steps=48)  # two rounds of PPO, or 28 updates of SAC
 
 
 @agents
 def test_the_same_seed_gives_the_same_weights_whatever_else_is_random(agent, line_demos, tmp_path):
     def weights(name, seed):
         torch.manual_seed(len(name))
-        return learned_arrays(irl.train(line_demos, out=tmp_path / name, **tiny(agent=agent, seed=seed)))
+        return learned_arrays(irl.train(line_demos, out=tmp_path / name, **short(agent=agent, seed=seed)))
 
     assert weights("a", seed=0) == weights("bb", seed=0) != weights("ccc", seed=1)
 
 
 @agents
 def test_evaluating_does_not_change_training(agent, line_demos, tmp_path):
-    rarely = irl.train(line_demos, out=tmp_path / "a", **tiny(agent=agent))
-    often = irl.train(line_demos, out=tmp_path / "b", **tiny(agent=agent, eval={"every": 10, "episodes": 2}))
+    rarely = irl.train(line_demos, out=tmp_path / "a", **short(agent=agent))
+    often = irl.train(line_demos, out=tmp_path / "b", **short(agent=agent, eval={"every": 10, "episodes": 2}))
     assert learned_arrays(rarely) == learned_arrays(often)
 
 
 @agents
 def test_the_true_reward_does_not_leak_into_imitation(agent, line_demos, tmp_path):
-    rng, settings = np.random.default_rng(0), tiny(agent=agent, method="airl", eval={"every": 24})
+    rng, settings = np.random.default_rng(0), short(agent=agent, method="airl", eval={"every": 24})
 
     def noisy_env():
         return gym.wrappers.TransformReward(gym.make("StayAlive-v0"), lambda _: rng.normal())
@@ -48,7 +50,7 @@ def test_the_true_reward_does_not_leak_into_imitation(agent, line_demos, tmp_pat
 
 
 def test_dropped_transitions_are_used_for_nothing(line_demos, tmp_path):
-    settings = tiny(episodes=2, subsample=5)
+    settings = short(episodes=2, subsample=5)
     kept = plan_imitation(line_demos, None, settings).target.expert.rows[:, 0].numpy()
     dropped = ~np.isin(line_demos.observations, kept)
     columns = ("observations", "next_observations", "actions")
