@@ -1,6 +1,5 @@
 """Runs in processes of their own, to be killed for real. They fork from a server that has imported torch."""
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -10,10 +9,7 @@ import time
 from contextlib import redirect_stderr
 from pathlib import Path
 
-import gymnasium.envs.mujoco  # noqa: F401
 import msgspec
-import scipy.optimize
-import scipy.spatial  # noqa: F401
 
 import irl
 import irl.experiments.train
@@ -23,8 +19,7 @@ from irl.experiments.monitor import Monitor
 from irl.experiments.sweeps import job as jobs
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__])
-gc.freeze()  # a collection in a child would copy all of the server's memory
+PROCESSES.set_forkserver_preload([__name__, "scipy.optimize", "scipy.spatial", "gymnasium.envs.mujoco"])
 
 
 def killed(function, *arguments):
