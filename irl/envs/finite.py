@@ -1,14 +1,14 @@
 """Finite MDPs, read from the table `P` that Gymnasium's toy-text envs publish."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium as gym
 import numpy as np
-import torch
 from gymnasium.spaces import Discrete
 
-from irl.core.batch import Batch
+if TYPE_CHECKING:
+    from irl.core.batch import Batch
 
 # Dense tables of states x actions x states have to fit in memory.
 MOST_STATES = 1000
@@ -54,8 +54,12 @@ class FiniteMDP:
     def terminates(self) -> bool:
         return bool((self.continuing < self.transitions).any())
 
-    def batch(self, states: np.ndarray, actions: np.ndarray, successors: np.ndarray) -> Batch:
+    def batch(self, states: np.ndarray, actions: np.ndarray, successors: np.ndarray) -> "Batch":
         """Transitions, given by number, as networks take them."""
+        import torch  # here, since env workers load this module
+
+        from irl.core.batch import Batch
+
         state_codes, action_codes = (torch.eye(size) for size in self.transitions.shape[:2])
         zeros = torch.zeros(len(states))
         return Batch(state_codes[states], action_codes[actions], state_codes[successors], zeros, zeros, zeros)
