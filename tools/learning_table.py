@@ -136,14 +136,7 @@ CASES: dict[str, Case] = {
         for label, settings in (("", NO_HINDSIGHT), ("-hindsight", HINDSIGHT))
     },
     "goal-imitation": partial(
-        scripted,
-        reach.go_to_goal,
-        GOAL,
-        200,
-        steps=15_000,
-        discriminator={"activation": "relu"},
-        **merge(HINDSIGHT, {"gamma": 0.8}),
-        **NO_CLONING,
+        scripted, reach.go_to_goal, GOAL, 200, steps=15_000, config="many-goals", replay={"hindsight": 0.8}
     ),
     "recall-ppo": partial(expert, "irl/Recall-v0", steps=30_000, eval={"episodes": 200}),
     "recall-memory": partial(
@@ -181,16 +174,28 @@ CASES: dict[str, Case] = {
     **{f"cheetah-{agent}": partial(expert, CHEETAH, agent=agent, **SHORT_RUN) for agent in ("sac", "mpc")},
     "cheetah-hybrid": partial(with_and_without_planning, CHEETAH, agent="hybrid", **SHORT_RUN),
     **{
-        f"family-{trunk}": partial(expert, FAMILY, steps=30_000, policy={"trunk": trunk})
+        f"family-{trunk}": partial(
+            expert, FAMILY, steps=24_000, gamma=0.9, sac={"lr": 3e-3}, policy={"trunk": trunk}
+        )
         for trunk in get_args(Trunk)
     },
     **{
         f"family-imitation-{trunk}": partial(
-            scripted, point_tasks.go_to_goal, FAMILY, 300, steps=30_000, policy={"trunk": trunk}
+            scripted,
+            point_tasks.go_to_goal,
+            FAMILY,
+            300,
+            steps=24_000,
+            config="many-goals",
+            policy={"trunk": trunk},
         )
         for trunk in get_args(Trunk)
     },
-    "mt10": partial(expert, "MT10", steps=200_000, eval={"every": 100_000, "episodes": 5}),
+    "family-one-head": partial(
+        expert, FAMILY, steps=24_000, gamma=0.9, sac={"lr": 3e-3}, policy={"task_heads": False}
+    ),
+    "family-defaults": partial(scripted, point_tasks.go_to_goal, FAMILY, 300, steps=24_000),
+    "mt10": partial(expert, None, config="mt10", eval={"every": 125_000, "episodes": 5}),
 }
 
 

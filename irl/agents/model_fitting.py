@@ -19,11 +19,13 @@ class ModelFitting(nn.Module):
         self.optimizer = Adam(model)
 
     def loss(self, batch: Batch) -> tuple[Tensor, Metrics]:
-        """`batch` is [members, B]. The loss is the negative log likelihood, less its constant."""
+        """`batch` is [members, B]. Each column's negative log likelihood is weighted by its deviation."""
         predicted = self.model(batch.obs, batch.action)
         squares = (predicted.mean - self.model.effects(effect_of(batch))).square()
         log_variance, logit = predicted.log_variance, predicted.end_logit
-        gaussian = 0.5 * (squares * (-log_variance).exp() + log_variance).sum(-1)
+        # Unweighted, what is already predicted well would take all of the gradient (Seitzer et al., 2022).
+        weights = (log_variance.detach() / 2).exp()
+        gaussian = 0.5 * (weights * (squares * (-log_variance).exp() + log_variance)).sum(-1)
         loss = (gaussian + F.softplus(logit) - batch.terminated * logit).mean()
         return loss, {"loss": loss.detach(), "error": squares.detach().mean()}
 

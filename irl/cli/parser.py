@@ -127,6 +127,9 @@ def build_parser() -> Parser:
     sweep.add_argument(
         "--expert", action="append", metavar="module:callable", help="an expert that it may import"
     )
+    sweep.add_argument(
+        "--reward", action="append", metavar="module:callable", help="a reward that it may import"
+    )
     _add_json(sweep)
 
     report = command("report", "compare runs on one HTML page, with CSV beside it")

@@ -127,11 +127,7 @@ METHODS: dict[str, Settings] = {
     },
     "bc": {},
     "dagger": {"steps": 10_000},
-    # The demos' rows are single steps, and nothing but noise leads the learner to their reward.
-    "sqil": {
-        **{agent: {"n_steps": 1} for agent in ("td3", "ddpg", "dqn")},
-        "sac": {"n_steps": 1, "calm_share": 0},
-    },
+    "sqil": {},
 }
 
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from typing import Any, cast
 
 import gymnasium as gym
@@ -12,9 +12,9 @@ from gymnasium.wrappers import TimeLimit
 
 from irl.config.traits import Traits
 from irl.core.spaces import Spaces
+from irl.envs.families import family_maker, kwargs_of_tasks
 from irl.envs.finite import FiniteMDP
 from irl.errors import InputError
-from irl.tasks.family import EACH_TASK, TaskFamily, widest
 
 log = logging.getLogger(__name__)
 
@@ -131,30 +131,8 @@ def as_one(named: EnvSource | None) -> OneEnv | None:
 
 
 def _family(sources: Sequence[OneEnv], kwargs: dict[str, Any]) -> Callable[[], gym.Env]:
-    shared = {key: value for key, value in kwargs.items() if key != EACH_TASK}
-    own = kwargs.get(EACH_TASK, [{}] * len(sources))
-    if not isinstance(own, list) or len(own) != len(sources) or not all(isinstance(o, dict) for o in own):
-        raise InputError(f"In the kwargs, {EACH_TASK!r} must list an object for each of {len(sources)} envs.")
-    members = [choose_env(source, shared | more) for source, more in zip(sources, own, strict=True)]
-    for member in members:
-        if member.spaces.task:
-            raise InputError(f"{member.name} is a family already, and cannot be a task of another.")
-        try:
-            members[0].spaces.require_same(member.spaces, members[0].name)
-        except InputError as error:
-            raise InputError(
-                f"The tasks of a family must share their spaces. With {member.name}: {error}"
-            ) from error
-    names = [_bare(member.name) for member in members]
-    if len(set(names)) < len(names):
-        names = [f"{name}#{number}" for number, name in enumerate(names)]
-    makers = {name: member.make for name, member in zip(names, members, strict=True)}
-    space = widest([member.spaces.observation for member in members])
-    return partial(_make_family, makers, space, max(member.time_limit for member in members))
-
-
-def _make_family(makers: dict[str, Callable[[], gym.Env]], space: gym.Space, time_limit: int) -> gym.Env:
-    return TimeLimit(TaskFamily(makers, space), time_limit)
+    each = kwargs_of_tasks(kwargs, len(sources))
+    return family_maker([choose_env(source, own) for source, own in zip(sources, each, strict=True)])
 
 
 def _bare(env_id: str) -> str:

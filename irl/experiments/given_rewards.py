@@ -8,10 +8,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from irl.config.schema import Config
 from irl.core.batch import pixel_columns
 from irl.core.files import PathLike
 from irl.core.protocols import Reward, State
 from irl.core.spaces import Spaces
+from irl.errors import InputError
 from irl.experiments.naming import name_of, require_harmless
 from irl.nets.encoders import OwnEncoder
 from irl.rewards.formula import FormulaPay, named_formula
@@ -56,3 +58,23 @@ def given_reward(given: RewardSource | None, saved: str | None, spaces: Spaces, 
     pay = FormulaPay(named_formula(source, "reward"), name_of(source), spaces)
     pay(np.zeros((2, len(pixel_columns(spaces, frames=1))), np.float32))  # finds a faulty function at once
     return GivenReward(pay=pay)
+
+
+def resumed_reward(
+    given: RewardSource | None,
+    config: Config,
+    frozen: State | None,
+    spaces: Spaces,
+    network: OwnEncoder | None,
+) -> GivenReward:
+    """`frozen` is the learned reward that the checkpoint holds, if any. Only a function is given again."""
+    if given is not None and (frozen or not config.reward):
+        raise InputError("--reward is for a run that was given a reward function, and this run was not.")
+    if frozen:
+        return GivenReward.restored(frozen, network)
+    reward = given_reward(given, config.reward, spaces, config.gamma)
+    if config.reward and not reward.pay:
+        raise InputError(
+            f"The run's reward is the function {config.reward}, and cannot become a learned one."
+        )
+    return reward

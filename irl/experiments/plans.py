@@ -26,7 +26,7 @@ from irl.errors import InputError
 from irl.experiments import teachers
 from irl.experiments.evaluator import Target
 from irl.experiments.fitting import checked
-from irl.experiments.given_rewards import ENV_REWARD, GivenReward, RewardSource, given_reward
+from irl.experiments.given_rewards import ENV_REWARD, GivenReward, RewardSource, given_reward, resumed_reward
 from irl.experiments.logs import require_trackers
 from irl.experiments.naming import name_of
 from irl.experiments.playing import record
@@ -93,7 +93,7 @@ def plan_imitation(
         settings = settings | {"expert": name_of(expert)}
     if asked.method == "smm":
         return _completed(_plan_matching(source, env, asked, settings), given)
-    file, loaded = _read(source, asked)
+    file, loaded = read_source(source, asked)
     teacher = teachers.load(given.expert, asked.expert) if asked.method == "dagger" else None
     factory = env_for(env, asked, loaded or (teacher.origin if teacher else None))
     if loaded:
@@ -121,7 +121,7 @@ def plan_imitation(
     return _completed(Plan(config, factory, Target.of(used, factory, config), loaded, teacher=teacher), given)
 
 
-def _read(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | None, Demos | None]:
+def read_source(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | None, Demos | None]:
     """The demos, and the file that holds them all, if one does."""
     if source is None:
         return None, None
@@ -136,16 +136,7 @@ def _read(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | Non
 def plan_resuming(config: Config, env: EnvFactory, saved: State, given: Given) -> Plan:
     """`saved` is the checkpoint."""
     target = saved["target"] and Target.restored(saved["target"], env, config)
-    if given.reward is not None and not config.reward:
-        raise InputError("This run was not given a --reward, and cannot change to one.")
-    if frozen := saved.get("reward"):
-        reward = GivenReward.restored(frozen, given.network)
-    else:
-        reward = given_reward(given.reward, config.reward, env.spaces, config.gamma)
-    if config.reward and not frozen and not reward.pay:
-        raise InputError(
-            f"The run's reward was the function {config.reward}, and cannot change to a learned one."
-        )
+    reward = resumed_reward(given.reward, config, saved.get("reward"), env.spaces, given.network)
     if given.expert is not None and getattr(config, "method", None) != "dagger":
         raise InputError("--expert is for dagger, and this run is not one.")
     if given.test_env is not None and not same_id(
@@ -153,9 +144,8 @@ def plan_resuming(config: Config, env: EnvFactory, saved: State, given: Given) -
     ):
         raise InputError(f"The run was tested on {config.test_env or 'no second env'}, not on {test_id}.")
     teacher = teachers.load(given.expert, getattr(config, "expert", None))
-    return _completed(Plan(config, env, target, teacher=teacher, reward=reward), given)._replace(
-        config=config
-    )
+    plan = Plan(config, env, target, teacher=teacher, reward=reward)
+    return _completed(plan, given)._replace(config=config)
 
 
 def _completed(plan: Plan, given: Given) -> Plan:

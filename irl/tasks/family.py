@@ -5,7 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, Tuple
+from gymnasium.spaces import Dict, Discrete
 
 OBSERVATION, TASK = "observation", "task"
 EACH_TASK = "tasks"  # in a family's kwargs, the key of a list of each member's own
@@ -70,16 +70,3 @@ def task_names(observations: gym.Space) -> list[str]:
 
 def seed_for_task(seed: int, task: int, tasks: int) -> int:
     return seed - seed % tasks + task % tasks
-
-
-def widest(spaces: Sequence[Any]) -> gym.Space:
-    """The space that holds all of these, which differ at most in their bounds."""
-    first = spaces[0]
-    if isinstance(first, Dict):
-        return Dict({key: widest([space[key] for space in spaces]) for key in first})
-    if isinstance(first, Tuple):
-        return Tuple([widest(parts) for parts in zip(*spaces, strict=True)])
-    if not all(isinstance(space, Box) for space in spaces):
-        return first
-    low, high = np.min([space.low for space in spaces], 0), np.max([space.high for space in spaces], 0)
-    return Box(low, high, dtype=low.dtype)

@@ -111,15 +111,19 @@ def test_the_models_loss_and_gradients_match_numpy():
     def standardised(x):
         return (x - x.mean((0, 1))) / x.std((0, 1))
 
-    def reference(w):
+    def outputs(w):
         x = standardised(np.concatenate([b.obs, b.action], -1))
         hidden = x @ w["model.net.0.0.weight"] + w["model.net.0.0.bias"]
         out = hidden * expit(hidden) @ w["model.net.1.weight"] + w["model.net.1.bias"]
-        variance = np.exp(-10) + 1 / (np.exp(-1) + np.exp(-out[..., 4:8]))
+        return out[..., :4], np.sqrt(np.exp(-10) + 1 / (np.exp(-1) + np.exp(-out[..., 4:8]))), out[..., 8]
+
+    weights = outputs(oracle.as_float64(fitting))[1]
+
+    def reference(w):
+        mean, std, logit = outputs(w)
         effect = standardised(np.concatenate([b.next_obs - b.obs, b.reward[..., None]], -1))
-        gaussian = norm.logpdf(effect, out[..., :4], np.sqrt(variance)).sum(-1) + 2 * np.log(2 * np.pi)
-        ending = np.where(b.terminated, expit(out[..., 8]), expit(-out[..., 8]))
-        return -(gaussian + np.log(ending)).mean()
+        gaussian = weights * (norm.logpdf(effect, mean, std) + np.log(2 * np.pi) / 2)
+        return -(gaussian.sum(-1) + np.log(np.where(b.terminated, expit(logit), expit(-logit)))).mean()
 
     oracle.assert_matches(fitting.loss(batch)[0], reference, fitting, oracle.as_float64(fitting), "model.")
 

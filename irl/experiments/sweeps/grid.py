@@ -12,9 +12,11 @@ from irl.config.presets import Settings
 from irl.config.resolve import KWARGS_KEYS, dotted, merge, nested, read_settings, validate
 from irl.config.schema import Config, ImitationConfig
 from irl.core.files import PathLike
+from irl.demos.families import per_task_sources
 from irl.demos.loading import locate
 from irl.demos.points import names_shape
 from irl.errors import InputError
+from irl.experiments.naming import name_of
 from irl.experiments.sweeps.job import Point
 
 MAX_NAME_LENGTH = 120
@@ -78,7 +80,12 @@ def _point(name: str, settings: Settings) -> Point:
     except InputError as error:
         raise InputError(f"In the run {name}: {error}") from error
     if settings.get("demos") and not names_shape(settings["demos"]):  # a worker may start in another folder
-        settings["demos"] = str(locate(Path(settings["demos"]).expanduser()).resolve())
+        files = per_task_sources(settings["demos"]) or [settings["demos"]]
+        settings["demos"] = ",".join(str(locate(Path(file).expanduser()).resolve()) for file in files)
+    if settings.get("reward"):
+        settings["reward"] = name_of(settings["reward"])
+    if settings.get("start"):
+        settings["start"] = {part: name_of(source) for part, source in settings["start"].items() if source}
     return Point(re.sub(r"[^\w=,.+-]+", "_", name).strip("._") or "run", command, settings)
 
 

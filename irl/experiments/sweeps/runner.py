@@ -14,12 +14,12 @@ from irl.config.resolve import dotted, validate
 from irl.config.schema import ImitationConfig
 from irl.core.extras import import_extra
 from irl.core.files import PathLike, atomic_write, make_folder, read_json, require_format
-from irl.demos.loading import read_demos
+from irl.demos.dataset import Demos
 from irl.demos.points import read_points
 from irl.envs.factory import same_id
 from irl.errors import InputError, TrainingError, require_at_least
 from irl.experiments import runs, teachers
-from irl.experiments.plans import env_for
+from irl.experiments.plans import env_for, read_source
 from irl.experiments.progress import progress_bar
 from irl.experiments.sweeps.grid import read_grid
 from irl.experiments.sweeps.job import Job, Point, run_job
@@ -35,6 +35,7 @@ class Named(NamedTuple):
 
     envs: list[str]
     experts: list[str]
+    rewards: list[str]
 
     def used_by(self, point: Point) -> dict[str, str]:
         settings = point.settings
@@ -43,7 +44,8 @@ class Named(NamedTuple):
         }
         if settings.get("env") is None and len(self.envs) == 1 and not used:
             used["env"] = self.envs[0]
-        return used | ({"expert": settings["expert"]} if settings.get("expert") in self.experts else {})
+        functions = {"expert": self.experts, "reward": self.rewards}
+        return used | {key: settings[key] for key, names in functions.items() if settings.get(key) in names}
 
 
 def sweep(
@@ -54,17 +56,18 @@ def sweep(
     scheduler: str | None = None,
     env: str | Sequence[str] = (),
     expert: str | Sequence[str] = (),
+    reward: str | Sequence[str] = (),
     force: bool = False,
 ) -> dict[str, Any]:
     """Finish every run of a sweep file: skip those that are done, and resume those that broke off.
 
-    `env` names the `module:Id` envs that the file may use, and `expert` the `module:callable` experts.
+    `env` names the `module:Id` envs that the file may use, and `expert` and `reward` the functions.
     With `force`, runs whose settings have changed start again.
     Returns the names `finished` and `skipped`, and `failed` with the causes.
     """
     require_at_least(1, jobs=jobs)
     points, folder = read_grid(file), Path(out).resolve()
-    named = Named(*([names] if isinstance(names, str) else list(names) for names in (env, expert)))
+    named = Named(*([names] if isinstance(names, str) else list(names) for names in (env, expert, reward)))
     if not (folder / SWEEP_FILE).exists():
         runs.check_output(folder, force)
     _check_tasks(points, named)
@@ -113,8 +116,10 @@ def _check_tasks(points: list[Point], named: Named) -> None:
     tasks = {repr([point.settings.get(key) for key in keys]): point for point in points}
     for point in tasks.values():
         asked = validate(point.settings, ImitationConfig)
-        read = read_points if asked.method == "smm" else read_demos
-        demos = read(asked.demos, asked.read, asked.episodes) if asked.demos else None
+        if asked.method == "smm" and asked.demos:
+            demos: Demos | None = read_points(asked.demos, asked.read, asked.episodes)
+        else:
+            _, demos = read_source(asked.demos, asked)
         used = named.used_by(point)
         teacher = teachers.load(used.get("expert"), asked.expert)
         env_for(used.get("env"), asked, demos or (teacher.origin if teacher else None))
