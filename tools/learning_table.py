@@ -104,6 +104,7 @@ NO_HINDSIGHT: dict[str, Any] = {"gamma": 0.95}
 GOAL, PIXELS = "irl/GoalReach-v0", "irl/PixelReach-v0"
 CHEETAH, FAMILY = "HalfCheetah-v5", "irl/PointTasks-v0"
 SHORT_RUN: dict[str, Any] = {"steps": 20_000, "eval": {"episodes": 3}}
+WIDER_MODEL: dict[str, Any] = {"mpc": {"horizon": 10}, "model": {"hidden": [128, 128], "members": 3}}
 ROBOT_MAZE, FETCH = "gymnasium_robotics:PointMaze_UMaze-v3", "gymnasium_robotics:FetchReach-v4"
 
 cartpole = partial(expert, "CartPole-v1", steps=30_000)
@@ -171,8 +172,9 @@ CASES: dict[str, Case] = {
     },
     "swing-learned": partial(planning_on_learned, agent="mpc", steps=2000),
     "swing-imitation": partial(swing, agent="mpc", steps=4000),
-    **{f"cheetah-{agent}": partial(expert, CHEETAH, agent=agent, **SHORT_RUN) for agent in ("sac", "mpc")},
-    "cheetah-hybrid": partial(with_and_without_planning, CHEETAH, agent="hybrid", **SHORT_RUN),
+    "cheetah-sac": partial(expert, CHEETAH, **SHORT_RUN),
+    "cheetah-mpc": partial(expert, CHEETAH, agent="mpc", **SHORT_RUN, **WIDER_MODEL),
+    "cheetah-hybrid": partial(with_and_without_planning, CHEETAH, agent="hybrid", **SHORT_RUN, **WIDER_MODEL),
     **{
         f"family-{trunk}": partial(
             expert, FAMILY, steps=24_000, gamma=0.9, sac={"lr": 3e-3}, policy={"trunk": trunk}

@@ -26,9 +26,11 @@ def best_plan(
         candidates = (mean + blur @ noise).clip(-1, 1)
         candidates[-1] = mean
         candidates[: len(kept)] = kept
-        # A plan that the model cannot follow gives NaN, which sorts last.
-        elites = candidates[np.argsort(-returns_of(candidates))[: config.elites]]
-        mean, std, kept = elites.mean(0), (sharpen @ elites).std(0), elites[:1]
+        returns = returns_of(candidates)
+        best = np.argsort(-returns)[: config.elites]
+        # A plan that leaves the reward's domain gives NaN, which sorts last.
+        if len(elites := candidates[best[~np.isnan(returns[best])]]):
+            mean, std, kept = elites.mean(0), (sharpen @ elites).std(0), elites[:1]
     return mean
 
 

@@ -26,7 +26,6 @@ class Planning:
     config: MPCConfig
     gamma: float
     proposers: Sequence[Actor] = ()
-    proposal_share: float = 0.0
     pay: Paying | None = None  # in place of the model's own guess at the env's reward
 
 
@@ -59,8 +58,8 @@ class Planner:
         return best_plan(returns_of, mean, self._proposals(start, rng), config, rng)
 
     def _proposals(self, obs: Tensor, rng: np.random.Generator) -> np.ndarray:
-        proposers, candidates = self.planning.proposers, self.planning.config.candidates
-        if not proposers or not (count := int(self.planning.proposal_share * candidates)):
+        proposers, config = self.planning.proposers, self.planning.config
+        if not proposers or not (count := int(config.proposal_share * config.candidates)):
             return np.empty((0, *self.shape), np.float32)
         noise = proposers[0].noise(rng, (self.shape[0], math.ceil(count / len(proposers)), len(proposers)))
         noise[:, 0] = 0  # what each would do without noise is always among them

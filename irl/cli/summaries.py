@@ -145,7 +145,7 @@ def _env_flag(run: "Run") -> str:
     """A module is imported only when the user names it, so the next command must name it again."""
     return "".join(
         f" {_quoted(word)}"
-        for word in module_flags(run.config, ["env", "reward"] if run.config.plans else ["env"])
+        for word in module_flags(run.config, ["env", "reward"] if run.config.has_planner else ["env"])
     )
 
 

@@ -19,7 +19,7 @@ def network_conflicts(config: Config, task: Traits) -> Iterator[str]:
         yield "A policy for several tasks needs a trunk, so policy.hidden cannot be empty."
     elif policy.trunk == "orthogonal" and any(hidden[-1] < policy.experts for hidden in widths):
         yield f"{policy.experts} experts can be orthogonal only in last hidden layers at least that wide."
-    if config.start.critic and (config.agent == "mpc" or not config.has_agent):
+    if config.start.critic and not config.has_critic:
         yield "start.critic needs a run that learns a critic, and this one does not."
 
 
@@ -39,7 +39,7 @@ def agent_conflicts(config: Config, task: Traits) -> Iterator[str]:
         yield "replay.hindsight cannot reward the steps that policy.action_repeat skips. Turn one off."
     if replay.priority and task.tasks > 1:
         yield "replay.priority would undo the balance of the tasks in each batch. Leave it at 0."
-    if config.plans:
+    if config.has_planner:
         yield from _planner_conflicts(config, task)
     if config.novelty.neighbour > config.novelty.memory:
         yield "novelty.neighbour cannot be more than the novelty.memory states that are remembered."
@@ -63,7 +63,7 @@ def imitation_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
     method = config.method
     if config.reward:
         yield "--reward is for `irl expert`. Here the reward is learned from the demos."
-    if config.plans and (method == "sqil" or config.discriminator.shaped):
+    if config.has_planner and (method == "sqil" or config.discriminator.shaped):
         lack = "pays only for demo rows" if method == "sqil" else "needs log pi(a|s)"
         yield f"{method} {lack}, which a planner does not have. Use --method dac, or --agent sac."
     if method == "smm" and task.tasks > 1:
@@ -117,6 +117,7 @@ def discriminator_conflicts(config: DiscriminatorConfig) -> Iterator[str]:
 
 
 def _is_deterministic(config: Config) -> bool:
+    """Of the agent, whatever policy.deterministic has been set to."""
     return config.agent in ("td3", "ddpg") or (config.agent == "dqn" and not config.dqn.temperature)
 
 

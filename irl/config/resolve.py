@@ -217,7 +217,7 @@ def _refuse(conflicts: Iterator[str]) -> None:
 
 def _over_presets(settings: Settings, layers: list[Settings], agent: str, schema: type[C]) -> C:
     config, untouched = (validate(merge(*layers, own, {"agent": agent}), schema) for own in (settings, {}))
-    for other in {*presets.AGENTS, "model"} - {agent, *(("mpc", "model") if config.plans else ())}:
+    for other in {*presets.AGENTS, "model"} - {agent, *(("mpc", "model") if config.has_planner else ())}:
         if getattr(config, other) != getattr(untouched, other):
             log.warning("The %s settings have no effect, since the agent is %s.", other, agent)
     return config

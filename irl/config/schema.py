@@ -105,7 +105,6 @@ class HybridConfig(SACConfig, frozen=True):
     """SAC's, for the agents that advise the planner."""
 
     agents: Annotated[Count, doc("SAC agents that propose plans")] = 1
-    proposal_share: Annotated[Fraction, doc("share of the first candidates that they propose")] = 0.25
 
 
 class MPCConfig(Section, frozen=True):
@@ -118,6 +117,7 @@ class MPCConfig(Section, frozen=True):
     warm_start: Annotated[bool, doc("begin from what is left of the last plan")] = True
     std: Annotated[Positive, doc("spread of the first candidates, where actions span -1 to 1")] = 0.6
     smoothness: Annotated[Discount, doc("correlation of that noise from one step to the next")] = 0.7
+    proposal_share: Annotated[Fraction, doc("share of the first candidates that policies propose")] = 0.25
     disagreement: Annotated[Weight, doc("reward in training for where the model's members differ")] = 0.0
     action_noise: Annotated[Weight, doc("deviation of the noise on planned actions in training")] = 0.1
     warmup_steps: Annotated[Count, doc("env steps before the first plan")] = 200
@@ -377,7 +377,11 @@ class Config(Section, frozen=True):
         return True
 
     @property
-    def plans(self) -> bool:
+    def has_critic(self) -> bool:
+        return self.has_agent and self.agent != "mpc"
+
+    @property
+    def has_planner(self) -> bool:
         return self.has_agent and self.agent in ("mpc", "hybrid")
 
 

@@ -106,9 +106,17 @@ class Demos:
             return self
         if episodes > self.episodes:
             raise InputError(f"{episodes} episodes were asked for, and the demos hold {self.episodes}.")
-        rows = slice(self.episode_ends[episodes - 1])
+        return self._rows(slice(self.episode_ends[episodes - 1]), self.episode_ends[:episodes])
+
+    def picked(self, episodes: np.ndarray) -> Self:
+        """The episodes with these numbers, in this order."""
+        ends, lengths = self.episode_ends[episodes], self.lengths[episodes]
+        rows = np.repeat(ends - lengths.cumsum(), lengths) + np.arange(lengths.sum())
+        return self._rows(rows, lengths.cumsum())
+
+    def _rows(self, rows: np.ndarray | slice, episode_ends: np.ndarray) -> Self:
         kept = {name: take(value, rows) for name in _PER_STEP if (value := getattr(self, name)) is not None}
-        return replace(self, episode_ends=self.episode_ends[:episodes], **kept)
+        return replace(self, episode_ends=episode_ends, **kept)
 
     def at_most(self, episodes: int | None) -> Self:
         return self.first(episodes and min(episodes, self.episodes))

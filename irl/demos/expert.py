@@ -45,11 +45,11 @@ def expert_data(
     kept, first, reached = (rows[demos.has_successor[reached]] for rows in (kept, first, reached))
     if len(kept) == 0:
         raise InputError(f"No transition is left of {demos.steps} steps with --subsample {subsample}.")
+    tasks = np.ravel(demos.observations[TASK]).astype(int) if spaces.task else np.zeros(demos.steps, int)
+    order = _in_turns(tasks[kept], spaces.tasks)
     # Every absorbing row survives subsampling, with the weight 1/K that it would have on average.
-    end_rate = float(action_repeat * demos.terminated.sum() / subsample / len(kept))
-    if spaces.task:
-        order = _in_turns(demos.observations[TASK][kept], spaces.tasks)
-        kept, first, reached = kept[order], first[order], reached[order]
+    end_rates = action_repeat * np.bincount(tasks, demos.terminated) / subsample / np.bincount(tasks[kept])
+    kept, first, reached = kept[order], first[order], reached[order]
 
     table = Table(len(kept), pixel_columns(spaces, frames))
     for some in _pieces(table):
@@ -66,7 +66,7 @@ def expert_data(
             reward=torch.zeros(len(some)),
         )
         table[some] = batch.pack().numpy()
-    return ExpertData(table, end_rate)
+    return ExpertData(table, float(end_rates.mean()))
 
 
 def subsampled_rows(demos: Demos, every: int, seed: int) -> np.ndarray:

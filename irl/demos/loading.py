@@ -22,6 +22,7 @@ from irl.core.trees import named_leaves
 from irl.core.untrusted import SizeLimit, first_bytes, open_decompressed, reading
 from irl.demos.assembly import assemble
 from irl.demos.dataset import Demos, joined
+from irl.demos.families import as_family, per_task_sources
 from irl.demos.names import role_of
 from irl.demos.readers import arrow, minari
 from irl.demos.readers.hdf5 import read_hdf5
@@ -57,6 +58,8 @@ def read_demos(source: DemoSource, read: ReadConfig, at_most: int | None = None)
         if structs.replace(read, max_gb=ReadConfig().max_gb) != ReadConfig():
             raise InputError("These demos are already read. Give the `read` settings to irl.load_demos.")
         return source
+    if several := per_task_sources(source):
+        return as_family([read_demos(one, read, at_most) for one in several])
     if not isinstance(source, str | os.PathLike):
         return assemble(read_objects(source, "memory"), read, at_most)
     path = locate(source)

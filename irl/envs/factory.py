@@ -126,7 +126,10 @@ def as_one(named: EnvSource | None) -> OneEnv | None:
             return _family(named, {})
         named = ",".join(named)
     if isinstance(named, str):
-        return ",".join(OTHER_NAMES.get(member.strip(), member.strip()) for member in named.split(","))
+        members = [member.strip() for member in named.split(",")]
+        if len(members) > 1 and not all(members):
+            raise InputError(f"{named!r} lists an env for each task, and one of the ids is empty.")
+        return ",".join(OTHER_NAMES.get(member, member) for member in members)
     return cast(OneEnv | None, named)
 
 

@@ -30,6 +30,14 @@ def kwargs_of_tasks(kwargs: dict[str, Any], tasks: int) -> list[dict[str, Any]]:
     return [shared | own for own in each]
 
 
+def changed_kwargs(kwargs: dict[str, Any], changes: dict[str, Any] | None) -> dict[str, Any]:
+    """A change to a whole family also replaces what its tasks had of their own."""
+    changes, each = changes or {}, kwargs.get(EACH_TASK)
+    if isinstance(each, list) and all(isinstance(own, dict) for own in each):
+        kwargs = kwargs | {EACH_TASK: [{key: own[key] for key in own if key not in changes} for own in each]}
+    return kwargs | changes
+
+
 def family_maker(members: Sequence[Member]) -> Callable[[], gym.Env]:
     for member in members:
         if member.spaces.task:

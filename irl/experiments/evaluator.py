@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from statistics import fmean
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from irl.core.batch import Batch, pixel_columns
 from irl.core.origin import Origin, References
 from irl.core.protocols import State
 from irl.core.table import Table
+from irl.demos import families
 from irl.demos.dataset import Demos
 from irl.demos.expert import ExpertData, expert_data
 from irl.envs.factory import EnvFactory
@@ -40,10 +42,15 @@ class Target(NamedTuple):
 
     @classmethod
     def of(cls, demos: Demos, env: EnvFactory, config: ImitationConfig) -> Self:
-        lasted = survival(demos.lengths, demos.terminated[demos.episode_ends - 1], env.time_limit)
         timing = config.policy.frames, config.policy.action_repeat
         expert = expert_data(demos, env.spaces, config.subsample, config.seed, *timing)
-        return cls(expert, _mean_return(demos), lasted)
+        # Tasks count equally, as they do in an evaluation, however many demos each has.
+        tasks = families.by_task(demos, env.spaces)
+        lasted = fmean(
+            survival(own.lengths, own.terminated[own.episode_ends - 1], env.time_limit) for own in tasks
+        )
+        returns = [mean for own in tasks if (mean := _mean_return(own)) is not None]
+        return cls(expert, fmean(returns) if len(returns) == len(tasks) else None, lasted)
 
     def state(self) -> State:
         figures = {

@@ -18,7 +18,7 @@ from irl.core.files import PathLike, atomic_write, prepare_output
 from irl.core.spaces import Part
 from irl.errors import InputError
 from irl.experiments.planning_policy import PlanningPolicy
-from irl.experiments.policies import as_policy
+from irl.experiments.policies import find_policy
 from irl.nets.actor import Actor
 from irl.nets.deciding import Deciding
 from irl.nets.policy import TrainedPolicy
@@ -30,9 +30,11 @@ def export(
     policy: PathLike | TrainedPolicy, *, out: PathLike, force: bool = False, planning: bool = True
 ) -> Path:
     """Write the deterministic policy, with its normalisation and action bounds inside."""
-    loaded = as_policy(policy, planning=planning)
+    loaded = policy if isinstance(policy, TrainedPolicy) else find_policy(policy)
     if isinstance(loaded, PlanningPolicy):
-        raise InputError("A planner is not exported. For hybrid's policy network, add --no-planning.")
+        if planning:
+            raise InputError("A planner is not exported. For hybrid's policy network, add --no-planning.")
+        loaded = loaded.without_planning()
     if not isinstance(loaded, TrainedPolicy):
         raise InputError(
             "Only policies trained by irl are exported, and not a scripted controller or another library's "

@@ -14,7 +14,7 @@ from irl.core.files import PathLike
 from irl.core.protocols import Reward, State
 from irl.core.spaces import Spaces
 from irl.errors import InputError
-from irl.experiments.naming import name_of, require_harmless
+from irl.experiments.naming import FROM_PYTHON, name_of, require_harmless
 from irl.nets.encoders import OwnEncoder
 from irl.rewards.formula import FormulaPay, named_formula
 from irl.rewards.saved import FrozenReward, RewardFunction, load_reward, restored_reward, reward_state
@@ -73,8 +73,8 @@ def resumed_reward(
     if frozen:
         return GivenReward.restored(frozen, network)
     reward = given_reward(given, config.reward, spaces, config.gamma)
-    if config.reward and not reward.pay:
-        raise InputError(
-            f"The run's reward is the function {config.reward}, and cannot become a learned one."
-        )
+    # A function that was passed from Python has no name to compare.
+    names = {config.reward, reward.pay and reward.pay.name}
+    if config.reward and (not reward.pay or (len(names) > 1 and FROM_PYTHON not in names)):
+        raise InputError(f"The run's reward is the function {config.reward}, and cannot become another.")
     return reward

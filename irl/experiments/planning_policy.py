@@ -1,6 +1,7 @@
 """A planner as users hold it, and its file."""
 
 import dataclasses
+import logging
 import math
 from pathlib import Path
 from typing import Any
@@ -25,12 +26,14 @@ from irl.nets.policy import POLICY_FORMAT, TrainedPolicy, restored_actor
 from irl.rewards.formula import FormulaPay
 from irl.training.loop import Training
 
+log = logging.getLogger(__name__)
+
 KIND = "planner"
 USUAL_CALLS = 1000  # a loaded planner is worth compiling for a single episode
 
 
 class PlanningPolicy(TrainedPolicy):
-    """Its state is the number of steps so far, and the last plan. Until its model is fitted the actor acts."""
+    """Its state is the count of steps and the last plan. Until its model is fitted, the actor acts."""
 
     def __init__(
         self,
@@ -71,7 +74,7 @@ class PlanningPolicy(TrainedPolicy):
     def without_planning(self) -> TrainedPolicy:
         if not self.planning.proposers:
             raise InputError(
-                "This mpc run has no policy network to act without planning. Train --agent hybrid."
+                "This mpc run learned only to plan, and has no policy network. --agent hybrid learns both."
             )
         return TrainedPolicy(self.actor, self.origin)
 
@@ -87,7 +90,6 @@ class PlanningPolicy(TrainedPolicy):
         planner = {
             "settings": planning.config,
             "gamma": planning.gamma,
-            "proposal_share": planning.proposal_share,
             "proposers": [{"weights": weights_of(actor)} for actor in planning.proposers],
             "model": {"network": planning.model.config, "weights": weights_of(planning.model)},
             "reward": GivenReward(planning.reward).state(),
@@ -118,6 +120,7 @@ def load_trained(path: Path, network: OwnEncoder | None = None) -> TrainedPolicy
             msgspec.convert(planner["settings"], MPCConfig),
             float(planner["gamma"]),
             [restored_actor(saved | weights, network)[0] for weights in planner["proposers"]],
-            float(planner["proposal_share"]),
         )
+        if not planning.model.fitted:
+            log.warning("%s was saved before its model was first fitted, so it does not plan.", path)
         return PlanningPolicy(actor, origin, planning, awaited=planner["function"])

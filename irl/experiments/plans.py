@@ -18,10 +18,11 @@ from irl.core.protocols import State
 from irl.core.table import Table
 from irl.demos.dataset import Demos
 from irl.demos.expert import ExpertData
-from irl.demos.families import as_family, per_task_sources, require_tasks
+from irl.demos.families import first_of_each, per_task_sources, require_tasks
 from irl.demos.loading import DemoSource, locate, read_demos
 from irl.demos.points import SHAPES, as_rows, names_shape, read_points
 from irl.envs.factory import EnvFactory, EnvSource, as_one, choose_env, same_id
+from irl.envs.families import changed_kwargs
 from irl.errors import InputError
 from irl.experiments import teachers
 from irl.experiments.evaluator import Target
@@ -93,7 +94,7 @@ def plan_imitation(
         settings = settings | {"expert": name_of(expert)}
     if asked.method == "smm":
         return _completed(_plan_matching(source, env, asked, settings), given)
-    file, loaded = read_source(source, asked)
+    file, loaded = _read(source, asked)
     teacher = teachers.load(given.expert, asked.expert) if asked.method == "dagger" else None
     factory = env_for(env, asked, loaded or (teacher.origin if teacher else None))
     if loaded:
@@ -113,22 +114,18 @@ def plan_imitation(
             if teacher
             else _record_bundled(factory, episodes + HELD_OUT_EPISODES, config.seed)
         )
-    used, warnings = checked(
-        loaded.first(config.episodes and config.episodes * factory.spaces.tasks), factory
-    )
+    used, warnings = checked(first_of_each(loaded, config.episodes, factory.spaces), factory)
     for warning in warnings:
         log.warning("%s", warning)
     return _completed(Plan(config, factory, Target.of(used, factory, config), loaded, teacher=teacher), given)
 
 
-def read_source(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | None, Demos | None]:
-    """The demos, and the file that holds them all, if one does."""
+def _read(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | None, Demos | None]:
+    """The file that holds all of the demos, if one does, and the demos."""
     if source is None:
         return None, None
-    if several := per_task_sources(source):
-        return None, as_family(
-            [read_demos(one, asked.read, asked.episodes).first(asked.episodes) for one in several]
-        )
+    if per_task_sources(source):
+        return None, read_demos(source, asked.read, asked.episodes and asked.episodes + HELD_OUT_EPISODES)
     file = locate(source).resolve() if isinstance(source, str | os.PathLike) else None
     return file, read_demos(source, asked.read, asked.episodes if file else None)
 
@@ -167,7 +164,7 @@ def _test_env(config: Config, env: EnvFactory, given: Given) -> EnvFactory:
     """Its kwargs alone change the training env's."""
     named, saved, kwargs = given.test_env, config.test_env, config.test_env_kwargs
     if named is None and (saved is None or saved == env.id):
-        return choose_env(env.source, (env.kwargs if saved is None else {}) | (kwargs or {}))
+        return choose_env(env.source, changed_kwargs(env.kwargs if saved is None else {}, kwargs))
     if named is None and str(saved).startswith(f"{FACTORY}:"):
         raise InputError(
             "The run's test env was a factory, which no file holds. Pass it again, as `test_env`."

@@ -53,10 +53,13 @@ def load_policy(
     `network` is the one that the run was given, if any. A planner plans on `reward`, by default its run's;
     without `planning`, its policy network acts alone.
     """
-    return _adjusted(_found(source, vecnormalize, network), planning, reward)
+    return _adjusted(find_policy(source, vecnormalize, network), planning, reward)
 
 
-def _found(source: PathLike, vecnormalize: PathLike | None, network: OwnEncoder | None) -> LoadedPolicy:
+def find_policy(
+    source: PathLike, vecnormalize: PathLike | None = None, network: OwnEncoder | None = None
+) -> LoadedPolicy:
+    """As it was saved: a planner may still await its reward function."""
     path = as_path(source, "A policy must be a path, a name or a function of one observation")
     is_run = (path / POLICY_FILE).is_file()
     if not is_run and str(source) not in bundled.experts() and (archive := find_archive(path)):

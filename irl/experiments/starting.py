@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
+from irl.agents.dqn import DQN
+from irl.agents.td3 import TD3
 from irl.config.schema import StartConfig
 from irl.core.optim import move_towards
 from irl.core.saving import load_weights, weights_of
@@ -37,9 +39,8 @@ def start_from_saved(training: Training, start: StartConfig, network: OwnEncoder
 
 
 def _load_actor(training: Training, source: str, network: OwnEncoder | None) -> None:
-    if ":" in source and not Path(source).exists():
-        raise InputError(f"start.actor needs a run or a policy file of irl, and there is none at {source}.")
-    saved = load_policy(source, network=network, planning=False)
+    # A config file may have named it, so it must never be read as module:callable.
+    saved = load_policy(Path(source).resolve() if ":" in source else source, network=network, planning=False)
     if not isinstance(saved, TrainedPolicy):
         raise InputError(f"start.actor needs a policy that irl trained, and {source} is another library's.")
     ours, theirs = training.actor.config, saved.actor.config
@@ -52,18 +53,20 @@ def _load_actor(training: Training, source: str, network: OwnEncoder | None) -> 
                 f"{getattr(ours, name)}. Give the run the same."
             )
     _load(training.actor, weights_of(saved.actor), f"The actor in {source}", "encoder")
-    for name, module in training.learners.named_modules():
-        if name == "agent.target_actor":
-            move_towards(module, training.actor, 1)
+    for learner in training.learners.values():
+        if isinstance(learner, TD3 | DQN):
+            move_towards(learner.target_actor, training.actor, 1)
 
 
 def _load_critic(training: Training, run: Path) -> None:
-    theirs = runs.Run(run).config.policy
+    config = runs.Run(run).config
+    if not config.has_critic:
+        raise InputError(f"{run} learned by {runs.method_label(config)}, and so has no critic to start from.")
     with runs.CHECKPOINT_FORMAT.read(run / runs.CHECKPOINT_FILE) as state:
         Spaces.from_description(state["spaces"]).require_same(training.actor.spaces, "The saved critic")
         weights: Weights = state["training"]["weights"]
-    if theirs.trunk != training.actor.config.trunk:
-        raise InputError(f"The saved critic has policy.trunk {theirs.trunk}. Give the run the same.")
+    if config.policy.trunk != training.actor.config.trunk:
+        raise InputError(f"The saved critic has policy.trunk {config.policy.trunk}. Give the run the same.")
     for name, part in training.learners["agent"].named_children():
         if "actor" not in name and "optimizer" not in name:
             _load(part, _under(weights, f"agent.{name}."), f"The critic in {run}", "agent, critic and policy")

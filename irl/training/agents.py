@@ -1,5 +1,6 @@
 """Adds the policy optimizer that the settings name. It does not know where its reward comes from."""
 
+import logging
 from dataclasses import replace
 
 import msgspec
@@ -17,7 +18,6 @@ from irl.config.schema import CloningConfig, Config, DQNConfig, MPCConfig, PPOCo
 from irl.core.protocols import Paying, Reward
 from irl.envs.factory import EnvFactory
 from irl.envs.goals import EnvGoalRules
-from irl.errors import InputError
 from irl.nets.actor import Actor
 from irl.nets.dynamics import Dynamics
 from irl.replay.hindsight import Hindsight
@@ -29,6 +29,8 @@ from irl.training.assembly import has_start
 from irl.training.loop import Training
 from irl.training.steps import env_reward
 from irl.training.supplies import Update
+
+log = logging.getLogger(__name__)
 
 
 def add_agent(
@@ -47,8 +49,8 @@ def add_agent(
             supplies.latest(len(covered)), covered.stop, supplies.rng
         )
     actors = [training.actor]
-    if config.agent != "mpc":
-        hindsight = _hindsight(training, config, env, plain is env_reward, pay)
+    if config.has_critic:
+        hindsight = _hindsight(training, config, env, plain is env_reward)
         guidance = Guidance(training.actor, cloning)
         learners["agent"], training.updates["agent"] = _learner(
             training, config, guidance, reward, hindsight, replays_demos
@@ -57,13 +59,13 @@ def add_agent(
         if anchor := guidance.anchor:
             training.warm_starts["anchor"] = lambda covered: anchor.keep_cloned()
             training.updates["anchor"] = lambda covered: anchor.fade(supplies.latest(len(covered)))
-        for number in range(2, config.hybrid.agents + 1) if config.plans else ():
+        for number in range(2, config.hybrid.agents + 1) if config.has_planner else ():
             actors.append(training.actor.sibling())
             unanchored = Guidance(actors[-1], msgspec.structs.replace(cloning, anchor_weight=0))
             learners[f"agent{number}"], training.updates[f"agent{number}"] = _learner(
                 training, config, unanchored, reward, hindsight
             )
-    if config.plans:
+    if config.has_planner:
         advised = config.agent == "hybrid" or has_start(config)
         _add_planner(training, config, reward, plain, pay, actors if advised else [])
     if isinstance(reward, nn.Module):
@@ -108,6 +110,10 @@ def _add_planner(
     proposers: list[Actor],
 ) -> None:
     """Training plans on `reward`. The saved policy leaves out all that only serves exploring."""
+    if config.agent == "hybrid" and 0 < config.steps < config.mpc.warmup_steps:
+        log.warning(
+            "The run ends within mpc.warmup_steps, %d, so it will never plan.", config.mpc.warmup_steps
+        )
     supplies, model = training.supplies, Dynamics(training.actor.spaces, config.model)
     training.learners["model"] = fitting = ModelFitting(model)
     training.learners["actor"] = training.actor  # which under mpc no other learner may hold
@@ -115,7 +121,7 @@ def _add_planner(
         fitting, config.mpc.warmup_steps, plain is env_reward, supplies
     )
 
-    planning = Planning(model, reward, config.mpc, config.gamma, proposers, config.hybrid.proposal_share, pay)
+    planning = Planning(model, reward, config.mpc, config.gamma, proposers, pay)
     collector = training.collector
     collector.follow(PlannedActing(Planner(planning, supplies.backend, supplies.budget), collector.policy))
     training.planning = replace(
@@ -125,13 +131,7 @@ def _add_planner(
     )
 
 
-def _hindsight(
-    training: Training, config: Config, env: EnvFactory, rewarded: bool, pay: Paying | None
-) -> Hindsight | None:
+def _hindsight(training: Training, config: Config, env: EnvFactory, rewarded: bool) -> Hindsight | None:
     if not (share := config.replay.hindsight):
         return None
-    if pay:
-        raise InputError(
-            "replay.hindsight pays by the env's compute_reward, so it cannot take a reward function."
-        )
     return Hindsight(training.supplies.replay, env.spaces, share, EnvGoalRules(env, rewarded))

@@ -12,6 +12,7 @@ from irl.core.runtime import seeded_weights
 from irl.core.table import Table
 from irl.demos.expert import ExpertData
 from irl.envs.factory import EnvFactory
+from irl.errors import InputError
 from irl.nets.encoders import Encoding, OwnEncoder
 from irl.replay.buffer import Replay
 from irl.rewards.discriminator import Discriminator
@@ -37,6 +38,11 @@ def reinforcement(
     pay: Paying | None = None,
 ) -> Training:
     """Learning from a given reward: the env's, a frozen one, or what `pay` puts in the env's place."""
+    if pay and (config.replay.hindsight or config.policy.action_repeat > 1):
+        raise InputError(
+            "A reward function pays single steps as they happened, so it cannot be combined with "
+            "replay.hindsight or policy.action_repeat."
+        )
     with seeded_weights(config.seed):
         training = without_learners(config, env, Encoding(config.encoder, encoder), demos=None)
         if pay:

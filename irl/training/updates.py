@@ -16,6 +16,7 @@ from irl.config.schema import CloningConfig
 from irl.core.batch import REWARD, Batch
 from irl.core.optim import scheduled
 from irl.core.protocols import Metrics, Paying, Reward
+from irl.errors import TrainingError
 from irl.nets.actor import Actor
 from irl.replay.buffer import Replay
 from irl.replay.sampler import Sampler
@@ -195,6 +196,8 @@ def repaying(pay: Paying, replay: Replay) -> Update:
     def update(covered: range) -> Metrics:
         newest = replay.newest(len(covered))
         pay(rows := replay[newest])
+        if not np.isfinite(rows[:, REWARD]).all():
+            raise TrainingError("The reward function gave a value that is not finite for a real transition.")
         replay[newest] = rows
         return {"reward": torch.tensor(rows[:, REWARD].mean())}
 

@@ -72,8 +72,8 @@ def test_the_best_of_several_actors_decides_a_search_that_cannot_move():
     for actor, push in zip(actors, (0.5, -0.5, 0), strict=True):
         nn.init.zeros_(actor.net[-1].weight)
         nn.init.constant_(actor.net[-1].bias, np.arctanh(push))
-    config = MPCConfig(horizon=4, candidates=6, elites=1, iterations=1, std=1e-9)
-    planner = Planner(Planning(DoubleIntegrator(), env_reward, config, 1, actors, proposal_share=0.5), EAGER)
+    config = MPCConfig(horizon=4, candidates=6, elites=1, iterations=1, std=1e-9, proposal_share=0.5)
+    planner = Planner(Planning(DoubleIntegrator(), env_reward, config, 1, actors), EAGER)
     plan = planner.plan(np.float32([3, 0]), np.zeros((4, 1), np.float32), np.random.default_rng(0))
     np.testing.assert_allclose(plan, -0.5, atol=1e-6)
 
@@ -83,13 +83,13 @@ def test_candidates_have_the_stated_spread_and_smoothness_and_nan_never_wins():
 
     def returns_of(candidates):
         seen.append(candidates[..., 0])
-        return np.where(candidates[:, 0, 0] > 0, np.nan, -1)
+        return np.where(candidates[:, 0, 0] > -0.35, np.nan, -1)
 
     config = MPCConfig(candidates=20_000, iterations=1, std=0.1, smoothness=0.5)
     plan = best_plan(returns_of, np.zeros((3, 1)), np.empty((0, 3, 1)), config, np.random.default_rng(0))
     expected = 0.01 * np.array([[1, 0.5, 0.25], [0.5, 1, 0.5], [0.25, 0.5, 1]])
     np.testing.assert_allclose(np.cov(seen[0].T), expected, atol=4e-4)
-    assert plan[0, 0] < 0
+    assert plan[0, 0] < -0.35 and (seen[0][:, 0] < -0.35).sum() < config.elites
 
 
 def test_a_return_is_discounted_cut_by_the_chance_of_ending_and_averaged_over_members():

@@ -78,9 +78,34 @@ def test_demos_of_each_task_count_equally_and_name_the_family(cli, tmp_path):
     assert code == 0 and irl.Run(tmp_path / "run").config.env == PAIR
     reward, obs = irl.load_reward(tmp_path / "run"), {"observation": np.zeros((2, 1)), "task": np.arange(2)}
     assert np.ptp(reward(obs, np.zeros((2, 1)), obs)) > 0, "the discriminator sees the task"
+    assert irl.inspect_demos(files, PAIR)["episodes"] == 5
+    with pytest.raises(irl.InputError, match="names is empty"):
+        irl.load_demos(f"{files[0]},")
     for demos, env in (files, "Homing-v0"), (files[0], PAIR), (files, f"{PAIR},Homing-v0"):
         with pytest.raises(irl.InputError, match=r"demos are of \d task"):
             irl.train(demos, env, out=tmp_path / "refused")
+
+
+def test_the_score_and_the_rate_of_ends_weigh_tasks_equally_and_spare_episodes_are_kept():
+    falling = irl.record(envs.run_right, "StayAlive-v0", episodes=5)
+    staying = irl.record(envs.balance, "StayAlive-v0", episodes=2)
+    target = plan_imitation([falling, staying], None, tiny()).target
+    assert target.mean_return == pytest.approx((falling.returns.mean() + 40) / 2)
+    assert target.expert.end_rate == pytest.approx(5 / falling.steps / 2)
+
+    kept = plan_imitation([falling, staying], None, tiny(episodes=1)).demos
+    assert kept.observations["task"][kept.episode_ends - 1].tolist() == [0, 1, 0, 1, 0, 0, 0]
+    own = kept.observations["observation"][kept.observations["task"] == 0]
+    assert np.array_equal(own, falling.observations)
+    with pytest.raises(irl.InputError, match=r"3 episodes of each task.*\[4, 2\]"):
+        plan_imitation([falling, staying], None, tiny(episodes=3))
+
+
+def test_the_test_envs_kwargs_replace_those_of_each_task():
+    settings = tiny_expert(env_kwargs={"tasks": [{"wage": 1}, {"wage": 3}]}, test_env_kwargs={"wage": 7})
+    with plan_expert("StayAlive-v0,StayAlive-v0", settings).test_env.make() as env:
+        env.reset(seed=1)
+        assert env.step(np.zeros(1))[1] == 7
 
 
 def test_episodes_of_a_familys_recording_are_counted_for_each_task(tmp_path):
@@ -99,6 +124,7 @@ def test_episodes_of_a_familys_recording_are_counted_for_each_task(tmp_path):
         (f"{POINTS},{POINTS}", {}, "a family already"),
         (PAIR, {"env_kwargs": {"tasks": [{}]}}, "for each of 2 envs"),
         (PAIR, {"replay": {"priority": 0.5}}, "balance"),
+        ("Homing-v0,", {}, "ids is empty"),
         (PAIR, {"agent": "mpc"}, "one env"),
         (PAIR, {"policy": {"trunk": "orthogonal", "hidden": [2]}}, "at least that wide"),
         ("Homing-v0", {"policy": {"trunk": "mixture"}}, "need several tasks"),
@@ -143,7 +169,7 @@ def test_a_run_starts_from_a_saved_actor_or_critic(agent, tmp_path):
 @pytest.mark.parametrize("source", ["rewards", "demos"])
 def test_one_policy_learns_every_task(source, tmp_path):
     settings = {
-        "gamma": 0.8,
+        "gamma": 0.5,
         "policy": {"trunk": "orthogonal", "experts": 2, "task_heads": True, "hidden": [32, 32]},
         "sac": {"critic_hidden": [32, 32], "lr": 0.005, "warmup_steps": 600, "batch_size": 96, "n_steps": 1},
         "eval": {"every": 10**6, "episodes": 10, "random_episodes": 2},
@@ -151,8 +177,8 @@ def test_one_policy_learns_every_task(source, tmp_path):
     if source == "rewards":
         run = irl.train_expert(POINTS, steps=9000, out=tmp_path, **settings)
     else:
-        demos = irl.record(point_tasks.go_to_goal, POINTS, episodes=20)
-        run = irl.train(demos, steps=1800, out=tmp_path, **settings)
+        demos = irl.record(point_tasks.go_to_goal, POINTS, episodes=100)
+        run = irl.train(demos, config="many-goals", steps=12_000, out=tmp_path, **settings)
     assert (
         len(task_rates(run)) == 6 and min(task_rates(run)) >= 0.7 and run.metrics[-1]["success_rate"] >= 0.9
     )

@@ -26,6 +26,10 @@ def leftwards(obs, action, next_obs):
     return -np.abs(next_obs[:, 0] + 0.5)
 
 
+def standing(obs, action, next_obs):
+    return -np.abs(action[:, 0])
+
+
 def last_position(policy, **options):
     return irl.record(policy, episodes=1, **options).next_observations[-1, 0]
 
@@ -91,6 +95,8 @@ def test_a_reward_function_is_planned_on_and_never_imported_on_a_files_word(cli,
     for command in ("eval", tmp_path), ("resume", tmp_path, "--steps", 110):
         code, _, message = cli(*command)
         assert code == 2 and f"--reward {LEFTWARDS}" in message
+    other = "tests.experiments.test_planners:standing"
+    assert "cannot become another" in cli("resume", tmp_path, "--steps", 110, "--reward", other)[2]
     assert cli("resume", tmp_path, "--steps", 110, "--reward", LEFTWARDS)[0] == 0
     assert last_position(tmp_path, reward=LEFTWARDS) == pytest.approx(-0.5, abs=0.15)
 
@@ -155,6 +161,7 @@ def test_recovery_takes_a_planners_run_and_retrains_a_planner(line_demos, tmp_pa
         ({"policy": {"frames": 2}}, "single steps"),
         ({"replay": {"priority": 0.5}}, "--agent hybrid"),
         ({"start": {"critic": "elsewhere"}}, "learns a critic"),
+        ({"start": {"actor": "no_such_module:actor"}}, "No policy at"),
         ({"reward": "nowhere"}, "nowhere"),
     ],
 )

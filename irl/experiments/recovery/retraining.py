@@ -17,6 +17,7 @@ from irl.core.batch import Batch
 from irl.core.origin import Origin, References
 from irl.core.protocols import Controller, Reward
 from irl.envs.factory import EnvFactory, EnvSource, choose_env
+from irl.envs.families import changed_kwargs
 from irl.errors import InputError
 from irl.evaluation.rollouts import as_demos, play, random_return
 from irl.experiments.planning_policy import policy_of
@@ -34,10 +35,10 @@ def changed_env(named: EnvSource | None, kwargs: dict[str, Any] | None, own: Env
     """An env that the reward fits. The run's kwargs are tried where it does not without them."""
     if named is None and not isinstance(own.source, str):
         raise InputError("The run's env is a factory, which takes no kwargs. Pass another as transfer_env.")
-    env = choose_env(named or own.source, kwargs if named else own.kwargs | (kwargs or {}))
+    env = choose_env(named or own.source, kwargs if named else changed_kwargs(own.kwargs, kwargs))
     if env.spaces.description != own.spaces.description and own.kwargs and isinstance(named, str):
         with suppress(InputError):
-            env = choose_env(named, own.kwargs | (kwargs or {}))
+            env = choose_env(named, changed_kwargs(own.kwargs, kwargs))
     own.spaces.require_same(env.spaces, "The reward", flag="--transfer-env")
     return env
 

@@ -64,7 +64,8 @@ def measure_recovery(
     folder = Run(Path(run))
     saved, learned = folder.config, load_reward(folder, network=network)
     settings = msgspec.to_builtins(saved) | {"seed": seed, "threads": threads, "device": device}
-    settings["novelty"] = {}  # fresh agents get the reward under study and nothing else
+    # Fresh agents get the reward under study and nothing else.
+    settings |= {"novelty": {}, "start": {}, **presets.NO_CLONING}
     fresh = validate(settings, ImitationConfig)
     factory = own_env(folder, env)
     if agent is not None:

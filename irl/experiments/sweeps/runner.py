@@ -14,12 +14,12 @@ from irl.config.resolve import dotted, validate
 from irl.config.schema import ImitationConfig
 from irl.core.extras import import_extra
 from irl.core.files import PathLike, atomic_write, make_folder, read_json, require_format
-from irl.demos.dataset import Demos
+from irl.demos.loading import read_demos
 from irl.demos.points import read_points
 from irl.envs.factory import same_id
 from irl.errors import InputError, TrainingError, require_at_least
 from irl.experiments import runs, teachers
-from irl.experiments.plans import env_for, read_source
+from irl.experiments.plans import env_for
 from irl.experiments.progress import progress_bar
 from irl.experiments.sweeps.grid import read_grid
 from irl.experiments.sweeps.job import Job, Point, run_job
@@ -116,10 +116,8 @@ def _check_tasks(points: list[Point], named: Named) -> None:
     tasks = {repr([point.settings.get(key) for key in keys]): point for point in points}
     for point in tasks.values():
         asked = validate(point.settings, ImitationConfig)
-        if asked.method == "smm" and asked.demos:
-            demos: Demos | None = read_points(asked.demos, asked.read, asked.episodes)
-        else:
-            _, demos = read_source(asked.demos, asked)
+        read = read_points if asked.method == "smm" else read_demos
+        demos = read(asked.demos, asked.read, asked.episodes) if asked.demos else None
         used = named.used_by(point)
         teacher = teachers.load(used.get("expert"), asked.expert)
         env_for(used.get("env"), asked, demos or (teacher.origin if teacher else None))
