@@ -74,14 +74,9 @@ def steps_to_swing_up(seed: int, out: Path, **settings: Any) -> Figures:
 
 def planning_on_learned(seed: int, out: Path, **settings: Any) -> Figures:
     """A fresh planner, whose only reward is the frozen one of an imitation run."""
-    imitator = irl.train(
-        env="Pendulum-v1",
-        method="concave",
-        episodes=12,
-        steps=12_000,
-        seed=seed,
-        out=out / "reward",
-        force=True,
+    states_alone: dict[str, Any] = {"discriminator": {"inputs": "state"}, **NO_CLONING}
+    imitation(
+        None, seed, imitator := out / "reward", env="Pendulum-v1", episodes=12, steps=12_000, **states_alone
     )
     scale = irl.load_policy(imitator).origin.references
     found = expert("Pendulum-v1", seed, out / "planner", reward=imitator, **settings)
@@ -96,6 +91,17 @@ def with_and_without_planning(env: str, seed: int, out: Path, **settings: Any) -
     return found | {
         name: irl.evaluate(out, episodes=episodes, planning=on)["mean_return"] for name, on in both.items()
     }
+
+
+def cost_per_step(seed: int, out: Path) -> Figures:
+    """Milliseconds for a step of HalfCheetah with its updates, once compiled. It needs a quiet machine."""
+    costs = {}
+    for agent in ("sac", "mpc", "hybrid"):
+        planner = {} if agent == "sac" else WIDER_MODEL
+        expert(CHEETAH, seed, out, agent=agent, steps=3001, eval={"episodes": 1}, **planner)
+        seconds = {row["step"]: row["seconds"] for row in irl.Run(out).metrics}
+        costs[agent] = seconds[3000] - seconds[2000]
+    return costs
 
 
 NO_CLONING: dict[str, Any] = {"cloning": {"steps": 0, "weight": 0}}
@@ -172,6 +178,7 @@ CASES: dict[str, Case] = {
     },
     "swing-learned": partial(planning_on_learned, agent="mpc", steps=2000),
     "swing-imitation": partial(swing, agent="mpc", steps=4000),
+    "cheetah-cost": cost_per_step,
     "cheetah-sac": partial(expert, CHEETAH, **SHORT_RUN),
     "cheetah-mpc": partial(expert, CHEETAH, agent="mpc", **SHORT_RUN, **WIDER_MODEL),
     "cheetah-hybrid": partial(with_and_without_planning, CHEETAH, agent="hybrid", **SHORT_RUN, **WIDER_MODEL),

@@ -12,12 +12,15 @@ from irl.config.resolve import read_settings, resolve_imitation
 from irl.config.traits import Traits
 
 VERSIONS = sorted(Path(__file__).parent.glob("v*"))
-pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+each_run = pytest.mark.parametrize(
+    "run",
+    [run for folder in VERSIONS for run in sorted(folder.iterdir())],
+    ids=lambda run: f"{run.parent.name}-{run.name}",
+)
 
 
-@pytest.mark.parametrize("agent", ["sac", "ppo"])
-def test_demos_policies_and_rewards_give_what_they_gave(folder, agent):
-    run = folder / agent
+@each_run
+def test_demos_policies_and_rewards_give_what_they_gave(run):
     expected, demos = json.loads((run / "expected.json").read_text()), irl.load_demos(run / "demos-copy.h5")
     np.testing.assert_allclose(demos.returns, expected["returns"])
     actions, _ = irl.load_policy(run).predict(demos.observations, deterministic=True)
@@ -28,13 +31,14 @@ def test_demos_policies_and_rewards_give_what_they_gave(folder, agent):
     np.testing.assert_allclose(rewards, expected["rewards"], rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("agent", ["sac", "ppo"])
-def test_checkpoints_go_on_as_they_did(folder, agent, tmp_path):
-    run = irl.resume(shutil.copytree(folder / agent, tmp_path / "run"), steps=48)
+@each_run
+def test_checkpoints_go_on_as_they_did(run, tmp_path):
+    run = irl.resume(shutil.copytree(run, tmp_path / "run"), steps=48)
     expected = json.loads((run.path / "expected.json").read_text())
     assert run.metrics[-1]["agent/critic_loss"] == pytest.approx(expected["critic_loss_at_48"], rel=1e-3)
 
 
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 def test_a_runs_config_keeps_its_meaning_as_a_config_file(folder):
     settings = read_settings(folder / "sac/config.json")
     assert resolve_imitation(settings, Traits()) == irl.Run(folder / "sac").config
