@@ -11,8 +11,9 @@ from irl.tasks import CHANGED_ROBOTS
 from irl.tasks.maze import cell_of
 from irl.tasks.reach import go_to_goal, go_to_green
 
-FOR_AGENTS = [f"irl/{name}-v0" for name in ("GoalReach", "PixelReach", "Recall", "SparseMaze")]
-IDS = [name for name in gym.registry if name.startswith("irl/") and name not in FOR_AGENTS]
+FOR_AGENTS = [f"irl/{name}-v0" for name in ("GoalReach", "PixelReach", "Recall", "SparseMaze", "PointTasks")]
+UNKNOWN_REWARD = [*FOR_AGENTS, "irl/MT10-v0"]
+IDS = [name for name in gym.registry if name.startswith("irl/") and name not in UNKNOWN_REWARD]
 
 
 def make(env_id, **kwargs):
