@@ -135,8 +135,8 @@ def quick_firl(divergence):
 
 
 STATE_REWARDS = {
-    # Fresh agents barely pass on this one, and a compiled discriminator's rounding can tip them under.
-    "concave": {"method": "concave", "compile": "auto"},
+    # At the preset's rate, the summit is still swinging about the goal when so short a run ends.
+    "concave": {"method": "concave", "discriminator": {"lr": 0.03}},
     "maxent": {"method": "maxent"},
     **{divergence: quick_firl(divergence) for divergence in ("forward-kl", "reverse-kl", "js")},
 }
