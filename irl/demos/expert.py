@@ -14,8 +14,8 @@ from irl.core.spaces import Spaces
 from irl.core.table import Table
 from irl.core.trees import take
 from irl.demos.dataset import Demos
+from irl.demos.families import task_of_rows
 from irl.errors import InputError
-from irl.tasks.family import TASK
 
 NUMBERS_AT_ONCE = 2**24  # as floats, images take four times their memory
 
@@ -45,7 +45,7 @@ def expert_data(
     kept, first, reached = (rows[demos.has_successor[reached]] for rows in (kept, first, reached))
     if len(kept) == 0:
         raise InputError(f"No transition is left of {demos.steps} steps with --subsample {subsample}.")
-    tasks = np.ravel(demos.observations[TASK]).astype(int) if spaces.task else np.zeros(demos.steps, int)
+    tasks = task_of_rows(demos, spaces)
     order = _in_turns(tasks[kept], spaces.tasks)
     # Every absorbing row survives subsampling, with the weight 1/K that it would have on average.
     end_rates = action_repeat * np.bincount(tasks, demos.terminated) / subsample / np.bincount(tasks[kept])

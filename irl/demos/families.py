@@ -67,16 +67,19 @@ def require_tasks(demos: Demos, spaces: Spaces, env_name: str) -> None:
         )
 
 
-def by_task(demos: Demos, spaces: Spaces) -> list[Demos]:
-    """The demos of each task of a family. Those of a single env stay whole."""
-    if not spaces.task:
-        return [demos]
-    labels = demos.observations[TASK][demos.episode_ends - 1]
+def task_of_rows(demos: Demos, spaces: Spaces) -> np.ndarray:
+    """A single env counts as task 0."""
+    return np.ravel(demos.observations[TASK]).astype(int) if spaces.task else np.zeros(demos.steps, int)
+
+
+def episodes_by_task(demos: Demos, spaces: Spaces) -> list[np.ndarray]:
+    """The numbers of each task's episodes."""
+    labels = task_of_rows(demos, spaces)[demos.episode_ends - 1]
     if missing := [task for task in range(spaces.tasks) if task not in labels]:
         raise InputError(
             f"The demos that are used hold no episode of task {missing[0]}, and each task needs some."
         )
-    return [demos.picked(np.flatnonzero(labels == task)) for task in range(spaces.tasks)]
+    return [np.flatnonzero(labels == task) for task in range(spaces.tasks)]
 
 
 def first_of_each(demos: Demos, episodes: int | None, spaces: Spaces) -> Demos:
@@ -84,7 +87,7 @@ def first_of_each(demos: Demos, episodes: int | None, spaces: Spaces) -> Demos:
     if episodes is None or not spaces.task:
         return demos.first(episodes)
     first = demos.at_most(episodes * spaces.tasks)
-    counts = np.bincount(np.ravel(first.observations[TASK][first.episode_ends - 1]).astype(int).clip(0))
+    counts = np.bincount(task_of_rows(first, spaces)[first.episode_ends - 1].clip(0))
     if counts.tolist() != [episodes] * spaces.tasks:
         raise InputError(
             f"{episodes} episodes of each task were asked for, and the demos begin with {counts.tolist()}. "

@@ -13,9 +13,9 @@ from irl.core.batch import Batch, pixel_columns
 from irl.core.origin import Origin, References
 from irl.core.protocols import State
 from irl.core.table import Table
-from irl.demos import families
 from irl.demos.dataset import Demos
 from irl.demos.expert import ExpertData, expert_data
+from irl.demos.families import episodes_by_task
 from irl.envs.factory import EnvFactory
 from irl.envs.stepping import open_env
 from irl.evaluation.distance import sampled_rows, state_distance, survival
@@ -45,12 +45,9 @@ class Target(NamedTuple):
         timing = config.policy.frames, config.policy.action_repeat
         expert = expert_data(demos, env.spaces, config.subsample, config.seed, *timing)
         # Tasks count equally, as they do in an evaluation, however many demos each has.
-        tasks = families.by_task(demos, env.spaces)
-        lasted = fmean(
-            survival(own.lengths, own.terminated[own.episode_ends - 1], env.time_limit) for own in tasks
-        )
-        returns = [mean for own in tasks if (mean := _mean_return(own)) is not None]
-        return cls(expert, fmean(returns) if len(returns) == len(tasks) else None, lasted)
+        tasks, terminated = episodes_by_task(demos, env.spaces), demos.terminated[demos.episode_ends - 1]
+        lasted = fmean(survival(demos.lengths[own], terminated[own], env.time_limit) for own in tasks)
+        return cls(expert, _mean_return(demos, tasks), lasted)
 
     def state(self) -> State:
         figures = {
@@ -144,9 +141,10 @@ class Evaluator:
         return episodes
 
 
-def _mean_return(demos: Demos) -> float | None:
-    """The return that scores 1. A cut-off episode would lower it, so those count only if all are."""
+def _mean_return(demos: Demos, tasks: list[np.ndarray]) -> float | None:
+    """The return that scores 1. Cut-off episodes would lower it, so count only if a task has no others."""
     returns = demos.returns
     if returns is None or not np.isfinite(returns).all():
         return None
-    return float(returns[demos.finished].mean() if demos.finished.any() else returns.mean())
+    counted = (own[demos.finished[own]] if demos.finished[own].any() else own for own in tasks)
+    return fmean(returns[own].mean() for own in counted)

@@ -41,9 +41,8 @@ class TaskFamily(gym.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         tasks = len(self._makers)
-        if (
-            task := (options or {}).get(TASK, (self.task + 1 if seed is None else seed) % tasks)
-        ) not in range(tasks):
+        task = (options or {}).get(TASK, (self.task + 1 if seed is None else seed) % tasks)
+        if task not in range(tasks):
             raise ValueError(f"The tasks are 0 to {tasks - 1}, and {task!r} is none of them.")
         self.task = task
         obs, info = self._member(self.task).reset(seed=int(self.np_random.integers(2**31)))
