@@ -7,8 +7,9 @@ from typing import get_args
 import pytest
 
 import irl
+from irl.config.agents import AgentName
+from irl.config.methods import Method
 from irl.config.resolve import merge
-from irl.config.schema import AgentName, Method
 from irl.experiments.plans import Given, plan_expert, plan_imitation
 from tests.support.envs import Anything
 from tests.support.runs import ROOT, tiny, tiny_expert

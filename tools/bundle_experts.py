@@ -14,7 +14,8 @@ import torch
 
 import irl
 from irl import bundled
-from irl.config.schema import Config, PolicyConfig
+from irl.config.agents import PolicyConfig
+from irl.config.schema import Config
 from irl.core.files import prepare_output
 from irl.core.origin import Origin
 from irl.envs.factory import EnvFactory

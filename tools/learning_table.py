@@ -15,8 +15,8 @@ import gymnasium as gym
 import numpy as np
 
 import irl
+from irl.config.agents import Trunk
 from irl.config.resolve import merge
-from irl.config.schema import Trunk
 from irl.experiments.runs import last_evaluation
 from irl.tasks import maze, point_tasks, reach
 

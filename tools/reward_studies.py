@@ -17,7 +17,8 @@ from scipy.spatial import KDTree
 from stable_baselines3 import SAC
 
 import irl
-from irl.config.schema import ImitationConfig, ReadConfig
+from irl.config.reading import ReadConfig
+from irl.config.schema import ImitationConfig
 from irl.demos.points import as_table, read_points
 
 Figures = dict[str, float | None]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from irl.config.schema import MPCConfig
+from irl.config.agents import MPCConfig
 
 
 def best_plan(

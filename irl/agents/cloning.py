@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from irl.config.schema import CloningConfig
+from irl.config.methods import CloningConfig
 from irl.core.batch import Batch
 from irl.core.optim import Adam, move_towards
 from irl.core.protocols import Metrics

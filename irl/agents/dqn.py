@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from irl.agents.critics import td_loss
-from irl.config.schema import DQNConfig
+from irl.config.agents import DQNConfig
 from irl.core.batch import Batch
 from irl.core.optim import Adam, move_towards
 from irl.core.protocols import Metrics

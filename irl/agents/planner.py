@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from irl.agents.cem import best_plan
-from irl.config.schema import MPCConfig
+from irl.config.agents import MPCConfig
 from irl.core.batch import Batch
 from irl.core.compiler import Backend
 from irl.core.protocols import Metrics, Paying, Policy, Reward

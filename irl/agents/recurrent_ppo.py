@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from irl.agents.ppo import PPO, Rollout
-from irl.config.schema import PPOConfig
+from irl.config.agents import PPOConfig
 from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.nets.actor import Actor

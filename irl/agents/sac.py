@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from irl.agents.critics import cautious, new_critics, q_values, td_loss
-from irl.config.schema import SACConfig
+from irl.config.agents import SACConfig
 from irl.core.batch import Batch
 from irl.core.optim import Adam, move_towards
 from irl.core.protocols import Metrics

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import inspect as types
 
+from irl.config.fields import Section
 from irl.config.resolve import members
-from irl.config.schema import Section
 
 
 def number(text: str) -> int | float:

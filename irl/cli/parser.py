@@ -5,7 +5,8 @@ from typing import Any, NoReturn
 
 import irl
 from irl.cli.flags import add_section, add_settings, json_object
-from irl.config.schema import Config, FitConfig, ImitationConfig, ReadConfig
+from irl.config.reading import ReadConfig
+from irl.config.schema import Config, FitConfig, ImitationConfig
 from irl.errors import InputError, suggest
 
 POLICY_HELP = (

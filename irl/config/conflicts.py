@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from irl.config.schema import Config, DiscriminatorConfig, ImitationConfig
+from irl.config.methods import DiscriminatorConfig
+from irl.config.schema import Config, ImitationConfig
 from irl.config.traits import Traits
 
 LEARNS_NO_REWARD = ("bc", "dagger", "sqil")

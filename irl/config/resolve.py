@@ -17,15 +17,17 @@ from msgspec.structs import replace
 
 from irl import bundled
 from irl.config import presets
+from irl.config.agents import MPCConfig
 from irl.config.conflicts import (
     agent_conflicts,
     discriminator_conflicts,
     imitation_conflicts,
     network_conflicts,
 )
+from irl.config.fields import Section
 from irl.config.migrations import missing_settings
 from irl.config.presets import Settings
-from irl.config.schema import Config, FitConfig, ImitationConfig, MPCConfig, Section
+from irl.config.schema import Config, FitConfig, ImitationConfig
 from irl.config.traits import Traits
 from irl.errors import InputError, suggest
 

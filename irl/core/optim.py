@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from irl.config.schema import Schedule
+from irl.config.fields import Schedule
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 

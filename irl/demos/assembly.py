@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from irl.config.schema import ReadConfig
+from irl.config.reading import ReadConfig
 from irl.core.trees import map_leaves
 from irl.core.untrusted import SizeLimit
 from irl.demos.boundaries import MARKS, PER_STEP, marked_ends, rows_by_role, stated_ends, step_count

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from irl.config.schema import ReadConfig
+from irl.config.reading import ReadConfig
 from irl.core.trees import Tree, take
 from irl.demos import boundaries, tables
 from irl.demos.boundaries import MARKS

@@ -14,8 +14,9 @@ import h5py
 from msgspec import structs
 from numpy.lib.format import MAGIC_PREFIX as NPY
 
+from irl.config.reading import ReadConfig
 from irl.config.resolve import validate
-from irl.config.schema import ImitationConfig, ReadConfig
+from irl.config.schema import ImitationConfig
 from irl.core.files import PathLike
 from irl.core.torch_files import is_torch_zip, load_pickle, load_torch_zip
 from irl.core.trees import named_leaves

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from irl.config.schema import ReadConfig
+from irl.config.reading import ReadConfig
 from irl.demos.source import listed, natural_order
 from irl.errors import InputError
 

@@ -11,7 +11,7 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from irl.config.schema import ReadConfig
+from irl.config.reading import ReadConfig
 from irl.core.batch import Batch
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from irl.agents.planner import Planner, Planning
-from irl.config.schema import ModelConfig, MPCConfig
+from irl.config.agents import ModelConfig, MPCConfig
 from irl.core.compiler import Backend
 from irl.core.origin import Origin
 from irl.core.protocols import State

@@ -8,7 +8,7 @@ from torch import nn
 
 from irl.agents.dqn import DQN
 from irl.agents.td3 import TD3
-from irl.config.schema import StartConfig
+from irl.config.agents import StartConfig
 from irl.core.optim import move_towards
 from irl.core.saving import load_weights, weights_of
 from irl.core.spaces import Spaces

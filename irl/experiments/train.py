@@ -6,8 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from irl.config.reading import ReadConfig
 from irl.config.resolve import ConfigSource, read_settings
-from irl.config.schema import ImitationConfig, ReadConfig
+from irl.config.schema import ImitationConfig
 from irl.core.files import PathLike
 from irl.core.runtime import cpu_settings
 from irl.core.spaces import Spaces

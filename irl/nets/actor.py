@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from irl.config.schema import PolicyConfig
+from irl.config.agents import PolicyConfig
 from irl.core.spaces import Spaces
 from irl.nets.distributions import Categorical, Distribution, SquashedGaussian
 from irl.nets.encoders import Encoding

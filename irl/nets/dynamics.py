@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from irl.config.schema import ModelConfig
+from irl.config.agents import ModelConfig
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
 from irl.nets.layers import ensemble_mlp

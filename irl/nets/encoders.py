@@ -9,7 +9,7 @@ import gymnasium as gym
 import torch
 from torch import Tensor, nn
 
-from irl.config.schema import EncoderConfig
+from irl.config.agents import EncoderConfig
 from irl.core.spaces import Part, Spaces
 from irl.errors import InputError
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from irl.config.schema import ExplorationConfig
+from irl.config.agents import ExplorationConfig
 from irl.core.protocols import Policy
 from irl.core.spaces import Spaces
 

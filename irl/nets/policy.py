@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 import torch
 
-from irl.config.schema import EncoderConfig, PolicyConfig
+from irl.config.agents import EncoderConfig, PolicyConfig
 from irl.core.compiler import Backend
 from irl.core.files import PathLike
 from irl.core.origin import Origin

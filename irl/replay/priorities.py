@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from irl.config.schema import ReplayConfig
+from irl.config.agents import ReplayConfig
 from irl.core.protocols import State
 from irl.replay.buffer import Replay
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from irl.config.schema import Divergence, FIRLConfig
+from irl.config.methods import Divergence, FIRLConfig
 from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from irl.config.schema import MatchingConfig
+from irl.config.methods import MatchingConfig
 from irl.core.batch import Batch
 from irl.core.protocols import Metrics
 from irl.rewards.network import RewardNet

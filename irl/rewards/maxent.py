@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from irl.config.schema import MaxEntConfig
+from irl.config.methods import MaxEntConfig
 from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics

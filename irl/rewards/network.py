@@ -5,7 +5,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from irl.config.schema import RewardConfig
+from irl.config.methods import RewardConfig
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
 from irl.errors import InputError

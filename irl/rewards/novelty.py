@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from irl.config.schema import NoveltyConfig
+from irl.config.agents import NoveltyConfig
 from irl.core.batch import Batch
 from irl.core.protocols import Metrics, Reward
 from irl.nets.actor import Actor

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from irl.config.schema import Formula, Loss, Penalty
+from irl.config.methods import Formula, Loss, Penalty
 
 LOSSES: dict[Loss, Callable[[Tensor, Tensor], Tensor]] = {
     "logistic": lambda expert, learner: F.softplus(-expert).mean() + F.softplus(learner).mean(),

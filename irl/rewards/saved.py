@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from irl.config.schema import EncoderConfig, RewardConfig
+from irl.config.agents import EncoderConfig
+from irl.config.methods import RewardConfig
 from irl.core.batch import Batch
 from irl.core.files import PathLike
 from irl.core.protocols import State

@@ -14,7 +14,9 @@ from irl.agents.ppo import PPO
 from irl.agents.recurrent_ppo import RecurrentPPO
 from irl.agents.sac import SAC
 from irl.agents.td3 import TD3
-from irl.config.schema import CloningConfig, Config, DQNConfig, MPCConfig, PPOConfig, SACConfig, TD3Config
+from irl.config.agents import DQNConfig, MPCConfig, PPOConfig, SACConfig, TD3Config
+from irl.config.methods import CloningConfig
+from irl.config.schema import Config
 from irl.core.protocols import Paying, Reward
 from irl.envs.factory import EnvFactory
 from irl.envs.goals import EnvGoalRules

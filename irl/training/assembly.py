@@ -9,15 +9,8 @@ from typing import NamedTuple
 import torch
 
 from irl.agents.averaging import Averaging
-from irl.config.schema import (
-    Config,
-    DQNConfig,
-    ExplorationConfig,
-    ImitationConfig,
-    MPCConfig,
-    PPOConfig,
-    SACConfig,
-)
+from irl.config.agents import DQNConfig, ExplorationConfig, MPCConfig, PPOConfig, SACConfig
+from irl.config.schema import Config, ImitationConfig
 from irl.core.batch import pixel_columns
 from irl.core.compiler import Backend
 from irl.core.protocols import Policy

@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from irl.agents.cloning import Cloning
-from irl.config.schema import CloningConfig, Config, ImitationConfig
+from irl.config.methods import CloningConfig
+from irl.config.schema import Config, ImitationConfig
 from irl.core.batch import Batch
 from irl.core.protocols import Controller, Metrics, Paying, Reward
 from irl.core.runtime import seeded_weights

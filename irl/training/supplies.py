@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from irl.config.schema import DiscriminatorConfig, FIRLConfig, OffPolicyConfig, PPOConfig
+from irl.config.agents import OffPolicyConfig, PPOConfig
+from irl.config.methods import DiscriminatorConfig, FIRLConfig
 from irl.core.batch import Batch
 from irl.core.compiler import Backend
 from irl.core.optim import scheduled

@@ -12,7 +12,7 @@ from irl.agents.model_fitting import ModelFitting
 from irl.agents.ppo import PPO
 from irl.agents.sac import SAC
 from irl.agents.td3 import TD3
-from irl.config.schema import CloningConfig
+from irl.config.methods import CloningConfig
 from irl.core.batch import REWARD, Batch
 from irl.core.optim import scheduled
 from irl.core.protocols import Metrics, Paying, Reward

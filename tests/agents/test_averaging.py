@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from irl.agents.averaging import Averaging
-from irl.config.schema import PolicyConfig
+from irl.config.agents import PolicyConfig
 from irl.nets.actor import Actor
 from tests.support.runs import box_spaces
 

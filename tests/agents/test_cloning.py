@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from irl.agents.cloning import Cloning, Guidance, cloning_loss
-from irl.config.schema import CloningConfig, PolicyConfig
+from irl.config.agents import PolicyConfig
+from irl.config.methods import CloningConfig
 from irl.nets.actor import Actor
 from tests.support import oracle
 from tests.support.runs import box_spaces

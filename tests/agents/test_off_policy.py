@@ -12,7 +12,7 @@ from irl.agents.critics import cautious, td_loss
 from irl.agents.dqn import DQN
 from irl.agents.sac import SAC
 from irl.agents.td3 import TD3
-from irl.config.schema import DDPGConfig, DQNConfig, PolicyConfig, SACConfig, TD3Config
+from irl.config.agents import DDPGConfig, DQNConfig, PolicyConfig, SACConfig, TD3Config
 from irl.core.spaces import Spaces
 from irl.nets.actor import Actor
 from tests.support import oracle

@@ -8,7 +8,7 @@ from torch import nn
 from irl.agents.cem import best_plan
 from irl.agents.model_fitting import ModelFitting
 from irl.agents.planner import Planner, Planning, Scoring
-from irl.config.schema import ModelConfig, MPCConfig, PolicyConfig
+from irl.config.agents import ModelConfig, MPCConfig, PolicyConfig
 from irl.core.batch import Batch
 from irl.core.compiler import Backend
 from irl.core.runtime import seeded_weights

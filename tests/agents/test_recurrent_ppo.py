@@ -4,7 +4,7 @@ import torch
 
 from irl.agents.ppo import gae
 from irl.agents.recurrent_ppo import RecurrentPPO
-from irl.config.schema import PolicyConfig, PPOConfig
+from irl.config.agents import PolicyConfig, PPOConfig
 from irl.nets.actor import Actor
 from tests.support import oracle
 from tests.support.runs import box_spaces

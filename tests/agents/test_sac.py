@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from irl.agents.sac import SAC
-from irl.config.schema import PolicyConfig, SACConfig
+from irl.config.agents import PolicyConfig, SACConfig
 from irl.nets.actor import Actor
 from tests.support import oracle
 from tests.support.runs import box_spaces

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from irl.config.schema import PolicyConfig, WorkersConfig
+from irl.config.agents import PolicyConfig
+from irl.config.schema import WorkersConfig
 from irl.core.batch import Batch
 from irl.core.compiler import Backend
 from irl.envs.collector import Collector

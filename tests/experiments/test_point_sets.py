@@ -6,7 +6,7 @@ import torch
 from scipy.stats import multivariate_normal
 
 import irl
-from irl.config.schema import ReadConfig
+from irl.config.reading import ReadConfig
 from irl.demos.points import as_table, read_points
 from irl.experiments.plans import plan_imitation
 from tests.support.runs import tiny

@@ -12,8 +12,8 @@ import torch
 from safetensors.numpy import load_file
 
 import irl
+from irl.config.agents import AgentName
 from irl.config.resolve import merge
-from irl.config.schema import AgentName
 from irl.core import saving
 from irl.errors import Interrupted, TrainingError
 from irl.experiments import runs

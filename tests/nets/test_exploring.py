@@ -3,7 +3,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import irl
-from irl.config.schema import ExplorationConfig
+from irl.config.agents import ExplorationConfig
 from irl.core.spaces import Spaces
 from irl.nets.exploring import Exploring
 from tests.support.runs import box_spaces, tiny_expert

@@ -5,8 +5,8 @@ import pytest
 import torch
 from scipy.special import expit, softmax
 
+from irl.config.methods import DiscriminatorConfig
 from irl.config.resolve import resolve_imitation
-from irl.config.schema import DiscriminatorConfig
 from irl.config.traits import Traits
 from irl.core.batch import Batch
 from irl.rewards.discriminator import Discriminator

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from irl.config.schema import FIRLConfig, RewardConfig
+from irl.config.methods import FIRLConfig, RewardConfig
 from irl.core.batch import Batch
 from irl.rewards.firl import FIRL
 from irl.rewards.network import RewardNet

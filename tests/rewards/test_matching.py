@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from irl.config.schema import MatchingConfig, RewardConfig
+from irl.config.methods import MatchingConfig, RewardConfig
 from irl.rewards.matching import MeanMatching
 from irl.rewards.network import RewardNet
 from tests.support import oracle

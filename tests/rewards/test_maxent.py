@@ -5,7 +5,7 @@ import torch
 from scipy.special import logsumexp
 
 import irl
-from irl.config.schema import MaxEntConfig, RewardConfig
+from irl.config.methods import MaxEntConfig, RewardConfig
 from irl.core.spaces import Spaces
 from irl.envs.finite import FiniteMDP
 from irl.rewards.maxent import ExactMaxEnt, soft_log_policy

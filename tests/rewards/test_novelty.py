@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 
-from irl.config.schema import NoveltyConfig, PolicyConfig
+from irl.config.agents import NoveltyConfig, PolicyConfig
 from irl.core.runtime import seeded_weights
 from irl.nets.actor import Actor
 from irl.rewards.novelty import Novelty

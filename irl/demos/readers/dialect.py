@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from irl.config.schema import ReadConfig
+from irl.config.reading import ReadConfig
 from irl.demos.names import role_of
 from irl.errors import InputError
 

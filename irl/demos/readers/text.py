@@ -9,7 +9,7 @@ from typing import IO
 
 import numpy as np
 
-from irl.config.schema import ReadConfig
+from irl.config.reading import ReadConfig
 from irl.core.untrusted import SizeLimit
 from irl.demos.names import find_keys, role_of
 from irl.demos.readers.cells import CellParser

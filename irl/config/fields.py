@@ -1,0 +1,28 @@
+"""What settings are made of: bounded numbers, help texts and sections."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+Count = Annotated[int, Meta(ge=1)]
+Natural = Annotated[int, Meta(ge=0)]
+Positive = Annotated[float, Meta(gt=0, le=1e30)]
+Weight = Annotated[float, Meta(ge=0, le=1e30)]
+Signed = Annotated[float, Meta(ge=-1e30, le=1e30)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+Discount = Annotated[float, Meta(ge=0, lt=1)]
+Recency = Annotated[float, Meta(ge=1, le=100)]
+Logit = Annotated[float, Meta(gt=0, le=1e3)]
+Activation = Literal["relu", "tanh", "silu"]
+Schedule = Literal["constant", "linear", "inverse"]
+
+
+def doc(text: str) -> Meta:
+    return Meta(description=text)
+
+
+SCHEDULE = doc("linear falls to zero at the last step; inverse to 1/2 at 50k steps, 1/3 at 100k, and so on")
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True):
+    """A group of settings, in which a mistyped key is an error."""
