@@ -1,9 +1,6 @@
-"""Reading and writing files without losing any."""
+"""Paths that users give, and the headers of stored files."""
 
 import os
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +15,6 @@ def as_path(value: object, expectation: str) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise InputError(f"{expectation}, not {type(value).__name__}.")
     return Path(value)
-
-
-@contextmanager
-def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a temporary name that replaces `path` once it is whole and on disk."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def remove_partial_files(folder: Path) -> None:
-    """Clear what a killed writer left. Only a folder's sole writer may call this."""
-    for path in folder.glob(".*.partial"):
-        path.unlink()
 
 
 def prepare_output(out: PathLike, force: bool) -> Path:

@@ -14,7 +14,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 from torch import Tensor, nn
 
-from irl.core.files import atomic_write, require_file, require_format
+from irl.core.files import require_file, require_format
+from irl.core.outputs import atomic_write
 from irl.core.protocols import State
 from irl.errors import InputError
 

@@ -9,13 +9,21 @@ from urllib.parse import quote
 import h5py
 import numpy as np
 
-from irl.core.files import atomic_write
+from irl.core.outputs import Kind, atomic_write
 from irl.core.trees import Tree
 from irl.demos.boundaries import PER_STEP
 from irl.demos.dataset import Demos
 from irl.demos.readers.hdf5 import FLAT_FORMAT, NATIVE_FORMAT, VERSION
 
 log = logging.getLogger(__name__)
+
+
+def _is_ours(path: Path) -> bool:
+    with h5py.File(path, "r") as file:
+        return str(file.attrs.get("format")) in (NATIVE_FORMAT, FLAT_FORMAT)
+
+
+DEMO_FILE = Kind("a demo file that irl wrote", _is_ours)
 
 
 def save_demos(demos: Demos, path: Path) -> None:

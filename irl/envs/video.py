@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from irl.core.extras import import_extra
-from irl.core.files import atomic_write
+from irl.core.outputs import atomic_write
 from irl.envs.factory import EnvFactory
 from irl.errors import InputError
 

@@ -14,7 +14,8 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
 from irl.core.extras import import_extra
-from irl.core.files import PathLike, atomic_write, prepare_output
+from irl.core.files import PathLike, prepare_output
+from irl.core.outputs import atomic_write
 from irl.core.spaces import Part
 from irl.errors import InputError
 from irl.experiments.planning_policy import PlanningPolicy

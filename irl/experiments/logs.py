@@ -12,7 +12,7 @@ import msgspec
 
 from irl.config.schema import Config, LogConfig
 from irl.core.extras import import_extra
-from irl.core.files import atomic_write
+from irl.core.outputs import atomic_write
 from irl.errors import TrainingError
 from irl.experiments.runs import TENSORBOARD_FOLDER
 

@@ -12,7 +12,8 @@ from irl.config.resolve import read_settings, resolve_fit
 from irl.config.schema import FitConfig
 from irl.core.batch import Batch
 from irl.core.compiler import Backend
-from irl.core.files import PathLike, atomic_write, prepare_output
+from irl.core.files import PathLike, prepare_output
+from irl.core.outputs import atomic_write
 from irl.core.runtime import cpu_settings, seeded_weights
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces

@@ -19,14 +19,8 @@ import irl
 from irl.config.migrations import RUN_FORMAT, RUN_VERSION
 from irl.config.resolve import read_settings, validate
 from irl.config.schema import Config, ImitationConfig
-from irl.core.files import (
-    PathLike,
-    atomic_write,
-    make_folder,
-    read_json,
-    remove_partial_files,
-    require_format,
-)
+from irl.core.files import PathLike, make_folder, read_json, require_format
+from irl.core.outputs import atomic_write, remove_partial
 from irl.core.saving import StateFormat
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.errors import InputError
@@ -170,7 +164,7 @@ def holding(folder: Path) -> Iterator[None]:
         raise InputError(f"Cannot write in {folder}: {error.strerror}.") from error
     try:
         for place in (folder, (folder / CHECKPOINT_FILE).parent):
-            remove_partial_files(place)
+            remove_partial(place)
         yield
     finally:
         lock.release()

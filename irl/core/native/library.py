@@ -9,8 +9,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from irl.core.files import atomic_write
 from irl.core.native.recording import CannotCompile
+from irl.core.outputs import atomic_write
 from irl.core.signals import immediate_signals
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 from matplotlib.figure import Figure
 
-from irl.core.files import PathLike, atomic_write, prepare_output
+from irl.core.files import PathLike, prepare_output
+from irl.core.outputs import atomic_write
 from irl.errors import InputError
 from irl.experiments.recovery.correlations import Paid
 from irl.experiments.recovery.maps import HeatMaps

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from irl.core.files import PathLike, atomic_write, prepare_output
+from irl.core.files import PathLike, prepare_output
+from irl.core.outputs import atomic_write
 from irl.errors import InputError
 from irl.experiments.reports import figures, tables
 from irl.experiments.reports.rendering import render

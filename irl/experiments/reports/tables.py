@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from irl.core.files import atomic_write
+from irl.core.outputs import atomic_write
 from irl.evaluation.statistics import Estimate, interquartile_mean, probability_of_improvement
 from irl.experiments.reports.results import Result, grouped
 

@@ -13,7 +13,8 @@ import msgspec
 from irl.config.resolve import dotted, validate
 from irl.config.schema import ImitationConfig
 from irl.core.extras import import_extra
-from irl.core.files import PathLike, atomic_write, make_folder, read_json, require_format
+from irl.core.files import PathLike, make_folder, read_json, require_format
+from irl.core.outputs import atomic_write
 from irl.demos.loading import read_demos
 from irl.demos.points import read_points
 from irl.envs.factory import same_id
