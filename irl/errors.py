@@ -1,6 +1,6 @@
 """The errors that reach users as a message, without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
@@ -20,11 +20,20 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
+def nearest(word: str, known: Sequence[str]) -> str | None:
+    """The known word that was most likely meant, if any is near. `lr` is near `sac.lr`."""
+    # Where several sections have the name, the first wins.
+    spellings = {choice.rpartition(".")[2].lstrip("-"): choice for choice in reversed(known)}
+    spellings |= {choice.lstrip("-"): choice for choice in known}
+    matches = get_close_matches(word.lstrip("-").lower(), spellings, n=1, cutoff=0.7)
+    return spellings[matches[0]] if matches else None
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or all of them where none is near."""
     choices = sorted(known)
-    if nearest := get_close_matches(word, choices, n=1):
-        return f"Did you mean {nearest[0]!r}?"
+    if meant := get_close_matches(word, choices, n=1):
+        return f"Did you mean {meant[0]!r}?"
     return f"Choose from: {', '.join(choices)}."
 
 

@@ -7,7 +7,7 @@ import irl
 from irl.cli.flags import add_section, add_settings, json_object
 from irl.config.reading import ReadConfig
 from irl.config.schema import Config, FitConfig, ImitationConfig
-from irl.errors import InputError, suggest
+from irl.errors import InputError, nearest
 
 POLICY_HELP = (
     "a run folder, a policy file, a bundled expert such as Hopper-v5, a Stable-Baselines3 zip, "
@@ -28,11 +28,13 @@ class Parser(argparse.ArgumentParser):
         parsed, unknown = super().parse_known_args(args, namespace)
         if unknown:
             flag = unknown[0].partition("=")[0]
-            self.error(f"unknown argument {flag}. {suggest(flag, self._option_string_actions)}")
+            meant = nearest(flag, list(self._option_string_actions)) if flag.startswith("-") else None
+            self.error(f"unknown argument {flag}." + (f" Did you mean {meant!r}?" if meant else ""))
         return parsed, unknown
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message.rstrip('.')}. See `{self.prog} --help`.")
+        sentence = message if message.endswith((".", "?")) else f"{message}."
+        raise InputError(f"{sentence} See `{self.prog} --help`.")
 
 
 def build_parser() -> Parser:

@@ -167,3 +167,13 @@ def test_a_runs_config_cannot_pass_one_method_off_as_another(cli, airl_run, tmp_
 def test_settings_that_do_nothing_are_pointed_out(cli, pendulum_file, tmp_path):
     errors = cli("train", "--demos", pendulum_file, "--out", tmp_path, *flags(tiny(steps=5)))[2]
     assert "ppo settings have no effect" in errors and "within the warm-up" in errors
+
+
+@pytest.mark.parametrize(
+    ("word", "hint"),
+    [("--sed=1", "'--seed'"), ("--lr", "'--sac.lr'"), ("--zzzz", None), ("stray", None)],
+)
+def test_an_unknown_argument_gets_one_short_line(word, hint, cli):
+    code, _, errors = cli("train", "--out", "run", word)
+    assert code == 2 and errors.count("\n") == 1 and len(errors) < 120
+    assert f"Did you mean {hint}? See" in errors if hint else "Did you mean" not in errors
