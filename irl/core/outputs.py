@@ -47,7 +47,7 @@ def require_replaceable(path: Path, kind: Kind, force: bool, inputs: Iterable[ob
         raise InputError(f"{path} is a {found}. Give the name of a {wanted}.")
     if path.is_dir() and not any(path.iterdir()):
         return
-    if source := next((source for source in _paths(inputs) if _overlap(path, source)), None):
+    if source := next((source for source in existing_paths(inputs) if _overlap(path, source)), None):
         relation = "is an input" if path.samefile(source) else f"overlaps {source}, an input"
         raise InputError(f"{path} {relation} of this command, and would be lost. Choose another name.")
     if not _is_replaceable(path, kind):
@@ -98,16 +98,19 @@ def holds(*marks: bytes, within: int = 4096) -> Callable[[Path], bool]:
     return matches
 
 
+def existing_paths(inputs: Iterable[object]) -> Iterator[Path]:
+    """Those of a command's arguments, or of their items, that name a file or a folder."""
+    for source in inputs:
+        if isinstance(source, list | tuple):
+            yield from existing_paths(source)
+        elif isinstance(source, str | os.PathLike) and os.path.exists(source):  # noqa: PTH110, safe on any text
+            yield Path(source)
+
+
 def _is_replaceable(path: Path, kind: Kind) -> bool:
     with suppress(OSError, ValueError):  # what cannot be read is not known to be ours
         return (path.is_file() and path.stat().st_size == 0) or kind.matches(path)
     return False
-
-
-def _paths(inputs: Iterable[object]) -> Iterator[Path]:
-    for source in inputs:
-        if isinstance(source, str | os.PathLike) and os.path.exists(source):  # noqa: PTH110, any text is safe here
-            yield Path(source)
 
 
 def _overlap(first: Path, second: Path) -> bool:

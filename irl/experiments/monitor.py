@@ -161,7 +161,8 @@ class Monitor:
         plot_curves([*runs.Run(self.folder).metrics, last_row], title, self.folder / runs.CURVES_FILE)
 
     def _resume_command(self) -> str:
-        return shlex.join(["irl", "resume", str(self.folder), *module_flags(self.config, IMPORTING)])
+        folder = runs.home(self.folder)
+        return shlex.join(["irl", "resume", str(folder), *module_flags(self.config, IMPORTING)])
 
     def _seconds(self) -> float:
         return time.monotonic() - self._clock_zero

@@ -2,11 +2,9 @@
 
 import json
 import platform
-import re
-import shutil
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -19,7 +17,7 @@ import irl
 from irl.config.migrations import RUN_FORMAT, RUN_VERSION
 from irl.config.resolve import read_settings, validate
 from irl.config.schema import Config, ImitationConfig
-from irl.core.files import PathLike, make_folder, read_json, require_format
+from irl.core.files import PathLike, read_json, require_format
 from irl.core.outputs import atomic_write, remove_partial
 from irl.core.saving import StateFormat
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
@@ -39,6 +37,7 @@ CURVES_FILE = "curves.png"
 RECOVERY_STEM = "recovery"
 TENSORBOARD_FOLDER = "tensorboard"
 LOCK_FILE = ".lock"
+REPLACEMENT_FOLDER = ".replacement"
 OUTPUTS = (
     CONFIG_FILE,
     METRICS_FILE,
@@ -76,7 +75,7 @@ class Run:
     @property
     def config(self) -> Config:
         """The resolved settings."""
-        settings = read_settings(_read_record(self.path))
+        settings = read_settings(read_record(self.path))
         return validate(settings, ImitationConfig if "method" in settings else Config)
 
     @property
@@ -117,7 +116,7 @@ def last_evaluation(rows: list[dict[str, Any]]) -> dict[str, Any]:
 
 def read_task(run: Run) -> Task:
     try:
-        return msgspec.convert(_read_record(run.path).get("task"), Task)
+        return msgspec.convert(read_record(run.path).get("task"), Task)
     except msgspec.ValidationError as error:
         raise InputError(f"The task in {run.path / CONFIG_FILE} is damaged: {error}") from error
 
@@ -137,19 +136,20 @@ def method_label(config: Config) -> str:
     return f"{config.method} + {config.agent}" if config.has_agent else config.method
 
 
-def check_output(out: PathLike, force: bool) -> None:
-    path = Path(out)
-    if path.exists() and not path.is_dir():
-        raise InputError(f"{path} is a file. A run needs a folder.")
-    if path.is_dir() and not force and any(entry.name != LOCK_FILE for entry in path.iterdir()):
-        resume = f" go on with `irl resume {path}`," if (path / CONFIG_FILE).exists() else ""
-        raise InputError(f"{path} exists and is not empty. Choose another --out,{resume} or pass --force.")
-    # A run that was killed as it began has its checkpoint folder, and no config yet.
-    is_run = _has_run_config(path) or (
-        (path / CHECKPOINT_FILE).parent.is_dir() and not (path / CONFIG_FILE).exists()
-    )
-    if not is_run and (foreign := [name for name in OUTPUTS if (path / name).exists()]):
-        raise InputError(f"{path} is not a run, and its {foreign[0]} would be lost. Choose another --out.")
+def pending(folder: PathLike) -> Run | None:
+    """The unfinished run that is to replace the one in this folder, if there is one."""
+    path = Path(folder, REPLACEMENT_FOLDER)
+    return Run(path) if (path / CONFIG_FILE).is_file() else None
+
+
+def home(folder: Path) -> Path:
+    """The folder that a run ends up in."""
+    return folder.parent if folder.name == REPLACEMENT_FOLDER else folder
+
+
+def checkpoint_step(run: Run) -> int:
+    with CHECKPOINT_FORMAT.read(run.path / CHECKPOINT_FILE) as state:
+        return int(state["training"]["step"])
 
 
 @contextmanager
@@ -163,29 +163,12 @@ def holding(folder: Path) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"Cannot write in {folder}: {error.strerror}.") from error
     try:
-        for place in (folder, (folder / CHECKPOINT_FILE).parent):
-            remove_partial(place)
+        for run in (folder, folder / REPLACEMENT_FOLDER):
+            remove_partial(run)
+            remove_partial((run / CHECKPOINT_FILE).parent)
         yield
     finally:
         lock.release()
-
-
-@contextmanager
-def fresh_run(out: PathLike, force: bool) -> Iterator[Run]:
-    """Hold an empty run folder. Of what was there, only an earlier run's outputs are removed."""
-    folder = Path(out)
-    make_folder(folder)
-    with holding(folder):
-        check_output(folder, force)
-        if (folder / CONFIG_FILE).exists():
-            shutil.rmtree(folder / TENSORBOARD_FOLDER, ignore_errors=True)
-            for path in folder.iterdir():  # they measure the reward that is about to go
-                if re.fullmatch(rf"{RECOVERY_STEM}(-\d+)?\.(json|html)", path.name):
-                    path.unlink()
-        for name in OUTPUTS:
-            (folder / name).unlink(missing_ok=True)
-        make_folder((folder / CHECKPOINT_FILE).parent)
-        yield Run(folder)
 
 
 def write_config(run: Run, config: Config, task: Task) -> None:
@@ -204,16 +187,10 @@ def versions() -> dict[str, str]:
     return {"irl": irl.__version__, "python": platform.python_version(), **libraries}
 
 
-def _read_record(folder: Path) -> dict[str, Any]:
+def read_record(folder: Path) -> dict[str, Any]:
     path = folder / CONFIG_FILE
     if not path.is_file():
         raise InputError(f"{folder} is not a run folder: it has no {CONFIG_FILE}.")
     record = read_json(path)
     require_format(path, record, RUN_FORMAT, RUN_VERSION)
     return record
-
-
-def _has_run_config(folder: Path) -> bool:
-    with suppress(InputError):
-        return read_json(folder / CONFIG_FILE).get("format") == RUN_FORMAT
-    return False

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from irl.config.reading import ReadConfig
 from irl.config.resolve import ConfigSource, read_settings
-from irl.config.schema import ImitationConfig
+from irl.config.schema import Config, ImitationConfig
 from irl.core.files import PathLike
 from irl.core.runtime import cpu_settings
 from irl.core.spaces import Spaces
@@ -22,6 +22,7 @@ from irl.experiments.logs import Callback
 from irl.experiments.monitor import Monitor
 from irl.experiments.plans import Given, Plan, plan_expert, plan_imitation, plan_resuming
 from irl.experiments.policies import PolicySource
+from irl.experiments.replacing import check_output, continued_run, new_run
 from irl.experiments.runs import Run
 from irl.experiments.starting import start_from_saved
 from irl.nets.encoders import OwnEncoder
@@ -48,7 +49,7 @@ def train_expert(
     That is a learned reward or its run, or a function of batches of obs, action and next_obs.
     """
     started = command_start()
-    runs.check_output(out, force)
+    check_output(out, force)
     plan = plan_expert(env, read_settings(config, settings), Given(test_env, network, reward=reward))
     return _start(plan, out, force, started, callback)
 
@@ -73,10 +74,11 @@ def train(
     turns observations into features, and `expert` is the policy that dagger asks.
     """
     started = command_start()
-    runs.check_output(out, force)
+    check_output(out, force)
     plan = plan_imitation(demos, env, read_settings(config, settings), Given(test_env, network, expert))
     assert isinstance(plan.config, ImitationConfig)
     copy_demos = plan.config.demos is None  # they have no file, and `recovery` will need one
+    check_output(out, force, [demos], copy_demos)
     if copy_demos:
         copy = None if demos is None else str(Path(out, runs.DEMOS_FILE).resolve())
         read = ReadConfig(max_gb=plan.config.read.max_gb)  # the copy needs no mapping
@@ -103,37 +105,41 @@ def resume(
     """
     started = command_start()
     require_at_least(1, steps=steps, threads=threads)
-    folder = Run(Path(run))
-    saved = folder.config
-    if isinstance(saved, ImitationConfig) and saved.offline and steps:
-        raise InputError(f"This {saved.method} run takes no env steps, so it cannot be extended.")
-    config = replace(
-        saved, steps=steps or saved.steps, threads=threads or saved.threads, device=device or saved.device
-    )
-    with runs.holding(folder.path), cpu_settings(config.threads):
-        factory = runs.own_env(folder, env)
-        with runs.CHECKPOINT_FORMAT.read(folder.path / runs.CHECKPOINT_FILE) as state:
-            Spaces.from_description(state["spaces"]).require_same(factory.spaces, "The run")
-            plan = plan_resuming(config, factory, state, Given(test_env, network, expert, reward))
-            reached = state["training"]["step"]
-            if budget(config) != budget(saved) and budget(config) <= reached:
-                raise InputError(
-                    f"The run has taken {reached} steps, and --steps is the new total: give more."
-                )
-            monitor = Monitor(folder.path, plan, plan.build())
-            monitor.restore(state)
-            state.clear()  # frees the second copy of the replay
-        if monitor.training.warmed_up and reached == budget(config):
-            log.info("The run is already finished. To extend it, give a larger --steps.")
-            return folder
-        log.info("Resuming at step %d of %d.", reached, config.steps)
-        schedule = getattr(config.agent_settings, "lr_schedule", None)
-        if config.steps != saved.steps and config.has_agent and schedule == "linear":
-            log.warning("The linear learning rate is stretched over the new total, so it jumps here.")
-        if config != saved:
-            runs.write_config(folder, config, runs.read_task(folder))
-        monitor.train(started, callback)
-    return folder
+    with continued_run(run) as folder:
+        saved = folder.config
+        if isinstance(saved, ImitationConfig) and saved.offline and steps:
+            raise InputError(f"This {saved.method} run takes no env steps, so it cannot be extended.")
+        config = replace(
+            saved, steps=steps or saved.steps, threads=threads or saved.threads, device=device or saved.device
+        )
+        with cpu_settings(config.threads):
+            _go_on(folder, config, env, Given(test_env, network, expert, reward), started, callback)
+    return Run(runs.home(folder.path))
+
+
+def _go_on(
+    run: Run, config: Config, env: EnvSource | None, given: Given, started: float, callback: Callback | None
+) -> None:
+    saved, factory = run.config, runs.own_env(run, env)
+    with runs.CHECKPOINT_FORMAT.read(run.path / runs.CHECKPOINT_FILE) as state:
+        Spaces.from_description(state["spaces"]).require_same(factory.spaces, "The run")
+        plan = plan_resuming(config, factory, state, given)
+        reached = state["training"]["step"]
+        if budget(config) != budget(saved) and budget(config) <= reached:
+            raise InputError(f"The run has taken {reached} steps, and --steps is the new total: give more.")
+        monitor = Monitor(run.path, plan, plan.build())
+        monitor.restore(state)
+        state.clear()  # frees the second copy of the replay
+    if monitor.training.warmed_up and reached == budget(config):
+        log.info("The run is already finished. To extend it, give a larger --steps.")
+        return
+    log.info("Resuming at step %d of %d.", reached, config.steps)
+    schedule = getattr(config.agent_settings, "lr_schedule", None)
+    if config.steps != saved.steps and config.has_agent and schedule == "linear":
+        log.warning("The linear learning rate is stretched over the new total, so it jumps here.")
+    if config != saved:
+        runs.write_config(run, config, runs.read_task(run))
+    monitor.train(started, callback)
 
 
 def _start(
@@ -144,19 +150,22 @@ def _start(
     callback: Callback | None,
     copy_demos: bool = False,
 ) -> Run:
-    with cpu_settings(plan.config.threads):
+    config = plan.config
+    inputs = [config.start.actor, config.start.critic, config.reward, getattr(config, "expert", None)]
+    check_output(out, force, inputs)
+    with cpu_settings(config.threads):
         training = plan.build()
-        start_from_saved(training, plan.config.start, plan.encoder)
-        with runs.fresh_run(out, force) as run:
-            if plan.demos and copy_demos:
-                save_demos(plan.demos, run.path / runs.DEMOS_FILE)
+        start_from_saved(training, config.start, plan.encoder)
+        with new_run(out, force) as run:
             monitor = Monitor(run.path, plan, training)
             monitor.save_checkpoint()
+            if plan.demos and copy_demos:
+                save_demos(plan.demos, run.path / runs.DEMOS_FILE)
             # Last, so that a folder with a config can always resume.
             runs.write_config(
-                run, plan.config, runs.Task(plan.env.name, plan.demos.digest if plan.demos else None)
+                run, config, runs.Task(plan.env.name, plan.demos.digest if plan.demos else None)
             )
             source = f" from {len(plan.target.expert.table)} demo transitions" if plan.target else ""
-            log.info("Learning %s by %s%s.", plan.env.name, runs.method_label(plan.config), source)
+            log.info("Learning %s by %s%s.", plan.env.name, runs.method_label(config), source)
             monitor.train(started, callback)
-    return run
+    return Run(Path(out))

@@ -19,7 +19,7 @@ from irl.demos.loading import read_demos
 from irl.demos.points import read_points
 from irl.envs.factory import same_id
 from irl.errors import InputError, TrainingError, require_at_least
-from irl.experiments import runs, teachers
+from irl.experiments import replacing, runs, teachers
 from irl.experiments.plans import env_for
 from irl.experiments.progress import progress_bar
 from irl.experiments.sweeps.grid import read_grid
@@ -70,7 +70,7 @@ def sweep(
     points, folder = read_grid(file), Path(out).resolve()
     named = Named(*([names] if isinstance(names, str) else list(names) for names in (env, expert, reward)))
     if not (folder / SWEEP_FILE).exists():
-        runs.check_output(folder, force)
+        replacing.check_output(folder, force)
     _check_tasks(points, named)
     with _pool(jobs, scheduler) as pool:
         make_folder(folder)
@@ -149,8 +149,9 @@ def _register(points: list[Point], folder: Path, force: bool) -> None:
             "Choose another --out, or pass --force to start those again."
         )
     for name in stale:
-        with runs.fresh_run(folder / name, force=True):
-            log.info("Starting %s again, since its settings have changed.", name)
+        log.info("Starting %s again, since its settings have changed.", name)
+        for output in runs.OUTPUTS:
+            (folder / name / output).unlink(missing_ok=True)
     manifest = {"format": SWEEP_FORMAT, "format_version": SWEEP_VERSION, "runs": known | asked}
     with atomic_write(folder / SWEEP_FILE) as partial:
         partial.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
