@@ -6,7 +6,7 @@ import math
 import torch
 from torch import nn
 
-from irl.core.optim import move_towards
+from irl.core.optim import copy_buffers, move_towards
 from irl.core.protocols import Metrics
 from irl.nets.actor import Actor
 
@@ -26,6 +26,5 @@ class Averaging(nn.Module):
         """Take in the weights that a round ended with. The warm start, which covers no steps, is copied."""
         horizon = min(self.horizon, SHARE_OF_RUN * covered.stop)
         move_towards(self.average, self.actor, -math.expm1(-len(covered) / horizon) if horizon else 1)
-        for copied, statistic in zip(self.average.buffers(), self.actor.buffers(), strict=True):
-            copied.copy_(statistic)
+        copy_buffers(self.average, self.actor)
         return {}

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from irl.config.methods import CloningConfig
 from irl.core.batch import Batch
-from irl.core.optim import Adam, move_towards
+from irl.core.optim import Adam, copy_buffers, move_towards
 from irl.core.protocols import Metrics
 from irl.nets.actor import Actor
 from irl.nets.distributions import Distribution
@@ -47,6 +47,7 @@ class Anchor(nn.Module):
 
     def keep_cloned(self) -> Metrics:
         move_towards(self.cloned, self.actor, 1)
+        copy_buffers(self.cloned, self.actor)
         return {}
 
     def fade(self, newest: Batch) -> Metrics:

@@ -62,3 +62,10 @@ def scheduled(start: float, schedule: Schedule, step: int, budget: int) -> float
 def move_towards(target: nn.Module, source: nn.Module, fraction: float) -> None:
     for slow, fast in zip(target.parameters(), source.parameters(), strict=True):
         slow.lerp_(fast, fraction)
+
+
+@torch.no_grad()
+def copy_buffers(target: nn.Module, source: nn.Module) -> None:
+    """Weights mean nothing without the statistics that they were learned with."""
+    for copied, buffer in zip(target.buffers(), source.buffers(), strict=True):
+        copied.copy_(buffer)

@@ -40,3 +40,11 @@ def test_guidance_and_its_gradients_match_numpy_as_the_anchor_fades():
 
     loss = guidance(demos.pack(), own.obs, guidance.actor(own.obs))
     oracle.assert_matches(loss, reference, guidance, oracle.as_float64(guidance), "actor.")
+
+
+def test_the_anchor_holds_the_policy_as_it_is_when_training_begins():
+    actor, obs = Actor(box_spaces(), PolicyConfig()), 50 + torch.randn(32, 3)
+    anchor = Guidance(actor, CloningConfig()).anchor
+    actor.normalizer.observe(obs)  # as loading a saved actor does, after the anchor is built
+    anchor.keep_cloned()
+    assert torch.equal(anchor.cloned(obs).mode(), actor(obs).mode())
