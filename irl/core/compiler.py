@@ -2,21 +2,22 @@
 
 A step is a module whose `forward` takes tensors of fixed shapes, changes the module's own tensors
 in place and returns named tensors, which its next call may overwrite. It draws no random numbers and
-never reads a tensor's value.
+never reads a tensor's value. One that does otherwise still works: a compiled step is used only once it has
+given the eager step's result on a batch that it was not built from.
 """
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
+from textwrap import shorten
 
 import torch
 from torch import Tensor, nn
 
+from irl.core import trials
 from irl.core.native.program import Program
 from irl.core.native.recording import CannotCompile
 from irl.core.protocols import Metrics
-from irl.core.saving import tensors_of
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class Backend:
     def __init__(self, device: torch.device, mode: str) -> None:
         self.device, self.mode = device, mode
         self.accelerated: set[str] = set()  # the names of the steps
+        self.declined: dict[str, str] = {}  # the steps that could not be, and why
 
     def prepare(self, step: nn.Module, name: str, planned_calls: float) -> Step:
         # The cache has no say here: the same seed must give the same weights, warm or cold.
@@ -50,39 +52,37 @@ class Backend:
     def eager(self, step: nn.Module) -> Step:
         return partial(_run_eagerly, step, self.device)
 
-    def _accelerate(self, step: nn.Module, name: str, inputs: tuple[Tensor, ...]) -> Step:
-        if self.mode == "never":
-            return self.eager(step)
+    def _accelerate(self, step: nn.Module, name: str, inputs: Sequence[Tensor]) -> Step:
+        """Each step is judged alone, so that a resumed run, which meets them in another order, agrees."""
+        eager = self.eager(step)
+        expected = trials.outcome(eager, step, inputs)  # a fault of the step's own is raised here
         try:
-            with _undone(step):
-                on_gpu = self.device.type == "cuda"
-                fast = (
-                    _capture_cuda_graph(step, inputs, self.device) if on_gpu else Program(step, name, inputs)
-                )
-        except CannotCompile as reason:
-            log.warning("Running eagerly, which is several times slower: %s", reason)
-            self.mode = "never"
-            return self.eager(step)
+            if habit := trials.work_in_python(eager, step, inputs):
+                raise CannotCompile(f"the step {habit}.")
+            fast = self._build(step, name, trials.decoys(inputs))
+            if trials.difference(expected, trials.outcome(fast, step, inputs)):
+                raise CannotCompile("the compiled step gave other results than the eager one.")
+        except Exception as error:  # a user's network can defeat the back ends in any way
+            reason = str(error) if isinstance(error, CannotCompile) else f"compiling failed with {error!r}."
+            if reason not in self.declined.values():
+                log.warning("Running eagerly, which is several times slower: %s", shorten(reason, 400))
+            self.declined[name] = reason
+            return eager
         self.accelerated.add(name)
         return fast
+
+    def _build(self, step: nn.Module, name: str, examples: Sequence[Tensor]) -> Step:
+        with trials.undone(step):  # both back ends call the step to see what it does
+            if self.device.type == "cuda":
+                return _capture_cuda_graph(step, examples, self.device)
+            return Program(step, name, examples)
 
 
 def _run_eagerly(step: nn.Module, device: torch.device, *inputs: Tensor) -> Metrics:
     return step(*(tensor.to(device) for tensor in inputs))
 
 
-@contextmanager
-def _undone(step: nn.Module) -> Iterator[None]:
-    """Both back ends run the step to see what it does, which must not count as training."""
-    before = [(tensor.detach(), tensor.detach().clone()) for tensor in tensors_of(step).values()]
-    try:
-        yield
-    finally:
-        for tensor, saved in before:
-            tensor.copy_(saved)
-
-
-def _capture_cuda_graph(step: nn.Module, examples: tuple[Tensor, ...], device: torch.device) -> Step:
+def _capture_cuda_graph(step: nn.Module, examples: Sequence[Tensor], device: torch.device) -> Step:
     slots = [example.to(device, copy=True) for example in examples]
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.device(device):
@@ -93,7 +93,8 @@ def _capture_cuda_graph(step: nn.Module, examples: tuple[Tensor, ...], device: t
             for _ in range(3):
                 step(*slots)
         torch.cuda.current_stream().wait_stream(side)
-        with torch.cuda.graph(graph, stream=side):
+        # A failed capture does not put the stream back itself.
+        with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side):
             results = step(*slots)
 
     def replay(*inputs: Tensor) -> Metrics:

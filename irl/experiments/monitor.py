@@ -119,8 +119,11 @@ class Monitor:
                         signals[0], f"Saved step {training.step}. Go on with: {self._resume_command()}"
                     )
         if total:
-            compiled = training.supplies.backend.accelerated - {"acting", "cloning"}
-            log.info("Updates ran %s.", "compiled" if compiled else "eagerly")
+            backend = training.supplies.backend
+            compiled = "partly compiled" if backend.declined else "compiled"
+            log.info(
+                "Updates ran %s.", compiled if backend.accelerated - {"acting", "cloning"} else "eagerly"
+            )
 
     def _evaluate(self) -> Row:
         began = time.monotonic()

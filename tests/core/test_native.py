@@ -138,7 +138,7 @@ def test_the_cache_follows_the_code_and_its_numbers(tmp_path, monkeypatch):
             Program(lambda x, k=factor: {"y": k * x}, "test", [torch.rand(())])(torch.tensor(1.0))["y"]
             == factor
         )
-    assert len(list(tmp_path.iterdir())) == 2
+    assert len(list(tmp_path.glob("*.so"))) == 2
 
 
 def test_a_compiler_that_fails_is_quoted_and_leaves_nothing(tmp_path, monkeypatch):

@@ -5,8 +5,10 @@ import hashlib
 import logging
 import os
 import platform
+import shlex
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from irl.core.native.recording import CannotCompile
@@ -27,27 +29,39 @@ def cache_folder() -> Path:
 def load_or_build(source: str, name: str) -> ctypes.CDLL:
     key = repr((source, FLAGS, platform.machine(), platform.libc_ver(), _instruction_sets()))
     library = cache_folder().absolute() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:32]}.so"
-    try:
-        return ctypes.CDLL(str(library))
-    except OSError:  # absent, or damaged
-        with immediate_signals():
-            return _build(source, name, library)
+    with suppress(OSError):
+        # Loading a library that is cut off kills the process, so it is checked first.
+        if _checksum(library) == library.with_suffix(".sha256").read_bytes():
+            return ctypes.CDLL(str(library))
+    with immediate_signals():
+        return _build(source, name, library)
+
+
+def compiler_command() -> list[str]:
+    """CXX may hold several words, as in `ccache g++`."""
+    named = os.environ.get("CXX", "").strip() or ("clang++" if platform.system() == "Darwin" else "g++")
+    command = [named] if shutil.which(named) else shlex.split(named)
+    if shutil.which(command[0]) is None:
+        raise CannotCompile(f"no C++ compiler was found. Install {command[0]}, or name another in CXX.")
+    return command
 
 
 def _build(source: str, name: str, library: Path) -> ctypes.CDLL:
-    compiler = os.environ.get("CXX") or ("clang++" if platform.system() == "Darwin" else "g++")
-    if shutil.which(compiler) is None:
-        raise CannotCompile(f"no C++ compiler was found. Install {compiler}, or name another in CXX.")
+    command = [*compiler_command(), *FLAGS.split(), "-shared", "-fPIC", "-x", "c++", "-", "-o"]
     log.info("Compiling the %s step. Later runs with these settings will find it in the cache.", name)
     try:
         library.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(library) as partial:
-            command = [compiler, *FLAGS.split(), "-shared", "-fPIC", "-x", "c++", "-", "-o", str(partial)]
-            subprocess.run(command, input=source, text=True, capture_output=True, check=True)
+        with atomic_write(library.with_suffix(".sha256")) as checksum, atomic_write(library) as partial:
+            subprocess.run([*command, str(partial)], input=source, text=True, capture_output=True, check=True)
+            checksum.write_bytes(_checksum(partial))
         return ctypes.CDLL(str(library))
     except (OSError, subprocess.CalledProcessError) as error:
         cause = getattr(error, "stderr", None) or str(error)
         raise CannotCompile(f"compiling into {library.parent} failed ({cause[:300].strip()}).") from error
+
+
+def _checksum(library: Path) -> bytes:
+    return hashlib.sha256(library.read_bytes()).hexdigest().encode()
 
 
 def _instruction_sets() -> str:
