@@ -13,7 +13,7 @@ class TrainingError(RuntimeError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped a run, after its checkpoint was written."""
+    """A signal stopped the work. The message says what is saved."""
 
     def __init__(self, signal_number: int, message: str) -> None:
         super().__init__(message)

@@ -1,7 +1,7 @@
 """The one loop: collect a round, update the learners that are due, and pause for whoever is watching."""
 
 import math
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 
 from torch import nn
@@ -32,6 +32,7 @@ class Training:
     updates: dict[str, Update] = field(default_factory=dict)  # run in order after each round
     warmed_up: bool = False
     decisions: int = 0  # actions chosen, each held for `action_repeat` env steps
+    pending: int = 0  # those of the round in progress, which no update has seen
     tallies: dict[str, tuple[float, int]] = field(default_factory=dict)  # each metric's sum and count
 
     @property
@@ -39,10 +40,11 @@ class Training:
         """Env steps so far."""
         return self.decisions * self.actor.config.action_repeat
 
-    def rounds(self) -> Generator[range, None, None]:
+    def rounds(self, pause: Callable[[], bool] = lambda: False) -> Generator[range, None, None]:
         """Train to the budget, yielding the env steps that each round covered.
 
-        The first round covers none: it is the warm start. At every yield, `state` is complete.
+        The first round covers none: it is the warm start. Whenever `pause()` is true between two steps
+        of a round, an empty range is yielded too. At every yield, `state` is complete.
         """
         try:
             if not self.warmed_up:
@@ -50,14 +52,18 @@ class Training:
                 self.warmed_up = True
                 yield range(0)
             while self.decisions < self.supplies.budget:
-                next_round, began = (self.decisions // self.round_steps + 1) * self.round_steps, self.step
-                covered = range(self.decisions, min(next_round, self.supplies.budget))
+                next_round = (self.decisions // self.round_steps + 1) * self.round_steps
+                covered = range(self.decisions - self.pending, min(next_round, self.supplies.budget))
                 while self.decisions < covered.stop:
                     rows = self.collector.step()
                     self.supplies.replay.add(rows)
                     self.decisions += len(rows)
+                    self.pending += len(rows)
+                    if self.decisions < covered.stop and pause():
+                        yield range(self.step, self.step)
                 self._update(self.updates, covered)
-                yield range(began, self.step)
+                self.pending = 0
+                yield range(covered.start * self.actor.config.action_repeat, self.step)
         finally:
             self.collector.close()
 
@@ -79,6 +85,7 @@ class Training:
     def state(self) -> State:
         return {
             "step": self.step,
+            "pending": self.pending,
             "warmed_up": self.warmed_up,
             "tallies": self.tallies,
             "weights": weights_of(self.learners),
@@ -90,6 +97,7 @@ class Training:
 
     def restore(self, state: State) -> None:
         self.decisions = state["step"] // self.actor.config.action_repeat
+        self.pending = state.get("pending", 0)  # before version 3, a checkpoint lay between rounds
         self.warmed_up, self.tallies = state["warmed_up"], state["tallies"]
         load_weights(self.learners, state["weights"])
         self.supplies.rng.bit_generator.state = state["rng"]

@@ -1,7 +1,9 @@
 """Small envs with known answers. `--env tests.support.envs:Name-v0` reaches them from another process."""
 
+import itertools
 import os
 import signal
+import sys
 import time
 
 import gymnasium as gym
@@ -142,7 +144,11 @@ class Faulty(Line):
                 case "kill":
                     os.kill(os.getpid(), signal.SIGKILL)
                 case "hang":
+                    print("hanging", file=sys.stderr, flush=True)
                     time.sleep(60)
+                case "native-hang":  # it holds the interpreter lock, and no signal handler runs
+                    print("hanging", file=sys.stderr, flush=True)
+                    sum(itertools.repeat(0, 10**11))
                 case "nan-obs":
                     obs[0] = np.nan
                 case "huge-reward":

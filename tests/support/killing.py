@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -14,7 +15,7 @@ import msgspec
 import irl
 import irl.experiments.train
 import tests.support.envs  # noqa: F401  (registers them)
-from irl.core import saving
+from irl.core import saving, signals
 from irl.experiments.monitor import Monitor
 from irl.experiments.sweeps import job as jobs
 
@@ -68,6 +69,14 @@ def soon_after(run, step, seconds):
             threading.Timer(seconds, _die).start()
 
     irl.resume(run, callback=watch)
+
+
+def terminated_once_it_hangs(out, settings):
+    signals.GRACE_SECONDS = 0.3
+    script = f"grep -q hanging && kill {os.getpid()}"
+    with subprocess.Popen(script, shell=True, stdin=subprocess.PIPE, text=True) as sender:
+        sys.stderr = sender.stdin
+        irl.train_expert("Faulty-v0", out=out, **settings)
 
 
 def _die():

@@ -1,0 +1,70 @@
+"""Small processes that end another one when it cannot end itself. Run as a script, this file is one.
+
+Native code that hangs while it holds the interpreter lock stops every Python thread and signal handler,
+so only a separate process can step in.
+"""
+
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from typing import Any
+
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
+BUSY, IDLE = b"\xfe", b"\xff"  # sent around work that must not be hurried. No signal has these numbers
+ECHO_SECONDS = 0.2  # `timeout`, schedulers and sweeps can deliver one request as two signals
+UNWINDING_SECONDS = 2  # for a process to close its envs once it has been told to stop at once
+
+
+def start(duty: str, pid: int, seconds: float, **options: Any) -> subprocess.Popen[bytes]:
+    """Start one of this module's duties. It is ready in milliseconds, since it imports no package."""
+    command = [sys.executable, "-I", "-S", __file__, duty, str(pid), str(seconds)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0, **options)
+
+
+def dismiss(watchdog: subprocess.Popen[bytes]) -> None:
+    with watchdog:
+        watchdog.kill()
+
+
+def is_repeat(number: int, since_first: float) -> bool:
+    """Whether a further signal asks to stop at once."""
+    return number == signal.SIGINT or since_first > ECHO_SECONDS
+
+
+def hurry(parent: int, grace: float) -> None:
+    """Repeat a signal that the parent has not obeyed in time. After SIGTERM, go on to kill it.
+
+    The standard input carries the numbers of the signals that the parent gets.
+    """
+    received: list[int] = []
+    first, busy, repeated = 0.0, False, False
+    deadline: float | None = None
+    while True:
+        wait = None if deadline is None or busy else max(deadline - time.monotonic(), 0)
+        news = os.read(0, 1) if select.select([0], [], [], wait)[0] else None
+        now = time.monotonic()
+        if news == b"" or os.getppid() != parent:
+            return
+        if news is None:
+            if not repeated:
+                os.kill(parent, received[0])
+            elif signal.SIGTERM in received:  # Ctrl-C must not cost a notebook its kernel
+                os.kill(parent, signal.SIGKILL)
+            repeated, deadline = True, now + UNWINDING_SECONDS
+        elif news in (BUSY, IDLE):
+            busy, deadline = news == BUSY, now + grace if received else None
+        elif news[0] in STOP_SIGNALS:
+            if not received:
+                first, deadline = now, now + grace
+            elif is_repeat(news[0], now - first):
+                repeated, deadline = True, now + UNWINDING_SECONDS
+            received.append(news[0])
+
+
+if __name__ == "__main__":
+    for stop_signal in STOP_SIGNALS:  # schedulers signal every process of a job
+        signal.signal(stop_signal, signal.SIG_IGN)
+    {"hurry": hurry}[sys.argv[1]](int(sys.argv[2]), float(sys.argv[3]))
