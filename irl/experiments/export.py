@@ -4,7 +4,7 @@ import json
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +14,8 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
 from irl.core.extras import import_extra
-from irl.core.files import PathLike, prepare_output
-from irl.core.outputs import atomic_write
+from irl.core.files import PathLike
+from irl.core.outputs import Kind, atomic_write, claim
 from irl.core.spaces import Part
 from irl.errors import InputError
 from irl.experiments.planning_policy import PlanningPolicy
@@ -42,7 +42,9 @@ def export(
             "model. Record it, and train on the demos."
         )
     import_extra("onnxscript", extra="onnx")
-    path = prepare_output(out, force)
+    # A run's folder is not listed as an input, since it is a natural place for the export.
+    source = [] if isinstance(policy, TrainedPolicy) or Path(policy).is_dir() else [policy]
+    path = claim(out, Kind("an ONNX file that irl exported", _is_export), force, source)
 
     module = _RawActor(loaded.actor).eval()
     batch = torch.export.Dim("batch")
@@ -57,6 +59,7 @@ def export(
             output_names=["action", "next_state"] if size else ["action"],
             dynamic_shapes=([{0: batch} for _ in examples],),
             opset_version=OPSET,
+            dynamo=True,
             verbose=False,
         )
     assert program is not None
@@ -68,6 +71,19 @@ def export(
     with atomic_write(path) as partial:
         partial.write_bytes(program.model_proto.SerializeToString())
     return path
+
+
+def _is_export(path: Path) -> bool:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    with suppress(DecodeError):
+        if path.stat().st_size <= onnx.checker.MAXIMUM_PROTOBUF:
+            model = onnx.ModelProto.FromString(path.read_bytes())
+            keys = {entry.key for entry in model.metadata_props}
+            # A tool that quantises a model keeps its metadata, and names itself as the producer.
+            return keys >= {"env_id", "spaces"} and model.producer_name == "pytorch"
+    return False
 
 
 class _RawActor(nn.Module):

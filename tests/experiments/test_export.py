@@ -1,5 +1,6 @@
 import gymnasium as gym
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -46,3 +47,20 @@ def test_images_go_in_as_bytes_and_a_state_goes_round(tmp_path):
         actions, theirs = session.run(["action", "next_state"], {"observation": pictures, "state": theirs})
         np.testing.assert_allclose(actions, expected, atol=1e-5, rtol=0)
     assert len(np.unique(expected)) == expected.size
+
+
+def test_an_export_replaces_only_an_earlier_export(tmp_path):
+    run = irl.train_expert("Pendulum-v1", out=tmp_path, **tiny_expert(steps=0))
+    exported, policy = irl.export(run, out=tmp_path / "policy.onnx"), tmp_path / "policy.safetensors"
+    foreign = onnx.load(exported)
+    del foreign.metadata_props[:]
+    onnx.save(foreign, tmp_path / "mine.onnx")
+    (tmp_path / "notes.txt").write_text("Keep the gripper open.")
+    for source, out in [(policy, policy), (run, policy), (run, "mine.onnx"), (run, "notes.txt")]:
+        before = (tmp_path / out).read_bytes()
+        with pytest.raises(irl.InputError, match="would be lost"):
+            irl.export(source, out=tmp_path / out, force=True)
+        assert (tmp_path / out).read_bytes() == before
+    with pytest.raises(irl.InputError, match="--force"):
+        irl.export(run, out=exported)
+    assert irl.export(run, out=exported, force=True) == exported
