@@ -13,7 +13,7 @@ import msgspec
 from irl.config.schema import Config, LogConfig
 from irl.core.extras import import_extra
 from irl.core.outputs import atomic_write
-from irl.errors import TrainingError
+from irl.errors import InputError, TrainingError
 from irl.experiments.runs import TENSORBOARD_FOLDER
 
 Row = dict[str, Any]
@@ -25,7 +25,7 @@ class MetricsFile:
         self.path = path
 
     def append(self, row: Row) -> None:
-        with self.path.open("a") as file:
+        with self.path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
             # A checkpoint counts these rows, so they must reach the disk before it does.
             file.flush()
@@ -47,7 +47,12 @@ def require_trackers(config: LogConfig) -> None:
     if config.tensorboard:
         import_extra("tensorboard", extra="tensorboard")
     if config.wandb:
-        import_extra("wandb", extra="wandb")
+        wandb = import_extra("wandb", extra="wandb")
+        if wandb.run is not None and (wandb.run.settings.sweep_id or wandb.run.settings.launch):
+            raise InputError(
+                "In a sweep or launch job, Weights & Biases allows no run beside your active one. "
+                "Leave out log.wandb. To log into your run, pass callback=wandb.log."
+            )
 
 
 @contextmanager
@@ -80,11 +85,15 @@ def _tensorboard(folder: Path, first_step: int) -> Iterator[Callback]:
 def _wandb(config: Config, folder: Path, run_id: str) -> Iterator[Callback]:
     wandb = import_extra("wandb", extra="wandb")
     try:
+        # By default, `init` hands back the caller's active run, or in a notebook finishes it.
+        # Where there is none, ours becomes `wandb.run`, so that a callback can add to it.
+        beside_another = wandb.run or wandb.setup().most_recent_active_run
         tracked = wandb.init(
             project=config.log.wandb,
             id=run_id,
             name=folder.resolve().name,
             resume="allow",
+            reinit="create_new" if beside_another else "default",
             dir=folder,
             config=msgspec.to_builtins(config),
         )

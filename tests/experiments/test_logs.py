@@ -1,6 +1,14 @@
+import logging
+import random
+import signal
 import sys
+from types import SimpleNamespace
 
+import matplotlib
+import numpy as np
 import pytest
+import torch
+import wandb
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from wandb.proto.wandb_internal_pb2 import Record
 
@@ -51,7 +59,13 @@ def wandb_records(path):
         rest = rest[end:]
 
 
-def test_wandb_logs_offline(line_demos, tmp_path, monkeypatch):
+def wandb_history(folder):
+    records = wandb_records(next(folder.glob("wandb/offline-*/*.wandb")))
+    return [record.history for record in records if record.HasField("history")]
+
+
+@pytest.fixture
+def offline(tmp_path, monkeypatch):
     for name, value in {
         "MODE": "offline",
         "ERROR_REPORTING": "false",
@@ -59,12 +73,57 @@ def test_wandb_logs_offline(line_demos, tmp_path, monkeypatch):
         "CONFIG_DIR": tmp_path,
     }.items():
         monkeypatch.setenv(f"WANDB_{name}", str(value))
-    run = irl.train(line_demos, out=tmp_path / "run", **tiny(log={"wandb": "tests"}))
-    records = wandb_records(next(run.path.glob("wandb/offline-*/*.wandb")))
-    history = [record.history for record in records if record.HasField("history")]
+    yield
+    wandb.teardown()
+
+
+def test_wandb_logs_offline(line_demos, tmp_path, offline):
+    def annotate(row):
+        wandb.run.summary["seen"] = row["step"]
+
+    run = irl.train(line_demos, out=tmp_path / "run", callback=annotate, **tiny(log={"wandb": "tests"}))
+    wandb.teardown()  # writes the files out
+    history = wandb_history(run.path)
     assert [row.step.num for row in history] == [row["step"] for row in run.metrics]
     last_row = {item.key or item.nested_key[0]: item.value_json for item in history[-1].item}
     assert float(last_row["score"]) == run.score
+
+
+@pytest.mark.parametrize("reinit", ["default", "create_new"])
+def test_the_callers_wandb_run_stays_open_and_gets_none_of_our_rows(reinit, line_demos, tmp_path, offline):
+    with wandb.init(dir=tmp_path, reinit=reinit, config={"own": 1}) as own:
+        active = wandb.run
+        run = irl.train(line_demos, out=tmp_path / "run", **tiny(log={"wandb": "tests"}))
+        assert wandb.run is active and dict(own.config) == {"own": 1}
+        own.log({"mine": 1})
+    wandb.teardown()
+    assert len(wandb_history(tmp_path)) == 1 and len(wandb_history(run.path)) == len(run.metrics)
+
+
+def test_a_wandb_sweeps_one_run_is_not_taken(line_demos, tmp_path, monkeypatch):
+    monkeypatch.setattr(wandb, "run", SimpleNamespace(settings=SimpleNamespace(sweep_id="abc")))
+    monkeypatch.delattr(wandb, "init")
+    with pytest.raises(irl.InputError, match=r"callback=wandb\.log"):
+        irl.train(line_demos, out=tmp_path / "run", **tiny(log={"wandb": "tests"}))
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.curves
+def test_a_run_leaves_the_callers_global_state_as_it_was(line_demos, tmp_path):
+    def state():
+        return {
+            "torch": (torch.get_num_threads(), torch.is_grad_enabled(), torch.get_rng_state().tolist()),
+            "streams": (random.getstate(), np.random.get_state()[1].tolist(), np.random.get_state()[2]),
+            "logging": [(log.level, [*log.handlers]) for log in (logging.root, logging.getLogger("irl"))],
+            "matplotlib": dict(matplotlib.rcParams),
+            "signals": [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)],
+        }
+
+    with torch.no_grad():
+        before = state()
+        run = irl.train(line_demos, out=tmp_path, **tiny(threads=2, log={"tensorboard": True}))
+        irl.evaluate(run, episodes=1)
+        assert state() == before
 
 
 @pytest.mark.parametrize(("name", "value"), [("tensorboard", True), ("wandb", "project")])
