@@ -1,6 +1,7 @@
 """Process-wide torch settings, held only while a job runs, and the memory that a job may use."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,9 +35,14 @@ def seeded_weights(seed: int) -> Iterator[None]:
 
 
 def memory_limit() -> int:
-    """In bytes: the machine's memory, or its container's share of it."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    """In bytes: the machine's memory, or its container's share of it.
+
+    Windows gives neither, and needs no limit: it refuses an allocation that it cannot honour.
+    """
+    limits = [sys.maxsize]
+    if hasattr(os, "sysconf"):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+            limits.append(int(Path("/sys/fs/cgroup", name).read_bytes()))
     return min(limits)

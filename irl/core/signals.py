@@ -93,7 +93,7 @@ def _watched() -> Iterator[None]:
     if not hasattr(signal, "SIGKILL") or not _in_main_thread() or _wakeup_is_taken():
         yield
         return
-    process = watchdog.start("hurry", os.getpid(), GRACE_SECONDS, start_new_session=True)
+    process = watchdog.start(watchdog.hurry, os.getpid(), GRACE_SECONDS, start_new_session=True)
     try:
         assert process.stdin
         _watchdog_pipe = process.stdin.fileno()

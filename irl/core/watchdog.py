@@ -10,23 +10,28 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 BUSY, IDLE = b"\xfe", b"\xff"  # sent around work that must not be hurried. No signal has these numbers
+_DISMISSED = b"\xfd"
 ECHO_SECONDS = 0.2  # `timeout`, schedulers and sweeps can deliver one request as two signals
 UNWINDING_SECONDS = 2  # for a process to close its envs once it has been told to stop at once
 
 
-def start(duty: str, pid: int, seconds: float, **options: Any) -> subprocess.Popen[bytes]:
-    """Start one of this module's duties. It is ready in milliseconds, since it imports no package."""
-    command = [sys.executable, "-I", "-S", __file__, duty, str(pid), str(seconds)]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, bufsize=0, **options)
+def start(
+    duty: Callable[[int, float], None], pid: int, seconds: float, **options: Any
+) -> subprocess.Popen[bytes]:
+    """Start `hurry` or `end_orphan`. It is ready in milliseconds, since it imports no package."""
+    command = [sys.executable, "-I", "-S", __file__, duty.__name__, str(pid), str(seconds)]
+    silent = subprocess.DEVNULL
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=silent, stderr=silent, **options)
 
 
 def dismiss(watchdog: subprocess.Popen[bytes]) -> None:
-    with watchdog:
-        watchdog.kill()
+    watchdog.communicate(_DISMISSED)
 
 
 def is_repeat(number: int, since_first: float) -> bool:
@@ -46,7 +51,7 @@ def hurry(parent: int, grace: float) -> None:
         wait = None if deadline is None or busy else max(deadline - time.monotonic(), 0)
         news = os.read(0, 1) if select.select([0], [], [], wait)[0] else None
         now = time.monotonic()
-        if news == b"" or os.getppid() != parent:
+        if news in (b"", _DISMISSED) or os.getppid() != parent:
             return
         if news is None:
             if not repeated:
@@ -64,7 +69,25 @@ def hurry(parent: int, grace: float) -> None:
             received.append(news[0])
 
 
+def end_orphan(worker: int, grace: float) -> None:
+    """Kill a worker once its parent, which holds the standard input open, is gone."""
+    if os.read(0, 1) == _DISMISSED:
+        return
+    if os.name == "posix":
+        time.sleep(grace)  # for it to close its env. Elsewhere, its number could be reused meanwhile
+    kill_group(worker)
+
+
+def kill_group(leader: int) -> None:
+    """Kill a process, and where the system has process groups, all that it started."""
+    with suppress(OSError):
+        if hasattr(os, "killpg"):
+            os.killpg(leader, signal.SIGKILL)
+        else:
+            os.kill(leader, signal.SIGTERM)  # on Windows, this does not ask
+
+
 if __name__ == "__main__":
     for stop_signal in STOP_SIGNALS:  # schedulers signal every process of a job
         signal.signal(stop_signal, signal.SIG_IGN)
-    {"hurry": hurry}[sys.argv[1]](int(sys.argv[2]), float(sys.argv[3]))
+    {"hurry": hurry, "end_orphan": end_orphan}[sys.argv[1]](int(sys.argv[2]), float(sys.argv[3]))

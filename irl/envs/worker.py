@@ -1,29 +1,44 @@
 """An env in a process of its own, for slow simulators.
 
 The worker is a fresh interpreter, so a user's script needs no `__main__` guard and no torch is loaded.
+It talks through its standard input and output, which every system can hand to a child.
 """
 
-import multiprocessing
 import os
+import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection
-from typing import Any
+from queue import Empty, SimpleQueue
+from typing import IO, Any
 
 import cloudpickle
 import gymnasium as gym
 
+from irl.core import watchdog
 from irl.core.protocols import SUCCESS_KEYS
 from irl.envs.factory import EnvFactory
 from irl.errors import InputError, TrainingError
 
-_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from irl.envs.worker import serve; serve(int(sys.argv[1]))"
+_GREETING = b"irl worker\n"  # what comes before it was printed as Python started
+# The pipes are moved aside before any import, so that an env can print and cannot read the requests.
+_BOOT = f"""
+import os, sys
+requests, answers = open(os.dup(0), "rb"), open(os.dup(1), "wb")
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+os.dup2(2, 1)
+answers.write({_GREETING!r})
+sys.path[:] = sys.argv[1:]
+from irl.envs.worker import serve
+serve(requests, answers)
+"""
 CLOSE_SECONDS = 3
+HANGING_SECONDS = 1  # a worker that owes an answer for longer is not waited for at the close
 
 
 class WorkerEnv(gym.Env):
@@ -33,22 +48,30 @@ class WorkerEnv(gym.Env):
         self.observation_space, self.action_space = factory.spaces.observation, factory.spaces.action
         self._timeout = timeout
         self._exit_code: int | None = None
+        self._asked: float | None = None  # when, if the answer is outstanding
         # The spec goes along, because a script may have registered the env itself.
         spec = gym.registry.get(factory.source) if isinstance(factory.source, str) else None
         try:
             recipe = cloudpickle.dumps((factory, spec))
         except Exception as error:  # pickling runs the user's code
             raise InputError(f"The env factory cannot be sent to a worker process: {error}") from error
-        self._pipe, theirs = multiprocessing.Pipe()
-        with theirs:
-            command = [sys.executable, "-c", _BOOT, str(theirs.fileno()), *sys.path]
-            self._process = subprocess.Popen(
-                command, pass_fds=[theirs.fileno()], stdin=subprocess.DEVNULL, stdout=2, process_group=0
-            )
+        command, grouped = [sys.executable, "-c", _BOOT, *sys.path], hasattr(os, "killpg")
+        self._process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, process_group=0 if grouped else None
+        )
+        pid = self._process.pid
+        self._watchdog = watchdog.start(
+            watchdog.end_orphan, pid, CLOSE_SECONDS, process_group=pid if grouped else None
+        )
+        assert self._process.stdin
+        self._requests = self._process.stdin
+        self._answers: SimpleQueue[Any] = SimpleQueue()
+        # Not every system can wait on a pipe with a time limit, but all can wait on a queue.
+        threading.Thread(target=_relay, args=[self._process.stdout, self._answers], daemon=True).start()
         self._send(recipe)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        self._send(("reset", seed))
+        self._ask("reset", seed)
         return self._receive()
 
     def step(self, action: Any) -> Any:
@@ -56,76 +79,107 @@ class WorkerEnv(gym.Env):
 
     def begin_step(self, action: Any) -> Callable[[], Any]:
         """Set the worker going, and return the function that waits for its result."""
-        self._send(("step", action))
+        self._ask("step", action)
         return self._receive
 
     def close(self) -> None:
-        self._pipe.close()
-        self._reap()
+        with suppress(OSError):
+            self._requests.close()
+        patience: float = CLOSE_SECONDS
+        if self._asked is not None:
+            try:
+                self._answers.get(timeout=max(self._asked + HANGING_SECONDS - time.monotonic(), 0))
+            except Empty:
+                patience = 0
+        self._reap(patience)
+
+    def _ask(self, command: str, argument: Any) -> None:
+        self._asked = time.monotonic()
+        self._send((command, argument))
 
     def _send(self, message: Any) -> None:
         with suppress(OSError):  # the next receive reports why the worker is gone
-            self._pipe.send(message)
+            _write(self._requests, message)
 
     def _receive(self) -> Any:
-        deadline = time.monotonic() + self._timeout
-        try:
-            while not self._pipe.poll(0.2):
-                # A simulator's own children can hold the pipe open after the worker has died.
-                if self._process.poll() is not None and not self._pipe.poll():
-                    raise EOFError
-                if time.monotonic() > deadline:
-                    raise TrainingError(
-                        f"An env worker gave no answer for {self._timeout:g} s. If the simulator is "
-                        "that slow, raise workers.timeout."
-                    )
-            failure, value = self._pipe.recv()
-        except (EOFError, OSError):
-            code = self._reap()
+        deadline, answer = time.monotonic() + self._timeout, None
+        while True:
+            # A simulator's own children can hold the pipe open after the worker has died.
+            alive = self._process.poll() is None
+            with suppress(Empty):
+                answer = self._answers.get(timeout=0.2)
+                break
+            if not alive:
+                break
+            if time.monotonic() > deadline:
+                raise TrainingError(
+                    f"An env worker gave no answer for {self._timeout:g} s. If the simulator is "
+                    "that slow, raise workers.timeout."
+                )
+        self._asked = None
+        if answer is None:
+            code = self._reap(CLOSE_SECONDS)
             cause = (
                 f"was killed by signal {-code} ({signal.strsignal(-code)})"
                 if code < 0
                 else f"exited with code {code}"
             )
-            raise TrainingError(f"An env worker {cause}.") from None
+            raise TrainingError(f"An env worker {cause}.")
+        failure, value = pickle.loads(answer)
         if failure:
             raise TrainingError(f"The env failed in its worker:\n{failure}")
         return value
 
-    def _reap(self) -> int:
+    def _reap(self, patience: float) -> int:
         """End the worker, and any simulator that it started."""
         if self._exit_code is None:
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(CLOSE_SECONDS)
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+                self._process.wait(patience)
+            watchdog.kill_group(self._process.pid)
             self._exit_code = self._process.wait()
+            watchdog.dismiss(self._watchdog)
         return self._exit_code
 
 
-def serve(descriptor: int) -> None:
-    """The worker's side: answer until the pipe closes."""
-    # Schedulers signal every process of a job, and the trainer must finish its round to save it.
+def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
+    """The worker's side: answer until the requests end."""
+    # Schedulers and consoles signal every process of a job, and the trainer must finish its step to save it.
     # A handler, unlike SIG_IGN, is not passed on to a simulator that the env starts.
-    signal.signal(signal.SIGTERM, lambda number, frame: None)
-    pipe, env = Connection(descriptor), None
+    for number in watchdog.STOP_SIGNALS:
+        signal.signal(number, lambda number, frame: None)
+    env = None
     try:
-        factory, spec = cloudpickle.loads(pipe.recv())
+        factory, spec = cloudpickle.loads(pickle.loads(_read(requests)))
         if spec is not None:
             gym.registry[spec.id] = spec
         env = factory.make()
-        while (request := _next_request(pipe)) is not None:
-            command, argument = request
+        while request := _read(requests):
+            command, argument = pickle.loads(request)
             *result, info = env.step(argument) if command == "step" else env.reset(seed=argument)
-            pipe.send((None, (*result, {key: info[key] for key in SUCCESS_KEYS if key in info})))
+            _write(answers, (None, (*result, {key: info[key] for key in SUCCESS_KEYS if key in info})))
     except Exception:
         with suppress(OSError):
-            pipe.send((traceback.format_exc(), None))
+            _write(answers, (traceback.format_exc(), None))
     finally:
         if env is not None:
             env.close()
 
 
-def _next_request(pipe: Connection) -> Any:
-    with suppress(EOFError, OSError):
-        return pipe.recv()
+def _write(pipe: IO[bytes], message: Any) -> None:
+    data = pickle.dumps(message)
+    pipe.write(len(data).to_bytes(8) + data)
+    pipe.flush()
+
+
+def _read(pipe: IO[bytes]) -> bytes:
+    """The next pickled message. Empty once the other side is gone."""
+    size = int.from_bytes(pipe.read(8))
+    return data if len(data := pipe.read(size)) == size else b""
+
+
+def _relay(pipe: IO[bytes], answers: SimpleQueue[Any]) -> None:
+    with pipe:
+        if any(line.endswith(_GREETING) for line in pipe):
+            while answer := _read(pipe):
+                answers.put(answer)
+    answers.put(None)
