@@ -12,6 +12,10 @@ class TrainingError(RuntimeError):
     """A run had to stop part of the way through."""
 
 
+class EnvError(TrainingError):
+    """The env failed. What had been learned until then is sound."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the work. The message says what is saved."""
 

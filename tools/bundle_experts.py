@@ -16,7 +16,6 @@ import irl
 from irl import bundled
 from irl.config.agents import PolicyConfig
 from irl.config.schema import Config
-from irl.core.files import prepare_output
 from irl.core.origin import Origin
 from irl.envs.factory import EnvFactory
 from irl.experiments.runs import versions
@@ -50,9 +49,7 @@ def bundle_soft_optimal(env_id: str) -> None:
     actor.net[0].load_state_dict(
         {"weight": soft_log_policy(*tables, Config().gamma).T, "bias": torch.zeros(env.spaces.action_size)}
     )
-    TrainedPolicy(actor, Origin(env_id)).save(
-        prepare_output(EXPERT_DATA / f"{env_id}.safetensors", force=True)
-    )
+    TrainedPolicy(actor, Origin(env_id)).save(EXPERT_DATA / f"{env_id}.safetensors")
     write_card(
         env_id, {"command": f"python tools/bundle_experts.py {env_id}", "stochastic": True}, versions()
     )

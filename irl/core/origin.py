@@ -14,7 +14,7 @@ class References(Struct, frozen=True):
     def score(self, mean_return: float) -> float | None:
         """None where the demos are exactly as good as chance, which leaves no scale."""
         span = self.demo_return - self.random_return
-        return (mean_return - self.random_return) / span if span else None
+        return (mean_return - self.random_return) / span + 0.0 if span else None  # never -0.0
 
 
 class Origin(Struct, frozen=True):

@@ -6,6 +6,7 @@ before the old one goes.
 """
 
 import glob
+import mmap
 import os
 import shutil
 import uuid
@@ -16,6 +17,8 @@ from typing import NamedTuple
 
 from irl.core.files import PathLike, make_folder
 from irl.errors import InputError
+
+MARK = "Made by irl"  # in the metadata of pictures and videos
 
 
 class Kind(NamedTuple):
@@ -96,6 +99,11 @@ def holds(*marks: bytes, within: int = 4096) -> Callable[[Path], bool]:
         return any(mark in head for mark in marks)
 
     return matches
+
+
+def has_mark(path: Path) -> bool:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return contents.find(MARK.encode()) >= 0
 
 
 def existing_paths(inputs: Iterable[object]) -> Iterator[Path]:

@@ -1,7 +1,9 @@
 """The boundary between an env's spaces and the flat float32 vectors used inside."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,6 +15,8 @@ from irl.errors import InputError
 from irl.tasks.family import Tasks
 
 MOST_CHANNELS = 4  # a longer last axis is an image's width
+RESIDUE = 1e-14  # what float64 arithmetic leaves where it should leave zero
+FAR = 1e4  # this many deviations from zero, float32 has only a thousand values left for each deviation
 
 
 class Image(NamedTuple):
@@ -44,13 +48,16 @@ class Spaces:
     """Converts observations and actions, with any leading batch shape.
 
     Discrete values become one-hot, Dict entries are joined in the order of their sorted keys, and
-    continuous actions are rescaled to [-1, 1].
+    continuous actions are rescaled to [-1, 1]. Each column of an observation is measured from its `offset`,
+    which is zero but for columns that float32 would round away, such as map coordinates or a clock.
     """
 
-    def __init__(self, observation: Space, action: Space) -> None:
+    def __init__(self, observation: Space, action: Space, offset: Sequence[float] | None = None) -> None:
         self.observation, self.action = observation, action
         self.description = {"observation": _describe(observation), "action": _describe_action(action)}
         self.obs_size, self.action_size = flatdim(observation), flatdim(action)
+        self.offset = np.zeros(self.obs_size) if offset is None else np.reshape(offset, self.obs_size)
+        self._has_offset = bool(self.offset.any())
         self.discrete = isinstance(action, Discrete)
         self.parts = list(_parts(observation, (), 0))
         self.images = [part for part in self.parts if part.image]
@@ -61,9 +68,25 @@ class Spaces:
             self._centre = (self._high + self._low) / 2
             self.action_scale = (self._high - self._low) / 2
 
+    def state(self) -> dict[str, Any]:
+        return self.description | ({"offset": self.offset.tolist()} if self._has_offset else {})
+
     @classmethod
-    def from_description(cls, description: dict[str, Any]) -> Self:
-        return cls(_rebuild(description["observation"]), _rebuild(description["action"]))
+    def restored(cls, state: dict[str, Any]) -> Self:
+        return cls(_rebuild(state["observation"]), _rebuild(state["action"]), state.get("offset"))
+
+    def centred_on(self, observations: Tree) -> Self:
+        """These spaces, with the offset that one or more raw observations call for."""
+        offset = np.zeros(self.obs_size)
+        for part in self.parts:
+            values = np.asarray(reduce(getitem, part.path, observations))
+            if isinstance(part.space, Box) and not np.can_cast(values.dtype, np.float32):
+                rows = values.reshape(-1, flatdim(part.space))
+                mean, std = rows.mean(0), (rows - rows[0]).std(0)
+                offset[part.columns] = np.where(abs(mean) > FAR * np.where(std > RESIDUE, std, 1), mean, 0)
+        if (goals := self.goals) and flatdim(goals[0].space) == flatdim(goals[1].space):
+            offset[goals[1].columns] = offset[goals[0].columns]  # hindsight puts one in the other's place
+        return type(self)(self.observation, self.action, offset.tolist())
 
     @property
     def pixels(self) -> np.ndarray:
@@ -86,9 +109,13 @@ class Spaces:
 
     def decode_obs(self, obs: np.ndarray) -> Tree:
         """Flat observations, as the env gives them."""
-        return self.nest(lambda part: _unflatten(part.space, obs[..., part.columns]))
+        return self.nest(lambda part: self._decode(part, obs[..., part.columns]))
 
     def encode_obs(self, raw: Tree) -> np.ndarray:
+        if self._has_offset:
+            return (_flatten(self.observation, raw, "observation", np.float64) - self.offset).astype(
+                np.float32
+            )
         return _flatten(self.observation, raw, "observation")
 
     def encode_action(self, raw: Any) -> np.ndarray:
@@ -100,7 +127,7 @@ class Spaces:
 
     def decode_action(self, action: np.ndarray) -> np.ndarray:
         if isinstance(self.action, Discrete):
-            return action.argmax(-1) + self.action.start
+            return (action.argmax(-1) + self.action.start).astype(self.action.dtype)
         assert isinstance(self.action, Box)
         raw = (self._centre + action * self.action_scale).clip(self._low, self._high)
         return raw.reshape(action.shape[:-1] + self.action.shape).astype(self.action.dtype)
@@ -113,6 +140,11 @@ class Spaces:
                     f"{owner} was made for the {part} space {_brief(getattr(self, part))}, but the env has "
                     f"{_brief(getattr(env, part))}. Check {flag} and {flag}-kwargs."
                 )
+
+    def _decode(self, part: Part, flat: np.ndarray) -> np.ndarray:
+        if self._has_offset and self.offset[part.columns].any():
+            return (flat + self.offset[part.columns]).reshape(flat.shape[:-1] + (part.space.shape or ()))
+        return _unflatten(part.space, flat)
 
 
 def as_action(given: Any, space: Space) -> Any:
@@ -157,17 +189,19 @@ def _is_image(space: Space) -> bool:
     )
 
 
-def _flatten(space: Space, raw: Tree, name: str) -> np.ndarray:
+def _flatten(space: Space, raw: Tree, name: str, dtype: type = np.float32) -> np.ndarray:
     if isinstance(space, Dict):
         keys = sorted(space.spaces)
         if not isinstance(raw, Mapping) or any(key not in raw for key in keys):
             found = f"the keys {sorted(raw)}" if isinstance(raw, Mapping) else "no keys"
             raise InputError(f"The {name} has {found}, where the env has {keys}.")
-        return np.concatenate([_flatten(space[key], raw[key], f"{name}/{key}") for key in keys], axis=-1)
+        return np.concatenate(
+            [_flatten(space[key], raw[key], f"{name}/{key}", dtype) for key in keys], axis=-1
+        )
     if isinstance(space, Tuple):
         if not isinstance(raw, tuple | list) or len(raw) != len(space):
             raise InputError(f"The {name} must be a tuple of {len(space)} parts, as the env's is.")
-        parts = [_flatten(part, raw[i], f"{name}/{i}") for i, part in enumerate(space.spaces)]
+        parts = [_flatten(part, raw[i], f"{name}/{i}", dtype) for i, part in enumerate(space.spaces)]
         return np.concatenate(parts, axis=-1)
     if isinstance(raw, Mapping):
         raise InputError(f"The {name} has the keys {sorted(raw)}, where the env has a plain array.")
@@ -182,7 +216,7 @@ def _flatten(space: Space, raw: Tree, name: str) -> np.ndarray:
     if isinstance(space, MultiDiscrete):
         ranges = enumerate(zip(space.start.flat, space.nvec.flat, strict=True))
         return np.concatenate([_one_hot(flat[..., i], start, n, name) for i, (start, n) in ranges], axis=-1)
-    return flat.astype(np.float32)
+    return flat.astype(dtype)
 
 
 def _unflatten(space: Space, flat: np.ndarray) -> np.ndarray:

@@ -72,7 +72,7 @@ def as_table(points: Demos) -> np.ndarray:
         raise InputError(
             "The points have several parts. Join those that you need: --read.observations NAME..."
         )
-    table = points.observations.reshape(points.steps, -1).astype(np.float32)
+    table = points.observations.reshape(points.steps, -1)
     if not (finite := np.isfinite(table)).all():
         row, column = np.argwhere(~finite)[0]
         raise InputError(f"Point {row} holds {table[row, column]} in column {column}. Mend or remove it.")
@@ -84,15 +84,16 @@ def as_rows(
 ) -> Tensor:
     """Packed, as a run keeps demos. The points are whole observations, or just `columns`."""
     try:
-        table = as_table(Demos.from_arrays(spaces.encode_obs(points.observations).reshape(points.steps, -1)))
+        encoded = spaces.encode_obs(points.observations).reshape(points.steps, -1)
+        table = as_table(Demos.from_arrays(encoded + spaces.offset))
     except (InputError, ValueError):
         table = as_table(points)
     table = table[stream(seed, "subsample").integers(min(subsample, len(table))) :: subsample]
     obs = torch.zeros(len(table), spaces.obs_size)
     if table.shape[1] == spaces.obs_size:
-        obs[:] = torch.from_numpy(table)
+        obs[:] = torch.from_numpy(table - spaces.offset)
     elif table.shape[1] == len(columns) and max(columns) < spaces.obs_size:
-        obs[:, list(columns)] = torch.from_numpy(table)
+        obs[:, list(columns)] = torch.from_numpy(table - spaces.offset[list(columns)]).float()
     else:
         raise InputError(
             f"The points have {table.shape[1]} columns, and the observation has {spaces.obs_size}, "

@@ -8,8 +8,9 @@ import numpy as np
 
 from irl.core.protocols import Policy, State
 from irl.core.seeding import draw_seed, stream
+from irl.envs.guard import require_finite
 from irl.envs.stepping import FlatEnv, Outcome
-from irl.errors import TrainingError
+from irl.errors import EnvError, TrainingError
 from irl.tasks.family import seed_for_task
 
 log = logging.getLogger(__name__)
@@ -24,12 +25,10 @@ class Episode:
     actions: list[np.ndarray] = field(default_factory=list)
     true_return: float = 0.0
 
-    def advance(self, action: np.ndarray, outcome: Outcome) -> bool:
-        """Take in a step, and say whether it ended the episode."""
+    def advance(self, action: np.ndarray, outcome: Outcome) -> None:
         self.obs = outcome.next_obs
         self.actions.append(action)
         self.true_return += outcome.reward
-        return outcome.terminated or outcome.truncated
 
 
 class Collector:
@@ -52,23 +51,28 @@ class Collector:
         self.policy, self.carry = policy, np.zeros((self.n_envs, policy.carry_size), np.float32)
 
     def step(self) -> np.ndarray:
-        """One step of every env, as rows in the order of `Batch.pack`."""
-        if not self.envs:
-            self._open()
-        obs = np.array([episode.obs for episode in self.episodes])
-        actions, self.carry = self.policy.act(obs, self.carry, self.exploration)
-        if not np.isfinite(actions).all():
-            raise TrainingError("Training diverged: the actor gave a non-finite action.")
-        for env, action in zip(self.envs, actions, strict=True):
-            env.begin_step(action)
-        rows = []
-        for index, env in enumerate(self.envs):
-            outcome = env.end_step()
-            _require_finite(outcome.next_obs)
-            rows.append(np.concatenate([obs[index], actions[index], outcome.next_obs, outcome[1:]]))
-            if self.episodes[index].advance(actions[index], outcome):
-                self.finished_returns.append(self.episodes[index].true_return)
-                self.episodes[index] = self._new_episode(index)
+        """One step of every env, as rows in the order of `Batch.pack`. If an env fails, `state` is as before."""
+        streams = self.episode_seeds.bit_generator, self.exploration.bit_generator
+        before = [generator.state for generator in streams]
+        try:
+            if not self.envs:
+                self._open()
+            obs = np.array([episode.obs for episode in self.episodes])
+            actions, carry = self.policy.act(obs, self.carry, self.exploration)
+            outcomes = self._step_envs(actions)
+            fresh = {
+                index: self._new_episode(index) for index, outcome in enumerate(outcomes) if outcome.ends
+            }
+        except EnvError:
+            streams[0].state, streams[1].state = before
+            raise
+        self.carry, rows = carry, []
+        for episode, action, outcome in zip(self.episodes, actions, outcomes, strict=True):
+            rows.append(np.concatenate([episode.obs, action, outcome.next_obs, outcome[1:]]))
+            episode.advance(action, outcome)
+        for index, episode in fresh.items():
+            self.finished_returns.append(self.episodes[index].true_return)
+            self.episodes[index], self.carry[index] = episode, 0
         return np.array(rows, np.float32)
 
     def close(self) -> None:
@@ -105,12 +109,21 @@ class Collector:
                 self.n_envs,
             )
             for index in lost:
-                self.episodes[index] = self._new_episode(index)
+                self.episodes[index], self.carry[index] = self._new_episode(index), 0
+
+    def _step_envs(self, actions: np.ndarray) -> list[Outcome]:
+        if not np.isfinite(actions).all():
+            raise TrainingError("Training diverged: the actor gave a non-finite action.")
+        for env, action in zip(self.envs, actions, strict=True):
+            env.begin_step(action)
+        outcomes = [env.end_step() for env in self.envs]
+        for outcome in outcomes:
+            require_finite(outcome.next_obs)
+        return outcomes
 
     def _new_episode(self, index: int) -> Episode:
         seed = seed_for_task(draw_seed(self.episode_seeds), index, self.tasks)
-        self.carry[index] = 0
-        return Episode(seed, _require_finite(self.envs[index].reset(seed)))
+        return Episode(seed, require_finite(self.envs[index].reset(seed)))
 
     def _replay(self, index: int) -> bool:
         """Bring a fresh env to where a restored episode was, and say whether it got there."""
@@ -118,14 +131,9 @@ class Collector:
         again = Episode(saved.seed, env.reset(saved.seed))
         for action in saved.actions:
             env.begin_step(action)
-            if again.advance(action, env.end_step()):
+            again.advance(action, outcome := env.end_step())
+            if outcome.ends:
                 return False
         return np.array_equal(again.obs, saved.obs) and np.array_equal(
             again.true_return, saved.true_return, True
         )
-
-
-def _require_finite(obs: np.ndarray) -> np.ndarray:
-    if not (finite := np.isfinite(obs)).all():
-        raise TrainingError(f"The env gave {obs[~finite][0]} in column {finite.argmin()} of an observation.")
-    return obs

@@ -14,6 +14,7 @@ from irl.config.traits import Traits
 from irl.core.spaces import Spaces
 from irl.envs.families import family_maker, kwargs_of_tasks
 from irl.envs.finite import FiniteMDP
+from irl.envs.guard import Guard
 from irl.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -67,7 +68,7 @@ class EnvFactory:
         env = _make_registered(source, self.kwargs) if isinstance(source, str) else source()
         if not isinstance(env, gym.Env):
             raise InputError(f"The env factory must return one gymnasium.Env, not {type(env).__name__}.")
-        return env if _time_limit(env) else _FallbackLimit(env, FALLBACK_TIME_LIMIT)
+        return Guard(env if _time_limit(env) else _FallbackLimit(env, FALLBACK_TIME_LIMIT))
 
 
 class _FallbackLimit(TimeLimit):

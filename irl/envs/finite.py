@@ -7,6 +7,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Discrete
 
+from irl.envs.guard import Guard
+
 if TYPE_CHECKING:
     from irl.core.batch import Batch
 
@@ -66,6 +68,7 @@ class FiniteMDP:
 
 
 _HARMLESS = (
+    Guard,
     gym.wrappers.TimeLimit,
     gym.wrappers.OrderEnforcing,
     gym.wrappers.PassiveEnvChecker,

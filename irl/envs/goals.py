@@ -20,7 +20,8 @@ class EnvGoalRules:
         """Unless `rewarded`, the env's reward is not asked for, and is given as zero."""
         assert factory.spaces.goals
         achieved, desired = factory.spaces.goals
-        self.shape = achieved.space.shape or ()
+        self.shape, offset = achieved.space.shape or (), factory.spaces.offset[achieved.columns]
+        self._offset = offset if offset.any() else 0
         if not isinstance(achieved.space, Box | MultiBinary) or self.shape != desired.space.shape:
             raise InputError(
                 "replay.hindsight needs an achieved_goal and a desired_goal that are arrays of one shape."
@@ -47,7 +48,7 @@ class EnvGoalRules:
             self._terminated = None
 
     def __call__(self, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        goals = [goal.reshape(-1, *self.shape) for goal in (achieved, desired)]
+        goals = [(goal + self._offset).reshape(-1, *self.shape) for goal in (achieved, desired)]
         rewards = np.zeros(len(achieved)) if self._reward is None else _for_each(self._reward, *goals)
         return rewards, None if self._terminated is None else _for_each(self._terminated, *goals)
 

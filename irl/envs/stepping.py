@@ -17,6 +17,10 @@ class Outcome(NamedTuple):
     terminated: bool
     truncated: bool
 
+    @property
+    def ends(self) -> bool:
+        return self.terminated or self.truncated
+
 
 def open_env(factory: EnvFactory, workers: WorkersConfig) -> gym.Env:
     return WorkerEnv(factory, workers.timeout) if workers.enabled else factory.make()

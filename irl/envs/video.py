@@ -13,10 +13,11 @@ import gymnasium as gym
 import numpy as np
 
 from irl.core.extras import import_extra
-from irl.core.outputs import atomic_write
+from irl.core.outputs import MARK, Kind, atomic_write, has_mark
 from irl.envs.factory import EnvFactory
 from irl.errors import InputError
 
+VIDEO = Kind("a video that irl made", has_mark)
 SUFFIXES = (".mp4", ".mkv", ".mov", ".gif")
 _TRY_CONTEXT = "import mujoco; mujoco.GLContext(8, 8).make_current()"
 
@@ -40,12 +41,15 @@ def filmed(factory: EnvFactory, path: Path) -> Iterator[gym.Env]:
             (width, height),
             fps=env.metadata.get("render_fps") or 30,
             macro_block_size=2,
-            output_params=["-f", container],
+            output_params=["-f", container, "-metadata", f"comment={MARK}"],
             **encoding,
         )
         with closing(frames):
             frames.send(None)
             yield _Camera(env, frames)
+        if container == "gif":  # for which ffmpeg writes no comment. It goes before the last byte.
+            comment = b"\x21\xfe" + bytes([len(MARK)]) + MARK.encode() + b"\0"
+            partial.write_bytes(partial.read_bytes()[:-1] + comment + b";")
 
 
 class _Camera(gym.Wrapper):

@@ -23,7 +23,7 @@ import gymnasium as gym
 from irl.core import watchdog
 from irl.core.protocols import SUCCESS_KEYS
 from irl.envs.factory import EnvFactory
-from irl.errors import InputError, TrainingError
+from irl.errors import EnvError, InputError
 
 _GREETING = b"irl worker\n"  # what comes before it was printed as Python started
 # The pipes are moved aside before any import, so that an env can print and cannot read the requests.
@@ -112,7 +112,7 @@ class WorkerEnv(gym.Env):
             if not alive:
                 break
             if time.monotonic() > deadline:
-                raise TrainingError(
+                raise EnvError(
                     f"An env worker gave no answer for {self._timeout:g} s. If the simulator is "
                     "that slow, raise workers.timeout."
                 )
@@ -124,10 +124,10 @@ class WorkerEnv(gym.Env):
                 if code < 0
                 else f"exited with code {code}"
             )
-            raise TrainingError(f"An env worker {cause}.")
+            raise EnvError(f"An env worker {cause}.")
         failure, value = pickle.loads(answer)
         if failure:
-            raise TrainingError(f"The env failed in its worker:\n{failure}")
+            raise EnvError(f"The env failed in its worker:\n{failure}")
         return value
 
     def _reap(self, patience: float) -> int:

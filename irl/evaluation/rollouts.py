@@ -13,6 +13,7 @@ from irl.core.seeding import draw_seed, stream
 from irl.core.spaces import as_action
 from irl.core.trees import Tree, map_leaves
 from irl.demos.dataset import Demos
+from irl.envs.guard import require_finite
 from irl.tasks.family import seed_for_task, task_names
 
 
@@ -96,14 +97,18 @@ def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:
 
 
 def _episode(policy: Controller, env: gym.Env, seed: int, deterministic: bool) -> Iterator[Transition]:
-    # Observations are copied, since some envs reuse one array.
-    obs = map_leaves(np.array, env.reset(seed=seed)[0])
+    obs = map_leaves(_own_copy, env.reset(seed=seed)[0])
     state, start, ended = None, True, False
     while not ended:
         action, state = policy.predict(obs, state, start, deterministic)
         action = as_action(action, env.action_space)
         raw, reward, terminated, truncated, info = env.step(copy.copy(action))
-        next_obs = map_leaves(np.array, raw)
+        next_obs = map_leaves(_own_copy, raw)
         success = next((bool(np.all(info[key])) for key in SUCCESS_KEYS if key in info), None)
         yield Transition(obs, action, float(reward), next_obs, bool(terminated), bool(truncated), success)
         obs, start, ended = next_obs, False, terminated or truncated
+
+
+def _own_copy(values: Any) -> np.ndarray:
+    """Some envs reuse one array."""
+    return require_finite(np.array(values))

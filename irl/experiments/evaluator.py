@@ -1,5 +1,7 @@
 """Measures a policy in training. It has its own env and random stream, so it cannot change the run."""
 
+import logging
+import math
 from collections.abc import Callable
 from functools import cached_property
 from statistics import fmean
@@ -32,6 +34,8 @@ from irl.experiments.planning_policy import policy_of
 from irl.nets.policy import TrainedPolicy
 from irl.training.loop import Training
 
+log = logging.getLogger(__name__)
+
 
 class Target(NamedTuple):
     """All that a run keeps of its demos. Only `expert` is learned from; the rest measures."""
@@ -39,6 +43,7 @@ class Target(NamedTuple):
     expert: ExpertData
     mean_return: float | None
     survival: float
+    paid_at_once: bool = False  # whether the first step of every demo has a reward
 
     @classmethod
     def of(cls, demos: Demos, env: EnvFactory, config: ImitationConfig) -> Self:
@@ -47,13 +52,16 @@ class Target(NamedTuple):
         # Tasks count equally, as they do in an evaluation, however many demos each has.
         tasks, terminated = episodes_by_task(demos, env.spaces), demos.terminated[demos.episode_ends - 1]
         lasted = fmean(survival(demos.lengths[own], terminated[own], env.time_limit) for own in tasks)
-        return cls(expert, _mean_return(demos, tasks), lasted)
+        starts = demos.episode_ends - demos.lengths
+        paid_at_once = demos.rewards is not None and bool(demos.rewards[starts].all())
+        return cls(expert, _mean_return(demos, tasks), lasted, paid_at_once)
 
     def state(self) -> State:
         figures = {
             "end_rate": self.expert.end_rate,
             "mean_return": self.mean_return,
             "survival": self.survival,
+            "paid_at_once": self.paid_at_once,
         }
         return self.expert.table.state() | figures
 
@@ -61,7 +69,8 @@ class Target(NamedTuple):
     def restored(cls, state: State, env: EnvFactory, config: Config) -> Self:
         table = Table(len(state["rows"]), pixel_columns(env.spaces, config.policy.frames))
         table.restore(state)
-        return cls(ExpertData(table, state["end_rate"]), state["mean_return"], state["survival"])
+        expert = ExpertData(table, state["end_rate"])
+        return cls(expert, state["mean_return"], state["survival"], state.get("paid_at_once", False))
 
 
 class Evaluator:
@@ -82,13 +91,7 @@ class Evaluator:
 
     @cached_property
     def policy(self) -> TrainedPolicy:
-        references = None
-        if self.target and self.target.mean_return is not None:
-            with open_env(self.env, self.config.workers) as env:
-                references = References(
-                    random_return(env, self.config.eval.random_episodes), self.target.mean_return
-                )
-        origin = Origin(self.env.id, self.env.kwargs, references, self.config.gamma)
+        origin = Origin(self.env.id, self.env.kwargs, self._references(), self.config.gamma)
         calls = self.config.eval.episodes * self.env.spaces.tasks * self.env.time_limit
         return policy_of(self.training, origin, calls)
 
@@ -133,6 +136,17 @@ class Evaluator:
             [len(e) for e in episodes], [e[-1].terminated for e in episodes], self.env.time_limit
         )
         return state_distance(*standardised) + abs(lasted - self.target.survival)
+
+    def _references(self) -> References | None:
+        if not self.target or (demo_return := self.target.mean_return) is None:
+            return None
+        with open_env(self.env, self.config.workers) as env:
+            chance = random_return(env, self.config.eval.random_episodes)
+        # A sparse reward also pays random play nothing, but it is neither paid from the start nor a cost.
+        if math.isnan(chance) or (chance == 0 and (self.target.paid_at_once or demo_return < 0)):
+            log.warning("The demos have rewards, but the env pays nothing, so there is no score.")
+            return None
+        return References(chance, demo_return)
 
     def _play(self, factory: EnvFactory) -> list[list[Transition]]:
         policy = self.policy  # first, since it may open an env of its own

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from irl.core.extras import import_extra
 from irl.core.files import PathLike
 from irl.core.outputs import Kind, atomic_write, claim
-from irl.core.spaces import Part
+from irl.core.spaces import Part, Spaces
 from irl.errors import InputError
 from irl.experiments.planning_policy import PlanningPolicy
 from irl.experiments.policies import find_policy
@@ -48,7 +48,7 @@ def export(
 
     module = _RawActor(loaded.actor).eval()
     batch = torch.export.Dim("batch")
-    examples = {name: _example(part) for name, part in module.parts.items()}
+    examples = {name: _example(part, loaded.spaces) for name, part in module.parts.items()}
     if size := module.deciding.state_size:
         examples["state"] = torch.zeros(2, size)
     with _quiet_exporter():
@@ -96,9 +96,14 @@ class _RawActor(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> list[Tensor]:
         """A policy that keeps a state takes it as a last input, and gives the next as a second output."""
-        flat = [_flatten(part.space, raw) for part, raw in zip(self.parts.values(), inputs, strict=False)]
+        flat = [self._encode(part, raw) for part, raw in zip(self.parts.values(), inputs, strict=False)]
         decided = self.deciding(torch.cat(flat, dim=1), inputs[-1])
         return [self._in_env_units(decided.pop("action")), *decided.values()]
+
+    def _encode(self, part: Part, raw: Tensor) -> Tensor:
+        if (offset := self.spaces.offset[part.columns]).any():
+            raw = raw - torch.tensor(offset).reshape(part.space.shape or ())
+        return _flatten(part.space, raw)
 
     def _in_env_units(self, action: Tensor) -> Tensor:
         space = self.spaces.action
@@ -121,8 +126,9 @@ def _flatten(space: Space, raw: Tensor) -> Tensor:
     ).float()
 
 
-def _example(part: Part) -> Tensor:
-    dtype = torch.int64 if isinstance(part.space, Discrete | MultiDiscrete) else torch.float32
+def _example(part: Part, spaces: Spaces) -> Tensor:
+    floats = torch.float64 if spaces.offset[part.columns].any() else torch.float32
+    dtype = torch.int64 if isinstance(part.space, Discrete | MultiDiscrete) else floats
     return torch.zeros((2, *(part.space.shape or ())), dtype=torch.uint8 if part.image else dtype)
 
 

@@ -52,6 +52,8 @@ def given_reward(given: RewardSource | None, saved: str | None, spaces: Spaces, 
     if isinstance(source, RewardFunction):
         source.spaces.require_same(spaces, "The reward")
         net = copy.deepcopy(source.net)
+        net.normalizer.rebase(net.spaces, spaces)
+        net.spaces = spaces
         net.gamma = gamma  # what a termination is worth depends on the agent's discount
         return GivenReward(FrozenReward(net))
     assert not isinstance(source, os.PathLike)

@@ -85,7 +85,7 @@ class Monitor:
         )
         state = {
             "ledger": ledger,
-            "spaces": self.env.spaces.description,
+            "spaces": self.env.spaces.state(),
             "target": self.target.state() if self.target else None,
             "reward": self.given_reward.state(),
             "training": self.training.state(),

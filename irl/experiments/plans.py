@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from irl import bundled
@@ -23,6 +24,7 @@ from irl.demos.loading import DemoSource, locate, read_demos
 from irl.demos.points import SHAPES, as_rows, names_shape, read_points
 from irl.envs.factory import EnvFactory, EnvSource, as_one, choose_env, same_id
 from irl.envs.families import changed_kwargs
+from irl.envs.stepping import open_env
 from irl.errors import InputError
 from irl.experiments import teachers
 from irl.experiments.evaluator import Target
@@ -81,6 +83,7 @@ def plan_expert(env: EnvSource | None, settings: Settings, given: Given = NOTHIN
     if given.reward is not None:
         settings = settings | {"reward": name_of(given.reward)}
     config = resolve_expert(settings | _env_settings(factory), factory.traits)
+    _centre_on_a_start(factory, config)
     reward = given_reward(given.reward, config.reward, factory.spaces, config.gamma)
     return _completed(Plan(config, factory, reward=reward), given)
 
@@ -117,6 +120,7 @@ def plan_imitation(
     used, warnings = checked(first_of_each(loaded, config.episodes, factory.spaces), factory)
     for warning in warnings:
         log.warning("%s", warning)
+    factory.spaces = factory.spaces.centred_on(used.observations)
     return _completed(Plan(config, factory, Target.of(used, factory, config), loaded, teacher=teacher), given)
 
 
@@ -184,6 +188,7 @@ def _plan_matching(
         file = locate(file).resolve()
     traits = factory.traits._replace(has_actions=False)
     config = resolve_imitation(settings | _env_settings(factory) | {"demos": file}, traits)
+    _centre_on_a_start(factory, config)
     spaces, frames = factory.spaces, config.policy.frames
     rows = as_rows(points, spaces, config.discriminator.columns, config.subsample, config.seed, frames)
     expert = ExpertData(Table.holding(rows.numpy(), pixel_columns(spaces, frames)), end_rate=0)
@@ -196,6 +201,14 @@ def env_for(named: EnvSource | None, asked: Config, demos: Demos | Origin | None
     saved_id = named if isinstance(named, str) else asked.env or (demos.env_id if demos else None)
     saved_kwargs = demos.env_kwargs if demos and same_id(saved_id, demos.env_id) else None
     return choose_env(named, asked.env_kwargs, saved_id, saved_kwargs)
+
+
+def _centre_on_a_start(factory: EnvFactory, config: Config) -> None:
+    """Without demos, a first observation shows which columns lie far from zero."""
+    if any(not np.can_cast(part.space.dtype, np.float32) for part in factory.spaces.parts):
+        with open_env(factory, config.workers) as env:
+            factory.spaces.encode_obs(start := env.reset(seed=0)[0])  # names a wrong shape
+        factory.spaces = factory.spaces.centred_on(start)
 
 
 def _env_settings(factory: EnvFactory) -> Settings:

@@ -1,24 +1,31 @@
 """Measuring a policy, and recording demos from it."""
 
+import logging
 import os
 from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 from irl.config.resolve import plain
-from irl.core.files import PathLike, prepare_output
+from irl.core.files import PathLike
+from irl.core.outputs import claim
 from irl.core.runtime import cpu_settings
+from irl.core.signals import immediate_signals
 from irl.demos.dataset import Demos
-from irl.demos.hdf5 import save_demos
+from irl.demos.hdf5 import DEMO_FILE, save_demos
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
-from irl.envs.video import filmed
+from irl.envs.video import VIDEO, filmed
 from irl.errors import require_at_least
 from irl.evaluation.rollouts import Transition, as_demos, by_task, figures, play, task_count, true_returns
 from irl.experiments.given_rewards import RewardSource
 from irl.experiments.policies import LoadedPolicy, PolicySource, as_policy, require_fit
 from irl.experiments.progress import progress_bar
 from irl.experiments.runs import versions
+
+log = logging.getLogger(__name__)
 
 USUAL_GAMMA = 0.99  # for a policy that does not say what it was trained with
 
@@ -40,7 +47,7 @@ def evaluate(
     """A policy's true return. It has a score where it was learned from demos in the same env."""
     controller = as_policy(policy, vecnormalize, planning, reward)
     factory, origin = _env_of(controller, env, env_kwargs), controller.origin
-    opened = factory.make() if video is None else filmed(factory, prepare_output(video, force))
+    opened = factory.make() if video is None else filmed(factory, claim(video, VIDEO, force))
     with cpu_settings(threads=1), opened as world:
         played = _play(controller, world, episodes, seed, "evaluation", stochastic)
         # The observations are let go at once, since they may be images.
@@ -75,22 +82,35 @@ def record(
     out: PathLike | None = None,
     force: bool = False,
 ) -> Demos:
-    """Roll a policy out into demos, and save them if `out` is given."""
+    """Roll a policy out into demos, and save them if `out` is given.
+
+    If it is interrupted or fails, the episodes that it has finished are saved.
+    """
     controller = as_policy(policy, vecnormalize, planning, reward)
     factory = _env_of(controller, env, env_kwargs)
-    path = None if out is None else prepare_output(out, force)
-    kwargs = plain(factory.kwargs)
+    path = None if out is None else claim(out, DEMO_FILE, force)
     name = os.fspath(policy) if isinstance(policy, str | os.PathLike) else type(policy).__name__
-    with cpu_settings(threads=1), factory.make() as world:
-        demos = as_demos(
-            _play(controller, world, episodes, seed, "recording", stochastic),
-            env_id=factory.id,
-            env_kwargs=kwargs,
-            provenance={"policy": name, "seed": seed, "stochastic": stochastic, "versions": versions()},
-        )
-    if path is not None:
+    provenance = {"policy": name, "seed": seed, "stochastic": stochastic, "versions": versions()}
+    details = {"env_id": factory.id, "env_kwargs": plain(factory.kwargs), "provenance": provenance}
+    finished: list[list[Transition]] = []
+    try:
+        with immediate_signals(), cpu_settings(threads=1), factory.make() as world:
+            finished.extend(_play(controller, world, episodes, seed, "recording", stochastic))
+    except BaseException:
+        if path and finished:
+            save_demos(as_demos(finished, **details), path := _unused(path))
+            log.warning("Stopped early. The finished episodes, %d in all, are in %s.", len(finished), path)
+        raise
+    demos = as_demos(finished, **details)
+    if path:
         save_demos(demos, path)
     return demos
+
+
+def _unused(path: Path) -> Path:
+    """Part of a recording does not replace a whole one."""
+    names = (path.with_stem(f"{path.stem}-partial-{number}") if number else path for number in count())
+    return next(name for name in names if not name.exists())
 
 
 def _env_of(policy: LoadedPolicy, env: EnvSource | None, env_kwargs: dict[str, Any] | None) -> EnvFactory:

@@ -12,8 +12,8 @@ from irl.config.resolve import read_settings, resolve_fit
 from irl.config.schema import FitConfig
 from irl.core.batch import Batch
 from irl.core.compiler import Backend
-from irl.core.files import PathLike, prepare_output
-from irl.core.outputs import atomic_write
+from irl.core.files import PathLike
+from irl.core.outputs import MARK, Kind, atomic_write, claim, has_mark
 from irl.core.runtime import cpu_settings, seeded_weights
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
@@ -28,6 +28,13 @@ from irl.training import updates
 from irl.training.supplies import Supplies
 
 GRID, PLOTTED_POINTS, UPDATES_AT_ONCE = 120, 500, 20
+
+PICTURE = Kind("a picture that irl made", has_mark)
+MARKING: dict[str, dict[str, Any]] = {
+    ".png": {"metadata": {"Software": MARK}},
+    **dict.fromkeys([".jpg", ".jpeg"], {"pil_kwargs": {"comment": MARK}}),
+    **dict.fromkeys([".svg", ".pdf"], {"metadata": {"Creator": MARK}}),
+}
 
 
 class FittedDiscriminator:
@@ -70,21 +77,22 @@ def fit_discriminator(
         raise InputError(
             f"One set of points has {sides[0].shape[1]} columns, and the other {sides[1].shape[1]}."
         )
-    if out is not None and Path(out).suffix.lower() not in (".png", ".jpg", ".jpeg", ".svg", ".pdf"):
+    if out is not None and Path(out).suffix.lower() not in MARKING:
         raise InputError(
             f"--out names a picture, a .png, .jpg, .svg or .pdf, and {Path(out).name!r} is none."
         )
-    path = None if out is None else prepare_output(out, force)
+    path = None if out is None else claim(out, PICTURE, force, [expert, other])
     with cpu_settings(threads=1):
         fitted = FittedDiscriminator(_fit(config, *sides), *sides)
     if path:
         with atomic_write(path) as partial:
-            _plot(fitted, config, *sides).savefig(partial, format=path.suffix.lower()[1:], dpi=130)
+            _plot(fitted, config, *sides).savefig(partial, dpi=130, **MARKING[path.suffix.lower()])
     return fitted
 
 
 def _fit(config: FitConfig, expert: np.ndarray, other: np.ndarray) -> RewardNet:
-    spaces = Spaces(Box(-np.inf, np.inf, expert.shape[1:]), Box(-1, 1, (1,)))
+    spaces = Spaces(Box(-np.inf, np.inf, expert.shape[1:]), Box(-1, 1, (1,))).centred_on(expert)
+    expert, other = spaces.encode_obs(expert), spaces.encode_obs(other)
     with seeded_weights(config.seed):
         net = RewardNet(spaces, config.discriminator, gamma=0)
     net.normalizer.observe(torch.from_numpy(expert))

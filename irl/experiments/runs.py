@@ -25,7 +25,7 @@ from irl.errors import InputError
 from irl.rewards.saved import REWARD_FILE
 from irl.training.assembly import budget
 
-CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=2)
+CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=3)
 
 CONFIG_FILE = "config.json"
 METRICS_FILE = "metrics.jsonl"

@@ -53,6 +53,7 @@ def _load_actor(training: Training, source: str, network: OwnEncoder | None) -> 
                 f"{getattr(ours, name)}. Give the run the same."
             )
     _load(training.actor, weights_of(saved.actor), f"The actor in {source}", "encoder")
+    training.actor.normalizer.rebase(saved.spaces, training.actor.spaces)
     for learner in training.learners.values():
         if isinstance(learner, TD3 | DQN):
             move_towards(learner.target_actor, training.actor, 1)
@@ -63,7 +64,8 @@ def _load_critic(training: Training, run: Path) -> None:
     if not config.has_critic:
         raise InputError(f"{run} learned by {runs.method_label(config)}, and so has no critic to start from.")
     with runs.CHECKPOINT_FORMAT.read(run / runs.CHECKPOINT_FILE) as state:
-        Spaces.from_description(state["spaces"]).require_same(training.actor.spaces, "The saved critic")
+        spaces = Spaces.restored(state["spaces"])
+        spaces.require_same(training.actor.spaces, "The saved critic")
         weights: Weights = state["training"]["weights"]
     if config.policy.trunk != training.actor.config.trunk:
         raise InputError(f"The saved critic has policy.trunk {config.policy.trunk}. Give the run the same.")
@@ -73,6 +75,7 @@ def _load_critic(training: Training, run: Path) -> None:
     # A shared module is saved once, under the first learner that holds it.
     owner = next(name for name in weights if name.endswith("actor.normalizer.mean")).removesuffix("mean")
     load_weights(training.actor.normalizer, _under(weights, owner))
+    training.actor.normalizer.rebase(spaces, training.actor.spaces)
 
 
 def _under(weights: Weights, prefix: str) -> Weights:

@@ -122,7 +122,9 @@ def _go_on(
 ) -> None:
     saved, factory = run.config, runs.own_env(run, env)
     with runs.CHECKPOINT_FORMAT.read(run.path / runs.CHECKPOINT_FILE) as state:
-        Spaces.from_description(state["spaces"]).require_same(factory.spaces, "The run")
+        spaces = Spaces.restored(state["spaces"])
+        spaces.require_same(factory.spaces, "The run")
+        factory.spaces = Spaces(factory.spaces.observation, factory.spaces.action, spaces.offset.tolist())
         plan = plan_resuming(config, factory, state, given)
         reached = state["training"]["step"]
         if budget(config) != budget(saved) and budget(config) <= reached:

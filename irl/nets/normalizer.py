@@ -4,8 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-# A column that varies less than this is taken as constant, and is centred but not scaled.
-MIN_STD = 1e-5
+from irl.core.spaces import RESIDUE, Spaces
+
+# A column that varies by no more than rounding is constant, and is centred but not scaled.
+RELATIVE_ROUNDING = 2**-22
 CLIP = 10.0  # saved models rely on this value
 MID_GREY = 127.5
 
@@ -47,8 +49,13 @@ class Normalizer(nn.Module):
         self.mean.add_(share * shift)
         self.variance.lerp_(variance, share).add_(share * (1 - share) * shift.square())
         std = self.variance.sqrt()
-        self.scale.copy_(torch.where(std > MIN_STD, std, 1.0))
+        self.scale.copy_(torch.where(std > RELATIVE_ROUNDING * self.mean.abs() + RESIDUE, std, 1.0))
         self._hold_pixels()
+
+    def rebase(self, old: Spaces, new: Spaces) -> None:
+        """Give the same results on observations that `new` encodes as on those that `old` did."""
+        shift = np.resize(old.offset - new.offset, len(self.mean))  # for each frame
+        self.mean.copy_(self.mean.double() + torch.from_numpy(shift).to(self.mean.device))
 
     def _hold_pixels(self) -> None:
         if self.pixels is not None:

@@ -20,7 +20,7 @@ from irl.nets.actor import Actor
 from irl.nets.deciding import Deciding
 from irl.nets.encoders import Encoding, OwnEncoder
 
-POLICY_FORMAT = StateFormat("irl-policy", version=2)
+POLICY_FORMAT = StateFormat("irl-policy", version=3)
 KIND = "actor"
 
 
@@ -71,7 +71,7 @@ class TrainedPolicy:
 
     def contents(self) -> State:
         networks = {"network": self.actor.config, "encoder": self.actor.encoding.config}
-        header = {"kind": KIND, "spaces": self.spaces.description, **networks, "origin": self.origin}
+        header = {"kind": KIND, "spaces": self.spaces.state(), **networks, "origin": self.origin}
         return header | {"weights": weights_of(self.actor)}
 
     def _state(self, batch: tuple[int, ...], state: Any, episode_start: Any) -> np.ndarray:
@@ -86,7 +86,7 @@ class TrainedPolicy:
 
 def restored_actor(saved: State, encoder: OwnEncoder | None) -> tuple[Actor, Origin]:
     """From the `contents` of a policy file."""
-    spaces = Spaces.from_description(saved["spaces"])
+    spaces = Spaces.restored(saved["spaces"])
     network = msgspec.convert(saved["network"], PolicyConfig)
     encoding = Encoding(msgspec.convert(saved.get("encoder", {}), EncoderConfig), encoder)
     actor = rebuild(lambda: Actor(spaces, network, encoding), saved["weights"])

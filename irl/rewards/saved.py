@@ -22,7 +22,7 @@ from irl.errors import InputError
 from irl.nets.encoders import Encoding, OwnEncoder
 from irl.rewards.network import RewardNet
 
-REWARD_FORMAT = StateFormat("irl-reward", version=3)
+REWARD_FORMAT = StateFormat("irl-reward", version=4)
 KIND = "discriminator"
 REWARD_FILE = "reward.safetensors"
 
@@ -97,12 +97,12 @@ def reward_state(net: RewardNet) -> State:
     with torch.random.fork_rng(devices=[]):
         names = tensors_of(RewardNet(net.spaces, config, net.gamma, net.encoding))
     weights = {name: attrgetter(name)(net).detach().cpu().numpy() for name in names}
-    header = {"spaces": net.spaces.description, "gamma": net.gamma}
+    header = {"spaces": net.spaces.state(), "gamma": net.gamma}
     return header | {"network": config, "encoder": net.encoding.config, "weights": weights}
 
 
 def restored_reward(saved: State, network: OwnEncoder | None) -> RewardNet:
-    spaces = Spaces.from_description(saved["spaces"])
+    spaces = Spaces.restored(saved["spaces"])
     config = msgspec.convert(saved["network"], RewardConfig)
     encoding = Encoding(msgspec.convert(saved.get("encoder", {}), EncoderConfig), network)
     return rebuild(lambda: RewardNet(spaces, config, saved["gamma"], encoding), saved["weights"])

@@ -48,6 +48,8 @@ def reinforcement(
         training = without_learners(config, env, Encoding(config.encoder, encoder), demos=None)
         if pay:
             training.updates["pay"] = updates.repaying(pay, training.supplies.replay)
+        elif reward is env_reward:
+            training.updates["rewards"] = updates.requiring_rewards(training.supplies.replay)
         add_agent(training, config, env, reward, NO_CLONING, pay=pay)
     add_running_statistics(training, config)
     add_averaging(training, config)

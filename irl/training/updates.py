@@ -204,6 +204,15 @@ def repaying(pay: Paying, replay: Replay) -> Update:
     return update
 
 
+def requiring_rewards(replay: Replay) -> Update:
+    def update(covered: range) -> Metrics:
+        if np.isnan(replay[replay.newest(len(covered))][:, REWARD]).any():
+            raise TrainingError("The env gave no reward, or NaN, and this run has no other. Pass --reward.")
+        return {}
+
+    return update
+
+
 def running_statistics(actor: Actor, round_steps: int, supplies: Supplies) -> Update:
     """Fits the actor's normaliser to its own experience, where there are no demos to fit it to."""
     period = math.ceil(NORMALIZER_PERIOD / round_steps) * round_steps

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from irl.agents.cloning import Cloning, Guidance, cloning_loss
 from irl.config.agents import PolicyConfig

@@ -32,7 +32,7 @@ observation_spaces = st.recursive(
 def test_observations_flatten_as_gymnasium_does_and_survive_description(space):
     space.seed(0)
     obs, spaces = space.sample(), Spaces(space, Discrete(2))
-    for each in (spaces, Spaces.from_description(spaces.description)):
+    for each in (spaces, Spaces.restored(spaces.description)):
         np.testing.assert_array_equal(each.encode_obs(obs), flatten(space, obs))
 
 

@@ -1,0 +1,60 @@
+"""The outermost wrapper of every env, which reports an env's faults as the env's."""
+
+import math
+import traceback
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from irl.errors import EnvError, InputError, TrainingError
+
+_OLD_API = "That is the API of the old gym package, which shimmy's GymV21CompatibilityV0 converts."
+_STEP = "The env's step must return five values: observation, reward, terminated, truncated and info."
+_RESET = "The env's reset must take `seed` and `options`, and return two values: observation and info."
+
+
+class Guard(gym.Wrapper):
+    """Its rewards are floats. An env that has no reward may give None, which becomes NaN."""
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        try:
+            result = self.env.reset(**kwargs)
+        except Exception as error:  # an env may raise anything
+            if isinstance(error, TypeError) and "reset() got an unexpected keyword" in str(error):
+                raise InputError(f"{_RESET} {error}. {_OLD_API}") from error
+            raise _failure(error, "reset") from error
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise InputError(f"{_RESET} It returned {type(result).__name__}. {_OLD_API}")
+        return result
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        try:
+            obs, reward, terminated, truncated, info = self.env.step(action)
+        except Exception as error:
+            # The wrappers inside this one unpack the values first.
+            if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
+                raise InputError(f"{_STEP} It returned four. {_OLD_API}") from error
+            raise _failure(error, "step") from error
+        return obs, reward if isinstance(reward, float) else _number(reward), terminated, truncated, info
+
+
+def require_finite(values: np.ndarray) -> np.ndarray:
+    """`values` are an observation's, or those of one of its parts."""
+    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        raise EnvError(f"The env gave {values[~finite][0]} in column {finite.argmin()} of an observation.")
+    return values
+
+
+def _number(reward: Any) -> float:
+    try:
+        return math.nan if reward is None else float(reward.item() if hasattr(reward, "item") else reward)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"The env's reward must be one number, and it gave {reward!r}.") from error
+
+
+def _failure(error: Exception, method: str) -> Exception:
+    if isinstance(error, InputError | TrainingError):  # as from a member of a family
+        return type(error)(*error.args)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return EnvError(f"The env's {method} raised {error!r}, at line {place.lineno} of {place.filename}.")
