@@ -12,7 +12,7 @@ import msgspec
 
 from irl.config.resolve import IMPORTING, module_flags
 from irl.core.protocols import State
-from irl.core.signals import deferred_signals
+from irl.core.signals import Abandoned, deferred_signals, unhurried
 from irl.errors import Interrupted, TrainingError
 from irl.experiments import runs
 from irl.experiments.evaluator import Evaluator
@@ -72,11 +72,12 @@ class Monitor:
                 self._run_rounds([*trackers, callback] if callback else trackers)
         except (TrainingError, OSError) as error:
             cause = error if isinstance(error, TrainingError) else f"Reading or writing failed: {error}."
-            kept = (
-                f"The last good checkpoint, of step {self.ledger.checkpoint_step}, is kept in {self.folder}."
-            )
-            raise TrainingError(f"{cause}\n{kept}") from error
+            raise TrainingError(f"{cause}\n{self._kept()}") from error
+        except Abandoned as stop:
+            message = f"Stopped without saving. {self._kept()} Go on with: {self._resume_command()}"
+            raise Interrupted(stop.signal_number, message) from stop
 
+    @unhurried()
     def save_checkpoint(self) -> None:
         began = time.monotonic()
         self.training.require_finite_weights()
@@ -104,20 +105,22 @@ class Monitor:
     def _run_rounds(self, listeners: list[Callback]) -> None:
         config, training, total = self.config, self.training, budget(self.config)
         bar = progress_bar("training", total, "step", done=training.step)
-        with bar, deferred_signals() as signals, closing(training.rounds()) as rounds:
+
+        def must_save() -> bool:
+            return bool(signals) or time.monotonic() >= self._next_checkpoint
+
+        with bar, deferred_signals() as signals, closing(training.rounds(pause=must_save)) as rounds:
             for covered in rounds:
-                bar.update(len(covered))
+                bar.update(covered.stop - bar.n)
                 finished = covered.stop == total
                 evaluating = finished or covered.stop == 0 or passes_multiple(covered, config.eval.every)
                 if evaluating or passes_multiple(covered, config.log.every):
                     self._log(training.take_metrics() | (self._evaluate() if evaluating else {}), listeners)
-                overdue = time.monotonic() >= self._next_checkpoint
-                if finished or signals or overdue or passes_multiple(covered, config.checkpoint.every):
+                if finished or must_save() or passes_multiple(covered, config.checkpoint.every):
                     self.save_checkpoint()
-                if signals:
-                    raise Interrupted(
-                        signals[0], f"Saved step {training.step}. Go on with: {self._resume_command()}"
-                    )
+                    if signals:
+                        message = f"Saved step {training.step}. Go on with: {self._resume_command()}"
+                        raise Interrupted(signals[0], message)
         if total:
             backend = training.supplies.backend
             compiled = "partly compiled" if backend.declined else "compiled"
@@ -162,6 +165,9 @@ class Monitor:
 
         title = f"{self.env.name}: {runs.method_label(self.config)}, seed {self.config.seed}"
         plot_curves([*runs.Run(self.folder).metrics, last_row], title, self.folder / runs.CURVES_FILE)
+
+    def _kept(self) -> str:
+        return f"The last good checkpoint, of step {self.ledger.checkpoint_step}, is kept in {self.folder}."
 
     def _resume_command(self) -> str:
         folder = runs.home(self.folder)
