@@ -120,7 +120,7 @@ def build_parser() -> Parser:
         "--out", metavar="DIR", required=True, help="folder of the runs; give it again to go on"
     )
     sweep.add_argument(
-        "--force", action="store_true", help="start again the runs whose settings have changed"
+        "--force", action="store_true", help="start again the runs whose settings or inputs have changed"
     )
     sweep.add_argument(
         "--jobs", type=int, metavar="N", help="runs at a time [one for each core or Dask thread]"

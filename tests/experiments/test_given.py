@@ -9,8 +9,8 @@ import irl
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
 from irl.experiments.plans import Given, plan_imitation
+from irl.experiments.sweeps.checks import Named, check_points
 from irl.experiments.sweeps.grid import read_grid
-from irl.experiments.sweeps.runner import Named, _check_tasks
 from irl.training.dagger import labelling
 from tests.support import envs
 from tests.support.runs import flags, learned_arrays, tiny, tiny_expert
@@ -97,10 +97,10 @@ def test_a_sweep_takes_its_env_from_the_expert_and_imports_only_what_was_named(t
     file.write_text('method = "dagger"\nexpert = "Pendulum-v1"\ngrid.test_env_kwargs.g = [3]')
     (point,) = read_grid(file)
     assert point.settings["test_env_kwargs"] == {"g": 3}
-    _check_tasks([point], Named([], [], []))
+    check_points([point], Named([], [], []))
     point.settings.update(expert=named, env="Homing-v0", test_env="this:StayAlive-v0")
     with pytest.raises(irl.InputError, match=f"--expert {named}"):
-        _check_tasks([point], Named([], [], []))
+        check_points([point], Named([], [], []))
     assert Named(["this:StayAlive-v0"], [named], []).used_by(point) == {
         "test_env": "this:StayAlive-v0",
         "expert": named,

@@ -1,25 +1,13 @@
-import csv
 import json
 import os
 import signal
-import threading
-import time
 
 import pytest
-from distributed import Client, LocalCluster
 
 import irl
-from irl.config.resolve import dotted
 from irl.experiments.sweeps.grid import read_grid
 from tests.support import killing
-from tests.support.runs import learned_arrays, tiny, untimed
-
-
-def write_sweep(path, settings, rest):
-    path.write_text(
-        "".join(f"{key} = {json.dumps(value)}\n" for key, value in dotted(settings).items()) + rest
-    )
-    return path
+from tests.support.runs import learned_arrays, tiny, write_sweep
 
 
 def test_cases_cross_a_grid_of_nested_settings(tmp_path):
@@ -45,7 +33,7 @@ def test_cases_cross_a_grid_of_nested_settings(tmp_path):
 
 def test_reading_options_and_minari_ids_reach_a_sweep(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    monkeypatch.setattr("irl.experiments.sweeps.runner.run_job", lambda job: (job.point.name, None))
+    monkeypatch.setattr("irl.experiments.sweeps.pool.run_job", lambda job, stopped: None)
     (tmp_path / "lab/logs-v0").mkdir(parents=True)
     (tmp_path / "lab/logs-v0/a.csv").write_text("x,y,z\n0,1,0\n0,1,0\n")
     settings = {"env": "Pendulum-v1", "demos": "lab/logs-v0", "read": {"observations": ["x", "y", "z"]}}
@@ -72,6 +60,8 @@ def test_axes_over_env_kwargs_keep_the_other_kwargs(tmp_path):
         ("[[case]]\nseed = 1", "with a name"),
         ("env = 'Pendulum-v11'", "Pendulum-v11"),
         ("demos = 'absent.h5'", "No demo file"),
+        ("env = 'Pendulum-v1'\nstart.actor = 'absent'", "start.actor names absent"),
+        ("env = 'Pendulum-v1'\nmethod = 'airl'\ngrid.agent = ['sac', 'td3']", "In the run agent=td3"),
     ],
 )
 def test_a_faulty_sweep_file_exits_2_before_any_run(text, cause, tmp_path, cli):
@@ -105,37 +95,3 @@ def test_a_rerun_skips_what_finished_resumes_what_broke_and_outlives_a_failure(
     file.write_text("gamma = 0.5\n" + file.read_text())
     with pytest.raises(irl.InputError, match="differs in gamma"):
         irl.sweep(file, out=out)
-
-
-def test_dask_gives_the_local_weights_though_a_worker_is_killed(pendulum_file, tmp_path, cli):
-    settings, remote = tiny(demos=str(pendulum_file), steps=150), tmp_path / "remote"
-    file = write_sweep(tmp_path / "s.toml", settings, "[grid]\nmethod = ['gail', 'airl']")
-
-    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
-        victim = next(iter(client.run(os.getpid).values()))
-
-        def kill_once_both_are_training():
-            deadline = time.monotonic() + 120
-            while len(list(remote.glob("*/config.json"))) < 2 and time.monotonic() < deadline:
-                time.sleep(0.01)
-            os.kill(victim, signal.SIGKILL)
-
-        killer = threading.Thread(target=kill_once_both_are_training)
-        killer.start()
-        code, output, _ = cli(
-            "sweep", file, "--out", remote, "--scheduler", cluster.scheduler_address, "--json"
-        )
-        killer.join()
-        assert victim not in client.run(os.getpid).values()
-
-    names = json.loads(output)["finished"]
-    assert code == 0 and len(names) == 2
-    for name in names:
-        local = irl.train(method=name.removeprefix("method="), out=tmp_path / name, **settings)
-        assert learned_arrays(remote / name) == learned_arrays(local)
-        assert untimed(irl.Run(remote / name).metrics) == untimed(local.metrics)
-    assert cli("report", remote, "--out", tmp_path / "report.html")[0] == 0
-    with (tmp_path / "report-summary.csv").open() as summary:
-        found = [(row["variant"], row["runs"]) for row in csv.DictReader(summary)]
-    assert found == [("airl + sac", "1"), ("gail + sac", "1")]

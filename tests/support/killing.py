@@ -30,7 +30,7 @@ def killed(function, *arguments):
     assert process.exitcode == -signal.SIGKILL
 
 
-def forked_job(job):
+def forked_job(job, stopped):
     """Stands in for the fresh Python that a sweep starts for each run."""
     process = PROCESSES.Process(target=_serve, args=[job])
     process.start()

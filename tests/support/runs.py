@@ -1,5 +1,6 @@
 """Short runs, and ways to compare them."""
 
+import json
 import os
 import shutil
 import sys
@@ -87,3 +88,10 @@ def untimed(rows):
 
 
 needs_compiler = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "c++")), reason="no C++ compiler")
+
+
+def write_sweep(path, settings, rest=""):
+    path.write_text(
+        "".join(f"{key} = {json.dumps(value)}\n" for key, value in dotted(settings).items()) + rest
+    )
+    return path

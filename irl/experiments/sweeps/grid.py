@@ -8,6 +8,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from irl.config.presets import Settings
 from irl.config.resolve import KWARGS_KEYS, dotted, merge, nested, read_settings, validate
 from irl.config.schema import Config, ImitationConfig
@@ -31,10 +33,15 @@ def read_grid(file: PathLike) -> list[Point]:
         for values in product(*axes.values()):
             chosen = dict(zip(axes, values, strict=True))
             labels = [case_name, *(f"{key}={_label(key, value)}" for key, value in chosen.items())]
-            points.append(
-                _point(",".join(filter(None, labels)) or "run", _with_choices(merge(common, case), chosen))
-            )
+            name = ",".join(filter(None, labels)) or "run"
+            points.append(_point(name, case_name, _with_choices(merge(common, case), chosen)))
     return _with_distinct_names(points)
+
+
+def without_digest(name: str) -> str | None:
+    """What comes before the digest in a run's name, if it has one."""
+    match = re.fullmatch(r"(.+)-[0-9a-f]{8}", name)
+    return match[1] if match else None
 
 
 def _axes(grid: Any) -> dict[str, list[Any]]:
@@ -71,7 +78,7 @@ def _cases(cases: Any) -> list[tuple[str, Settings]]:
     ]
 
 
-def _point(name: str, settings: Settings) -> Point:
+def _point(name: str, case: str, settings: Settings) -> Point:
     command = settings.pop("command", "train")
     if command not in ("train", "expert"):
         raise InputError(f"Unknown command {command!r} in the sweep. Choose from: train, expert.")
@@ -86,7 +93,7 @@ def _point(name: str, settings: Settings) -> Point:
         settings["reward"] = name_of(settings["reward"])
     if settings.get("start"):
         settings["start"] = {part: name_of(source) for part, source in settings["start"].items() if source}
-    return Point(re.sub(r"[^\w=,.+-]+", "_", name).strip("._") or "run", command, settings)
+    return Point(re.sub(r"[^\w=,.+-]+", "_", name).strip("._") or "run", command, settings, case)
 
 
 def _label(key: str, value: Any) -> str:
@@ -106,5 +113,5 @@ def _with_distinct_names(points: list[Point]) -> list[Point]:
             name = f"{name[:MAX_NAME_LENGTH]}-{digest[:8]}"
         if name in named:
             raise InputError(f"The sweep lists the run {point.name} twice.")
-        named[name] = Point(name, point.command, point.settings)
+        named[name] = replace(point, name=name)
     return list(named.values())

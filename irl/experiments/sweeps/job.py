@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -18,9 +19,12 @@ import msgspec
 
 import irl
 from irl.config.presets import Settings
+from irl.config.resolve import validate
+from irl.config.schema import ImitationConfig
 from irl.errors import InputError, Interrupted, TrainingError
 
 ATTEMPTS = 3  # for a run whose process is killed
+POLL_SECONDS = 0.1
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -30,6 +34,7 @@ class Point(msgspec.Struct, frozen=True):
     name: str
     command: Literal["train", "expert"]
     settings: Settings
+    case: str = ""
 
 
 class Job(msgspec.Struct, frozen=True):
@@ -38,30 +43,41 @@ class Job(msgspec.Struct, frozen=True):
     log: str
     named: dict[str, str]  # the settings that name a module, where the user has named it too
     working_folder: str
+    inputs: dict[str, str]  # the digests that the sweep has noted for the run
+    outdated: list[str]  # the ids of runs in the folder that have other settings
 
 
-def run_job(job: Job) -> tuple[str, str | None]:
-    """The run's name, and why it failed if it did."""
+def run_job(job: Job, stopped: Callable[[], bool]) -> str | None:
+    """Why the run failed, if it did. Once `stopped` is true, the run saves and ends."""
     for _ in range(ATTEMPTS):
-        code = _spawn(job)
-        if code >= 0 or code == -signal.SIGINT:
+        code = _spawn(job, stopped)
+        if code >= 0 or code == -signal.SIGINT or stopped():
             break
     if code == 0:
-        return job.point.name, None
+        return None
     lines = Path(job.log).read_text(errors="replace").splitlines()
     errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
     cause = errors[-1] if code in (1, 2) and errors else f"Its process ended with code {code}."
-    return job.point.name, f"{cause} See {job.log}."
+    return f"{cause} See {job.log}."
 
 
-def _spawn(job: Job) -> int:
+def _spawn(job: Job, stopped: Callable[[], bool]) -> int:
     with Path(job.log).open("a") as log:
-        command = [sys.executable, "-P", "-m", __name__]
-        options = {"cwd": job.working_folder, "env": os.environ | _ONE_THREAD, "stdout": log, "stderr": log}
-        child = subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0, **options)  # type: ignore[call-overload]
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            cwd=job.working_folder,
+            env=os.environ | _ONE_THREAD,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            bufsize=0,
+            start_new_session=True,  # or Ctrl-C would reach it twice, and it would not stay to save
+        )
+    assert child.stdin
     with child.stdin, suppress(BrokenPipeError):  # held open as a sign of life
         child.stdin.write(msgspec.json.encode(job) + b"\n")
-        child.wait()
+        while child.poll() is None and not stopped():
+            time.sleep(POLL_SECONDS)
     return child.wait()
 
 
@@ -85,19 +101,35 @@ def _serve() -> int:
 
 
 def _finish(job: Job) -> None:
-    from irl.experiments.runs import CONFIG_FILE, RunInUse  # imports torch, which only the child needs
+    # These import torch, which only the child needs.
+    from irl.experiments.runs import RunInUse
+    from irl.experiments.sweeps.manifest import is_outdated, stored_runs
 
-    start = irl.train if job.point.command == "train" else irl.train_expert
-    named: dict[str, Any] = job.named
     while True:
+        stored = stored_runs(Path(job.folder))
         try:
-            if (Path(job.folder) / CONFIG_FILE).exists():
-                irl.resume(job.folder, **named)
-            else:
-                start(out=job.folder, force=True, config=job.point.settings, **named)
-            return
+            return _resume(job) if stored and not is_outdated(stored[-1], job.outdated) else _start(job)
         except RunInUse:  # the child of a killed worker may still be saving
             time.sleep(1)
+
+
+def _start(job: Job) -> None:
+    from irl.experiments.sweeps.inputs import digests
+
+    # A job may wait for hours, and its run must be the one that the sweep has noted.
+    found = digests(validate(job.point.settings, ImitationConfig))
+    if changed := [key for key, digest in job.inputs.items() if found.get(key) != digest]:
+        raise InputError(f"The content of {' and '.join(changed)} has changed since the sweep began.")
+    start = irl.train if job.point.command == "train" else irl.train_expert
+    named: dict[str, Any] = job.named
+    start(out=job.folder, force=True, config=job.point.settings, **named)
+
+
+def _resume(job: Job) -> None:
+    named: dict[str, Any] = dict(job.named)
+    if "expert" in job.inputs and job.point.settings.get("method") == "dagger":  # its file may have moved
+        named["expert"] = Path(job.point.settings["expert"]).resolve()
+    irl.resume(job.folder, **named)
 
 
 def _stop_when_orphaned() -> None:
