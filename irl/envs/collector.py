@@ -51,7 +51,7 @@ class Collector:
         self.policy, self.carry = policy, np.zeros((self.n_envs, policy.carry_size), np.float32)
 
     def step(self) -> np.ndarray:
-        """One step of every env, as rows in the order of `Batch.pack`. If an env fails, `state` is as before."""
+        """One step of every env, as rows in the order of `Batch.pack`. A failure changes no state."""
         streams = self.episode_seeds.bit_generator, self.exploration.bit_generator
         before = [generator.state for generator in streams]
         try:

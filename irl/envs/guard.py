@@ -1,6 +1,7 @@
 """The outermost wrapper of every env, which reports an env's faults as the env's."""
 
 import math
+import re
 import traceback
 from typing import Any
 
@@ -21,7 +22,7 @@ class Guard(gym.Wrapper):
         try:
             result = self.env.reset(**kwargs)
         except Exception as error:  # an env may raise anything
-            if isinstance(error, TypeError) and "reset() got an unexpected keyword" in str(error):
+            if isinstance(error, TypeError) and re.search("keyword argument '(seed|options)'", str(error)):
                 raise InputError(f"{_RESET} {error}. {_OLD_API}") from error
             raise _failure(error, "reset") from error
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):

@@ -14,7 +14,7 @@ from irl.config.schema import Config, LogConfig
 from irl.core.extras import import_extra
 from irl.core.outputs import atomic_write
 from irl.errors import InputError, TrainingError
-from irl.experiments.runs import TENSORBOARD_FOLDER
+from irl.experiments.runs import TENSORBOARD_FOLDER, home
 
 Row = dict[str, Any]
 Callback = Callable[[Row], object]
@@ -91,7 +91,7 @@ def _wandb(config: Config, folder: Path, run_id: str) -> Iterator[Callback]:
         tracked = wandb.init(
             project=config.log.wandb,
             id=run_id,
-            name=folder.resolve().name,
+            name=home(folder.resolve()).name,
             resume="allow",
             reinit="create_new" if beside_another else "default",
             dir=folder,

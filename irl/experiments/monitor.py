@@ -13,7 +13,7 @@ import msgspec
 from irl.config.resolve import IMPORTING, module_flags
 from irl.core.protocols import State
 from irl.core.signals import Abandoned, deferred_signals, unhurried
-from irl.errors import Interrupted, TrainingError
+from irl.errors import EnvError, Interrupted, TrainingError
 from irl.experiments import runs
 from irl.experiments.evaluator import Evaluator
 from irl.experiments.logs import Callback, MetricsFile, Row, json_safe, open_trackers
@@ -49,6 +49,7 @@ class Ledger(msgspec.Struct):
     checkpoint_seconds: float = 0.0
     best: float | None = None
     checkpoint_step: int = 0
+    owes_evaluation: bool = False  # of the checkpoint's step, in which the env failed
 
 
 class Monitor:
@@ -67,14 +68,20 @@ class Monitor:
         self._clock_zero = started - self.ledger.seconds
         try:
             self.metrics.keep_first(self.ledger.rows)
-            first_new_step = self.training.step + self.training.warmed_up
+            first_new_step = self.training.step + (
+                self.training.warmed_up and not self.ledger.owes_evaluation
+            )
             with open_trackers(self.config, self.folder, self.ledger.run_id, first_new_step) as trackers:
-                self._run_rounds([*trackers, callback] if callback else trackers)
+                try:
+                    self._run_rounds([*trackers, callback] if callback else trackers)
+                except EnvError:
+                    self.save_checkpoint()
+                    raise
         except (TrainingError, OSError) as error:
             cause = error if isinstance(error, TrainingError) else f"Reading or writing failed: {error}."
-            raise TrainingError(f"{cause}\n{self._kept()}") from error
+            raise TrainingError(f"{cause}\n{self._kept()}".rstrip()) from error
         except Abandoned as stop:
-            message = f"Stopped without saving. {self._kept()} Go on with: {self._resume_command()}"
+            message = f"Stopped without saving. {self._kept()}".rstrip()
             raise Interrupted(stop.signal_number, message) from stop
 
     @unhurried()
@@ -110,12 +117,15 @@ class Monitor:
             return bool(signals) or time.monotonic() >= self._next_checkpoint
 
         with bar, deferred_signals() as signals, closing(training.rounds(pause=must_save)) as rounds:
+            if self.ledger.owes_evaluation:
+                self._log(self._evaluate(), listeners)
+                self.save_checkpoint()
             for covered in rounds:
                 bar.update(covered.stop - bar.n)
                 finished = covered.stop == total
                 evaluating = finished or covered.stop == 0 or passes_multiple(covered, config.eval.every)
                 if evaluating or passes_multiple(covered, config.log.every):
-                    self._log(training.take_metrics() | (self._evaluate() if evaluating else {}), listeners)
+                    self._log(self._evaluate() if evaluating else {}, listeners)
                 if finished or must_save() or passes_multiple(covered, config.checkpoint.every):
                     self.save_checkpoint()
                     if signals:
@@ -131,7 +141,9 @@ class Monitor:
     def _evaluate(self) -> Row:
         began = time.monotonic()
         self.training.require_finite_weights()
+        self.ledger.owes_evaluation = True
         measures = self.evaluator.measure()
+        self.ledger.owes_evaluation = False
         self.ledger.eval_seconds += time.monotonic() - began
         shown = [(label, measures[key]) for key, label in SHOWN.items() if measures.get(key) is not None]
         log.info(
@@ -151,7 +163,8 @@ class Monitor:
             "checkpoint_seconds": self.ledger.checkpoint_seconds,
         }
 
-    def _log(self, values: Row, listeners: list[Callback]) -> None:
+    def _log(self, measures: Row, listeners: list[Callback]) -> None:
+        values = self.training.take_metrics() | measures
         row = json_safe({"step": self.training.step, "seconds": self._seconds(), **values})
         if row["step"] == budget(self.config):
             self._plot(row)  # before the last row, which marks the run as finished
@@ -167,7 +180,9 @@ class Monitor:
         plot_curves([*runs.Run(self.folder).metrics, last_row], title, self.folder / runs.CURVES_FILE)
 
     def _kept(self) -> str:
-        return f"The last good checkpoint, of step {self.ledger.checkpoint_step}, is kept in {self.folder}."
+        if not (step := self.ledger.checkpoint_step):
+            return ""
+        return f"The last good checkpoint, of step {step}, is kept. Go on with: {self._resume_command()}"
 
     def _resume_command(self) -> str:
         folder = runs.home(self.folder)

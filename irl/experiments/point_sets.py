@@ -32,8 +32,10 @@ GRID, PLOTTED_POINTS, UPDATES_AT_ONCE = 120, 500, 20
 PICTURE = Kind("a picture that irl made", has_mark)
 MARKING: dict[str, dict[str, Any]] = {
     ".png": {"metadata": {"Software": MARK}},
-    **dict.fromkeys([".jpg", ".jpeg"], {"pil_kwargs": {"comment": MARK}}),
-    **dict.fromkeys([".svg", ".pdf"], {"metadata": {"Creator": MARK}}),
+    ".jpg": {"pil_kwargs": {"comment": MARK}},
+    ".jpeg": {"pil_kwargs": {"comment": MARK}},
+    ".svg": {"metadata": {"Creator": MARK}},
+    ".pdf": {"metadata": {"Creator": MARK}},
 }
 
 

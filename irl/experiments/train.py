@@ -132,7 +132,7 @@ def _go_on(
         monitor = Monitor(run.path, plan, plan.build())
         monitor.restore(state)
         state.clear()  # frees the second copy of the replay
-    if monitor.training.warmed_up and reached == budget(config):
+    if monitor.training.warmed_up and reached == budget(config) and not monitor.ledger.owes_evaluation:
         log.info("The run is already finished. To extend it, give a larger --steps.")
         return
     log.info("Resuming at step %d of %d.", reached, config.steps)

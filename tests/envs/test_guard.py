@@ -1,6 +1,7 @@
 """An env's faults are reported as the env's, and cost nothing that was finished."""
 
 import signal
+from itertools import count
 
 import gymnasium as gym
 import numpy as np
@@ -9,8 +10,9 @@ from gymnasium.spaces import Discrete
 
 import irl
 from irl.core.spaces import Spaces
+from irl.experiments import runs
 from tests.support import envs
-from tests.support.runs import tiny, tiny_expert
+from tests.support.runs import learned_arrays, tiny, tiny_expert, untimed
 
 
 def altered(**methods):
@@ -87,3 +89,27 @@ def test_discrete_actions_have_the_type_of_their_space():
     space = Discrete(3)
     space.dtype = np.dtype(np.int32)
     assert Spaces(space, space).decode_action(np.eye(3)[1]).dtype == np.int32
+
+
+@pytest.mark.parametrize("agent", ["sac", "ppo"])
+@pytest.mark.parametrize("method", ["step", "reset"])
+def test_a_run_that_resumes_after_each_failure_of_its_env_equals_an_unbroken_one(
+    agent, method, line_demos, tmp_path
+):
+    def flaky(self, *arguments, **options):
+        if next(calls) in failures:
+            raise ConnectionError("the simulator went away")
+        return getattr(self.env, method)(*arguments, **options)
+
+    settings, env = tiny(agent=agent, eval={"every": 48}), altered(**{method: flaky})
+    calls, failures = count(), ()
+    unbroken = irl.train(line_demos, env, out=tmp_path / "unbroken", **settings)
+    total = next(calls)
+    for failing in (total // 2, 3 * total // 4, total - 1):  # the last is in the final evaluation
+        calls, failures, out = count(), [failing], tmp_path / str(failing)
+        with pytest.raises(irl.TrainingError, match="went away"):
+            irl.train(line_demos, env, out=out, **settings)
+        assert method == "reset" or runs.checkpoint_step(irl.Run(out)) > 0
+        resumed = irl.resume(out, env)
+        assert learned_arrays(resumed) == learned_arrays(unbroken)
+        assert untimed(resumed.metrics) == untimed(unbroken.metrics)

@@ -203,7 +203,7 @@ def test_a_full_disk_stops_the_run_and_keeps_the_last_checkpoint(line_demos, tmp
 )
 def test_divergence_stops_the_run_names_the_part_and_keeps_a_good_checkpoint(fault, culprit, tmp_path):
     settings = tiny_expert(env_kwargs={"fault": fault, "after": 50}, checkpoint={"every": 10})
-    with pytest.raises(TrainingError, match=rf"(?s){culprit}.*last good checkpoint, of step [45]0"):
+    with pytest.raises(TrainingError, match=rf"(?s){culprit}.*last good checkpoint, of step (40|49|50)"):
         irl.train_expert("Faulty-v0", out=tmp_path, **settings)
     assert all(np.isfinite(array).all() for array in load_file(tmp_path / runs.CHECKPOINT_FILE).values())
 
