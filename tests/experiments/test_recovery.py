@@ -108,8 +108,17 @@ def test_fresh_agents_of_another_kind_bring_their_own_policy(airl_run, tmp_path)
     assert found["retrain"]["agent"] == "ppo" and found["retrain_score"] is not None
 
 
+def test_force_replaces_an_earlier_study_and_no_page_of_the_users(airl_run, tmp_path):
+    run = shutil.copytree(airl_run, tmp_path / "run", ignore=shutil.ignore_patterns("recovery*"))
+    (run / "recovery.html").write_text("mine")
+    with pytest.raises(irl.InputError, match="is not a recovery page"):
+        irl.measure_recovery(run, out=run / "recovery.html", force=True)
+    written = [irl.measure_recovery(run, force=True)["files"][0] for _ in range(2)]
+    assert written == [str(run / "recovery-2.html")] * 2 and (run / "recovery.html").read_text() == "mine"
+
+
 def test_the_numbers_never_replace_another_kind_of_file(airl_run):
-    with pytest.raises(irl.InputError, match="which is no study"):
+    with pytest.raises(irl.InputError, match="is not the numbers of a recovery page"):
         irl.measure_recovery(airl_run, out=airl_run.path / "config.html", force=True)
 
 

@@ -1,13 +1,18 @@
 import csv
 import json
 import re
+import shutil
 
 import pytest
 
 import irl
 from irl.config.resolve import resolve_imitation
 from irl.config.traits import Traits
-from irl.experiments.runs import Task, write_config
+from irl.experiments.reports import figures
+from irl.experiments.reports.results import load_results
+from irl.experiments.runs import REPLACEMENT_FOLDER, Task, write_config
+from irl.experiments.sweeps.manifest import Entry, Manifest
+from tests.support.runs import ROOT
 
 
 def fake_run(folder, score, last_step=100, digest="abc", **settings):
@@ -77,3 +82,80 @@ def test_a_run_that_has_logged_nothing_and_a_folder_without_runs(tmp_path):
     fake_run(tmp_path / "run", 1)
     (tmp_path / "run/metrics.jsonl").unlink()
     assert "unfinished" in irl.report(tmp_path / "run", out=tmp_path / "r.html")[0].read_text()
+
+
+def fake_sweep(folder, runs):
+    """`runs` are pairs of a case's name and settings."""
+    for number, (_, settings) in enumerate(runs):
+        fake_run(folder / f"run{number}", number / 10, **settings)
+    Manifest(folder, {f"run{number}": Entry({}, case) for number, (case, _) in enumerate(runs)})._write()
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("runs", "labels"),
+    [
+        ([("near", {"gamma": 0.5}), ("far", {"gamma": 0.9})], ["far: dac + sac", "near: dac + sac"]),
+        ([("eager", {"compile": "never"}), ("fast", {})], ["eager: dac + sac", "fast: dac + sac"]),
+        (
+            [("a", {"gamma": 0.5, "averaging": 1}), ("a", {"gamma": 0.9, "averaging": 1}), ("b", {})],
+            ["a: dac + sac, gamma=0.5", "a: dac + sac, gamma=0.9", "b: dac + sac"],
+        ),
+        ([("arm", {"env": "Arm-v0"}), ("leg", {"env": "Leg-v0"})], ["dac + sac", "dac + sac"]),
+    ],
+    ids=["settings", "incidental settings", "with a grid", "tasks"],
+)
+def test_cases_name_the_variants_that_they_make(runs, labels, tmp_path):
+    results, _ = load_results([fake_sweep(tmp_path, runs)])
+    assert [result.variant for result in results] == labels
+    assert {result.case for result in results} == {case for case, _ in runs}
+
+
+def test_labels_stay_short_and_distinct_and_legends_inside_the_figure(tmp_path, monkeypatch):
+    for n in range(1, 13):
+        sizes = {"batch_size": n, "hidden": [n] * 3}
+        fake_run(tmp_path / f"many/{n}", 1, gamma=n / 20, discriminator=sizes, sac={"warmup_steps": n})
+        fake_run(tmp_path / f"long/{n}", 1, method="gail", start={"actor": "x" * 200 + str(n)})
+    results, _ = load_results([tmp_path])
+    labels = {result.variant for result in results}
+    assert len(labels) == 24 and max(map(len, labels)) <= 60
+    assert "discriminator.hidden=[1, 1, 1]" in " ".join(result.settings for result in results)
+
+    monkeypatch.setattr(figures, "svg", lambda figure: figure)
+    figure = figures.curves(results, [("Score", "score", "step")], figures.styles(sorted(labels)))
+    figure.draw_without_rendering()
+    box = figure.legends[0].get_window_extent()
+    assert figure.bbox.contains(*box.p0) and box.x1 < figure.bbox.x1 and box.y1 < figure.axes[0].bbox.y0
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [("config.json", ""), ("config.json", "{}"), ("metrics.jsonl", "\0\0\n"), ("metrics.jsonl", "{}\n")],
+)
+def test_a_damaged_run_is_named_and_the_others_are_read(file, text, tmp_path):
+    fake_run(tmp_path / "good", 1)
+    fake_run(tmp_path / "good" / REPLACEMENT_FOLDER, 1, gamma=0.5)
+    fake_run(tmp_path / "bad", 1, seed=1)
+    (tmp_path / "bad" / file).write_text(text)
+    (result,), (note,) = load_results([tmp_path])
+    assert result.path.name == "good" and note.startswith(f"{tmp_path / 'bad'} is left out") and file in note
+    with pytest.raises(irl.InputError, match="No run can be read"):
+        load_results([tmp_path / "bad"])
+
+
+@pytest.mark.parametrize("name", ["arm.html", "arm.csv", "arm-summary.csv", "arm-curves.csv"])
+def test_force_replaces_no_file_of_the_users(name, tmp_path):
+    fake_run(tmp_path / "run", 1)
+    (tmp_path / name).write_text("task,variant\n1,2\n")
+    with pytest.raises(irl.InputError, match=f"{name} exists and is not"):
+        irl.report(tmp_path / "run", out=tmp_path / "arm.html", force=True)
+    assert {path.name for path in tmp_path.iterdir()} == {"run", name}
+    assert (tmp_path / name).read_text() == "task,variant\n1,2\n"
+
+
+def test_force_replaces_the_reports_of_this_release_and_the_first(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/released/sweep-v1", tmp_path / "project")
+    (folder / "study/small,seed=1/config.json").write_text("")
+    for _ in range(2):
+        page, runs, *_ = irl.report(folder, out=folder / "report.html", force=True)
+    assert [row["case"] for row in read_csv(runs)] == ["small"] and "seed=1 is left out" in page.read_text()

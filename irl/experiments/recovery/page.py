@@ -1,6 +1,7 @@
 """The study's two files: a page with plots, and its numbers as JSON."""
 
 import os
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -8,45 +9,56 @@ from typing import Any
 import msgspec
 from matplotlib.figure import Figure
 
-from irl.core.files import PathLike, prepare_output
-from irl.core.outputs import atomic_write
+from irl.core.files import PathLike
+from irl.core.outputs import Kind, holds, require_replaceable
 from irl.errors import InputError
 from irl.experiments.recovery.correlations import Paid
 from irl.experiments.recovery.maps import HeatMaps
 from irl.experiments.reports.rendering import render, svg
+from irl.experiments.reports.saving import claim_all, page_kind, write_all
 from irl.experiments.runs import RECOVERY_STEM
 
 FORMAT = "irl-recovery"
 HEADER = {"format": FORMAT, "format_version": 1}
+PAGE = page_kind("a recovery page that irl wrote", b"<title>The reward of ")
+NUMBERS = Kind("the numbers of a recovery page", holds(f'"format": "{FORMAT}"'.encode(), within=64))
 PLOTTED_STEPS = 400
 
 
 def named_page(out: PathLike, force: bool) -> Path:
     if Path(out).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out names the page, so it must end in .html, and {Path(out).name!r} does not.")
-    numbers = Path(out).with_suffix(".json")
-    if numbers.is_file() and FORMAT.encode() not in numbers.read_bytes():
-        raise InputError(f"The numbers would replace {numbers}, which is no study. Choose another --out.")
-    prepare_output(numbers, force)
-    return prepare_output(out, force)
+    claim_all(_kinds(Path(out)), force)
+    return Path(out)
 
 
 def page_in_run(run: Path, force: bool) -> Path | None:
-    """The first free name, so that no earlier study is lost. None in a folder that cannot be written."""
+    """The first name that is free, or with `force` an earlier study's. None in a read-only folder."""
+    if not os.access(run, os.W_OK):
+        return None
     names = (run / f"{RECOVERY_STEM}{f'-{number}' if number > 1 else ''}.html" for number in count(1))
-    page = next(name for name in names if force or not (name.exists() or name.with_suffix(".json").exists()))
-    return page if os.access(run, os.W_OK) else None
+    return named_page(next(name for name in names if _is_free(name, force)), force)
 
 
 def write(
     page: Path, title: str, result: dict[str, Any], paid: dict[str, Paid], maps: list[HeatMaps]
 ) -> None:
-    with atomic_write(page.with_suffix(".json")) as partial:
-        partial.write_bytes(msgspec.json.format(msgspec.json.encode(HEADER | result)) + b"\n")
+    numbers = msgspec.json.format(msgspec.json.encode(HEADER | result)) + b"\n"
     pictures = [(heat.caption, _heat_maps(heat)) for heat in maps]
     html = render("recovery/page.html", title=title, scatter=_scatter(paid), heat_maps=pictures, **result)
-    with atomic_write(page) as partial:
-        partial.write_text(html, encoding="utf-8")
+    write_all(dict(zip(_kinds(page), (html, numbers), strict=True)))
+
+
+def _kinds(page: Path) -> dict[Path, Kind]:
+    return {page: PAGE, page.with_suffix(".json"): NUMBERS}
+
+
+def _is_free(page: Path, force: bool) -> bool:
+    with suppress(InputError):
+        for path, kind in _kinds(page).items():
+            require_replaceable(path, kind, force)
+        return True
+    return False
 
 
 def _scatter(paid: dict[str, Paid]) -> bytes:

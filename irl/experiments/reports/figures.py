@@ -15,15 +15,20 @@ from irl.experiments.reports.results import Result, grouped
 
 AXIS_NAMES = {"step": "env steps", "time": "seconds, without evaluation"}
 MAX_POINTS = 200
+WIDTH = 11  # inches
 
 Panel = tuple[str, str, str]  # title, metric, axis
 
 
 def styles(variants: Sequence[str]) -> dict[str, dict[str, object]]:
     """One look for each variant, throughout the page."""
-    dashes = ("-", "--", ":", "-.")
+    dashes, markers = ("-", "--", ":", "-."), "os^DvPX*<>"
     return {
-        variant: {"color": colormaps["tab10"](index % 10), "linestyle": dashes[index // 10 % 4]}
+        variant: {
+            "color": colormaps["tab10"](index % 10),
+            "linestyle": dashes[index // 10 % 4],
+            "marker": markers[index // 10 % 10],
+        }
         for index, variant in enumerate(variants)
     }
 
@@ -34,8 +39,7 @@ def curves(results: Sequence[Result], panels: Sequence[Panel], looks: dict[str, 
     if not panels:
         return None
     variants = grouped(results, lambda result: result.variant)
-    columns = 1 if max(map(len, variants)) > 60 else 2 if max(map(len, variants)) > 25 else 5
-    figure = Figure(figsize=(11, 3.2 + 0.22 * -(-len(variants) // columns)), layout="constrained")
+    figure = Figure(figsize=(WIDTH, 3.2), layout="constrained")
     for axes, (title, metric, axis) in zip(
         figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
     ):
@@ -44,15 +48,12 @@ def curves(results: Sequence[Result], panels: Sequence[Panel], looks: dict[str, 
         axes.set(title=title, xlabel=AXIS_NAMES[axis])
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
-    handles = [Line2D([], [], **looks[variant]) for variant in variants]
-    legend = figure.legend(handles, list(variants), loc="outside lower center", ncols=columns, frameon=False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    _add_legend(figure, {variant: looks[variant] for variant in variants})
     return svg(figure)
 
 
 def intervals(estimates: dict[str, Estimate], looks: dict[str, dict]) -> bytes:
-    figure = Figure(figsize=(11, 0.8 + 0.32 * len(estimates)), layout="constrained")
+    figure = Figure(figsize=(WIDTH, 0.8 + 0.32 * len(estimates)), layout="constrained")
     axes = figure.add_subplot(xlabel="IQM of the final score", ylim=(len(estimates) - 0.5, -0.5))
     for row, (variant, (value, low, high)) in enumerate(estimates.items()):
         if low is not None and high is not None:
@@ -64,10 +65,31 @@ def intervals(estimates: dict[str, Estimate], looks: dict[str, dict]) -> bytes:
                 alpha=0.45,
                 solid_capstyle="butt",
             )
-        axes.plot(value, row, "o", color=looks[variant]["color"])
+        axes.plot(value, row, marker=looks[variant]["marker"], color=looks[variant]["color"])
     axes.set_yticks(range(len(estimates)), list(estimates), parse_math=False)
     axes.grid(axis="x", alpha=0.3)
     return svg(figure)
+
+
+def _add_legend(figure: Figure, looks: dict[str, dict]) -> None:
+    """Below the panels, in as many columns as fit. The figure grows by its height."""
+    handles = [Line2D([], [], **look) for look in looks.values()]
+    for columns in range(min(len(looks), 5), 0, -1):
+        legend = figure.legend(
+            handles,
+            ["-"] * len(looks),
+            loc="outside lower center",
+            ncols=columns,
+            frameon=False,
+            handlelength=3.5,
+        )
+        for text, variant in zip(legend.get_texts(), looks, strict=True):
+            text.set(text=variant, parse_math=False)  # given as a label, one that starts with _ is dropped
+        box = legend.get_window_extent()
+        if box.width <= 0.95 * figure.bbox.width or columns == 1:
+            break
+        legend.remove()
+    figure.set_figheight(figure.get_figheight() + box.height / figure.dpi)
 
 
 def _band(axes: Axes, runs: list[np.ndarray], look: dict) -> None:
@@ -75,12 +97,12 @@ def _band(axes: Axes, runs: list[np.ndarray], look: dict) -> None:
     if not runs:
         return
     if all(run.shape[1] == 1 for run in runs):  # cloning is evaluated once
-        axes.plot(*np.median(runs, axis=0), marker="o", **look)
+        axes.plot(*np.median(runs, axis=0), **look)
         return
     x = np.unique(np.concatenate([run[0] for run in runs]))
     if len(x) > MAX_POINTS:
         x = np.linspace(x[0], x[-1], MAX_POINTS)
     # A run holds its first and last values beyond its own span, so the median never jumps as runs end.
     y = np.array([np.interp(x, *run) for run in runs])
-    axes.plot(x, np.median(y, axis=0), **look)
+    axes.plot(x, np.median(y, axis=0), markevery=[-1], **look)
     axes.fill_between(x, y.min(0), y.max(0), color=look["color"], alpha=0.15, linewidth=0)

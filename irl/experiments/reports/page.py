@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from irl.core.files import PathLike, prepare_output
-from irl.core.outputs import atomic_write
+from irl.core.files import PathLike
 from irl.errors import InputError
 from irl.experiments.reports import figures, tables
 from irl.experiments.reports.rendering import render
 from irl.experiments.reports.results import Result, grouped, load_results
+from irl.experiments.reports.saving import claim_all, page_kind, write_all
 
+PAGE = page_kind("a report that irl wrote", b"<p>Runs: ")
 DIAGNOSTICS = [
     ("Loss", "discriminator/loss", "step"),
     ("Accuracy", "discriminator/accuracy", "step"),
@@ -22,31 +23,30 @@ DIAGNOSTICS = [
 
 def report(paths: PathLike | Sequence[PathLike], *, out: PathLike, force: bool = False) -> list[Path]:
     """Compare the runs in some run or sweep folders. Returns the page's path, then those of its CSV files."""
-    results = load_results([paths] if isinstance(paths, str | os.PathLike) else paths)
+    results, notes = load_results([paths] if isinstance(paths, str | os.PathLike) else paths)
     page = Path(out)
     if not results or page.suffix.lower() not in (".html", ".htm"):
         raise InputError(
             f"A report needs at least one run, and a name that ends in .html, not {page.name!r}."
         )
-    summary, runs = tables.task_table(results), tables.run_table(results)
-    sheets = {
-        page.with_suffix(".csv"): runs,
-        page.with_name(f"{page.stem}-summary.csv"): summary,
-        page.with_name(f"{page.stem}-curves.csv"): tables.curve_table(results),
+    kinds = {
+        page: PAGE,
+        page.with_suffix(".csv"): tables.RUN_SHEET,
+        page.with_name(f"{page.stem}-summary.csv"): tables.SUMMARY_SHEET,
+        page.with_name(f"{page.stem}-curves.csv"): tables.CURVE_SHEET,
     }
-    written = [prepare_output(path, force) for path in (page, *sheets)]
+    claim_all(kinds, force)
 
-    html = _render(results, title=page.stem, summary=summary, runs=runs)
-    with atomic_write(page) as partial:
-        partial.write_text(html, encoding="utf-8")
-    for path, table in sheets.items():
-        tables.write_csv(table, path)
-    return written
+    runs, summary = tables.run_table(results), tables.task_table(results)
+    html = _render(results, title=page.stem, notes=notes, summary=summary, runs=runs)
+    sheets = map(tables.as_csv, (runs, summary, tables.curve_table(results)))
+    write_all(dict(zip(kinds, (html, *sheets), strict=True)))
+    return list(kinds)
 
 
-def _render(results: list[Result], **context: Any) -> str:
-    variants = sorted({result.variant for result in results})
-    looks, overall = figures.styles(variants), tables.overall(results)
+def _render(results: list[Result], **context: Any) -> bytes:
+    variants = {variant: runs[0].settings for variant, runs in grouped(results, lambda r: r.variant).items()}
+    looks, overall = figures.styles(list(variants)), tables.overall(results)
     improvement: dict[tuple[str, str], tuple[float | None, ...]] = {}
     for row in tables.improvement_table(results):
         value, low, high = row["probability"], row["low"], row["high"]

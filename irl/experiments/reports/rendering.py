@@ -9,12 +9,12 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 
-def render(template: str, **context: Any) -> str:
+def render(template: str, **context: Any) -> bytes:
     """`template` is a path under `irl/experiments`."""
     loader = PackageLoader("irl.experiments", ".")
     templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     templates.filters |= {"number": _number, "data_url": _data_url}
-    return templates.get_template(template).render(**context)
+    return templates.get_template(template).render(**context).encode(errors="replace")
 
 
 def svg(figure: Figure) -> bytes:

@@ -1,18 +1,38 @@
 """The report's numbers, and their CSV."""
 
 import csv
+import re
 from collections.abc import Sequence
+from io import StringIO
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from irl.core.outputs import atomic_write
+from irl.core.outputs import Kind
 from irl.evaluation.statistics import Estimate, interquartile_mean, probability_of_improvement
 from irl.experiments.reports.results import Result, grouped
 
 Table = list[dict[str, Any]]
+
+
+def _sheet(name: str, header: str) -> Kind:
+    """Known by its first line, so a sheet to which the user has added a column is the user's."""
+
+    def matches(path: Path) -> bool:
+        with path.open("rb") as file:
+            line = file.readline(2**16).rstrip(b"\r\n")
+            return bool(re.fullmatch(header.encode(), line)) if line else not file.read(1)
+
+    return Kind(f"a report's table of {name}", matches)
+
+
+RUN_SHEET = _sheet(
+    "runs", "task,variant,seed,finished,step,seconds,eval_return,score,demo_distance,run(,case,settings)?"
+)
+SUMMARY_SHEET = _sheet("final scores", "task,variant,runs,metric,iqm,low,high,median,worst(,case,settings)?")
+CURVE_SHEET = _sheet("curves", "task,variant,seed,run,step,seconds.*")
 
 
 def run_table(results: Sequence[Result]) -> Table:
@@ -20,7 +40,7 @@ def run_table(results: Sequence[Result]) -> Table:
     return [
         {"task": r.task, "variant": r.variant, "seed": r.config.seed, "finished": r.finished}
         | {name: r.final.get(name) for name in measures}
-        | {"run": str(r.path)}
+        | {"run": str(r.path), "case": r.case, "settings": r.settings}
         for r in results
     ]
 
@@ -50,6 +70,8 @@ def task_table(results: Sequence[Result]) -> Table:
                         "high": high,
                         "median": float(np.median(values)),
                         "worst": float(values.min()),
+                        "case": ", ".join(sorted({run.case for run in runs} - {""})),
+                        "settings": runs[0].settings,
                     }
                 )
     return table
@@ -82,12 +104,12 @@ def main_metric(results: Sequence[Result]) -> str:
     return "score" if evaluated and all(row.get("score") is not None for row in evaluated) else "eval_return"
 
 
-def write_csv(table: Table, path: Path) -> None:
-    columns = list(dict.fromkeys(column for row in table for column in row))
-    with atomic_write(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, columns)
-        writer.writeheader()
-        writer.writerows({column: _inert(value) for column, value in row.items()} for row in table)
+def as_csv(table: Table) -> bytes:
+    text = StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(column for row in table for column in row)))
+    writer.writerow({column: _inert(column) for column in writer.fieldnames})
+    writer.writerows({column: _inert(value) for column, value in row.items()} for row in table)
+    return text.getvalue().encode(errors="replace")  # a folder's name need not be Unicode
 
 
 def _inert(value: Any) -> Any:
