@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import IO
 
 from irl.errors import InputError
@@ -35,16 +36,40 @@ class SizeLimit:
 
 @contextmanager
 def reading(path: Path, what: str) -> Iterator[None]:
-    """Whatever goes wrong inside becomes an InputError that names the file."""
+    """What goes wrong with the file inside becomes an InputError that names it."""
+    with blaming(path):
+        try:
+            yield
+        except InputError as error:
+            raise type(error)(f"Cannot read the {what} in {path}. {error}") from error
+        except PermissionError as error:
+            raise InputError(
+                f"Cannot read the {what} in {error.filename or path}: permission denied."
+            ) from error
+        except MemoryError as error:
+            raise InputError(f"Cannot read the {what} in {path}: there is not enough memory.") from error
+
+
+@contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """A parser that meets damaged bytes may raise almost anything, which becomes an InputError."""
     try:
         yield
-    except InputError as error:
-        raise type(error)(f"Cannot read the {what} in {path}. {error}") from error
-    except PermissionError as error:
-        raise InputError(f"Cannot read the {what} in {path}: permission denied.") from error
-    except Exception as error:  # a parser that meets damaged bytes may raise anything
+    except (InputError, PermissionError, MemoryError):
+        raise
+    except Exception as error:
+        if _is_programming_error(error):
+            raise
         cause = str(error).partition("\n")[0][:200] or type(error).__name__
         raise InputError(f"{path} is cut off or damaged ({cause}). Copy or save it again.") from error
+
+
+def _is_programming_error(error: Exception) -> bool:
+    """A name, a module or a keyword that does not exist, as with a library of another version."""
+    if isinstance(error, AttributeError):
+        return isinstance(error.obj, ModuleType)
+    is_bad_call = isinstance(error, TypeError) and "keyword argument" in str(error)
+    return is_bad_call or isinstance(error, NameError | ImportError)
 
 
 def first_bytes(path: Path) -> bytes:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from irl.core.trees import Tree, named_leaves
 from irl.demos.dataset import flags
 from irl.demos.fields import Fields
 from irl.demos.source import rows_of
@@ -10,14 +9,12 @@ from irl.errors import InputError
 
 MARKS = ("terminated", "truncated", "done")
 PER_STEP = ("observations", "next_observations", "actions", "rewards", *MARKS, "has_successor")
-
-# A reset must move the observation this many times further than any ordinary step does.
-JUMP_RATIO = 2.0
+LABELS = ("episode", "step", "starts", "last")  # the other marks that a step may have
 
 
 def rows_by_role(fields: Fields) -> Fields:
     """Without the fields that have a value for each episode."""
-    return {role: tree for role, tree in fields.items() if role not in ("ends", "lengths")}
+    return {role: tree for role, tree in fields.items() if role not in ("ends", "lengths", "parts")}
 
 
 def step_count(fields: Fields) -> int:
@@ -29,7 +26,9 @@ def step_count(fields: Fields) -> int:
 
 def stated_ends(fields: Fields, rows: int, total: int) -> np.ndarray | None:
     """One past each episode's last row, where the file lays its episodes out. It has `total` rows."""
-    if "ends" in fields or "lengths" in fields:
+    if "parts" in fields:
+        ends = _ends_in_parts(fields, rows)
+    elif "ends" in fields or "lengths" in fields:
         role = "ends" if "ends" in fields else "lengths"
         given = np.ravel(fields[role])
         ends = given if role == "ends" else np.cumsum(given)
@@ -47,6 +46,24 @@ def stated_ends(fields: Fields, rows: int, total: int) -> np.ndarray | None:
     else:
         return None
     return np.union1d(ends[(ends > 0) & (ends < rows)], [rows]).astype(np.int64)
+
+
+def _ends_in_parts(fields: Fields, rows: int) -> np.ndarray:
+    """A list's item or a stack's row ends an episode, and its own marks may end others inside it."""
+    found = [fields["parts"], lone_flags(fields, rows)]
+    found.append(np.flatnonzero(flags(fields.get("starts"), "episode_starts", rows)))
+    # A number that falls at most steps counts down.
+    if (count := step_numbers(fields, rows)) is not None and (falls := np.diff(count) < 0).sum() <= rows / 2:
+        found.append(np.flatnonzero(falls) + 1)
+    return np.concatenate(found)
+
+
+def lone_flags(fields: Fields, rows: int) -> np.ndarray:
+    """One past each end flag inside a part. A flag that stays on marks success, and no reset."""
+    ended = np.any([flags(fields.get(role), role, rows) for role in MARKS], axis=0)
+    inside = ~np.isin(np.arange(rows), fields["parts"] - 1)
+    stays = ended & np.roll(ended, -1) & inside
+    return np.flatnonzero(ended & inside & ~stays & ~np.roll(stays, 1)) + 1
 
 
 def step_numbers(fields: Fields, rows: int) -> np.ndarray | None:
@@ -70,6 +87,21 @@ def _flagged_ends(fields: Fields, rows: int) -> np.ndarray:
     return np.unique(np.concatenate([*flagged, [rows]]))
 
 
+def cut_off(ends: np.ndarray, flagged: np.ndarray, tails: np.ndarray) -> np.ndarray:
+    """The ends without a flag where the recording stopped, too early for a time limit.
+
+    `tails` are the ends of the parts that it was saved in.
+    """
+    lengths, has_flag = np.diff(ends, prepend=0), flagged[ends - 1]
+    short, is_tail = lengths < lengths.max(), np.isin(ends, tails)
+    stopped = is_tail & (np.append(False, ~is_tail[:-1]) | (ends == ends[-1]))  # and not a part's only one
+    if (has_flag & ~short).sum() > 1:  # the flags mark the time limit too
+        stopped[:] = True
+    elif not has_flag.any() and (len(ends) < 3 or (short & ~stopped).any()):  # and no limit shows
+        stopped[:] = False
+    return ends[stopped & short & ~has_flag]
+
+
 def within_horizon(ends: np.ndarray, horizon: int | None) -> np.ndarray:
     """With a further end wherever an episode reaches the horizon."""
     lengths = np.diff(ends, prepend=0)
@@ -79,22 +111,3 @@ def within_horizon(ends: np.ndarray, horizon: int | None) -> np.ndarray:
     return np.union1d(
         ends, np.concatenate([np.arange(start + horizon, end, horizon) for start, end in spans])
     )
-
-
-def move_sizes(before: Tree, after: Tree) -> np.ndarray:
-    """For each row, its largest change in a column, as a multiple of that column's usual change."""
-    sizes = []
-    for (_, ours), (_, theirs) in zip(named_leaves(before, ""), named_leaves(after, ""), strict=True):
-        change = np.nan_to_num(np.abs(np.subtract(theirs, ours, dtype=np.float32))).reshape(len(ours), -1)
-        usual = np.quantile(change[:: len(change) // 100_000 + 1], 0.9, axis=0)
-        sizes.append((change / (usual + 1e-6)).max(axis=1, initial=0))
-    return np.max(sizes, axis=0)
-
-
-def jumps(sizes: np.ndarray) -> np.ndarray:
-    """The rows above the widest gap among the largest moves, if that gap is a clear one."""
-    largest = np.sort(sizes)[::-1][: len(sizes) // 4 + 2].clip(min=1)
-    gaps = largest[:-1] / largest[1:]
-    if not (gaps >= JUMP_RATIO).any():
-        return np.empty(0, np.int64)
-    return np.flatnonzero(sizes >= largest[np.nanargmax(gaps)])

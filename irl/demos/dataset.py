@@ -1,12 +1,14 @@
 """Demonstrations in memory."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
 from irl.core.trees import Tree, map_leaves, named_leaves, take
+from irl.demos.source import listed
 from irl.errors import InputError, require_at_least
 
 
@@ -158,11 +160,15 @@ _PER_STEP = (
 )
 
 
-def joined(parts: list[Demos]) -> Demos:
-    """The episodes of several recordings that hold the same arrays."""
+def joined(parts: list[Demos], names: Sequence[object] = ()) -> Demos:
+    """The episodes of several recordings that hold the same arrays. An error calls them by their `names`."""
     rows = [{name: tree for name in _PER_STEP if (tree := getattr(part, name)) is not None} for part in parts]
-    if any(layout(other) != layout(rows[0]) for other in rows):
-        raise InputError("Its files differ in their keys or shapes.")
+    names = names or [f"recording {index}" for index in range(len(parts))]
+    for name, other in zip(names, rows, strict=True):
+        if (ours := layout(other)) != (firsts := layout(rows[0])):
+            sides = ((name, ours - firsts), (names[0], firsts - ours))
+            only = (f"Only {who} holds {listed(sorted(arrays))}." for who, arrays in sides if arrays)
+            raise InputError(f"{name} and {names[0]} differ in their keys or shapes. {' '.join(only)}")
     return replace(
         parts[0],
         **map_leaves(lambda *leaves: np.concatenate(leaves), *rows),

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from irl.config.reading import ReadConfig
-from irl.core.trees import Tree, take
-from irl.demos import boundaries, tables
+from irl.core.trees import Tree, named_leaves, take
+from irl.demos import boundaries, jumps, tables
 from irl.demos.boundaries import MARKS
 from irl.demos.dataset import Demos, differ, flags, numbers, successors_of
 from irl.demos.fields import Fields
-from irl.demos.source import Source, rows_of
+from irl.demos.source import EPISODE_FORMATS, Source, rows_of, shape_of
 from irl.errors import InputError
 
 _NONE = np.empty(0, np.int64)
@@ -21,27 +21,35 @@ def split_episodes(fields: Fields, source: Source, read: ReadConfig, notes: list
     if not rows_of(numbers(fields.get("observations", []), "observations")):
         raise InputError("There are no steps: observations is empty.")
     if "episode" in fields:
-        fields = tables.in_order(fields, notes)
-    if source.format == "csv":
-        fields = tables.without_final_rows(fields)
+        fields = tables.without_idle_id(tables.in_order(fields, notes))
+    fields = tables.without_final_rows(fields, source.format, notes)
 
     steps = _steps(fields)
     stated = boundaries.stated_ends(fields, steps, steps)
     terminated, truncated = _end_flags(fields, steps, stated, notes)
-    ends = np.union1d(np.flatnonzero(terminated | truncated) + 1, [steps]) if stated is None else stated
-    marked = stated is not None or bool((terminated | truncated).any())
-    found = _unmarked_ends(fields, steps, read, notes) if stated is None else _NONE
+    flagged = terminated | truncated
+    ends = np.union1d(np.flatnonzero(flagged) + 1, [steps]) if stated is None else stated
+    marked = stated is not None or bool(flagged.any())
+    # Whether anything but the observations says that an episode goes on from one row to the next.
+    vouched = stated is not None and ("parts" not in fields or "step" in fields)
+    found = _NONE if vouched or read.horizon else _broken_chains(fields, steps, ends, notes)
     # A flat file's flags are its word, even if they never fire.
     trusted = source.format == "flat" and not fields.keys().isdisjoint(MARKS)
+    if read.split_at_jumps:
+        found = np.union1d(found, _split_at_jumps(fields, steps, np.union1d(ends, found), notes))
+    elif ("parts" in fields or source.whole) and not (vouched or read.horizon or _shows_resets(fields)):
+        _point_out_jumps(fields, steps, ends, notes)
     if not (marked or len(found) or read.horizon or trusted or source.whole):
-        raise _no_boundaries(steps, read)
+        raise _no_boundaries(fields, steps, read)
     ends = boundaries.within_horizon(np.union1d(ends, found), read.horizon)
 
-    unflagged = ends[~(terminated | truncated)[ends - 1]]
+    unflagged = ends[~flagged[ends - 1]]
     if "truncated" not in fields:
         # The last rows may be a tail that was still running, unless the file has no flags to tell by.
         whole = source.whole or stated is not None or not (marked or trusted or read.horizon)
         truncated[(unflagged if whole else unflagged[unflagged < steps]) - 1] = True
+        if source.format not in EPISODE_FORMATS:
+            truncated[boundaries.cut_off(ends, flagged, fields.get("parts", ends[-1:])) - 1] = False
         if fields.keys().isdisjoint(MARKS):
             notes.append(
                 "Nothing says how episodes ended, so each is taken as cut off, and none as terminal."
@@ -87,41 +95,83 @@ def _end_flags(
         early = terminated | truncated
         early[ends - 1] = False
         if early.any():
+            cure = "--read.episode none" if "episode" in fields else "--read.split-at-jumps"
             notes.append(
-                f"{early.sum()} end flags are set before their episode's last step, and are ignored."
+                f"{early.sum()} end flags are set before their episode's last step, and are ignored. "
+                f"If they mark resets, pass {cure}."
             )
             terminated, truncated = terminated & ~early, truncated & ~early
+    if "parts" in fields and len(inner := boundaries.lone_flags(fields, steps)):
+        off = " ".join(f"--read.{role} none" for role in MARKS if flag(role)[inner - 1].any())
+        notes.append(
+            f"{len(inner)} end flags split what is laid out as one episode. If they mark no resets, "
+            f"pass {off}."
+        )
     return terminated, truncated
 
 
-def _unmarked_ends(fields: Fields, steps: int, read: ReadConfig, notes: list[str]) -> np.ndarray:
-    """The ends that only the observations show."""
-    observations, successors = fields["observations"], fields.get("next_observations")
-    if steps < 2 or rows_of(observations) != steps:
+def _observed_at_steps(fields: Fields, steps: int) -> Tree | None:
+    """None where final observations lie among them unmarked, or there is no move to judge."""
+    observed = numbers(fields["observations"], "observations", rows_of(fields["observations"]))
+    if "final" in fields and fields["final"].any():
+        observed = take(observed, ~fields["final"])
+    return observed if rows_of(observed) == steps > 1 else None
+
+
+def _broken_chains(fields: Fields, steps: int, ends: np.ndarray, notes: list[str]) -> np.ndarray:
+    """The further ends that next observations show, in a file with no flag for time-outs."""
+    if "next_observations" not in fields or "truncated" in fields:
         return _NONE
-    earlier, later = (take(numbers(observations, "observations", steps), rows) for rows in np.s_[:-1, 1:])
-    if successors is not None and "truncated" not in fields and not read.horizon:
-        broken = differ(take(successors_of(observations, successors, steps), np.s_[:-1]), later)
-        unflagged = broken & ~np.any([flags(fields.get(role), role, steps)[:-1] for role in MARKS], axis=0)
-        # Where most rows break, they were shuffled or thinned out, and a break means nothing.
-        if unflagged.any() and broken.mean() < 0.5:
-            notes.append(
-                f"{unflagged.sum()} steps without an end flag do not lead to the next row, "
-                "and are taken as time-outs."
-            )
-            return np.flatnonzero(unflagged) + 1
-    if not read.split_at_jumps:
+    if (observed := _observed_at_steps(fields, steps)) is None:
         return _NONE
-    found = boundaries.jumps(boundaries.move_sizes(earlier, later)) + 1
-    notes.append(f"Episodes are split at {len(found)} jumps in the observations. Check their lengths.")
+    successors = successors_of(observed, fields["next_observations"], steps)
+    broken = differ(take(successors, np.s_[:-1]), take(observed, np.s_[1:]))
+    found = np.setdiff1d(np.flatnonzero(broken) + 1, ends)
+    # Where most rows break, they were shuffled or thinned out, and a break means nothing.
+    if not len(found) or broken.mean() >= 0.5:
+        return _NONE
+    notes.append(
+        f"{len(found)} steps without an end flag do not lead to the next row, and are taken as time-outs."
+    )
     return found
 
 
-def _no_boundaries(steps: int, read: ReadConfig) -> InputError:
+def _shows_resets(fields: Fields) -> bool:
+    return "next_observations" in fields or "truncated" in fields or "starts" in fields
+
+
+def _split_at_jumps(fields: Fields, steps: int, ends: np.ndarray, notes: list[str]) -> np.ndarray:
+    if (observed := _observed_at_steps(fields, steps)) is None:
+        notes.append("--read.split-at-jumps has no effect, since there is not one observation for each step.")
+        return _NONE
+    found, collisions = jumps.resets(observed, np.append(0, ends[:-1]))
+    others = f" {collisions} more land where no episode starts, as collisions do." if collisions else ""
+    notes.append(f"Episodes are split at {len(found)} jumps in the observations.{others} Check the lengths.")
+    return found
+
+
+def _point_out_jumps(fields: Fields, steps: int, ends: np.ndarray, notes: list[str]) -> None:
+    """A list's item or a folder's file with no marks in it may still hold several episodes."""
+    observed = _observed_at_steps(fields, steps)
+    if observed is None or any(leaf.ndim > 2 for _, leaf in named_leaves(observed, "")):
+        return
+    if len(found := jumps.resets(observed, np.append(0, ends[:-1]))[0]):
+        notes.append(
+            f"The observations jump at {len(found)} places inside episodes. If those are resets, pass "
+            "--read.split-at-jumps."
+        )
+
+
+def _no_boundaries(fields: Fields, steps: int, read: ReadConfig) -> InputError:
     by_jumps = ", and no jump stands out" if read.split_at_jumps else ""
+    shape = shape_of(fields["observations"])
+    stack = (
+        f"If the shape {shape} is (episodes, steps, ...), pass --read.first-axis episodes, or for "
+        "(steps, envs, ...) --read.first-axis steps. Otherwise give"
+    )
     return InputError(
         f"The episode boundaries are missing: it has no flags or ids to mark where episodes end{by_jumps}. "
-        f"Give their length with --read.horizon N ({steps} for one episode)"
+        f"{stack if len(shape) > 2 else 'Give'} their length with --read.horizon N ({steps} for one episode)"
         + ("" if read.split_at_jumps else ", or split where the observations jump with --read.split-at-jumps")
         + ", or name a key with --read.episode or --read.terminated."
     )
@@ -168,9 +218,9 @@ def _without_resets(demos: Demos, notes: list[str]) -> Demos:
     chained = starts[~differ(take(after, starts - 1), take(before, starts))]
     if len(chained) <= len(starts) / 2:
         return demos
-    sizes = boundaries.move_sizes(before, after)
+    sizes = jumps.move_sizes(before, after)
     crossing = max((chained, chained - 1), key=lambda rows: np.median(sizes[rows]))
-    if np.median(sizes[crossing]) < boundaries.JUMP_RATIO * max(np.quantile(sizes, 0.75), 1):
+    if np.median(sizes[crossing]) < jumps.JUMP_RATIO * max(np.quantile(sizes, 0.75), 1):
         return demos
     which = "first" if crossing is chained else "last"
     notes.append(

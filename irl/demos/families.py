@@ -12,6 +12,11 @@ from irl.demos.dataset import Demos, joined
 from irl.errors import InputError
 from irl.tasks.family import EACH_TASK, OBSERVATION, TASK
 
+_ONE_ENV = (
+    "The recordings name one env, and are taken as a task each. To join them as demos of one task, give "
+    "that env as --env, or put them in a folder."
+)
+
 
 def per_task_sources(source: Any) -> list[Any]:
     """The members of a list of files or Demos, or of names with commas between. Empty for one source."""
@@ -40,15 +45,15 @@ def as_family(parts: list[Demos]) -> Demos:
         )
 
     try:
-        together = joined([labelled(*numbered) for numbered in enumerate(parts)])
+        family = joined([labelled(*numbered) for numbered in enumerate(parts)])
     except InputError as error:
-        raise InputError(
-            "The tasks' demos differ in their keys or shapes, which a family must share."
-        ) from error
+        raise InputError(f"The tasks of a family must share their keys and shapes, and {error}") from error
     ids, kwargs = [part.env_id for part in parts], [part.env_kwargs for part in parts]
     turns = np.concatenate([np.arange(part.episodes) for part in parts])
+    one_env = ids[0] and len(set(ids)) == 1 and all(own == kwargs[0] for own in kwargs)
     return replace(
-        together.picked(turns.argsort(kind="stable")),
+        family.picked(turns.argsort(kind="stable")),
+        assumptions=(*family.assumptions, _ONE_ENV) if one_env else family.assumptions,
         env_id=",".join(map(str, ids)) if all(ids) else None,
         env_kwargs={EACH_TASK: kwargs} if any(kwargs) else {},
         provenance={"task_sources": [part.provenance for part in parts]},
@@ -56,15 +61,31 @@ def as_family(parts: list[Demos]) -> Demos:
     )
 
 
-def require_tasks(demos: Demos, spaces: Spaces, env_name: str) -> None:
-    """Name a mismatch of tasks as such, before it shows as one of keys or ranges."""
+def for_tasks(demos: Demos, spaces: Spaces, env_name: str) -> Demos:
+    """Several recordings are joined if the env is a single one, unless they name different envs.
+
+    A mismatch of tasks is named as such, before it shows as one of keys or ranges.
+    """
+    alike = not demos.env_id or _ONE_ENV in demos.assumptions
     labelled = isinstance(demos.observations, dict) and TASK in demos.observations
+    if labelled and "task_sources" in demos.provenance and alike and not spaces.task:
+        return replace(
+            demos,
+            observations=demos.observations[OBSERVATION],
+            next_observations=demos.next_observations[OBSERVATION],
+            env_id=demos.env_id and demos.env_id.partition(",")[0],
+            env_kwargs=demos.env_kwargs.get(EACH_TASK, [{}])[0],
+            assumptions=tuple(note for note in demos.assumptions if note != _ONE_ENV),
+            provenance={"sources": demos.provenance["task_sources"]},
+        )
     given = len(demos.provenance.get("task_sources", [])) or (spaces.tasks if labelled else 1)
     if given != spaces.tasks:
         raise InputError(
             f"The demos are of {given} task(s), and {env_name} has {spaces.tasks}. Give an env and a file "
-            "for each, as in --env A,B --demos a.h5,b.h5, or one file that was recorded on the family."
+            "for each, as in --env A,B --demos a.h5,b.h5, or one file that was recorded on the family. "
+            "To join files as demos of one task, put them in a folder and name that."
         )
+    return demos
 
 
 def task_of_rows(demos: Demos, spaces: Spaces) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -20,17 +21,28 @@ from irl.config.schema import ImitationConfig
 from irl.core.files import PathLike
 from irl.core.torch_files import is_torch_zip, load_pickle, load_torch_zip
 from irl.core.trees import named_leaves
-from irl.core.untrusted import SizeLimit, first_bytes, open_decompressed, reading
+from irl.core.untrusted import SizeLimit, blaming, first_bytes, open_decompressed, reading
 from irl.demos.assembly import assemble
+from irl.demos.boundaries import cut_off
 from irl.demos.dataset import Demos, joined
 from irl.demos.families import as_family, per_task_sources
 from irl.demos.names import role_of
 from irl.demos.readers import arrow, minari
 from irl.demos.readers.hdf5 import read_hdf5
-from irl.demos.readers.npz import read_npy, read_npz
+from irl.demos.readers.npz import read_npy, read_npz, refuse_zarr
 from irl.demos.readers.objects import read_objects
 from irl.demos.readers.text import read_matrix, read_text
-from irl.demos.source import SIZE_CURE, LazyArray, LazyRecord, Source, listed, natural_order, within
+from irl.demos.source import (
+    EPISODE_FORMATS,
+    SIZE_CURE,
+    LazyArray,
+    LazyRecord,
+    Source,
+    listed,
+    load,
+    natural_order,
+    within,
+)
 from irl.errors import InputError, require_at_least
 
 DemoSource = Demos | PathLike | Mapping[str, Any] | Sequence[Any]
@@ -97,7 +109,11 @@ def _open_file(path: Path, read: ReadConfig, limit: SizeLimit) -> Iterator[Sourc
     elif head.startswith(NPY):
         content = read_npy(lambda: path.open("rb"), limit)
         bare = isinstance(content, LazyArray)
-        yield Source("npy", [{"observations": content}]) if bare else read_objects(content, "npy")
+        yield (
+            Source("npy", [{"observations": content}], packed=content)
+            if bare
+            else read_objects(content, "npy")
+        )
     else:
         limit.fresh().spend(path.stat().st_size)
         with open_decompressed(path) as file:
@@ -129,19 +145,20 @@ def _read_folder(path: Path, read: ReadConfig, limit: SizeLimit, at_most: int | 
     if (path / "state.json").is_file():
         return assemble(arrow.read_saved_dataset(path, limit), read, at_most)
     if tables := [*path.glob("data/**/[!.]*.parquet"), *path.glob("chunk-*/[!.]*.parquet")]:
-        return assemble(arrow.read_table(sorted(tables, key=natural_order), limit), read, at_most)
+        return assemble(arrow.read_lerobot(path, sorted(tables, key=natural_order), limit), read, at_most)
 
-    entries = sorted(
-        (entry for entry in path.iterdir() if not _NOT_DATA.match(entry.name)), key=natural_order
-    )
+    names = sorted((entry.name for entry in path.iterdir()), key=natural_order)
+    refuse_zarr(names)
+    entries = [path / name for name in names if not _NOT_DATA.match(name)]
     files = [entry for entry in entries if entry.is_file()]
     if not files:
-        raise InputError(f"It is a folder of {listed(entry.name for entry in entries)}. Name one dataset.")
+        cure = " Name one of its folders, or put their files together in one." if entries else ""
+        raise InputError(f"It has no file of demos. It holds: {listed(names)}.{cure}")
     parts = {file.name.partition(".")[0]: file for file in files}
     if _has_parts(parts) or parts.keys() & read.observations:
-        record = LazyRecord(parts, lambda name: read_array(parts[name], read, limit))
+        record = LazyRecord(parts, cache(lambda name: read_array(parts[name], read, limit)))
         return assemble(Source("csv" if files[0].suffix != ".npy" else "npy", [record]), read, at_most)
-    return _read_logs(files, read, limit, at_most)
+    return _read_logs(entries, read, limit, at_most)
 
 
 def _has_parts(parts: Mapping[str, Path]) -> bool:
@@ -150,25 +167,43 @@ def _has_parts(parts: Mapping[str, Path]) -> bool:
 
 
 def read_array(path: Path, read: ReadConfig, limit: SizeLimit) -> Any:
-    if first_bytes(path).startswith(NPY):
-        return read_npy(lambda: path.open("rb"), limit)
-    limit.fresh().spend(path.stat().st_size)
-    with within(path.name), open_decompressed(path) as file:
-        return read_matrix(file, read, limit, role_of(path.name.partition(".")[0]) or "")
+    with blaming(path), within(path.name):
+        limit.fresh().spend(path.stat().st_size)
+        if first_bytes(path).startswith(NPY):
+            content = read_npy(lambda: path.open("rb"), limit)
+            return load(content, limit.fresh()) if isinstance(content, LazyArray) else content
+        with open_decompressed(path) as file:
+            return read_matrix(file, read, limit, role_of(path.name.partition(".")[0]) or "")
 
 
-def _read_logs(files: list[Path], read: ReadConfig, limit: SizeLimit, at_most: int | None) -> Demos:
+def _read_logs(entries: list[Path], read: ReadConfig, limit: SizeLimit, at_most: int | None) -> Demos:
     """A file for each episode, or for each sitting."""
-    suffix = Counter(file.suffix.casefold() for file in files).most_common(1)[0][0]
+    suffixes = {entry: entry.suffix.casefold() for entry in entries if entry.is_file()}
+    usual = Counter(suffixes.values()).most_common(1)[0][0]
+    files = [file for file, suffix in suffixes.items() if suffix == usual]
     parts: list[Demos] = []
     kept = limit.fresh()
-    for path in (file for file in files if file.suffix.casefold() == suffix):
-        with within(path.name), _open_file(path, read, limit) as source:
+    for path in files:
+        with blaming(path), within(path.name), _open_file(path, read, limit) as source:
             parts.append(assemble(replace(source, whole=True), read, at_most))
         kept.spend(2 * sum(leaf.nbytes for _, leaf in named_leaves(parts[-1].observations, "")))
         if at_most and sum(part.episodes for part in parts) >= at_most:
             break
-    demos = joined(parts)
-    if others := [file.name for file in files if file.suffix.casefold() != suffix]:
-        demos = replace(demos, assumptions=(*demos.assumptions, f"Left out of the folder: {listed(others)}."))
-    return demos.at_most(at_most)
+    demos = _without_cut_off_tail(joined(parts, [file.name for file in files[: len(parts)]]))
+    notes = list(demos.assumptions)
+    if others := [entry.name for entry in entries if suffixes.get(entry) != usual]:
+        notes.append(f"Left out of the folder: {listed(others)}.")
+    if len(envs := {part.env_id for part in parts if part.env_id}) > 1:
+        notes.append(f"Its files were recorded on different envs: {listed(sorted(envs))}.")
+    return replace(demos, assumptions=tuple(notes)).at_most(at_most)
+
+
+def _without_cut_off_tail(demos: Demos) -> Demos:
+    """A file that holds a lone unflagged episode shows only beside the others whether that is whole."""
+    keys = demos.provenance.get("keys", {})
+    flags_time_outs = "truncated" in keys or "last" in keys or ("done" in keys and "terminated" in keys)
+    if flags_time_outs or demos.format in ("native", *EPISODE_FORMATS):
+        return demos
+    truncated = demos.truncated.copy()
+    truncated[cut_off(demos.episode_ends, demos.terminated, demos.episode_ends[-1:]) - 1] = False
+    return replace(demos, truncated=truncated)

@@ -6,22 +6,25 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from irl.config.reading import ReadConfig
-from irl.demos.source import listed, natural_order
+from irl.demos.source import LazyArray, Record, listed, natural_order
 from irl.errors import InputError
 
 # Where a file has two names of one role, the earlier wins. Case and punctuation do not count.
 ALIASES = {
     "observations": "observations observation obs obses observation.state states state ob s",
     "next_observations": "next_observations next_observation next_obs next_obses next_states next_state "
-    "obs_next new_obs next_ob next_s",
+    "obs_next new_obs new_state next_ob next_s",
     "actions": "actions action acts act acs a",
     "rewards": "rewards reward rews rew next.reward r",
-    "terminated": "terminated terminals terminal terminations termination is_terminal",
-    "truncated": "truncated timeouts timeout truncations truncation TimeLimit.truncated",
-    "done": "dones done next.done",  # either of those two
+    "terminated": "terminated terminals terminal terminations termination terminateds is_terminal "
+    "is_terminated next.terminated",
+    "truncated": "truncated timeouts timeout truncations truncation truncateds is_truncated "
+    "TimeLimit.truncated next.truncated",
+    "done": "dones done next.done episode_terminals",  # either of those two
+    "last": "is_last",  # the row of an episode's final observation
     "has_successor": "has_successor",
-    "episode": "episode episode_id episode_index episode_idx episode_number ep trajectory trajectory_id "
-    "traj traj_id",
+    "episode": "episode episode_id episode_index episode_idx episode_number eps_id ep trajectory "
+    "trajectory_id traj traj_id",
     "step": "step frame_index step_index timestep t",
     "starts": "episode_starts episode_start is_first",
     "ends": "episode_ends",
@@ -45,19 +48,19 @@ def _without_unit(name: str) -> str:
 _ALIASES = {role: [_squashed(alias) for alias in aliases.split()] for role, aliases in ALIASES.items()}
 
 
-def find_keys(names: Sequence[str], read: ReadConfig, flat: bool = False) -> Keys:
+def find_keys(names: Sequence[str], read: ReadConfig, flat: Record | None = None) -> Keys:
     """What the user named comes first, then the names that other tools use.
 
-    A `flat` file with D4RL's own names says where its episodes end, whatever else it holds.
+    A `flat` file with D4RL's own names may hold anything else beside them.
     """
-    settled = flat and "observations" in names and ("terminals" in names or "timeouts" in names)
-    keys = {role: _named(role, patterns, names) for role, patterns in _asked(read).items()}
+    settled = flat if "observations" in names and ("terminals" in names or "timeouts" in names) else None
+    keys = {role: _named(role, patterns, names) for role, patterns in asked_names(read).items()}
     if "observations" in keys and "next_observations" not in keys:
         keys["next_observations"] = _successors(keys["observations"], names)
     taken = {name for found in keys.values() for name in found}
     free = [name for name in names if name not in taken and not _is_nested(name, names)]
-    passed_over = _OTHER_BOUNDARIES if settled else ()
-    keys |= {role: [] if role in passed_over else _usual(role, free) for role in ALIASES if role not in keys}
+    free = [name for name in free if not (settled and _only_looks_like_a_mark(name, settled))]
+    keys |= {role: _usual(role, free) for role in ALIASES if role not in keys}
     for role in () if settled else ("observations", "actions"):
         if not keys[role] and not getattr(read, role):
             _refuse_unordered(role, free)
@@ -80,7 +83,20 @@ def unused(names: Iterable[str], keys: Keys) -> list[str]:
     return [name for name in names if name not in used]
 
 
-def _asked(read: ReadConfig) -> dict[str, tuple[str, ...]]:
+def _only_looks_like_a_mark(name: str, flat: Record) -> bool:
+    """Without `timeouts`, another key may be all that marks them, if it has the form of a mark."""
+    if (role := role_of(name)) not in _OTHER_BOUNDARIES:
+        return False
+    if "timeouts" in flat or role == "step" or not isinstance(mark := flat[name], LazyArray):
+        return True
+    if role in ("ends", "lengths"):
+        return mark.dtype.kind not in "iu" or len(mark.shape) != 1
+    rows = getattr(flat.get("terminals"), "shape", ())[:1]
+    return mark.dtype.kind not in "biuf" or mark.shape not in (rows, (*rows, 1))
+
+
+def asked_names(read: ReadConfig) -> dict[str, tuple[str, ...]]:
+    """The names that the user gave, by role."""
     asked = {role: value for role in ALIASES if (value := getattr(read, role, None))}
     return {role: (value,) if isinstance(value, str) else value for role, value in asked.items()}
 

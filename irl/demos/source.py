@@ -17,6 +17,9 @@ from irl.errors import InputError
 # Its values are arrays, or groups of them. An array may stay on disk until it is sliced.
 Record = Mapping[Any, Any]
 
+# Formats that define each record as one whole episode. Elsewhere that is a guess, which marks overrule.
+EPISODE_FORMATS = ("robomimic", "minari", "imitation", "d3rlpy")
+
 SIZE_CURE = "If the file is sound, raise --read.max-gb, or take fewer --episodes of an HDF5 file."
 
 
@@ -24,10 +27,11 @@ SIZE_CURE = "If the file is sound, raise --read.max-gb, or take fewer --episodes
 class Source:
     format: str
     records: Iterable[Record]
-    episodic: bool = False  # each record is one episode; otherwise each holds episodes end to end
+    episodic: bool = False  # an episode ends with each record; otherwise there is one record
     whole: bool = False  # its last row is known to end an episode
     details: dict[str, Any] = field(default_factory=dict)  # env_id, env_kwargs, provenance
     assumptions: tuple[str, ...] = ()
+    packed: Any = None  # where it is one array without names, whose columns may be picked by number
 
 
 class LazyRecord(Mapping[str, Any]):

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from irl.config.reading import ReadConfig
 from irl.core.trees import Tree, named_leaves, take
 from irl.core.untrusted import SizeLimit
-from irl.demos.boundaries import MARKS, PER_STEP, step_count
+from irl.demos.boundaries import LABELS, MARKS, PER_STEP, step_count
 from irl.demos.dataset import numbers
 from irl.demos.fields import Fields, as_tree
 from irl.demos.source import load, rows_of, shape_of
@@ -16,18 +17,20 @@ from irl.errors import InputError
 _PADDING_NOTE = "No lengths are given, so rows of zeros or NaN at an episode's end are taken as padding."
 
 
-def is_stacked(fields: Fields, horizon: int | None) -> bool:
+def is_stacked(fields: Fields, read: ReadConfig) -> bool:
     observations, shape = fields.get("observations"), shape_of(fields.get("observations", []))
     if isinstance(observations, list):
         return isinstance(fields.get("actions"), list) or np.ndim(observations[0]) > 1
+    if read.first_axis and len(shape) > 1:
+        return True
     if len(shape) < 3:
         return False
     if "lengths" in fields:
-        return shape_of(fields["lengths"])[:1] == shape[:1]
+        return shape_of(fields["lengths"])[:1] in (shape[:1], shape[1:2])
     # Matrix observations have three axes too. Then nothing else follows the second, least of all a flag.
     other = next((shape_of(fields[role]) for role in ("rewards", *MARKS, "actions") if role in fields), ())
     if not other:  # states alone, where only a horizon can tell
-        return horizon is not None and shape[1] - horizon in (0, 1)
+        return read.horizon is not None and shape[1] - read.horizon in (0, 1)
     return len(other) > 1 and other[1] > 1 and shape[1] - other[1] in (0, 1)
 
 
@@ -37,6 +40,7 @@ def unstacked(fields: Fields, limit: SizeLimit, at_most: int | None, notes: list
     for role, tree in stacks.items():
         if rows_of(tree) != count:
             raise InputError(f"{role} has {rows_of(tree)} episodes, and observations has {count}.")
+    stacks |= {role: fields[role] for role in LABELS if role in fields and rows_of(fields[role]) == count}
     even = {role: tree for role, tree in stacks.items() if not isinstance(tree, list)}
     stacks |= load(even, limit.fresh(), at_most)
     for index in range(min(count, at_most or count)):

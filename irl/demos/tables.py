@@ -3,9 +3,10 @@
 import numpy as np
 
 from irl.core.trees import take
-from irl.demos.boundaries import MARKS, rows_by_role, stated_ends, step_numbers
-from irl.demos.dataset import flags
+from irl.demos.boundaries import MARKS, lone_flags, rows_by_role, stated_ends, step_count, step_numbers
+from irl.demos.dataset import flags, numbers
 from irl.demos.fields import Fields
+from irl.demos.jumps import resets_follow
 from irl.demos.source import rows_of
 from irl.errors import InputError
 
@@ -40,24 +41,80 @@ def in_order(fields: Fields, notes: list[str]) -> Fields:
     return fields | take(per_row, order)
 
 
-def without_final_rows(fields: Fields) -> Fields:
-    """A last row with no action and no reward is the episode's final observation, and not a step."""
+def without_idle_id(fields: Fields) -> Fields:
+    """An id that never changes may never have been advanced, so the other marks decide."""
+    ids = np.reshape(fields["episode"], -1)
+    if (ids != ids[:1]).any() or len(ids) != step_count(fields) or fields.keys() & {"ends", "lengths"}:
+        return fields
+    return {role: tree for role, tree in fields.items() if role != "episode"} | {"parts": np.r_[len(ids)]}
+
+
+def without_final_rows(fields: Fields, format: str, notes: list[str]) -> Fields:
+    """Where each episode's final observation has a row of its own, that row is not a step."""
     rows = rows_of(fields["observations"]) or 0
+    even = rows > 1 and all(rows_of(tree) == rows for tree in rows_by_role(fields).values())
+    if "last" in fields:
+        if even and "next_observations" not in fields:
+            return _rlds_steps(fields, rows, notes)
+        return {"done": fields["last"]} | fields
+    if even and format == "csv" and (final := _blank_last_rows(fields, rows)).any():
+        return _without(fields, final)
+    if even and "parts" in fields and (final := _autoreset_rows(fields, rows)).any():
+        notes.append(
+            "The row after each end flag pays nothing and leads to a reset, as in Gymnasium's vector envs, "
+            "so it is taken as the final observation."
+        )
+        return _without(fields, final)
+    return fields
+
+
+def _rlds_steps(fields: Fields, rows: int, notes: list[str]) -> Fields:
+    final = flags(fields["last"], "is_last", rows)
+    first = np.append(True, final[:-1])
+    terminated = flags(fields.get("terminated"), "is_terminal", rows)
+    fields = fields | {"terminated": terminated, "truncated": final & ~terminated}
+    given = {role: numbers(fields[role], role) for role in ("actions", "rewards") if role in fields}
+    # Dreamer has the same keys, and leaves each episode's first action empty in place of its last.
+    if "actions" in given and not given["actions"][first].any() and given["actions"][final].all():
+        notes.append("Each first action is zero, so a row's action and reward are taken as what led to it.")
+        fields |= {role: np.roll(array, -1, axis=0) for role, array in given.items()}
+    elif any(np.nan_to_num(array[final]).any() for array in given.values()):
+        notes.append(
+            "is_last marks each final observation, as in RLDS, so the action and reward on its row are left "
+            "out. If those rows are steps, pass --read.done is_last."
+        )
+    return _without(fields, final)
+
+
+def _blank_last_rows(fields: Fields, rows: int) -> np.ndarray:
+    """Those that end an episode, and have no action and no reward."""
     given = [fields[role] for role in ("actions", "rewards") if role in fields]
-    per_row = rows_by_role(fields)
-    if rows < 2 or not given or any(rows_of(tree) != rows for tree in per_row.values()):
-        return fields
     blank = np.all([np.isnan(array.reshape(rows, -1)).all(axis=1) for array in given], axis=0)
-    if not blank.any():
-        return fields
-    marks = {role: flags(fields[role], role, rows) for role in MARKS if role in fields}
-    if (ends := stated_ends(fields, rows, rows)) is None:
-        flagged = np.any([np.arange(rows) == rows - 1, *marks.values()], axis=0)
-        last = flagged | np.append(False, flagged[:-1])
+    if not given or not blank.any():
+        return np.zeros(rows, bool)
+    if (ends := stated_ends(fields, rows, rows)) is None or "parts" in fields:
+        flagged = np.any([flags(fields.get(role), role, rows) for role in MARKS], axis=0)
+        last = flagged | np.append(False, flagged[:-1]) | (np.arange(rows) == rows - 1)
     else:
         last = np.isin(np.arange(rows), ends - 1)
-    final = blank & last & np.append(False, ~blank[:-1])
+    return blank & last & np.append(False, ~blank[:-1])
+
+
+def _autoreset_rows(fields: Fields, rows: int) -> np.ndarray:
+    after = lone_flags(fields, rows)
+    inside = np.setdiff1d(after, fields["parts"] - 1)
+    unpaid = "rewards" in fields and not np.any(fields["rewards"][after])
+    found = len(inside) and unpaid and resets_follow(fields["observations"], inside)
+    return np.isin(np.arange(rows), after if found else [])
+
+
+def _without(fields: Fields, final: np.ndarray) -> Fields:
+    rows = len(final)
     # A flag on the final observation belongs to the step that led there.
-    marks = {role: flag | np.roll(flag & final, -1) for role, flag in marks.items()}
-    steps = take(per_row | marks, ~final) | {"observations": fields["observations"], "final": final}
-    return steps if ends is None else steps | {"ends": ends - np.cumsum(final)[ends - 1]}
+    marks = {role: flags(fields[role], role, rows) for role in MARKS if role in fields}
+    marks = {role: flag | np.append((flag & final)[1:], False) for role, flag in marks.items()}
+    steps = take(rows_by_role(fields) | marks, ~final)
+    steps |= {"observations": fields["observations"], "final": final}
+    role = "parts" if "parts" in fields else "ends"
+    ends = fields["parts"] if "parts" in fields else stated_ends(fields, rows, rows)
+    return steps if ends is None else steps | {role: ends - np.cumsum(final)[ends - 1]}

@@ -15,12 +15,14 @@ from irl.demos.assembly import KEEP_IMAGES
 from irl.demos.checks import Misfit, fit_to_env, match_shapes, own_warnings, require_finite
 from irl.demos.dataset import Demos
 from irl.demos.dynamics import replay_warnings
+from irl.demos.families import for_tasks
 from irl.envs.factory import EnvFactory, same_id
 from irl.errors import InputError
 
 
 def checked(demos: Demos, env: EnvFactory) -> tuple[Demos, list[str]]:
     """The demos as the env understands them, and all that is doubtful about them."""
+    demos = for_tasks(demos, env.spaces, env.name)
     require_finite(demos)
     try:
         demos, warnings = fit_to_env(demos, env.spaces, env.time_limit, env.name)

@@ -19,7 +19,7 @@ from irl.core.protocols import State
 from irl.core.table import Table
 from irl.demos.dataset import Demos
 from irl.demos.expert import ExpertData
-from irl.demos.families import first_of_each, per_task_sources, require_tasks
+from irl.demos.families import first_of_each, for_tasks, per_task_sources
 from irl.demos.loading import DemoSource, locate, read_demos
 from irl.demos.points import SHAPES, as_rows, names_shape, read_points
 from irl.envs.factory import EnvFactory, EnvSource, as_one, choose_env, same_id
@@ -101,7 +101,7 @@ def plan_imitation(
     teacher = teachers.load(given.expert, asked.expert) if asked.method == "dagger" else None
     factory = env_for(env, asked, loaded or (teacher.origin if teacher else None))
     if loaded:
-        require_tasks(loaded, factory.spaces, factory.name)
+        loaded = for_tasks(loaded, factory.spaces, factory.name)
     if file and factory.spaces.task and asked.episodes:
         loaded = read_demos(file, asked.read, asked.episodes * factory.spaces.tasks)
     traits = factory.traits._replace(has_actions=loaded is None or loaded.actions is not None)

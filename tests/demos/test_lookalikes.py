@@ -1,7 +1,6 @@
 """Files that hold something a reader could take for what it is not."""
 
 import io
-import pickle
 import zipfile
 
 import h5py
@@ -81,12 +80,6 @@ def test_tensors_in_memory_are_arrays_and_uneven_keys_are_named():
     assert irl.load_demos((states, states), horizon=10).episodes == 2
     with pytest.raises(irl.InputError, match="keys of the first: a"):
         irl.load_demos({"obs": [{"a": 1.0}, {"b": 2.0}], "dones": [0, 1]})
-
-
-def test_a_replay_buffer_with_unused_rows_is_refused(tmp_path):
-    (tmp_path / "a").write_bytes(pickle.dumps(FLAT | {"pos": 7, "full": False, "n_envs": 1}))
-    with pytest.raises(irl.InputError, match="replay buffer"):
-        irl.load_demos(tmp_path / "a")
 
 
 def test_a_tensor_cannot_reach_outside_an_empty_storage(tmp_path):

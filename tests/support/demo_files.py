@@ -125,6 +125,55 @@ def isaac_lab(path, episodes):
     write_hdf5(path, groups)
 
 
+def d3rlpy_1(path, episodes):
+    arrays = flat(episodes)
+    arrays["episode_terminals"] = arrays["terminals"] | arrays.pop("timeouts")
+    del arrays["next_observations"]
+    write_hdf5(path, arrays)
+
+
+def d3rlpy_2(path, episodes):
+    columns = ["observations", "actions", "rewards", "terminated"]
+    arrays = {
+        f"{name}_{index}": value
+        for index, e in enumerate(episodes)
+        for name, value in zip(columns, (e.obs[:-1], e.actions, e.rewards[:, None], e.terminal), strict=True)
+    }
+    write_hdf5(path, arrays | {"columns": columns, "num_episodes": len(episodes), "version": "2.1"})
+
+
+def rlds_steps(episode):
+    last = np.append(np.zeros_like(episode.last), True)
+    return {
+        "observation": episode.obs,
+        "action": np.pad(episode.actions, [(0, 1), (0, 0)]),
+        "reward": np.append(episode.rewards, np.float32(0)),
+        "is_first": last[::-1],
+        "is_last": last,
+        "is_terminal": last & episode.terminal,
+    }
+
+
+def rlds_npz(path, episodes):
+    steps = [rlds_steps(episode) for episode in episodes]
+    write_npz(path, **{key: np.concatenate([own[key] for own in steps]) for key in steps[0]})
+
+
+def rlds_pickle(path, episodes):
+    path.write_bytes(pickle.dumps([{"steps": rlds_steps(episode)} for episode in episodes]))
+
+
+def rllib(path, episodes):
+    """Batches of four steps, which episodes run across."""
+    arrays, lengths = flat(episodes), [len(episode.actions) for episode in episodes]
+    batch = pick(arrays, obs="observations", new_obs="next_observations", actions="actions")
+    batch |= pick(arrays, rewards="rewards", terminateds="terminals", truncateds="timeouts")
+    batch["eps_id"] = np.repeat(10**17 - np.arange(len(lengths)), lengths)
+    batch["t"] = np.concatenate([np.arange(length) for length in lengths])
+    batches = [{key: rows[at : at + 4] for key, rows in batch.items()} for at in range(0, sum(lengths), 4)]
+    path.write_bytes(pickle.dumps(batches))
+
+
 def minari_dataset(path, buffers, observation_space, action_space, data_format):
     storage = pytest.importorskip("minari.dataset.minari_storage").MinariStorage
     buffer = pytest.importorskip("minari.data_collector").EpisodeBuffer
@@ -303,6 +352,11 @@ KINDS = {
     "d4rl": Kind(d4rl, "flat"),
     "robomimic": Kind(robomimic, "robomimic"),
     "isaac-lab": Kind(isaac_lab, "robomimic", ("rewards", "finals", "flags")),
+    "d3rlpy-1": Kind(d3rlpy_1, "flat", ("finals",)),
+    "d3rlpy-2": Kind(d3rlpy_2, "d3rlpy", ("finals",)),
+    "rlds-npz": Kind(rlds_npz, "npz"),
+    "rlds-pickle": Kind(rlds_pickle, "pickle"),
+    "rllib": Kind(rllib, "pickle"),
     "minari-hdf5": Kind(minari_as("hdf5"), "minari"),
     "minari-arrow": Kind(minari_as("arrow"), "minari"),
     "minari-parquet": Kind(minari_as("parquet"), "minari"),

@@ -1,6 +1,7 @@
 """Parquet and Arrow: LeRobot datasets, imitation's folders, and plain tables with a row for each step."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,16 +10,32 @@ import numpy as np
 
 from irl.core.extras import import_extra
 from irl.core.files import read_json
-from irl.core.untrusted import SizeLimit, first_bytes
-from irl.demos.source import LazyRecord, Record, Source
+from irl.core.untrusted import SizeLimit, blaming, first_bytes
+from irl.demos.source import LazyRecord, Record, Source, json_object
 from irl.errors import InputError
 
 PARQUET, ARROW_FILE, ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+INFO = "meta/info.json"
 
 
 def read_table(files: list[Path], limit: SizeLimit) -> Source:
     record = columns(files, limit)
     return Source("lerobot" if "episode_index" in record and "frame_index" in record else "table", [record])
+
+
+def read_lerobot(folder: Path, files: list[Path], limit: SizeLimit) -> Source:
+    """The tables in a dataset's folder or in its data/, held against what meta/info.json promises."""
+    source = read_table(files, limit)
+    (record,) = source.records
+    info = next((path for root in (folder, folder.parent) if (path := root / INFO).is_file()), None)
+    if info is None or "episode_index" not in record:
+        return source
+    stated, ids = json_object(info.read_bytes(), INFO), record["episode_index"]
+    for what, count in (("episodes", len(np.unique(ids))), ("frames", len(ids))):
+        if (total := stated.get(f"total_{what}", count)) != count:
+            note = f"Its {INFO} counts {total} {what}, and its files hold {count}. Is the copy whole?"
+            return replace(source, assumptions=(note,))
+    return source
 
 
 def read_saved_dataset(folder: Path, limit: SizeLimit) -> Source:
@@ -39,16 +56,38 @@ def columns(files: list[Path], limit: SizeLimit) -> Record:
     arrow = import_extra("pyarrow", extra="arrow")
     if not files:
         raise InputError("It holds no data files.")
-    tables = [_open(path, limit) for path in files]
+    tables = {}
+    for path in files:
+        with blaming(path):
+            tables[path] = _open(path, limit)
 
     @cache
     def column(name: str) -> Any:
-        chunks = [chunk for table in tables for chunk in table[name].chunks]
-        for chunk in chunks:
-            chunk.validate(full=True)  # damaged offsets would otherwise be followed
+        chunks = []
+        for path, table in tables.items():
+            if name not in table:
+                raise InputError(f"{path.name} lacks the column {name!r}, which {files[0].name} has.")
+            with blaming(path):
+                chunks += (own := table[name].chunks)
+                for chunk in own:
+                    chunk.validate(full=True)  # damaged offsets would otherwise be followed
+        if len({chunk.type for chunk in chunks}) > 1:  # such as lists of a fixed and of an open length
+            return _joined([_to_numpy(chunk) for chunk in chunks if len(chunk)], name)
         return _to_numpy(arrow.concat_arrays(chunks)) if chunks else np.empty(0)
 
-    return LazyRecord(tables[0], column)
+    return LazyRecord(tables[files[0]], column)
+
+
+def _joined(parts: list[Any], name: str) -> Any:
+    if all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
+        return {key: _joined([part[key] for part in parts], name) for key in parts[0]}
+    if any(isinstance(part, dict) for part in parts):
+        raise InputError(f"The parts of the column {name!r} differ from file to file.")
+    # A single value may be a list of one in some files.
+    shapes = {np.shape(part)[1:] if isinstance(part, np.ndarray) else None for part in parts}
+    if None in shapes or (len(shapes) > 1 and shapes != {(), (1,)}):
+        return [row for part in parts for row in part]
+    return np.concatenate([part.reshape(len(part), *parts[0].shape[1:]) for part in parts])
 
 
 def _open(path: Path, limit: SizeLimit) -> Record:

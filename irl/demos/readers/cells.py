@@ -128,7 +128,7 @@ class CellParser:
                 return np.nan
             raise
         # A flag is often written only where it is set.
-        return 0.0 if role in (*MARKS, "starts") and value != value else value
+        return 0.0 if role in (*MARKS, "starts", "last") and value != value else value
 
 
 def _number(cell: str, decimal_comma: bool) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from irl.core.files import require_format
 from irl.core.isolation import isolated
 from irl.demos.names import role_of
-from irl.demos.source import LazyArray, LazyRecord, Record, Source, json_object, natural_order
+from irl.demos.source import LazyArray, LazyRecord, Record, Source, json_object, listed, natural_order
 from irl.errors import InputError
 
 NATIVE_FORMAT, FLAT_FORMAT, VERSION = "irl-demos", "irl-flat", 1
@@ -63,11 +63,26 @@ def _source(file: h5py.File, path: Path) -> Source:
     if not any(role_of(name) == "observations" for name in names):
         if "data" in names and isinstance(data := _open(file, "data"), h5py.Group):
             if _episode_names(data) or len(data) == 0:
-                return Source("robomimic", _episodes(data), episodic=True, details=details)
+                notes = tuple(_selections(file, data))
+                return Source("robomimic", _episodes(data), episodic=True, details=details, assumptions=notes)
             return Source("hdf5", [_record(data)], details=details)
         if _episode_names(file):
             return Source("hdf5", _episodes(file), episodic=True, details=details)
     return Source("flat", [_record(file)], details=details)
+
+
+def _selections(file: h5py.File, data: h5py.Group) -> Iterator[str]:
+    """What the file says of which episodes to use, since all of them are read."""
+    names = _episode_names(data)
+    if names and "success" in _open(data, names[0]).attrs:
+        marks = {name: attributes(_open(data, name), "success").get("success", True) for name in names}
+        if failed := [name for name, success in marks.items() if not success]:
+            yield (
+                f"{len(failed)} of its {len(names)} episodes have success set to false, and are not left "
+                f"out: {listed(failed)}. To learn without them, delete those groups from a copy of the file."
+            )
+    if "mask" in file and isinstance(masks := _open(file, "mask"), h5py.Group) and len(masks):
+        yield f"Its mask/ lists subsets of the episodes ({listed(masks)}). None is applied, so all are read."
 
 
 def _episode_names(group: h5py.Group) -> list[str]:

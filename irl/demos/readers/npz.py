@@ -1,7 +1,7 @@
 """NumPy archives: plain, imitation's, and Stable-Baselines'."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import IO, Any
 from zipfile import ZipFile
@@ -11,6 +11,7 @@ from numpy.lib import format as npy
 
 from irl.core.torch_files import load_pickle
 from irl.core.untrusted import SizeLimit
+from irl.demos.names import role_of
 from irl.demos.readers.objects import read_objects
 from irl.demos.source import LazyArray, LazyRecord, Source, listed
 from irl.errors import InputError
@@ -18,6 +19,7 @@ from irl.errors import InputError
 
 def read_npz(archive: ZipFile, limit: SizeLimit) -> Source:
     members = {name.removesuffix(".npy"): name for name in archive.namelist() if name.endswith(".npy")}
+    refuse_zarr(archive.namelist())
     if not members:
         raise InputError(f"It is a zip file of {listed(archive.namelist())}. If those are demos, unpack it.")
     format = "stable-baselines" if "episode_starts" in members else "npz"
@@ -32,9 +34,22 @@ def read_npz(archive: ZipFile, limit: SizeLimit) -> Source:
         (name,) = members
         if not isinstance(member(name), LazyArray):
             return read_objects(member(name), format)
+        record = {name: member(name)}
         if name in ("arr_0", "points", "data", "xy_data"):
-            return Source(format, [{name: member(name), "observations": member(name)}])
+            record["observations"] = member(name)
+        if role_of(name) is None:
+            return Source(format, [record], packed=member(name))
     return Source(format, [LazyRecord(members, member)])
+
+
+def refuse_zarr(names: Iterable[str]) -> None:
+    """A folder or a zip file with these entries."""
+    if any(name.rpartition("/")[2] in (".zgroup", ".zarray", "zarr.json") for name in names):
+        raise InputError(
+            "It is a zarr store, which is not read. Save its arrays as npz. For Diffusion Policy's layout: "
+            'z = zarr.open(STORE, mode="r"); '
+            'np.savez("demos.npz", episode_ends=z["meta/episode_ends"], **dict(z["data"].arrays()))'
+        )
 
 
 def read_npy(opened: Callable[[], IO[bytes]], limit: SizeLimit) -> Any:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from irl.core.trees import map_leaves, named_leaves
 from irl.core.unpickling import StandIn
 from irl.demos.fields import from_tensor
 from irl.demos.names import role_of
+from irl.demos.readers.buffers import oldest_first, read_buffer
 from irl.demos.source import Record, Source, natural_order
 from irl.errors import InputError
 
@@ -18,13 +18,14 @@ _TUPLES = {
     3: ("observations", "actions", "rewards"),
     5: ("observations", "actions", "rewards", "next_observations", "done"),
 }
-_STANDARDISED = {"obs": ("_observations", "_next_obs"), "acts": ("_actions",)}
 
 
 def read_objects(content: Any, format: str) -> Source:
     content = _unwrapped(content)
     if isinstance(content, np.ndarray) and content.ndim == 2:
         return _inside({"data": content}, format)
+    if isinstance(content, np.ndarray) and content.ndim == 3:
+        return Source(format, [{"observations": content}], packed=content)
     if isinstance(content, list | tuple):
         return _sequence(content, format)
     if not isinstance(content, Mapping) or (isinstance(content, StandIn) and not content):
@@ -33,15 +34,8 @@ def read_objects(content: Any, format: str) -> Source:
             f"It holds one {kind}, where demos are a dict of named arrays or a list of episodes. "
             "Nothing in it was run."
         )
-    if all(key in content for key in ("pos", "full", "n_envs")):
-        raise InputError(
-            "It is a Stable-Baselines3 replay buffer, whose rows mix envs and unused space. "
-            "To make demos from its model, use `irl record`."
-        )
-    if "_observations" in content:
-        return _buffer(content, {})
-    if isinstance(train := content.get("train"), Mapping) and "_observations" in train:
-        return _buffer(train, content)
+    if buffer := read_buffer(content, format):
+        return buffer
     if not _has_observations(content):
         return _inside(content, format)
     return Source(format, [_record(content)])
@@ -51,8 +45,10 @@ def _unwrapped(content: Any) -> Any:
     content = from_tensor(content)
     if isinstance(content, np.ndarray) and content.dtype.hasobject:
         return content.tolist()
-    if isinstance(content, StandIn) and not content:  # a list's subclass, or a named tuple
-        return content.elements or (content.arguments if len(content.arguments) > 1 else content)
+    if isinstance(content, StandIn) and content.elements:  # a subclass of list or deque
+        return content.elements
+    if isinstance(content, StandIn) and not content and len(content.arguments) > 1:  # a named tuple
+        return content.arguments
     return vars(content) if hasattr(content, "__dataclass_fields__") else content
 
 
@@ -74,23 +70,37 @@ def _inside(content: Record, format: str) -> Source:
         if isinstance(points := content.get(key), np.ndarray) and points.ndim == 2:
             record = {"observations": points, "next_observations": points, "episode_ends": [len(points)]}
             note = "It is a set of points in no order, so it holds no transitions."
-            return Source("points", [record | {"has_successor": np.zeros(len(points))}], assumptions=(note,))
+            record["has_successor"] = np.zeros(len(points))
+            return Source("points", [record], assumptions=(note,), packed=points)
     inner = {key: _unwrapped(value) for key, value in content.items()}
     groups = [key for key, value in inner.items() if isinstance(value, Mapping) and _has_observations(value)]
     if groups and all(str(key)[-1:].isdecimal() for key in groups):
         return _sequence([inner[key] for key in sorted(groups, key=natural_order)], format)
     lists = [key for key, value in inner.items() if isinstance(value, list) and _holds_records(value)]
     if len(groups + lists) == 1:
-        return read_objects(inner[(groups + lists)[0]], format)
+        return read_objects(oldest_first(inner[(groups + lists)[0]], content), format)
     return Source(format, [_record(content)])
 
 
 def _holds_records(items: list[Any]) -> bool:
-    return bool(items) and isinstance(items[0], Mapping) and _has_observations(items[0])
+    """Dicts of observations, tuples with arrays in them, or lists of either."""
+    first = _unwrapped(items[0]) if items else None
+    if isinstance(first, Mapping):
+        return _has_observations(first) or "steps" in first
+    if isinstance(first, list | tuple) and len(first) in _TUPLES and hasattr(first[0], "shape"):
+        return _axes(first[0]) > 0
+    return isinstance(first, list) and _holds_records(first)
+
+
+def _steps_of(item: Any) -> Any:
+    """An episode of RLDS keeps them under a key."""
+    nested = isinstance(item, Mapping) and "steps" in item and not _has_observations(item)
+    return _unwrapped(item["steps"]) if nested else item
 
 
 def _sequence(given: Any, format: str) -> Source:
-    items = [_unwrapped(item) for item in given]
+    # A ring that is a list may have empty places.
+    items = [_steps_of(_unwrapped(item)) for item in given if item is not None]
     if not items:
         raise InputError("It holds no episodes.")
     if all(isinstance(item, str) for item in items):
@@ -176,30 +186,3 @@ def _order_note(item: Any) -> tuple[str, ...]:
     if isinstance(item, list | tuple) and len(item) in _TUPLES:
         return (f"Its tuples are taken as ({', '.join(_TUPLES[len(item)])}).",)
     return ()
-
-
-def _buffer(buffer: Record, beside: Record) -> Source:
-    """A ring of rl_swiss or rlkit. `_traj_endpoints` maps each episode's first row to one past its last."""
-    size = int(buffer["_size"])
-    names = ("_observations", "_next_obs", "_actions", "_rewards", "_terminals", "_timeouts")
-    arrays = {name: buffer[name] for name in names if buffer.get(name) is not None}
-    capacity = min(len(leaf) for _, leaf in named_leaves(arrays, ""))
-    spans = [(int(start), int(end)) for start, end in (buffer.get("_traj_endpoints") or {}).items()]
-    if not 0 <= size <= capacity or any(not 0 <= row <= size for span in spans for row in span):
-        raise InputError(f"Its _size of {size} or its _traj_endpoints do not fit its {capacity} rows.")
-    # A full ring's oldest row is the next to be overwritten.
-    oldest = int(buffer.get("_top", 0)) if size == capacity else 0
-    record = map_leaves(lambda leaf: np.roll(leaf[:size], -oldest, axis=0), arrays)
-    if spans:
-        record["episode_ends"] = (np.ravel(spans) - oldest) % max(size, 1)
-
-    notes = ["The episodes under 'test' are left out."] if beside.get("test") is not None else []
-    for name, keys in _STANDARDISED.items():
-        mean, std = beside.get(f"{name}_mean"), beside.get(f"{name}_std")
-        if mean is not None and std is not None:
-            notes.append(f"Values were standardised by {name}_mean and {name}_std, which is undone.")
-            for key in record.keys() & keys:
-                record[key] = map_leaves(
-                    lambda leaf, shift, scale: leaf * scale + shift, record[key], mean, std
-                )
-    return Source("rl_swiss", [record], assumptions=tuple(notes))

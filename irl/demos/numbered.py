@@ -1,0 +1,81 @@
+"""Numbers in place of names: the columns of a bare array, and keys that end in an episode's number."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from irl.config.reading import ReadConfig
+from irl.core.untrusted import SizeLimit
+from irl.demos.boundaries import MARKS
+from irl.demos.names import asked_names, role_of
+from irl.demos.source import SIZE_CURE, LazyArray, LazyRecord, Record, Source, load, natural_order
+from irl.errors import InputError
+
+_COLUMNS_NOTE = (
+    "The array has no names, so all of it is taken as observations. To pick from its last axis, give numbers "
+    "from 0, as in: --read.observations 0 1 --read.actions 2"
+)
+
+
+def by_number(source: Source, read: ReadConfig) -> Source:
+    """The source, with the names or episodes that its numbers stand for."""
+    if source.packed is not None:
+        return _columns(source, read)
+    if source.episodic or source.format in ("csv", "native"):
+        return source
+    (record,) = source.records
+    return _episodes(source, record, read)
+
+
+def _columns(source: Source, read: ReadConfig) -> Source:
+    packed = source.packed
+    picked = {name for names in asked_names(read).values() for name in names if name.isdecimal()}
+    if len(packed.shape) < 2 or (source.format == "points" and not picked):
+        return source
+    if not picked:
+        return replace(source, assumptions=(*source.assumptions, _COLUMNS_NOTE))
+    whole = cache(lambda: load(packed, SizeLimit(read.max_gb, SIZE_CURE)))
+
+    def part(columns: list[int]) -> LazyArray:
+        return LazyArray((*packed.shape[:-1], len(columns)), packed.dtype, lambda r: whole()[r][..., columns])
+
+    numbers = np.arange(whole().shape[-1]).tolist()
+    record = {str(number): part([number]) for number in numbers}
+    if not read.observations:
+        record = {name: record[name] for name in record if name in picked}
+        record["observations"] = part([number for number in numbers if str(number) not in picked])
+    return Source("table" if source.format == "points" else source.format, [record])
+
+
+def _episodes(source: Source, record: Record, read: ReadConfig) -> Source:
+    """As d3rlpy saves them: observations_N, or observations_N_PART for a tuple, beside rewards_N."""
+    episodes: dict[int, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for key in sorted((key for key in record if isinstance(key, str)), key=natural_order):
+        if match := re.fullmatch(r"(\D+)_(\d{1,9})(_\d+)?", key):
+            episodes[int(match[2])][match[1]].append(key)
+    if is_dump := "num_episodes" in record and "columns" in record:
+        if len(episodes) != (count := record["num_episodes"][()]):
+            raise InputError(f"It holds {len(episodes)} of its {count} episodes. Copy or save it again.")
+    elif read.observations or not episodes or not all(_is_episode(record, own) for own in episodes.values()):
+        return source
+
+    def episode(keys: dict[str, list[str]]) -> Record:
+        def fetch(name: str) -> Any:
+            return record[keys[name][0]] if len(keys[name]) == 1 else tuple(record[key] for key in keys[name])
+
+        return LazyRecord(keys, fetch)
+
+    records = (episode(episodes[number]) for number in sorted(episodes))
+    return replace(source, format="d3rlpy" if is_dump else source.format, records=records, episodic=True)
+
+
+def _is_episode(record: Record, keys: dict[str, list[str]]) -> bool:
+    """A numbered column has no rewards or flags of its own, and one value for each step."""
+    roles = {role_of(name): found[0] for name, found in keys.items()}
+    if "observations" not in roles or roles.keys().isdisjoint(("rewards", *MARKS)):
+        return False
+    return len(getattr(record[roles["observations"]], "shape", ())) > 1
