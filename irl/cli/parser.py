@@ -135,7 +135,7 @@ def build_parser() -> Parser:
     )
     _add_json(sweep)
 
-    report = command("report", "compare runs on one HTML page, with CSV beside it")
+    report = command("report", "compare runs on one HTML page, with CSV, PDF and SVG beside it")
     report.add_argument("paths", nargs="+", metavar="PATH", help="run or sweep folders")
     _add_output(report, "FILE.html", "page to write")
     return parser

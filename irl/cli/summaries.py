@@ -115,7 +115,9 @@ def sweep(result: dict[str, Any], arguments: Arguments) -> str:
 
 
 def report(paths: list[Path], arguments: Arguments) -> str:
-    return "\n".join(f"Wrote {path}" for path in paths)
+    from irl.experiments.reports.figure_files import folder_beside  # matplotlib would slow every command
+
+    return "\n".join(f"Wrote {path}" for path in (*paths, folder_beside(paths[0])))
 
 
 def _retraining(study: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@ import csv
 import json
 import re
 import shutil
+from xml.etree import ElementTree
 
 import pytest
 
@@ -111,7 +112,7 @@ def test_cases_name_the_variants_that_they_make(runs, labels, tmp_path):
     assert {result.case for result in results} == {case for case, _ in runs}
 
 
-def test_labels_stay_short_and_distinct_and_legends_inside_the_figure(tmp_path, monkeypatch):
+def test_labels_stay_short_and_distinct_and_legends_inside_the_figure(tmp_path):
     for n in range(1, 13):
         sizes = {"batch_size": n, "hidden": [n] * 3}
         fake_run(tmp_path / f"many/{n}", 1, gamma=n / 20, discriminator=sizes, sac={"warmup_steps": n})
@@ -121,8 +122,7 @@ def test_labels_stay_short_and_distinct_and_legends_inside_the_figure(tmp_path, 
     assert len(labels) == 24 and max(map(len, labels)) <= 60
     assert "discriminator.hidden=[1, 1, 1]" in " ".join(result.settings for result in results)
 
-    monkeypatch.setattr(figures, "svg", lambda figure: figure)
-    figure = figures.curves(results, [("Score", "score", "step")], figures.styles(sorted(labels)))
+    figure = figures.curves(results, [("Score", "score", "step")], figures.styles(sorted(labels))).figure
     figure.draw_without_rendering()
     box = figure.legends[0].get_window_extent()
     assert figure.bbox.contains(*box.p0) and box.x1 < figure.bbox.x1 and box.y1 < figure.axes[0].bbox.y0
@@ -143,11 +143,11 @@ def test_a_damaged_run_is_named_and_the_others_are_read(file, text, tmp_path):
         load_results([tmp_path / "bad"])
 
 
-@pytest.mark.parametrize("name", ["arm.html", "arm.csv", "arm-summary.csv", "arm-curves.csv"])
+@pytest.mark.parametrize("name", ["arm.html", "arm.csv", "arm-summary.csv", "arm-curves.csv", "arm-figures"])
 def test_force_replaces_no_file_of_the_users(name, tmp_path):
     fake_run(tmp_path / "run", 1)
     (tmp_path / name).write_text("task,variant\n1,2\n")
-    with pytest.raises(irl.InputError, match=f"{name} exists and is not"):
+    with pytest.raises(irl.InputError, match=f"{name} (exists and is not|is a file)"):
         irl.report(tmp_path / "run", out=tmp_path / "arm.html", force=True)
     assert {path.name for path in tmp_path.iterdir()} == {"run", name}
     assert (tmp_path / name).read_text() == "task,variant\n1,2\n"
@@ -159,3 +159,40 @@ def test_force_replaces_the_reports_of_this_release_and_the_first(tmp_path):
     for _ in range(2):
         page, runs, *_ = irl.report(folder, out=folder / "report.html", force=True)
     assert [row["case"] for row in read_csv(runs)] == ["small"] and "seed=1 is left out" in page.read_text()
+
+
+def test_figures_are_saved_with_their_text_as_text_and_the_numbers_that_they_show(tmp_path):
+    name = "=$x^2$ <b>&"
+    runs = [(name, {"seed": seed}) for seed in range(3)] + [("_other", {"gamma": 0.5})]
+    irl.report(fake_sweep(tmp_path / "runs", runs), out=tmp_path / "r.html")
+    folder = tmp_path / "r-figures"
+    for stem in ("scores", "Task-v0-progress", "Task-v0-diagnostics"):
+        texts = {text.text for text in ElementTree.parse(folder / f"{stem}.svg").iterfind(".//{*}text")}
+        assert {f"{name}: dac + sac", "_other: dac + sac"} <= texts
+        pdf = (folder / f"{stem}.pdf").read_bytes()
+        assert b"/FontFile2" in pdf and b"/Type3" not in pdf
+    last = [row for row in read_csv(folder / "Task-v0-progress.csv") if row["x"] == "100.0"]
+    assert [[row[key] for key in ("variant", "runs", "min", "median", "max")] for row in last] == [
+        [f"'{name}: dac + sac", "3", "0.0", "0.1", "0.2"],
+        ["_other: dac + sac", "1", "0.3", "0.3", "0.3"],
+    ]
+    assert [float(row["iqm"]) for row in read_csv(folder / "scores.csv")] == pytest.approx([0.1, 0.3])
+
+
+def test_force_replaces_the_figures_until_the_user_has_worked_on_them(tmp_path):
+    fake_run(tmp_path / "runs/a", 1, env="../Arm-v0")
+    fake_run(tmp_path / "runs/b", 1, env="arm-v0")
+    folder, options = tmp_path / "r-figures", {"out": tmp_path / "r.html", "force": True}
+    irl.report(tmp_path / "runs", **options)
+    assert {path.name for path in folder.glob("*progress.pdf")} == {
+        "Arm-v0-progress.pdf",
+        "arm-v0-2-progress.pdf",
+    }
+    irl.report(tmp_path / "runs/a", **options)
+    assert len(list(folder.glob("*progress.pdf"))) == 1
+    for file in (folder / "notes.txt", folder / "scores.svg"):
+        file.write_text("mine")
+        with pytest.raises(irl.InputError, match="none edited or added"):
+            irl.report(tmp_path / "runs", **options)
+        assert file.read_text() == "mine"
+        file.unlink()

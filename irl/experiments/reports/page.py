@@ -1,4 +1,4 @@
-"""One self-contained HTML page, with its numbers beside it as CSV."""
+"""One self-contained HTML page, with its numbers and figures beside it."""
 
 import os
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ from typing import Any
 
 from irl.core.files import PathLike
 from irl.errors import InputError
-from irl.experiments.reports import figures, tables
+from irl.experiments.reports import figure_files, figures, tables
+from irl.experiments.reports.figures import Drawing
 from irl.experiments.reports.rendering import render
 from irl.experiments.reports.results import Result, grouped, load_results
 from irl.experiments.reports.saving import claim_all, page_kind, write_all
@@ -22,7 +23,10 @@ DIAGNOSTICS = [
 
 
 def report(paths: PathLike | Sequence[PathLike], *, out: PathLike, force: bool = False) -> list[Path]:
-    """Compare the runs in some run or sweep folders. Returns the page's path, then those of its CSV files."""
+    """Compare the runs in some run or sweep folders. Returns the page's path, then those of its CSV files.
+
+    The figures go into a folder beside them: `study-figures` for `study.html`.
+    """
     results, notes = load_results([paths] if isinstance(paths, str | os.PathLike) else paths)
     page = Path(out)
     if not results or page.suffix.lower() not in (".html", ".htm"):
@@ -35,18 +39,32 @@ def report(paths: PathLike | Sequence[PathLike], *, out: PathLike, force: bool =
         page.with_name(f"{page.stem}-summary.csv"): tables.SUMMARY_SHEET,
         page.with_name(f"{page.stem}-curves.csv"): tables.CURVE_SHEET,
     }
-    claim_all(kinds, force)
+    folder = figure_files.folder_beside(page)
+    claim_all(kinds | {folder: figure_files.FOLDER}, force)
 
-    runs, summary = tables.run_table(results), tables.task_table(results)
-    html = _render(results, title=page.stem, notes=notes, summary=summary, runs=runs)
+    runs, summary, overall = tables.run_table(results), tables.task_table(results), tables.overall(results)
+    looks = figures.styles(sorted({result.variant for result in results}))
+    scores = figures.intervals(overall, looks) if overall else None
+    tasks = {task: _task_figures(own, looks) for task, own in grouped(results, lambda r: r.task).items()}
+    html = _render(
+        results,
+        title=page.stem,
+        notes=notes,
+        summary=summary,
+        runs=runs,
+        overall=overall,
+        overall_figure=scores,
+        tasks=tasks,
+    )
     sheets = map(tables.as_csv, (runs, summary, tables.curve_table(results)))
-    write_all(dict(zip(kinds, (html, *sheets), strict=True)))
+    write_all(
+        {**dict(zip(kinds, (html, *sheets), strict=True)), folder: figure_files.contents(scores, tasks)}
+    )
     return list(kinds)
 
 
 def _render(results: list[Result], **context: Any) -> bytes:
     variants = {variant: runs[0].settings for variant, runs in grouped(results, lambda r: r.variant).items()}
-    looks, overall = figures.styles(list(variants)), tables.overall(results)
     improvement: dict[tuple[str, str], tuple[float | None, ...]] = {}
     for row in tables.improvement_table(results):
         value, low, high = row["probability"], row["low"], row["high"]
@@ -55,18 +73,10 @@ def _render(results: list[Result], **context: Any) -> bytes:
             None if p is None else 1 - p for p in (value, high, low)
         )
 
-    return render(
-        "reports/page.html",
-        variants=variants,
-        overall=overall,
-        overall_figure=figures.intervals(overall, looks) if overall else None,
-        improvement=improvement,
-        tasks={task: _task_figures(runs, looks) for task, runs in grouped(results, lambda r: r.task).items()},
-        **context,
-    )
+    return render("reports/page.html", variants=variants, improvement=improvement, **context)
 
 
-def _task_figures(results: list[Result], looks: dict[str, dict]) -> dict[str, bytes | None]:
+def _task_figures(results: list[Result], looks: dict[str, dict]) -> dict[str, Drawing | None]:
     metric = tables.main_metric(results)
     name = "Score" if metric == "score" else "True return"
     progress = [

@@ -18,9 +18,18 @@ def render(template: str, **context: Any) -> bytes:
 
 
 def svg(figure: Figure) -> bytes:
+    return _saved(figure, "svg", {"Date": None})
+
+
+def pdf(figure: Figure) -> bytes:
+    return _saved(figure, "pdf", {"CreationDate": None})
+
+
+def _saved(figure: Figure, format: str, metadata: dict[str, None]) -> bytes:
+    """Text stays editable, in the TrueType that publishers ask for. The same runs give the same bytes."""
     buffer = BytesIO()
-    with rc_context({"svg.hashsalt": "irl"}):  # the same runs give the same page
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    with rc_context({"svg.fonttype": "none", "pdf.fonttype": 42, "svg.hashsalt": "irl"}):
+        figure.savefig(buffer, format=format, metadata=metadata)
     return buffer.getvalue()
 
 

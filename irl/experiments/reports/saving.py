@@ -21,8 +21,14 @@ def claim_all(kinds: Mapping[Path, Kind], force: bool) -> None:
         claim(path, kind, force)
 
 
-def write_all(contents: Mapping[Path, bytes]) -> None:
-    """Nothing is replaced until everything has been written."""
+def write_all(contents: Mapping[Path, bytes | dict[str, bytes]]) -> None:
+    """A dict is a folder's files. Nothing is replaced until everything has been written."""
     with ExitStack() as stack:
         for path, content in contents.items():
-            stack.enter_context(atomic_write(path)).write_bytes(content)
+            partial = stack.enter_context(atomic_write(path))
+            if isinstance(content, bytes):
+                partial.write_bytes(content)
+                continue
+            partial.mkdir()
+            for name, file in content.items():
+                (partial / name).write_bytes(file)
