@@ -18,6 +18,11 @@ _RESET = "The env's reset must take `seed` and `options`, and return two values:
 class Guard(gym.Wrapper):
     """Its rewards are floats. An env that has no reward may give None, which becomes NaN."""
 
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        """Without this wrapper, so that others can make the env from it."""
+        return self.env.spec
+
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         try:
             result = self.env.reset(**kwargs)
