@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := runs/demo
+OLDEST := .venv-oldest
 
-.PHONY: demo test lint
+.PHONY: demo test lint oldest
 
 demo: .venv/installed
 	$(BIN)/irl record Hopper-v5 --episodes 6 --out $(DEMO)/demos.h5 --force
@@ -18,6 +19,14 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Meta-World pins a MuJoCo of its own, so its extra is left out.
+oldest:
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/pip install --quiet -c constraints.txt uv
+	$(OLDEST)/bin/uv pip install --python $(OLDEST) --resolution lowest-direct -e . -r pyproject.toml \
+		$(addprefix --extra ,arrow dask minari onnx tensorboard video wandb)
+	tools/check_oldest.sh $(OLDEST)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("irl needs Python 3.11 or later: set PYTHON=...")'

@@ -47,17 +47,19 @@ def export(
     path = claim(out, Kind("an ONNX file that irl exported", _is_export), force, source)
 
     module = _RawActor(loaded.actor).eval()
-    batch = torch.export.Dim("batch")
+    batch = torch.export.Dim("batch", max=2**31)  # torch 2.5 cannot slice without a bound
     examples = {name: _example(part, loaded.spaces) for name, part in module.parts.items()}
     if size := module.deciding.state_size:
         examples["state"] = torch.zeros(2, size)
     with _quiet_exporter():
+        # Captured apart, since an older ONNX exporter answers a failure by fixing the batch size.
+        inputs, shapes = (list(examples.values()),), ([{0: batch} for _ in examples],)
         program = torch.onnx.export(
-            module,
-            (list(examples.values()),),
+            torch.export.export(module, inputs, dynamic_shapes=shapes, strict=False),
+            inputs,
             input_names=list(examples),
             output_names=["action", "next_state"] if size else ["action"],
-            dynamic_shapes=([{0: batch} for _ in examples],),
+            dynamic_shapes=shapes,
             opset_version=OPSET,
             dynamo=True,
             verbose=False,

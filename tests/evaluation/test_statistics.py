@@ -12,7 +12,7 @@ SECOND = [RNG.normal(0.7, 0.2, 8), RNG.normal(0.5, 0.3, 9), RNG.normal(0.9, 0.1,
 
 def scipy_interval(samples, statistic):
     """SciPy resamples each unpaired sample on its own, which is stratification."""
-    result = stats.bootstrap(samples, statistic, method="percentile", n_resamples=20_000, rng=1)
+    result = stats.bootstrap(samples, statistic, method="percentile", n_resamples=20_000, random_state=1)
     return pytest.approx(tuple(result.confidence_interval), abs=0.01)
 
 
