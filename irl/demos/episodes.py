@@ -30,18 +30,23 @@ def split_episodes(fields: Fields, source: Source, read: ReadConfig, notes: list
     flagged = terminated | truncated
     ends = np.union1d(np.flatnonzero(flagged) + 1, [steps]) if stated is None else stated
     marked = stated is not None or bool(flagged.any())
-    # Whether anything but the observations says that an episode goes on from one row to the next.
-    vouched = stated is not None and ("parts" not in fields or "step" in fields)
-    found = _NONE if vouched or read.horizon else _broken_chains(fields, steps, ends, notes)
+    laid_out = stated is not None and ("parts" not in fields or "step" in fields)
+    found = _observed_ends(
+        fields, ends, read, notes, laid_out=laid_out, guessed=source.whole or "parts" in fields
+    )
     # A flat file's flags are its word, even if they never fire.
     trusted = source.format == "flat" and not fields.keys().isdisjoint(MARKS)
-    if read.split_at_jumps:
-        found = np.union1d(found, _split_at_jumps(fields, steps, np.union1d(ends, found), notes))
-    elif ("parts" in fields or source.whole) and not (vouched or read.horizon or _shows_resets(fields)):
-        _point_out_jumps(fields, steps, ends, notes)
     if not (marked or len(found) or read.horizon or trusted or source.whole):
         raise _no_boundaries(fields, steps, read)
     ends = boundaries.within_horizon(np.union1d(ends, found), read.horizon)
+
+    if len(early := np.setdiff1d(np.flatnonzero(flagged), ends - 1)):
+        cure = "--read.episode none" if "episode" in fields else "--read.split-at-jumps"
+        notes.append(
+            f"{len(early)} end flags are set before their episode's last step, and are ignored. "
+            f"If they mark resets, pass {cure}."
+        )
+        terminated[early] = truncated[early] = False
 
     unflagged = ends[~flagged[ends - 1]]
     if "truncated" not in fields:
@@ -91,16 +96,6 @@ def _end_flags(
         truncated |= done & ~terminated
     else:
         terminated = done & ~truncated
-    if ends is not None:
-        early = terminated | truncated
-        early[ends - 1] = False
-        if early.any():
-            cure = "--read.episode none" if "episode" in fields else "--read.split-at-jumps"
-            notes.append(
-                f"{early.sum()} end flags are set before their episode's last step, and are ignored. "
-                f"If they mark resets, pass {cure}."
-            )
-            terminated, truncated = terminated & ~early, truncated & ~early
     if "parts" in fields and len(inner := boundaries.lone_flags(fields, steps)):
         off = " ".join(f"--read.{role} none" for role in MARKS if flag(role)[inner - 1].any())
         notes.append(
@@ -108,6 +103,23 @@ def _end_flags(
             f"pass {off}."
         )
     return terminated, truncated
+
+
+def _observed_ends(
+    fields: Fields, ends: np.ndarray, read: ReadConfig, notes: list[str], laid_out: bool, guessed: bool
+) -> np.ndarray:
+    """The further ends that only the observations show.
+
+    Unless a split is asked for, they count only where no ids or counters have `laid_out` the episodes.
+    Jumps are pointed out where an item or a file is only `guessed` to be one episode.
+    """
+    steps, is_open = int(ends[-1]), not (laid_out or read.horizon)
+    found = _broken_chains(fields, steps, ends, notes) if is_open else _NONE
+    if read.split_at_jumps:
+        return np.union1d(found, _split_at_jumps(fields, steps, np.union1d(ends, found), notes))
+    if is_open and guessed and fields.keys().isdisjoint(("next_observations", "truncated", "starts")):
+        _point_out_jumps(fields, steps, ends, notes)
+    return found
 
 
 def _observed_at_steps(fields: Fields, steps: int) -> Tree | None:
@@ -136,10 +148,6 @@ def _broken_chains(fields: Fields, steps: int, ends: np.ndarray, notes: list[str
     return found
 
 
-def _shows_resets(fields: Fields) -> bool:
-    return "next_observations" in fields or "truncated" in fields or "starts" in fields
-
-
 def _split_at_jumps(fields: Fields, steps: int, ends: np.ndarray, notes: list[str]) -> np.ndarray:
     if (observed := _observed_at_steps(fields, steps)) is None:
         notes.append("--read.split-at-jumps has no effect, since there is not one observation for each step.")
@@ -151,7 +159,6 @@ def _split_at_jumps(fields: Fields, steps: int, ends: np.ndarray, notes: list[st
 
 
 def _point_out_jumps(fields: Fields, steps: int, ends: np.ndarray, notes: list[str]) -> None:
-    """A list's item or a folder's file with no marks in it may still hold several episodes."""
     observed = _observed_at_steps(fields, steps)
     if observed is None or any(leaf.ndim > 2 for _, leaf in named_leaves(observed, "")):
         return

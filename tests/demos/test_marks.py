@@ -193,6 +193,21 @@ def test_jumps_inside_an_unmarked_item_are_pointed_out():
     assert "jump" not in str(irl.load_demos([{"obs": obs} for obs in np.split(bouncing(3), 3)]).assumptions)
 
 
+def test_a_split_at_jumps_keeps_the_flags_that_the_layout_overruled():
+    arrays = {"obs": bouncing(4), "terminals": np.arange(480) % 120 == 119, "episode_ends": [480]}
+    assert "pass --read.split-at-jumps" in irl.load_demos(arrays).assumptions[0]
+    assert irl.load_demos(arrays, split_at_jumps=True).terminated.sum() == 4
+
+
+def test_numbered_matrices_are_episodes_unless_they_are_named_as_parts():
+    episodes = make_episodes([4, 4])
+    arrays = {f"obs_{i}": e.obs[:-1] for i, e in enumerate(episodes)}
+    arrays |= {f"actions_{i}": e.actions for i, e in enumerate(episodes)}
+    assert_holds(irl.load_demos(arrays), episodes, ("rewards", "finals", "flags"))
+    assert irl.load_demos(arrays, observations=["obs_*"], horizon=4).observations.shape == (4, 6)
+    assert irl.load_demos(arrays | {"done": episodes[0].last}).observations.shape == (4, 6)
+
+
 def test_failed_episodes_and_masks_are_named(tmp_path):
     files.robomimic(tmp_path / "d", make_episodes())
     with h5py.File(tmp_path / "d", "a") as file:

@@ -73,6 +73,8 @@ def _inside(content: Record, format: str) -> Source:
             record["has_successor"] = np.zeros(len(points))
             return Source("points", [record], assumptions=(note,), packed=points)
     inner = {key: _unwrapped(value) for key, value in content.items()}
+    if len(inner) == 1 and isinstance(packed := next(iter(inner.values())), np.ndarray):
+        return Source(format, [inner], packed=packed)
     groups = [key for key, value in inner.items() if isinstance(value, Mapping) and _has_observations(value)]
     if groups and all(str(key)[-1:].isdecimal() for key in groups):
         return _sequence([inner[key] for key in sorted(groups, key=natural_order)], format)
