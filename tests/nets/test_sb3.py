@@ -26,6 +26,10 @@ FORCES = Box(np.float32([-1 / 3, 0.0123456789]), np.float32([2, 0.5]))
 KEYED = Dict([("z", Box(-5, 5, (2, 2))), ("gear", Discrete(4)), ("a", VECTOR)])
 
 
+def pixels(*shape, high=255):
+    return Box(0, high, shape, np.uint8)
+
+
 class Noise(gym.Env):
     def __init__(self, observation_space=VECTOR, action_space=FORCES):
         self.observation_space, self.action_space = observation_space, action_space
@@ -70,6 +74,15 @@ def observations(space, count=64):
         (sb3.TD3, VECTOR, FORCES, {"net_arch": {"pi": [5], "qf": [4]}}),
         (sb3.DDPG, VECTOR, FORCES, {"activation_fn": nn.Tanh}),
         (sb3.DQN, VECTOR, CHOICE, {}),
+        (sb3.DQN, pixels(3, 8, 8), CHOICE, {}),
+        (sb3.PPO, pixels(20, 18, 3), FORCES, {}),
+        (sb3.SAC, pixels(3, 3, 3), FORCES, {}),
+        (sb3.TD3, pixels(5, 4, 1), FORCES, {}),
+        (sb3.A2C, pixels(5, 4, 2), CHOICE, {"normalize_images": False}),
+        (sb3.DQN, pixels(5, 4), CHOICE, {}),
+        (sb3.DQN, pixels(2, 5, 4, 3), CHOICE, {}),
+        (sb3.PPO, pixels(5, 4, 2, high=3), FORCES, {}),
+        (sb3.PPO, Dict(mask=pixels(5, 4, 2, high=1), a=VECTOR), FORCES, {}),
     ],
 )
 def test_actions_match_predict(algorithm, observation_space, action_space, options, tmp_path):
@@ -101,6 +114,7 @@ def test_samples_have_the_models_spread(algorithm, action_space, tmp_path):
         (VECTOR, None, "m.zip", "m/vecnormalize.pkl"),
         (VECTOR, None, "rl_model_8_steps.zip", "rl_model_vecnormalize_8_steps.pkl"),
         (KEYED, ["z"], "m.zip", "vec_normalize.pkl"),
+        (pixels(3, 2, 2), None, "m.zip", "vec_normalize.pkl"),
     ],
 )
 def test_vecnormalize_is_found_or_named_and_never_forgotten(space, keys, model_name, place, tmp_path):
@@ -120,6 +134,15 @@ def test_vecnormalize_is_found_or_named_and_never_forgotten(space, keys, model_n
     ]:
         expected = model.predict(seen, deterministic=True)[0]
         np.testing.assert_allclose(policy.predict(obs, deterministic=True)[0], expected, atol=1e-5, rtol=0)
+
+
+def test_a_model_of_images_refuses_other_pixels_and_a_cnn_is_refused(tmp_path):
+    saved(tmp_path / "mlp.zip", sb3.PPO, Noise(pixels(5, 4, 3)))
+    with pytest.raises(irl.InputError, match="images of bytes"):
+        irl.evaluate(tmp_path / "mlp.zip", partial(Noise, Box(0, 1, (5, 4, 3))))
+    saved(tmp_path / "cnn.zip", sb3.PPO, Noise(Dict(camera=pixels(36, 36, 1))))
+    with pytest.raises(irl.InputError, match="architecture is not supported"):
+        irl.load_policy(tmp_path / "cnn.zip")
 
 
 class Doubling(FlattenExtractor):

@@ -36,6 +36,7 @@ class Network(NamedTuple):
     std: Layer | None  # of the noise, from the body's output
     squashed: bool
     epsilon: float | None = None  # DQN explores by chance, and not by its outputs
+    scales_images: bool = True
 
 
 class _Weights:
@@ -80,7 +81,7 @@ def build_network(data: dict[str, Any], arrays: dict[str, np.ndarray], discrete:
     network = _FAMILIES[module](weights, data | kwargs, discrete)
     if weights.left:
         raise InputError(f"Its architecture is not supported: it has the unknown part {min(weights.left)}.")
-    return network
+    return network._replace(scales_images=bool(_setting(kwargs, "normalize_images", True)))
 
 
 def _actor_critic(weights: _Weights, settings: dict[str, Any], discrete: bool) -> Network:

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, Space
 
 from irl.core.origin import Origin
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
+from irl.errors import InputError
 from irl.nets.sb3.network import Network
 from irl.nets.sb3.statistics import Statistics
 
@@ -23,6 +24,7 @@ class SB3Policy:
         space = spaces.observation
         parts = space.items() if isinstance(space, Dict) else [(None, space)]
         self._encoders = {key: Spaces(part, spaces.action).encode_obs for key, part in parts}
+        self._image_shape = space.shape if space.dtype == np.uint8 else None
         self._rng = np.random.default_rng()
 
     @torch.no_grad()
@@ -52,15 +54,23 @@ class SB3Policy:
         if isinstance(ours, Box) and isinstance(theirs, Box) and ours.shape == theirs.shape:
             close = np.allclose([ours.low, ours.high], [theirs.low, theirs.high], rtol=1e-6, atol=1e-7)
             ours = theirs if close else ours
-        Spaces(self.spaces.observation, ours).require_same(env, "The policy")
+        seen = _unmarked(env.observation)
+        if (shape := self._image_shape) and seen.shape == (*shape[1:], shape[0]):
+            seen = Box(-np.inf, np.inf, shape)
+        Spaces(_unmarked(self.spaces.observation), ours).require_same(Spaces(seen, theirs), "The policy")
+        if self._image_shape and env.observation.dtype != np.uint8:
+            raise InputError(f"The policy was made for images of bytes, but the env has {env.observation}.")
 
     def _features(self, observation: Any) -> np.ndarray:
+        if (shape := self._image_shape) and np.shape(observation)[-3:] == (*shape[1:], shape[0]) != shape:
+            observation = np.moveaxis(observation, -1, -3)  # it was trained with the channels first
         self.spaces.encode_obs(observation)  # names a wrong shape, which scaling could broadcast away
         parts = []
         for key, encode in self._encoders.items():
             raw = observation if key is None else observation[key]
             parts.append(encode(self.statistics[key](raw) if key in self.statistics else raw))
-        return np.concatenate(parts, axis=-1)
+        features = np.concatenate(parts, axis=-1)
+        return features / 255 if self._image_shape and self.network.scales_images else features
 
     def _sample_choice(self, output: np.ndarray) -> np.ndarray:
         if self.network.epsilon is None:
@@ -69,3 +79,10 @@ class SB3Policy:
         return np.where(
             explores, self._rng.integers(output.shape[-1], size=explores.shape), output.argmax(-1)
         )
+
+
+def _unmarked(space: Space) -> Space:
+    """With each Box as its shape alone, since irl and Stable-Baselines3 differ on what is an image."""
+    if isinstance(space, Dict):
+        return Dict({key: _unmarked(part) for key, part in space.items()})
+    return Box(-np.inf, np.inf, space.shape) if isinstance(space, Box) else space

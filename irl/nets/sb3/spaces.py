@@ -9,15 +9,18 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sp
 from irl.errors import InputError
 
 _ENTRY = re.compile(
-    r"'(?P<key>[^']+)'[:,] (?:Box\([^']*?\((?P<shape>[\d, ]*)\), (?P<dtype>\w+)\)|Discrete\((?P<n>\d+)\))"
+    r"'(?P<key>[^']+)'[:,] (?:Box\([^']*?\((?P<shape>[\d, ]*)\), \w+\)|Discrete\((?P<n>\d+)\))"
 )
 
 
 def observation_space(saved: dict[str, Any]) -> Space:
-    """A Dict keeps the order of its keys, which is the order of the network's inputs."""
+    """A Dict keeps the order of its keys, which is the order of the network's inputs.
+
+    An image in a Dict gets a CNN, which is refused, so only a lone Box is ever one.
+    """
     match _kind(saved):
         case "Box":
-            return _unbounded(saved.get("_shape", saved.get("shape")), saved["dtype"])
+            return _unbounded(saved.get("_shape", saved.get("shape")), _is_image(saved))
         case "Discrete":
             return _discrete(saved)
         case "MultiDiscrete":
@@ -50,14 +53,22 @@ def _kind(saved: dict[str, Any]) -> str:
 
 
 def _part(entry: re.Match[str]) -> Space:
-    return Discrete(int(entry["n"])) if entry["n"] else _unbounded(entry["shape"], entry["dtype"])
+    return Discrete(int(entry["n"])) if entry["n"] else _unbounded(entry["shape"], is_image=False)
 
 
-def _unbounded(shape: Any, dtype: str) -> Box:
+def _unbounded(shape: Any, is_image: bool) -> Box:
     """Only shapes matter here, and the type that marks an image."""
-    if dtype == "uint8":
-        return Box(0, 255, _shape(shape), np.uint8)
-    return Box(-np.inf, np.inf, _shape(shape))
+    return Box(0, 255, _shape(shape), np.uint8) if is_image else Box(-np.inf, np.inf, _shape(shape))
+
+
+def _is_image(saved: dict[str, Any]) -> bool:
+    """As `is_image_space` has it: bytes on three axes, each bounded by 0 and 255."""
+    if saved["dtype"] != "uint8" or len(_shape(saved.get("_shape", saved.get("shape")))) != 3:
+        return False
+    # A large array is printed with its middle left out. Its summary is one number only if all are equal.
+    summaries = {str(saved.get(f"{side}_repr") or "").startswith("[") for side in ("low", "high")}
+    low, high = (_numbers(str(saved[side]).replace("...", "")) for side in ("low", "high"))
+    return not any(summaries) and bool((low == 0).all() and (high == 255).all())
 
 
 def _discrete(saved: dict[str, Any]) -> Discrete:
