@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Space, Tuple
 from irl.core.spaces import Spaces
 from irl.core.trees import Tree, named_leaves, take
 from irl.demos.dataset import Demos
+from irl.demos.source import listed
 from irl.errors import InputError
 
 # Noise takes an action a few times past its bounds. This far past, its unit is another.
@@ -70,9 +71,10 @@ def fit_to_env(demos: Demos, spaces: Spaces, time_limit: int, env_name: str) -> 
         and (outside := _outside(demos.observations, spaces.observation)).any()
     ):
         value, place = _first(demos, demos.observations, outside)
+        columns = listed(np.flatnonzero(outside.any(axis=0)))
         warnings.append(
             f"{outside.sum()} observed values lie outside the bounds of {env_name}; the first is {value:g}, "
-            f"at {place}. Check their units and the order of the columns."
+            f"at {place}. Check the order of the columns, and the scale of these: {columns}."
         )
     demos = demos.timed_out_at(time_limit, warnings)
     if demos.lengths.max() > time_limit:
@@ -173,7 +175,11 @@ def _action_warnings(demos: Demos, space: Box, env_name: str) -> list[str]:
 def _outside(values: np.ndarray, space: Box) -> np.ndarray:
     """Past the bounds by more than rounding."""
     low, high = space.low.astype(float), space.high.astype(float)
-    return (values < low - 1e-5 * (1 + np.abs(low))) | (values > high + 1e-5 * (1 + np.abs(high)))
+    smallest, largest = values.min(axis=0).astype(float), values.max(axis=0).astype(float)
+    width = np.where(high / 1e30 - low / 1e30 < 1, high / 2 - low / 2, largest - smallest)  # or it is open
+    precision = np.finfo(np.float32 if np.float32 in (values.dtype, space.dtype) else float).eps
+    margin = 2e-5 * width + precision * np.maximum(np.abs(smallest), np.abs(largest))
+    return (values < low - margin) | (values > high + margin)
 
 
 def _first(demos: Demos, values: np.ndarray, faulty: np.ndarray) -> tuple[Any, str]:

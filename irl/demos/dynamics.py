@@ -1,4 +1,7 @@
-"""Replays sampled steps in MuJoCo, to catch demos that have the right shapes and the wrong physics."""
+"""Catches demos that have the right shapes and the wrong physics, by replaying sampled steps in MuJoCo.
+
+Other envs cannot be set to a state, so the scale of the actions is judged by their linear law.
+"""
 
 from copy import copy
 from typing import Any
@@ -7,15 +10,21 @@ import gymnasium as gym
 import numpy as np
 
 from irl.demos.dataset import Demos
+from irl.demos.probe import Probe, Rescaling
 
 SAMPLES = 32
+USUAL = DOUBLED, MAPPED = "multiplied by 2", "mapped from [-1, 1] to the env's bounds"
 
 
-def replay_warnings(demos: Demos, env: gym.Env, env_name: str) -> list[str]:
-    """Errors are compared as ratios, since contacts and clipped speeds leave some even on true demos."""
-    rows = _sampled_rows(demos)
-    if demos.actions is None or len(rows) < 8 or (hidden := _hidden_positions(env)) is None:
-        return []
+def replay_warnings(probe: Probe) -> list[str] | None:
+    """None where steps cannot be replayed.
+
+    Errors are compared as ratios, since contacts and clipped speeds leave some even on true demos.
+    """
+    demos, env, env_name = probe.demos, probe.env, probe.env_name
+    rows, actions = _sampled_rows(demos), demos.actions
+    if actions is None or len(rows) < 8 or (hidden := _hidden_positions(env)) is None:
+        return None
     space: Any = env.action_space
     robot: Any = env.unwrapped
     columns = robot.model.nq + robot.model.nv - hidden  # contact forces after these would drown them
@@ -25,23 +34,24 @@ def replay_warnings(demos: Demos, env: gym.Env, env_name: str) -> list[str]:
             np.median(np.linalg.norm((reached - demos.next_observations[rows])[:, :columns], axis=1))
         )
 
-    def error(action_rows: np.ndarray) -> float:
-        assert demos.actions is not None
-        actions = demos.actions[action_rows].clip(space.low, space.high)
-        steps = zip(demos.observations[rows], actions, strict=True)
+    def error(taken: np.ndarray) -> float:
+        steps = zip(demos.observations[rows], taken.clip(space.low, space.high), strict=True)
         return miss(np.array([_step_from(env, hidden, obs, action) for obs, action in steps]))
 
-    stated, moved = error(rows), miss(demos.observations[rows])
+    stated, moved = error(actions[rows]), miss(demos.observations[rows])
     if stated <= 0.01 * moved:
         return []
-    shifted, where = min((error(rows + 1), "next"), (error(rows - 1), "previous"))
+    for cure, rescale in _rescalings(actions, space).items():
+        if error(rescale(actions[rows])) < stated / 4:
+            return [_too_small(probe, f"Their steps fit the env once they are {cure}, so do that.")]
+    shifted, where = min((error(actions[rows + 1]), "next"), (error(actions[rows - 1]), "previous"))
     if shifted < stated / 2:
         return [
             f"The actions look shifted by one step. Replayed in {env_name}, steps miss their next "
             f"observation by {stated:.2g}, but by {shifted:.2g} with the {where} row's action. Each row must "
             "hold the action that was taken from its observation."
         ]
-    unrelated = error(np.roll(rows, len(rows) // 2))
+    unrelated = error(actions[np.roll(rows, len(rows) // 2)])
     if stated > max(unrelated / 2, moved / 4):
         return [
             f"The demos do not follow the physics of {env_name}. Replayed there, steps miss their next "
@@ -49,6 +59,53 @@ def replay_warnings(demos: Demos, env: gym.Env, env_name: str) -> list[str]:
             "--env-kwargs, and that the values are neither normalised nor in another order."
         ]
     return []
+
+
+def action_scale_warnings(probe: Probe) -> list[str]:
+    """A careful expert's actions are small too, so what they do decides, wherever that can be told."""
+    actions, space = probe.demos.actions, probe.spaces.action
+    if actions is None or not isinstance(space, gym.spaces.Box):
+        return []
+
+    steps = probe.early_steps()
+
+    def error(rescale: Rescaling) -> float:
+        if steps is None or not probe.law.holds.any():
+            return np.nan
+        return float(probe.law.miss(steps._replace(actions=rescale(steps.actions)))[probe.law.holds].mean())
+
+    for cure, rescale in _rescalings(actions, space).items():
+        stated, mended = error(np.asarray), error(rescale)
+        if mended < stated / 8 and stated > 0.02:
+            return [_too_small(probe, f"Their steps fit the env once they are {cure}, so do that.")]
+        clipped = (np.abs(probe.spaces.encode_action(rescale(actions))) > 0.999).mean()
+        if cure in USUAL and not stated < mended and clipped > 0.05 and np.ptp(actions, axis=0).all():
+            sign = f"{clipped:.0%} of them would sit on its bounds if {cure}."
+            return [_too_small(probe, f"{sign} If they were saved scaled, do that.")]
+    return []
+
+
+def _rescalings(actions: np.ndarray, space: gym.spaces.Box) -> dict[str, Rescaling]:
+    """The ways back from actions that were saved too small, where they stay within the bounds."""
+    low, high = space.low.astype(float), space.high.astype(float)
+    centre, reach = (high + low) / 2, (high - low) / 2
+    ways: dict[str, Rescaling] = {DOUBLED: lambda saved: 2 * saved}
+    if (centre != 0).any() or (reach != 1).any():
+        ways[MAPPED] = lambda saved: centre + reach * saved
+    ends = np.array([actions.min(axis=0), actions.max(axis=0)])
+    if 0 < (peak := (np.abs(ends) / np.maximum(-low, high)).max()) < 0.7:
+        ways.setdefault(f"multiplied by {1 / peak:.3g}", lambda saved: saved / peak)
+    return {cure: way for cure, way in ways.items() if (np.abs(way(ends) - centre) <= 1.001 * reach).all()}
+
+
+def _too_small(probe: Probe, evidence: str) -> str:
+    actions: Any = probe.demos.actions
+    space: Any = probe.spaces.action
+    return (
+        f"The actions look to be on another scale than those of {probe.env_name}: they span "
+        f"{actions.min():.3g} to {actions.max():.3g}, and its bounds {space.low.min():.3g} to "
+        f"{space.high.max():.3g}. {evidence}"
+    )
 
 
 def _sampled_rows(demos: Demos) -> np.ndarray:

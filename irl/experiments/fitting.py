@@ -2,22 +2,27 @@
 
 import inspect
 import json
+import random
 import shlex
 import warnings as python_warnings
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from irl.demos.assembly import KEEP_IMAGES
 from irl.demos.checks import Misfit, fit_to_env, match_shapes, own_warnings, require_finite
 from irl.demos.dataset import Demos
-from irl.demos.dynamics import replay_warnings
+from irl.demos.dynamics import action_scale_warnings, replay_warnings
 from irl.demos.families import for_tasks
+from irl.demos.probe import Probe
+from irl.demos.scales import scale_warnings, stillness_warnings, stuck_column_warnings
 from irl.envs.factory import EnvFactory, same_id
-from irl.errors import InputError
+from irl.errors import EnvError, InputError
 
 
 def checked(demos: Demos, env: EnvFactory) -> tuple[Demos, list[str]]:
@@ -30,9 +35,38 @@ def checked(demos: Demos, env: EnvFactory) -> tuple[Demos, list[str]]:
         raise InputError(f"{misfit} {_cure(demos, env)}") from misfit
     if demos.env_id and env.id and not same_id(demos.env_id, env.id):
         warnings.append(f"The demos were recorded on {demos.env_id}, and the env is {env.id}.")
-    with env.make() as world:
-        warnings += replay_warnings(demos, world, env.name)
-    return demos, own_warnings(demos) + warnings
+    return demos, own_warnings(demos) + warnings + _compared(demos, env)
+
+
+def unchecked(demos: Demos) -> list[str]:
+    """All that is doubtful about demos when there is no env to hold them against."""
+    return own_warnings(demos) + stillness_warnings(demos)
+
+
+def _compared(demos: Demos, env: EnvFactory) -> list[str]:
+    """What shows beside a few steps of the env, in a copy that training never uses."""
+    with _global_streams_kept(), closing(env.make()) as world:
+        probe = Probe(demos, world, env.spaces, env.name)
+        try:
+            if still := stillness_warnings(demos, probe):
+                return still
+            if (replayed := replay_warnings(probe)) is not None:
+                return replayed and replayed + scale_warnings(probe)
+            return action_scale_warnings(probe) or scale_warnings(probe) or stuck_column_warnings(probe)
+        except EnvError as error:  # if training meets it too, it has its own way to stop
+            return [f"The demos could not be compared with {env.name}. {error}"]
+
+
+@contextmanager
+def _global_streams_kept() -> Iterator[None]:
+    """A user's env may draw from them, and its run must not depend on how much it was probed."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def _cure(demos: Demos, env: EnvFactory) -> str:

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from irl.core.trees import named_leaves
-from irl.demos.checks import own_warnings, require_finite
+from irl.demos.checks import require_finite
 from irl.demos.loading import DemoSource, read_config, read_demos
 from irl.envs.factory import EnvSource, choose_env
 from irl.errors import InputError
-from irl.experiments.fitting import checked
+from irl.experiments.fitting import checked, unchecked
 
 
 def inspect_demos(
@@ -25,7 +25,7 @@ def inspect_demos(
     if env is not None or env_kwargs is not None:
         demos, warnings = checked(demos, choose_env(env, env_kwargs, demos.env_id, demos.env_kwargs))
     else:
-        warnings = own_warnings(demos)
+        warnings = unchecked(demos)
         try:
             require_finite(demos)
         except InputError as fault:

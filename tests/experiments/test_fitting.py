@@ -6,8 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
 import irl
+from irl.core.spaces import Spaces
+from irl.demos.checks import fit_to_env
 from tests.support.demo_files import csv_text, write_hdf5
 from tests.support.runs import flags, learned_arrays, tiny
 
@@ -95,7 +98,22 @@ def test_a_replay_catches_shifted_actions_and_the_wrong_env(cheetah, env, shift,
     warnings = irl.inspect_demos(replace(cheetah, actions=np.roll(cheetah.actions, shift, 0)), env)[
         "warnings"
     ]
-    assert [verdict in warning for warning in warnings] == [True] * bool(verdict)
+    assert verdict in warnings[0] if verdict else not warnings
+
+
+def test_a_replay_catches_halved_actions(cheetah):
+    (warning,) = irl.inspect_demos(replace(cheetah, actions=cheetah.actions / 2), "HalfCheetah-v5")[
+        "warnings"
+    ]
+    assert "multiplied by 2," in warning
+
+
+@pytest.mark.parametrize(("unit", "zero"), [(1, 0), (1e-6, 0), (1, 1e9)])
+def test_bounds_are_judged_alike_in_any_unit(unit, zero):
+    spaces = Spaces(Box(zero - unit, zero + unit, (1,), np.float64), Box(-1, 1, (1,)))
+    for value, count in [(1 + 1e-6, 0), (1.5, 1)]:
+        demos = irl.load_demos([{"obs": zero + unit * np.array([[0], [value], [0]])}])
+        assert len(fit_to_env(demos, spaces, 10, "it")[1]) == count
 
 
 def test_discrete_actions_may_be_floats_or_one_hot_and_a_wrong_one_is_located():
