@@ -5,6 +5,7 @@
 before the old one goes.
 """
 
+import errno
 import glob
 import mmap
 import os
@@ -79,6 +80,10 @@ def atomic_write(path: Path) -> Iterator[Path]:
             shutil.rmtree(old)
         else:
             partial.replace(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(error.errno, f"Cannot write {path}: {os.strerror(error.errno)}.") from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 

@@ -34,8 +34,8 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
     keys = find_keys(list(key_paths(first, patterns)), read, first if source.format == "flat" else None)
     ignored = unused(key_paths(first, ()), keys)
     limit, notes = SizeLimit(read.max_gb, SIZE_CURE), list(source.assumptions)
-    # A robot's log often holds cameras that the task does not need. A native file holds what was observed.
-    images: set[str] | None = None if read.images or source.format == "native" else set()
+    # A robot's log often holds cameras that the task does not need. These formats hold what was observed.
+    images: set[str] | None = None if read.images or source.format in ("native", "minari") else set()
 
     def selected() -> Iterator[Fields]:
         for index, record in enumerate(chain([first], records)):

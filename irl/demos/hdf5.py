@@ -1,7 +1,10 @@
 """Writes demos as HDF5, in the native layout or the flat one of D4RL."""
 
+import io
 import json
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -13,14 +16,14 @@ from irl.core.outputs import Kind, atomic_write
 from irl.core.trees import Tree
 from irl.demos.boundaries import PER_STEP
 from irl.demos.dataset import Demos
-from irl.demos.readers.hdf5 import FLAT_FORMAT, NATIVE_FORMAT, VERSION
+from irl.demos.readers.hdf5 import FLAT_FORMAT, NATIVE_FORMAT, VERSION, attributes
 
 log = logging.getLogger(__name__)
 
 
 def _is_ours(path: Path) -> bool:
-    with h5py.File(path, "r") as file:
-        return str(file.attrs.get("format")) in (NATIVE_FORMAT, FLAT_FORMAT)
+    with h5py.File(path, "r", locking=False) as file:
+        return attributes(file, "format").get("format") in (NATIVE_FORMAT, FLAT_FORMAT)
 
 
 DEMO_FILE = Kind("a demo file that irl wrote", _is_ours)
@@ -52,8 +55,16 @@ def save_flat(demos: Demos, path: Path) -> None:
     _write(demos, path, FLAT_FORMAT, arrays)
 
 
+@contextmanager
+def new_hdf5(path: Path) -> Iterator[h5py.File]:
+    """A file that is built in memory, since HDF5 cannot close one cleanly after a write has failed."""
+    with h5py.File(content := io.BytesIO(), "w") as file:
+        yield file
+    path.write_bytes(content.getvalue())
+
+
 def _write(demos: Demos, path: Path, format: str, arrays: dict[str, Tree]) -> None:
-    with atomic_write(path) as partial, h5py.File(partial, "w") as file:
+    with atomic_write(path) as partial, new_hdf5(partial) as file:
         file.attrs.update(
             format=format,
             format_version=VERSION,

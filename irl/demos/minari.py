@@ -1,71 +1,109 @@
-"""Writes demos as a Minari dataset."""
+"""Writes demos as a Minari dataset, with every array as it is: minari itself would turn some into JPEG."""
 
+import json
 import logging
 import re
-import shutil
-import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
+import h5py
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict, Discrete, Space, Tuple
 
 from irl.core.extras import import_extra
-from irl.core.files import PathLike, make_folder
+from irl.core.files import PathLike, read_json
+from irl.core.outputs import Kind, atomic_write, claim, remove_partial
 from irl.core.spaces import Spaces
 from irl.core.trees import Tree, map_leaves, take
 from irl.demos.dataset import Demos
-from irl.demos.readers.minari import data_folder, datasets_root
+from irl.demos.hdf5 import new_hdf5
+from irl.demos.readers.minari import FORMAT, HDF5_FILE, MARK, METADATA_FILE, VERSION, datasets_root
 from irl.errors import InputError
 
 log = logging.getLogger(__name__)
 
+_BARE_METADATA = {
+    *("total_episodes", "total_steps", "data_format", "jpeg_encoding", "observation_space", "action_space"),
+    *("env_spec", "dataset_id", "minari_version", "dataset_size"),
+}
 
-def prepare_dataset(out: PathLike, force: bool) -> Path:
-    """Check, before any work is done, that a dataset may be written. Only a dataset is ever replaced."""
+
+def _is_ours(path: Path) -> bool:
+    """Only `data` is replaced. One without irl's mark counts if it holds nothing that irl never writes."""
+    if not (data := path / "data").exists():
+        return True
+    if {file.name for file in data.glob("[!.]*")} != {METADATA_FILE, HDF5_FILE}:
+        return False
+    if MARK in (metadata := read_json(data / METADATA_FILE)):
+        return True
+    with h5py.File(data / HDF5_FILE, "r", locking=False) as file:
+        bare = all("infos" not in each and set(each.attrs) == {"id", "total_steps"} for each in file.values())
+    return bare and "dataset_id" in metadata and metadata.keys() <= _BARE_METADATA
+
+
+DATASET = Kind("a Minari dataset that irl wrote", _is_ours, is_folder=True)
+
+
+def claim_dataset(out: PathLike, force: bool, inputs: Iterable[object]) -> Path:
     import_extra("minari", extra="minari")
-    path = Path(out)
-    if path.exists() and not path.is_dir():
-        raise InputError(f"{path} is a file. A Minari dataset needs a folder.")
-    if (path / "data").exists() and data_folder(path) != path / "data":
-        raise InputError(f"{path} is not a Minari dataset, and its data would be lost. Choose another --out.")
-    if path.is_dir() and any(path.iterdir()) and not force:
-        raise InputError(f"{path} exists and is not empty. Choose another --out, or pass --force.")
+    remove_partial(path := claim(out, DATASET, force, inputs), "data")
     return path
 
 
 def save_minari(demos: Demos, path: Path, spaces: Spaces | None, spec: EnvSpec | None) -> None:
     """Without the env's spaces, they are made from the arrays."""
-    minari = import_extra("minari", extra="minari")
-    buffer = import_extra("minari.data_collector", extra="minari").EpisodeBuffer
-    storage_class = import_extra("minari.dataset.minari_storage", extra="minari").MinariStorage
+    serialize = import_extra("minari.serialization", extra="minari").serialize_space
     if demos.actions is None:
         raise InputError("Minari needs actions, and the demos hold none. Choose --format native or flat.")
-    if spaces and spaces.images:
-        raise InputError(
-            "Minari stores images with loss, and irl reads none from it. Choose --format native or flat."
-        )
     if demos.rewards is None:
         log.warning("Minari needs rewards, and the demos hold none, so they are written as NaN.")
     observation = spaces.observation if spaces else _space_of(demos.observations)
-    action = spaces.action if spaces else _action_space_of(demos.actions)
     _require_plain_keys(observation)
-    episodes = [buffer(id=index, **arrays) for index, arrays in enumerate(_episodes(demos))]
+    episodes = list(_episodes(demos))
+    metadata = {
+        "total_episodes": len(episodes),
+        "total_steps": sum(len(episode["actions"]) for episode in episodes),
+        "data_format": "hdf5",
+        "jpeg_encoding": False,
+        "observation_space": serialize(observation),
+        "action_space": serialize(spaces.action if spaces else _action_space_of(demos.actions)),
+        "dataset_id": _dataset_id(path),
+        "minari_version": import_extra("minari", extra="minari").__version__,
+        MARK: {
+            "format": FORMAT,
+            "format_version": VERSION,
+            "env_id": demos.env_id,
+            "env_kwargs": demos.env_kwargs,
+        },
+    }
+    if spec:
+        with suppress(TypeError, ValueError):  # one that holds code has no JSON, and the mark names the env
+            metadata["env_spec"] = spec.to_json()
 
-    make_folder(path)
-    partial, replaced = (path / f".{uuid.uuid4().hex}.partial" for _ in range(2))
-    try:
-        storage = storage_class.new(partial.resolve(), observation, action, spec, data_format="hdf5")
-        storage.update_metadata({"dataset_id": _dataset_id(path), "minari_version": minari.__version__})
-        storage.update_episodes(episodes)
-        if (path / "data").exists():
-            (path / "data").rename(replaced)
-        partial.rename(path / "data")
-        shutil.rmtree(replaced, ignore_errors=True)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    is_new = not path.exists()  # otherwise, whatever lies beside `data` stays
+    with atomic_write(path if is_new else path / "data") as partial:
+        (data := partial / "data" if is_new else partial).mkdir(parents=True)
+        with new_hdf5(data / HDF5_FILE) as file:
+            for number, episode in enumerate(episodes):
+                _write_tree(file, name := f"episode_{number}", episode)
+                file[name].attrs.update(id=number, total_steps=len(episode["actions"]))
+        metadata["dataset_size"] = round((data / HDF5_FILE).stat().st_size / 1e6, 1)
+        (data / METADATA_FILE).write_text(json.dumps(metadata), encoding="utf-8")
+
+
+def _write_tree(group: h5py.Group, key: str, tree: Tree) -> None:
+    if isinstance(tree, tuple):
+        tree = {f"_index_{index}": part for index, part in enumerate(tree)}
+    if not isinstance(tree, dict):
+        group.create_dataset(key, data=tree, maxshape=(None, *tree.shape[1:]), fletcher32=True)
+        return
+    child = group.create_group(key)
+    for name, part in tree.items():
+        _write_tree(child, name, part)
 
 
 def _episodes(demos: Demos) -> Iterator[dict[str, Any]]:
@@ -109,6 +147,8 @@ def _space_of(tree: Tree) -> Space:
         return Dict({key: _space_of(part) for key, part in tree.items()})
     if isinstance(tree, tuple):
         return Tuple(map(_space_of, tree))
+    if tree.dtype == np.uint8:
+        return Box(0, 255, tree.shape[1:], np.uint8)
     dtype: Any = tree.dtype if tree.dtype.kind == "f" else np.float64
     return Box(-np.inf, np.inf, tree.shape[1:], dtype)
 
@@ -121,10 +161,9 @@ def _action_space_of(actions: np.ndarray) -> Space:
 
 
 def _require_plain_keys(space: Space) -> None:
-    if isinstance(space, Dict) and (key := next((key for key in space if "/" in key), None)):
-        raise InputError(
-            f"Minari cannot store the key {key!r}, with its slash. Choose --format native or flat."
-        )
+    for key in space if isinstance(space, Dict) else ():
+        if "/" in key or unquote(key) != key:
+            raise InputError(f"Minari cannot store the key {key!r}. Choose --format native or flat.")
     for part in space.values() if isinstance(space, Dict) else space if isinstance(space, Tuple) else ():
         _require_plain_keys(part)
 

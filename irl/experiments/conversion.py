@@ -1,21 +1,26 @@
 """Demos of any kind, written in a layout that irl or another tool reads."""
 
 import logging
+import os
+from contextlib import closing
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import gymnasium as gym
 
 from irl.config.resolve import plain
-from irl.core.files import PathLike, prepare_output
-from irl.demos.checks import own_warnings
+from irl.core.files import PathLike
+from irl.core.outputs import claim
 from irl.demos.dataset import Demos
-from irl.demos.hdf5 import save_demos, save_flat
-from irl.demos.loading import DemoSource, read_config, read_demos
-from irl.demos.minari import prepare_dataset, save_minari
+from irl.demos.families import per_task_sources
+from irl.demos.hdf5 import DEMO_FILE, save_demos, save_flat
+from irl.demos.loading import DemoSource, locate, read_config, read_demos
+from irl.demos.minari import claim_dataset, save_minari
+from irl.demos.readers.minari import data_folder
 from irl.envs.factory import EnvFactory, EnvSource, choose_env
 from irl.errors import InputError
-from irl.experiments.fitting import checked
+from irl.experiments.fitting import checked, unchecked
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +44,17 @@ def convert_demos(
     """
     if format not in FORMATS:
         raise InputError(f"Unknown format {format!r}. Choose from: {', '.join(FORMATS)}.")
-    path = prepare_dataset(out, force) if format == "minari" else prepare_output(out, force)
+    inputs = _inputs(demos)
+    if folder := next((path for path in inputs if path.resolve() in Path(out).resolve().parents), None):
+        raise InputError(f"{out} lies inside {folder}, an input of this command. Choose a name outside it.")
+    path = claim_dataset(out, force, inputs) if format == "minari" else claim(out, DEMO_FILE, force, inputs)
     demos = read_demos(demos, read_config(read), episodes).first(episodes)
     # Minari stores the env's spaces, so the file's own env is made for it, where it can be.
     wanted = (
         env is not None or env_kwargs is not None or (format == "minari" and demos.env_id in gym.registry)
     )
     factory = choose_env(env, env_kwargs, demos.env_id, demos.env_kwargs) if wanted else None
-    demos, warnings = checked(demos, factory) if factory else (demos, own_warnings(demos))
+    demos, warnings = checked(demos, factory) if factory else (demos, unchecked(demos))
     for warning in warnings:
         log.warning("%s", warning)
     if factory:
@@ -59,7 +67,13 @@ def convert_demos(
     return demos
 
 
-def _spec(factory: EnvFactory) -> Any:
-    """Minari cannot store the spec of an env that was registered by its class."""
-    with factory.make() as env:
-        return env.spec if factory.id and env.spec and isinstance(env.spec.entry_point, str) else None
+def _inputs(demos: DemoSource) -> list[Path]:
+    """The files and folders that are read, however they are named."""
+    named = [one for one in per_task_sources(demos) or [demos] if isinstance(one, str | os.PathLike)]
+    return [found for path in map(locate, named) for found in (path, data_folder(path)) if found]
+
+
+def _spec(factory: EnvFactory) -> gym.envs.registration.EnvSpec | None:
+    """Without irl's guard, the outermost wrapper, which other tools cannot rebuild."""
+    with closing(cast(gym.Wrapper, factory.make())) as guard:
+        return guard.env.spec if factory.id else None

@@ -62,8 +62,6 @@ def test_images_that_would_be_spoiled_are_refused(picture_file, tmp_path):
     scaled = replace(demos, observations=demos.observations | {"m": demos.observations["m"] / 255})
     with pytest.raises(irl.InputError, match=r"observations/m holds 0\.\d+, at episode 0"):
         irl.train(scaled, out=tmp_path / "run")
-    with pytest.raises(irl.InputError, match="stores images with loss"):
-        irl.convert_demos(demos, format="minari", out=tmp_path / "pictures-v0")
     assert not Spaces(Box(0, 1, (7, 7, 3), np.uint8), Box(-1, 1)).images
 
 

@@ -1,15 +1,19 @@
 """Minari datasets, read without minari, whose loader may make an env that the file names."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import h5py
+import numpy as np
 
-from irl.core.trees import take
+from irl.core.files import require_format
+from irl.core.trees import named_leaves, take
 from irl.core.untrusted import SizeLimit, first_bytes
 from irl.demos.readers.arrow import columns
 from irl.demos.readers.hdf5 import attributes, read_hdf5
@@ -17,6 +21,7 @@ from irl.demos.source import Record, Source, json_object, natural_order, rows_of
 from irl.errors import InputError
 
 METADATA_FILE, HDF5_FILE = "metadata.json", "main_data.hdf5"
+MARK, FORMAT, VERSION = "irl", "irl-minari", 1  # the key of irl's own part of the metadata, and its format
 _PER_STEP = ("actions", "rewards", "terminations", "truncations")
 
 
@@ -40,10 +45,19 @@ def read_minari(folder: Path, limit: SizeLimit) -> Iterator[Source]:
     space = json_object(metadata.get("observation_space"), "observation_space")
     actions = json_object(metadata.get("action_space"), "action_space")
     details, notes = _env(json_object(metadata.get("env_spec"), "env_spec"))
+    if ours := metadata.get(MARK):
+        require_format(folder / METADATA_FILE, ours, FORMAT, VERSION)
+        if not details["env_id"] and ours["env_id"]:
+            details = {"env_id": str(ours["env_id"]), "env_kwargs": dict(ours["env_kwargs"])}
 
     def source(records: Any) -> Source:
-        shaped = (_shaped(record, space, actions) for record in _all_of(records, metadata))
-        return Source("minari", shaped, episodic=True, details=details, assumptions=notes)
+        lost: list[str] = []
+        shaped = (_shaped(record, space, actions, lost) for record in _all_of(records, metadata))
+        first = list(islice(shaped, 1))  # it shows what is left out of all
+        loss = [f"Left out, since only arrays of numbers are read: {', '.join(lost)}."] if lost else []
+        return Source(
+            "minari", chain(first, shaped), episodic=True, details=details, assumptions=(*notes, *loss)
+        )
 
     if (folder / HDF5_FILE).is_file():
         first_bytes(folder / HDF5_FILE)
@@ -99,26 +113,38 @@ def _arrow_episode(folder: Path, limit: SizeLimit) -> Record:
     }
 
 
-def _shaped(record: Record, observation_space: dict[str, Any], action_space: dict[str, Any]) -> Record:
-    spaces = {"observations": observation_space, "actions": action_space}
-    return {key: _as_space(record[key], spaces.get(key, {})) for key in ("observations", *_PER_STEP)}
+def _shaped(record: Record, observation: dict[str, Any], action: dict[str, Any], lost: list[str]) -> Record:
+    """`lost` is filled with the names of the parts that are left out."""
+    lost.clear()
+    shaped = {key: record[key] for key in _PER_STEP}
+    for key, space in (("observations", observation), ("actions", action)):
+        shaped[key] = _as_space(record[key], space, key, lost)
+        if lost and all(leaf is None for _, leaf in named_leaves(shaped[key], "")):
+            raise InputError(f"Only arrays of numbers are read, and it holds {', '.join(lost)}.")
+    return shaped
 
 
-def _as_space(value: Any, space: dict[str, Any]) -> Any:
-    """Tuples are stored as groups, and Arrow stores each array flat."""
+def _as_space(value: Any, space: dict[str, Any], name: str, lost: list[str]) -> Any:
+    """Tuples are stored as groups, and Arrow stores each array flat. None for what is left out."""
     match space:
         case {"type": "Dict", "subspaces": parts}:
-            kept = {key: part for key, part in parts.items() if not _is_picture_or_text(part)}
-            return {key: _as_space(value[key], part) for key, part in kept.items()}
+            members = {key: _as_space(value[key], part, f"{name}/{key}", lost) for key, part in parts.items()}
+            return {key: member for key, member in members.items() if member is not None}
         case {"type": "Tuple", "subspaces": parts}:
-            keys = sorted(value, key=natural_order)
-            return tuple(_as_space(value[key], part) for key, part in zip(keys, parts, strict=True))
-        case {"type": _} if _is_picture_or_text(space):
-            raise InputError("Its observations are images or text, and those are not supported.")
+            pairs = enumerate(zip(sorted(value, key=natural_order), parts, strict=True))
+            items = [_as_space(value[key], part, f"{name}/{index}", lost) for index, (key, part) in pairs]
+            return tuple(item for item in items if item is not None)
+        case {"type": "Text"}:
+            lost.append(f"{name} (text)")
+            return None
+        case {"dtype": "uint8", "shape": [_, _, *_] as shape} if _is_encoded(value, shape):
+            lost.append(f"{name} (JPEG)")
+            return None
         case {"shape": shape} if hasattr(value, "reshape") and not isinstance(value, Mapping):
             return value.reshape(len(value), *shape)
     return value
 
 
-def _is_picture_or_text(space: dict[str, Any]) -> bool:
-    return space["type"] == "Text" or (space.get("dtype") == "uint8" and len(space.get("shape", ())) >= 3)
+def _is_encoded(value: Any, shape: list[int]) -> bool:
+    """Which pictures minari compresses depends on its version, so the stored array is asked."""
+    return value.dtype != np.uint8 or math.prod(value.shape[1:]) != math.prod(shape)
