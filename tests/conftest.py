@@ -1,5 +1,6 @@
 import gc
 import os
+from functools import partial
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 import irl
 from irl.cli.main import main
+from irl.config.resolve import merge
 from irl.experiments.monitor import Monitor
 from tests.support import envs
 from tests.support.runs import ROOT, tiny
@@ -14,6 +16,18 @@ from tests.support.runs import ROOT, tiny
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=1, metavar="N", help="run each learning test on N seeds")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("learning"):
+        seeds = range(metafunc.config.getoption("seeds"))
+        if not seeds:
+            raise pytest.UsageError("--seeds must be 1 or more.")
+        metafunc.parametrize("seed", seeds, ids="seed{}".format, indirect=True, scope="module")
 
 
 def pytest_collection_finish():
@@ -46,6 +60,36 @@ def small_recovery(request, monkeypatch):
     if "pictures" not in request.keywords:
         for drawing in ("_scatter", "_heat_maps"):
             monkeypatch.setattr(f"irl.experiments.recovery.page.{drawing}", lambda figures: b"")
+
+
+@pytest.fixture(scope="module")
+def seed(request):
+    """Each of `--seeds` in a test that is marked `learning`, and otherwise 0."""
+    return getattr(request, "param", 0)
+
+
+@pytest.fixture(scope="module")
+def record(seed):
+    """`irl.record` on the test's seed."""
+    return partial(irl.record, seed=seed)
+
+
+@pytest.fixture(scope="module")
+def train(seed, tmp_path_factory):
+    """`irl.train` on the test's seed, into a new folder. It evaluates only before and after."""
+    return partial(run_job, irl.train, seed, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def train_expert(seed, tmp_path_factory):
+    """The same for `irl.train_expert`."""
+    return partial(run_job, irl.train_expert, seed, tmp_path_factory)
+
+
+def run_job(job, seed, folders, *arguments, **settings):
+    # Runs of one shape share their compiled steps, so compiling pays where it would not for one alone.
+    quick = {"compile": "always", "eval": {"every": 10**6, "random_episodes": 10}}
+    return job(*arguments, seed=seed, out=folders.mktemp("run"), **merge(quick, settings))
 
 
 @pytest.fixture(scope="session")

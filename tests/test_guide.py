@@ -6,12 +6,14 @@ import shlex
 import sys
 
 import numpy as np
+import pytest
 
 import irl
-from tests.support.runs import ROOT, flags, tiny
+from tests.support.runs import ROOT
 
 
-def test_the_guide_leads_from_a_log_to_an_exported_policy(cli, tmp_path, monkeypatch):
+@pytest.mark.learning
+def test_the_guide_leads_from_a_log_to_an_exported_policy(seed, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
     output, variables = "", {}
@@ -24,8 +26,8 @@ def test_the_guide_leads_from_a_log_to_an_exported_policy(cli, tmp_path, monkeyp
             if program == "python":
                 variables = runpy.run_path(*arguments)
                 continue
-            shorter = flags(tiny(cloning={"steps": 200, "lr": 0.02})) if arguments[0] == "train" else []
-            code, output, errors = cli(*arguments, *shorter)
+            seeding = ["--seed", seed] if arguments[0] == "train" else []
+            code, output, errors = cli(*arguments, *seeding)
             assert code == 0, errors
 
     expected, _ = irl.load_policy("runs/tank").predict([[0.8, 1.2]], deterministic=True)

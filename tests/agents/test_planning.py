@@ -129,21 +129,22 @@ def test_the_models_loss_and_gradients_match_numpy():
 
 
 @pytest.fixture(scope="module")
-def fitted():
+def fitted(seed):
     """On x in [-1, 1], which moves by sin(3x) + action with noise of 0.1, and ends where x is over 0.5."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     obs, action = torch.tensor(rng.uniform(-1, 1, (2, 2000, 1)), dtype=torch.float32)
     after = obs + (3 * obs).sin() + action + torch.tensor(rng.normal(0, 0.1, obs.shape), dtype=torch.float32)
     data = Batch(obs, action, after, -action[:, 0], (obs[:, 0] > 0.5).float(), torch.zeros(2000))
-    with seeded_weights(0):
-        fitting = ModelFitting(Dynamics(box_spaces(1, 1), ModelConfig(hidden=(32, 32))))
+    with seeded_weights(seed):
+        fitting = ModelFitting(Dynamics(box_spaces(1, 1), config := ModelConfig()))
     fitting.model.observe(data)
-    for lr in torch.linspace(0.02, 0, 400):
-        rows = rng.integers(2000, size=(4, 64))
+    for lr in torch.linspace(config.lr, 0, 2 * config.updates):
+        rows = rng.integers(2000, size=(config.members, config.batch_size))
         fitting.update(Batch(*(field[rows] for field in data)), lr)
     return fitting.model.requires_grad_(False)
 
 
+@pytest.mark.learning
 def test_the_ensemble_learns_the_change_its_noise_the_reward_and_the_ends(fitted):
     obs, action = torch.tensor([[-0.5], [0], [0.8]]), torch.full((3, 1), 0.3)
     (mean, _), (drawn, _) = fitted.step(obs, action), fitted.step(obs, action, torch.ones(2))
@@ -153,6 +154,7 @@ def test_the_ensemble_learns_the_change_its_noise_the_reward_and_the_ends(fitted
     np.testing.assert_allclose(mean.terminated.mean(0), [0, 0, 1], atol=0.05)
 
 
+@pytest.mark.learning
 def test_the_ensemble_disagrees_more_the_further_it_is_from_its_data(fitted):
     def disagreement(distance):
         obs = distance * torch.tensor([[-1.0], [-0.9], [0.9], [1]])

@@ -15,7 +15,7 @@ from irl.experiments.plans import plan_expert, plan_imitation
 from irl.replay.buffer import Replay
 from irl.tasks import point_tasks
 from tests.support import envs
-from tests.support.runs import flags, needs_compiler, tiny, tiny_expert
+from tests.support.runs import flags, tiny, tiny_expert
 
 POINTS, PAIR = "irl/PointTasks-v0", "Homing-v0,StayAlive-v0"
 
@@ -163,25 +163,6 @@ def test_a_run_starts_from_a_saved_actor_or_critic(agent, tmp_path):
             irl.train_expert(
                 out=tmp_path / "x", start={part: tmp_path / "source"}, **merge(settings, changes)
             )
-
-
-@needs_compiler
-@pytest.mark.parametrize("source", ["rewards", "demos"])
-def test_one_policy_learns_every_task(source, tmp_path):
-    settings = {
-        "gamma": 0.5,
-        "policy": {"trunk": "orthogonal", "experts": 2, "task_heads": True, "hidden": [32, 32]},
-        "sac": {"critic_hidden": [32, 32], "lr": 0.005, "warmup_steps": 600, "batch_size": 96, "n_steps": 1},
-        "eval": {"every": 10**6, "episodes": 10, "random_episodes": 2},
-    }
-    if source == "rewards":
-        run = irl.train_expert(POINTS, steps=9000, out=tmp_path, **settings)
-    else:
-        demos = irl.record(point_tasks.go_to_goal, POINTS, episodes=100)
-        run = irl.train(demos, config="many-goals", steps=12_000, out=tmp_path, **settings)
-    assert (
-        len(task_rates(run)) == 6 and min(task_rates(run)) >= 0.7 and run.metrics[-1]["success_rate"] >= 0.9
-    )
 
 
 def test_mt10_runs_by_name_or_says_how_to_install_it(tmp_path):

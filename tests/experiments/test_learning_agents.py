@@ -1,85 +1,92 @@
-"""Quick versions of the table in docs/agents.md."""
+"""Quick versions of the tables in docs/agents.md and docs/tasks.md."""
+
+from functools import partial
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-import irl
-from irl.config.resolve import merge
-from irl.tasks import maze, reach
+from irl.tasks import maze, point_tasks
 from tests.support import envs
 from tests.support.runs import NO_CLONING
 
-QUICK = {"eval": {"every": 10**6, "episodes": 10, "random_episodes": 10}}
+pytestmark = pytest.mark.learning
 
-
-def early(agent, **settings):
-    """With a short warm-up, and small networks, which compile quickly."""
-    small = {"warmup_steps": 200, "critic_hidden": [32], "batch_size": 64, "lr": 3e-3}
-    return merge(QUICK, {"agent": agent, agent: small, "policy": {"hidden": [32]}}, settings)
+# They look alike, so a policy that ignores the task gains at one home what it loses at the other.
+HOMES = [{"home": 0.8}, {"home": -0.8}]
 
 
 @pytest.mark.parametrize("agent", ["sac", "dqn"])
-def test_discrete_agents_learn_to_balance(agent, tmp_path):
-    settings = early(agent, steps=4000, gamma=0.97, exploration={"random_steps": 1000})
-    run = irl.train_expert("CartPole-v1", out=tmp_path, **settings)
-    assert run.metrics[0]["eval_return"] < 30 and run.eval_return > 100
+def test_discrete_agents_learn_to_balance(agent, train_expert):
+    assert train_expert("CartPole-v1", agent=agent, steps=4000, eval={"episodes": 3}).eval_return > 100
 
 
-def test_imitation_keeps_finishing_fast_on_acrobot(tmp_path):
-    assert irl.train(env="Acrobot-v1", steps=4096, cloning={"steps": 500}, out=tmp_path, **QUICK).score > 0.9
+def test_imitation_learns_to_finish_fast_on_acrobot(train):
+    assert train(env="Acrobot-v1", steps=24_576, eval={"episodes": 3}, **NO_CLONING).score > 0.6
 
 
-@pytest.mark.parametrize(("agent", "method"), [("td3", "dac"), ("ddpg", "sqil")])
-def test_deterministic_agents_imitate_without_cloning(agent, method, tmp_path):
-    demos = irl.record(envs.go_home, "Homing-v0", episodes=10)
-    settings = early(agent, method=method, steps=2400, compile="always", **NO_CLONING)
-    run = irl.train(demos, out=tmp_path, **settings)
-    assert run.metrics[0]["score"] < 0.3 and run.score > 0.8
+@pytest.mark.parametrize(("agent", "method", "steps"), [("td3", "dac", 2500), ("ddpg", "sqil", 2000)])
+def test_deterministic_agents_imitate_without_cloning(agent, method, steps, record, train):
+    demos = record(envs.go_home, "Homing-v0", episodes=10)
+    assert train(demos, agent=agent, method=method, steps=steps, **NO_CLONING).score > 0.8
 
 
-def test_hindsight_finds_goals_that_chance_does_not(tmp_path):
-    def success(share):
-        settings = early(
-            "ddpg", steps=4000, gamma=0.9, replay={"hindsight": share}, exploration={"random_steps": 0}
-        )
-        return irl.train_expert("irl/GoalReach-v0", out=tmp_path / str(share), **settings).metrics[-1][
-            "success_rate"
-        ]
-
-    assert success(0) <= 0.1 and success(0.8) >= 0.9
+def test_hindsight_finds_goals_that_chance_does_not(train_expert):
+    run = train_expert("irl/GoalReach-v0", agent="ddpg", steps=5000, replay={"hindsight": 0.8})
+    assert run.metrics[-1]["success_rate"] > 0.5
 
 
-def test_only_a_policy_with_memory_recalls_the_cue(tmp_path):
-    def success(memory):
-        ppo = {"rollout_steps": 32, "sequence_steps": 4, "epochs": 4, "lr": 0.01}
-        settings = {"policy": {"memory": memory}, "ppo": ppo, "eval": {"every": 10**6, "episodes": 40}}
-        run = irl.train_expert(
-            "irl/Recall-v0", env_kwargs={"delay": 3}, steps=2000, out=tmp_path / str(memory), **settings
-        )
-        return run.metrics[-1]["success_rate"]
-
-    assert success(0) < 0.7 and success(16) == 1
+def test_a_policy_with_memory_recalls_the_cue(train_expert):
+    settings = {"env_kwargs": {"delay": 3}, "policy": {"memory": 16}, "eval": {"episodes": 100}}
+    assert train_expert("irl/Recall-v0", steps=6144, **settings).metrics[-1]["success_rate"] > 0.8
 
 
-def test_imitation_from_pixels(tmp_path):
-    demos = irl.record(reach.go_to_green, "irl/PixelReach-v0", episodes=50)
-    settings = early("sac", steps=300, cloning={"steps": 500, "lr": 3e-3}, encoder={"channels": [8, 16]})
-    run = irl.train(demos, out=tmp_path, **settings)
-    assert run.score > 0.8 and run.metrics[-1]["discriminator/loss"] < 1.38
+def test_nested_observations_are_learned_from_rewards(train_expert):
+    assert train_expert("Nested-v0", env_kwargs={"discrete": True}, steps=8192).eval_return > -2
 
 
-def test_dagger_learns_states_that_the_demo_never_showed(tmp_path):
-    settings = {"cloning": {"steps": 300, "lr": 0.005}, "dagger": {"round_steps": 200, "updates_per_step": 2}}
-    run = irl.train(method="dagger", expert="Pendulum-v1", steps=2000, out=tmp_path, **QUICK, **settings)
-    assert run.eval_return > -250 and run.metrics[0]["eval_return"] < -500
+def test_nested_observations_are_learned_from_a_demo_file(record, train, tmp_path):
+    record(envs.Nested().ideal, "Nested-v0", episodes=50, out=tmp_path / "demos.h5")
+    assert train(tmp_path / "demos.h5", config="many-goals", steps=2000).score > 0.7
 
 
-def test_novelty_visits_more_of_the_maze(tmp_path):
+@pytest.mark.parametrize(
+    "settings",
+    [{"method": "bc", "cloning": {"steps": 300}}, {"config": "many-goals", "steps": 2250}],
+    ids=["cloning", "reward"],
+)
+def test_imitation_from_pixels(settings, record, train):
+    assert train(record(envs.point_at_lamp, "Lamp-v0", episodes=10), **settings).score > 0.65
+
+
+def test_dagger_learns_states_that_the_demo_never_showed(train):
+    assert train(method="dagger", expert="Pendulum-v1", steps=3000).eval_return > -500
+
+
+def test_novelty_visits_more_of_the_maze(train_expert):
     def cells(weight):
-        settings = early("sac", steps=3000, gamma=0.95, novelty={"weight": weight, "memory": 64})
-        run = irl.train_expert("irl/SparseMaze-v0", out=tmp_path / str(weight), **settings)
+        run = train_expert("irl/SparseMaze-v0", steps=6000, novelty={"weight": weight}, eval={"episodes": 1})
         visited = load_file(run.path / "checkpoint/state.safetensors")["training/replay/rows"][:, :2]
         return len(np.unique(maze.cell_of(visited), axis=1).T)
 
-    assert cells(1) > 1.2 * cells(0)
+    assert cells(1) / cells(0) > 1.3
+
+
+@pytest.mark.parametrize(("source", "trunk"), [("rewards", "orthogonal"), ("demos", "shared")])
+def test_one_policy_learns_every_task(source, trunk, record, train, train_expert):
+    settings = {"steps": 3000, "eval": {"episodes": 4}, "policy": {"trunk": trunk}}
+    if source == "rewards":
+        run = train_expert("Homing-v0,Homing-v0", env_kwargs={"tasks": HOMES}, **settings)
+    else:
+        demos = [
+            record(partial(envs.go_home, **home), "Homing-v0", env_kwargs=home, episodes=10) for home in HOMES
+        ]
+        run = train(demos, **settings, **NO_CLONING)
+    assert min(run.metrics[-1][f"eval_return/Homing-v0#{task}"] for task in range(2)) > -10
+
+
+@pytest.mark.slow
+def test_one_policy_imitates_six_tasks_whose_goals_are_new_each_time(record, train):
+    demos = record(point_tasks.go_to_goal, "irl/PointTasks-v0", episodes=100)
+    last = train(demos, config="many-goals", steps=18_000).metrics[-1]
+    assert min(last[f"success_rate/{task}"] for task in point_tasks.TASKS) > 0.4

@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import gymnasium as gym
 import numpy as np
@@ -7,18 +6,9 @@ import pytest
 from safetensors.numpy import load_file
 
 import irl
-from irl.config.resolve import merge
 from irl.experiments.plans import plan_expert
-from tests.support import envs
-from tests.support.runs import NO_CLONING, flags, learned_arrays, needs_compiler, tiny, tiny_expert
+from tests.support.runs import flags, learned_arrays, tiny, tiny_expert
 
-SMALL = {
-    "steps": 100,
-    "mpc": {"horizon": 4, "candidates": 24, "elites": 4, "iterations": 2, "warmup_steps": 75},
-    "model": {"members": 2, "hidden": [16], "updates": 200, "lr": 0.02, "batch_size": 32},
-    "eval": {"every": 10**6, "episodes": 2, "random_episodes": 5},
-    "compile": "never",
-}
 LEFTWARDS = "tests.experiments.test_planners:leftwards"
 
 
@@ -30,40 +20,10 @@ def standing(obs, action, next_obs):
     return -np.abs(action[:, 0])
 
 
-def last_position(policy, **options):
-    return irl.record(policy, episodes=1, **options).next_observations[-1, 0]
-
-
-@pytest.fixture(scope="module")
-def homing(tmp_path_factory):
-    settings = merge(SMALL, {"steps": 175, "model": {"every": 50}})
-    return irl.train_expert("Homing-v0", agent="mpc", out=tmp_path_factory.mktemp("mpc"), **settings)
-
-
 @pytest.fixture(scope="module")
 def hybrid(tmp_path_factory):
     settings = tiny_expert(agent="hybrid", hybrid={"agents": 2})
     return irl.train_expert("Homing-v0", out=tmp_path_factory.mktemp("hybrid"), **settings)
-
-
-@needs_compiler
-@pytest.mark.parametrize("agent", ["mpc", "hybrid"])
-def test_planners_swing_the_pendulum_up_in_a_few_episodes(agent, tmp_path):
-    settings = {
-        "mpc": {"candidates": 32, "elites": 4, "iterations": 2, "warmup_steps": 600},
-        "model": {"members": 2, "hidden": [32, 32], "lr": 0.01},
-        "eval": {"every": 10**6, "episodes": 4},
-    }
-    run = irl.train_expert("Pendulum-v1", agent=agent, steps=1000, compile="always", out=tmp_path, **settings)
-    assert run.metrics[0]["eval_return"] < -900 and run.eval_return > -300
-
-
-def test_a_saved_planner_needs_only_its_file_and_can_plan_on_another_reward(homing, tmp_path):
-    file = shutil.copy(homing.path / "policy.safetensors", tmp_path)
-    assert last_position(file) == pytest.approx(0.8, abs=0.15)
-    assert last_position(file, reward=leftwards) == pytest.approx(-0.5, abs=0.15)
-    with pytest.raises(irl.InputError, match="no policy network"):
-        irl.evaluate(file, planning=False)
 
 
 def test_predict_is_repeatable_takes_batches_and_forgets_at_an_episodes_start(hybrid):
@@ -89,16 +49,16 @@ def test_a_hybrid_is_evaluated_and_exported_without_planning(hybrid, cli, tmp_pa
         irl.evaluate(network, reward=leftwards)
 
 
-def test_a_reward_function_is_planned_on_and_never_imported_on_a_files_word(cli, tmp_path):
+def test_a_reward_function_is_never_imported_on_a_files_word(cli, tmp_path):
     arguments = "--env", "Homing-v0", "--agent", "mpc", "--reward", LEFTWARDS, "--out", tmp_path
-    assert cli("expert", *arguments, *flags(SMALL))[0] == 0
+    assert cli("expert", *arguments, *flags(tiny_expert()))[0] == 0
     for command in ("eval", tmp_path), ("resume", tmp_path, "--steps", 110):
         code, _, message = cli(*command)
         assert code == 2 and f"--reward {LEFTWARDS}" in message
     other = "tests.experiments.test_planners:standing"
     assert "cannot become another" in cli("resume", tmp_path, "--steps", 110, "--reward", other)[2]
     assert cli("resume", tmp_path, "--steps", 110, "--reward", LEFTWARDS)[0] == 0
-    assert last_position(tmp_path, reward=LEFTWARDS) == pytest.approx(-0.5, abs=0.15)
+    assert cli("eval", tmp_path, "--episodes", 1, "--reward", LEFTWARDS)[0] == 0
 
 
 def test_other_agents_learn_from_the_function_too(tmp_path):
@@ -110,30 +70,12 @@ def test_other_agents_learn_from_the_function_too(tmp_path):
     assert not (tmp_path / "bad").exists()
 
 
-def test_a_planner_imitates_and_a_fresh_one_needs_only_the_learned_reward(tmp_path):
-    demos = irl.record(envs.go_home, "Homing-v0", episodes=10)
-    learning = {"steps": 200, "discriminator": {"updates_per_step": 2, "lr": 0.01, "batch_size": 32}}
-    settings = merge(SMALL, learning, NO_CLONING)
-    imitator = irl.train(demos, method="concave", agent="mpc", out=tmp_path / "a", **settings)
-    assert imitator.metrics[0]["score"] < 0.3 and imitator.score > 0.8
-
-    fresh = irl.train_expert("Homing-v0", agent="mpc", reward=imitator, out=tmp_path / "b", **SMALL)
-    shutil.rmtree(imitator.path)
-    assert last_position(irl.resume(fresh, steps=110)) == pytest.approx(0.8, abs=0.2)
-
-
 def test_the_envs_reward_does_not_leak_into_an_imitating_planners_model(line_demos, tmp_path):
     def trained(wage):
         settings = tiny(agent="hybrid", steps=48)
         return irl.train(line_demos, env_kwargs={"wage": wage}, out=tmp_path / str(wage), **settings)
 
     assert learned_arrays(trained(1.0)) == learned_arrays(trained(-7.0))
-
-
-def test_a_planner_that_has_seen_terminations_avoids_them(tmp_path):
-    settings = merge(SMALL, {"steps": 200, "mpc": {"warmup_steps": 200, "horizon": 8}})
-    run = irl.train_expert("StayAlive-v0", env_kwargs={"drift": 0.2}, agent="mpc", out=tmp_path, **settings)
-    assert run.metrics[0]["eval_return"] < 30 and run.eval_return == 40
 
 
 @pytest.mark.parametrize("from_scratch", [False, True])

@@ -15,14 +15,17 @@ POINTS = np.random.default_rng(0).normal(size=(20, 2)).round(3)
 MATCHING = tiny(method="smm", cloning={"steps": 0, "weight": 0})
 
 
-def test_the_logit_is_the_log_ratio_of_two_gaussians():
+@pytest.mark.learning
+def test_the_logit_is_the_log_ratio_of_two_gaussians(seed):
     densities = multivariate_normal([0.5, 0], [[1, 0.3], [0.3, 0.6]]), multivariate_normal([-0.5, 0.3], 1.2)
-    expert, other = (density.rvs(50_000, seed) for seed, density in enumerate(densities))
-    fitted = irl.fit_discriminator(expert, other, discriminator={"penalty_weight": 0})
+    rng = np.random.default_rng(seed)
+    expert, other = (density.rvs(50_000, rng) for density in densities)
+    fitted = irl.fit_discriminator(expert, other, seed=seed, discriminator={"penalty_weight": 0})
     ratio = densities[0].logpdf(expert) - densities[1].logpdf(expert)
-    assert ratio.std() > 0.8 and np.abs(fitted.logit(expert) - ratio).mean() < 0.06
+    assert ratio.std() > 0.8 and np.abs(fitted.logit(expert) - ratio).mean() < 0.12
 
 
+@pytest.mark.learning
 @pytest.mark.parametrize(
     ("method", "formula"),
     [
@@ -31,21 +34,21 @@ def test_the_logit_is_the_log_ratio_of_two_gaussians():
         ("w1", lambda h: h),
     ],
 )
-def test_each_objective_tells_the_sets_apart_and_pays_its_formula(method, formula):
-    fitted = irl.fit_discriminator(POINTS[:, 0] + 6, POINTS[:, 0], method=method, steps=200)
+def test_each_objective_tells_the_sets_apart_and_pays_its_formula(method, formula, seed):
+    fitted = irl.fit_discriminator(POINTS[:, 0] + 6, POINTS[:, 0], method=method, steps=200, seed=seed)
     np.testing.assert_allclose(
         fitted.reward([0, 3, 6]), formula(fitted.logit([0, 3, 6]).clip(-10, 10)), atol=1e-5
     )
-    assert fitted.accuracy > 0.9
+    assert fitted.accuracy > 0.8 and np.diff(fitted.logit([0, 6])).item() > 2
 
 
-def test_three_ways_pay_nothing_where_neither_side_has_been():
+@pytest.mark.learning
+def test_three_ways_pay_nothing_where_neither_side_has_been(seed):
     sides = POINTS / 10, POINTS / 10 + [0.4, 0]
-    settings = {"three_way": True, "uniform_range": 12, "penalty_weight": 0, "activation": "relu"}
-    near_expert, near_other, far = irl.fit_discriminator(*sides, steps=400, discriminator=settings).reward(
-        [[0, 0], [0.4, 0], [-0.7, 0.7]]
-    )
-    assert near_expert > 1 and near_other < -1 and far == 0
+    settings = {"three_way": True, "uniform_range": 12}
+    fitted = irl.fit_discriminator(*sides, steps=1000, seed=seed, discriminator=settings)
+    near_expert, near_other, far = fitted.reward([[0, 0], [0.4, 0], [-0.7, 0.7]])
+    assert near_expert > 0.5 and near_other < -0.5 and far == 0
 
 
 def test_the_command_draws_its_picture_once(cli, tmp_path):

@@ -9,7 +9,7 @@ import irl
 from irl.config.resolve import with_agent
 from irl.config.traits import Traits
 from tests.support import envs
-from tests.support.runs import learned_arrays, tiny
+from tests.support.runs import NO_CLONING, learned_arrays, tiny
 
 
 def test_demos_from_memory_travel_with_the_run(line_demos, tmp_path):
@@ -68,18 +68,14 @@ def test_the_command_writes_a_page_and_its_numbers_and_replaces_neither(airl_run
     assert stored["format_version"] == 1 and (run / "recovery-2.html").read_text().count("<img") == 3
 
 
-def test_transfer_is_scored_between_chance_and_the_true_rewards_agent(tmp_path):
-    demos = irl.record(envs.go_home, "Homing-v0", episodes=2)
-    small = {"sac": {"lr": 0.01, "updates_per_step": 0.5}, "steps": 30}
-    found = irl.measure_recovery(
-        irl.train(demos, out=tmp_path, **tiny(**small)),
-        transfer_env_kwargs={"max_episode_steps": 12},
-        transfer_steps=400,
-    )
+@pytest.mark.learning
+def test_transfer_is_scored_between_chance_and_the_true_rewards_agent(record, train, seed):
+    run = train(record(envs.go_home, "Homing-v0", episodes=2), steps=30, **NO_CLONING)
+    found = irl.measure_recovery(run, transfer_env_kwargs={"home": -0.8}, transfer_steps=1600, seed=seed)
     returns = {name: row["return"] for name, row in found["transfer"]["agents"].items()}
     learned, true, constant, moved, chance = returns.values()
     assert found["transfer_score"] == pytest.approx((learned - chance) / (true - chance))
-    assert true > max(constant, moved, chance) and found["retrain"] is None
+    assert true > max(constant, moved, chance + 8) and found["retrain"] is None
     assert found["epic"] is None and any("--true-reward" in note for note in found["notes"])
 
 

@@ -65,9 +65,10 @@ def test_a_reward_for_arriving_is_paid_only_on_arrival():
     assert mdp.rewards[14, 2, [15, 14, 10]].tolist() == [1, 0, 0]
 
 
-def test_a_goal_that_ends_the_episode_is_told_from_a_hole(tmp_path):
+@pytest.mark.learning
+def test_a_goal_that_ends_the_episode_is_told_from_a_hole(train):
     way = {0: 1, 4: 1, 8: 2, 9: 1, 13: 2, 14: 2}
     task = {"env": "FrozenLake-v1", "env_kwargs": {"is_slippery": False}}
     demos = irl.record(lambda obs: way[int(obs)], episodes=50, **task)
     quick = {"maxent": {"iterations": 150}, "cloning": {"steps": 300}}
-    assert irl.train(demos, method="maxent", out=tmp_path, **quick).eval_return == 1
+    assert train(demos, method="maxent", **quick).eval_return == 1

@@ -51,11 +51,35 @@ class Line(gym.Env):
 
 
 class Homing(Line):
-    """Pays for being near 0.8, and never terminates."""
+    """Pays for being near `home`, and never terminates."""
+
+    def __init__(self, home=0.8):
+        super().__init__()
+        self.home = home
 
     def step(self, action):
         self.x = float(np.clip(self.x + 0.15 * action[0], -1.5, 1.5))
-        return np.array([self.x], np.float32), -abs(self.x - 0.8), False, False, {}
+        return np.array([self.x], np.float32), -abs(self.x - self.home), False, False, {}
+
+
+class Lamp(gym.Env):
+    """Shows a picture that is lit on a random side, and pays for an action that points to that side."""
+
+    observation_space = Box(0, 255, (8, 8, 1), np.uint8)
+    action_space = Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._light(), {}
+
+    def step(self, action):
+        reward = -abs(float(action[0] - point_at_lamp(self.picture)[0]))
+        return self._light(), reward, False, False, {}
+
+    def _light(self):
+        self.picture = np.zeros((8, 8, 1), np.uint8)
+        self.picture[:, slice(4) if self.np_random.integers(2) else slice(4, 8)] = 255
+        return self.picture
 
 
 class Nested(gym.Env):
@@ -160,8 +184,12 @@ def balance(obs):
     return np.clip(-4 * obs, -1, 1)
 
 
-def go_home(obs):
-    return np.clip(3 * (0.8 - obs), -1, 1)
+def go_home(obs, home=0.8):
+    return np.clip(3 * (home - obs), -1, 1)
+
+
+def point_at_lamp(picture):
+    return np.float32([-0.7 if picture[0, 0, 0] else 0.7])
 
 
 def run_right(obs):
@@ -172,6 +200,7 @@ gym.register("Counting-v0", Counting, max_episode_steps=5)
 gym.register("StayAlive-v0", Line, max_episode_steps=40, kwargs={"wage": 1.0, "drift": 0.1})
 gym.register("FinishFast-v0", Line, max_episode_steps=40, kwargs={"wage": -1.0, "drift": -0.05})
 gym.register("Homing-v0", Homing, max_episode_steps=25)
+gym.register("Lamp-v0", Lamp, max_episode_steps=10)
 gym.register("Nested-v0", Nested, max_episode_steps=10)
 gym.register("Faulty-v0", Faulty, max_episode_steps=40)
 gym.register("Anything-v0", Anything, max_episode_steps=7)
