@@ -2,20 +2,18 @@
 
 from functools import cache
 from itertools import product
-from typing import get_args
 
 import pytest
 
 import irl
-from irl.config.agents import AgentName
-from irl.config.methods import Method
+from irl.config import registry
 from irl.config.resolve import merge
 from irl.experiments.plans import Given, plan_expert, plan_imitation
 from tests.support.envs import Anything
 from tests.support.runs import ROOT, tiny, tiny_expert
 
-METHODS = ("expert", *get_args(Method))
-AGENTS = {name: {"agent": name} for name in get_args(AgentName)} | {
+METHODS = ("expert", *registry.METHODS)
+AGENTS = {name: {"agent": name} for name in registry.AGENTS} | {
     "soft dqn": {"agent": "dqn", "dqn": {"temperature": 0.1}},
     "recurrent ppo": {"agent": "ppo", "policy": {"memory": 3}},
 }
@@ -25,7 +23,7 @@ ONE_UPDATE = {
     "ppo": {"epochs": 1, "rollout_steps": 2},
     **{
         name: {"warmup_steps": 3, "batch_size": 4, "updates_per_step": 1}
-        for name in get_args(AgentName)
+        for name in registry.AGENTS
         if name not in ("ppo", "mpc")
     },
     "mpc": {"warmup_steps": 3},
@@ -53,15 +51,15 @@ def trains(method, agent, observed, discrete):
             settings["cloning"] = {} if method == "smm" or "recurrent" in agent else {"steps": 1}
             expert = Anything(observed, discrete).idle if method == "dagger" else None
             plan = plan_imitation(demos, None, settings, Given(expert=expert))
-        training = plan.build()
+        trainer = plan.build()
     except irl.InputError as reason:
         assert len(str(reason).split()) > 8, reason
         return False
 
-    list(training.rounds())
-    training.require_finite_weights()
+    list(trainer.rounds())
+    trainer.require_finite_weights()
     learner = {"bc": "cloning", "dagger": "dagger"}.get(method, "model" if agent == "mpc" else "agent")
-    assert any(name.startswith(learner) and name.endswith("loss") for name in training.take_metrics())
+    assert any(name.startswith(learner) and name.endswith("loss") for name in trainer.take_metrics())
     return True
 
 

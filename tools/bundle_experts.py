@@ -19,9 +19,9 @@ from irl.config.schema import Config
 from irl.core.origin import Origin
 from irl.envs.factory import EnvFactory
 from irl.experiments.runs import versions
+from irl.methods.maxent import soft_log_policy
 from irl.nets.actor import Actor
 from irl.nets.policy import TrainedPolicy
-from irl.rewards.maxent import soft_log_policy
 
 EXPERT_DATA = Path(__file__).parents[1] / "expert_data"
 PRESET_PREFIX, NAMESPACE = "expert-", "irl/"

@@ -26,16 +26,16 @@ def resident_megabytes() -> float:
 
 def measure(demos: irl.Demos, replay_size: int, seconds: float, folder: Path) -> None:
     plan = plan_imitation(demos, None, {"subsample": 20, "steps": 10**7, "sac": {"replay_size": replay_size}})
-    training = plan.build()
-    for covered in training.rounds():
+    trainer = plan.build()
+    for covered in trainer.rounds():
         if covered.stop >= WARM_UP_STEPS:
             break
-    replay = training.supplies.replay
+    replay = trainer.context.replay
     while len(replay) < replay_size:
         replay.add(replay.latest(WARM_UP_STEPS).numpy())
 
     (folder / "checkpoint").mkdir()
-    monitor, began, memory = Monitor(folder, plan, training), time.monotonic(), []
+    monitor, began, memory = Monitor(folder, plan, trainer), time.monotonic(), []
 
     def watch(row: Row) -> None:
         memory.append(resident_megabytes())
@@ -49,7 +49,7 @@ def measure(demos: irl.Demos, replay_size: int, seconds: float, folder: Path) ->
     print(
         f"replay {replay_size:>9,}: checkpoints of {size:.0f} MB took {spent:.2f} s of {elapsed:.0f} s "
         f"({spent / elapsed:.2%}); memory went from {memory[0]:.0f} to {memory[-1]:.0f} MB "
-        f"(most {max(memory):.0f}) over {training.step - WARM_UP_STEPS:,} steps"
+        f"(most {max(memory):.0f}) over {trainer.step - WARM_UP_STEPS:,} steps"
     )
 
 

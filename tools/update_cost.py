@@ -30,9 +30,11 @@ def round_of_updates(demos: irl.Demos, width: int, batch_size: int, mode: str) -
         "discriminator": each_step | {"hidden": hidden},
         "cloning": {"steps": 1},
     }
-    training = plan_imitation(demos, None, settings).build()
-    *_, last_round = training.rounds()
-    return lambda: [training.updates[name](last_round) for name in ("discriminator", "agent")]
+    trainer = plan_imitation(demos, None, settings).build()
+    *_, last_round = trainer.rounds()
+    return lambda: [
+        each.update(last_round) for each in trainer.learners if each.name in ("discriminator", "agent")
+    ]
 
 
 def seconds(function: Callable[[], object]) -> float:

@@ -1,17 +1,48 @@
 """DQN (Mnih et al., 2015), with double and soft Q-learning as settings."""
 
 import copy
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from irl.agents.critics import td_loss
+from irl.agents.bc_regularizer import BCRegularizer
+from irl.agents.off_policy import OffPolicyAgent, OffPolicyLearner, td_loss
 from irl.config.agents import DQNConfig
-from irl.core.batch import Batch
-from irl.core.optim import Adam, move_towards
+from irl.context import Context
+from irl.core.optim import Adam, polyak_update
 from irl.core.protocols import Metrics
+from irl.interfaces import Learner, Signal
 from irl.nets.actor import Actor, Penalty, no_penalty
 from irl.nets.distributions import Categorical
+from irl.replay.returns import NStepBatch
+
+
+class DQNAgent(OffPolicyAgent):
+    def learner(self, context: Context[Any], signal: Signal, regularizer: BCRegularizer) -> Learner:
+        return QLearner(context, signal, regularizer)
+
+
+class QLearner(OffPolicyLearner):
+    def __init__(self, context: Context[Any], signal: Signal, regularizer: BCRegularizer) -> None:
+        super().__init__(context, signal, regularizer, "agent")
+        self.dqn = DQN(context.actor, context.config.dqn)
+        self.modules, self.step = {self.name: self.dqn}, context.compile(self._step, "dqn", self.calls)
+
+    def update(self, steps: range) -> Metrics:
+        if not (due := self.context.updates_due(steps, self.config.updates_per_step)):
+            return {}
+        metrics = {"lr": (lr := self.context.learning_rate(self.config, steps))}
+        for sample in self.sampler.draw(len(due)):
+            metrics |= self.sampler.feed(sample, self.step, self.regularizer.sample(), lr)
+        return metrics
+
+    def _step(
+        self, windows: Tensor, expert_rows: Tensor, lr: Tensor, weights: Tensor | None = None
+    ) -> Metrics:
+        batch, metrics = self.n_step_batch(windows)
+        return metrics | self.dqn.update(batch, lr, weights, partial(self.regularizer.loss, expert_rows))
 
 
 class DQN(nn.Module):
@@ -20,12 +51,12 @@ class DQN(nn.Module):
     The actor's logits are that advantage, so it is cloned and saved like any other policy.
     """
 
-    def __init__(self, actor: Actor, config: DQNConfig, gamma: float) -> None:
+    def __init__(self, actor: Actor, config: DQNConfig) -> None:
         super().__init__()
-        self.actor, self.config, self.gamma = actor, config, gamma
+        self.actor, self.config = actor, config
         self.value = actor.new_ensemble(1, [*config.critic_hidden, 1])
         self.target_value = copy.deepcopy(self.value).requires_grad_(False)
-        self.target_actor = actor.follower()
+        self.target_actor = actor.target_network()
         self.optimizer = Adam(self.actor, self.value)
 
     def q_values(self, value: nn.Module, obs: Tensor, policy: Categorical) -> Tensor:
@@ -44,18 +75,18 @@ class DQN(nn.Module):
         return (chooser.log_probs.exp() * q).sum(-1) + self.config.temperature * chooser.entropy()
 
     def loss(
-        self, batch: Batch, weights: Tensor | None = None, penalty: Penalty = no_penalty
+        self, batch: NStepBatch, weights: Tensor | None = None, penalty: Penalty = no_penalty
     ) -> tuple[Tensor, Metrics]:
         policy = self.actor(batch.obs)
         q = (self.q_values(self.value, batch.obs, policy) * batch.action).sum(-1)
-        loss, metrics = td_loss(q[None], self.next_value(batch.next_obs), batch, self.gamma, weights)
+        loss, metrics = td_loss(q[None], self.next_value(batch.next_obs), batch, weights)
         return loss + penalty(batch.obs, policy), metrics
 
     def update(
-        self, batch: Batch, lr: Tensor, weights: Tensor | None = None, penalty: Penalty = no_penalty
+        self, batch: NStepBatch, lr: Tensor, weights: Tensor | None = None, penalty: Penalty = no_penalty
     ) -> Metrics:
         loss, metrics = self.loss(batch, weights, penalty)
         self.optimizer.minimize(loss, lr)
-        move_towards(self.target_value, self.value, self.config.tau)
-        move_towards(self.target_actor, self.actor, self.config.tau)
+        polyak_update(self.target_value, self.value, self.config.tau)
+        polyak_update(self.target_actor, self.actor, self.config.tau)
         return metrics

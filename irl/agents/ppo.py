@@ -1,17 +1,75 @@
 """Proximal policy optimization (Schulman et al., 2017), with generalized advantage estimation."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from irl.agents.bc_regularizer import BCRegularizer
 from irl.config.agents import PPOConfig
+from irl.config.schema import Config
+from irl.context import Context
 from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics
+from irl.interfaces import Agent, Collection, Learner, Signal
 from irl.nets.actor import Actor, Penalty, no_penalty
 from irl.nets.distributions import Distribution
+from irl.nets.memory import Memory
 from irl.nets.normalizer import Normalizer
+
+ACTOR, CRITIC = 0, 1
+
+
+class PPOAgent(Agent):
+    def collection(self, config: Config) -> Collection:
+        steps = config.ppo.rollout_steps
+        return Collection(
+            steps, None, warmup=0, replay_size=config.n_envs * steps, sized_by="ppo.rollout-steps"
+        )
+
+    def learners(self, context: Context[Any], signal: Signal) -> Sequence[Learner]:
+        regularizer = BCRegularizer(context)
+        return [PPOLearner(context, signal, regularizer), regularizer]
+
+
+class PPOLearner(Learner):
+    """Several epochs over the rollout that has just been collected."""
+
+    name = "agent"
+
+    def __init__(self, context: Context[Any], signal: Signal, regularizer: BCRegularizer) -> None:
+        assert signal.reward
+        self.context, self.reward, self.regularizer = context, signal.reward, regularizer
+        config = context.config.ppo
+        self.ppo = (RecurrentPPO if context.actor.memory else PPO)(
+            context.actor, config, context.config.gamma
+        )
+        self.modules, calls = {self.name: self.ppo}, context.budget * config.epochs / config.batch_size
+        self.step = context.compile(self._step, "ppo", calls)
+
+    def update(self, steps: range) -> Metrics:
+        context, config, batch = self.context, self.ppo.config, self.context.latest(len(steps))
+        with torch.no_grad():
+            batch = batch._replace(reward=self.reward(batch))
+        rollout, lr = (
+            self.ppo.rollout(batch.unflatten(-1, config.n_envs)),
+            context.learning_rate(config, steps),
+        )
+        # A last minibatch that falls short wraps around, since a step has fixed shapes.
+        entries, size = len(rollout.obs), self.ppo.minibatch_size
+        for _ in range(config.epochs):
+            order = np.resize(context.rng.permutation(entries), (math.ceil(entries / size), size))
+            for minibatch in zip(*(field[torch.from_numpy(order)] for field in rollout), strict=True):
+                metrics = self.step(self.regularizer.sample(), lr, *minibatch)
+        return {"reward": batch.reward.mean(), **metrics, "lr": lr}
+
+    def _step(self, expert_rows: Tensor, lr: Tensor, *minibatch: Tensor) -> Metrics:
+        return self.ppo.update(Rollout(*minibatch), lr, partial(self.regularizer.loss, expert_rows))
 
 
 class Rollout(NamedTuple):
@@ -87,3 +145,57 @@ def gae(window: Batch, value: Tensor, next_value: Tensor, gamma: float, lam: flo
     for t in reversed(range(len(advantage) - 1)):
         advantage[t] += decay[t] * advantage[t + 1]
     return advantage
+
+
+class RecurrentPPO(PPO):
+    """For an actor with memory. The critic has its own. An entry of its rollouts is a sequence, [steps, ...].
+
+    There, each observation is followed by whether its episode ends, and by both states before it.
+    """
+
+    carried: Tensor  # both states as the next rollout begins, [2, n_envs, size]
+
+    def __init__(self, actor: Actor, config: PPOConfig, gamma: float) -> None:
+        super().__init__(actor, config, gamma)
+        assert actor.memory
+        self.critic_memory = actor.new_memory()
+        self.memories: tuple[Memory, Memory] = actor.memory, self.critic_memory
+        self.critic_optimizer = Adam(self.critic, self.critic_memory, max_grad_norm=config.max_grad_norm)
+        self.minibatch_size = max(config.batch_size // config.sequence_steps, 1)
+        self.register_buffer("carried", torch.zeros(2, config.n_envs, actor.config.memory))
+
+    def policy(self, obs: Tensor) -> Distribution:
+        return self.actor(self._states(ACTOR, obs))
+
+    def standardised_value(self, obs: Tensor) -> Tensor:
+        return self.critic(self._states(CRITIC, obs)).squeeze(-1)
+
+    @torch.no_grad()
+    def rollout(self, window: Batch) -> Rollout:
+        """The weights have not changed since the actor played, so its states can be found again."""
+        seen, ended = self.actor.normalizer(window.obs), torch.maximum(window.terminated, window.truncated)
+        after = torch.stack(
+            [
+                memory.unroll(seen, ended, state)
+                for memory, state in zip(self.memories, self.carried, strict=True)
+            ]
+        )
+        passed_on = after * (1 - ended).unsqueeze(-1)
+        before = torch.cat([self.carried[:, None], passed_on[:, :-1]], dim=1)
+        self.carried.copy_(passed_on[:, -1])
+
+        beyond = self.critic_memory(self.actor.normalizer(window.next_obs), after[CRITIC])
+        values = (self.critic(state).squeeze(-1) for state in (after[CRITIC], beyond))
+        rollout = self.targets(window, self.actor(after[ACTOR]).log_prob(window.action), *values)
+        rollout = rollout._replace(obs=torch.cat([window.obs, ended.unsqueeze(-1), *before], dim=-1))
+
+        # A last sequence that would fall short begins earlier.
+        total, length = len(ended), min(self.config.sequence_steps, len(ended))
+        steps = torch.arange(0, total, length).clamp(max=total - length)[:, None] + torch.arange(length)
+        return Rollout(*(field[steps].transpose(1, 2).flatten(0, 1) for field in rollout))
+
+    def _states(self, whose: int, sequences: Tensor) -> Tensor:
+        size = self.actor.config.memory
+        obs, ended, *before = sequences.transpose(0, 1).split([self.actor.obs_size, 1, size, size], dim=-1)
+        states = self.memories[whose].unroll(self.actor.normalizer(obs), ended.squeeze(-1), before[whose][0])
+        return states.transpose(0, 1)

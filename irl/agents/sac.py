@@ -2,25 +2,48 @@
 
 import copy
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from irl.agents.critics import cautious, new_critics, q_values, td_loss
+from irl.agents.bc_regularizer import BCRegularizer
+from irl.agents.off_policy import (
+    ActorCriticLearner,
+    OffPolicyAgent,
+    clipped_double_q,
+    new_critics,
+    q_values,
+    td_loss,
+)
 from irl.config.agents import SACConfig
-from irl.core.batch import Batch
-from irl.core.optim import Adam, move_towards
-from irl.core.protocols import Metrics
+from irl.context import Context
+from irl.core.optim import Adam, polyak_update
+from irl.core.protocols import Metrics, Policy
+from irl.interfaces import Learner, Signal, sampling_actor
 from irl.nets.actor import Actor, Penalty, no_penalty
 from irl.nets.distributions import Categorical, Distribution
+from irl.replay.returns import NStepBatch
+
+
+class SACAgent(OffPolicyAgent):
+    def learner(
+        self, context: Context[Any], signal: Signal, regularizer: BCRegularizer, name: str = "agent"
+    ) -> Learner:
+        sac = SAC(regularizer.actor, context.config.agent_settings)
+        return ActorCriticLearner(sac, context, signal, regularizer, name)
+
+    def explorer(self, context: Context[Any], learners: Sequence[Learner]) -> Policy:
+        return sampling_actor(context, context.config.agent_settings.calm_share)
 
 
 class SAC(nn.Module):
     """`noise` is what the actor's distribution samples with, [B, action_size]."""
 
-    def __init__(self, actor: Actor, config: SACConfig, gamma: float) -> None:
+    def __init__(self, actor: Actor, config: SACConfig) -> None:
         super().__init__()
-        self.actor, self.config, self.gamma = actor, config, gamma
+        self.actor, self.config = actor, config
         size = actor.spaces.action_size
         self.target_entropy = (
             config.discrete_entropy * math.log(size)
@@ -39,20 +62,20 @@ class SAC(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """E[Q] + temperature * entropy, and that entropy. Both are exact for discrete actions."""
         if isinstance(policy, Categorical):
-            q = (policy.log_probs.exp() * cautious(critics(self.actor.normalizer(obs)))).sum(-1)
+            q = (policy.log_probs.exp() * clipped_double_q(critics(self.actor.normalizer(obs)))).sum(-1)
             entropy = policy.entropy()
         else:
             action, log_prob = policy.sample_with_log_prob(noise)
-            q, entropy = cautious(q_values(critics, self.actor, obs, action)), -log_prob
+            q, entropy = clipped_double_q(q_values(critics, self.actor, obs, action)), -log_prob
         return q + self.temperature(obs) * entropy, entropy
 
     def critic_loss(
-        self, batch: Batch, noise: Tensor, weights: Tensor | None = None
+        self, batch: NStepBatch, noise: Tensor, weights: Tensor | None = None
     ) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
             value, _ = self.soft_value(self.target_critics, batch.next_obs, self.actor(batch.next_obs), noise)
         q = q_values(self.critics, self.actor, batch.obs, batch.action)
-        return td_loss(q, value, batch, self.gamma, weights)
+        return td_loss(q, value, batch, weights)
 
     def actor_loss(self, obs: Tensor, noise: Tensor, penalty: Penalty = no_penalty) -> tuple[Tensor, Tensor]:
         """The loss, and an estimate of the policy's entropy in each row."""
@@ -61,11 +84,11 @@ class SAC(nn.Module):
         return -value.mean() + penalty(obs, policy), entropy.detach()
 
     def update_critics(
-        self, batch: Batch, noise: Tensor, lr: Tensor, weights: Tensor | None = None
+        self, batch: NStepBatch, noise: Tensor, lr: Tensor, weights: Tensor | None = None
     ) -> Metrics:
         loss, metrics = self.critic_loss(batch, noise, weights)
         self.critic_optimizer.minimize(loss, lr)
-        move_towards(self.target_critics, self.critics, self.config.tau)
+        polyak_update(self.target_critics, self.critics, self.config.tau)
         return metrics
 
     def update_actor(self, obs: Tensor, noise: Tensor, lr: Tensor, penalty: Penalty = no_penalty) -> Metrics:

@@ -1,40 +1,57 @@
 """TD3 (Fujimoto et al., 2018). With one critic, no delay and no target noise, it is DDPG."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from irl.agents.critics import cautious, new_critics, q_values, td_loss
+from irl.agents.bc_regularizer import BCRegularizer
+from irl.agents.off_policy import (
+    ActorCriticLearner,
+    OffPolicyAgent,
+    clipped_double_q,
+    new_critics,
+    q_values,
+    td_loss,
+)
 from irl.config.agents import TD3Config
-from irl.core.batch import Batch
-from irl.core.optim import Adam, move_towards
+from irl.context import Context
+from irl.core.optim import Adam, polyak_update
 from irl.core.protocols import Metrics
+from irl.interfaces import Learner, Signal
 from irl.nets.actor import Actor, Penalty, no_penalty
+from irl.replay.returns import NStepBatch
+
+
+class TD3Agent(OffPolicyAgent):
+    def learner(self, context: Context[Any], signal: Signal, regularizer: BCRegularizer) -> Learner:
+        td3 = TD3(context.actor, context.config.agent_settings)
+        return ActorCriticLearner(td3, context, signal, regularizer)
 
 
 class TD3(nn.Module):
     """It trains only the actor's mode. `noise` is standard normal, [B, action_size]."""
 
-    def __init__(self, actor: Actor, config: TD3Config, gamma: float) -> None:
+    def __init__(self, actor: Actor, config: TD3Config) -> None:
         super().__init__()
-        self.actor, self.config, self.gamma = actor, config, gamma
+        self.actor, self.config = actor, config
         self.critics = new_critics(actor, config.critics, config.critic_hidden)
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
-        self.target_actor = actor.follower()
+        self.target_actor = actor.target_network()
         self.critic_optimizer = Adam(self.critics)
         self.actor_optimizer = Adam(self.actor)
 
     def critic_loss(
-        self, batch: Batch, noise: Tensor, weights: Tensor | None = None
+        self, batch: NStepBatch, noise: Tensor, weights: Tensor | None = None
     ) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
             clip = self.config.target_noise_clip
             blur = (self.config.target_noise * noise).clamp(-clip, clip)
             next_action = (self.target_actor(batch.next_obs).mode() + blur).clamp(-1, 1)
-            value = cautious(q_values(self.target_critics, self.actor, batch.next_obs, next_action))
+            value = clipped_double_q(q_values(self.target_critics, self.actor, batch.next_obs, next_action))
         q = q_values(self.critics, self.actor, batch.obs, batch.action)
-        return td_loss(q, value, batch, self.gamma, weights)
+        return td_loss(q, value, batch, weights)
 
     def actor_loss(self, obs: Tensor, penalty: Penalty = no_penalty) -> Tensor:
         policy = self.actor(obs)
@@ -44,7 +61,7 @@ class TD3(nn.Module):
         return saturation - q.mean() + penalty(obs, policy)
 
     def update_critics(
-        self, batch: Batch, noise: Tensor, lr: Tensor, weights: Tensor | None = None
+        self, batch: NStepBatch, noise: Tensor, lr: Tensor, weights: Tensor | None = None
     ) -> Metrics:
         loss, metrics = self.critic_loss(batch, noise, weights)
         self.critic_optimizer.minimize(loss, lr)
@@ -53,6 +70,6 @@ class TD3(nn.Module):
     def update_actor(self, obs: Tensor, noise: Tensor, lr: Tensor, penalty: Penalty = no_penalty) -> Metrics:
         loss = self.actor_loss(obs, penalty)
         self.actor_optimizer.minimize(loss, lr)
-        move_towards(self.target_critics, self.critics, self.config.tau)
-        move_towards(self.target_actor, self.actor, self.config.tau)
+        polyak_update(self.target_critics, self.critics, self.config.tau)
+        polyak_update(self.target_actor, self.actor, self.config.tau)
         return {"actor_loss": loss.detach()}

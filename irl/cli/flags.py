@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import inspect as types
 
 from irl.config.fields import Section
-from irl.config.resolve import members
+from irl.config.resolve import choices, members
 
 
 def number(text: str) -> int | float:
@@ -59,14 +59,13 @@ def _add_flag(parser: Any, name: str, field: types.Field) -> None:
     if field.default not in (None, ()):
         shown = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
         description += f" [{str(shown).lower()}]"
-    options = _value_options(members(field.type)[0])
+    known = choices(field.type)
+    options = {"metavar": "|".join(known)} if known else _value_options(members(field.type)[0])
     parser.add_argument(f"--{name.replace('_', '-')}", dest=name, help=description, **options)
 
 
 def _value_options(kind: types.Type) -> dict[str, Any]:
     match kind:
-        case types.LiteralType():
-            return {"metavar": "|".join(map(str, kind.values))}
         case types.BoolType():
             return {"type": _boolean, "nargs": "?", "const": True, "metavar": "true|false"}
         case types.VarTupleType(item_type=types.StrType()):

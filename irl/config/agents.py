@@ -18,7 +18,6 @@ from irl.config.fields import (
     doc,
 )
 
-AgentName = Literal["sac", "ppo", "td3", "ddpg", "dqn", "mpc", "hybrid"]
 Trunk = Literal["shared", "mixture", "orthogonal"]
 
 

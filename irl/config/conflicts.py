@@ -1,12 +1,12 @@
-"""Settings that cannot work together, each with its reason."""
+"""Settings that cannot work together, such as a need of one part that no other part offers."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from irl.config.methods import DiscriminatorConfig
+from irl.config.registry import METHODS, Offer, Row, agents_offering
 from irl.config.schema import Config, ImitationConfig
 from irl.config.traits import Traits
-
-LEARNS_NO_REWARD = ("bc", "dagger", "sqil")
 
 
 def network_conflicts(config: Config, task: Traits) -> Iterator[str]:
@@ -25,15 +25,14 @@ def network_conflicts(config: Config, task: Traits) -> Iterator[str]:
 
 
 def agent_conflicts(config: Config, task: Traits) -> Iterator[str]:
-    agent, replay = config.agent, config.replay
-    if agent in ("td3", "ddpg", "mpc", "hybrid") and task.discrete:
-        yield f"{agent} needs continuous actions, and this env's are discrete. Use --agent ppo, sac or dqn."
-    if agent == "dqn" and not task.discrete:
-        yield "dqn needs discrete actions, and this env's are continuous. Use --agent sac, ppo or td3."
-    if config.policy.memory and agent != "ppo":
-        yield f"policy.memory needs --agent ppo, since {agent} replays steps without their past."
-    if agent == "ppo" and (replay.priority or replay.hindsight):
-        yield "ppo has no replay to prioritize or relabel. Use an off-policy agent, such as --agent sac."
+    agent, offers, replay = config.agent, config.agent_row.offers, config.replay
+    if (kind := _actions(task)) not in offers:
+        other = "continuous" if task.discrete else "discrete"
+        yield f"{agent} needs {other} actions, not {kind} ones. Use --agent {agents_offering(kind)}."
+    if config.policy.memory and "memory" not in offers:
+        yield f"policy.memory needs --agent {agents_offering('memory')}, since {agent} replays single steps."
+    if (replay.priority or replay.hindsight) and "replay" not in offers:
+        yield f"{agent} has no replay to prioritize or relabel. Use --agent {agents_offering('replay')}."
     if replay.hindsight and not task.goals:
         yield "replay.hindsight needs an observation with the keys achieved_goal and desired_goal."
     if replay.hindsight and config.policy.action_repeat > 1:
@@ -44,69 +43,69 @@ def agent_conflicts(config: Config, task: Traits) -> Iterator[str]:
         yield from _planner_conflicts(config, task)
     if config.novelty.neighbour > config.novelty.memory:
         yield "novelty.neighbour cannot be more than the novelty.memory states that are remembered."
+    yield from _fixed(config, str(agent), config.agent_row)
 
 
 def _planner_conflicts(config: Config, task: Traits) -> Iterator[str]:
-    agent = config.agent
     if task.images or task.tasks > 1:
-        yield f"{agent} models the state vector of one env, and not images or a family. Use --agent sac."
-    if config.policy.frames > 1 or config.policy.action_repeat > 1:
-        yield f"{agent} plans single steps, so policy.frames and policy.action_repeat must be 1."
+        yield f"{config.agent} models one env's state vector, not images or a family. Use --agent sac."
     if config.mpc.elites > config.mpc.candidates:
         yield "mpc.elites are chosen among the mpc.candidates, so they cannot be more."
     if config.mpc.disagreement and config.model.members == 1:
         yield "mpc.disagreement needs model.members of 2 or more, since one network agrees with itself."
-    if agent == "mpc" and (config.replay.priority or config.replay.hindsight):
-        yield "mpc learns no values from replay, so it has none to prioritize or relabel. Use --agent hybrid."
 
 
 def imitation_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
-    method = config.method
+    method, row, cloning = config.method, config.method_row, config.cloning
     if config.reward:
         yield "--reward is for `irl expert`. Here the reward is learned from the demos."
-    if config.has_planner and (method == "sqil" or config.discriminator.shaped):
-        lack = "pays only for demo rows" if method == "sqil" else "needs log pi(a|s)"
-        yield f"{method} {lack}, which a planner does not have. Use --method dac, or --agent sac."
-    if method == "smm" and task.tasks > 1:
-        yield "smm matches one set of points, and cannot tell the tasks of a family apart."
+    if "points" in row.needs and task.tasks > 1:
+        yield f"{method} matches one set of points, and cannot tell the tasks of a family apart."
     if config.has_agent:
         yield from agent_conflicts(config, task)
+        yield from _unmet_needs(config, task)
     elif config.replay.priority or config.replay.hindsight or config.novelty.weight:
         yield f"Here {method} only clones, so the replay and novelty settings have nothing to act on."
-    if config.policy.memory and (not config.has_agent or config.cloning.steps or config.cloning.weight):
+    if config.policy.memory and (not config.has_agent or cloning.steps or cloning.weight):
         yield "Cloning draws steps without their past, so it cannot train policy.memory."
-    if method == "sqil" and config.agent == "ppo":
-        yield "sqil replays the demos, and ppo has no replay. Use an off-policy agent, such as --agent sac."
-    if method == "dagger" and (config.policy.action_repeat > 1 or config.subsample > 1):
-        yield "dagger labels every step, so policy.action_repeat and subsample must be 1."
-    if config.expert and method != "dagger":
-        yield f"--expert is for dagger. For {method}, record its demos first with `irl record`."
-    for use in () if task.has_actions or method == "smm" else _uses_of_actions(config):
+    if config.expert and "expert" not in row.needs:
+        asking = " or ".join(name for name, other in METHODS.items() if "expert" in other.needs)
+        yield f"--expert is for {asking}. For {method}, record its demos first with `irl record`."
+    if "points" in row.needs and (config.discriminator.inputs != "state" or any(_uses_of_actions(config))):
+        yield f"{method} matches points, with no actions or successors: only states, and no cloning."
+    for use in () if task.has_actions else _uses_of_actions(config):
         yield f"The demos hold no actions, which {use} needs. The defaults learn from states alone."
-    if config.offline and config.cloning.steps == 0:
+    if config.offline and "discriminator" in row.offers and not task.finite:
+        yield "maxent.exact needs a finite MDP that publishes its table, as irl/Gridworld-v0 does."
+    if config.offline and cloning.steps == 0:
         yield f"Here {method} gets its policy by cloning alone, so cloning.steps must be 1 or more."
-    if method not in LEARNS_NO_REWARD:
+    yield from _fixed(config, method, row)
+    if "discriminator" in row.offers:
         yield from _reward_conflicts(config, task)
 
 
+def _unmet_needs(config: ImitationConfig, task: Traits) -> Iterator[str]:
+    method, row, agent, offers = config.method, config.method_row, config.agent, config.agent_row.offers
+    if "replay" in row.needs and ("replay" not in offers or config.has_planner):
+        lack = "a planner does not have" if config.has_planner else f"{agent} has no replay for"
+        cure = agents_offering("replay", _actions(task))
+        yield f"{method} rewards only demo rows, which {lack}. Use an off-policy agent: --agent {cure}."
+    shaped = "discriminator" in row.offers and config.discriminator.shaped
+    if (shaped or "log_prob" in row.needs) and "log_prob" not in offers:
+        lack = (
+            "a planner does not have" if config.has_planner else f"the deterministic policy of {agent} lacks"
+        )
+        soft = ", or set dqn.temperature above 0" if task.discrete else ""
+        yield f"{method} needs log pi(a|s), which {lack}. Use --agent {agents_offering('log_prob')}{soft}."
+
+
 def _reward_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
-    method, discriminator = config.method, config.discriminator
-    if method == "smm" and (discriminator.inputs != "state" or any(_uses_of_actions(config))):
-        yield "smm matches points, with no actions or successors: it takes states alone, and no cloning."
-    few_columns = method == "smm" or discriminator.three_way or discriminator.network == "concave"
+    discriminator = config.discriminator
+    few_columns = config.matches_points or discriminator.three_way or discriminator.network == "concave"
     if few_columns and task.images and not discriminator.columns:
         yield "smm, three_way and concave work on a few columns, not images. Name discriminator.columns."
-    if config.offline and (config.policy.frames > 1 or config.policy.action_repeat > 1):
-        yield "Exact maxent solves single steps, so policy.frames and policy.action_repeat must be 1."
     if discriminator.shaped and config.policy.memory:
         yield "AIRL needs log pi(a|s) of single demo steps, which a policy with memory does not have."
-    if discriminator.shaped and _is_deterministic(config):
-        cure = "Set dqn.temperature above 0." if config.agent == "dqn" else "Use --agent sac or ppo."
-        yield f"AIRL needs log pi(a|s), and the policy of {config.agent} is deterministic. {cure}"
-    if method in ("firl", "maxent") and (discriminator.shaped or discriminator.three_way):
-        yield f"{method} learns one plain reward, so discriminator.shaped and three_way must be off."
-    if method == "firl" and discriminator.loss != "logistic":
-        yield "firl reads a density ratio from the discriminator, which only the logistic loss gives."
     yield from discriminator_conflicts(discriminator)
 
 
@@ -117,17 +116,21 @@ def discriminator_conflicts(config: DiscriminatorConfig) -> Iterator[str]:
         yield "The three-way discriminator has three outputs, and the concave network has one."
 
 
-def _is_deterministic(config: Config) -> bool:
-    """Of the agent, whatever policy.deterministic has been set to."""
-    return config.agent in ("td3", "ddpg") or (config.agent == "dqn" and not config.dqn.temperature)
+def _fixed(config: Config, name: str, row: Row) -> Iterator[str]:
+    for reason, values in row.fixes.items():
+        for key, value in values.items():
+            if attrgetter(key)(config) != value:
+                yield f"{name} {reason}, so the setting {key} must be {str(value).lower()}."
+
+
+def _actions(task: Traits) -> Offer:
+    return "discrete" if task.discrete else "continuous"
 
 
 def _uses_of_actions(config: ImitationConfig) -> Iterator[str]:
-    if config.method == "sqil":
-        yield "sqil"
-    if config.method == "maxent" and config.offline:
-        yield "exact maxent"
-    if config.method in ("bc", "dagger") or config.cloning.steps or config.cloning.weight:
+    if "actions" in config.method_row.needs:
+        yield config.method if config.has_agent else "cloning"
+    if config.cloning.steps or config.cloning.weight:
         yield "cloning"
     if config.discriminator.shaped:
         yield "AIRL's log pi(a|s)"

@@ -1,5 +1,6 @@
 """What settings are made of: bounded numbers, help texts and sections."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -19,6 +20,11 @@ Schedule = Literal["constant", "linear", "inverse"]
 
 def doc(text: str) -> Meta:
     return Meta(description=text)
+
+
+def one_of(names: Iterable[str]) -> Meta:
+    """For a string whose choices are kept elsewhere."""
+    return Meta(extra={"choices": tuple(names)})
 
 
 SCHEDULE = doc("linear falls to zero at the last step; inverse to 1/2 at 50k steps, 1/3 at 100k, and so on")

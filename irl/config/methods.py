@@ -16,9 +16,6 @@ from irl.config.fields import (
     doc,
 )
 
-Method = Literal[
-    "gail", "airl", "fairl", "dac", "w1", "concave", "firl", "maxent", "smm", "bc", "dagger", "sqil"
-]
 Norm = Literal["none", "batch", "layer", "spectral"]
 Network = Literal["mlp", "residual", "concave"]
 Inputs = Literal["state-action", "state", "state-next"]

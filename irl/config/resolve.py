@@ -16,8 +16,7 @@ from msgspec import inspect as types
 from msgspec.structs import replace
 
 from irl import bundled
-from irl.config import presets
-from irl.config.agents import MPCConfig
+from irl.config import presets, registry
 from irl.config.conflicts import (
     agent_conflicts,
     discriminator_conflicts,
@@ -99,59 +98,55 @@ def validate(settings: Settings, schema: type[S]) -> S:
 
 
 def resolve_expert(settings: Settings, task: Traits) -> Config:
-    asked = validate(settings, Config)
-    agent = _choose_agent(asked, task)
+    asked = _with_agent_chosen(validate(settings, Config), task)
     layers = [
-        _agent_preset(agent, asked),
+        asked.agent_row.preset,
         presets.EXPERT,
-        presets.EXPERT_BY_AGENT[agent],
+        asked.agent_row.on_rewards,
         presets.IMAGES if task.images else {},
         presets.FAMILY if task.tasks > 1 else {},
     ]
-    config = _over_presets(settings, layers, agent, Config)
+    config = _over_presets(settings, layers, asked)
     _refuse(chain(network_conflicts(config, task), agent_conflicts(config, task)))
     return _with_eval_period(_with_envs_for(task, config))
 
 
 def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
-    asked = validate(settings, ImitationConfig)
-    agent = _choose_agent(asked, task)
-    layers = [_agent_preset(agent, asked), presets.IMITATION_BY_AGENT.get(agent, {})]
-    layers += [{} if task.has_actions else presets.WITHOUT_ACTIONS, presets.METHODS[asked.method]]
-    layers += [
+    by_task = registry.task_defaults(validate(settings, ImitationConfig), task)
+    settings = merge(by_task, settings)
+    asked = _with_agent_chosen(validate(settings, ImitationConfig), task)
+    layers = [
+        asked.agent_row.preset,
+        asked.agent_row.on_demos,
+        {} if task.has_actions else presets.WITHOUT_ACTIONS,
+        asked.method_row.preset,
         presets.IMITATING_IMAGES if task.images else {},
         presets.IMITATING_FAMILY if task.tasks > 1 else {},
         presets.NO_CLONING if asked.policy.memory else {},
     ]
-    if asked.method == "maxent":
-        exact = task.finite and task.has_actions if asked.maxent.exact is None else asked.maxent.exact
-        if exact and not task.finite:
-            raise InputError(
-                "maxent.exact needs a finite MDP that publishes its table, as irl/Gridworld-v0 does."
-            )
-        settings = merge(settings, {"maxent": {"exact": exact}})
-        layers.append(presets.EXACT_MAXENT if exact else {})
-        layers.append(presets.PAID_ON_ARRIVAL if exact and task.terminates else {})
-    config = _over_presets(settings, layers, agent, ImitationConfig)
+    config = _over_presets(settings, layers, asked)
     _refuse(chain(network_conflicts(config, task), imitation_conflicts(config, task)))
     return _with_eval_period(_with_envs_for(task, replace(config, steps=0) if config.offline else config))
 
 
-def with_agent(config: ImitationConfig, agent: str, task: Traits) -> ImitationConfig:
+def with_agent(config: Config, agent: str, task: Traits) -> Config:
     """A run's settings for another agent, which brings its own budget, kind of policy and replay."""
     if agent == config.agent:
         return config
-    own = ("policy", "averaging", "steps", *(["replay"] if agent == "ppo" else []))
-    shared = {key: value for key, value in msgspec.to_builtins(config).items() if key not in own}
+    settings = msgspec.to_builtins(config) | {"agent": agent}
+    row = validate(settings, Config).agent_row
+    own = ("policy", "averaging", "steps", *([] if "replay" in row.offers else ["replay"]))
+    shared = {key: value for key, value in settings.items() if key not in own}
     kept = ("frames", "action_repeat", "trunk", "experts", "task_heads")
     shared["policy"] = {name: getattr(config.policy, name) for name in kept}
-    changed = validate(merge(_agent_preset(agent, config), shared, {"agent": agent}), ImitationConfig)
+    changed = validate(merge(row.preset, shared), Config)
     _refuse(agent_conflicts(changed, task))
     return _with_envs_for(task, changed)
 
 
 def resolve_fit(settings: Settings) -> FitConfig:
-    method = {"discriminator": presets.METHODS[validate(settings, FitConfig).method].get("discriminator", {})}
+    preset = registry.METHODS[validate(settings, FitConfig).method].preset
+    method = {"discriminator": preset.get("discriminator", {})}
     config = validate(merge(method, presets.POINT_SETS, settings), FitConfig)
     if config.discriminator.inputs != "state" or config.discriminator.shaped:
         raise InputError(
@@ -174,6 +169,13 @@ def members(info: types.Type) -> tuple[types.Type, ...]:
     if isinstance(info, types.Metadata):
         return members(info.type)
     return info.types if isinstance(info, types.UnionType) else (info,)
+
+
+def choices(info: types.Type) -> tuple[str, ...]:
+    """Empty for a setting that is not a choice."""
+    if isinstance(info, types.Metadata) and info.extra:
+        return info.extra["choices"]
+    return getattr(members(info)[0], "values", ())
 
 
 @cache
@@ -199,17 +201,8 @@ def _is_section(key: str, value: Any) -> bool:
     return key not in KWARGS_KEYS and isinstance(value, Mapping)
 
 
-def _choose_agent(asked: Config, task: Traits) -> str:
-    method = getattr(asked, "method", None)
-    needs_replay = method in ("sqil", "dagger") or asked.replay.priority or asked.replay.hindsight
-    # To spread over a target, a policy needs the reward of its own last rollout, not of all replay.
-    suits_ppo = task.discrete or method == "smm" or asked.policy.memory
-    return asked.agent or ("ppo" if suits_ppo and not needs_replay else "sac")
-
-
-def _agent_preset(agent: str, asked: Config) -> Settings:
-    soft = agent == "dqn" and asked.dqn.temperature
-    return merge(presets.AGENTS.get(agent, {}), presets.SOFT_DQN if soft else {})
+def _with_agent_chosen(asked: C, task: Traits) -> C:
+    return replace(asked, agent=asked.agent or registry.default_agent(asked, task))
 
 
 def _refuse(conflicts: Iterator[str]) -> None:
@@ -217,18 +210,21 @@ def _refuse(conflicts: Iterator[str]) -> None:
         raise InputError(conflict)
 
 
-def _over_presets(settings: Settings, layers: list[Settings], agent: str, schema: type[C]) -> C:
-    config, untouched = (validate(merge(*layers, own, {"agent": agent}), schema) for own in (settings, {}))
-    for other in {*presets.AGENTS, "model"} - {agent, *(("mpc", "model") if config.has_planner else ())}:
+def _over_presets(settings: Settings, layers: list[Settings], asked: C) -> C:
+    chosen, schema = {"agent": asked.agent}, type(asked)
+    config, untouched = (validate(merge(*layers, own, chosen), schema) for own in (settings, {}))
+    for other in {*registry.AGENTS, "model"} - {
+        str(asked.agent),
+        *(("mpc", "model") if config.has_planner else ()),
+    }:
         if getattr(config, other) != getattr(untouched, other):
-            log.warning("The %s settings have no effect, since the agent is %s.", other, agent)
+            log.warning("The %s settings have no effect, since the agent is %s.", other, asked.agent)
     return config
 
 
 def _with_envs_for(task: Traits, config: C) -> C:
     """Each task gets equally many envs, and at least one."""
-    agent = config.agent_settings
-    if isinstance(agent, MPCConfig):
+    if not hasattr(agent := config.agent_settings, "n_envs"):
         return config
     n_envs = math.ceil(agent.n_envs / task.tasks) * task.tasks
     return replace(config, **{str(config.agent): replace(agent, n_envs=n_envs)})
@@ -247,9 +243,8 @@ def _check_names(value: Any, info: types.Type, prefix: str) -> None:
             if (name := f"{prefix}{key}") not in fields:
                 raise InputError(f"Unknown setting {name!r}. {suggest(name, fields)}")
             _check_names(item, fields[name], f"{name}.")
-    elif isinstance(kind, types.LiteralType) and value is not None and value not in kind.values:
-        choices = ", ".join(map(str, kind.values))
-        raise InputError(f"Unknown {prefix.rstrip('.')} {value!r}. Choose from: {choices}.")
+    elif (known := choices(info)) and value is not None and value not in known:
+        raise InputError(f"Unknown {prefix.rstrip('.')} {value!r}. Choose from: {', '.join(known)}.")
 
 
 def _underscored(settings: Settings) -> Settings:

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import field
 
+from irl.config import registry
 from irl.config.agents import (
-    AgentName,
     DDPGConfig,
     DQNConfig,
     EncoderConfig,
@@ -14,7 +14,6 @@ from irl.config.agents import (
     ModelConfig,
     MPCConfig,
     NoveltyConfig,
-    OffPolicyConfig,
     PolicyConfig,
     PPOConfig,
     ReplayConfig,
@@ -29,6 +28,7 @@ from irl.config.fields import (
     Positive,
     Section,
     doc,
+    one_of,
 )
 from irl.config.methods import (
     CloningConfig,
@@ -37,9 +37,9 @@ from irl.config.methods import (
     FIRLConfig,
     MatchingConfig,
     MaxEntConfig,
-    Method,
 )
 from irl.config.reading import ReadConfig
+from irl.config.registry import AGENTS, FOR_POINTS, METHODS, Row
 
 
 class EvalConfig(Section, frozen=True):
@@ -73,9 +73,9 @@ class Config(Section, frozen=True):
     test_env_kwargs: Annotated[dict[str, Any] | None, doc("its arguments; alone, they change the env's")] = (
         None
     )
-    agent: Annotated[AgentName | None, doc("by default sac, or ppo for discrete actions, memory or smm")] = (
-        None
-    )
+    agent: Annotated[
+        str | None, one_of(AGENTS), doc("by default sac, or ppo for discrete actions, memory or smm")
+    ] = None
     reward: Annotated[str | None, doc("for expert: a run's reward or module:callable, not the env's")] = None
     steps: Annotated[Natural, doc("env steps to learn from, warm-up included")] = 100_000
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
@@ -106,21 +106,53 @@ class Config(Section, frozen=True):
     workers: WorkersConfig = field(default_factory=WorkersConfig)
 
     @property
-    def agent_settings(self) -> OffPolicyConfig | PPOConfig | MPCConfig:
+    def method_row(self) -> Row:
+        return Row()
+
+    @property
+    def agent_row(self) -> Row:
+        return registry.agent_row(self)
+
+    @property
+    def agent_settings(self) -> Any:
+        """The section of the agent's name."""
         return getattr(self, str(self.agent))
+
+    @property
+    def offline(self) -> bool:
+        """Whether the method takes no env steps."""
+        return "offline" in self.method_row.offers
+
+    @property
+    def matches_points(self) -> bool:
+        return "points" in self.method_row.needs
 
     @property
     def has_agent(self) -> bool:
         """Whether the policy learns from a reward, and not by cloning alone."""
-        return True
+        return "policy" not in self.method_row.offers
 
     @property
     def has_critic(self) -> bool:
-        return self.has_agent and self.agent != "mpc"
+        return self.has_agent and "critic" in self.agent_row.offers
 
     @property
     def has_planner(self) -> bool:
-        return self.has_agent and self.agent in ("mpc", "hybrid")
+        return self.has_agent and "planner" in self.agent_row.offers
+
+    @property
+    def has_start(self) -> bool:
+        """Whether the actor is cloned or loaded before the first env step."""
+        return bool(self.start.actor or (isinstance(self, ImitationConfig) and self.cloning.steps))
+
+    @property
+    def n_envs(self) -> int:
+        return getattr(self.agent_settings, "n_envs", 1) if self.has_agent else 1
+
+    @property
+    def budget(self) -> int:
+        """The env steps that the run takes: its envs move together, and never exceed `steps`."""
+        return self.steps - self.steps % (self.n_envs * self.policy.action_repeat)
 
 
 class ImitationConfig(Config, frozen=True):
@@ -129,7 +161,7 @@ class ImitationConfig(Config, frozen=True):
     demos: Annotated[str | None, doc("demo file, or one for each task; by default the bundled expert's")] = (
         None
     )
-    method: Annotated[Method, doc("how the reward is learned; bc is cloning alone")] = "dac"
+    method: Annotated[str, one_of(METHODS), doc("how the reward is learned; bc is cloning alone")] = "dac"
     expert: Annotated[str | None, doc("the policy that dagger asks; by default the env's bundled one")] = None
     episodes: Annotated[Count | None, doc("use the first N episodes; by default all")] = None
     subsample: Annotated[Count, doc("keep every K-th transition of each episode")] = 1
@@ -142,21 +174,14 @@ class ImitationConfig(Config, frozen=True):
     read: ReadConfig = field(default_factory=ReadConfig)
 
     @property
-    def offline(self) -> bool:
-        """Whether the method takes no env steps."""
-        return self.method == "bc" or (self.method == "maxent" and bool(self.maxent.exact))
-
-    @property
-    def has_agent(self) -> bool:
-        return not self.offline and self.method != "dagger"
+    def method_row(self) -> Row:
+        return registry.method_row(self)
 
 
 class FitConfig(Section, frozen=True):
     """Settings of fitting a discriminator to two sets of points."""
 
-    method: Annotated[Literal["gail", "fairl", "dac", "w1"], doc("a preset of discriminator settings")] = (
-        "dac"
-    )
+    method: Annotated[str, one_of(FOR_POINTS), doc("a preset of discriminator settings")] = "dac"
     steps: Annotated[Count, doc("updates")] = 4000
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
     discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)

@@ -1,12 +1,13 @@
 """Makes a step fast, so that no algorithm has to know the back end.
 
-A step is a module whose `forward` takes tensors of fixed shapes, changes the module's own tensors
-in place and returns named tensors, which its next call may overwrite. It draws no random numbers and
-never reads a tensor's value. One that does otherwise still works: a compiled step is used only once it has
-given the eager step's result on a batch that it was not built from.
+A step is a function that takes tensors of fixed shapes, changes the tensors of the run's modules in place,
+and returns named tensors, which its next call may overwrite. It draws no random numbers and never reads a
+tensor's value. One that does otherwise still works: a compiled step is used only once it has given the
+eager step's result on a batch that it was not built from.
 """
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from textwrap import shorten
@@ -18,6 +19,7 @@ from irl.core import trials
 from irl.core.native.program import Program
 from irl.core.native.recording import CannotCompile
 from irl.core.protocols import Metrics
+from irl.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -32,12 +34,14 @@ class Backend:
 
     def __init__(self, device: torch.device, mode: str) -> None:
         self.device, self.mode = device, mode
+        self.modules: list[nn.Module] = []  # all that its steps may change
         self.accelerated: set[str] = set()  # the names of the steps
         self.declined: dict[str, str] = {}  # the steps that could not be, and why
 
-    def prepare(self, step: nn.Module, name: str, planned_calls: float) -> Step:
+    def compile(self, step: Step, name: str, calls: float) -> Step:
+        """`calls` is about how often it will be called. A step that is a module may change itself too."""
         # The cache has no say here: the same seed must give the same weights, warm or cold.
-        if self.mode == "never" or (self.mode == "auto" and planned_calls < WORTHWHILE_CALLS):
+        if self.mode == "never" or (self.mode == "auto" and calls < WORTHWHILE_CALLS):
             return self.eager(step)
         by_shapes: dict[tuple[torch.Size, ...], Step] = {}
 
@@ -49,18 +53,19 @@ class Backend:
 
         return run
 
-    def eager(self, step: nn.Module) -> Step:
+    def eager(self, step: Step) -> Step:
         return partial(_run_eagerly, step, self.device)
 
-    def _accelerate(self, step: nn.Module, name: str, inputs: Sequence[Tensor]) -> Step:
+    def _accelerate(self, step: Step, name: str, inputs: Sequence[Tensor]) -> Step:
         """Each step is judged alone, so that a resumed run, which meets them in another order, agrees."""
         eager = self.eager(step)
-        expected = trials.outcome(eager, step, inputs)  # a fault of the step's own is raised here
+        state = nn.ModuleList([*self.modules, *([step] if isinstance(step, nn.Module) else [])])
+        expected = trials.outcome(eager, state, inputs)  # a fault of the step's own is raised here
         try:
-            if habit := trials.work_in_python(eager, step, inputs):
+            if habit := trials.work_in_python(eager, state, inputs):
                 raise CannotCompile(f"the step {habit}.")
-            fast = self._build(step, name, trials.decoys(inputs))
-            if trials.difference(expected, trials.outcome(fast, step, inputs)):
+            fast = self._build(step, state, name, trials.decoys(inputs))
+            if trials.difference(expected, trials.outcome(fast, state, inputs)):
                 raise CannotCompile("the compiled step gave other results than the eager one.")
         except Exception as error:  # a user's network can defeat the back ends in any way
             reason = str(error) if isinstance(error, CannotCompile) else f"compiling failed with {error!r}."
@@ -71,18 +76,29 @@ class Backend:
         self.accelerated.add(name)
         return fast
 
-    def _build(self, step: nn.Module, name: str, examples: Sequence[Tensor]) -> Step:
-        with trials.undone(step):  # both back ends call the step to see what it does
+    def _build(self, step: Step, state: nn.Module, name: str, examples: Sequence[Tensor]) -> Step:
+        with trials.undone(state):  # both back ends call the step to see what it does
             if self.device.type == "cuda":
                 return _capture_cuda_graph(step, examples, self.device)
             return Program(step, name, examples)
 
 
-def _run_eagerly(step: nn.Module, device: torch.device, *inputs: Tensor) -> Metrics:
+def find_device(name: str) -> torch.device:
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise InputError(f"Unknown device {name!r}. Use cpu, cuda or cuda:N.")
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu."
+        )
+    return device
+
+
+def _run_eagerly(step: Step, device: torch.device, *inputs: Tensor) -> Metrics:
     return step(*(tensor.to(device) for tensor in inputs))
 
 
-def _capture_cuda_graph(step: nn.Module, examples: Sequence[Tensor], device: torch.device) -> Step:
+def _capture_cuda_graph(step: Step, examples: Sequence[Tensor], device: torch.device) -> Step:
     slots = [example.to(device, copy=True) for example in examples]
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.device(device):

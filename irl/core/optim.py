@@ -59,9 +59,10 @@ def scheduled(start: float, schedule: Schedule, step: int, budget: int) -> float
 
 
 @torch.no_grad()
-def move_towards(target: nn.Module, source: nn.Module, fraction: float) -> None:
+def polyak_update(target: nn.Module, source: nn.Module, tau: float) -> None:
+    """Move the target network's weights a share `tau` of the way to the source's."""
     for slow, fast in zip(target.parameters(), source.parameters(), strict=True):
-        slow.lerp_(fast, fraction)
+        slow.lerp_(fast, tau)
 
 
 @torch.no_grad()

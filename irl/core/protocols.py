@@ -42,7 +42,7 @@ class Reward(Protocol):
     def __call__(self, batch: "Batch", /) -> "Tensor": ...
 
 
-class Paying(Protocol):
+class RowReward(Protocol):
     """A reward that only NumPy can compute. It overwrites the reward in packed rows."""
 
     def __call__(self, rows: np.ndarray, /) -> None: ...

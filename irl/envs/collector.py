@@ -45,10 +45,7 @@ class Collector:
         self.envs: list[FlatEnv] = []
         self.episodes: list[Episode] = []
         self.finished_returns: list[float] = []
-        self.follow(policy)
-
-    def follow(self, policy: Policy) -> None:
-        self.policy, self.carry = policy, np.zeros((self.n_envs, policy.carry_size), np.float32)
+        self.policy, self.carry = policy, np.zeros((n_envs, policy.carry_size), np.float32)
 
     def step(self) -> np.ndarray:
         """One step of every env, as rows in the order of `Batch.pack`. A failure changes no state."""

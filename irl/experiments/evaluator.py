@@ -32,7 +32,7 @@ from irl.evaluation.rollouts import (
 )
 from irl.experiments.planning_policy import policy_of
 from irl.nets.policy import TrainedPolicy
-from irl.training.loop import Training
+from irl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -78,22 +78,22 @@ class Evaluator:
         self,
         config: Config,
         env: EnvFactory,
-        training: Training,
+        trainer: Trainer,
         target: Target | None,
         test_env: EnvFactory | None = None,
     ) -> None:
         self.config, self.env, self.test_env, self.target = config, env, test_env, target
-        self.training, self.actor = training, training.policy
+        self.trainer, self.actor = trainer, trainer.policy
         # The actor holds the demos' statistics, except where they are points over some columns.
         self._standardise: Callable[[torch.Tensor], torch.Tensor] = self.actor.normalizer
-        if training.learned_reward and getattr(config, "method", None) == "smm":
-            self._standardise = training.learned_reward.state
+        if trainer.signal.saved and config.matches_points:
+            self._standardise = trainer.signal.saved.state
 
     @cached_property
     def policy(self) -> TrainedPolicy:
         origin = Origin(self.env.id, self.env.kwargs, self._references(), self.config.gamma)
         calls = self.config.eval.episodes * self.env.spaces.tasks * self.env.time_limit
-        return policy_of(self.training, origin, calls)
+        return policy_of(self.trainer, origin, calls)
 
     def measure(self) -> dict[str, Any]:
         episodes = self._play(self.env)

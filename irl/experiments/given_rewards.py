@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import numpy as np
 
@@ -15,31 +15,27 @@ from irl.core.protocols import Reward, State
 from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.experiments.naming import FROM_PYTHON, name_of, require_harmless
+from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
-from irl.rewards.formula import FormulaPay, named_formula
+from irl.rewards.formula import FormulaReward, named_formula
 from irl.rewards.saved import FrozenReward, RewardFunction, load_reward, restored_reward, reward_state
-from irl.training.steps import env_reward
 
 RewardSource = PathLike | RewardFunction | Callable[..., Any]
 
 
-class GivenReward(NamedTuple):
-    of_batch: Reward = env_reward
-    pay: FormulaPay | None = None  # fills the column that `env_reward` reads
-
-    def state(self) -> State | None:
-        """A learned reward is stored whole, so that nothing depends on its file."""
-        return reward_state(self.of_batch.net) if isinstance(self.of_batch, FrozenReward) else None
-
-    @classmethod
-    def restored(cls, state: State, network: OwnEncoder | None) -> Self:
-        return cls(FrozenReward(restored_reward(state, network if state["encoder"]["own"] else None)))
+ENV_REWARD = FixedReward()
 
 
-ENV_REWARD = GivenReward()
+def frozen_state(reward: Reward) -> State | None:
+    """A learned reward is stored whole, so that nothing depends on its file."""
+    return reward_state(reward.net) if isinstance(reward, FrozenReward) else None
 
 
-def given_reward(given: RewardSource | None, saved: str | None, spaces: Spaces, gamma: float) -> GivenReward:
+def restored_frozen(state: State, network: OwnEncoder | None) -> FixedReward:
+    return FixedReward(FrozenReward(restored_reward(state, network if state["encoder"]["own"] else None)))
+
+
+def given_reward(given: RewardSource | None, saved: str | None, spaces: Spaces, gamma: float) -> FixedReward:
     """The user's, or else the one that a file names, unless that would run code."""
     if given is None and saved is None:
         return ENV_REWARD
@@ -55,11 +51,13 @@ def given_reward(given: RewardSource | None, saved: str | None, spaces: Spaces, 
         net.normalizer.rebase(net.spaces, spaces)
         net.spaces = spaces
         net.gamma = gamma  # what a termination is worth depends on the agent's discount
-        return GivenReward(FrozenReward(net))
+        return FixedReward(FrozenReward(net))
     assert not isinstance(source, os.PathLike)
-    pay = FormulaPay(named_formula(source, "reward"), name_of(source), spaces)
-    pay(np.zeros((2, len(pixel_columns(spaces, frames=1))), np.float32))  # finds a faulty function at once
-    return GivenReward(pay=pay)
+    formula = FormulaReward(named_formula(source, "reward"), name_of(source), spaces)
+    formula(
+        np.zeros((2, len(pixel_columns(spaces, frames=1))), np.float32)
+    )  # finds a faulty function at once
+    return FixedReward(row_reward=formula)
 
 
 def resumed_reward(
@@ -68,15 +66,15 @@ def resumed_reward(
     frozen: State | None,
     spaces: Spaces,
     network: OwnEncoder | None,
-) -> GivenReward:
+) -> FixedReward:
     """`frozen` is the learned reward that the checkpoint holds, if any. Only a function is given again."""
     if given is not None and (frozen or not config.reward):
         raise InputError("--reward is for a run that was given a reward function, and this run was not.")
     if frozen:
-        return GivenReward.restored(frozen, network)
+        return restored_frozen(frozen, network)
     reward = given_reward(given, config.reward, spaces, config.gamma)
     # A function that was passed from Python has no name to compare.
-    names = {config.reward, reward.pay and reward.pay.name}
-    if config.reward and (not reward.pay or (len(names) > 1 and FROM_PYTHON not in names)):
+    names = {config.reward, getattr(reward.row_reward, "name", None)}
+    if config.reward and (not reward.row_reward or (len(names) > 1 and FROM_PYTHON not in names)):
         raise InputError(f"The run's reward is the function {config.reward}, and cannot become another.")
     return reward

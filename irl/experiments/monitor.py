@@ -11,18 +11,18 @@ from pathlib import Path
 import msgspec
 
 from irl.config.resolve import IMPORTING, module_flags
+from irl.context import passes_multiple
 from irl.core.protocols import State
 from irl.core.signals import Abandoned, deferred_signals, unhurried
 from irl.errors import EnvError, Interrupted, TrainingError
 from irl.experiments import runs
 from irl.experiments.evaluator import Evaluator
+from irl.experiments.given_rewards import frozen_state
 from irl.experiments.logs import Callback, MetricsFile, Row, json_safe, open_trackers
 from irl.experiments.plans import Plan
 from irl.experiments.progress import progress_bar
 from irl.rewards.saved import REWARD_FILE, save_reward
-from irl.training.assembly import budget
-from irl.training.loop import Training
-from irl.training.supplies import passes_multiple
+from irl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -53,11 +53,11 @@ class Ledger(msgspec.Struct):
 
 
 class Monitor:
-    def __init__(self, folder: Path, plan: Plan, training: Training) -> None:
-        self.folder, self.training = folder, training
+    def __init__(self, folder: Path, plan: Plan, trainer: Trainer) -> None:
+        self.folder, self.trainer = folder, trainer
         self.config, self.env, self.target = plan.config, plan.env, plan.target
-        self.given_reward = plan.reward
-        self.evaluator = Evaluator(plan.config, plan.env, training, plan.target, plan.test_env)
+        self.given_reward = plan.reward.reward
+        self.evaluator = Evaluator(plan.config, plan.env, trainer, plan.target, plan.test_env)
         self.metrics = MetricsFile(folder / runs.METRICS_FILE)
         self.ledger = Ledger()
         self._clock_zero = time.monotonic()
@@ -68,9 +68,7 @@ class Monitor:
         self._clock_zero = started - self.ledger.seconds
         try:
             self.metrics.keep_first(self.ledger.rows)
-            first_new_step = self.training.step + (
-                self.training.warmed_up and not self.ledger.owes_evaluation
-            )
+            first_new_step = self.trainer.step + (self.trainer.warmed_up and not self.ledger.owes_evaluation)
             with open_trackers(self.config, self.folder, self.ledger.run_id, first_new_step) as trackers:
                 try:
                     self._run_rounds([*trackers, callback] if callback else trackers)
@@ -87,16 +85,16 @@ class Monitor:
     @unhurried()
     def save_checkpoint(self) -> None:
         began = time.monotonic()
-        self.training.require_finite_weights()
+        self.trainer.require_finite_weights()
         ledger = msgspec.structs.replace(
-            self.ledger, seconds=self._seconds(), checkpoint_step=self.training.step
+            self.ledger, seconds=self._seconds(), checkpoint_step=self.trainer.step
         )
         state = {
             "ledger": ledger,
             "spaces": self.env.spaces.state(),
             "target": self.target.state() if self.target else None,
-            "reward": self.given_reward.state(),
-            "training": self.training.state(),
+            "reward": frozen_state(self.given_reward),
+            "training": self.trainer.state(),
         }
         runs.CHECKPOINT_FORMAT.write(self.folder / runs.CHECKPOINT_FILE, state)
         took = time.monotonic() - began
@@ -107,32 +105,32 @@ class Monitor:
 
     def restore(self, state: State) -> None:
         self.ledger = msgspec.convert(state["ledger"], Ledger)
-        self.training.restore(state["training"])
+        self.trainer.restore(state["training"])
 
     def _run_rounds(self, listeners: list[Callback]) -> None:
-        config, training, total = self.config, self.training, budget(self.config)
-        bar = progress_bar("training", total, "step", done=training.step)
+        config, trainer, total = self.config, self.trainer, self.config.budget
+        bar = progress_bar("training", total, "step", done=trainer.step)
 
         def must_save() -> bool:
             return bool(signals) or time.monotonic() >= self._next_checkpoint
 
-        with bar, deferred_signals() as signals, closing(training.rounds(pause=must_save)) as rounds:
+        with bar, deferred_signals() as signals, closing(trainer.rounds(pause=must_save)) as rounds:
             if self.ledger.owes_evaluation:
                 self._log(self._evaluate(), listeners)
                 self.save_checkpoint()
-            for covered in rounds:
-                bar.update(covered.stop - bar.n)
-                finished = covered.stop == total
-                evaluating = finished or covered.stop == 0 or passes_multiple(covered, config.eval.every)
-                if evaluating or passes_multiple(covered, config.log.every):
+            for steps in rounds:
+                bar.update(steps.stop - bar.n)
+                finished = steps.stop == total
+                evaluating = finished or steps.stop == 0 or passes_multiple(steps, config.eval.every)
+                if evaluating or passes_multiple(steps, config.log.every):
                     self._log(self._evaluate() if evaluating else {}, listeners)
-                if finished or must_save() or passes_multiple(covered, config.checkpoint.every):
+                if finished or must_save() or passes_multiple(steps, config.checkpoint.every):
                     self.save_checkpoint()
                     if signals:
-                        message = f"Saved step {training.step}. Go on with: {self._resume_command()}"
+                        message = f"Saved step {trainer.step}. Go on with: {self._resume_command()}"
                         raise Interrupted(signals[0], message)
         if total:
-            backend = training.supplies.backend
+            backend = trainer.context.backend
             compiled = "partly compiled" if backend.declined else "compiled"
             log.info(
                 "Updates ran %s.", compiled if backend.accelerated - {"acting", "cloning"} else "eagerly"
@@ -140,19 +138,19 @@ class Monitor:
 
     def _evaluate(self) -> Row:
         began = time.monotonic()
-        self.training.require_finite_weights()
+        self.trainer.require_finite_weights()
         self.ledger.owes_evaluation = True
         measures = self.evaluator.measure()
         self.ledger.owes_evaluation = False
         self.ledger.eval_seconds += time.monotonic() - began
         shown = [(label, measures[key]) for key, label in SHOWN.items() if measures.get(key) is not None]
         log.info(
-            "step %9d%s", self.training.step, "".join(f"   {label} {value:8.2f}" for label, value in shown)
+            "step %9d%s", self.trainer.step, "".join(f"   {label} {value:8.2f}" for label, value in shown)
         )
 
         self.evaluator.policy.save(self.folder / runs.POLICY_FILE)
-        if self.training.learned_reward is not None:
-            save_reward(self.training.learned_reward, self.env.id, self.folder / REWARD_FILE)
+        if self.trainer.signal.saved is not None:
+            save_reward(self.trainer.signal.saved, self.env.id, self.folder / REWARD_FILE)
         # The true reward may choose among an expert's policies, but never among an imitator's.
         merit = -measures["demo_distance"] if self.target else measures["eval_return"]
         if math.isfinite(merit) and (self.ledger.best is None or merit >= self.ledger.best):
@@ -164,9 +162,9 @@ class Monitor:
         }
 
     def _log(self, measures: Row, listeners: list[Callback]) -> None:
-        values = self.training.take_metrics() | measures
-        row = json_safe({"step": self.training.step, "seconds": self._seconds(), **values})
-        if row["step"] == budget(self.config):
+        values = self.trainer.take_metrics() | measures
+        row = json_safe({"step": self.trainer.step, "seconds": self._seconds(), **values})
+        if row["step"] == self.config.budget:
             self._plot(row)  # before the last row, which marks the run as finished
         self.metrics.append(row)
         self.ledger.rows += 1

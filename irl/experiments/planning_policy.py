@@ -9,7 +9,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from irl.agents.planner import Planner, Planning
+from irl.agents.mpc.agent import planning_of
+from irl.agents.mpc.planner import Planner, Planning
 from irl.config.agents import ModelConfig, MPCConfig
 from irl.core.compiler import Backend
 from irl.core.origin import Origin
@@ -17,14 +18,22 @@ from irl.core.protocols import State
 from irl.core.saving import rebuild, require_kind, weights_of
 from irl.core.seeding import stream
 from irl.errors import InputError
-from irl.experiments.given_rewards import ENV_REWARD, GivenReward, RewardSource, given_reward
+from irl.experiments.given_rewards import (
+    ENV_REWARD,
+    RewardSource,
+    frozen_state,
+    given_reward,
+    restored_frozen,
+)
 from irl.nets import policy
 from irl.nets.actor import Actor
 from irl.nets.dynamics import Dynamics
 from irl.nets.encoders import OwnEncoder
 from irl.nets.policy import POLICY_FORMAT, TrainedPolicy, restored_actor
-from irl.rewards.formula import FormulaPay
-from irl.training.loop import Training
+from irl.rewards.formula import FormulaReward
+from irl.rewards.novelty import without_bonus
+from irl.rewards.saved import FrozenReward
+from irl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +91,7 @@ class PlanningPolicy(TrainedPolicy):
         if source is None and self._awaited is None:
             return self
         reward = given_reward(source, self._awaited, self.spaces, self.planning.gamma)
-        planning = dataclasses.replace(self.planning, reward=reward.of_batch, pay=reward.pay)
+        planning = dataclasses.replace(self.planning, reward=reward.reward, row_reward=reward.row_reward)
         return PlanningPolicy(self.actor, self.origin, planning)
 
     def contents(self) -> State:
@@ -92,18 +101,24 @@ class PlanningPolicy(TrainedPolicy):
             "gamma": planning.gamma,
             "proposers": [{"weights": weights_of(actor)} for actor in planning.proposers],
             "model": {"network": planning.model.config, "weights": weights_of(planning.model)},
-            "reward": GivenReward(planning.reward).state(),
-            "function": planning.pay.name if isinstance(planning.pay, FormulaPay) else None,
+            "reward": frozen_state(planning.reward),
+            "function": planning.row_reward.name if isinstance(planning.row_reward, FormulaReward) else None,
         }
         return super().contents() | {"kind": KIND, "planner": planner}
 
 
-def policy_of(training: Training, origin: Origin, planned_calls: float) -> TrainedPolicy:
-    """It shares the run's tensors, and so keeps up with its training."""
-    backend = training.supplies.backend
-    if training.planning:
-        return PlanningPolicy(training.policy, origin, training.planning, backend, planned_calls)
-    return TrainedPolicy(training.policy, origin, backend, planned_calls)
+def policy_of(trainer: Trainer, origin: Origin, planned_calls: float) -> TrainedPolicy:
+    """It shares the run's tensors, and so keeps up with it. It leaves out all that only serves exploring."""
+    backend, saved = trainer.context.backend, trainer.signal.saved
+    if not (planning := planning_of(trainer.learners)):
+        return TrainedPolicy(trainer.policy, origin, backend, planned_calls)
+    planning = dataclasses.replace(
+        planning,
+        reward=FrozenReward(saved) if saved else without_bonus(planning.reward),
+        config=msgspec.structs.replace(planning.config, disagreement=0),
+        proposers=[trainer.policy if actor is trainer.actor else actor for actor in planning.proposers],
+    )
+    return PlanningPolicy(trainer.policy, origin, planning, backend, planned_calls)
 
 
 def load_trained(path: Path, network: OwnEncoder | None = None) -> TrainedPolicy:
@@ -113,10 +128,10 @@ def load_trained(path: Path, network: OwnEncoder | None = None) -> TrainedPolicy
             return TrainedPolicy(*restored_actor(saved, network))
         (actor, origin), planner = restored_actor(saved, network), saved["planner"]
         model = msgspec.convert(planner["model"]["network"], ModelConfig)
-        reward = GivenReward.restored(planner["reward"], network) if planner["reward"] else ENV_REWARD
+        reward = restored_frozen(planner["reward"], network) if planner["reward"] else ENV_REWARD
         planning = Planning(
             rebuild(lambda: Dynamics(actor.spaces, model), planner["model"]["weights"]),
-            reward.of_batch,
+            reward.reward,
             msgspec.convert(planner["settings"], MPCConfig),
             float(planner["gamma"]),
             [restored_actor(saved | weights, network)[0] for weights in planner["proposers"]],

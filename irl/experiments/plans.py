@@ -3,6 +3,7 @@
 import logging
 import os
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 import numpy as np
@@ -29,14 +30,14 @@ from irl.errors import InputError
 from irl.experiments import teachers
 from irl.experiments.evaluator import Target
 from irl.experiments.fitting import checked
-from irl.experiments.given_rewards import ENV_REWARD, GivenReward, RewardSource, given_reward, resumed_reward
+from irl.experiments.given_rewards import ENV_REWARD, RewardSource, given_reward, resumed_reward
 from irl.experiments.logs import require_trackers
 from irl.experiments.naming import name_of
 from irl.experiments.playing import record
 from irl.experiments.policies import LoadedPolicy, PolicySource, require_fit
+from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
-from irl.training import recipes
-from irl.training.loop import Training
+from irl.training.trainer import Trainer, build_trainer
 
 log = logging.getLogger(__name__)
 
@@ -66,16 +67,13 @@ class Plan(NamedTuple):
     test_env: EnvFactory | None = None
     encoder: OwnEncoder | None = None
     teacher: LoadedPolicy | None = None
-    reward: GivenReward = ENV_REWARD
+    reward: FixedReward = ENV_REWARD
 
-    def build(self) -> Training:
+    def build(self) -> Trainer:
         require_trackers(self.config.log)
-        if self.target is None:
-            return recipes.reinforcement(
-                self.config, self.env, self.reward.of_batch, self.encoder, self.reward.pay
-            )
-        assert isinstance(self.config, ImitationConfig)
-        return recipes.imitation(self.config, self.env, self.target.expert, self.encoder, self.teacher)
+        method = resolve_name(self.config.method_row.code)() if self.target else self.reward
+        agent, demos = resolve_name(self.config.agent_row.code)(), self.target and self.target.expert
+        return build_trainer(self.config, self.env, method, agent, demos or None, self.encoder, self.teacher)
 
 
 def plan_expert(env: EnvSource | None, settings: Settings, given: Given = NOTHING_GIVEN) -> Plan:
@@ -95,10 +93,11 @@ def plan_imitation(
     source = asked.demos if demos is None else demos
     if (expert := asked.expert if given.expert is None else given.expert) is not None:
         settings = settings | {"expert": name_of(expert)}
-    if asked.method == "smm":
+    if asked.matches_points:
         return _completed(_plan_matching(source, env, asked, settings), given)
     file, loaded = _read(source, asked)
-    teacher = teachers.load(given.expert, asked.expert) if asked.method == "dagger" else None
+    asks_expert = "expert" in asked.method_row.needs
+    teacher = teachers.load(given.expert, asked.expert) if asks_expert else None
     factory = env_for(env, asked, loaded or (teacher.origin if teacher else None))
     if loaded:
         loaded = for_tasks(loaded, factory.spaces, factory.name)
@@ -106,7 +105,7 @@ def plan_imitation(
         loaded = read_demos(file, asked.read, asked.episodes * factory.spaces.tasks)
     traits = factory.traits._replace(has_actions=loaded is None or loaded.actions is not None)
     config = resolve_imitation(settings | _env_settings(factory) | {"demos": file}, traits)
-    if config.method == "dagger" and teacher is None:
+    if asks_expert and teacher is None:
         config = replace(config, expert=_bundled_expert(factory, "No --expert was given", "--expert POLICY"))
         teacher = teachers.load(None, config.expert)
     if loaded is None:
@@ -138,7 +137,7 @@ def plan_resuming(config: Config, env: EnvFactory, saved: State, given: Given) -
     """`saved` is the checkpoint."""
     target = saved["target"] and Target.restored(saved["target"], env, config)
     reward = resumed_reward(given.reward, config, saved.get("reward"), env.spaces, given.network)
-    if given.expert is not None and getattr(config, "method", None) != "dagger":
+    if given.expert is not None and "expert" not in config.method_row.needs:
         raise InputError("--expert is for dagger, and this run is not one.")
     if given.test_env is not None and not same_id(
         test_id := _test_env(config, env, given).name, config.test_env
@@ -180,7 +179,9 @@ def _plan_matching(
     source: DemoSource | None, env: EnvSource | None, asked: ImitationConfig, settings: Settings
 ) -> Plan:
     if source is None:
-        raise InputError(f"smm needs points to match. Pass --demos FILE, or one of: {', '.join(SHAPES)}.")
+        raise InputError(
+            f"{asked.method} needs points to match. Pass --demos FILE, or one of: {', '.join(SHAPES)}."
+        )
     points = read_points(source, asked.read, asked.episodes)
     factory = env_for(env, asked, points)
     file = source if isinstance(source, str | os.PathLike) else None
@@ -205,7 +206,7 @@ def env_for(named: EnvSource | None, asked: Config, demos: Demos | Origin | None
 
 def _centre_on_a_start(factory: EnvFactory, config: Config) -> None:
     """Without demos, a first observation shows which columns lie far from zero."""
-    if any(not np.can_cast(part.space.dtype, np.float32) for part in factory.spaces.parts):
+    if any(not np.can_cast(np.dtype(part.space.dtype), np.float32) for part in factory.spaces.parts):
         with open_env(factory, config.workers) as env:
             factory.spaces.encode_obs(start := env.reset(seed=0)[0])  # names a wrong shape
         factory.spaces = factory.spaces.centred_on(start)

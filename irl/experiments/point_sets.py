@@ -7,13 +7,16 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 from matplotlib.figure import Figure
+from torch import Tensor
 
 from irl.config.resolve import read_settings, resolve_fit
 from irl.config.schema import FitConfig
 from irl.core.batch import Batch
 from irl.core.compiler import Backend
 from irl.core.files import PathLike
+from irl.core.optim import scheduled
 from irl.core.outputs import MARK, Kind, atomic_write, claim, has_mark
+from irl.core.protocols import Metrics
 from irl.core.runtime import cpu_settings, seeded_weights
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
@@ -21,11 +24,10 @@ from irl.core.table import Table
 from irl.demos.loading import DemoSource
 from irl.demos.points import as_table, read_points, stationary
 from irl.errors import InputError, TrainingError
+from irl.methods.adversarial import Discriminator
 from irl.replay.buffer import Replay
-from irl.rewards.discriminator import Discriminator
 from irl.rewards.network import RewardNet
-from irl.training import updates
-from irl.training.supplies import Supplies
+from irl.rewards.objectives import interpolation_weights
 
 GRID, PLOTTED_POINTS, UPDATES_AT_ONCE = 120, 500, 20
 
@@ -98,17 +100,31 @@ def _fit(config: FitConfig, expert: np.ndarray, other: np.ndarray) -> RewardNet:
     with seeded_weights(config.seed):
         net = RewardNet(spaces, config.discriminator, gamma=0)
     net.normalizer.observe(torch.from_numpy(expert))
-    demos, replay = (
-        Replay.holding(Table.holding(stationary(torch.from_numpy(side), spaces).pack().numpy()))
-        for side in (expert, other)
+    sides = [stationary(torch.from_numpy(side), spaces).pack().numpy() for side in (expert, other)]
+    tables, settings = [Replay.holding(Table.holding(side)) for side in sides], config.discriminator
+    discriminator, rng, size = (
+        Discriminator(net, settings, 0),
+        stream(config.seed, "updates"),
+        settings.batch_size,
     )
-    rng, backend = stream(config.seed, "updates"), Backend(torch.device("cpu"), "auto")
-    supplies = Supplies(replay, demos, spaces, rng, backend, budget=config.steps)
-    update = updates.adversarial(Discriminator(net, config.discriminator, expert_end_rate=0), None, supplies)
-    for step in range(0, config.steps, UPDATES_AT_ONCE):
-        metrics = update(range(step, min(step + UPDATES_AT_ONCE, config.steps)))
-        if not all(value.isfinite() for value in metrics.values()):
-            raise TrainingError(f"The discriminator diverged by update {step + UPDATES_AT_ONCE}.")
+
+    def update(rows: Tensor, epsilon: Tensor, lr: Tensor, uniform: Tensor | None = None) -> Metrics:
+        return discriminator.update(Batch.unpack(rows, spaces), epsilon, lr, uniform=uniform)
+
+    calls = int(settings.updates_per_step * config.steps)
+    backend = Backend(torch.device("cpu"), "auto")
+    backend.modules.append(discriminator)
+    step = backend.compile(update, "discriminator", calls)
+    for number in range(calls):
+        lr = torch.tensor(
+            scheduled(settings.lr, settings.lr_schedule, number - number % UPDATES_AT_ONCE, calls)
+        )
+        epsilon, rows = (
+            interpolation_weights(rng, size),
+            torch.cat([table.sample(size, rng) for table in tables]),
+        )
+        if not step(rows, epsilon, lr, *discriminator.third_class(rng, size))["loss"].isfinite():
+            raise TrainingError(f"The discriminator diverged by update {number + 1}.")
     return net
 
 

@@ -23,7 +23,6 @@ from irl.core.saving import StateFormat
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.errors import InputError
 from irl.rewards.saved import REWARD_FILE
-from irl.training.assembly import budget
 
 CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=3)
 
@@ -97,7 +96,7 @@ class Run:
     def finished(self) -> bool:
         """Whether the last step has been evaluated, and so its policy saved."""
         has_config = (self.path / CONFIG_FILE).exists()
-        return has_config and last_evaluation(self.metrics).get("step") == budget(self.config)
+        return has_config and last_evaluation(self.metrics).get("step") == self.config.budget
 
     @property
     def eval_return(self) -> float | None:

@@ -6,10 +6,8 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from irl.agents.dqn import DQN
-from irl.agents.td3 import TD3
 from irl.config.agents import StartConfig
-from irl.core.optim import move_towards
+from irl.core.optim import polyak_update
 from irl.core.saving import load_weights, weights_of
 from irl.core.spaces import Spaces
 from irl.errors import InputError
@@ -17,34 +15,34 @@ from irl.experiments import runs
 from irl.experiments.policies import load_policy
 from irl.nets.encoders import OwnEncoder
 from irl.nets.policy import TrainedPolicy
-from irl.training.loop import Training
+from irl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 Weights = dict[str, np.ndarray]
 
 
-def start_from_saved(training: Training, start: StartConfig, network: OwnEncoder | None) -> None:
+def start_from_saved(trainer: Trainer, start: StartConfig, network: OwnEncoder | None) -> None:
     """Each network is only right with the observation statistics that it learned with, so they come too."""
     if start.critic:
-        _load_critic(training, Path(start.critic))
+        _load_critic(trainer, Path(start.critic))
     if start.actor:
-        critics_mean = training.actor.normalizer.mean.clone()
-        _load_actor(training, start.actor, network)
-        shift = (training.actor.normalizer.mean - critics_mean) / training.actor.normalizer.scale
+        critics_mean = trainer.actor.normalizer.mean.clone()
+        _load_actor(trainer, start.actor, network)
+        shift = (trainer.actor.normalizer.mean - critics_mean) / trainer.actor.normalizer.scale
         if start.critic and shift.abs().max() > 0.5:
             log.warning(
                 "The saved actor and critic saw unlike observations. The actor's statistics are used."
             )
 
 
-def _load_actor(training: Training, source: str, network: OwnEncoder | None) -> None:
+def _load_actor(trainer: Trainer, source: str, network: OwnEncoder | None) -> None:
     # A config file may have named it, so it must never be read as module:callable.
     saved = load_policy(Path(source).resolve() if ":" in source else source, network=network, planning=False)
     if not isinstance(saved, TrainedPolicy):
         raise InputError(f"start.actor needs a policy that irl trained, and {source} is another library's.")
-    ours, theirs = training.actor.config, saved.actor.config
-    saved.spaces.require_same(training.actor.spaces, "The saved actor")
+    ours, theirs = trainer.actor.config, saved.actor.config
+    saved.spaces.require_same(trainer.actor.spaces, "The saved actor")
     # Settings that leave the shapes alone would otherwise change its behaviour unnoticed.
     for name in set(ours.__struct_fields__) - {"initial_std", "deterministic"}:
         if getattr(ours, name) != getattr(theirs, name):
@@ -52,30 +50,30 @@ def _load_actor(training: Training, source: str, network: OwnEncoder | None) -> 
                 f"The saved actor has policy.{name} {getattr(theirs, name)}, and this run "
                 f"{getattr(ours, name)}. Give the run the same."
             )
-    _load(training.actor, weights_of(saved.actor), f"The actor in {source}", "encoder")
-    training.actor.normalizer.rebase(saved.spaces, training.actor.spaces)
-    for learner in training.learners.values():
-        if isinstance(learner, TD3 | DQN):
-            move_towards(learner.target_actor, training.actor, 1)
+    _load(trainer.actor, weights_of(saved.actor), f"The actor in {source}", "encoder")
+    trainer.actor.normalizer.rebase(saved.spaces, trainer.actor.spaces)
+    for module in trainer.modules.values():
+        if isinstance(target := getattr(module, "target_actor", None), nn.Module):
+            polyak_update(target, trainer.actor, 1)
 
 
-def _load_critic(training: Training, run: Path) -> None:
+def _load_critic(trainer: Trainer, run: Path) -> None:
     config = runs.Run(run).config
     if not config.has_critic:
         raise InputError(f"{run} learned by {runs.method_label(config)}, and so has no critic to start from.")
     with runs.CHECKPOINT_FORMAT.read(run / runs.CHECKPOINT_FILE) as state:
         spaces = Spaces.restored(state["spaces"])
-        spaces.require_same(training.actor.spaces, "The saved critic")
+        spaces.require_same(trainer.actor.spaces, "The saved critic")
         weights: Weights = state["training"]["weights"]
-    if config.policy.trunk != training.actor.config.trunk:
+    if config.policy.trunk != trainer.actor.config.trunk:
         raise InputError(f"The saved critic has policy.trunk {config.policy.trunk}. Give the run the same.")
-    for name, part in training.learners["agent"].named_children():
+    for name, part in trainer.modules["agent"].named_children():
         if "actor" not in name and "optimizer" not in name:
             _load(part, _under(weights, f"agent.{name}."), f"The critic in {run}", "agent, critic and policy")
     # A shared module is saved once, under the first learner that holds it.
     owner = next(name for name in weights if name.endswith("actor.normalizer.mean")).removesuffix("mean")
-    load_weights(training.actor.normalizer, _under(weights, owner))
-    training.actor.normalizer.rebase(spaces, training.actor.spaces)
+    load_weights(trainer.actor.normalizer, _under(weights, owner))
+    trainer.actor.normalizer.rebase(spaces, trainer.actor.spaces)
 
 
 def _under(weights: Weights, prefix: str) -> Weights:

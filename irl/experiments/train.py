@@ -27,7 +27,6 @@ from irl.experiments.runs import Run
 from irl.experiments.starting import start_from_saved
 from irl.nets.encoders import OwnEncoder
 from irl.stopwatch import command_start
-from irl.training.assembly import budget
 
 log = logging.getLogger(__name__)
 
@@ -127,12 +126,12 @@ def _go_on(
         factory.spaces = Spaces(factory.spaces.observation, factory.spaces.action, spaces.offset.tolist())
         plan = plan_resuming(config, factory, state, given)
         reached = state["training"]["step"]
-        if budget(config) != budget(saved) and budget(config) <= reached:
+        if config.budget != saved.budget and config.budget <= reached:
             raise InputError(f"The run has taken {reached} steps, and --steps is the new total: give more.")
         monitor = Monitor(run.path, plan, plan.build())
         monitor.restore(state)
         state.clear()  # frees the second copy of the replay
-    if monitor.training.warmed_up and reached == budget(config) and not monitor.ledger.owes_evaluation:
+    if monitor.trainer.warmed_up and reached == config.budget and not monitor.ledger.owes_evaluation:
         log.info("The run is already finished. To extend it, give a larger --steps.")
         return
     log.info("Resuming at step %d of %d.", reached, config.steps)
@@ -156,10 +155,10 @@ def _start(
     inputs = [config.start.actor, config.start.critic, config.reward, getattr(config, "expert", None)]
     check_output(out, force, inputs)
     with cpu_settings(config.threads):
-        training = plan.build()
-        start_from_saved(training, config.start, plan.encoder)
+        trainer = plan.build()
+        start_from_saved(trainer, config.start, plan.encoder)
         with new_run(out, force) as run:
-            monitor = Monitor(run.path, plan, training)
+            monitor = Monitor(run.path, plan, trainer)
             monitor.save_checkpoint()
             if plan.demos and copy_demos:
                 save_demos(plan.demos, run.path / runs.DEMOS_FILE)

@@ -22,7 +22,7 @@ class Acting:
         self.actor, self.calm_share = actor, calm_share
         assert not (calm_share and actor.memory)
         self.carry_size = 1 if calm_share else actor.config.memory
-        self._step = backend.prepare(ActingStep(actor), "acting", planned_calls)
+        self._step = backend.compile(ActingStep(actor), "acting", planned_calls)
 
     def act(
         self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from irl.config.agents import PolicyConfig
+from irl.core.batch import Batch
 from irl.core.spaces import Spaces
 from irl.nets.distributions import Categorical, Distribution, SquashedGaussian
 from irl.nets.encoders import Encoding
@@ -59,12 +60,16 @@ class Actor(nn.Module):
         )
         return SquashedGaussian(mean, (self.log_std + offset).clamp(*LOG_STD_RANGE))
 
+    def cloning_loss(self, expert_rows: Tensor) -> Tensor:
+        expert = Batch.unpack(expert_rows, self.spaces)
+        return self(expert.obs).cloning_error(expert.action).mean()
+
     def remember(self, obs: Tensor, state: Tensor) -> Tensor:
         assert self.memory
         return self.memory(self.normalizer(obs), state)
 
-    def follower(self) -> Self:
-        """A frozen copy, such as a target network, that shares this one's statistics."""
+    def target_network(self) -> Self:
+        """A frozen copy that shares this one's statistics."""
         return copy.deepcopy(self, {id(self.normalizer): self.normalizer}).requires_grad_(False)
 
     def sibling(self) -> Self:

@@ -33,7 +33,7 @@ class TrainedPolicy:
         self.actor, self.spaces, self.origin = actor, actor.spaces, origin
         deciding = Deciding(actor)
         self._state_size = deciding.state_size
-        self._decide = (backend or Backend(actor.device, "never")).prepare(deciding, "acting", planned_calls)
+        self._decide = (backend or Backend(actor.device, "never")).compile(deciding, "acting", planned_calls)
         self._rng = np.random.default_rng()
 
     def predict(

@@ -1,1 +1,1 @@
-"""Learned rewards. None knows who optimizes it."""
+"""Reward networks, their objectives, and their files."""

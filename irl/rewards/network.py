@@ -1,4 +1,4 @@
-"""The discriminator's network, and the reward that it pays."""
+"""The discriminator's network, and the reward that it gives."""
 
 from typing import cast
 
@@ -18,7 +18,7 @@ from irl.rewards.objectives import FORMULAS
 class RewardNet(nn.Module):
     """f = g, or with AIRL's shaping f = g + gamma V(s') - V(s). Calling it gives the training reward.
 
-    A termination leads to an absorbing state that pays the same on every later step. That sum is
+    A termination leads to an absorbing state with the same reward on every later step. That sum is
     known in closed form and is added to the terminal transition, so agents need no absorbing rows.
     The state's logit is kept outside the network, where the gradient penalty cannot hold it up.
     """
@@ -70,18 +70,18 @@ class RewardNet(nn.Module):
         """The training reward; or, not `shaped`, the part of it that can be taken away."""
         features = self.features(batch)
         shaping = self._shaping(features, batch.terminated) if shaped else 0.0
-        paid = self._pay(self._g(features), shaping)
+        reward = self._reward_from_logit(self._g(features), shaping)
         if self.config.three_way:
             expert, learner, uniform = self.g(features).unbind(-1)
-            paid = torch.where(uniform > torch.maximum(expert, learner), 0.0, paid)
-        return paid + batch.terminated * self.end_value()
+            reward = torch.where(uniform > torch.maximum(expert, learner), 0.0, reward)
+        return reward + batch.terminated * self.end_value()
 
     def absorbing_reward(self) -> Tensor | float:
-        """What each step after a termination pays."""
-        return self._pay(self.absorbing_logit) if self.config.absorbing else 0.0
+        """The reward of each step after a termination."""
+        return self._reward_from_logit(self.absorbing_logit) if self.config.absorbing else 0.0
 
     def end_value(self) -> Tensor | float:
-        """The discounted sum of what the absorbing state pays after a termination."""
+        """The discounted sum of the absorbing state's rewards after a termination."""
         return self.gamma / (1 - self.gamma) * self.absorbing_reward()
 
     @torch.no_grad()
@@ -110,12 +110,12 @@ class RewardNet(nn.Module):
         value, next_value = self.potential(states).squeeze(-1).chunk(2)
         return self.gamma * (1 - terminated) * next_value - value
 
-    def _pay(self, logit: Tensor, shaping: Tensor | float = 0.0) -> Tensor:
+    def _reward_from_logit(self, logit: Tensor, shaping: Tensor | float = 0.0) -> Tensor:
         # The clamp acts here alone: in the loss or the penalty it would zero the gradient, and on
         # the shaping it would change the best policy.
         clamped = logit.clamp(-self.config.logit_clamp, self.config.logit_clamp)
-        paid, floor = FORMULAS[self.config.reward](clamped + shaping), self.config.reward_floor
-        return paid if floor is None else paid.clamp(min=floor)
+        reward, floor = FORMULAS[self.config.reward](clamped + shaping), self.config.reward_floor
+        return reward if floor is None else reward.clamp(min=floor)
 
 
 def _check(config: RewardConfig, spaces: Spaces) -> None:

@@ -60,3 +60,7 @@ class Novelty(nn.Module):
         squares = known.square().sum(-1) - 2 * points @ known.T
         nearest = squares.topk(neighbour, largest=False).values[:, -1] + points.square().sum(-1)
         return nearest.clamp(min=0).sqrt()
+
+
+def without_bonus(reward: Reward) -> Reward:
+    return reward.base if isinstance(reward, Novelty) else reward

@@ -5,6 +5,7 @@ h is the logit, D = sigmoid(h), and the expert's label is 1.
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -12,8 +13,8 @@ from torch import Tensor
 from irl.config.methods import Formula, Loss, Penalty
 
 LOSSES: dict[Loss, Callable[[Tensor, Tensor], Tensor]] = {
-    "logistic": lambda expert, learner: F.softplus(-expert).mean() + F.softplus(learner).mean(),
-    "wasserstein": lambda expert, learner: learner.mean() - expert.mean(),
+    "logistic": lambda expert, policy: F.softplus(-expert).mean() + F.softplus(policy).mean(),
+    "wasserstein": lambda expert, policy: policy.mean() - expert.mean(),
 }
 
 FORMULAS: dict[Formula, Callable[[Tensor], Tensor]] = {
@@ -25,24 +26,28 @@ FORMULAS: dict[Formula, Callable[[Tensor], Tensor]] = {
 }
 
 PENALTIES: dict[Penalty, Callable[[Tensor], Tensor]] = {
-    "two-sided": lambda slope: (slope - 1).square(),
-    "one-sided": lambda slope: (slope - 1).relu().square(),
-    "zero-centred": lambda slope: slope.square(),
+    "two-sided": lambda norm: (norm - 1).square(),
+    "one-sided": lambda norm: (norm - 1).relu().square(),
+    "zero-centred": lambda norm: norm.square(),
 }
 
 
 def three_way_loss(logits: Tensor) -> Tensor:
-    """Cross-entropy of [3B, 3] logits: B rows of the expert, of the learner, and of the uniform class."""
+    """Cross-entropy of [3B, 3] logits: B rows of the expert, of the policy, and of the uniform class."""
     by_class = logits.log_softmax(-1).unflatten(0, (3, -1)).mean(1)
     return -by_class.diagonal().sum()
 
 
+def interpolation_weights(rng: np.random.Generator, size: int) -> Tensor:
+    return torch.from_numpy(rng.random(size, dtype=np.float32))
+
+
 def gradient_penalty(
-    logit: Callable[[Tensor], Tensor], expert: Tensor, learner: Tensor, mix: Tensor, form: Penalty
+    logit: Callable[[Tensor], Tensor], expert: Tensor, policy: Tensor, epsilon: Tensor, form: Penalty
 ) -> Tensor:
-    """The penalty on the logit's slope at points `mix` of the way from expert rows to learner rows."""
-    between = torch.lerp(expert, learner, mix.unsqueeze(-1)).requires_grad_()
+    """On the norm of the logit's gradient, at points `epsilon` of the way from expert rows to policy rows."""
+    between = torch.lerp(expert, policy, epsilon.unsqueeze(-1)).requires_grad_()
     (gradient,) = torch.autograd.grad(logit(between).sum(), between, create_graph=True)
     # The square root has no derivative at zero.
-    slope = (gradient.square().sum(-1) + 1e-12).sqrt()
-    return PENALTIES[form](slope).mean()
+    norm = (gradient.square().sum(-1) + 1e-12).sqrt()
+    return PENALTIES[form](norm).mean()

@@ -1,1 +1,1 @@
-"""The one loop, and the recipes that fill it."""
+"""The one loop, and the function that builds a run."""

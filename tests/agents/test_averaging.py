@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from irl.agents.averaging import Averaging
 from irl.config.agents import PolicyConfig
 from irl.nets.actor import Actor
+from irl.training.ema import EMA
 from tests.support.runs import box_spaces
 
 
 def test_the_average_forgets_over_a_horizon_that_grows_to_its_setting_and_copies_the_statistics():
     actor = Actor(box_spaces(), PolicyConfig(hidden=(2,)))
-    averaging, expected = Averaging(actor, horizon=5), 0
+    averaging, expected = EMA(actor, horizon=5), 0
     for value, covered, kept in [
         (9, range(0), 0),
         (1, range(18, 20), np.exp(-1)),
@@ -17,7 +17,7 @@ def test_the_average_forgets_over_a_horizon_that_grows_to_its_setting_and_copies
     ]:
         actor.log_std.detach().fill_(value)
         actor.normalizer.mean.fill_(value)
-        averaging.update(covered)
+        averaging.update(covered) if covered else averaging.warm_start()
         expected = kept * expected + (1 - kept) * value
         assert averaging.average.log_std[0].item() == pytest.approx(expected)
         assert averaging.average.normalizer.mean[0] == value

@@ -1,13 +1,20 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
-from irl.agents.cloning import Cloning, Guidance, cloning_loss
+from irl.agents.bc_regularizer import BCRegularizer
 from irl.config.agents import PolicyConfig
 from irl.config.methods import CloningConfig
+from irl.methods.bc import Cloning
 from irl.nets.actor import Actor
 from tests.support import oracle
 from tests.support.runs import box_spaces
+
+
+def regularizer(actor, cloning):
+    return BCRegularizer(SimpleNamespace(actor=actor, config=SimpleNamespace(cloning=cloning)))
 
 
 def test_loss_and_gradients_match_numpy():
@@ -19,15 +26,14 @@ def test_loss_and_gradients_match_numpy():
         return ((np.tanh(oracle.gaussian(w, b.obs)[0]) - b.action) ** 2).mean()
 
     oracle.assert_matches(
-        cloning_loss(learner.actor, batch), reference, learner, oracle.as_float64(learner), "actor."
+        learner.actor.cloning_loss(batch.pack()), reference, learner, oracle.as_float64(learner), "actor."
     )
 
 
 def test_guidance_and_its_gradients_match_numpy_as_the_anchor_fades():
     config = CloningConfig(weight=2, anchor_weight=3, anchor_episodes=2)
-    guidance = oracle.scramble(
-        Guidance(Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh")), config)
-    )
+    guidance = regularizer(Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh")), config)
+    modules = oracle.scramble(torch.nn.ModuleDict({"actor": guidance.actor, "anchor": guidance.anchor}))
     demos, own = (oracle.random_batch(np.random.default_rng(seed), (8,), 3, 2) for seed in (0, 1))
     d, o = oracle.numpy_batch(demos), oracle.numpy_batch(own)
     guidance.anchor.weight.fill_(3)
@@ -39,13 +45,13 @@ def test_guidance_and_its_gradients_match_numpy_as_the_anchor_fades():
         at_demos, at_own = (np.tanh(oracle.gaussian(w, obs)[0]) for obs in (d.obs, o.obs))
         return 2 * ((at_demos - d.action) ** 2).mean() + weight * ((at_own - cloned_action) ** 2).mean()
 
-    loss = guidance(demos.pack(), own.obs, guidance.actor(own.obs))
-    oracle.assert_matches(loss, reference, guidance, oracle.as_float64(guidance), "actor.")
+    loss = guidance.loss(demos.pack(), own.obs, guidance.actor(own.obs))
+    oracle.assert_matches(loss, reference, modules, oracle.as_float64(modules), "actor.")
 
 
 def test_the_anchor_holds_the_policy_as_it_is_when_training_begins():
     actor, obs = Actor(box_spaces(), PolicyConfig()), 50 + torch.randn(32, 3)
-    anchor = Guidance(actor, CloningConfig()).anchor
+    guidance = regularizer(actor, CloningConfig())
     actor.normalizer.observe(obs)  # as loading a saved actor does, after the anchor is built
-    anchor.keep_cloned()
-    assert torch.equal(anchor.cloned(obs).mode(), actor(obs).mode())
+    guidance.warm_start()
+    assert torch.equal(guidance.anchor.cloned(obs).mode(), actor(obs).mode())

@@ -8,8 +8,8 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from scipy.special import log_softmax, logsumexp, softmax
 
-from irl.agents.critics import cautious, td_loss
 from irl.agents.dqn import DQN
+from irl.agents.off_policy import clipped_double_q, td_loss
 from irl.agents.sac import SAC
 from irl.agents.td3 import TD3
 from irl.config.agents import DDPGConfig, DQNConfig, PolicyConfig, SACConfig, TD3Config
@@ -25,7 +25,7 @@ CHOICES = Spaces(Box(-1, 1, (3,)), Discrete(2))
 
 def built(kind, spaces, config):
     actor = Actor(spaces, PolicyConfig(hidden=(4,), activation="tanh", state_dependent_std=False))
-    agent = oracle.scramble(kind(actor, config, GAMMA))
+    agent = oracle.scramble(kind(actor, config))
     batch = oracle.random_batch(np.random.default_rng(0), (ROWS,), 3, 2)
     if spaces.discrete:
         batch = batch._replace(action=torch.eye(2)[batch.action.argmax(-1)])
@@ -56,7 +56,9 @@ def test_discrete_sacs_losses_take_the_exact_expectation():
         q = oracle.ensemble(w, "critics", seen(w, b.obs))[:, np.arange(ROWS), b.action.argmax(-1)]
         return squared_error(q, b, soft_value(w, "target_critics", b.next_obs))
 
-    oracle.assert_matches(agent.critic_loss(batch, NOISE)[0], critic_loss, agent, w, "critics")
+    oracle.assert_matches(
+        agent.critic_loss(oracle.one_step(batch, GAMMA), NOISE)[0], critic_loss, agent, w, "critics"
+    )
     loss, _ = agent.actor_loss(batch.obs, NOISE)
     oracle.assert_matches(loss, lambda w: -soft_value(w, "critics", b.obs).mean(), agent, w, "actor.")
     assert agent.target_entropy == pytest.approx(0.25 * np.log(2))
@@ -81,7 +83,9 @@ def test_td3s_and_ddpgs_losses(kind, critics, blur):
         return 0.3 * (mean**2).mean() - q(w, "critics", b.obs, np.tanh(mean))[0].mean()
 
     assert len(q(w, "critics", b.obs, b.action)) == critics
-    oracle.assert_matches(agent.critic_loss(batch, NOISE)[0], critic_loss, agent, w, "critics")
+    oracle.assert_matches(
+        agent.critic_loss(oracle.one_step(batch, GAMMA), NOISE)[0], critic_loss, agent, w, "critics"
+    )
     oracle.assert_matches(agent.actor_loss(batch.obs), actor_loss, agent, w, "actor.net")
 
 
@@ -111,7 +115,7 @@ def test_dqns_loss_is_that_of_the_papers(double, temperature):
     def loss(w):
         return squared_error(q(w, "", b.obs)[each, b.action.argmax(-1)], b, next_value)
 
-    oracle.assert_matches(agent.loss(batch)[0], loss, agent, w, ("actor.", "value."))
+    oracle.assert_matches(agent.loss(oracle.one_step(batch, GAMMA))[0], loss, agent, w, ("actor.", "value."))
 
 
 def test_target_actors_follow_the_weights_and_share_the_statistics():
@@ -127,12 +131,15 @@ def test_target_actors_follow_the_weights_and_share_the_statistics():
 def test_a_larger_ensemble_is_the_mean_of_its_pairs():
     q = torch.randn(5, 7, generator=torch.Generator().manual_seed(0))
     pairs = torch.stack([torch.minimum(first, second) for first, second in combinations(q, 2)])
-    torch.testing.assert_close(cautious(q), pairs.mean(0))
+    torch.testing.assert_close(clipped_double_q(q), pairs.mean(0))
 
 
 def test_importance_weights_scale_each_rows_loss_and_not_its_error():
     batch = oracle.random_batch(np.random.default_rng(0), (2,), 1, 1)._replace(reward=torch.zeros(2))
     loss, metrics = td_loss(
-        torch.tensor([[1.0, -2], [3, 4]]), torch.zeros(2), batch, GAMMA, torch.tensor([1.5, 0.5])
+        torch.tensor([[1.0, -2], [3, 4]]),
+        torch.zeros(2),
+        oracle.one_step(batch, GAMMA),
+        torch.tensor([1.5, 0.5]),
     )
     assert loss == (1.5 * (1 + 9) + 0.5 * (4 + 16)) / 4 and metrics["errors"].tolist() == [2, 3]

@@ -5,16 +5,16 @@ from scipy.special import expit
 from scipy.stats import norm
 from torch import nn
 
-from irl.agents.cem import best_plan
-from irl.agents.model_fitting import ModelFitting
-from irl.agents.planner import Planner, Planning, Scoring
+from irl.agents.mpc.cem import best_plan
+from irl.agents.mpc.model_fitting import ModelFitting
+from irl.agents.mpc.planner import Planner, Planning, Scoring
 from irl.config.agents import ModelConfig, MPCConfig, PolicyConfig
 from irl.core.batch import Batch
 from irl.core.compiler import Backend
 from irl.core.runtime import seeded_weights
+from irl.interfaces import stored_reward
 from irl.nets.actor import Actor
 from irl.nets.dynamics import Dynamics
-from irl.training.steps import env_reward
 from tests.support import oracle
 from tests.support.runs import box_spaces
 
@@ -53,7 +53,7 @@ def test_the_planner_finds_the_optimum_of_a_linear_quadratic_problem(seed):
     rng = np.random.default_rng(seed)
     start = rng.uniform(-0.4, 0.4, 2).astype(np.float32)
     config = MPCConfig(horizon=6, candidates=400, elites=40, iterations=25)
-    planner = Planner(Planning(DoubleIntegrator(), env_reward, config, gamma=1), EAGER)
+    planner = Planner(Planning(DoubleIntegrator(), stored_reward, config, gamma=1), EAGER)
     best = riccati_plan(start, 6)
     assert 0.05 < np.abs(best).max() < 1, "the optimum is neither trivial nor on a bound"
     np.testing.assert_allclose(planner.plan(start, np.zeros((6, 1), np.float32), rng), best, atol=5e-3)
@@ -62,7 +62,7 @@ def test_the_planner_finds_the_optimum_of_a_linear_quadratic_problem(seed):
 @pytest.mark.parametrize("warm", [True, False])
 def test_a_warm_start_begins_from_the_rest_of_the_last_plan(warm):
     config = MPCConfig(horizon=3, std=1e-9, warm_start=warm)
-    planner = Planner(Planning(DoubleIntegrator(), env_reward, config, gamma=1), EAGER)
+    planner = Planner(Planning(DoubleIntegrator(), stored_reward, config, gamma=1), EAGER)
     plan = planner.plan(np.zeros(2, np.float32), np.float32([[0.1], [0.2], [0.3]]), np.random.default_rng(0))
     np.testing.assert_allclose(plan.ravel(), [0.2, 0.3, 0.3] if warm else 0, atol=1e-6)
 
@@ -73,7 +73,7 @@ def test_the_best_of_several_actors_decides_a_search_that_cannot_move():
         nn.init.zeros_(actor.net[-1].weight)
         nn.init.constant_(actor.net[-1].bias, np.arctanh(push))
     config = MPCConfig(horizon=4, candidates=6, elites=1, iterations=1, std=1e-9, proposal_share=0.5)
-    planner = Planner(Planning(DoubleIntegrator(), env_reward, config, 1, actors), EAGER)
+    planner = Planner(Planning(DoubleIntegrator(), stored_reward, config, 1, actors), EAGER)
     plan = planner.plan(np.float32([3, 0]), np.zeros((4, 1), np.float32), np.random.default_rng(0))
     np.testing.assert_allclose(plan, -0.5, atol=1e-6)
 
@@ -97,7 +97,7 @@ def test_a_return_is_discounted_cut_by_the_chance_of_ending_and_averaged_over_me
     rows = torch.zeros(2, 2, 1, 6)  # steps, members, plans
     rows[:, :, 0, -3] = torch.tensor([[1.0, 2], [4, 8]])
     rows[0, :, 0, -2] = torch.tensor([0.25, 1])
-    scoring = Scoring(Planning(model, env_reward, MPCConfig(disagreement=10), gamma=0.5))
+    scoring = Scoring(Planning(model, stored_reward, MPCConfig(disagreement=10), gamma=0.5))
     returns = scoring(rows, torch.tensor([[0.1], [0.2]]))["returns"]
     assert returns.item() == pytest.approx(((1 + 1 + 0.5 * 0.75 * (4 + 2)) + (2 + 1)) / 2)
 

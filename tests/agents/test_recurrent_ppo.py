@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from irl.agents.ppo import gae
-from irl.agents.recurrent_ppo import RecurrentPPO
+from irl.agents.ppo import RecurrentPPO, gae
 from irl.config.agents import PolicyConfig, PPOConfig
 from irl.nets.actor import Actor
 from tests.support import oracle

@@ -14,7 +14,7 @@ GAMMA = 0.9
 @pytest.fixture
 def agent():
     actor = Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh"))
-    return oracle.scramble(SAC(actor, SACConfig(critic_hidden=(5,), tau=0.25, target_entropy=-1.5), GAMMA))
+    return oracle.scramble(SAC(actor, SACConfig(critic_hidden=(5,), tau=0.25, target_entropy=-1.5)))
 
 
 @pytest.fixture
@@ -49,7 +49,11 @@ def test_critic_loss_and_gradients_match_numpy(agent, batch, noise):
         return ((q_values(w, "critics", b.obs, b.action) - target) ** 2).mean()
 
     oracle.assert_matches(
-        agent.critic_loss(batch, noise[0])[0], reference, agent, oracle.as_float64(agent), "critics"
+        agent.critic_loss(oracle.one_step(batch, GAMMA), noise[0])[0],
+        reference,
+        agent,
+        oracle.as_float64(agent),
+        "critics",
     )
 
 
@@ -72,7 +76,7 @@ def test_actor_and_temperature_losses_and_gradients_match_numpy(agent, batch, no
 
 def test_an_update_moves_every_part_and_the_targets_by_tau(agent, batch, noise):
     before = oracle.as_float64(agent)
-    agent.update_critics(batch, noise[0], torch.tensor(0.01))
+    agent.update_critics(oracle.one_step(batch, GAMMA), noise[0], torch.tensor(0.01))
     agent.update_actor(batch.obs, noise[1], torch.tensor(0.01))
     after = oracle.as_float64(agent)
     for name in ("actor.net.1.weight", "critics.1.weight", "temperature.log_value"):

@@ -31,7 +31,7 @@ def test_a_users_setting_wins_over_the_preset_and_leaves_the_rest_of_it():
         ({"gamma": 1}, "< 1.0 - at `gamma`"),
         ({"sac": {"lr": float("nan")}}, "sac.lr"),
         ({"sac": 3}, "Expected `object`"),
-        ({"agent": "td3", "discrete": True}, "Use --agent ppo"),
+        ({"agent": "td3", "discrete": True}, "Use --agent sac, ppo or dqn"),
         ({"method": "airl", "has_actions": False}, "no actions, which AIRL"),
         ({"method": "bc", "has_actions": False}, "cloning"),
     ],

@@ -70,7 +70,7 @@ HABITS = {
 
 
 def losses(step, mode):
-    run = Backend(CPU, mode).prepare(step, "fit", 0)
+    run = Backend(CPU, mode).compile(step, "fit", 0)
     batches = torch.randn(5, 16, 3, generator=torch.Generator().manual_seed(0))
     return [float(run(batch)["loss"]) for batch in batches]
 

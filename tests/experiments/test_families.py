@@ -44,10 +44,10 @@ def test_every_batch_holds_the_tasks_in_equal_shares(tasks, each, rounds, capaci
 
 
 def test_each_env_keeps_to_its_task_however_long_its_episodes_are():
-    training = plan_expert(PAIR, tiny_expert(steps=200, sac={"n_envs": 3, "warmup_steps": 199})).build()
-    list(training.rounds())
-    rows = training.supplies.latest(200)
-    assert rows.terminated[1::2].any() and training.collector.n_envs == 4
+    trainer = plan_expert(PAIR, tiny_expert(steps=200, sac={"n_envs": 3, "warmup_steps": 199})).build()
+    list(trainer.rounds())
+    rows = trainer.context.latest(200)
+    assert rows.terminated[1::2].any() and trainer.collector.n_envs == 4
     assert rows.obs[:, 1:].argmax(1).tolist() == [0, 1] * 100
 
 

@@ -11,7 +11,6 @@ from irl.core.spaces import Spaces
 from irl.experiments.plans import Given, plan_imitation
 from irl.experiments.sweeps.checks import Named, check_points
 from irl.experiments.sweeps.grid import read_grid
-from irl.training.dagger import labelling
 from tests.support import envs
 from tests.support.runs import flags, learned_arrays, tiny, tiny_expert
 
@@ -78,10 +77,13 @@ class Stopwatch:
 
 def test_an_expert_with_a_state_labels_episodes_that_span_rounds():
     settings = tiny(method="dagger", env="Counting-v0", steps=14, dagger={"round_steps": 3})
-    training = plan_imitation(None, None, settings, Given(expert=lambda obs: [0.0])).build()
-    training.updates["labels"] = labelling(Stopwatch(), training.supplies)
-    list(training.rounds())
-    labelled = Batch.unpack(training.supplies.replay.latest(14), training.actor.spaces)
+    trainer = (
+        plan_imitation(None, None, settings, Given(expert=lambda obs: [0.0]))
+        ._replace(teacher=Stopwatch())
+        .build()
+    )
+    list(trainer.rounds())
+    labelled = Batch.unpack(trainer.context.replay.latest(14), trainer.actor.spaces)
     np.testing.assert_allclose(labelled.action[:, 0], np.arange(14) % 5 / 10, atol=1e-6)
 
 

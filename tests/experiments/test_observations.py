@@ -90,11 +90,11 @@ def test_demos_are_stacked_and_thinned_as_the_learners_steps_are():
     """The env counts its steps, and an episode has 5."""
     settings = tiny(steps=12, policy={"frames": 2, "action_repeat": 2})
     plan = plan_imitation(irl.record(lambda obs: [0.0], "Counting-v0", episodes=1), None, settings)
-    training = plan.build()
-    assert [covered.stop for covered in training.rounds()] == [0, 2, 4, 6, 8, 10, 12]
+    trainer = plan.build()
+    assert [covered.stop for covered in trainer.rounds()] == [0, 2, 4, 6, 8, 10, 12]
     shown, played = (
         Batch.unpack(rows, plan.env.spaces)
-        for rows in (plan.target.expert.rows[::2], training.supplies.replay.latest(3))
+        for rows in (plan.target.expert.rows[::2], trainer.context.replay.latest(3))
     )
     for batch in (shown, played):
         assert batch.obs[:, 1::2].tolist() == [[0, 0], [0, 2], [2, 4]]
@@ -109,16 +109,18 @@ def test_demos_are_stacked_and_thinned_as_the_learners_steps_are():
 def test_a_saved_policy_acts_on_single_steps_as_it_did_in_training(tmp_path):
     policy = {"frames": 3, "action_repeat": 2, "memory": 4, "initial_std": 1e-9}
     plan = plan_expert("Pendulum-v1", tiny_expert(agent="ppo", policy=policy, ppo={"n_envs": 1}))
-    training = plan.build()
-    torch.nn.init.normal_(training.actor.net[-1].weight, std=3)
-    training.collector.exploration = None
-    rows = Batch.unpack(
-        torch.tensor(np.concatenate([training.collector.step() for _ in range(5)])), plan.env.spaces
+    trainer = plan.build()
+    torch.nn.init.normal_(trainer.actor.net[-1].weight, std=3)
+    trainer.collector.policy.act = lambda obs, carry, rng, act=trainer.collector.policy.act: act(
+        obs, carry, None
     )
-    TrainedPolicy(training.actor, irl.load_policy("Pendulum-v1").origin).save(tmp_path / "policy")
+    rows = Batch.unpack(
+        torch.tensor(np.concatenate([trainer.collector.step() for _ in range(5)])), plan.env.spaces
+    )
+    TrainedPolicy(trainer.actor, irl.load_policy("Pendulum-v1").origin).save(tmp_path / "policy")
 
     loaded, env, state, actions = irl.load_policy(tmp_path / "policy"), gym.make("Pendulum-v1"), None, []
-    first = obs = env.reset(seed=training.collector.episodes[0].seed)[0]
+    first = obs = env.reset(seed=trainer.collector.episodes[0].seed)[0]
     for _ in range(10):
         action, state = loaded.predict(obs, state, deterministic=True)
         obs = env.step(action)[0]

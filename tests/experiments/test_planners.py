@@ -81,9 +81,9 @@ def test_the_envs_reward_does_not_leak_into_an_imitating_planners_model(line_dem
 @pytest.mark.parametrize("from_scratch", [False, True])
 def test_the_model_is_retrained_on_schedule_warm_or_from_scratch(from_scratch):
     model = {"every": 20, "updates": 3, "from_scratch": from_scratch}
-    training = plan_expert("Homing-v0", tiny_expert(agent="mpc", steps=70, model=model)).build()
-    fitting = training.learners["model"]
-    seen = {covered.stop: int(fitting.model.causes.count) for covered in training.rounds()}
+    trainer = plan_expert("Homing-v0", tiny_expert(agent="mpc", steps=70, model=model)).build()
+    fitting = trainer.modules["model"]
+    seen = {covered.stop: int(fitting.model.causes.count) for covered in trainer.rounds()}
     assert sorted(set(seen.values())) == [0, 20, 40, 60] and seen[19] == 0
     assert fitting.optimizer.count == (3 if from_scratch else 9) and not fitting.model.can_end
 

@@ -3,7 +3,6 @@ import os
 import random
 import signal
 import subprocess
-from typing import get_args
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 from safetensors.numpy import load_file
 
 import irl
-from irl.config.agents import AgentName
+from irl.config.registry import AGENTS as NAMES
 from irl.config.resolve import merge
 from irl.core import saving
 from irl.errors import Interrupted, TrainingError
@@ -27,7 +26,7 @@ GOALS = {"env": "irl/GoalReach-v0", "env_kwargs": {"max_episode_steps": 9}}
 PICTURES = {"env": "Anything-v0", "env_kwargs": {"observed": "nested"}}
 # Every agent in the schema takes part, and each thing that has a state of its own.
 KILLED = {
-    **{agent: {"agent": agent, **(CARTPOLE if agent == "dqn" else HOPPER)} for agent in get_args(AgentName)},
+    **{agent: {"agent": agent, **(CARTPOLE if agent == "dqn" else HOPPER)} for agent in NAMES},
     "discrete sac": {"agent": "sac", "novelty": {"weight": 1, "memory": 8}, **CARTPOLE},
     "recurrent ppo": {"policy": {"memory": 3}, "ppo": {"sequence_steps": 5}, **CARTPOLE},
     "goals": {
@@ -69,9 +68,7 @@ def assert_same_run(resumed, unbroken):
 )
 def test_a_run_killed_at_any_moment_ends_as_an_unbroken_one(case, method, tmp_path):
     rng, run = random.Random(f"{case} {method}"), irl.Run(tmp_path / "broken")
-    sparing = {
-        agent: {"updates_per_step": 0.25} for agent in get_args(AgentName) if agent not in ("ppo", "mpc")
-    }
+    sparing = {agent: {"updates_per_step": 0.25} for agent in NAMES if agent not in ("ppo", "mpc")}
     changes = merge(
         sparing, KILLED[case], {"steps": 168, "checkpoint": {"every": 17}, "eval": {"every": 100}}
     )
@@ -209,7 +206,7 @@ def test_divergence_stops_the_run_names_the_part_and_keeps_a_good_checkpoint(fau
 
 
 def test_weights_that_are_not_finite_are_named_before_any_save(line_demos):
-    training = plan_imitation(line_demos, None, tiny()).build()
-    training.learned_reward.g[-1].bias.detach().fill_(torch.nan)
+    trainer = plan_imitation(line_demos, None, tiny()).build()
+    trainer.signal.saved.g[-1].bias.detach().fill_(torch.nan)
     with pytest.raises(TrainingError, match=r"discriminator\.net\.g"):
-        training.require_finite_weights()
+        trainer.require_finite_weights()

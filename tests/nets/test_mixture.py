@@ -20,7 +20,7 @@ OBS = torch.tensor(np.hstack([np.random.default_rng(0).normal(size=(12, 2)), np.
 
 def agent_of(width=4, **policy):
     actor = Actor(SPACES, PolicyConfig(hidden=(5, width), **{"experts": 3} | policy))
-    agent = oracle.scramble(SAC(actor, SACConfig(critic_hidden=(5, width)), 0.9))
+    agent = oracle.scramble(SAC(actor, SACConfig(critic_hidden=(5, width))))
     actor.normalizer.observe(OBS)
     return agent
 

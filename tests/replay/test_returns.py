@@ -16,6 +16,6 @@ def test_a_folded_window_has_the_n_step_target(n, gamma, seed):
         reward = sum(gamma**k * w.reward[k, row] for k in range(last + 1))
         discount = 0 if w.terminated[last, row] else gamma ** (last + 1)
         assert folded.reward[row].item() == pytest.approx(reward, abs=1e-5)
-        assert gamma * (1 - folded.terminated[row].item()) == pytest.approx(discount, abs=1e-6)
+        assert folded.discount[row].item() == pytest.approx(discount, abs=1e-6)
         assert folded.next_obs[row].tolist() == w.next_obs[last, row].tolist()
     assert (folded.obs == window.obs[0]).all() and (folded.action == window.action[0]).all()

@@ -13,12 +13,12 @@ from irl.core.spaces import Spaces
 from irl.core.table import Table
 from irl.envs.factory import EnvFactory
 from irl.envs.goals import EnvGoalRules
+from irl.methods.sqil import demo_reward
 from irl.replay.buffer import Replay
 from irl.replay.hindsight import Hindsight
 from irl.replay.priorities import ERROR_FLOOR, Priorities
 from irl.replay.sampler import Sampler
 from irl.replay.shifts import shifted
-from irl.rewards.sqil import demo_reward
 from irl.tasks.reach import GoalReach
 from tests.support.runs import box_spaces, empty_replay
 

@@ -9,7 +9,7 @@ from irl.config.methods import DiscriminatorConfig
 from irl.config.resolve import resolve_imitation
 from irl.config.traits import Traits
 from irl.core.batch import Batch
-from irl.rewards.discriminator import Discriminator
+from irl.methods.adversarial import Discriminator
 from irl.rewards.network import RewardNet
 from tests.support import oracle
 from tests.support.runs import box_spaces

@@ -4,7 +4,7 @@ import torch
 
 from irl.config.methods import FIRLConfig, RewardConfig
 from irl.core.batch import Batch
-from irl.rewards.firl import FIRL
+from irl.methods.firl import DivergenceDescent
 from irl.rewards.network import RewardNet
 from tests.support.runs import box_spaces
 
@@ -26,7 +26,7 @@ def test_the_gradient_is_the_covariance_over_trajectories(divergence):
     terminated[1, 0] = truncated[2, 1] = 1
     states = torch.from_numpy(obs)
     batch = Batch(states, states[..., :1], states, torch.zeros(STEPS, COUNT), terminated, truncated)
-    learner = FIRL(linear([0.3, 0.1]), linear([1.0, -0.5]), FIRLConfig(divergence=divergence))
+    learner = DivergenceDescent(linear([0.3, 0.1]), linear([1.0, -0.5]), FIRLConfig(divergence=divergence))
     learner.covariance(batch)[0].backward()
 
     log_ratio, features = obs @ [1.0, -0.5], obs.copy()

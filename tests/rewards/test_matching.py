@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from irl.config.methods import MatchingConfig, RewardConfig
-from irl.rewards.matching import MeanMatching
+from irl.methods.matching import MeanMatching
 from irl.rewards.network import RewardNet
 from tests.support import oracle
 from tests.support.runs import box_spaces

@@ -8,7 +8,7 @@ import irl
 from irl.config.methods import MaxEntConfig, RewardConfig
 from irl.core.spaces import Spaces
 from irl.envs.finite import FiniteMDP
-from irl.rewards.maxent import ExactMaxEnt, soft_log_policy
+from irl.methods.maxent import Likelihood, soft_log_policy
 from irl.rewards.network import RewardNet
 from irl.tasks.gridworld import Gridworld
 
@@ -37,7 +37,7 @@ def test_the_loss_is_the_likelihood_and_its_gradient_is_exact():
     mdp, states, actions = FiniteMDP.of(env), rng.integers(4, size=30), rng.integers(5, size=30)
     config = RewardConfig(inputs="state", hidden=(), absorbing=False)
     net = RewardNet(Spaces(env.observation_space, env.action_space), config, GAMMA)
-    loss, _ = ExactMaxEnt(net, mdp, mdp.batch(states, actions, states), MaxEntConfig()).loss()
+    loss, _ = Likelihood(net, mdp, mdp.batch(states, actions, states), MaxEntConfig()).loss()
     loss.backward()
 
     def likelihood(by_state):

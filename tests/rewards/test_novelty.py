@@ -5,16 +5,18 @@ from scipy.spatial.distance import cdist
 
 from irl.config.agents import NoveltyConfig, PolicyConfig
 from irl.core.runtime import seeded_weights
+from irl.interfaces import stored_reward
 from irl.nets.actor import Actor
 from irl.rewards.novelty import Novelty
-from irl.training.steps import env_reward
 from tests.support import oracle
 from tests.support.runs import box_spaces
 
 
 def novelty(**settings):
     with seeded_weights(0):
-        return Novelty(env_reward, Actor(box_spaces(), PolicyConfig()), NoveltyConfig(weight=2, **settings))
+        return Novelty(
+            stored_reward, Actor(box_spaces(), PolicyConfig()), NoveltyConfig(weight=2, **settings)
+        )
 
 
 def test_the_bonus_is_the_log_distance_to_the_kth_neighbour_and_halves():

@@ -40,11 +40,9 @@ def test_the_wrapper_pays_the_learned_reward_terminations_included(line_demos, t
 
 @pytest.mark.parametrize("norm", ["batch", "spectral"])
 def test_a_saved_reward_pays_what_the_network_paid(norm, line_demos, tmp_path):
-    training = plan_imitation(line_demos, None, tiny(discriminator={"norm": norm})).build()
-    list(training.rounds())
-    save_reward(training.learned_reward, None, tmp_path / "reward")
-    batch = Batch.unpack(training.supplies.replay.latest(96), training.actor.spaces)
-    torch.testing.assert_close(
-        irl.load_reward(tmp_path / "reward").net(batch), training.learned_reward(batch)
-    )
+    trainer = plan_imitation(line_demos, None, tiny(discriminator={"norm": norm})).build()
+    list(trainer.rounds())
+    save_reward(trainer.signal.saved, None, tmp_path / "reward")
+    batch = Batch.unpack(trainer.context.replay.latest(96), trainer.actor.spaces)
+    torch.testing.assert_close(irl.load_reward(tmp_path / "reward").net(batch), trainer.signal.saved(batch))
     assert b"parametrizations" not in (tmp_path / "reward").read_bytes()

@@ -6,6 +6,7 @@ from scipy.stats import norm
 
 from irl.core.batch import Batch
 from irl.core.saving import weights_of
+from irl.replay.returns import fold_steps
 
 
 def as_float64(module):
@@ -87,3 +88,7 @@ def _slope(function, w, name, step=1e-5):
             2 * step
         )
     return slope
+
+
+def one_step(batch, gamma):
+    return fold_steps(batch.unflatten(1, -1), gamma)

@@ -10,12 +10,15 @@ import irl
 from irl.core.batch import Batch
 from irl.core.saving import tensors_of
 from irl.experiments.plans import Given, plan_imitation
-from irl.training import assembly
 from tests.support.envs import Anything
 from tests.support.runs import NO_CLONING, learned_arrays, tiny, tiny_expert
 
 agents = pytest.mark.parametrize("agent", ["sac", "ppo"])
 short = partial(tiny, steps=48)  # two rounds of PPO, or 28 updates of SAC
+
+
+def named(trainer, name):
+    return next(learner for learner in trainer.learners if learner.name == name)
 
 
 @agents
@@ -64,45 +67,45 @@ def test_dropped_transitions_are_used_for_nothing(line_demos, tmp_path):
 
 
 def test_the_same_replay_rows_get_new_rewards_after_a_discriminator_update(line_demos):
-    training = plan_imitation(line_demos, None, tiny()).build()
-    list(training.rounds())
-    rng, stored = training.supplies.rng.bit_generator, training.supplies.replay.latest(96)
+    trainer = plan_imitation(line_demos, None, tiny()).build()
+    list(trainer.rounds())
+    rng, stored = trainer.context.rng.bit_generator, trainer.context.replay.latest(96)
     start = rng.state
 
     def reward_seen_by_the_agent():
         rng.state = start
-        return training.updates["agent"](range(90, 92))["reward"].item()
+        return named(trainer, "agent").update(range(90, 92))["reward"].item()
 
     before = reward_seen_by_the_agent()
     assert reward_seen_by_the_agent() == before
-    training.updates["discriminator"](range(90, 92))
+    named(trainer, "discriminator").update(range(90, 92))
     assert reward_seen_by_the_agent() != before
-    assert torch.equal(training.supplies.replay.latest(96), stored)
+    assert torch.equal(trainer.context.replay.latest(96), stored)
 
 
 def test_demos_and_rollouts_encode_a_transition_alike():
-    training = plan_imitation(irl.record("Pendulum-v1", episodes=1), None, tiny(steps=20)).build()
-    list(training.rounds())
+    trainer = plan_imitation(irl.record("Pendulum-v1", episodes=1), None, tiny(steps=20)).build()
+    list(trainer.rounds())
     seen, spaces = (
-        Batch.unpack(training.supplies.replay.latest(20), training.actor.spaces),
-        training.actor.spaces,
+        Batch.unpack(trainer.context.replay.latest(20), trainer.actor.spaces),
+        trainer.actor.spaces,
     )
     raw = {"actions": spaces.decode_action(seen.action.numpy()), "next_observations": seen.next_obs.numpy()}
     as_demos = plan_imitation(irl.Demos.from_arrays(seen.obs.numpy(), **raw), "Pendulum-v1", {})
-    reward = training.learned_reward
+    reward = trainer.signal.saved
     torch.testing.assert_close(reward(Batch.unpack(as_demos.target.expert.rows, spaces)), reward(seen))
 
 
 @pytest.mark.parametrize(("ratio", "expected"), [(0.25, 19), (1, 76), (2.5, 190)])
 def test_update_ratios_count_from_the_end_of_the_warm_up(line_demos, ratio, expected):
-    training = plan_imitation(
+    trainer = plan_imitation(
         line_demos, None, tiny(sac={"updates_per_step": ratio, "n_envs": 4, "actor_period": 19})
     ).build()
-    list(training.rounds())
-    assert training.supplies.replay.added == 96
-    assert training.learners["agent"].critic_optimizer.count == expected
-    assert training.learners["agent"].actor_optimizer.count == expected / 19
-    assert training.learners["discriminator"].optimizer.count == 38
+    list(trainer.rounds())
+    assert trainer.context.replay.added == 96
+    assert trainer.modules["agent"].critic_optimizer.count == expected
+    assert trainer.modules["agent"].actor_optimizer.count == expected / 19
+    assert trainer.modules["discriminator"].optimizer.count == 38
 
 
 @agents
@@ -138,13 +141,13 @@ def test_fewer_demo_rows_than_a_batch_still_train(agent, line_demos, tmp_path):
 )
 def test_every_learner_keeps_its_tensors_on_the_device(agent, changes, line_demos, monkeypatch):
     """Tensors on the meta device, like CUDA's, refuse to mix with the CPU's."""
-    monkeypatch.setattr(assembly, "_device", lambda name: torch.device("meta"))
-    training = plan_imitation(line_demos, None, tiny(agent=agent, **changes)).build()
-    training.supplies.replay.add(np.zeros((48, 6), np.float32))
-    for name, update in (training.warm_starts | training.updates).items():
-        metrics = update(range(24, 48))
+    monkeypatch.setattr("irl.training.trainer.find_device", lambda name: torch.device("meta"))
+    trainer = plan_imitation(line_demos, None, tiny(agent=agent, **changes)).build()
+    trainer.context.replay.add(np.zeros((48, 6), np.float32))
+    for learner in trainer.learners:
+        name, metrics = learner.name, learner.warm_start() | learner.update(range(24, 48))
         assert all(value.device.type == "meta" for key, value in metrics.items() if key != "lr"), name
-    assert {tensor.device.type for tensor in tensors_of(training.learners).values()} == {"meta"}
+    assert {tensor.device.type for tensor in tensors_of(trainer.modules).values()} == {"meta"}
 
 
 @pytest.mark.parametrize(
@@ -158,18 +161,18 @@ def test_every_learner_keeps_its_tensors_on_the_device(agent, changes, line_demo
     ],
 )
 def test_the_other_learners_and_encoders_keep_theirs_there_too(discrete, changes, monkeypatch):
-    monkeypatch.setattr(assembly, "_device", lambda name: torch.device("meta"))
+    monkeypatch.setattr("irl.training.trainer.find_device", lambda name: torch.device("meta"))
     kwargs = {"observed": "nested", "discrete": discrete}
     idle = Anything(**kwargs).idle
     demos = irl.record(idle, "Anything-v0", env_kwargs=kwargs, episodes=2)
-    training = plan_imitation(
+    trainer = plan_imitation(
         demos, None, tiny(**changes), Given(expert=idle if "dagger" in changes.values() else None)
     ).build()
-    training.supplies.replay.add(training.supplies.demo_rows(24).numpy())
-    for name in training.updates.keys() - {"labels"}:
-        metrics = training.updates[name](range(22, 24))
+    trainer.context.replay.add(trainer.context.sample_demos(24).numpy())
+    for name in {learner.name for learner in trainer.learners} - {"labels"}:
+        metrics = named(trainer, name).update(range(22, 24))
         assert all(value.device.type == "meta" for key, value in metrics.items() if key != "lr"), name
-    assert {tensor.device.type for tensor in tensors_of(training.learners).values()} == {"meta"}
+    assert {tensor.device.type for tensor in tensors_of(trainer.modules).values()} == {"meta"}
 
 
 def test_bursts_delay_updates_but_not_evaluations(line_demos, tmp_path):
@@ -180,8 +183,8 @@ def test_bursts_delay_updates_but_not_evaluations(line_demos, tmp_path):
 
 
 def test_the_anchor_and_the_average_start_from_the_cloned_policy(line_demos):
-    training = plan_imitation(line_demos, None, tiny()).build()
-    next(training.rounds())
-    for copy in (training.policy, training.learners["guidance"].anchor.cloned):
-        assert copy is not training.actor
-        torch.testing.assert_close(copy.state_dict(), training.actor.state_dict())
+    trainer = plan_imitation(line_demos, None, tiny()).build()
+    next(trainer.rounds())
+    for copy in (trainer.policy, trainer.modules["guidance"].anchor.cloned):
+        assert copy is not trainer.actor
+        torch.testing.assert_close(copy.state_dict(), trainer.actor.state_dict())

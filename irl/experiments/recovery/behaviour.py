@@ -82,7 +82,7 @@ def held_out(
     """Later episodes of the demos, or else what subsampling dropped. If `scored`, they need rewards."""
     config = run.config
     assert isinstance(config, ImitationConfig)
-    if config.method == "smm":
+    if config.matches_points:
         raise InputError("The run learned from points, which are no transitions.")
     config = replace(config, episodes=config.episodes and config.episodes * factory.spaces.tasks)
     demos, _ = fit_to_env(_own_demos(run, config, given), factory.spaces, factory.time_limit, factory.name)

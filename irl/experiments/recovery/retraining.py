@@ -3,6 +3,7 @@
 import copy
 import logging
 from contextlib import suppress
+from pkgutil import resolve_name
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from irl.config import presets
 from irl.config.resolve import merge, validate
-from irl.config.schema import Config, ImitationConfig
+from irl.config.schema import Config
 from irl.core.batch import Batch
 from irl.core.origin import Origin, References
 from irl.core.protocols import Controller, Reward
@@ -23,10 +24,11 @@ from irl.evaluation.rollouts import as_demos, play, random_return
 from irl.experiments.planning_policy import policy_of
 from irl.experiments.progress import progress_bar
 from irl.experiments.recovery.correlations import episode_returns
+from irl.interfaces import stored_reward
+from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
 from irl.rewards.saved import FrozenReward, RewardFunction
-from irl.training import recipes
-from irl.training.steps import env_reward
+from irl.training.trainer import build_trainer
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +46,7 @@ def changed_env(named: EnvSource | None, kwargs: dict[str, Any] | None, own: Env
 
 
 def retraining_study(
-    config: ImitationConfig,
+    config: Config,
     env: EnvFactory,
     learned: RewardFunction,
     imitator: Controller,
@@ -56,7 +58,7 @@ def retraining_study(
     frozen = FrozenReward(copy.deepcopy(learned.net))  # training moves it to its device
     teachers: dict[str, tuple[Config, Reward]] = {"learned_reward": (config, frozen)}
     if controls or changed:
-        teachers["true_reward"] = _as_expert(config), env_reward
+        teachers["true_reward"] = _as_expert(config), stored_reward
     if controls:
         teachers["constant_reward"] = config, _constant
     network = learned.net.encoding.own
@@ -82,17 +84,19 @@ def _fresh_agent(
 ) -> Controller:
     label = name.replace("_", " ")
     log.info("Training a fresh agent in %s on the %s.", env.name, label)
-    training = recipes.reinforcement(config, env, reward, network)
+    trainer = build_trainer(
+        config, env, FixedReward(reward), resolve_name(config.agent_row.code)(), encoder=network
+    )
     with progress_bar(label, config.steps, "step") as bar:
-        for covered in training.rounds():
-            bar.update(len(covered))
-    return policy_of(training, Origin(), config.eval.episodes * env.time_limit)
+        for steps in trainer.rounds():
+            bar.update(len(steps))
+    return policy_of(trainer, Origin(), config.eval.episodes * env.time_limit)
 
 
-def _as_expert(config: ImitationConfig) -> Config:
+def _as_expert(config: Config) -> Config:
     """With the discount and exploration of `irl expert`, so that the control is not a weak one."""
-    layers = presets.EXPERT, presets.EXPERT_BY_AGENT[str(config.agent)]
-    return validate(merge(msgspec.to_builtins(config), *layers), ImitationConfig)
+    layers = presets.EXPERT, config.agent_row.on_rewards
+    return validate(merge(msgspec.to_builtins(config), *layers), Config)
 
 
 def _constant(batch: Batch) -> Tensor:

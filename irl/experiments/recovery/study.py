@@ -8,9 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from irl.config import presets
 from irl.config.resolve import validate, with_agent
-from irl.config.schema import Config, ImitationConfig
+from irl.config.schema import Config
 from irl.core.files import PathLike
 from irl.core.runtime import cpu_settings
 from irl.demos.dataset import Demos
@@ -63,10 +62,10 @@ def measure_recovery(
         raise InputError("--agent needs --retrain-steps or --transfer-env.")
     folder = Run(Path(run))
     saved, learned = folder.config, load_reward(folder, network=network)
-    settings = msgspec.to_builtins(saved) | {"seed": seed, "threads": threads, "device": device}
     # Fresh agents get the reward under study and nothing else.
-    settings |= {"novelty": {}, "start": {}, **presets.NO_CLONING}
-    fresh = validate(settings, ImitationConfig)
+    settings = {key: value for key, value in msgspec.to_builtins(saved).items() if hasattr(Config, key)}
+    settings |= {"seed": seed, "threads": threads, "device": device, "novelty": {}, "start": {}}
+    fresh = validate(settings, Config)
     factory = own_env(folder, env)
     if agent is not None:
         fresh = with_agent(fresh, agent, factory.traits)
@@ -167,4 +166,4 @@ def _heat_maps(
 
 def _usual_steps(config: Config) -> int:
     """The run's own budget, or for a method that takes no steps, its agent's."""
-    return config.steps or validate(presets.AGENTS[str(config.agent)], Config).steps
+    return config.steps or validate(config.agent_row.preset, Config).steps

@@ -45,8 +45,8 @@ class Checked(NamedTuple):
 def check_points(points: Sequence[Point], named: Named) -> list[Checked]:
     tasks = defaultdict(list)  # so that each env is made, and each set of demos read, once
     for point in points:
-        settings = point.settings
-        tasks[repr([settings.get("method") == "smm", *map(settings.get, TASK_KEYS)])].append(point)
+        of_points = resolve.validate(point.settings, ImitationConfig).matches_points
+        tasks[repr([of_points, *map(point.settings.get, TASK_KEYS)])].append(point)
     with _each_warning_once():
         checked = {one.point.name: one for alike in tasks.values() for one in _check_task(alike, named)}
     return [checked[point.name] for point in points]
@@ -58,7 +58,7 @@ def _check_task(points: list[Point], named: Named) -> Iterator[Checked]:
         asked, used = resolve.validate(point.settings, ImitationConfig), named.used_by(point)
         demos, teacher = inputs.demos_of(asked), teachers.load(used.get("expert"), asked.expert)
         traits = env_for(used.get("env"), asked, demos or (teacher.origin if teacher else None)).traits
-        has_actions = asked.method != "smm" and (demos is None or demos.actions is not None)
+        has_actions = not asked.matches_points and (demos is None or demos.actions is not None)
         of_demos = inputs.demo_digests(asked, demos)
         for point in points:
             if point.command == "train":

@@ -26,7 +26,7 @@ Digests = dict[str, str]  # by the dotted name of the setting
 def demos_of(asked: ImitationConfig) -> Demos | None:
     if not asked.demos:
         return None
-    if asked.method == "smm":
+    if asked.matches_points:
         return read_points(asked.demos, asked.read, asked.episodes)
     demos = read_demos(asked.demos, asked.read, asked.episodes)
     is_family = isinstance(demos.observations, dict) and TASK in demos.observations

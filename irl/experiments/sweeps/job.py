@@ -127,7 +127,7 @@ def _start(job: Job) -> None:
 
 def _resume(job: Job) -> None:
     named: dict[str, Any] = dict(job.named)
-    if "expert" in job.inputs and job.point.settings.get("method") == "dagger":  # its file may have moved
+    if "expert" in job.inputs:  # its file may have moved
         named["expert"] = Path(job.point.settings["expert"]).resolve()
     irl.resume(job.folder, **named)
 

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from irl.agents.cem import best_plan
+from irl.agents.mpc.cem import best_plan
 from irl.config.agents import MPCConfig
 from irl.core.batch import Batch
 from irl.core.compiler import Backend
-from irl.core.protocols import Metrics, Paying, Policy, Reward
+from irl.core.protocols import Metrics, Policy, Reward, RowReward
 from irl.nets.actor import Actor
 from irl.nets.dynamics import Dynamics
 
@@ -26,7 +26,7 @@ class Planning:
     config: MPCConfig
     gamma: float
     proposers: Sequence[Actor] = ()
-    pay: Paying | None = None  # in place of the model's own guess at the env's reward
+    row_reward: RowReward | None = None  # in place of the model's own guess at the env's reward
 
 
 class Planner:
@@ -35,9 +35,9 @@ class Planner:
         self.shape = config.horizon, planning.model.spaces.action_size
         # A search does the work of many other steps, so far fewer of them repay compiling.
         calls = planned_calls * config.horizon
-        self._imagine = backend.prepare(Imagining(planning.model), "imagining", calls)
-        self._score = backend.prepare(Scoring(planning), "scoring", calls)
-        self._propose = backend.prepare(Proposing(planning), "proposing", calls)
+        self._imagine = backend.compile(Imagining(planning.model), "imagining", calls)
+        self._score = backend.compile(Scoring(planning), "scoring", calls)
+        self._propose = backend.compile(Proposing(planning), "proposing", calls)
 
     def plan(self, obs: np.ndarray, last: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The plan from one observation, given the plan of the step before, or else zeros."""
@@ -49,9 +49,9 @@ class Planner:
         def returns_of(candidates: np.ndarray) -> np.ndarray:
             imagined = self._imagine(start, torch.from_numpy(candidates), *chance)
             rows = imagined["rows"]
-            if self.planning.pay:
+            if self.planning.row_reward:
                 rows = rows.cpu()
-                self.planning.pay(rows.flatten(0, -2).numpy())
+                self.planning.row_reward(rows.flatten(0, -2).numpy())
             return self._score(rows, imagined["disagreement"])["returns"].cpu().numpy()
 
         mean = np.concatenate([last[1:], last[-1:]]) if config.warm_start else np.zeros_like(last)

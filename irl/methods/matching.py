@@ -6,13 +6,37 @@ import torch
 from torch import Tensor, nn
 
 from irl.config.methods import MatchingConfig
+from irl.config.schema import ImitationConfig
+from irl.context import Context
 from irl.core.batch import Batch
 from irl.core.protocols import Metrics
+from irl.interfaces import Learner, Signal
 from irl.rewards.network import RewardNet
 
 
+def with_feature_matching(
+    context: Context[ImitationConfig], net: RewardNet, learners: list[Learner]
+) -> Signal:
+    """The signal of a learned reward network, which is saved without this term."""
+    if not context.config.matching.weight:
+        return Signal(net, learners, saved=net)
+    matching = MatchingLearner(context, net)
+    return Signal(matching.reward, [*learners, matching], saved=net)
+
+
+class MatchingLearner(Learner):
+    name = "matching"
+
+    def __init__(self, context: Context[ImitationConfig], net: RewardNet) -> None:
+        self.context, self.reward = context, MeanMatching(net, context.config.matching)
+        self.modules = {}  # the trainer saves the reward
+
+    def update(self, steps: range) -> Metrics:
+        return self.reward.update(self.context.latest(len(steps)), steps.stop)
+
+
 class MeanMatching(nn.Module):
-    """Pays what `net` pays, and more for moving the learner's mean state towards the demos'.
+    """The reward of `net`, and more for moving the policy's mean state towards the demos'.
 
     A discriminator can tell a few hundred rows apart by their details, and so neglects a plain bias
     such as walking a little too slowly. The mean is what few rows measure best.
@@ -28,14 +52,14 @@ class MeanMatching(nn.Module):
         self.register_buffer("slope", torch.zeros(net.state_size))
 
     def forward(self, batch: Batch) -> Tensor:
-        # Centred on the learner, so that it pays neither for surviving nor for falling.
+        # Centred on the policy, so that it rewards neither surviving nor falling.
         return self.net(batch) + ((self.net.state(batch.obs) - self.learner_mean) * self.slope).sum(-1)
 
     def update(self, newest: Batch, step: int) -> Metrics:
         share = -math.expm1(-len(newest.obs) / self.config.memory)
         self.learner_mean.lerp_(self.net.state(newest.obs).mean(0), share)
         gap = self.learner_mean.norm()
-        # It comes in late, since a learner that is still far off would chase the mean in place of
+        # It comes in late, since a policy that is still far off would chase the mean in place of
         # the behaviour. It is never steeper than the gradient penalty lets the discriminator be.
         strength = min(max(step / self.config.delay - 1, 0), 1)
         self.slope.copy_(-strength * self.learner_mean / gap.clamp(min=1 / self.config.weight))

@@ -4,10 +4,16 @@ import torch
 from torch import Tensor, nn
 
 from irl.config.methods import MaxEntConfig
+from irl.config.schema import ImitationConfig
+from irl.context import Context
 from irl.core.batch import Batch
-from irl.core.optim import Adam
+from irl.core.optim import Adam, scheduled
 from irl.core.protocols import Metrics
+from irl.core.table import Table
 from irl.envs.finite import FiniteMDP
+from irl.interfaces import Learner, Method, Signal
+from irl.methods.bc import WarmStart
+from irl.replay.buffer import Replay
 from irl.rewards.network import RewardNet
 
 # Policy iteration is Newton's method here, so it needs only a few.
@@ -36,7 +42,53 @@ def soft_log_policy(reward: Tensor, continuing: Tensor, gamma: float, start: Ten
     return improved(log_policy)
 
 
-class ExactMaxEnt(nn.Module):
+class ExactMaxEnt(Method):
+    """The reward first. The actor then clones that reward's soft-optimal policy, in every state."""
+
+    warm_starts = False
+
+    def build(self, context: Context[ImitationConfig]) -> Signal:
+        learner = LikelihoodLearner(context)
+        return Signal(
+            learners=[learner, Distilling(context, learner.likelihood)], saved=learner.likelihood.net
+        )
+
+
+class LikelihoodLearner(Learner):
+    """Each update solves the MDP, which reads values and so cannot be compiled."""
+
+    name = "maxent"
+
+    def __init__(self, context: Context[ImitationConfig]) -> None:
+        assert context.env.mdp and context.expert_data
+        self.config = config = context.config
+        net = RewardNet(context.spaces, config.discriminator, config.gamma, context.actor.encoding)
+        self.likelihood = Likelihood(
+            net, context.env.mdp, context.unpack(context.expert_data.rows), config.maxent
+        )
+        self.modules = {self.name: self.likelihood}
+
+    def warm_start(self) -> Metrics:
+        lr, iterations = self.config.discriminator.lr, self.config.maxent.iterations
+        for number in range(iterations):
+            metrics = self.likelihood.update(torch.tensor(scheduled(lr, "linear", number, iterations)))
+        return metrics
+
+
+class Distilling(WarmStart):
+    def __init__(self, context: Context[ImitationConfig], likelihood: "Likelihood") -> None:
+        super().__init__(context)
+        self.likelihood = likelihood
+
+    def warm_start(self) -> Metrics:
+        self.states = Replay.holding(Table.holding(self.likelihood.teaching().pack().numpy()))
+        return super().warm_start()
+
+    def sample(self) -> Tensor:
+        return self.states.sample(self.config.batch_size, self.context.rng)
+
+
+class Likelihood(nn.Module):
     """Makes the demos' actions likely under the soft-optimal policy of the reward.
 
     The gradient is E_policy[r] - E_demos[r], with the policy starting where the demos' rows do. That
@@ -55,9 +107,9 @@ class ExactMaxEnt(nn.Module):
         """[S, A], from the transitions that can happen."""
         possible, device = self.mdp.transitions.nonzero(), self.log_policy.device
         batch = Batch(*(field.to(device) for field in self.mdp.batch(*possible)))
-        paid = self.net(batch) * torch.from_numpy(self.mdp.transitions[possible]).to(device)
+        weighted = self.net(batch) * torch.from_numpy(self.mdp.transitions[possible]).to(device)
         places = tuple(torch.from_numpy(index).to(device) for index in possible[:2])
-        return torch.zeros_like(self.log_policy).index_put(places, paid, accumulate=True)
+        return torch.zeros_like(self.log_policy).index_put(places, weighted, accumulate=True)
 
     def loss(self) -> tuple[Tensor, Tensor]:
         """The negative log likelihood for each demo row, and the policy that it is of."""

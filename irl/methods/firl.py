@@ -1,5 +1,6 @@
 """f-IRL (Ni et al., 2020): a reward that descends a divergence between state marginals."""
 
+import copy
 from collections.abc import Callable
 
 import torch
@@ -7,13 +8,18 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from irl.config.methods import Divergence, FIRLConfig
+from irl.config.schema import ImitationConfig
+from irl.context import Context
 from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics
+from irl.interfaces import Learner, Method, Signal
+from irl.methods.adversarial import DiscriminatorLearner
+from irl.methods.matching import with_feature_matching
 from irl.rewards.network import RewardNet
-from irl.rewards.objectives import gradient_penalty
+from irl.rewards.objectives import gradient_penalty, interpolation_weights
 
-# k(u), given h = log u, where u is the demos' density over the learner's.
+# k(u), given h = log u, where u is the demos' density over the policy's.
 COSTS: dict[Divergence, Callable[[Tensor], Tensor]] = {
     "forward-kl": lambda h: -h.exp(),
     "reverse-kl": lambda h: -h,
@@ -21,7 +27,43 @@ COSTS: dict[Divergence, Callable[[Tensor], Tensor]] = {
 }
 
 
-class FIRL(nn.Module):
+class FIRL(Method):
+    """A discriminator estimates the density ratio, and so guides a second network, which is the reward."""
+
+    def build(self, context: Context[ImitationConfig]) -> Signal:
+        ratio = DiscriminatorLearner(context)
+        learner = FIRLLearner(context, ratio.discriminator.net)
+        return with_feature_matching(context, learner.descent.net, [ratio, learner])
+
+
+class FIRLLearner(Learner):
+    """Equally many trajectories of the demos and of the newest replay."""
+
+    name = "firl"
+
+    def __init__(self, context: Context[ImitationConfig], ratio: RewardNet) -> None:
+        self.context, self.config = context, context.config.firl
+        self.descent = DivergenceDescent(copy.deepcopy(ratio), ratio, self.config)
+        self.modules, calls = {self.name: self.descent}, self.config.updates_per_step * context.budget
+        self.step = context.compile(self._step, self.name, calls)
+
+    def update(self, steps: range) -> Metrics:
+        context, config, rng = self.context, self.config, self.context.rng
+        shape = len(context.updates_due(steps, config.updates_per_step)), config.trajectories
+        expert = context.demos.windows(context.demos.draw(shape, rng), config.horizon)
+        policy = context.replay.windows(context.replay.draw(shape, rng, last=config.memory), config.horizon)
+        metrics, lr = {}, context.learning_rate(config, steps)
+        for windows in zip(expert, policy, strict=True):
+            epsilon = interpolation_weights(rng, config.horizon * config.trajectories)
+            metrics = self.step(*map(torch.from_numpy, windows), epsilon, lr)
+        return metrics
+
+    def _step(self, expert_windows: Tensor, policy_windows: Tensor, epsilon: Tensor, lr: Tensor) -> Metrics:
+        rows = torch.cat([expert_windows, policy_windows], dim=1)
+        return self.descent.update(self.context.unpack(rows), epsilon, lr)
+
+
+class DivergenceDescent(nn.Module):
     def __init__(self, net: RewardNet, ratio: RewardNet, config: FIRLConfig) -> None:
         """`net` is the reward. `ratio` is a logistic discriminator's network, which gives log u."""
         super().__init__()
@@ -39,16 +81,16 @@ class FIRL(nn.Module):
         reward = _mean_along(trajectories, self.net.f(features), end)
         return len(trajectories.obs) * ((cost - cost.mean()) * reward).mean(), cost, reward
 
-    def update(self, trajectories: Batch, mix: Tensor, lr: Tensor) -> Metrics:
-        """The first half of the trajectories are the demos', which gives a slope where the learner has
-        not been. `mix` is uniform on [0, 1], [T * N / 2].
+    def update(self, trajectories: Batch, epsilon: Tensor, lr: Tensor) -> Metrics:
+        """The first half of the trajectories are the demos', which gives a slope where the policy has
+        not been. `epsilon` is uniform on [0, 1], [T * N / 2].
         """
         covariance, cost, reward = self.covariance(trajectories)
-        # The costs' scale changes by orders of magnitude as the learner improves, and the penalty's does not.
+        # The costs' scale changes by orders of magnitude as the policy improves, and the penalty's does not.
         spread = (cost - cost.mean()).square().mean().sqrt()
         loss = covariance / (len(trajectories.obs) * spread + 1e-6)
-        expert, learner = (side.flatten(0, 1) for side in self.net.features(trajectories).chunk(2, dim=1))
-        penalty = gradient_penalty(self.net.f, expert, learner, mix, "zero-centred")
+        expert, policy = (side.flatten(0, 1) for side in self.net.features(trajectories).chunk(2, dim=1))
+        penalty = gradient_penalty(self.net.f, expert, policy, epsilon, "zero-centred")
         self.optimizer.minimize(loss + self.config.penalty_weight * penalty, lr)
         # The covariance ignores a constant. With zero between the sides, the absorbing logit keeps its sense.
         self.net.shift(-reward.detach().mean())

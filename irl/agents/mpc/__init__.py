@@ -1,0 +1,1 @@
+"""Model-predictive control in a learned model, alone or advised by SAC."""

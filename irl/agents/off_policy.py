@@ -1,0 +1,155 @@
+"""What the off-policy agents share: their sampling, their critics and the temporal-difference loss."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from irl.agents.bc_regularizer import BCRegularizer
+from irl.config.agents import OffPolicyConfig
+from irl.config.schema import Config
+from irl.context import Context
+from irl.core.protocols import Metrics, Policy
+from irl.envs.goals import EnvGoalRules
+from irl.interfaces import Agent, Collection, Learner, Signal, sampling_actor, stored_reward
+from irl.nets.actor import Actor, Penalty
+from irl.nets.exploring import Exploring
+from irl.replay.hindsight import Hindsight
+from irl.replay.returns import NStepBatch, fold_steps
+from irl.replay.sampler import Sampler
+from irl.rewards.novelty import without_bonus
+
+
+class OffPolicyAgent(Agent):
+    def collection(self, config: Config) -> Collection:
+        own = config.agent_settings
+        return Collection(
+            1, own.burst_steps, own.warmup_steps, own.replay_size, f"{config.agent}.replay-size"
+        )
+
+    def learners(self, context: Context[Any], signal: Signal) -> Sequence[Learner]:
+        regularizer = BCRegularizer(context)
+        return [self.learner(context, signal, regularizer), regularizer]
+
+    def learner(self, context: Context[Any], signal: Signal, regularizer: BCRegularizer) -> Learner:
+        raise NotImplementedError
+
+    def explorer(self, context: Context[Any], learners: Sequence[Learner]) -> Policy:
+        """Action noise and epsilon-greedy, for a policy with no noise of its own."""
+        replay, config = context.replay, context.config
+        sample = "log_prob" in config.agent_row.offers
+        return Exploring(
+            sampling_actor(context), context.spaces, config.exploration, lambda: replay.added, sample
+        )
+
+
+class OffPolicyLearner(Learner):
+    """Draws n-step windows from the replay, and rewards them only then, by the reward as it is now."""
+
+    def __init__(self, context: Context[Any], signal: Signal, regularizer: BCRegularizer, name: str) -> None:
+        assert signal.reward
+        self.name, self.context, self.reward, self.regularizer = name, context, signal.reward, regularizer
+        self.config: OffPolicyConfig = context.config.agent_settings
+        self.calls = self.config.updates_per_step * context.budget
+        hindsight = None
+        if share := context.config.replay.hindsight:
+            rules = EnvGoalRules(context.env, rewarded=without_bonus(signal.reward) is stored_reward)
+            hindsight = Hindsight(context.replay, context.spaces, share, rules)
+        demos = context.demos if signal.replays_demos else None
+        self.sampler = Sampler(
+            context.replay, self.config, context.rng, context.augment, context.priorities, hindsight, demos
+        )
+
+    def n_step_batch(self, windows: Tensor) -> tuple[NStepBatch, Metrics]:
+        """`windows` is [n, B, row]: B transitions, and the n - 1 that followed each."""
+        batch = self.context.unpack(windows.flatten(0, 1))
+        with torch.no_grad():
+            window = batch._replace(reward=self.reward(batch)).unflatten(len(windows), -1)
+        return fold_steps(window, self.context.config.gamma), {"reward": window.reward[0].mean()}
+
+
+class ActorCritic(Protocol):
+    actor: Actor
+
+    def update_critics(
+        self, batch: NStepBatch, noise: Tensor, lr: Tensor, weights: Tensor | None
+    ) -> Metrics: ...
+
+    def update_actor(self, obs: Tensor, noise: Tensor, lr: Tensor, penalty: Penalty) -> Metrics: ...
+
+
+class ActorCriticLearner(OffPolicyLearner):
+    """The critics learn from each batch, and the actor from every `actor_period`-th."""
+
+    def __init__(
+        self,
+        agent: ActorCritic,
+        context: Context[Any],
+        signal: Signal,
+        regularizer: BCRegularizer,
+        name: str = "agent",
+    ) -> None:
+        assert isinstance(agent, nn.Module)
+        super().__init__(context, signal, regularizer, name)
+        self.agent, self.modules = agent, {name: agent}
+        self.actor_period: int = context.config.agent_settings.actor_period
+        self.critic_step = context.compile(self._critic_step, "critic", self.calls)
+        self.actor_step = context.compile(self._actor_step, "actor", self.calls)
+
+    def update(self, steps: range) -> Metrics:
+        context, config = self.context, self.config
+        if not (due := context.updates_due(steps, config.updates_per_step)):
+            return {}
+        samples = self.sampler.draw(len(due))
+        noises = self.agent.actor.noise(context.rng, (2, len(due), config.batch_size))
+        metrics = {"lr": (lr := context.learning_rate(config, steps))}
+        for number, sample, critic_noise, actor_noise in zip(due, samples, *noises, strict=True):
+            metrics |= self.sampler.feed(sample, self.critic_step, critic_noise, lr)
+            if number % self.actor_period == 0:
+                metrics |= self.actor_step(sample.windows[0], actor_noise, self.regularizer.sample(), lr)
+        return metrics
+
+    def _critic_step(
+        self, windows: Tensor, noise: Tensor, lr: Tensor, weights: Tensor | None = None
+    ) -> Metrics:
+        batch, metrics = self.n_step_batch(windows)
+        return metrics | self.agent.update_critics(batch, noise, lr, weights)
+
+    def _actor_step(self, rows: Tensor, noise: Tensor, expert_rows: Tensor, lr: Tensor) -> Metrics:
+        obs = self.context.unpack(rows).obs
+        return self.agent.update_actor(obs, noise, lr, partial(self.regularizer.loss, expert_rows))
+
+
+def new_critics(actor: Actor, members: int, hidden: tuple[int, ...]) -> nn.Sequential:
+    """They take a continuous action as an input, and have an output for each discrete one."""
+    size = actor.spaces.action_size
+    inputs, outputs = (0, size) if actor.spaces.discrete else (size, 1)
+    return actor.new_ensemble(members, [*hidden, outputs], extra=inputs)
+
+
+def q_values(critics: nn.Module, actor: Actor, obs: Tensor, action: Tensor) -> Tensor:
+    """Each critic's value, [members, B]."""
+    state = actor.normalizer(obs)
+    if actor.spaces.discrete:
+        return (critics(state) * action).sum(-1)
+    return critics(torch.cat([state, action], dim=-1)).squeeze(-1)
+
+
+def clipped_double_q(q: Tensor) -> Tensor:
+    """The lesser of two critics, averaged over all pairs, so that a larger ensemble is no more timid."""
+    members = len(q)
+    if members <= 2:
+        return q.amin(0)
+    return (torch.minimum(q[:, None], q[None]).sum((0, 1)) - q.sum(0)) / (members * (members - 1))
+
+
+def td_loss(
+    q: Tensor, next_value: Tensor, batch: NStepBatch, weights: Tensor | None
+) -> tuple[Tensor, Metrics]:
+    """`q` is [members, B]. With importance `weights`, the metrics hold each row's error too."""
+    errors = q - (batch.reward + batch.discount * next_value)
+    loss = errors.square().mean() if weights is None else (weights * errors.square()).mean()
+    by_row = {} if weights is None else {"errors": errors.detach().abs().mean(0)}
+    return loss, {"critic_loss": loss.detach(), **by_row}

@@ -1,0 +1,224 @@
+"""Every method and agent by name: its code, how it departs from the default settings, and what it can do.
+
+No other module knows these names. The default settings are those of `dac` with `sac`.
+"""
+
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from irl.config.presets import NO_CLONING, NO_MATCHING, Settings
+from irl.config.traits import Traits
+
+if TYPE_CHECKING:
+    from irl.config.schema import Config, ImitationConfig
+
+Need = Literal[
+    "actions",  # in the demos
+    "expert",  # a policy to ask
+    "points",  # in place of demos
+    "replay",  # an agent that learns values from a replay
+    "log_prob",  # an agent whose policy has a density
+]
+Offer = Literal[
+    # Of a method:
+    "discriminator",  # it reads those settings
+    "policy",  # it trains the policy itself, with no agent
+    "offline",  # it takes no env steps
+    # Of an agent:
+    "continuous",
+    "discrete",
+    "replay",
+    "log_prob",
+    "memory",  # it can train a recurrent policy
+    "critic",
+    "planner",
+]
+
+
+class Row(Struct, frozen=True):
+    code: str = ""  # module:attr, imported when a run is built
+    needs: tuple[Need, ...] = ()
+    offers: tuple[Offer, ...] = ()
+    preset: Settings = {}
+    fixes: dict[str, Settings] = {}  # by their reason, the settings that it cannot work without
+    agent: str | None = None  # a method's own choice
+    on_rewards: Settings = {}  # an agent's further preset in `irl expert`
+    on_demos: Settings = {}  # and in `irl train`
+
+
+_EITHER: tuple[Offer, ...] = ("continuous", "discrete")
+_SINGLE_STEPS: Settings = {"policy.frames": 1, "policy.action_repeat": 1}
+_PLAIN_SAC: Settings = {"lr_schedule": "constant", "target_entropy": -1.0, "calm_share": 0}
+# They train no noise, so a sample from their actor would mean nothing.
+_DETERMINISTIC: Settings = {"policy": {"state_dependent_std": False, "deterministic": True}}
+
+_TD3 = Row(
+    "irl.agents.td3:TD3Agent",
+    offers=("continuous", "replay", "critic"),
+    preset=_DETERMINISTIC,
+    on_rewards={"exploration": {"random_steps": 2000}},
+)
+
+AGENTS: dict[str, Row] = {
+    "sac": Row(
+        "irl.agents.sac:SACAgent",
+        offers=(*_EITHER, "replay", "log_prob", "critic"),
+        on_rewards={"sac": _PLAIN_SAC},
+    ),
+    "ppo": Row(
+        "irl.agents.ppo:PPOAgent",
+        offers=(*_EITHER, "log_prob", "memory", "critic"),
+        preset={
+            "steps": 300_000,
+            "averaging": 0,
+            "policy": {"activation": "tanh", "initial_std": 0.5, "state_dependent_std": False},
+        },
+        on_demos={
+            "discriminator": {"updates_per_step": 0.05, "lr_schedule": "constant"},
+            "cloning": {"weight": 1.0, "anchor_weight": 0},
+            **NO_MATCHING,
+        },
+    ),
+    "td3": _TD3,
+    "ddpg": _TD3,
+    "dqn": Row(
+        "irl.agents.dqn:DQNAgent",
+        offers=("discrete", "replay", "critic"),
+        preset=_DETERMINISTIC,
+        on_rewards={"exploration": {"random_steps": 10_000}},
+    ),
+    "mpc": Row(
+        "irl.agents.mpc.agent:MPCAgent",
+        offers=("continuous", "planner"),
+        preset={"steps": 10_000, "averaging": 0, "eval": {"episodes": 5}},
+        fixes={"plans single steps": _SINGLE_STEPS},
+        on_demos=NO_MATCHING,
+    ),
+    "hybrid": Row(
+        "irl.agents.mpc.agent:HybridAgent",
+        offers=("continuous", "planner", "replay", "critic"),
+        preset={"steps": 10_000, "eval": {"episodes": 5}, "hybrid": {"warmup_steps": 200}},
+        fixes={"plans single steps": _SINGLE_STEPS},
+        on_rewards={"hybrid": _PLAIN_SAC},
+        on_demos=NO_MATCHING,
+    ),
+}
+SOFT_DQN = replace(
+    AGENTS["dqn"],
+    offers=(*AGENTS["dqn"].offers, "log_prob"),
+    preset={"policy": {"state_dependent_std": False}},
+)
+
+
+def _adversarial(discriminator: Settings, **preset: object) -> Row:
+    preset |= {"discriminator": discriminator, **NO_MATCHING}
+    return Row("irl.methods.adversarial:Adversarial", offers=("discriminator",), preset=preset)
+
+
+_ONE_REWARD = {"learns one plain reward": {"discriminator.shaped": False, "discriminator.three_way": False}}
+
+METHODS: dict[str, Row] = {
+    "gail": _adversarial({"reward": "softplus"}),
+    # The agent's entropy term stands in for the -log pi of AIRL's reward.
+    "airl": _adversarial({"shaped": True}, ppo={"entropy_weight": 0.01}),
+    # The formula peaks at h = -1, so the policy stays where the logit is about -1. Only a sharp
+    # discriminator puts that close to the demos, and the floor keeps it from being repelled there.
+    # Far away the formula is nearly flat, so the policy has to explore more.
+    "fairl": _adversarial(
+        {"reward": "fairl", "reward_floor": 0, "penalty_weight": 0.003, "lr": 3e-3, "activation": "relu"},
+        policy={"initial_std": 1.0},
+    ),
+    "dac": replace(_adversarial({}), preset={}),
+    "w1": _adversarial({"loss": "wasserstein", "penalty_weight": 10.0}),
+    # A free-form reward is right only where the policy has been, and a fresh agent goes elsewhere. One
+    # hill slopes towards the demos everywhere. Cloning would hide the bad states that set its slopes.
+    "concave": _adversarial(
+        {"network": "concave", "inputs": "state", "penalty": "one-sided", "logit_clamp": 30, "lr": 3e-3},
+        policy={"initial_std": 1.0},
+        **NO_CLONING,
+    ),
+    "firl": replace(
+        _adversarial({"inputs": "state", "memory": 5000}),
+        code="irl.methods.firl:FIRL",
+        fixes=_ONE_REWARD
+        | {"reads a density ratio from its discriminator": {"discriminator.loss": "logistic"}},
+    ),
+    # Sampled, its gradient is that of a critic's loss on fresh rollouts. The penalty is only a prior.
+    "maxent": replace(
+        _adversarial(
+            {"inputs": "state", "loss": "wasserstein", "memory": 5000, "lr": 3e-4, "updates_per_step": 0.05}
+            | {"penalty": "zero-centred", "penalty_weight": 0.1}
+        ),
+        fixes=_ONE_REWARD,
+    ),
+    # Shapes have fine detail, and a short horizon keeps the policy from settling on the best spot.
+    # To spread over a target, it needs the reward of its own last rollout, and so an on-policy agent.
+    "smm": replace(
+        _adversarial(
+            {"inputs": "state", "activation": "relu", "penalty": "zero-centred", "penalty_weight": 0.001},
+            gamma=0.9,
+            policy={"initial_std": 1.0, "activation": "relu", "state_dependent_std": True},
+            ppo={"entropy_weight": 0.01},
+            **NO_CLONING,
+        ),
+        code="irl.methods.adversarial:StateMarginalMatching",
+        needs=("points",),
+        agent="ppo",
+    ),
+    "bc": Row("irl.methods.bc:BC", needs=("actions",), offers=("policy", "offline")),
+    "dagger": Row(
+        "irl.methods.dagger:DAgger",
+        needs=("actions", "expert"),
+        offers=("policy",),
+        preset={"steps": 10_000},
+        fixes={"labels every step": {"policy.action_repeat": 1, "subsample": 1}},
+        agent="sac",
+    ),
+    "sqil": Row("irl.methods.sqil:SQIL", needs=("actions", "replay")),
+}
+# A table of rewards, in the units of a soft-optimal agent at temperature 1.
+EXACT_MAXENT = Row(
+    "irl.methods.maxent:ExactMaxEnt",
+    needs=("actions",),
+    offers=("discriminator", "policy", "offline"),
+    preset={
+        **METHODS["maxent"].preset,
+        "discriminator": METHODS["maxent"].preset["discriminator"]
+        | {"hidden": [], "lr": 0.05, "logit_clamp": 1000, "absorbing": False},
+        "cloning": {"lr": 3e-3},
+    },
+    fixes=_ONE_REWARD | {"solves single steps when it is exact": _SINGLE_STEPS},
+)
+FOR_POINTS = ("gail", "fairl", "dac", "w1")  # the presets that `irl fit` takes
+
+
+def agent_row(config: "Config") -> Row:
+    return SOFT_DQN if config.agent == "dqn" and config.dqn.temperature else AGENTS[str(config.agent)]
+
+
+def method_row(config: "ImitationConfig") -> Row:
+    return EXACT_MAXENT if config.method == "maxent" and config.maxent.exact else METHODS[config.method]
+
+
+def default_agent(asked: "Config", task: Traits) -> str:
+    if "replay" in asked.method_row.needs or asked.replay.priority or asked.replay.hindsight:
+        return "sac"
+    return asked.method_row.agent or ("ppo" if task.discrete or asked.policy.memory else "sac")
+
+
+def task_defaults(asked: "ImitationConfig", task: Traits) -> Settings:
+    """What a method leaves to the task: MaxEnt is exact where it can be."""
+    if asked.method != "maxent":
+        return {}
+    exact = task.finite and task.has_actions if asked.maxent.exact is None else asked.maxent.exact
+    # No step starts from a terminal state, so a reward on states alone could not tell a goal from a pit.
+    on_arrival = {"discriminator": {"inputs": "state-next"}} if exact and task.terminates else {}
+    return {"maxent": {"exact": exact}, **on_arrival}
+
+
+def agents_offering(*offers: Offer) -> str:
+    """For a message, as in "sac, td3 or dqn"."""
+    *first, last = [name for name, row in AGENTS.items() if set(offers) <= set(row.offers)][:3]
+    return f"{', '.join(first)} or {last}" if first else last

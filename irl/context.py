@@ -1,0 +1,107 @@
+"""What a run gives its method, its agent and their learners."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from irl.config.fields import Schedule
+from irl.config.schema import Config
+from irl.core.batch import REWARD, Batch
+from irl.core.compiler import Backend, Step
+from irl.core.optim import scheduled
+from irl.core.protocols import Controller
+from irl.core.spaces import Spaces
+from irl.demos.expert import ExpertData
+from irl.envs.factory import EnvFactory
+from irl.nets.actor import Actor
+from irl.replay.buffer import Replay
+from irl.replay.priorities import Priorities
+from irl.replay.shifts import shifted
+
+C_co = TypeVar("C_co", bound=Config, covariant=True)
+
+
+class HasRate(Protocol):
+    @property
+    def lr(self) -> float: ...
+    @property
+    def lr_schedule(self) -> Schedule: ...
+
+
+@dataclass(frozen=True)
+class Context(Generic[C_co]):
+    """A step here is one row of the replay, however many env steps its action was held for.
+
+    Transitions are sampled as packed rows, so that a compiled function takes few tensors.
+    """
+
+    config: C_co
+    env: EnvFactory
+    actor: Actor  # the policy network, which acts and is saved
+    replay: Replay
+    rng: np.random.Generator  # a checkpoint holds its state
+    backend: Backend
+    budget: int  # steps in the whole run
+    warmup: int  # steps before the first update
+    priorities: Priorities | None = None
+    expert_data: ExpertData | None = None
+    expert: Controller | None = None  # for a method that asks one
+
+    @property
+    def spaces(self) -> Spaces:
+        return self.actor.spaces
+
+    @cached_property
+    def demos(self) -> Replay:
+        assert self.expert_data, "This run has no demos."
+        return Replay.holding(self.expert_data.table, self.spaces.tasks)
+
+    def sample_replay(self, count: int, last: int | None = None) -> Tensor:
+        """Rows of the policy's own experience, from all of it or from its `last` steps."""
+        return self.augment(self.replay.sample(count, self.rng, last))
+
+    def sample_demos(self, count: int) -> Tensor:
+        """Rows of the demos, whose rewards are zero."""
+        return self.augment(self.demos.sample(count, self.rng)) if count else torch.empty(0)
+
+    def augment(self, rows: Tensor) -> Tensor:
+        return shifted(rows, self.spaces, self.config.encoder.shift, self.rng)
+
+    def unpack(self, rows: Tensor) -> Batch:
+        return Batch.unpack(rows, self.spaces)
+
+    def latest(self, count: int) -> Batch:
+        """The newest transitions, oldest first, on the run's device."""
+        return self.unpack(self.replay.latest(count).to(self.backend.device))
+
+    def store_rewards(self, rewards: Tensor) -> None:
+        """Write the rewards of the newest transitions, where `stored_reward` reads them."""
+        rows = self.replay[newest := self.replay.newest(len(rewards))]
+        rows[:, REWARD] = rewards.detach().cpu().numpy()
+        self.replay[newest] = rows
+
+    def updates_due(self, steps: range, per_step: float) -> range:
+        """The numbers of the updates that these steps have earned, at `per_step` after the warm-up."""
+        before, after = (int(per_step * max(0, step - self.warmup)) for step in (steps.start, steps.stop))
+        return range(before, after)
+
+    def learning_rate(self, settings: HasRate, steps: range) -> Tensor:
+        """A tensor, since a Python number would be compiled in."""
+        return torch.tensor(scheduled(settings.lr, settings.lr_schedule, steps.start, self.budget))
+
+    def compile(self, function: Step, name: str = "update", calls: float | None = None) -> Step:
+        """A faster `function`, whose inputs are moved to the run's device.
+
+        It takes tensors, changes only the learners' modules, in place, and returns a dict of tensors. It
+        stays eager if it will have too few `calls`, by default one for each step, or cannot be compiled.
+        """
+        return self.backend.compile(function, name, self.budget if calls is None else calls)
+
+
+def passes_multiple(steps: range, period: int | None) -> bool:
+    """Whether the steps reached a new multiple of the period; never, for None."""
+    return period is not None and steps.stop // period > steps.start // period

@@ -1,0 +1,90 @@
+"""The parts of a run. A method says what to maximize, an agent maximizes it, and both do so by learners."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+from msgspec import Struct
+from torch import Tensor, nn
+
+from irl.config.schema import Config
+from irl.context import Context
+from irl.core.batch import Batch
+from irl.core.protocols import Metrics, Policy, Reward, RowReward
+from irl.nets.acting import Acting
+from irl.rewards.network import RewardNet
+
+
+class Learner:
+    """Something that is updated as the run goes on. It samples, and calls its compiled functions.
+
+    All of its state is in the tensors of its `modules`, so that a resumed run equals an unbroken one.
+    """
+
+    name: str  # its metrics are logged as name/metric
+
+    @cached_property
+    def modules(self) -> Mapping[str, nn.Module]:
+        """What is checkpointed and moved to the device. By default, the attributes that are modules."""
+        own = {name: value for name, value in vars(self).items() if isinstance(value, nn.Module)}
+        return {self.name: nn.ModuleDict(own)}
+
+    def warm_start(self) -> Metrics:
+        """Called once, before the first env step."""
+        return {}
+
+    def update(self, steps: range) -> Metrics:
+        """Called with the steps that have been collected since the last call."""
+        return {}
+
+
+class Signal(NamedTuple):
+    """What a method gives an agent."""
+
+    reward: Reward | None = None  # computed whenever a batch is drawn, so it is never stale
+    learners: Sequence[Learner] = ()  # updated in order, before the agent's
+    saved: RewardNet | None = None  # the run's reward file
+    replays_demos: bool = False  # demos fill half of each batch, with 1 in the reward column
+    row_reward: RowReward | None = None  # fills the reward column of imagined transitions too
+
+
+def stored_reward(batch: Batch) -> Tensor:
+    """The replay's reward column. It holds the env's reward, unless a learner has written another."""
+    return batch.reward
+
+
+class Collection(NamedTuple):
+    """The collection schedule, in steps of each env."""
+
+    round_steps: int = 1  # between chances to evaluate and log
+    burst_steps: int | None = 20  # between updates; None updates after every round
+    warmup: int = 1000  # steps of all envs together before `Context.updates_due` gives any
+    replay_size: int = 1_000_000
+    sized_by: str = "steps"  # the setting that decides the replay's size
+
+
+class Method(Struct, forbid_unknown_fields=True):
+    """A way to learn from demos."""
+
+    warm_starts: ClassVar[bool] = True  # the actor is first standardised by the demos, and clones them
+
+    def build(self, context: Context[Any]) -> Signal:
+        raise NotImplementedError
+
+
+class Agent(Struct, forbid_unknown_fields=True):
+    """A policy optimizer. It trains `context.actor`, and does not know where its reward comes from."""
+
+    def collection(self, config: Config) -> Collection:
+        return Collection()
+
+    def learners(self, context: Context[Any], signal: Signal) -> Sequence[Learner]:
+        raise NotImplementedError
+
+    def explorer(self, context: Context[Any], learners: Sequence[Learner]) -> Policy:
+        """The policy that collects. By default it samples the actor."""
+        return sampling_actor(context)
+
+
+def sampling_actor(context: Context[Any], calm_share: float = 0) -> Policy:
+    return Acting(context.actor, context.backend, context.budget / context.replay.n_envs, calm_share)
