@@ -4,25 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from irl import tasks
+from irl.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from irl.commands.convert import convert_demos
+    from irl.commands.export import export
+    from irl.commands.fit import fit_discriminator
+    from irl.commands.inspect import inspect_demos
+    from irl.commands.train import resume, train, train_expert
     from irl.demos.dataset import Demos
     from irl.demos.loading import load_demos
     from irl.errors import InputError, TrainingError
-    from irl.experiments.conversion import convert_demos
-    from irl.experiments.export import export
-    from irl.experiments.inspection import inspect_demos
-    from irl.experiments.playing import evaluate, record
-    from irl.experiments.point_sets import fit_discriminator
-    from irl.experiments.policies import load_policy
-    from irl.experiments.recovery.study import measure_recovery
-    from irl.experiments.reports.page import report
-    from irl.experiments.runs import Run
-    from irl.experiments.sweeps.runner import sweep
-    from irl.experiments.train import resume, train, train_expert
+    from irl.policies.loading import load_policy
+    from irl.policies.playing import evaluate, record
+    from irl.recovery.study import measure_recovery
+    from irl.reports.page import report
     from irl.rewards.saved import LearnedReward, load_reward
-
-__version__ = "0.1.0"
+    from irl.runs.folder import Run
+    from irl.sweeps.runner import sweep
 
 tasks.register()
 
@@ -54,23 +53,23 @@ _HOMES = {
     "Demos": "demos.dataset",
     "InputError": "errors",
     "LearnedReward": "rewards.saved",
-    "Run": "experiments.runs",
+    "Run": "runs.folder",
     "TrainingError": "errors",
-    "convert_demos": "experiments.conversion",
-    "evaluate": "experiments.playing",
-    "export": "experiments.export",
-    "fit_discriminator": "experiments.point_sets",
-    "inspect_demos": "experiments.inspection",
+    "convert_demos": "commands.convert",
+    "evaluate": "policies.playing",
+    "export": "commands.export",
+    "fit_discriminator": "commands.fit",
+    "inspect_demos": "commands.inspect",
     "load_demos": "demos.loading",
-    "load_policy": "experiments.policies",
+    "load_policy": "policies.loading",
     "load_reward": "rewards.saved",
-    "measure_recovery": "experiments.recovery.study",
-    "record": "experiments.playing",
-    "report": "experiments.reports.page",
-    "resume": "experiments.train",
-    "sweep": "experiments.sweeps.runner",
-    "train": "experiments.train",
-    "train_expert": "experiments.train",
+    "measure_recovery": "recovery.study",
+    "record": "policies.playing",
+    "report": "reports.page",
+    "resume": "commands.train",
+    "sweep": "sweeps.runner",
+    "train": "commands.train",
+    "train_expert": "commands.train",
 }
 
 

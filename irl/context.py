@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from irl.compile.backend import Backend, Step
 from irl.config.fields import Schedule
 from irl.config.schema import Config
 from irl.core.batch import REWARD, Batch
-from irl.core.compiler import Backend, Step
 from irl.core.optim import scheduled
 from irl.core.protocols import Controller
 from irl.core.spaces import Spaces

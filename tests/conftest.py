@@ -9,7 +9,7 @@ from hypothesis import settings
 import irl
 from irl.cli.main import main
 from irl.config.resolve import merge
-from irl.experiments.monitor import Monitor
+from irl.runs.monitor import Monitor
 from tests.support import envs
 from tests.support.runs import ROOT, tiny
 
@@ -56,10 +56,10 @@ def skip_curves(request, monkeypatch):
 @pytest.fixture(autouse=True)
 def small_recovery(request, monkeypatch):
     """Its samples and pictures take many times as long as a tiny run."""
-    monkeypatch.setattr("irl.experiments.recovery.behaviour.SAMPLE_SIZE", 400)
+    monkeypatch.setattr("irl.recovery.behaviour.SAMPLE_SIZE", 400)
     if "pictures" not in request.keywords:
         for drawing in ("_scatter", "_heat_maps"):
-            monkeypatch.setattr(f"irl.experiments.recovery.page.{drawing}", lambda figures: b"")
+            monkeypatch.setattr(f"irl.recovery.page.{drawing}", lambda figures: b"")
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import pytest
 import irl
 from irl.config import registry
 from irl.config.resolve import merge
-from irl.experiments.plans import Given, plan_expert, plan_imitation
+from irl.runs.setup import Given, set_up_expert, set_up_imitation
 from tests.support.envs import Anything
 from tests.support.runs import ROOT, tiny, tiny_expert
 
@@ -45,12 +45,12 @@ def trains(method, agent, observed, discrete):
     demos, settings = demos_of(observed, discrete), merge(ONE_UPDATE, AGENTS[agent])
     try:
         if method == "expert":
-            plan = plan_expert("Anything-v0", tiny_expert(env_kwargs=demos.env_kwargs, **settings))
+            plan = set_up_expert("Anything-v0", tiny_expert(env_kwargs=demos.env_kwargs, **settings))
         else:
             settings = tiny(method=method, **settings, **ONE_UPDATE_EACH)
             settings["cloning"] = {} if method == "smm" or "recurrent" in agent else {"steps": 1}
             expert = Anything(observed, discrete).idle if method == "dagger" else None
-            plan = plan_imitation(demos, None, settings, Given(expert=expert))
+            plan = set_up_imitation(demos, None, settings, Given(expert=expert))
         trainer = plan.build()
     except irl.InputError as reason:
         assert len(str(reason).split()) > 8, reason

@@ -17,11 +17,11 @@ from irl import bundled
 from irl.config.agents import PolicyConfig
 from irl.config.schema import Config
 from irl.core.origin import Origin
+from irl.core.runtime import versions
 from irl.envs.factory import EnvFactory
-from irl.experiments.runs import versions
 from irl.methods.maxent import soft_log_policy
 from irl.nets.actor import Actor
-from irl.nets.policy import TrainedPolicy
+from irl.policies.trained import TrainedPolicy
 
 EXPERT_DATA = Path(__file__).parents[1] / "expert_data"
 PRESET_PREFIX, NAMESPACE = "expert-", "irl/"

@@ -28,5 +28,5 @@ import irl
 obs = irl.load_demos("demos.h5").observations[:50].astype(np.float32)
 (exported,) = ReferenceEvaluator("policy.onnx").run(["action"], {"observation": obs})
 np.testing.assert_allclose(exported, irl.load_policy("run").predict(obs, deterministic=True)[0], atol=1e-4)
-print("The main job works on", irl.experiments.runs.versions())
+print("The main job works on", irl.core.runtime.versions())
 PYTHON

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import irl
 from irl.core.runtime import cpu_settings
-from irl.experiments.logs import Row
-from irl.experiments.monitor import Monitor
-from irl.experiments.plans import plan_imitation
+from irl.runs.logs import Row
+from irl.runs.monitor import Monitor
+from irl.runs.setup import set_up_imitation
 
 WARM_UP_STEPS = 3000
 
@@ -25,7 +25,9 @@ def resident_megabytes() -> float:
 
 
 def measure(demos: irl.Demos, replay_size: int, seconds: float, folder: Path) -> None:
-    plan = plan_imitation(demos, None, {"subsample": 20, "steps": 10**7, "sac": {"replay_size": replay_size}})
+    plan = set_up_imitation(
+        demos, None, {"subsample": 20, "steps": 10**7, "sac": {"replay_size": replay_size}}
+    )
     trainer = plan.build()
     for covered in trainer.rounds():
         if covered.stop >= WARM_UP_STEPS:

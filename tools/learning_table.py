@@ -17,7 +17,7 @@ import numpy as np
 import irl
 from irl.config.agents import Trunk
 from irl.config.resolve import merge
-from irl.experiments.runs import last_evaluation
+from irl.runs.folder import last_evaluation
 from irl.tasks import maze, point_tasks, reach
 
 Figures = dict[str, float]

@@ -130,9 +130,9 @@ class Benchmark:
         return random_return(plan.env.make(), plan.config.eval.random_episodes), plan.target.mean_return
 
     def _plan(self, seed: int) -> Any:
-        from irl.experiments.plans import plan_imitation  # late, since children inherit our peak memory
+        from irl.runs.setup import set_up_imitation  # late, since children inherit our peak memory
 
-        return plan_imitation(None, None, self.task | {"seed": seed})
+        return set_up_imitation(None, None, self.task | {"seed": seed})
 
 
 def _rates(mine: Command, **rivals: Command) -> dict[str, Any]:

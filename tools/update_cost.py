@@ -12,9 +12,9 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import irl
-from irl.core.native.program import Program
+from irl.compile.native.program import Program
 from irl.core.runtime import cpu_settings
-from irl.experiments.plans import plan_imitation
+from irl.runs.setup import set_up_imitation
 
 SIZES = {"2x64, batch 128": (64, 128), "2x256, batch 256": (256, 256)}
 UPDATES, REPEATS = 20, 30
@@ -30,7 +30,7 @@ def round_of_updates(demos: irl.Demos, width: int, batch_size: int, mode: str) -
         "discriminator": each_step | {"hidden": hidden},
         "cloning": {"steps": 1},
     }
-    trainer = plan_imitation(demos, None, settings).build()
+    trainer = set_up_imitation(demos, None, settings).build()
     *_, last_round = trainer.rounds()
     return lambda: [
         each.update(last_round) for each in trainer.learners if each.name in ("discriminator", "agent")

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from pkgutil import resolve_name
 
 import msgspec
 from tqdm import tqdm
 
-import irl
 from irl.cli import summaries
 from irl.cli.parser import build_parser
 from irl.config.resolve import IMPORTING, nested
@@ -58,7 +58,7 @@ def _run(argv: Sequence[str]) -> int:
     if any(isinstance(name := arguments.get(key), str) and ":" in name for key in MAY_NAME_MODULES):
         sys.path.append(str(Path.cwd()))  # a named module may lie in the working folder, as with `python -m`
     with redirect_stdout(sys.stderr):  # whatever an env prints must not spoil the result
-        result = getattr(irl, function)(**arguments)
+        result = resolve_name(f"irl:{function}")(**arguments)
     print(msgspec.json.encode(result).decode() if as_json else summarise(result, arguments))
     return 1 if command == "sweep" and result["failed"] else 0
 

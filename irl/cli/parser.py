@@ -3,11 +3,11 @@
 import argparse
 from typing import Any, NoReturn
 
-import irl
 from irl.cli.flags import add_section, add_settings, json_object
 from irl.config.reading import ReadConfig
 from irl.config.schema import Config, FitConfig, ImitationConfig
 from irl.errors import InputError, nearest
+from irl.version import __version__
 
 POLICY_HELP = (
     "a run folder, a policy file, a bundled expert such as Hopper-v5, a Stable-Baselines3 zip, "
@@ -43,7 +43,7 @@ def build_parser() -> Parser:
         description="Learn a policy and a reward from demonstrations.",
         epilog="Start with: irl train --env Pendulum-v1 --steps 10000 --out runs/first",
     )
-    parser.add_argument("--version", action="version", version=f"irl {irl.__version__}")
+    parser.add_argument("--version", action="version", version=f"irl {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
     def command(name: str, summary: str, **options: Any) -> argparse.ArgumentParser:

@@ -8,8 +8,9 @@ from irl.config.resolve import module_flags
 from irl.config.schema import ImitationConfig
 
 if TYPE_CHECKING:
-    from irl import Demos, Run
-    from irl.experiments.point_sets import FittedDiscriminator
+    from irl.commands.fit import FittedDiscriminator
+    from irl.demos.dataset import Demos
+    from irl.runs.folder import Run
 
 Arguments = dict[str, Any]
 
@@ -115,7 +116,7 @@ def sweep(result: dict[str, Any], arguments: Arguments) -> str:
 
 
 def report(paths: list[Path], arguments: Arguments) -> str:
-    from irl.experiments.reports.figure_files import folder_beside  # matplotlib would slow every command
+    from irl.reports.figure_files import folder_beside  # matplotlib would slow every command
 
     return "\n".join(f"Wrote {path}" for path in (*paths, folder_beside(paths[0])))
 

@@ -1,14 +1,17 @@
 """Process-wide torch settings, held only while a job runs, and the memory that a job may use."""
 
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 
 import torch
 
 from irl.core.seeding import draw_seed, stream
+from irl.version import __version__
 
 
 @contextmanager
@@ -46,3 +49,8 @@ def memory_limit() -> int:
         with suppress(OSError, ValueError):
             limits.append(int(Path("/sys/fs/cgroup", name).read_bytes()))
     return min(limits)
+
+
+def versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in ("torch", "numpy", "gymnasium", "mujoco")}
+    return {"irl": __version__, "python": platform.python_version(), **libraries}

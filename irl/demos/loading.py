@@ -18,20 +18,17 @@ from numpy.lib.format import MAGIC_PREFIX as NPY
 from irl.config.reading import ReadConfig
 from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
-from irl.core.files import PathLike
-from irl.core.torch_files import is_torch_zip, load_pickle, load_torch_zip
 from irl.core.trees import named_leaves
-from irl.core.untrusted import SizeLimit, blaming, first_bytes, open_decompressed, reading
-from irl.demos.assembly import assemble
-from irl.demos.boundaries import cut_off
+from irl.demos.assemble.boundaries import cut_off
+from irl.demos.assemble.names import role_of
+from irl.demos.assemble.records import assemble
 from irl.demos.dataset import Demos, joined
 from irl.demos.families import as_family, per_task_sources
-from irl.demos.names import role_of
-from irl.demos.readers import arrow, minari
-from irl.demos.readers.hdf5 import read_hdf5
-from irl.demos.readers.npz import read_npy, read_npz, refuse_zarr
-from irl.demos.readers.objects import read_objects
-from irl.demos.readers.text import read_matrix, read_text
+from irl.demos.read import arrow, minari
+from irl.demos.read.hdf5 import read_hdf5
+from irl.demos.read.npz import read_npy, read_npz, refuse_zarr
+from irl.demos.read.objects import read_objects
+from irl.demos.read.text import read_matrix, read_text
 from irl.demos.source import (
     EPISODE_FORMATS,
     SIZE_CURE,
@@ -44,6 +41,9 @@ from irl.demos.source import (
     within,
 )
 from irl.errors import InputError, require_at_least
+from irl.io.files import PathLike
+from irl.io.torch_files import is_torch_zip, load_pickle, load_torch_zip
+from irl.io.untrusted import SizeLimit, blaming, first_bytes, open_decompressed, reading
 
 DemoSource = Demos | PathLike | Mapping[str, Any] | Sequence[Any]
 

@@ -15,13 +15,13 @@ from irl.config.reading import ReadConfig
 from irl.core.batch import Batch
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
-from irl.core.untrusted import SizeLimit, first_bytes, reading
+from irl.demos.assemble.fields import from_tensor
 from irl.demos.dataset import Demos
-from irl.demos.fields import from_tensor
 from irl.demos.loading import DemoSource, read_array, read_demos
-from irl.demos.readers.text import BareTable
+from irl.demos.read.text import BareTable
 from irl.demos.source import SIZE_CURE
 from irl.errors import InputError
+from irl.io.untrusted import SizeLimit, first_bytes, reading
 
 # Curves in the square of irl/PointMass-v0, as complex numbers, for a share t of their length.
 SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from irl.core.trees import Tree, map_leaves, named_leaves
-from irl.core.untrusted import SizeLimit
 from irl.errors import InputError
+from irl.io.untrusted import SizeLimit
 
 # Its values are arrays, or groups of them. An array may stay on disk until it is sliced.
 Record = Mapping[Any, Any]

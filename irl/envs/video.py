@@ -13,9 +13,9 @@ import gymnasium as gym
 import numpy as np
 
 from irl.core.extras import import_extra
-from irl.core.outputs import MARK, Kind, atomic_write, has_mark
 from irl.envs.factory import EnvFactory
 from irl.errors import InputError
+from irl.io.outputs import MARK, Kind, atomic_write, has_mark
 
 VIDEO = Kind("a video that irl made", has_mark)
 SUFFIXES = (".mp4", ".mkv", ".mov", ".gif")

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from irl.core.outputs import atomic_write
+from irl.io.outputs import atomic_write
 
 PANELS = {
     "Score (random 0, demos 1)": ["score"],

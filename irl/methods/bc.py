@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from irl.compile.backend import Step
 from irl.config.schema import ImitationConfig
 from irl.context import Context
-from irl.core.compiler import Step
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics
 from irl.interfaces import Agent, Learner, Method, Signal

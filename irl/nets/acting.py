@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from irl.core.compiler import Backend
+from irl.compile.backend import Backend
 from irl.nets.actor import Actor
 
 UNDECIDED, NOISY, CALM = 0, 1, 2

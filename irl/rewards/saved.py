@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from irl.config.agents import EncoderConfig
 from irl.config.methods import RewardConfig
 from irl.core.batch import Batch
-from irl.core.files import PathLike
 from irl.core.protocols import State
-from irl.core.saving import StateFormat, rebuild, require_kind, tensors_of
 from irl.core.spaces import Spaces
 from irl.errors import InputError
+from irl.io.files import PathLike
+from irl.io.saving import StateFormat, rebuild, require_kind, tensors_of
 from irl.nets.encoders import Encoding, OwnEncoder
 from irl.rewards.network import RewardNet
 

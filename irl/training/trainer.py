@@ -11,13 +11,12 @@ from typing import Any
 
 from torch import nn
 
+from irl.compile.backend import Backend, find_device
 from irl.config.schema import Config
 from irl.context import Context
 from irl.core.batch import pixel_columns
-from irl.core.compiler import Backend, find_device
 from irl.core.protocols import Controller, Metrics, State
 from irl.core.runtime import memory_limit, seeded_weights
-from irl.core.saving import load_weights, tensors_of, weights_of
 from irl.core.seeding import stream
 from irl.core.table import Table
 from irl.demos.expert import ExpertData
@@ -26,6 +25,7 @@ from irl.envs.factory import EnvFactory
 from irl.envs.stepping import FlatEnv
 from irl.errors import InputError, TrainingError
 from irl.interfaces import Agent, Collection, Learner, Method, Signal
+from irl.io.saving import load_weights, tensors_of, weights_of
 from irl.methods.bc import NoAgent, warm_start
 from irl.nets.actor import Actor
 from irl.nets.encoders import Encoding, OwnEncoder

@@ -8,9 +8,9 @@ from torch import nn
 from irl.agents.mpc.cem import best_plan
 from irl.agents.mpc.model_fitting import ModelFitting
 from irl.agents.mpc.planner import Planner, Planning, Scoring
+from irl.compile.backend import Backend
 from irl.config.agents import ModelConfig, MPCConfig, PolicyConfig
 from irl.core.batch import Batch
-from irl.core.compiler import Backend
 from irl.core.runtime import seeded_weights
 from irl.interfaces import stored_reward
 from irl.nets.actor import Actor

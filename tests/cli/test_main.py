@@ -9,7 +9,7 @@ import pytest
 
 import irl
 from irl.cli.main import COMMANDS
-from irl.demos.hdf5 import save_demos
+from irl.demos.write.hdf5 import save_demos
 from tests.support.runs import ROOT, flags, learned_arrays, tiny, tiny_expert
 
 

@@ -11,8 +11,8 @@ import pytest
 import torch
 from torch import nn
 
-from irl.core import compiler
-from irl.core.compiler import Backend
+from irl.compile import backend as compiler
+from irl.compile.backend import Backend
 from irl.core.optim import Adam
 from tests.support.runs import needs_compiler
 
@@ -106,7 +106,7 @@ def test_a_steps_own_fault_is_raised_with_no_word_of_compiling(caplog):
 def test_a_library_that_is_cut_off_is_built_again_by_a_compiler_of_several_words(tmp_path):
     named = f"env {shutil.which(os.environ.get('CXX', 'c++'))} -g0"
     code = (
-        "from irl.core.native.library import load_or_build\n"
+        "from irl.compile.native.library import load_or_build\n"
         """print(load_or_build('extern "C" int answer() { return 42; }', 'test').answer())"""
     )
 

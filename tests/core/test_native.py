@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from irl.core.native.program import Program
-from irl.core.native.recording import CannotCompile
+from irl.compile.native.program import Program
+from irl.compile.native.recording import CannotCompile
 from tests.support.runs import needs_compiler
 
 pytestmark = needs_compiler

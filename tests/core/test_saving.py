@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import irl
-from irl.core.saving import StateFormat
+from irl.io.saving import StateFormat
 
 LOAD_WITHOUT_PICKLE = """
 import json, sys, numpy as np, irl

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from irl import Demos
-from irl.demos.checks import fit_to_env
+from irl.demos.check.shapes import fit_to_env
 from irl.demos.expert import expert_data, subsampled_rows
 from tests.support.runs import box_spaces
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import irl
-from irl.demos.hdf5 import save_demos
+from irl.demos.write.hdf5 import save_demos
 from tests.support.envs import Nested
 
 episodes = st.lists(

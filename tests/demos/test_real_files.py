@@ -3,7 +3,7 @@
 import pytest
 
 import irl
-from irl.experiments.plans import plan_imitation
+from irl.runs.setup import set_up_imitation
 from tests.support.runs import ROOT
 
 DATA = ROOT.parent / "shared" / "data"
@@ -47,7 +47,7 @@ def test_what_is_missing_is_named(name, missing):
 
 
 def test_no_time_out_becomes_absorbing(caplog):
-    plan = plan_imitation(DATA / "formats/cs285_hopper.pkl", "Hopper-v5", {})
+    plan = set_up_imitation(DATA / "formats/cs285_hopper.pkl", "Hopper-v5", {})
     assert plan.target.expert.end_rate == 0 and len(plan.target.expert.rows) == 2000
     assert "Replayed" not in caplog.text
 

@@ -143,7 +143,7 @@ def test_absurd_sizes_are_refused_before_they_are_allocated(kind, tmp_path):
 @pytest.mark.parametrize(("landmark", "offset"), [(b"GCOL", 8), (b"env_kwargs", 17), (b"env_kwargs", 51)])
 def test_damaged_hdf5_text_neither_hangs_nor_crashes(landmark, offset, tmp_path, monkeypatch):
     """The size of the heap, the type of an attribute, and the length of its text."""
-    monkeypatch.setattr("irl.core.isolation.CPU_SECONDS", 0.1)
+    monkeypatch.setattr("irl.io.isolation.CPU_SECONDS", 0.1)
     KINDS["native"].write(tmp_path / "d", EPISODES)
     content = bytearray((tmp_path / "d").read_bytes())
     content[content.index(landmark) + offset] ^= 0xFF

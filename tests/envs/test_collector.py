@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from irl.compile.backend import Backend
 from irl.config.agents import PolicyConfig
 from irl.config.schema import WorkersConfig
 from irl.core.batch import Batch
-from irl.core.compiler import Backend
 from irl.envs.collector import Collector
 from irl.envs.factory import choose_env
 from irl.envs.stepping import FlatEnv

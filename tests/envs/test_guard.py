@@ -10,7 +10,7 @@ from gymnasium.spaces import Discrete
 
 import irl
 from irl.core.spaces import Spaces
-from irl.experiments import runs
+from irl.runs import folder as runs
 from tests.support import envs
 from tests.support.runs import learned_arrays, tiny, tiny_expert, untimed
 

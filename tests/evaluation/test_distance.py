@@ -5,9 +5,9 @@ from scipy.stats import wasserstein_distance
 import irl
 from irl.evaluation.distance import POINTS, state_distance, survival
 from irl.evaluation.rollouts import RandomController, play
-from irl.experiments.evaluator import Evaluator
-from irl.experiments.plans import plan_imitation
-from irl.experiments.policies import ScriptedPolicy
+from irl.policies.loading import ScriptedPolicy
+from irl.runs.evaluator import Evaluator
+from irl.runs.setup import set_up_imitation
 
 
 def test_in_one_dimension_it_is_scipys_wasserstein_distance():
@@ -24,7 +24,7 @@ def test_only_terminations_shorten_survival():
 @pytest.mark.parametrize(("env_id", "noise"), [("Pendulum-v1", 2.0), ("Hopper-v5", 0.3)])
 def test_the_distance_ranks_expert_then_noisy_expert_then_random(env_id, noise):
     expert, rng = irl.load_policy(env_id), np.random.default_rng(0)
-    plan = plan_imitation(irl.record(expert, episodes=4), None, {"subsample": 5})
+    plan = set_up_imitation(irl.record(expert, episodes=4), None, {"subsample": 5})
     evaluator, space = Evaluator(plan.config, plan.env, plan.build(), plan.target), plan.env.spaces.action
 
     def noisy(obs):

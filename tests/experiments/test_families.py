@@ -11,8 +11,8 @@ from safetensors.numpy import load_file
 import irl
 from irl.config.resolve import merge
 from irl.core.table import Table
-from irl.experiments.plans import plan_expert, plan_imitation
 from irl.replay.buffer import Replay
+from irl.runs.setup import set_up_expert, set_up_imitation
 from irl.tasks import point_tasks
 from tests.support import envs
 from tests.support.runs import flags, tiny, tiny_expert
@@ -44,7 +44,7 @@ def test_every_batch_holds_the_tasks_in_equal_shares(tasks, each, rounds, capaci
 
 
 def test_each_env_keeps_to_its_task_however_long_its_episodes_are():
-    trainer = plan_expert(PAIR, tiny_expert(steps=200, sac={"n_envs": 3, "warmup_steps": 199})).build()
+    trainer = set_up_expert(PAIR, tiny_expert(steps=200, sac={"n_envs": 3, "warmup_steps": 199})).build()
     list(trainer.rounds())
     rows = trainer.context.latest(200)
     assert rows.terminated[1::2].any() and trainer.collector.n_envs == 4
@@ -71,7 +71,7 @@ def test_demos_of_each_task_count_equally_and_name_the_family(cli, tmp_path):
     irl.record(envs.go_home, "Homing-v0", episodes=3, out=tmp_path / "a.h5")
     irl.record(envs.balance, "StayAlive-v0", episodes=2, out=tmp_path / "b.h5")
     files = [tmp_path / "a.h5", tmp_path / "b.h5"]
-    rows = plan_imitation(files, None, tiny(episodes=2)).target.expert.rows
+    rows = set_up_imitation(files, None, tiny(episodes=2)).target.expert.rows
     assert rows[:, 1:3].argmax(1).tolist() == [0, 1] * 80 and len(rows[::2].unique(dim=0)) <= 50
 
     code, *_ = cli("train", "--demos", ",".join(map(str, files)), "--out", tmp_path / "run", *flags(tiny()))
@@ -89,21 +89,21 @@ def test_demos_of_each_task_count_equally_and_name_the_family(cli, tmp_path):
 def test_the_score_and_the_rate_of_ends_weigh_tasks_equally_and_spare_episodes_are_kept():
     falling = irl.record(envs.run_right, "StayAlive-v0", episodes=5)
     staying = irl.record(envs.balance, "StayAlive-v0", episodes=2)
-    target = plan_imitation([falling, staying], None, tiny()).target
+    target = set_up_imitation([falling, staying], None, tiny()).target
     assert target.mean_return == pytest.approx((falling.returns.mean() + 40) / 2)
     assert target.expert.end_rate == pytest.approx(5 / falling.steps / 2)
 
-    kept = plan_imitation([falling, staying], None, tiny(episodes=1)).demos
+    kept = set_up_imitation([falling, staying], None, tiny(episodes=1)).demos
     assert kept.observations["task"][kept.episode_ends - 1].tolist() == [0, 1, 0, 1, 0, 0, 0]
     own = kept.observations["observation"][kept.observations["task"] == 0]
     assert np.array_equal(own, falling.observations)
     with pytest.raises(irl.InputError, match=r"3 episodes of each task.*\[4, 2\]"):
-        plan_imitation([falling, staying], None, tiny(episodes=3))
+        set_up_imitation([falling, staying], None, tiny(episodes=3))
 
 
 def test_the_test_envs_kwargs_replace_those_of_each_task():
     settings = tiny_expert(env_kwargs={"tasks": [{"wage": 1}, {"wage": 3}]}, test_env_kwargs={"wage": 7})
-    with plan_expert("StayAlive-v0,StayAlive-v0", settings).test_env.make() as env:
+    with set_up_expert("StayAlive-v0,StayAlive-v0", settings).test_env.make() as env:
         env.reset(seed=1)
         assert env.step(np.zeros(1))[1] == 7
 

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 
 import irl
 from irl.core.spaces import Spaces
-from irl.demos.checks import fit_to_env
+from irl.demos.check.shapes import fit_to_env
 from tests.support.demo_files import csv_text, write_hdf5
 from tests.support.runs import flags, learned_arrays, tiny
 
@@ -134,7 +134,7 @@ def test_arrays_that_lack_a_part_train(arrays, lacking, tmp_path):
 
 
 def test_reading_options_reach_training_resuming_and_recovery(line_demos, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("irl.experiments.recovery.behaviour.SAMPLE_SIZE", 50)
+    monkeypatch.setattr("irl.recovery.behaviour.SAMPLE_SIZE", 50)
     columns = np.column_stack([line_demos.actions, line_demos.observations, line_demos.rewards])
     (tmp_path / "log").write_text(csv_text([["push", "x", "pay"], *columns.astype(str)]))
     read = {"observations": ["x"], "actions": ["push"], "rewards": "pay", "horizon": 40}

@@ -8,9 +8,9 @@ from gymnasium.utils.env_checker import data_equivalence
 import irl
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
-from irl.experiments.plans import Given, plan_imitation
-from irl.experiments.sweeps.checks import Named, check_points
-from irl.experiments.sweeps.grid import read_grid
+from irl.runs.setup import Given, set_up_imitation
+from irl.sweeps.checks import Named, check_points
+from irl.sweeps.grid import read_grid
 from tests.support import envs
 from tests.support.runs import flags, learned_arrays, tiny, tiny_expert
 
@@ -78,7 +78,7 @@ class Stopwatch:
 def test_an_expert_with_a_state_labels_episodes_that_span_rounds():
     settings = tiny(method="dagger", env="Counting-v0", steps=14, dagger={"round_steps": 3})
     trainer = (
-        plan_imitation(None, None, settings, Given(expert=lambda obs: [0.0]))
+        set_up_imitation(None, None, settings, Given(expert=lambda obs: [0.0]))
         ._replace(teacher=Stopwatch())
         .build()
     )

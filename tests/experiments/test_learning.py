@@ -141,7 +141,7 @@ def test_the_warm_start_is_cloning_and_scores_are_right_for_negative_returns(rec
 def test_recovery_finds_pendulums_reward_and_a_fresh_agent_learns_from_it(
     method, record, train, seed, monkeypatch
 ):
-    monkeypatch.setattr("irl.experiments.recovery.behaviour.SAMPLE_SIZE", 2000)
+    monkeypatch.setattr("irl.recovery.behaviour.SAMPLE_SIZE", 2000)
     run = train(record("Pendulum-v1", episodes=12), method=method, episodes=10, steps=4000, **NO_CLONING)
     found = irl.measure_recovery(run, retrain_steps=6000, controls=False, seed=seed)
     assert found["sources"]["expert"]["transitions"] == 400

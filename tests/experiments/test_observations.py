@@ -13,8 +13,8 @@ from torch import nn
 import irl
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
-from irl.experiments.plans import plan_expert, plan_imitation
-from irl.nets.policy import TrainedPolicy
+from irl.policies.trained import TrainedPolicy
+from irl.runs.setup import set_up_expert, set_up_imitation
 from tests.support.envs import Anything
 from tests.support.runs import learned_arrays, tiny, tiny_expert
 
@@ -29,7 +29,7 @@ def picture_file(tmp_path_factory):
 
 
 def test_images_stay_bytes_in_files_replay_and_checkpoints(picture_file, tmp_path, monkeypatch):
-    monkeypatch.setattr("irl.experiments.recovery.behaviour.SAMPLE_SIZE", 40)
+    monkeypatch.setattr("irl.recovery.behaviour.SAMPLE_SIZE", 40)
     demos = irl.load_demos(picture_file)
     assert demos.observations["m"].dtype == demos.observations["z"][1].dtype == np.uint8
     run = irl.train(picture_file, out=tmp_path, **tiny(steps=24, episodes=3, policy={"frames": 2}))
@@ -89,7 +89,7 @@ def test_a_replay_too_large_for_memory_is_refused_with_its_size(tmp_path):
 def test_demos_are_stacked_and_thinned_as_the_learners_steps_are():
     """The env counts its steps, and an episode has 5."""
     settings = tiny(steps=12, policy={"frames": 2, "action_repeat": 2})
-    plan = plan_imitation(irl.record(lambda obs: [0.0], "Counting-v0", episodes=1), None, settings)
+    plan = set_up_imitation(irl.record(lambda obs: [0.0], "Counting-v0", episodes=1), None, settings)
     trainer = plan.build()
     assert [covered.stop for covered in trainer.rounds()] == [0, 2, 4, 6, 8, 10, 12]
     shown, played = (
@@ -108,7 +108,7 @@ def test_demos_are_stacked_and_thinned_as_the_learners_steps_are():
 
 def test_a_saved_policy_acts_on_single_steps_as_it_did_in_training(tmp_path):
     policy = {"frames": 3, "action_repeat": 2, "memory": 4, "initial_std": 1e-9}
-    plan = plan_expert("Pendulum-v1", tiny_expert(agent="ppo", policy=policy, ppo={"n_envs": 1}))
+    plan = set_up_expert("Pendulum-v1", tiny_expert(agent="ppo", policy=policy, ppo={"n_envs": 1}))
     trainer = plan.build()
     torch.nn.init.normal_(trainer.actor.net[-1].weight, std=3)
     trainer.collector.policy.act = lambda obs, carry, rng, act=trainer.collector.policy.act: act(

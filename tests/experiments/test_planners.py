@@ -6,7 +6,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import irl
-from irl.experiments.plans import plan_expert
+from irl.runs.setup import set_up_expert
 from tests.support.runs import flags, learned_arrays, tiny, tiny_expert
 
 LEFTWARDS = "tests.experiments.test_planners:leftwards"
@@ -81,7 +81,7 @@ def test_the_envs_reward_does_not_leak_into_an_imitating_planners_model(line_dem
 @pytest.mark.parametrize("from_scratch", [False, True])
 def test_the_model_is_retrained_on_schedule_warm_or_from_scratch(from_scratch):
     model = {"every": 20, "updates": 3, "from_scratch": from_scratch}
-    trainer = plan_expert("Homing-v0", tiny_expert(agent="mpc", steps=70, model=model)).build()
+    trainer = set_up_expert("Homing-v0", tiny_expert(agent="mpc", steps=70, model=model)).build()
     fitting = trainer.modules["model"]
     seen = {covered.stop: int(fitting.model.causes.count) for covered in trainer.rounds()}
     assert sorted(set(seen.values())) == [0, 20, 40, 60] and seen[19] == 0
@@ -89,7 +89,7 @@ def test_the_model_is_retrained_on_schedule_warm_or_from_scratch(from_scratch):
 
 
 def test_recovery_takes_a_planners_run_and_retrains_a_planner(line_demos, tmp_path, monkeypatch):
-    monkeypatch.setattr("irl.experiments.recovery.behaviour.SAMPLE_SIZE", 20)
+    monkeypatch.setattr("irl.recovery.behaviour.SAMPLE_SIZE", 20)
     run = irl.train(line_demos, out=tmp_path, **tiny(agent="mpc", steps=40, episodes=2))
     result = irl.measure_recovery(run, retrain_steps=30, controls=False)
     assert result["retrain"]["agent"] == "mpc" and np.isfinite(result["retrain_score"])

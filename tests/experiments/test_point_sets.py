@@ -8,7 +8,7 @@ from scipy.stats import multivariate_normal
 import irl
 from irl.config.reading import ReadConfig
 from irl.demos.points import as_table, read_points
-from irl.experiments.plans import plan_imitation
+from irl.runs.setup import set_up_imitation
 from tests.support.runs import tiny
 
 POINTS = np.random.default_rng(0).normal(size=(20, 2)).round(3)
@@ -86,7 +86,7 @@ def test_a_first_line_that_may_be_a_header_or_a_point_is_refused(tmp_path):
 
 def test_points_fill_the_named_columns_in_order():
     settings = MATCHING | {"discriminator": {"columns": [2, 0]}}
-    rows = plan_imitation(POINTS, "Pendulum-v1", settings).target.expert.rows
+    rows = set_up_imitation(POINTS, "Pendulum-v1", settings).target.expert.rows
     np.testing.assert_allclose(rows[:, [2, 0]], POINTS, atol=1e-6)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import irl
-from irl.experiments import runs
+from irl.runs import folder as runs
 from tests.support.runs import learned_arrays, tiny
 
 

@@ -9,10 +9,10 @@ import pytest
 import irl
 from irl.config.resolve import resolve_imitation
 from irl.config.traits import Traits
-from irl.experiments.reports import figures
-from irl.experiments.reports.results import load_results
-from irl.experiments.runs import REPLACEMENT_FOLDER, Task, write_config
-from irl.experiments.sweeps.manifest import Entry, Manifest
+from irl.reports import figures
+from irl.reports.results import load_results
+from irl.runs.folder import REPLACEMENT_FOLDER, Task, write_config
+from irl.sweeps.manifest import Entry, Manifest
 from tests.support.runs import ROOT
 
 

@@ -13,10 +13,10 @@ from safetensors.numpy import load_file
 import irl
 from irl.config.registry import AGENTS as NAMES
 from irl.config.resolve import merge
-from irl.core import saving
 from irl.errors import Interrupted, TrainingError
-from irl.experiments import runs
-from irl.experiments.plans import plan_imitation
+from irl.io import saving
+from irl.runs import folder as runs
+from irl.runs.setup import set_up_imitation
 from tests.support import killing
 from tests.support.runs import IRL, NO_CLONING, learned_arrays, tiny, tiny_expert, untimed
 
@@ -206,7 +206,7 @@ def test_divergence_stops_the_run_names_the_part_and_keeps_a_good_checkpoint(fau
 
 
 def test_weights_that_are_not_finite_are_named_before_any_save(line_demos):
-    trainer = plan_imitation(line_demos, None, tiny()).build()
+    trainer = set_up_imitation(line_demos, None, tiny()).build()
     trainer.signal.saved.g[-1].bias.detach().fill_(torch.nan)
     with pytest.raises(TrainingError, match=r"discriminator\.net\.g"):
         trainer.require_finite_weights()

@@ -8,7 +8,7 @@ import pytest
 import irl
 from irl.core import signals
 from irl.errors import Interrupted
-from irl.experiments import runs
+from irl.runs import folder as runs
 from tests.support import killing
 from tests.support.envs import Line
 from tests.support.runs import learned_arrays, tiny, tiny_expert, untimed

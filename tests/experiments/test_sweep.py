@@ -5,7 +5,7 @@ import signal
 import pytest
 
 import irl
-from irl.experiments.sweeps.grid import read_grid
+from irl.sweeps.grid import read_grid
 from tests.support import killing
 from tests.support.runs import learned_arrays, tiny, write_sweep
 
@@ -33,7 +33,7 @@ def test_cases_cross_a_grid_of_nested_settings(tmp_path):
 
 def test_reading_options_and_minari_ids_reach_a_sweep(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    monkeypatch.setattr("irl.experiments.sweeps.pool.run_job", lambda job, stopped: None)
+    monkeypatch.setattr("irl.sweeps.pool.run_job", lambda job, stopped: None)
     (tmp_path / "lab/logs-v0").mkdir(parents=True)
     (tmp_path / "lab/logs-v0/a.csv").write_text("x,y,z\n0,1,0\n0,1,0\n")
     settings = {"env": "Pendulum-v1", "demos": "lab/logs-v0", "read": {"observations": ["x", "y", "z"]}}
@@ -73,7 +73,7 @@ def test_a_faulty_sweep_file_exits_2_before_any_run(text, cause, tmp_path, cli):
 def test_a_rerun_skips_what_finished_resumes_what_broke_and_outlives_a_failure(
     pendulum_file, tmp_path, cli, monkeypatch
 ):
-    monkeypatch.setattr("irl.experiments.sweeps.job._spawn", killing.forked_job)
+    monkeypatch.setattr("irl.sweeps.job._spawn", killing.forked_job)
     file = write_sweep(tmp_path / "s.toml", tiny(demos=str(pendulum_file)), "[grid]\nepisodes = [99, 1, 2]")
     out = tmp_path / "out"
     code, output, _ = cli("sweep", file, "--out", out, "--jobs", "2", "--json")

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import irl
-from irl.experiments import runs
-from irl.experiments.sweeps import job as jobs
+from irl.runs import folder as runs
+from irl.sweeps import job as jobs
 from tests.support.runs import ROOT, learned_arrays, tiny, tiny_expert, write_sweep
 
 
@@ -26,7 +26,7 @@ def project(tmp_path, monkeypatch):
 
     (tmp_path / "project").mkdir()
     monkeypatch.chdir(tmp_path / "project")
-    monkeypatch.setattr("irl.experiments.sweeps.pool.run_job", run_here)
+    monkeypatch.setattr("irl.sweeps.pool.run_job", run_here)
 
 
 def record(out, torque):

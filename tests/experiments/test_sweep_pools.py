@@ -14,7 +14,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import irl
-from irl.experiments import runs
+from irl.runs import folder as runs
 from tests.support.runs import IRL, learned_arrays, tiny, untimed, write_sweep
 
 
@@ -35,7 +35,7 @@ def run_processes(parent, recursive=False):
     found = []
     for child in psutil.Process(parent).children(recursive):
         with suppress(psutil.Error):
-            found += [child] * ("irl.experiments.sweeps.job" in child.cmdline())
+            found += [child] * ("irl.sweeps.job" in child.cmdline())
     return found
 
 

@@ -9,7 +9,7 @@ from irl.config.agents import PolicyConfig
 from irl.core.origin import Origin
 from irl.core.spaces import Spaces
 from irl.nets.actor import Actor
-from irl.nets.policy import TrainedPolicy
+from irl.policies.trained import TrainedPolicy
 from tests.support import oracle
 
 LOW, HIGH, OBS = -1.0, 4.0, np.array([0.3, -0.2])

@@ -5,8 +5,8 @@ import torch
 
 import irl
 from irl.core.batch import Batch
-from irl.experiments.plans import plan_imitation
 from irl.rewards.saved import save_reward
+from irl.runs.setup import set_up_imitation
 from tests.support.runs import tiny
 
 
@@ -40,7 +40,7 @@ def test_the_wrapper_pays_the_learned_reward_terminations_included(line_demos, t
 
 @pytest.mark.parametrize("norm", ["batch", "spectral"])
 def test_a_saved_reward_pays_what_the_network_paid(norm, line_demos, tmp_path):
-    trainer = plan_imitation(line_demos, None, tiny(discriminator={"norm": norm})).build()
+    trainer = set_up_imitation(line_demos, None, tiny(discriminator={"norm": norm})).build()
     list(trainer.rounds())
     save_reward(trainer.signal.saved, None, tmp_path / "reward")
     batch = Batch.unpack(trainer.context.replay.latest(96), trainer.actor.spaces)

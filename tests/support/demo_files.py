@@ -17,7 +17,7 @@ import torch
 from gymnasium.spaces import Box
 
 import irl
-from irl.demos.hdf5 import save_demos
+from irl.demos.write.hdf5 import save_demos
 
 
 class Episode(NamedTuple):

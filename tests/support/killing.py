@@ -13,11 +13,12 @@ from pathlib import Path
 import msgspec
 
 import irl
-import irl.experiments.train
+import irl.commands.train
 import tests.support.envs  # noqa: F401  (registers them)
-from irl.core import saving, signals
-from irl.experiments.monitor import Monitor
-from irl.experiments.sweeps import job as jobs
+from irl.core import signals
+from irl.io import saving
+from irl.runs.monitor import Monitor
+from irl.sweeps import job as jobs
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload([__name__, "scipy.optimize", "scipy.spatial", "gymnasium.envs.mujoco"])

@@ -5,7 +5,7 @@ import torch
 from scipy.stats import norm
 
 from irl.core.batch import Batch
-from irl.core.saving import weights_of
+from irl.io.saving import weights_of
 from irl.replay.returns import fold_steps
 
 

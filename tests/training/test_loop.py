@@ -8,8 +8,8 @@ import torch
 
 import irl
 from irl.core.batch import Batch
-from irl.core.saving import tensors_of
-from irl.experiments.plans import Given, plan_imitation
+from irl.io.saving import tensors_of
+from irl.runs.setup import Given, set_up_imitation
 from tests.support.envs import Anything
 from tests.support.runs import NO_CLONING, learned_arrays, tiny, tiny_expert
 
@@ -54,7 +54,7 @@ def test_the_true_reward_does_not_leak_into_imitation(agent, line_demos, tmp_pat
 
 def test_dropped_transitions_are_used_for_nothing(line_demos, tmp_path):
     settings = short(episodes=2, subsample=5)
-    kept = plan_imitation(line_demos, None, settings).target.expert.rows[:, 0].numpy()
+    kept = set_up_imitation(line_demos, None, settings).target.expert.rows[:, 0].numpy()
     dropped = ~np.isin(line_demos.observations, kept)
     columns = ("observations", "next_observations", "actions")
     spoiled = replace(
@@ -67,7 +67,7 @@ def test_dropped_transitions_are_used_for_nothing(line_demos, tmp_path):
 
 
 def test_the_same_replay_rows_get_new_rewards_after_a_discriminator_update(line_demos):
-    trainer = plan_imitation(line_demos, None, tiny()).build()
+    trainer = set_up_imitation(line_demos, None, tiny()).build()
     list(trainer.rounds())
     rng, stored = trainer.context.rng.bit_generator, trainer.context.replay.latest(96)
     start = rng.state
@@ -84,21 +84,21 @@ def test_the_same_replay_rows_get_new_rewards_after_a_discriminator_update(line_
 
 
 def test_demos_and_rollouts_encode_a_transition_alike():
-    trainer = plan_imitation(irl.record("Pendulum-v1", episodes=1), None, tiny(steps=20)).build()
+    trainer = set_up_imitation(irl.record("Pendulum-v1", episodes=1), None, tiny(steps=20)).build()
     list(trainer.rounds())
     seen, spaces = (
         Batch.unpack(trainer.context.replay.latest(20), trainer.actor.spaces),
         trainer.actor.spaces,
     )
     raw = {"actions": spaces.decode_action(seen.action.numpy()), "next_observations": seen.next_obs.numpy()}
-    as_demos = plan_imitation(irl.Demos.from_arrays(seen.obs.numpy(), **raw), "Pendulum-v1", {})
+    as_demos = set_up_imitation(irl.Demos.from_arrays(seen.obs.numpy(), **raw), "Pendulum-v1", {})
     reward = trainer.signal.saved
     torch.testing.assert_close(reward(Batch.unpack(as_demos.target.expert.rows, spaces)), reward(seen))
 
 
 @pytest.mark.parametrize(("ratio", "expected"), [(0.25, 19), (1, 76), (2.5, 190)])
 def test_update_ratios_count_from_the_end_of_the_warm_up(line_demos, ratio, expected):
-    trainer = plan_imitation(
+    trainer = set_up_imitation(
         line_demos, None, tiny(sac={"updates_per_step": ratio, "n_envs": 4, "actor_period": 19})
     ).build()
     list(trainer.rounds())
@@ -142,7 +142,7 @@ def test_fewer_demo_rows_than_a_batch_still_train(agent, line_demos, tmp_path):
 def test_every_learner_keeps_its_tensors_on_the_device(agent, changes, line_demos, monkeypatch):
     """Tensors on the meta device, like CUDA's, refuse to mix with the CPU's."""
     monkeypatch.setattr("irl.training.trainer.find_device", lambda name: torch.device("meta"))
-    trainer = plan_imitation(line_demos, None, tiny(agent=agent, **changes)).build()
+    trainer = set_up_imitation(line_demos, None, tiny(agent=agent, **changes)).build()
     trainer.context.replay.add(np.zeros((48, 6), np.float32))
     for learner in trainer.learners:
         name, metrics = learner.name, learner.warm_start() | learner.update(range(24, 48))
@@ -165,7 +165,7 @@ def test_the_other_learners_and_encoders_keep_theirs_there_too(discrete, changes
     kwargs = {"observed": "nested", "discrete": discrete}
     idle = Anything(**kwargs).idle
     demos = irl.record(idle, "Anything-v0", env_kwargs=kwargs, episodes=2)
-    trainer = plan_imitation(
+    trainer = set_up_imitation(
         demos, None, tiny(**changes), Given(expert=idle if "dagger" in changes.values() else None)
     ).build()
     trainer.context.replay.add(trainer.context.sample_demos(24).numpy())
@@ -183,7 +183,7 @@ def test_bursts_delay_updates_but_not_evaluations(line_demos, tmp_path):
 
 
 def test_the_anchor_and_the_average_start_from_the_cloned_policy(line_demos):
-    trainer = plan_imitation(line_demos, None, tiny()).build()
+    trainer = set_up_imitation(line_demos, None, tiny()).build()
     next(trainer.rounds())
     for copy in (trainer.policy, trainer.modules["guidance"].anchor.cloned):
         assert copy is not trainer.actor

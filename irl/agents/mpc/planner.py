@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from irl.agents.mpc.cem import best_plan
+from irl.compile.backend import Backend
 from irl.config.agents import MPCConfig
 from irl.core.batch import Batch
-from irl.core.compiler import Backend
 from irl.core.protocols import Metrics, Policy, Reward, RowReward
 from irl.nets.actor import Actor
 from irl.nets.dynamics import Dynamics

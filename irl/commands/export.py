@@ -1,0 +1,147 @@
+"""A policy as an ONNX file that maps raw observations to the env's actions."""
+
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from torch import Tensor, nn
+
+from irl.core.extras import import_extra
+from irl.core.spaces import Part, Spaces
+from irl.errors import InputError
+from irl.io.files import PathLike
+from irl.io.outputs import Kind, atomic_write, claim
+from irl.nets.actor import Actor
+from irl.nets.deciding import Deciding
+from irl.policies.loading import find_policy
+from irl.policies.planning import PlanningPolicy
+from irl.policies.trained import TrainedPolicy
+
+OPSET = 18
+
+
+def export(
+    policy: PathLike | TrainedPolicy, *, out: PathLike, force: bool = False, planning: bool = True
+) -> Path:
+    """Write the deterministic policy, with its normalisation and action bounds inside."""
+    loaded = policy if isinstance(policy, TrainedPolicy) else find_policy(policy)
+    if isinstance(loaded, PlanningPolicy):
+        if planning:
+            raise InputError("A planner is not exported. For hybrid's policy network, add --no-planning.")
+        loaded = loaded.without_planning()
+    if not isinstance(loaded, TrainedPolicy):
+        raise InputError(
+            "Only policies trained by irl are exported, and not a scripted controller or another library's "
+            "model. Record it, and train on the demos."
+        )
+    import_extra("onnxscript", extra="onnx")
+    # A run's folder is not listed as an input, since it is a natural place for the export.
+    source = [] if isinstance(policy, TrainedPolicy) or Path(policy).is_dir() else [policy]
+    path = claim(out, Kind("an ONNX file that irl exported", _is_export), force, source)
+
+    module = _RawActor(loaded.actor).eval()
+    batch = torch.export.Dim("batch", max=2**31)  # torch 2.5 cannot slice without a bound
+    examples = {name: _example(part, loaded.spaces) for name, part in module.parts.items()}
+    if size := module.deciding.state_size:
+        examples["state"] = torch.zeros(2, size)
+    with _quiet_exporter():
+        # Captured apart, since an older ONNX exporter answers a failure by fixing the batch size.
+        inputs, shapes = (list(examples.values()),), ([{0: batch} for _ in examples],)
+        program = torch.onnx.export(
+            torch.export.export(module, inputs, dynamic_shapes=shapes, strict=False),
+            inputs,
+            input_names=list(examples),
+            output_names=["action", "next_state"] if size else ["action"],
+            dynamic_shapes=shapes,
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph:  # these hold stack traces, with this machine's paths
+        node.metadata_props.clear()
+    program.model.metadata_props.update(
+        env_id=loaded.origin.env_id or "", spaces=json.dumps(loaded.spaces.description)
+    )
+    with atomic_write(path) as partial:
+        partial.write_bytes(program.model_proto.SerializeToString())
+    return path
+
+
+def _is_export(path: Path) -> bool:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    with suppress(DecodeError):
+        if path.stat().st_size <= onnx.checker.MAXIMUM_PROTOBUF:
+            model = onnx.ModelProto.FromString(path.read_bytes())
+            keys = {entry.key for entry in model.metadata_props}
+            # A tool that quantises a model keeps its metadata, and names itself as the producer.
+            return keys >= {"env_id", "spaces"} and model.producer_name == "pytorch"
+    return False
+
+
+class _RawActor(nn.Module):
+    """`TrainedPolicy.predict` in tensors, with an input for each array in the observation."""
+
+    def __init__(self, actor: Actor) -> None:
+        super().__init__()
+        self.deciding, self.spaces = Deciding(actor), actor.spaces
+        self.parts = {".".join(map(str, ("observation", *part.path))): part for part in actor.spaces.parts}
+
+    def forward(self, inputs: list[Tensor]) -> list[Tensor]:
+        """A policy that keeps a state takes it as a last input, and gives the next as a second output."""
+        flat = [self._encode(part, raw) for part, raw in zip(self.parts.values(), inputs, strict=False)]
+        decided = self.deciding(torch.cat(flat, dim=1), inputs[-1])
+        return [self._in_env_units(decided.pop("action")), *decided.values()]
+
+    def _encode(self, part: Part, raw: Tensor) -> Tensor:
+        if (offset := self.spaces.offset[part.columns]).any():
+            raw = raw - torch.tensor(offset).reshape(part.space.shape or ())
+        return _flatten(part.space, raw)
+
+    def _in_env_units(self, action: Tensor) -> Tensor:
+        space = self.spaces.action
+        if isinstance(space, Discrete):
+            return action.argmax(-1) + int(space.start)
+        assert isinstance(space, Box)
+        low, high = (torch.tensor(bound, dtype=torch.float32) for bound in (space.low, space.high))
+        scaled = (high + low) / 2 + action.reshape(-1, *space.shape) * (high - low) / 2
+        return scaled.maximum(low).minimum(high)
+
+
+def _flatten(space: Space, raw: Tensor) -> Tensor:
+    flat = raw.reshape(raw.shape[0], -1)
+    if not isinstance(space, Discrete | MultiDiscrete):
+        return flat.float()
+    sizes = np.ravel(space.n if isinstance(space, Discrete) else space.nvec).tolist()
+    ranges = enumerate(zip(np.ravel(space.start).tolist(), sizes, strict=True))
+    return torch.cat(
+        [flat[:, i : i + 1] == torch.arange(start, start + n) for i, (start, n) in ranges], 1
+    ).float()
+
+
+def _example(part: Part, spaces: Spaces) -> Tensor:
+    floats = torch.float64 if spaces.offset[part.columns].any() else torch.float32
+    dtype = torch.int64 if isinstance(part.space, Discrete | MultiDiscrete) else floats
+    return torch.zeros((2, *(part.space.shape or ())), dtype=torch.uint8 if part.image else dtype)
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """The exporter remarks on torch's internals, which a user can do nothing about."""
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,50 @@
+"""What a demo file holds, and whether it fits an env."""
+
+from typing import Any
+
+import numpy as np
+
+from irl.core.trees import named_leaves
+from irl.demos.check.shapes import require_finite
+from irl.demos.loading import DemoSource, read_config, read_demos
+from irl.envs.factory import EnvSource, choose_env
+from irl.errors import InputError
+from irl.runs.demo_checks import checked, unchecked
+
+
+def inspect_demos(
+    demos: DemoSource,
+    env: EnvSource | None = None,
+    *,
+    env_kwargs: dict[str, Any] | None = None,
+    episodes: int | None = None,
+    read: dict[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Summarise demos. Given an env, also run the checks that training runs."""
+    demos = read_demos(demos, read_config(read), episodes).first(episodes)
+    if env is not None or env_kwargs is not None:
+        demos, warnings = checked(demos, choose_env(env, env_kwargs, demos.env_id, demos.env_kwargs))
+    else:
+        warnings = unchecked(demos)
+        try:
+            require_finite(demos)
+        except InputError as fault:
+            warnings.append(str(fault))
+
+    returns = demos.returns if demos.rewards is not None and np.isfinite(demos.rewards).all() else None
+    leaves = [*named_leaves(demos.observations, "observations"), ("actions", demos.actions)]
+    return {
+        "format": demos.format,
+        "env_id": demos.env_id,
+        "env_kwargs": demos.env_kwargs,
+        "episodes": demos.episodes,
+        "steps": demos.steps,
+        "lengths": [int(demos.lengths.min()), int(demos.lengths.max())],
+        "mean_return": None if returns is None else float(returns.mean()),
+        "std_return": None if returns is None else float(returns.std()),
+        "terminated": int(demos.terminated.sum()),
+        "truncated": int((demos.truncated & ~demos.terminated).sum()),
+        "shapes": {name: list(leaf.shape[1:]) for name, leaf in leaves if leaf is not None},
+        "provenance": demos.provenance,
+        "warnings": warnings,
+    }

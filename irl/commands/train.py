@@ -1,0 +1,172 @@
+"""Starting a run, on an env's reward or on demos, and going on with one."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from irl.config.reading import ReadConfig
+from irl.config.resolve import ConfigSource, read_settings
+from irl.config.schema import Config, ImitationConfig
+from irl.core.runtime import cpu_settings
+from irl.core.spaces import Spaces
+from irl.demos.loading import DemoSource
+from irl.demos.write.hdf5 import save_demos
+from irl.envs.factory import EnvSource
+from irl.errors import InputError, require_at_least
+from irl.io.files import PathLike
+from irl.nets.encoders import OwnEncoder
+from irl.policies.given_rewards import RewardSource
+from irl.policies.loading import PolicySource
+from irl.runs import folder as runs
+from irl.runs.folder import Run
+from irl.runs.logs import Callback
+from irl.runs.monitor import Monitor
+from irl.runs.replacing import check_output, continued_run, new_run
+from irl.runs.setup import Given, Setup, set_up_expert, set_up_imitation, set_up_resuming
+from irl.runs.starting import start_from_saved
+from irl.stopwatch import command_start
+
+log = logging.getLogger(__name__)
+
+
+def train_expert(
+    env: EnvSource | None = None,
+    *,
+    out: PathLike,
+    config: ConfigSource | None = None,
+    callback: Callback | None = None,
+    force: bool = False,
+    test_env: EnvSource | None = None,
+    network: OwnEncoder | None = None,
+    reward: RewardSource | None = None,
+    **settings: Any,
+) -> Run:
+    """Train a policy on the env's own reward, or on `reward`. The other arguments are as for `train`.
+
+    That is a learned reward or its run, or a function of batches of obs, action and next_obs.
+    """
+    started = command_start()
+    check_output(out, force)
+    setup = set_up_expert(env, read_settings(config, settings), Given(test_env, network, reward=reward))
+    return _start(setup, out, force, started, callback)
+
+
+def train(
+    demos: DemoSource | None = None,
+    env: EnvSource | None = None,
+    *,
+    out: PathLike,
+    config: ConfigSource | None = None,
+    callback: Callback | None = None,
+    force: bool = False,
+    test_env: EnvSource | None = None,
+    network: OwnEncoder | None = None,
+    expert: PolicySource | None = None,
+    **settings: Any,
+) -> Run:
+    """Learn a policy and a reward from demos. With none given, the env's bundled expert records them.
+
+    Other keywords are settings, with a dict for each section; they win over the file `config`.
+    `callback` is called with each row of metrics. `network(observation_space)` makes a torch module that
+    turns observations into features, and `expert` is the policy that dagger asks.
+    """
+    started = command_start()
+    check_output(out, force)
+    setup = set_up_imitation(demos, env, read_settings(config, settings), Given(test_env, network, expert))
+    assert isinstance(setup.config, ImitationConfig)
+    copy_demos = setup.config.demos is None  # they have no file, and `recovery` will need one
+    check_output(out, force, [demos], copy_demos)
+    if copy_demos:
+        copy = None if demos is None else str(Path(out, runs.DEMOS_FILE).resolve())
+        read = ReadConfig(max_gb=setup.config.read.max_gb)  # the copy needs no mapping
+        setup = setup._replace(config=replace(setup.config, demos=copy, read=read))
+    return _start(setup, out, force, started, callback, copy_demos)
+
+
+def resume(
+    run: PathLike,
+    env: EnvSource | None = None,
+    *,
+    steps: int | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    callback: Callback | None = None,
+    test_env: EnvSource | None = None,
+    network: OwnEncoder | None = None,
+    expert: PolicySource | None = None,
+    reward: RewardSource | None = None,
+) -> Run:
+    """Go on from a run's checkpoint, to its own budget or to `steps` in all.
+
+    `env`, `test_env`, `network`, `expert` and `reward` are the run's own. Give again those that were code.
+    """
+    started = command_start()
+    require_at_least(1, steps=steps, threads=threads)
+    with continued_run(run) as folder:
+        saved = folder.config
+        if isinstance(saved, ImitationConfig) and saved.offline and steps:
+            raise InputError(f"This {saved.method} run takes no env steps, so it cannot be extended.")
+        config = replace(
+            saved, steps=steps or saved.steps, threads=threads or saved.threads, device=device or saved.device
+        )
+        with cpu_settings(config.threads):
+            _go_on(folder, config, env, Given(test_env, network, expert, reward), started, callback)
+    return Run(runs.home(folder.path))
+
+
+def _go_on(
+    run: Run, config: Config, env: EnvSource | None, given: Given, started: float, callback: Callback | None
+) -> None:
+    saved, factory = run.config, runs.own_env(run, env)
+    with runs.CHECKPOINT_FORMAT.read(run.path / runs.CHECKPOINT_FILE) as state:
+        spaces = Spaces.restored(state["spaces"])
+        spaces.require_same(factory.spaces, "The run")
+        factory.spaces = Spaces(factory.spaces.observation, factory.spaces.action, spaces.offset.tolist())
+        setup = set_up_resuming(config, factory, state, given)
+        reached = state["training"]["step"]
+        if config.budget != saved.budget and config.budget <= reached:
+            raise InputError(f"The run has taken {reached} steps, and --steps is the new total: give more.")
+        monitor = Monitor(run.path, setup, setup.build())
+        monitor.restore(state)
+        state.clear()  # frees the second copy of the replay
+    if monitor.trainer.warmed_up and reached == config.budget and not monitor.ledger.owes_evaluation:
+        log.info("The run is already finished. To extend it, give a larger --steps.")
+        return
+    log.info("Resuming at step %d of %d.", reached, config.steps)
+    schedule = getattr(config.agent_settings, "lr_schedule", None)
+    if config.steps != saved.steps and config.has_agent and schedule == "linear":
+        log.warning("The linear learning rate is stretched over the new total, so it jumps here.")
+    if config != saved:
+        runs.write_config(run, config, runs.read_task(run))
+    monitor.train(started, callback)
+
+
+def _start(
+    setup: Setup,
+    out: PathLike,
+    force: bool,
+    started: float,
+    callback: Callback | None,
+    copy_demos: bool = False,
+) -> Run:
+    config = setup.config
+    inputs = [config.start.actor, config.start.critic, config.reward, getattr(config, "expert", None)]
+    check_output(out, force, inputs)
+    with cpu_settings(config.threads):
+        trainer = setup.build()
+        start_from_saved(trainer, config.start, setup.encoder)
+        with new_run(out, force) as run:
+            monitor = Monitor(run.path, setup, trainer)
+            monitor.save_checkpoint()
+            if setup.demos and copy_demos:
+                save_demos(setup.demos, run.path / runs.DEMOS_FILE)
+            # Last, so that a folder with a config can always resume.
+            runs.write_config(
+                run, config, runs.Task(setup.env.name, setup.demos.digest if setup.demos else None)
+            )
+            source = f" from {len(setup.target.expert.table)} demo transitions" if setup.target else ""
+            log.info("Learning %s by %s%s.", setup.env.name, runs.method_label(config), source)
+            monitor.train(started, callback)
+    return Run(Path(out))

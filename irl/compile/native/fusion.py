@@ -1,0 +1,92 @@
+"""Joins assignments into loops, so that values pass between them in registers."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from irl.compile.native.lowering import Assign, Product, Statement
+from irl.compile.native.recording import Call, block_of
+
+
+class Access(NamedTuple):
+    """The element of a block that each index of a loop touches."""
+
+    block: int
+    dtype: torch.dtype
+    offset: int
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tensor: Tensor, shape: tuple[int, ...]) -> Self:
+        own = [stride * (size > 1) for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
+        strides = (0,) * (len(shape) - tensor.ndim) + tuple(own)
+        return cls(block_of(tensor), tensor.dtype, int(tensor.storage_offset()), strides)
+
+
+@dataclass
+class Loop:
+    shape: tuple[int, ...]
+    body: list[Assign] = field(default_factory=list)
+    accesses: dict[int, set[Access]] = field(default_factory=dict)  # by block
+    written: set[int] = field(default_factory=set)
+    folded: set[int] = field(default_factory=set)  # complete only when the loop ends
+
+    @classmethod
+    def of(cls, assign: Assign) -> Self:
+        target = block_of(assign.target)
+        loop = cls(assign.shape, [assign], written={target}, folded={target} if assign.fold else set())
+        for tensor in assign.tensors():
+            loop.accesses.setdefault(block_of(tensor), set()).add(Access.of(tensor, assign.shape))
+        return loop
+
+    def tensors(self) -> list[Tensor]:
+        return [tensor for assign in self.body for tensor in assign.tensors()]
+
+    def hazards(self, later: Self) -> set[int]:
+        """The blocks that tie the order of the two loops."""
+        return (self.written & later.accesses.keys()) | (later.written & self.accesses.keys())
+
+    def can_absorb(self, later: Self) -> bool:
+        """Whether each index of the later loop needs only what the same index of this one did."""
+        return self.shape == later.shape and all(
+            len(self.accesses[block] | later.accesses[block]) == 1 and block not in self.folded | later.folded
+            for block in self.hazards(later)
+        )
+
+    def absorb(self, later: Self) -> None:
+        self.body += later.body
+        self.written |= later.written
+        self.folded |= later.folded
+        for block, accesses in later.accesses.items():
+            self.accesses.setdefault(block, set()).update(accesses)
+
+
+Kernel = Loop | Product | Call
+
+
+def fuse(statements: Iterable[Statement]) -> list[Kernel]:
+    """Each assignment joins the last loop that it depends on if it can, and else starts a new one."""
+    kernels: list[Kernel] = []
+    for statement in statements:
+        if not isinstance(statement, Assign):
+            kernels.append(statement)
+            continue
+        loop = Loop.of(statement)
+        last = next((kernel for kernel in reversed(kernels) if _must_precede(kernel, loop)), None)
+        if isinstance(last, Loop) and last.can_absorb(loop):
+            last.absorb(loop)
+        else:
+            kernels.append(loop)
+    return kernels
+
+
+def _must_precede(kernel: Kernel, loop: Loop) -> bool:
+    if isinstance(kernel, Loop):
+        return bool(kernel.hazards(loop))
+    if isinstance(kernel, Product):
+        read = {block_of(kernel.left), block_of(kernel.right)}
+        return block_of(kernel.target) in loop.accesses or bool(read & loop.written)
+    return True  # some of torch's operations write to arguments without saying so

@@ -1,0 +1,1 @@
+"""The second stage: from a file's own keys to episodes."""

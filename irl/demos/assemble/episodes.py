@@ -1,0 +1,238 @@
+"""From rows by role to `Demos`: the episodes, how each ended, and which steps have a successor."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from irl.config.reading import ReadConfig
+from irl.core.trees import Tree, named_leaves, take
+from irl.demos.assemble import boundaries, jumps, tables
+from irl.demos.assemble.boundaries import MARKS
+from irl.demos.assemble.fields import Fields
+from irl.demos.dataset import Demos, differ, flags, numbers, successors_of
+from irl.demos.source import EPISODE_FORMATS, Source, rows_of, shape_of
+from irl.errors import InputError
+
+_NONE = np.empty(0, np.int64)
+
+
+def split_episodes(fields: Fields, source: Source, read: ReadConfig, notes: list[str]) -> Demos:
+    """What had to be assumed is added to `notes`."""
+    if not rows_of(numbers(fields.get("observations", []), "observations")):
+        raise InputError("There are no steps: observations is empty.")
+    if "episode" in fields:
+        fields = tables.without_idle_id(tables.in_order(fields, notes))
+    fields = tables.without_final_rows(fields, source.format, notes)
+
+    steps = _steps(fields)
+    stated = boundaries.stated_ends(fields, steps, steps)
+    terminated, truncated = _end_flags(fields, steps, stated, notes)
+    flagged = terminated | truncated
+    ends = np.union1d(np.flatnonzero(flagged) + 1, [steps]) if stated is None else stated
+    marked = stated is not None or bool(flagged.any())
+    laid_out = stated is not None and ("parts" not in fields or "step" in fields)
+    found = _observed_ends(
+        fields, ends, read, notes, laid_out=laid_out, guessed=source.whole or "parts" in fields
+    )
+    # A flat file's flags are its word, even if they never fire.
+    trusted = source.format == "flat" and not fields.keys().isdisjoint(MARKS)
+    if not (marked or len(found) or read.horizon or trusted or source.whole):
+        raise _no_boundaries(fields, steps, read)
+    ends = boundaries.within_horizon(np.union1d(ends, found), read.horizon)
+
+    if len(early := np.setdiff1d(np.flatnonzero(flagged), ends - 1)):
+        cure = "--read.episode none" if "episode" in fields else "--read.split-at-jumps"
+        notes.append(
+            f"{len(early)} end flags are set before their episode's last step, and are ignored. "
+            f"If they mark resets, pass {cure}."
+        )
+        terminated[early] = truncated[early] = False
+
+    unflagged = ends[~flagged[ends - 1]]
+    if "truncated" not in fields:
+        # The last rows may be a tail that was still running, unless the file has no flags to tell by.
+        whole = source.whole or stated is not None or not (marked or trusted or read.horizon)
+        truncated[(unflagged if whole else unflagged[unflagged < steps]) - 1] = True
+        if source.format not in EPISODE_FORMATS:
+            truncated[boundaries.cut_off(ends, flagged, fields.get("parts", ends[-1:])) - 1] = False
+        if fields.keys().isdisjoint(MARKS):
+            notes.append(
+                "Nothing says how episodes ended, so each is taken as cut off, and none as terminal."
+            )
+
+    observations, successors, has_successor = _successors(fields, steps, ends, notes)
+    demos = Demos.from_arrays(
+        observations,
+        actions=fields.get("actions"),
+        rewards=fields.get("rewards"),
+        next_observations=successors,
+        terminated=terminated,
+        truncated=truncated,
+        episode_ends=ends,
+    )
+    demos = replace(demos, has_successor=has_successor)
+    if "next_observations" in fields and "has_successor" not in fields:
+        demos = _without_resets(demos, notes)
+    return demos.timed_out_at(read.horizon, notes) if read.horizon else demos
+
+
+def _steps(fields: Fields) -> int:
+    """The observations' rows, unless everything else has fewer, as it does beside final observations."""
+    rows, fewer = rows_of(fields["observations"]) or 0, boundaries.step_count(fields)
+    others = {rows_of(fields[role]) for role in ("actions", "rewards", *MARKS) if role in fields}
+    return fewer if 0 < fewer < rows and rows not in others else rows
+
+
+def _end_flags(
+    fields: Fields, steps: int, ends: np.ndarray | None, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    def flag(role: str) -> np.ndarray:
+        if ends is None or role not in fields or not rows_of(fields[role]) == len(ends) != steps:
+            return flags(fields.get(role), role, steps)
+        return np.isin(np.arange(steps), ends[flags(fields[role], role, len(ends))] - 1)  # one an episode
+
+    terminated, truncated, done = map(flag, MARKS)
+    if "terminated" in fields:
+        truncated |= done & ~terminated
+    else:
+        terminated = done & ~truncated
+    if "parts" in fields and len(inner := boundaries.lone_flags(fields, steps)):
+        off = " ".join(f"--read.{role} none" for role in MARKS if flag(role)[inner - 1].any())
+        notes.append(
+            f"{len(inner)} end flags split what is laid out as one episode. If they mark no resets, "
+            f"pass {off}."
+        )
+    return terminated, truncated
+
+
+def _observed_ends(
+    fields: Fields, ends: np.ndarray, read: ReadConfig, notes: list[str], laid_out: bool, guessed: bool
+) -> np.ndarray:
+    """The further ends that only the observations show.
+
+    Unless a split is asked for, they count only where no ids or counters have `laid_out` the episodes.
+    Jumps are pointed out where an item or a file is only `guessed` to be one episode.
+    """
+    steps, is_open = int(ends[-1]), not (laid_out or read.horizon)
+    found = _broken_chains(fields, steps, ends, notes) if is_open else _NONE
+    if read.split_at_jumps:
+        return np.union1d(found, _split_at_jumps(fields, steps, np.union1d(ends, found), notes))
+    if is_open and guessed and fields.keys().isdisjoint(("next_observations", "truncated", "starts")):
+        _point_out_jumps(fields, steps, ends, notes)
+    return found
+
+
+def _observed_at_steps(fields: Fields, steps: int) -> Tree | None:
+    """None where final observations lie among them unmarked, or there is no move to judge."""
+    observed = numbers(fields["observations"], "observations", rows_of(fields["observations"]))
+    if "final" in fields and fields["final"].any():
+        observed = take(observed, ~fields["final"])
+    return observed if rows_of(observed) == steps > 1 else None
+
+
+def _broken_chains(fields: Fields, steps: int, ends: np.ndarray, notes: list[str]) -> np.ndarray:
+    """The further ends that next observations show, in a file with no flag for time-outs."""
+    if "next_observations" not in fields or "truncated" in fields:
+        return _NONE
+    if (observed := _observed_at_steps(fields, steps)) is None:
+        return _NONE
+    successors = successors_of(observed, fields["next_observations"], steps)
+    broken = differ(take(successors, np.s_[:-1]), take(observed, np.s_[1:]))
+    found = np.setdiff1d(np.flatnonzero(broken) + 1, ends)
+    # Where most rows break, they were shuffled or thinned out, and a break means nothing.
+    if not len(found) or broken.mean() >= 0.5:
+        return _NONE
+    notes.append(
+        f"{len(found)} steps without an end flag do not lead to the next row, and are taken as time-outs."
+    )
+    return found
+
+
+def _split_at_jumps(fields: Fields, steps: int, ends: np.ndarray, notes: list[str]) -> np.ndarray:
+    if (observed := _observed_at_steps(fields, steps)) is None:
+        notes.append("--read.split-at-jumps has no effect, since there is not one observation for each step.")
+        return _NONE
+    found, collisions = jumps.resets(observed, np.append(0, ends[:-1]))
+    others = f" {collisions} more land where no episode starts, as collisions do." if collisions else ""
+    notes.append(f"Episodes are split at {len(found)} jumps in the observations.{others} Check the lengths.")
+    return found
+
+
+def _point_out_jumps(fields: Fields, steps: int, ends: np.ndarray, notes: list[str]) -> None:
+    observed = _observed_at_steps(fields, steps)
+    if observed is None or any(leaf.ndim > 2 for _, leaf in named_leaves(observed, "")):
+        return
+    if len(found := jumps.resets(observed, np.append(0, ends[:-1]))[0]):
+        notes.append(
+            f"The observations jump at {len(found)} places inside episodes. If those are resets, pass "
+            "--read.split-at-jumps."
+        )
+
+
+def _no_boundaries(fields: Fields, steps: int, read: ReadConfig) -> InputError:
+    by_jumps = ", and no jump stands out" if read.split_at_jumps else ""
+    shape = shape_of(fields["observations"])
+    stack = (
+        f"If the shape {shape} is (episodes, steps, ...), pass --read.first-axis episodes, or for "
+        "(steps, envs, ...) --read.first-axis steps. Otherwise give"
+    )
+    return InputError(
+        f"The episode boundaries are missing: it has no flags or ids to mark where episodes end{by_jumps}. "
+        f"{stack if len(shape) > 2 else 'Give'} their length with --read.horizon N ({steps} for one episode)"
+        + ("" if read.split_at_jumps else ", or split where the observations jump with --read.split-at-jumps")
+        + ", or name a key with --read.episode or --read.terminated."
+    )
+
+
+def _successors(
+    fields: Fields, steps: int, ends: np.ndarray, notes: list[str]
+) -> tuple[Tree, Tree, np.ndarray]:
+    """Observations, next observations, and where those are real."""
+    observed = fields["observations"]
+    rows = rows_of(observed) or 0
+    numbers(observed, "observations", rows)
+    if "final" in fields:
+        final = fields["final"]
+    elif rows in (steps, steps + len(ends)):
+        final = np.zeros(rows, bool)
+        final[ends + np.arange(len(ends)) if rows > steps else []] = True
+    else:
+        raise InputError(
+            f"There are {rows} observations for {steps} steps in {len(ends)} episodes; "
+            f"expected {steps}, or {steps + len(ends)} with each episode's final one."
+        )
+    at = np.flatnonzero(~final)
+    observations = take(observed, at) if rows > steps else observed
+    if "next_observations" in fields:
+        real = flags(fields.get("has_successor", np.ones(steps, bool)), "has_successor", steps)
+        return observations, fields["next_observations"], real
+
+    real = np.ones(steps, bool)
+    real[ends - 1] = np.append(final, False)[at[ends - 1] + 1]
+    if (count := boundaries.step_numbers(fields, steps)) is not None and steps > 1:
+        gaps = np.append(np.diff(count) > 1, False) & real
+        gaps[ends - 1] = False
+        if gaps.any() and np.median(np.diff(count)) == 1:
+            notes.append(f"Steps are missing after {gaps.sum()} rows, which so have no next observation.")
+            real &= ~gaps
+    return observations, take(observed, at + real), real
+
+
+def _without_resets(demos: Demos, notes: list[str]) -> Demos:
+    """Some recorders chain their rows across a reset, so one row beside each boundary is no transition."""
+    starts = demos.episode_ends[:-1]
+    before, after = demos.observations, demos.next_observations
+    chained = starts[~differ(take(after, starts - 1), take(before, starts))]
+    if len(chained) <= len(starts) / 2:
+        return demos
+    sizes = jumps.move_sizes(before, after)
+    crossing = max((chained, chained - 1), key=lambda rows: np.median(sizes[rows]))
+    if np.median(sizes[crossing]) < jumps.JUMP_RATIO * max(np.quantile(sizes, 0.75), 1):
+        return demos
+    which = "first" if crossing is chained else "last"
+    notes.append(
+        f"The {which} row of {len(crossing)} episodes crosses a reset, so it has no next observation."
+    )
+    real = demos.has_successor.copy()
+    real[crossing] = False
+    return replace(demos, has_successor=real)

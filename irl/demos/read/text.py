@@ -1,0 +1,74 @@
+"""CSV, TSV and their kin, with a row for each step."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import IO
+
+import numpy as np
+
+from irl.config.reading import ReadConfig
+from irl.demos.assemble.names import find_keys, role_of
+from irl.demos.read.cells import CellParser
+from irl.demos.read.dialect import Dialect, find_dialect
+from irl.demos.source import LazyRecord, Source, natural_order
+from irl.errors import InputError
+from irl.io.untrusted import SizeLimit
+
+SAMPLE_LINES, LONGEST_LINE = 100, 2**22
+
+
+class BareTable(InputError):
+    """No column is named as an observation. As demos that is ambiguous, but as points it is not."""
+
+
+def read_text(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> Source:
+    dialect, lines = _open(file, read, limit)
+    names = dialect.names
+    if dialect.header is None and not read.observations:
+        raise BareTable(
+            f"It has {dialect.width} columns and no header. Add one, or give the columns by number from 0, "
+            "as in: --read.observations 0 1 2 --read.actions 3. For observations.csv and actions.csv, name "
+            "their folder."
+        )
+    try:
+        keys = find_keys([name for name in names if name], read)
+    except InputError as error:
+        bare = not read.observations and not any(role_of(name) for name in names)
+        raise BareTable(error) if bare else error from None
+    roles = {names.index(name): role for role, found in keys.items() for name in found}
+    columns = CellParser(dialect, roles).columns(lines)
+    return Source("csv", [LazyRecord(filter(None, names), lambda name: columns.get(names.index(name)))])
+
+
+def read_matrix(file: IO[bytes], read: ReadConfig, limit: SizeLimit, role: str) -> np.ndarray:
+    """A file that holds one array, such as observations.csv. A column with no name is a row index."""
+    dialect, lines = _open(file, read, limit)
+    names = dialect.names
+    roles = {index: role for index, name in enumerate(names) if name}
+    columns = CellParser(dialect, roles).columns(lines)
+    numbered = len({re.sub(r"\d+", "", names[index]).casefold() for index in columns}) == 1
+    order = sorted(columns, key=lambda index: natural_order(names[index])) if numbered else columns
+    return np.column_stack([columns[index] for index in order])
+
+
+def _open(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> tuple[Dialect, Iterator[str]]:
+    encoding = json.detect_encoding(file.read(4))  # UTF-8, 16 or 32, with or without a byte-order mark
+    file.seek(0)
+    lines = _lines(io.TextIOWrapper(file, encoding, errors="replace"), limit)
+    sample = list(islice(lines, SAMPLE_LINES))
+    if any("\0" in line for line in sample):
+        raise InputError(
+            "It is not an HDF5, npz, parquet, Arrow, pickle, joblib, torch or text file, or its start is "
+            "damaged."
+        )
+    dialect = find_dialect(sample, read)
+    return dialect, chain(sample[dialect.first_line - 1 :], lines)
+
+
+def _lines(text: IO[str], limit: SizeLimit) -> Iterator[str]:
+    while line := text.readline(LONGEST_LINE):
+        limit.spend(len(line))
+        yield line

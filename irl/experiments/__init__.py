@@ -1,1 +1,0 @@
-"""Whole jobs, one function for each command."""

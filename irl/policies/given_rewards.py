@@ -1,0 +1,80 @@
+"""A reward that the user gives in place of the env's: a learned one, or a function."""
+
+import copy
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from irl.config.schema import Config
+from irl.core.batch import pixel_columns
+from irl.core.protocols import Reward, State
+from irl.core.spaces import Spaces
+from irl.errors import InputError
+from irl.io.files import PathLike
+from irl.io.naming import FROM_PYTHON, name_of, require_harmless
+from irl.methods.fixed_reward import FixedReward
+from irl.nets.encoders import OwnEncoder
+from irl.rewards.formula import FormulaReward, named_formula
+from irl.rewards.saved import FrozenReward, RewardFunction, load_reward, restored_reward, reward_state
+
+RewardSource = PathLike | RewardFunction | Callable[..., Any]
+
+
+ENV_REWARD = FixedReward()
+
+
+def frozen_state(reward: Reward) -> State | None:
+    """A learned reward is stored whole, so that nothing depends on its file."""
+    return reward_state(reward.net) if isinstance(reward, FrozenReward) else None
+
+
+def restored_frozen(state: State, network: OwnEncoder | None) -> FixedReward:
+    return FixedReward(FrozenReward(restored_reward(state, network if state["encoder"]["own"] else None)))
+
+
+def given_reward(given: RewardSource | None, saved: str | None, spaces: Spaces, gamma: float) -> FixedReward:
+    """The user's, or else the one that a file names, unless that would run code."""
+    if given is None and saved is None:
+        return ENV_REWARD
+    source = require_harmless(str(saved), "reward") if given is None else given
+    names_function = (
+        given is not None and isinstance(source, str) and ":" in source and not Path(source).exists()
+    )
+    if isinstance(source, str | os.PathLike) and not names_function:
+        source = load_reward(source)
+    if isinstance(source, RewardFunction):
+        source.spaces.require_same(spaces, "The reward")
+        net = copy.deepcopy(source.net)
+        net.normalizer.rebase(net.spaces, spaces)
+        net.spaces = spaces
+        net.gamma = gamma  # what a termination is worth depends on the agent's discount
+        return FixedReward(FrozenReward(net))
+    assert not isinstance(source, os.PathLike)
+    formula = FormulaReward(named_formula(source, "reward"), name_of(source), spaces)
+    formula(
+        np.zeros((2, len(pixel_columns(spaces, frames=1))), np.float32)
+    )  # finds a faulty function at once
+    return FixedReward(row_reward=formula)
+
+
+def resumed_reward(
+    given: RewardSource | None,
+    config: Config,
+    frozen: State | None,
+    spaces: Spaces,
+    network: OwnEncoder | None,
+) -> FixedReward:
+    """`frozen` is the learned reward that the checkpoint holds, if any. Only a function is given again."""
+    if given is not None and (frozen or not config.reward):
+        raise InputError("--reward is for a run that was given a reward function, and this run was not.")
+    if frozen:
+        return restored_frozen(frozen, network)
+    reward = given_reward(given, config.reward, spaces, config.gamma)
+    # A function that was passed from Python has no name to compare.
+    names = {config.reward, getattr(reward.row_reward, "name", None)}
+    if config.reward and (not reward.row_reward or (len(names) > 1 and FROM_PYTHON not in names)):
+        raise InputError(f"The run's reward is the function {config.reward}, and cannot become another.")
+    return reward

@@ -1,0 +1,118 @@
+"""Finding a policy, of whatever kind."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from irl import bundled
+from irl.core.extras import import_named
+from irl.core.origin import Origin
+from irl.envs.factory import EnvFactory
+from irl.errors import InputError
+from irl.io.files import PathLike, as_path
+from irl.io.naming import require_harmless
+from irl.nets.encoders import OwnEncoder
+from irl.policies.given_rewards import RewardSource
+from irl.policies.planning import PlanningPolicy, load_trained
+from irl.policies.sb3.archive import find_archive, load_sb3
+from irl.policies.sb3.policy import SB3Policy
+from irl.policies.trained import TrainedPolicy
+
+POLICY_FILE = "policy.safetensors"
+
+
+@dataclass(frozen=True)
+class ScriptedPolicy:
+    """A function from one raw observation to one action."""
+
+    function: Callable[[Any], Any]
+    origin = Origin()
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[Any, Any]:
+        return self.function(observation), None
+
+    def seed(self, seed: int) -> None:
+        """Any randomness is the function's own."""
+
+
+LoadedPolicy = TrainedPolicy | SB3Policy | ScriptedPolicy
+PolicySource = PathLike | LoadedPolicy | Callable[[Any], Any]
+
+
+def load_policy(
+    source: PathLike,
+    *,
+    vecnormalize: PathLike | None = None,
+    network: OwnEncoder | None = None,
+    planning: bool = True,
+    reward: RewardSource | None = None,
+) -> LoadedPolicy:
+    """A run folder, a policy file, a Stable-Baselines3 zip, a bundled expert's name, or `module:callable`.
+
+    `vecnormalize` names a zip's observation statistics, or is "none". By default they are looked for.
+    `network` is the one that the run was given, if any. A planner plans on `reward`, by default its run's;
+    without `planning`, its policy network acts alone.
+    """
+    return _adjusted(find_policy(source, vecnormalize, network), planning, reward)
+
+
+def find_policy(
+    source: PathLike, vecnormalize: PathLike | None = None, network: OwnEncoder | None = None
+) -> LoadedPolicy:
+    """As it was saved: a planner may still await its reward function."""
+    path = as_path(source, "A policy must be a path, a name or a function of one observation")
+    is_run = (path / POLICY_FILE).is_file()
+    if not is_run and str(source) not in bundled.experts() and (archive := find_archive(path)):
+        return load_sb3(archive, vecnormalize)
+    _refuse_statistics(vecnormalize)
+    if path.is_file() or is_run:
+        return load_trained(path / POLICY_FILE if is_run else path, network)
+    if str(source) in bundled.experts():
+        return load_trained(bundled.experts()[str(source)])
+    if function := import_named(str(source), "policy", "from an observation to an action"):
+        return ScriptedPolicy(function)
+    raise InputError(
+        f"No policy at {str(source)!r}. Give a run folder with a {POLICY_FILE}, a policy file, "
+        f"a Stable-Baselines3 zip, module:callable, or a bundled expert: {', '.join(bundled.experts())}."
+    )
+
+
+def as_policy(
+    source: PolicySource,
+    vecnormalize: PathLike | None = None,
+    planning: bool = True,
+    reward: RewardSource | None = None,
+) -> LoadedPolicy:
+    if not (isinstance(source, LoadedPolicy) or callable(source)):
+        return load_policy(source, vecnormalize=vecnormalize, planning=planning, reward=reward)
+    _refuse_statistics(vecnormalize)
+    return _adjusted(source if isinstance(source, LoadedPolicy) else ScriptedPolicy(source), planning, reward)
+
+
+def load_expert(given: PolicySource | None, saved: str | None) -> LoadedPolicy | None:
+    """The expert that the user gave, or else the one that a file names, unless that would run code."""
+    if given is not None:
+        return as_policy(given)
+    return None if saved is None else as_policy(require_harmless(saved, "expert"))
+
+
+def require_fit(policy: LoadedPolicy, factory: EnvFactory) -> None:
+    if isinstance(policy, TrainedPolicy):
+        policy.spaces.require_same(factory.spaces, "The policy")
+    elif isinstance(policy, SB3Policy):
+        policy.require_fit(factory.spaces)
+
+
+def _adjusted(policy: LoadedPolicy, planning: bool, reward: RewardSource | None) -> LoadedPolicy:
+    if isinstance(policy, PlanningPolicy) and planning:
+        return policy.planning_on(reward)
+    if reward is not None:
+        raise InputError("--reward is what a planner plans on, and this policy does not plan.")
+    return policy.without_planning() if isinstance(policy, PlanningPolicy) else policy
+
+
+def _refuse_statistics(vecnormalize: PathLike | None) -> None:
+    if vecnormalize is not None:
+        raise InputError("--vecnormalize goes with the path of a Stable-Baselines3 zip, and no other policy.")

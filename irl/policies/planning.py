@@ -1,0 +1,141 @@
+"""A planner as users hold it, and its file."""
+
+import dataclasses
+import logging
+import math
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from irl.agents.mpc.agent import planning_of
+from irl.agents.mpc.planner import Planner, Planning
+from irl.compile.backend import Backend
+from irl.config.agents import ModelConfig, MPCConfig
+from irl.core.origin import Origin
+from irl.core.protocols import State
+from irl.core.seeding import stream
+from irl.errors import InputError
+from irl.io.saving import rebuild, require_kind, weights_of
+from irl.nets.actor import Actor
+from irl.nets.dynamics import Dynamics
+from irl.nets.encoders import OwnEncoder
+from irl.policies import trained
+from irl.policies.given_rewards import (
+    ENV_REWARD,
+    RewardSource,
+    frozen_state,
+    given_reward,
+    restored_frozen,
+)
+from irl.policies.trained import POLICY_FORMAT, TrainedPolicy, restored_actor
+from irl.rewards.formula import FormulaReward
+from irl.rewards.novelty import without_bonus
+from irl.rewards.saved import FrozenReward
+from irl.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+KIND = "planner"
+USUAL_CALLS = 1000  # a loaded planner is worth compiling for a single episode
+
+
+class PlanningPolicy(TrainedPolicy):
+    """Its state is the count of steps and the last plan. Until its model is fitted, the actor acts."""
+
+    def __init__(
+        self,
+        actor: Actor,
+        origin: Origin,
+        planning: Planning,
+        backend: Backend | None = None,
+        planned_calls: float = USUAL_CALLS,
+        awaited: str | None = None,
+    ) -> None:
+        """`awaited` names a reward function that the user has yet to give again."""
+        super().__init__(actor, origin)
+        self.planning, self._awaited = planning, awaited
+        self._planner = Planner(planning, backend or Backend(actor.device, "auto"), planned_calls)
+        self._state_size = 1 + math.prod(self._planner.shape)
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[np.ndarray, Any]:
+        """The search is random. When `deterministic`, the step's number seeds it. Pass the state back in."""
+        obs = self.spaces.encode_obs(observation)
+        state = self._state(obs.shape[:-1], state, episode_start)
+        if not self.planning.model.fitted:
+            return TrainedPolicy(self.actor, self.origin).predict(observation, deterministic=True)[0], state
+        for index in np.ndindex(obs.shape[:-1]):
+            count, last = int(state[index][0]), state[index][1:].reshape(self._planner.shape)
+            plan = self._planner.plan(
+                obs[index], last, stream(count, "planning") if deterministic else self._rng
+            )
+            state[index] = [count + 1, *plan.ravel()]
+        return self.spaces.decode_action(state[..., 1 : 1 + self.spaces.action_size]), state
+
+    def log_prob(self, observation: Any, action: Any) -> np.ndarray:
+        raise InputError(
+            "A planner's actions have no density. Load it with planning=False for its network's."
+        )
+
+    def without_planning(self) -> TrainedPolicy:
+        if not self.planning.proposers:
+            raise InputError(
+                "This mpc run learned only to plan, and has no policy network. --agent hybrid learns both."
+            )
+        return TrainedPolicy(self.actor, self.origin)
+
+    def planning_on(self, source: RewardSource | None) -> "PlanningPolicy":
+        if source is None and self._awaited is None:
+            return self
+        reward = given_reward(source, self._awaited, self.spaces, self.planning.gamma)
+        planning = dataclasses.replace(self.planning, reward=reward.reward, row_reward=reward.row_reward)
+        return PlanningPolicy(self.actor, self.origin, planning)
+
+    def contents(self) -> State:
+        planning = self.planning
+        planner = {
+            "settings": planning.config,
+            "gamma": planning.gamma,
+            "proposers": [{"weights": weights_of(actor)} for actor in planning.proposers],
+            "model": {"network": planning.model.config, "weights": weights_of(planning.model)},
+            "reward": frozen_state(planning.reward),
+            "function": planning.row_reward.name if isinstance(planning.row_reward, FormulaReward) else None,
+        }
+        return super().contents() | {"kind": KIND, "planner": planner}
+
+
+def policy_of(trainer: Trainer, origin: Origin, planned_calls: float) -> TrainedPolicy:
+    """It shares the run's tensors, and so keeps up with it. It leaves out all that only serves exploring."""
+    backend, saved = trainer.context.backend, trainer.signal.saved
+    if not (planning := planning_of(trainer.learners)):
+        return TrainedPolicy(trainer.policy, origin, backend, planned_calls)
+    planning = dataclasses.replace(
+        planning,
+        reward=FrozenReward(saved) if saved else without_bonus(planning.reward),
+        config=msgspec.structs.replace(planning.config, disagreement=0),
+        proposers=[trainer.policy if actor is trainer.actor else actor for actor in planning.proposers],
+    )
+    return PlanningPolicy(trainer.policy, origin, planning, backend, planned_calls)
+
+
+def load_trained(path: Path, network: OwnEncoder | None = None) -> TrainedPolicy:
+    with POLICY_FORMAT.read(path) as saved:
+        if saved["kind"] != KIND:
+            require_kind(path, saved, trained.KIND)
+            return TrainedPolicy(*restored_actor(saved, network))
+        (actor, origin), planner = restored_actor(saved, network), saved["planner"]
+        model = msgspec.convert(planner["model"]["network"], ModelConfig)
+        reward = restored_frozen(planner["reward"], network) if planner["reward"] else ENV_REWARD
+        planning = Planning(
+            rebuild(lambda: Dynamics(actor.spaces, model), planner["model"]["weights"]),
+            reward.reward,
+            msgspec.convert(planner["settings"], MPCConfig),
+            float(planner["gamma"]),
+            [restored_actor(saved | weights, network)[0] for weights in planner["proposers"]],
+        )
+        if not planning.model.fitted:
+            log.warning("%s was saved before its model was first fitted, so it does not plan.", path)
+        return PlanningPolicy(actor, origin, planning, awaited=planner["function"])

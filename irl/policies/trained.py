@@ -1,0 +1,93 @@
+"""A trained policy as users hold it, and its file."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+
+from irl.compile.backend import Backend
+from irl.config.agents import EncoderConfig, PolicyConfig
+from irl.core.origin import Origin
+from irl.core.protocols import State
+from irl.core.seeding import stream
+from irl.core.spaces import Spaces
+from irl.errors import InputError
+from irl.io.files import PathLike
+from irl.io.saving import StateFormat, rebuild, weights_of
+from irl.nets.actor import Actor
+from irl.nets.deciding import Deciding
+from irl.nets.encoders import Encoding, OwnEncoder
+
+POLICY_FORMAT = StateFormat("irl-policy", version=3)
+KIND = "actor"
+
+
+class TrainedPolicy:
+    """Takes raw observations, one or a batch, and gives actions in the env's units."""
+
+    def __init__(
+        self, actor: Actor, origin: Origin, backend: Backend | None = None, planned_calls: float = 0
+    ) -> None:
+        self.actor, self.spaces, self.origin = actor, actor.spaces, origin
+        deciding = Deciding(actor)
+        self._state_size = deciding.state_size
+        self._decide = (backend or Backend(actor.device, "never")).compile(deciding, "acting", planned_calls)
+        self._rng = np.random.default_rng()
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[np.ndarray, Any]:
+        """The action and the next state, with Stable-Baselines3's signature.
+
+        The state is None, unless the policy has frames, memory or action repeat. Then pass it back in.
+        """
+        obs = self.spaces.encode_obs(observation)
+        inputs = [torch.from_numpy(obs), torch.from_numpy(self._state(obs.shape[:-1], state, episode_start))]
+        if not (deterministic or self.actor.config.deterministic):
+            inputs.append(self.actor.noise(self._rng, obs.shape[:-1]))
+        results = {name: value.cpu().numpy().copy() for name, value in self._decide(*inputs).items()}
+        return self.spaces.decode_action(results["action"]), results.get("state")
+
+    @torch.no_grad()
+    def log_prob(self, observation: Any, action: Any) -> np.ndarray:
+        """The log density in the env's units. An action on or past a bound counts as just inside it."""
+        config = self.actor.config
+        if config.deterministic or config.memory or config.frames > 1:
+            raise InputError(
+                "A policy that is deterministic, or has frames or memory, has no density for one step."
+            )
+        obs = torch.from_numpy(self.spaces.encode_obs(observation))
+        log_prob = self.actor(obs).log_prob(torch.from_numpy(self.spaces.encode_action(action))).numpy()
+        return log_prob if self.spaces.discrete else log_prob - np.log(self.spaces.action_scale).sum()
+
+    def seed(self, seed: int) -> None:
+        """Make stochastic actions repeatable."""
+        self._rng = stream(seed, "actions")
+
+    def save(self, path: PathLike) -> None:
+        POLICY_FORMAT.write(Path(path), self.contents())
+
+    def contents(self) -> State:
+        networks = {"network": self.actor.config, "encoder": self.actor.encoding.config}
+        header = {"kind": KIND, "spaces": self.spaces.state(), **networks, "origin": self.origin}
+        return header | {"weights": weights_of(self.actor)}
+
+    def _state(self, batch: tuple[int, ...], state: Any, episode_start: Any) -> np.ndarray:
+        shape = (*batch, self._state_size)
+        if state is None or not self._state_size:
+            return np.zeros(shape, np.float32)
+        if np.shape(state) != shape:
+            raise InputError(f"The state has the shape {np.shape(state)}, where predict gave {shape}.")
+        starting = np.reshape(False if episode_start is None else episode_start, (-1, 1))
+        return np.where(starting, 0, np.reshape(state, (-1, shape[-1]))).reshape(shape).astype(np.float32)
+
+
+def restored_actor(saved: State, encoder: OwnEncoder | None) -> tuple[Actor, Origin]:
+    """From the `contents` of a policy file."""
+    spaces = Spaces.restored(saved["spaces"])
+    network = msgspec.convert(saved["network"], PolicyConfig)
+    encoding = Encoding(msgspec.convert(saved.get("encoder", {}), EncoderConfig), encoder)
+    actor = rebuild(lambda: Actor(spaces, network, encoding), saved["weights"])
+    return actor, msgspec.convert(saved["origin"], Origin)

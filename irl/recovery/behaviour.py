@@ -1,0 +1,141 @@
+"""Behaviour that training never saw, from random to expert, on which rewards are compared."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import gymnasium as gym
+import numpy as np
+from msgspec.structs import replace
+
+from irl.config.schema import ImitationConfig
+from irl.core.protocols import Controller
+from irl.core.seeding import draw_seed, stream
+from irl.core.trees import Tree, map_leaves, take
+from irl.demos.check.shapes import fit_to_env
+from irl.demos.dataset import Demos
+from irl.demos.expert import subsampled_rows, to_batch
+from irl.demos.loading import read_demos
+from irl.envs.factory import EnvFactory
+from irl.errors import InputError
+from irl.evaluation.rollouts import RandomController, Transition, as_demos, play
+from irl.io.files import PathLike
+from irl.runs.folder import DEMOS_FILE, Run, read_task
+
+# Transitions from each kind of behaviour.
+SAMPLE_SIZE = 2000
+# Episodes to draw the expert's from, so that a huge file is not read whole.
+MOST_HELD_OUT = 100
+# For each kind of played behaviour: the share of random actions in each episode of a cycle.
+RANDOM_SHARES = {"learner": [0.0] * 2, "noisy": [0.05, 0.1, 0.2, 0.3, 0.5, 0.7], "random": [1.0] * 2}
+
+
+class Transitions(NamedTuple):
+    """Raw values, in the order that a reward takes them."""
+
+    obs: Tree
+    action: np.ndarray
+    next_obs: Tree
+
+
+class Behaviour(NamedTuple):
+    demos: Demos
+    rows: np.ndarray  # a shuffled sample of those that are held out
+    episodes: np.ndarray  # the numbers of those that are held out whole
+    has_actions: bool = True  # if not, the demos hold stand-ins, which no true reward may see
+
+    @classmethod
+    def of(cls, demos: Demos, rows: np.ndarray, first_episode: int, seed: int) -> Self:
+        rows = stream(seed, "held-out").permutation(rows[demos.has_successor[rows]])[:SAMPLE_SIZE]
+        return cls(demos, rows, first_episode + np.flatnonzero(demos.finished[first_episode:]))
+
+
+def transitions(demos: Demos, rows: np.ndarray) -> Transitions:
+    return Transitions(*take((demos.observations, demos.actions, demos.next_observations), rows))
+
+
+def pooled(sources: dict[str, Behaviour], most: int) -> Transitions:
+    """Equal shares of each that has actions, as far as it has the rows."""
+    whole = [source for source in sources.values() if source.has_actions]
+    parts = [tuple(transitions(source.demos, source.rows[: most // len(whole)])) for source in whole]
+    return Transitions(*map_leaves(lambda *leaves: np.concatenate(leaves), *parts))
+
+
+def played(policy: Controller, env: gym.Env, seed: int) -> dict[str, Behaviour]:
+    """The learned policy, sampled, with ever more of its actions replaced by random ones."""
+    sources = {}
+    for name, shares in RANDOM_SHARES.items():
+        rng, steps = stream(seed, f"recovery {name}"), 0
+        episodes: list[list[Transition]] = []
+        while steps < SAMPLE_SIZE:
+            for share in shares:
+                disturbed = _Disturbed(policy, RandomController(env.action_space), share)
+                episodes += play(disturbed, env, 1, draw_seed(rng), "recovery", deterministic=False)
+                steps += len(episodes[-1])
+        sources[name] = Behaviour.of(as_demos(episodes), np.arange(steps), 0, seed)
+    return sources
+
+
+def held_out(
+    run: Run, given: Demos | PathLike | None, factory: EnvFactory, seed: int, scored: bool
+) -> Behaviour:
+    """Later episodes of the demos, or else what subsampling dropped. If `scored`, they need rewards."""
+    config = run.config
+    assert isinstance(config, ImitationConfig)
+    if config.matches_points:
+        raise InputError("The run learned from points, which are no transitions.")
+    config = replace(config, episodes=config.episodes and config.episodes * factory.spaces.tasks)
+    demos, _ = fit_to_env(_own_demos(run, config, given), factory.spaces, factory.time_limit, factory.name)
+    has_actions = demos.actions is not None
+    scored = scored or not has_actions
+    if scored and demos.rewards is None:
+        raise InputError("The demos hold no true rewards.")
+    if not has_actions:
+        # The run's reward was learned without actions, so any will do.
+        idle = factory.spaces.decode_action(np.zeros((demos.steps, factory.spaces.action_size)))
+        demos = dataclasses.replace(demos, actions=idle)
+    used = demos.first(config.episodes)
+    rows = np.arange(used.steps, demos.steps)
+    if len(rows) == 0:
+        rows = np.setdiff1d(np.arange(used.steps), subsampled_rows(used, config.subsample, config.seed))
+    behaviour = Behaviour.of(demos, rows, used.episodes, seed)
+    if len(behaviour.rows) == 0:
+        raise InputError("Training used every one of them; hold some out with --episodes or --subsample.")
+    checked = to_batch(demos, rows, factory.spaces)
+    if not all(field.isfinite().all() for field in (checked if scored else checked[:3])):
+        raise InputError("The held-out demos hold values that are not finite.")
+    return behaviour._replace(has_actions=has_actions)
+
+
+def _own_demos(run: Run, config: ImitationConfig, given: Demos | PathLike | None) -> Demos:
+    # A run's own copy comes first, since the path in its config is stale once the folder moves.
+    copy = run.path / DEMOS_FILE
+    uses_copy = config.demos is None or (Path(config.demos).name == DEMOS_FILE and copy.exists())
+    source = given or (copy if uses_copy else str(config.demos))
+    at_most = config.episodes and config.episodes + MOST_HELD_OUT
+    demos = source if isinstance(source, Demos) else read_demos(source, config.read, at_most)
+    digest = read_task(run).demos_digest
+    if demos.digest != digest and demos.format == "flat" and not isinstance(source, Demos):
+        # A version 1 run split a flat file at its flags alone, as a horizon that is never reached does.
+        demos = read_demos(source, replace(config.read, horizon=2**31), at_most)
+    if demos.digest != digest:
+        raise InputError(
+            f"{source} does not hold the demos that the run learned from. Name those with --demos."
+        )
+    return demos
+
+
+class _Disturbed:
+    def __init__(self, policy: Controller, random: Controller, share: float) -> None:
+        self.policy, self.random, self.share = policy, random, share
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[Any, Any]:
+        action, state = self.policy.predict(observation, state, episode_start, deterministic)
+        return (self.random.predict(observation)[0] if self._rng.random() < self.share else action), state
+
+    def seed(self, seed: int) -> None:
+        self._rng = stream(seed, "disturbance")
+        self.policy.seed(seed)
+        self.random.seed(seed)

@@ -1,0 +1,60 @@
+"""Learned against true reward on held-out behaviour: by step, and by episode."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from irl.demos.dataset import Demos
+from irl.envs.knowledge import RewardFormula
+from irl.evaluation.correlation import pearson, spearman
+from irl.recovery.behaviour import Behaviour, transitions
+from irl.rewards.saved import RewardFunction
+
+
+class Paid(NamedTuple):
+    """Each is [2, N]: what the learned reward paid, then the true one."""
+
+    steps: np.ndarray
+    episodes: np.ndarray
+
+
+def paid(source: Behaviour, learned: RewardFunction, true: RewardFormula | None, time_limit: int) -> Paid:
+    """Without a function, or the actions that it takes, the truth is what was logged."""
+    true = true if source.has_actions else None
+    steps = _pair(source.demos, source.rows, learned, true)
+    return Paid(steps, episode_returns(source.demos, source.episodes, learned, true, time_limit))
+
+
+def episode_returns(
+    demos: Demos, episodes: np.ndarray, learned: RewardFunction, true: RewardFormula | None, time_limit: int
+) -> np.ndarray:
+    """[2, episodes]. The learned reward goes on paying after a termination, as the agent was taught."""
+    returns = []
+    for end, length in zip(demos.episode_ends[episodes], demos.lengths[episodes], strict=True):
+        absorbed = demos.terminated[end - 1] * max(time_limit - length, 0)
+        lived = _pair(demos, np.arange(end - length, end), learned, true).sum(1)
+        returns.append(lived + np.array([absorbed * float(learned.net.absorbing_reward()), 0]))
+    return np.reshape(returns, (-1, 2)).T
+
+
+def correlations(sources: dict[str, Paid], notes: list[str]) -> dict[str, Any]:
+    share = min(source.steps.shape[1] for source in sources.values())
+    steps = np.concatenate([source.steps[:, :share] for source in sources.values()], axis=1)
+    episodes = np.concatenate([source.episodes for source in sources.values()], axis=1)
+    if np.ptp(steps[1]) == 0:
+        notes.append("The true reward is the same on every step, so no correlation is defined.")
+    return {
+        **_by_step(steps),
+        "sources": {name: _by_step(source.steps) for name, source in sources.items()},
+        "return_spearman": spearman(*episodes),
+        "episodes": episodes.shape[1],
+    }
+
+
+def _by_step(pair: np.ndarray) -> dict[str, Any]:
+    return {"pearson": pearson(*pair), "spearman": spearman(*pair), "transitions": pair.shape[1]}
+
+
+def _pair(demos: Demos, rows: np.ndarray, learned: RewardFunction, true: RewardFormula | None) -> np.ndarray:
+    taken = transitions(demos, rows)
+    return np.stack([learned(*taken), true(*taken) if true else np.asarray(demos.rewards)[rows]])

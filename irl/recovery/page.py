@@ -1,0 +1,86 @@
+"""The study's two files: a page with plots, and its numbers as JSON."""
+
+import os
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from matplotlib.figure import Figure
+
+from irl.errors import InputError
+from irl.io.files import PathLike
+from irl.io.outputs import Kind, holds, require_replaceable
+from irl.recovery.correlations import Paid
+from irl.recovery.maps import HeatMaps
+from irl.reports.rendering import render, svg
+from irl.reports.saving import claim_all, page_kind, write_all
+from irl.runs.folder import RECOVERY_STEM
+
+FORMAT = "irl-recovery"
+HEADER = {"format": FORMAT, "format_version": 1}
+PAGE = page_kind("a recovery page that irl wrote", b"<title>The reward of ")
+NUMBERS = Kind("the numbers of a recovery page", holds(f'"format": "{FORMAT}"'.encode(), within=64))
+PLOTTED_STEPS = 400
+
+
+def named_page(out: PathLike, force: bool) -> Path:
+    if Path(out).suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out names the page, so it must end in .html, and {Path(out).name!r} does not.")
+    claim_all(_kinds(Path(out)), force)
+    return Path(out)
+
+
+def page_in_run(run: Path, force: bool) -> Path | None:
+    """The first name that is free, or with `force` an earlier study's. None in a read-only folder."""
+    if not os.access(run, os.W_OK):
+        return None
+    names = (run / f"{RECOVERY_STEM}{f'-{number}' if number > 1 else ''}.html" for number in count(1))
+    return named_page(next(name for name in names if _is_free(name, force)), force)
+
+
+def write(
+    page: Path, title: str, result: dict[str, Any], paid: dict[str, Paid], maps: list[HeatMaps]
+) -> None:
+    numbers = msgspec.json.format(msgspec.json.encode(HEADER | result)) + b"\n"
+    pictures = [(heat.caption, _heat_maps(heat)) for heat in maps]
+    html = render("recovery/page.html", title=title, scatter=_scatter(paid), heat_maps=pictures, **result)
+    write_all(dict(zip(_kinds(page), (html, numbers), strict=True)))
+
+
+def _kinds(page: Path) -> dict[Path, Kind]:
+    return {page: PAGE, page.with_suffix(".json"): NUMBERS}
+
+
+def _is_free(page: Path, force: bool) -> bool:
+    with suppress(InputError):
+        for path, kind in _kinds(page).items():
+            require_replaceable(path, kind, force)
+        return True
+    return False
+
+
+def _scatter(paid: dict[str, Paid]) -> bytes:
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    steps, episodes = figure.subplots(1, 2)
+    for name, source in paid.items():
+        steps.plot(*source.steps[::-1, :PLOTTED_STEPS], ".", markersize=4, alpha=0.5)
+        episodes.plot(*source.episodes[::-1], "o", alpha=0.7, label=name)
+    steps.set(xlabel="true reward", ylabel="learned reward", title="Steps")
+    episodes.set(xlabel="true return", ylabel="learned return", title="Episodes")
+    episodes.legend(frameon=False)
+    return svg(figure)
+
+
+def _heat_maps(heat: HeatMaps) -> bytes:
+    figure = Figure(figsize=(11, 4.2), layout="constrained")
+    for place, (name, values) in enumerate(heat.values.items(), start=1):
+        axes = figure.add_subplot(1, 2, place, title=f"{name.capitalize()} reward")
+        origin: Any = "lower" if heat.extent else "upper"
+        figure.colorbar(
+            axes.imshow(values, extent=heat.extent, origin=origin, aspect="auto", interpolation="none")
+        )
+        if heat.columns:
+            axes.set(xlabel=f"column {heat.columns[0]}", ylabel=f"column {heat.columns[1]}")
+    return svg(figure)

@@ -1,0 +1,103 @@
+"""Can the frozen reward teach a fresh agent, with no demos and no cloning?"""
+
+import copy
+import logging
+from contextlib import suppress
+from pkgutil import resolve_name
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor
+
+from irl.config import presets
+from irl.config.resolve import merge, validate
+from irl.config.schema import Config
+from irl.core.batch import Batch
+from irl.core.origin import Origin, References
+from irl.core.protocols import Controller, Reward
+from irl.envs.factory import EnvFactory, EnvSource, choose_env
+from irl.envs.families import changed_kwargs
+from irl.errors import InputError
+from irl.evaluation.rollouts import as_demos, play, random_return
+from irl.interfaces import stored_reward
+from irl.io.progress import progress_bar
+from irl.methods.fixed_reward import FixedReward
+from irl.nets.encoders import OwnEncoder
+from irl.policies.planning import policy_of
+from irl.recovery.correlations import episode_returns
+from irl.rewards.saved import FrozenReward, RewardFunction
+from irl.training.trainer import build_trainer
+
+log = logging.getLogger(__name__)
+
+
+def changed_env(named: EnvSource | None, kwargs: dict[str, Any] | None, own: EnvFactory) -> EnvFactory:
+    """An env that the reward fits. The run's kwargs are tried where it does not without them."""
+    if named is None and not isinstance(own.source, str):
+        raise InputError("The run's env is a factory, which takes no kwargs. Pass another as transfer_env.")
+    env = choose_env(named or own.source, kwargs if named else changed_kwargs(own.kwargs, kwargs))
+    if env.spaces.description != own.spaces.description and own.kwargs and isinstance(named, str):
+        with suppress(InputError):
+            env = choose_env(named, changed_kwargs(own.kwargs, kwargs))
+    own.spaces.require_same(env.spaces, "The reward", flag="--transfer-env")
+    return env
+
+
+def retraining_study(
+    config: Config,
+    env: EnvFactory,
+    learned: RewardFunction,
+    imitator: Controller,
+    references: References | None,
+    controls: bool,
+    changed: bool,
+) -> dict[str, Any]:
+    """The demos' `references` give the scale; in a `changed` env, the true reward's agent does."""
+    frozen = FrozenReward(copy.deepcopy(learned.net))  # training moves it to its device
+    teachers: dict[str, tuple[Config, Reward]] = {"learned_reward": (config, frozen)}
+    if controls or changed:
+        teachers["true_reward"] = _as_expert(config), stored_reward
+    if controls:
+        teachers["constant_reward"] = config, _constant
+    network = learned.net.encoding.own
+    policies = {name: _fresh_agent(name, env, *teacher, network) for name, teacher in teachers.items()}
+    agents: dict[str, dict[str, Any]] = {}
+    with env.make() as world:
+        for name, policy in (policies | {"imitating_policy": imitator}).items():
+            played = as_demos(play(policy, world, config.eval.episodes, config.seed, "evaluation"))
+            returns = episode_returns(played, np.arange(played.episodes), learned, None, env.time_limit)
+            agents[name] = dict(zip(("learned_return", "return"), returns.mean(1).tolist(), strict=True))
+        chance = random_return(world, config.eval.random_episodes)
+    agents["random_policy"] = {"learned_return": None, "return": chance}
+    if changed:  # an agent that did no better than chance would turn the scale upside down
+        references = References(chance, max(agents["true_reward"]["return"], chance))
+    for row in agents.values():
+        row["score"] = references.score(row["return"]) if references else None
+    setting = {"env": env.name, "env_kwargs": env.kwargs, "agent": config.agent, "steps": config.steps}
+    return setting | {"agents": agents}
+
+
+def _fresh_agent(
+    name: str, env: EnvFactory, config: Config, reward: Reward, network: OwnEncoder | None
+) -> Controller:
+    label = name.replace("_", " ")
+    log.info("Training a fresh agent in %s on the %s.", env.name, label)
+    trainer = build_trainer(
+        config, env, FixedReward(reward), resolve_name(config.agent_row.code)(), encoder=network
+    )
+    with progress_bar(label, config.steps, "step") as bar:
+        for steps in trainer.rounds():
+            bar.update(len(steps))
+    return policy_of(trainer, Origin(), config.eval.episodes * env.time_limit)
+
+
+def _as_expert(config: Config) -> Config:
+    """With the discount and exploration of `irl expert`, so that the control is not a weak one."""
+    layers = presets.EXPERT, config.agent_row.on_rewards
+    return validate(merge(msgspec.to_builtins(config), *layers), Config)
+
+
+def _constant(batch: Batch) -> Tensor:
+    return torch.ones_like(batch.reward)

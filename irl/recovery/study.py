@@ -1,0 +1,169 @@
+"""Every instrument, run on one learned reward."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from irl.config.resolve import validate, with_agent
+from irl.config.schema import Config
+from irl.core.runtime import cpu_settings
+from irl.demos.dataset import Demos
+from irl.envs.factory import EnvFactory, EnvSource
+from irl.envs.knowledge import RewardFormula
+from irl.errors import InputError, require_at_least
+from irl.io.files import PathLike
+from irl.nets.encoders import OwnEncoder
+from irl.policies.planning import load_trained
+from irl.policies.trained import TrainedPolicy
+from irl.recovery import behaviour, maps, page
+from irl.recovery.behaviour import Behaviour
+from irl.recovery.correlations import Paid, correlations, paid
+from irl.recovery.distances import EPIC_TRANSITIONS, Branching, measure_distances
+from irl.recovery.retraining import changed_env, retraining_study
+from irl.recovery.truth import true_reward_function
+from irl.rewards.saved import RewardFunction, load_reward
+from irl.runs.folder import POLICY_FILE, Run, method_label, own_env
+
+
+def measure_recovery(
+    run: PathLike,
+    env: EnvSource | None = None,
+    *,
+    demos: Demos | PathLike | None = None,
+    retrain_steps: int | None = None,
+    transfer_env: EnvSource | None = None,
+    transfer_env_kwargs: dict[str, Any] | None = None,
+    transfer_steps: int | None = None,
+    agent: str | None = None,
+    controls: bool = True,
+    true_reward: Callable[..., Any] | str | None = None,
+    columns: Sequence[int] | None = None,
+    network: OwnEncoder | None = None,
+    seed: int = 0,
+    threads: int = 1,
+    device: str = "cpu",
+    out: PathLike | None = None,
+    force: bool = False,
+) -> dict[str, Any]:
+    """Compare a run's reward with the true one, and optionally train fresh agents on it.
+
+    `env`, `demos` and `network` are the run's own; give those that were code, or a file that has moved.
+    The fresh agents are of the run's kind, unless `agent` names another.
+    """
+    require_at_least(1, retrain_steps=retrain_steps, transfer_steps=transfer_steps)
+    transferring = transfer_env is not None or transfer_env_kwargs is not None
+    if transfer_steps and not transferring:
+        raise InputError("--transfer-steps needs --transfer-env.")
+    if agent and not (retrain_steps or transferring):
+        raise InputError("--agent needs --retrain-steps or --transfer-env.")
+    folder = Run(Path(run))
+    saved, learned = folder.config, load_reward(folder, network=network)
+    # Fresh agents get the reward under study and nothing else.
+    settings = {key: value for key, value in msgspec.to_builtins(saved).items() if hasattr(Config, key)}
+    settings |= {"seed": seed, "threads": threads, "device": device, "novelty": {}, "start": {}}
+    fresh = validate(settings, Config)
+    factory = own_env(folder, env)
+    if agent is not None:
+        fresh = with_agent(fresh, agent, factory.traits)
+    policy = load_trained(folder.path / POLICY_FILE, network)
+    policy.spaces.require_same(factory.spaces, "The run")
+    changed = changed_env(transfer_env, transfer_env_kwargs, factory) if transferring else None
+    notes: list[str] = []
+    if (held := fresh.policy.action_repeat) > 1:
+        notes.append(f"The reward was learned on spans of {held} steps, and is compared on single steps.")
+    true = true_reward_function(true_reward, factory, notes)
+    plotted = maps.choose_columns(columns, learned.net.config.columns, factory.spaces.obs_size)
+    file = None if out is None else page.named_page(out, force)
+
+    def study(place: EnvFactory, steps: int) -> dict[str, Any]:
+        config = msgspec.structs.replace(fresh, steps=steps)
+        return retraining_study(
+            config, place, learned, policy, policy.origin.references, controls, place is changed
+        )
+
+    with cpu_settings(threads):
+        try:
+            sources = {"expert": behaviour.held_out(folder, demos, factory, seed, scored=true is None)}
+        except InputError as reason:
+            if demos is not None:
+                raise
+            sources = {}
+            notes.append(f"Expert transitions are left out. {reason}")
+        played, branching = _play(policy, factory, seed, branch=true is not None)
+        sources |= played
+        if true and true_reward and _differs_from_log(true, played["noisy"]):
+            notes.append(
+                "The true reward function differs from what the env pays, which returns and scores use."
+            )
+        pairs = {name: paid(source, learned, true, factory.time_limit) for name, source in sources.items()}
+        coverage = behaviour.pooled(sources, EPIC_TRANSITIONS)
+        result = correlations(pairs, notes)
+        result |= measure_distances(learned, true, coverage, branching, factory.mdp, seed, notes)
+        heat_maps = _heat_maps(learned, true, factory, sources, pairs, plotted, notes)
+        retrain = study(factory, retrain_steps) if retrain_steps else None
+        transfer = changed and study(changed, transfer_steps or retrain_steps or _usual_steps(fresh))
+
+    result |= {
+        "retrain_return": retrain and retrain["agents"]["learned_reward"]["return"],
+        "retrain_score": retrain and retrain["agents"]["learned_reward"]["score"],
+        "transfer_score": transfer and transfer["agents"]["learned_reward"]["score"],
+        "retrain": retrain,
+        "transfer": transfer,
+        "notes": notes,
+    }
+    if transfer and result["transfer_score"] is None:
+        notes.append(
+            "The true reward's agent did no better than chance, so transfer has no score. Give more steps."
+        )
+    if (file := file or page.page_in_run(folder.path, force)) is None:
+        notes.append(f"No page was written, since {folder.path} is read-only. Name one with --out.")
+        return result | {"files": []}
+    page.write(file, f"The reward of {method_label(saved)} on {factory.name}", result, pairs, heat_maps)
+    return result | {"files": [str(file), str(file.with_suffix(".json"))]}
+
+
+def _play(
+    policy: TrainedPolicy, factory: EnvFactory, seed: int, branch: bool
+) -> tuple[dict[str, Behaviour], Branching | None]:
+    with ExitStack() as envs:
+        env = envs.enter_context(factory.make())
+        branching = Branching(env, envs.enter_context(factory.make()), seed) if branch else None
+        return behaviour.played(policy, branching or env, seed), branching
+
+
+def _differs_from_log(true: RewardFormula, source: Behaviour) -> bool:
+    logged = np.asarray(source.demos.rewards)[source.rows]
+    return not np.allclose(
+        true(*behaviour.transitions(source.demos, source.rows)), logged, rtol=1e-3, atol=1e-3
+    )
+
+
+def _heat_maps(
+    learned: RewardFunction,
+    true: RewardFormula | None,
+    factory: EnvFactory,
+    sources: dict[str, Behaviour],
+    pairs: dict[str, Paid],
+    columns: tuple[int, int],
+    notes: list[str],
+) -> list[maps.HeatMaps]:
+    rewards: dict[str, RewardFormula] = {"learned": learned, **({"true": true} if true else {})}
+    if factory.mdp:
+        return [maps.over_states(rewards, factory.mdp)]
+    visited = maps.where_visited(sources, pairs, factory.spaces, columns)
+    backgrounds = behaviour.pooled(sources, maps.BACKGROUNDS)
+    try:
+        beyond = maps.everywhere(rewards, backgrounds, factory.spaces, visited)
+    except InputError:
+        notes.append("The true reward is not defined over the whole plane, so only visited cells are mapped.")
+        return [visited]
+    return [visited, beyond] if beyond else [visited]
+
+
+def _usual_steps(config: Config) -> int:
+    """The run's own budget, or for a method that takes no steps, its agent's."""
+    return config.steps or validate(config.agent_row.preset, Config).steps

@@ -1,0 +1,91 @@
+"""One self-contained HTML page, with its numbers and figures beside it."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from irl.errors import InputError
+from irl.io.files import PathLike
+from irl.reports import figure_files, figures, tables
+from irl.reports.figures import Drawing
+from irl.reports.rendering import render
+from irl.reports.results import Result, grouped, load_results
+from irl.reports.saving import claim_all, page_kind, write_all
+
+PAGE = page_kind("a report that irl wrote", b"<p>Runs: ")
+DIAGNOSTICS = [
+    ("Loss", "discriminator/loss", "step"),
+    ("Accuracy", "discriminator/accuracy", "step"),
+    ("Gradient penalty", "discriminator/penalty", "step"),
+    ("Reward paid, per step", "agent/reward", "step"),
+]
+
+
+def report(paths: PathLike | Sequence[PathLike], *, out: PathLike, force: bool = False) -> list[Path]:
+    """Compare the runs in some run or sweep folders. Returns the page's path, then those of its CSV files.
+
+    The figures go into a folder beside them: `study-figures` for `study.html`.
+    """
+    results, notes = load_results([paths] if isinstance(paths, str | os.PathLike) else paths)
+    page = Path(out)
+    if not results or page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(
+            f"A report needs at least one run, and a name that ends in .html, not {page.name!r}."
+        )
+    kinds = {
+        page: PAGE,
+        page.with_suffix(".csv"): tables.RUN_SHEET,
+        page.with_name(f"{page.stem}-summary.csv"): tables.SUMMARY_SHEET,
+        page.with_name(f"{page.stem}-curves.csv"): tables.CURVE_SHEET,
+    }
+    folder = figure_files.folder_beside(page)
+    claim_all(kinds | {folder: figure_files.FOLDER}, force)
+
+    runs, summary, overall = tables.run_table(results), tables.task_table(results), tables.overall(results)
+    looks = figures.styles(sorted({result.variant for result in results}))
+    scores = figures.intervals(overall, looks) if overall else None
+    tasks = {task: _task_figures(own, looks) for task, own in grouped(results, lambda r: r.task).items()}
+    html = _render(
+        results,
+        title=page.stem,
+        notes=notes,
+        summary=summary,
+        runs=runs,
+        overall=overall,
+        overall_figure=scores,
+        tasks=tasks,
+    )
+    sheets = map(tables.as_csv, (runs, summary, tables.curve_table(results)))
+    write_all(
+        {**dict(zip(kinds, (html, *sheets), strict=True)), folder: figure_files.contents(scores, tasks)}
+    )
+    return list(kinds)
+
+
+def _render(results: list[Result], **context: Any) -> bytes:
+    variants = {variant: runs[0].settings for variant, runs in grouped(results, lambda r: r.variant).items()}
+    improvement: dict[tuple[str, str], tuple[float | None, ...]] = {}
+    for row in tables.improvement_table(results):
+        value, low, high = row["probability"], row["low"], row["high"]
+        improvement[row["first"], row["second"]] = (value, low, high)
+        improvement[row["second"], row["first"]] = tuple(
+            None if p is None else 1 - p for p in (value, high, low)
+        )
+
+    return render("reports/page.html", variants=variants, improvement=improvement, **context)
+
+
+def _task_figures(results: list[Result], looks: dict[str, dict]) -> dict[str, Drawing | None]:
+    metric = tables.main_metric(results)
+    name = "Score" if metric == "score" else "True return"
+    progress = [
+        (name, metric, "step"),
+        (name, metric, "time"),
+        ("Distance to the demos", "demo_distance", "step"),
+    ]
+    adversarial = [result for result in results if result.curve("discriminator/loss", "step").size]
+    return {
+        "progress": figures.curves(results, progress, looks),
+        "diagnostics": figures.curves(adversarial, DIAGNOSTICS, looks),
+    }

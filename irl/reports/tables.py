@@ -1,0 +1,134 @@
+"""The report's numbers, and their CSV."""
+
+import csv
+import re
+from collections.abc import Sequence
+from io import StringIO
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from irl.evaluation.statistics import Estimate, interquartile_mean, probability_of_improvement
+from irl.io.outputs import Kind
+from irl.reports.results import Result, grouped
+
+Table = list[dict[str, Any]]
+
+
+def _sheet(name: str, header: str) -> Kind:
+    """Known by its first line, so a sheet to which the user has added a column is the user's."""
+
+    def matches(path: Path) -> bool:
+        with path.open("rb") as file:
+            line = file.readline(2**16).rstrip(b"\r\n")
+            return bool(re.fullmatch(header.encode(), line)) if line else not file.read(1)
+
+    return Kind(f"a report's table of {name}", matches)
+
+
+RUN_SHEET = _sheet(
+    "runs", "task,variant,seed,finished,step,seconds,eval_return,score,demo_distance,run(,case,settings)?"
+)
+SUMMARY_SHEET = _sheet("final scores", "task,variant,runs,metric,iqm,low,high,median,worst(,case,settings)?")
+CURVE_SHEET = _sheet("curves", "task,variant,seed,run,step,seconds.*")
+
+
+def run_table(results: Sequence[Result]) -> Table:
+    measures = ("step", "seconds", "eval_return", "score", "demo_distance")
+    return [
+        {"task": r.task, "variant": r.variant, "seed": r.config.seed, "finished": r.finished}
+        | {name: r.final.get(name) for name in measures}
+        | {"run": str(r.path), "case": r.case, "settings": r.settings}
+        for r in results
+    ]
+
+
+def curve_table(results: Sequence[Result]) -> Table:
+    """Every logged row of every run."""
+    return [
+        {"task": r.task, "variant": r.variant, "seed": r.config.seed, "run": str(r.path), **row}
+        for r in results
+        for row in r.rows
+    ]
+
+
+def task_table(results: Sequence[Result]) -> Table:
+    """For each task and variant, the IQM of the final score, or of the return where there is no score."""
+    table = []
+    for task, on_task in grouped(results, lambda r: r.task).items():
+        for variant, runs in grouped(on_task, lambda r: r.variant).items():
+            metric = main_metric(runs)
+            if len(values := _finals(runs, metric)):
+                value, low, high = interquartile_mean([values])
+                table.append(
+                    {"task": task, "variant": variant, "runs": len(values), "metric": metric}
+                    | {
+                        "iqm": value,
+                        "low": low,
+                        "high": high,
+                        "median": float(np.median(values)),
+                        "worst": float(values.min()),
+                        "case": ", ".join(sorted({run.case for run in runs} - {""})),
+                        "settings": runs[0].settings,
+                    }
+                )
+    return table
+
+
+def overall(results: Sequence[Result]) -> dict[str, Estimate]:
+    """The IQM of scores over all scored tasks, for each variant that has run on every one."""
+    scores = _by_variant_and_task(results, "score")
+    tasks = {task for by_task in scores.values() for task in by_task}
+    return {
+        v: interquartile_mean(list(by_task.values()))
+        for v, by_task in scores.items()
+        if by_task.keys() == tasks
+    }
+
+
+def improvement_table(results: Sequence[Result]) -> Table:
+    """Each pair of variants on the tasks that they share. Ranks need no score, so returns serve."""
+    returns, table = _by_variant_and_task(results, "eval_return"), []
+    for first, second in combinations(returns, 2):
+        if shared := sorted(returns[first].keys() & returns[second].keys()):
+            sides = ([returns[variant][task] for task in shared] for variant in (first, second))
+            value, low, high = probability_of_improvement(*sides)
+            table.append({"first": first, "second": second, "probability": value, "low": low, "high": high})
+    return table
+
+
+def main_metric(results: Sequence[Result]) -> str:
+    evaluated = [result.final for result in results if result.final]
+    return "score" if evaluated and all(row.get("score") is not None for row in evaluated) else "eval_return"
+
+
+def as_csv(table: Table) -> bytes:
+    text = StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(column for row in table for column in row)))
+    writer.writerow({column: _inert(column) for column in writer.fieldnames})
+    writer.writerows({column: _inert(value) for column, value in row.items()} for row in table)
+    return text.getvalue().encode(errors="replace")  # a folder's name need not be Unicode
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(value, str) and (value.lstrip()[:1] in tuple("=+-@") or value[:1] in ("\t", "\r"))
+    return f"'{value}" if is_formula else value
+
+
+def _finals(results: Sequence[Result], metric: str) -> np.ndarray:
+    return np.array([r.final[metric] for r in results if r.finished and r.final.get(metric) is not None])
+
+
+def _by_variant_and_task(results: Sequence[Result], metric: str) -> dict[str, dict[str, np.ndarray]]:
+    nested = {
+        variant: {
+            task: values
+            for task, on_task in grouped(runs, lambda r: r.task).items()
+            if len(values := _finals(on_task, metric))
+        }
+        for variant, runs in grouped(results, lambda r: r.variant).items()
+    }
+    return {variant: by_task for variant, by_task in nested.items() if by_task}

@@ -1,0 +1,190 @@
+"""The run folder."""
+
+import json
+import platform
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from irl.config.migrations import RUN_FORMAT, RUN_VERSION
+from irl.config.resolve import read_settings, validate
+from irl.config.schema import Config, ImitationConfig
+from irl.io.files import PathLike, read_json, require_format
+from irl.io.outputs import atomic_write, remove_partial
+from irl.io.saving import StateFormat
+from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
+from irl.policies.loading import POLICY_FILE
+from irl.core.runtime import versions
+from irl.errors import InputError
+from irl.rewards.saved import REWARD_FILE
+
+CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=3)
+
+CONFIG_FILE = "config.json"
+METRICS_FILE = "metrics.jsonl"
+BEST_POLICY_FILE = "best.safetensors"
+CHECKPOINT_FILE = "checkpoint/state.safetensors"
+DEMOS_FILE = "demos-copy.h5"
+CURVES_FILE = "curves.png"
+RECOVERY_STEM = "recovery"
+TENSORBOARD_FOLDER = "tensorboard"
+LOCK_FILE = ".lock"
+REPLACEMENT_FOLDER = ".replacement"
+OUTPUTS = (
+    CONFIG_FILE,
+    METRICS_FILE,
+    POLICY_FILE,
+    BEST_POLICY_FILE,
+    REWARD_FILE,
+    CHECKPOINT_FILE,
+    CURVES_FILE,
+)
+
+
+class RunInUse(InputError):
+    """Another process holds the run."""
+
+
+class Task(msgspec.Struct, frozen=True):
+    """What a run learned, where its settings cannot say: a factory has no id, and a file can change."""
+
+    env_name: str
+    demos_digest: str | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run folder. It can be passed wherever its path can."""
+
+    path: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path))
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def config(self) -> Config:
+        """The resolved settings."""
+        settings = read_settings(read_record(self.path))
+        return validate(settings, ImitationConfig if "method" in settings else Config)
+
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """The rows of metrics.jsonl, less a last one that was cut short by a kill."""
+        path = self.path / METRICS_FILE
+        lines = path.read_bytes().removeprefix(BOM_UTF8).splitlines(keepends=True) if path.exists() else []
+        rows = []
+        for number, line in enumerate(lines, start=1):
+            try:
+                if line.strip():
+                    rows.append(msgspec.json.decode(line, type=dict[str, int | float | None]))
+            except ValueError as error:
+                if line.endswith(b"\n"):
+                    raise InputError(f"Line {number} of {path} is damaged: {error}") from error
+        return rows
+
+    @property
+    def finished(self) -> bool:
+        """Whether the last step has been evaluated, and so its policy saved."""
+        has_config = (self.path / CONFIG_FILE).exists()
+        return has_config and last_evaluation(self.metrics).get("step") == self.config.budget
+
+    @property
+    def eval_return(self) -> float | None:
+        """The true return at the last evaluation."""
+        return last_evaluation(self.metrics).get("eval_return")
+
+    @property
+    def score(self) -> float | None:
+        """The score at the last evaluation; None without demos that have rewards."""
+        return last_evaluation(self.metrics).get("score")
+
+
+def last_evaluation(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    return next((row for row in reversed(rows) if "eval_return" in row), {})
+
+
+def read_task(run: Run) -> Task:
+    try:
+        return msgspec.convert(read_record(run.path).get("task"), Task)
+    except msgspec.ValidationError as error:
+        raise InputError(f"The task in {run.path / CONFIG_FILE} is damaged: {error}") from error
+
+
+def own_env(run: Run, named: EnvSource | None) -> EnvFactory:
+    """The run's env. The user may have to name it, but cannot swap it for another."""
+    config, trained_on = run.config, read_task(run).env_name
+    factory = choose_env(named, None, config.env, config.env_kwargs)
+    if not same_id(factory.name, trained_on):
+        raise InputError(f"{run.path} was trained on {trained_on}, not on {factory.name}.")
+    return factory
+
+
+def method_label(config: Config) -> str:
+    if not isinstance(config, ImitationConfig):
+        return f"expert + {config.agent}"
+    return f"{config.method} + {config.agent}" if config.has_agent else config.method
+
+
+def pending(folder: PathLike) -> Run | None:
+    """The unfinished run that is to replace the one in this folder, if there is one."""
+    path = Path(folder, REPLACEMENT_FOLDER)
+    return Run(path) if (path / CONFIG_FILE).is_file() else None
+
+
+def home(folder: Path) -> Path:
+    """The folder that a run ends up in."""
+    return folder.parent if folder.name == REPLACEMENT_FOLDER else folder
+
+
+def checkpoint_step(run: Run) -> int:
+    with CHECKPOINT_FORMAT.read(run.path / CHECKPOINT_FILE) as state:
+        return int(state["training"]["step"])
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Be the run's only writer. The system frees the lock however the process ends."""
+    lock = FileLock(folder / LOCK_FILE)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise RunInUse(f"Another process is writing {folder}. Wait for it, or stop it.") from error
+    except OSError as error:
+        raise InputError(f"Cannot write in {folder}: {error.strerror}.") from error
+    try:
+        for run in (folder, folder / REPLACEMENT_FOLDER):
+            remove_partial(run)
+            remove_partial((run / CHECKPOINT_FILE).parent)
+        yield
+    finally:
+        lock.release()
+
+
+def write_config(run: Run, config: Config, task: Task) -> None:
+    record = {
+        "format": RUN_FORMAT,
+        "format_version": RUN_VERSION,
+        "versions": versions(),
+        "task": msgspec.to_builtins(task),
+    }
+    with atomic_write(run.path / CONFIG_FILE) as partial:
+        partial.write_text(json.dumps(record | msgspec.to_builtins(config), indent=2) + "\n")
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    path = folder / CONFIG_FILE
+    if not path.is_file():
+        raise InputError(f"{folder} is not a run folder: it has no {CONFIG_FILE}.")
+    record = read_json(path)
+    require_format(path, record, RUN_FORMAT, RUN_VERSION)
+    return record

@@ -1,0 +1,190 @@
+"""Drives a training to its end: evaluates it, logs it, and saves it so that it can go on after a stop."""
+
+import logging
+import math
+import shlex
+import time
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from irl.config.resolve import IMPORTING, module_flags
+from irl.context import passes_multiple
+from irl.core.protocols import State
+from irl.core.signals import Abandoned, deferred_signals, unhurried
+from irl.errors import EnvError, Interrupted, TrainingError
+from irl.runs import folder as runs
+from irl.runs.evaluator import Evaluator
+from irl.policies.given_rewards import frozen_state
+from irl.runs.logs import Callback, MetricsFile, Row, json_safe, open_trackers
+from irl.runs.setup import Setup
+from irl.io.progress import progress_bar
+from irl.rewards.saved import REWARD_FILE, save_reward
+from irl.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+# Timed checkpoints are spaced out as replay grows, so that writing takes at most this share of a run.
+CHECKPOINT_TIME_SHARE = 0.02
+
+SHOWN = {
+    "eval_return": "return",
+    "success_rate": "success",
+    "demo_distance": "distance",
+    "score": "score",
+    "test_return": "test return",
+    "test_success_rate": "test success",
+}
+
+
+class Ledger(msgspec.Struct):
+    """The monitor's own part of a checkpoint."""
+
+    run_id: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
+    rows: int = 0
+    seconds: float = 0.0
+    eval_seconds: float = 0.0
+    checkpoint_seconds: float = 0.0
+    best: float | None = None
+    checkpoint_step: int = 0
+    owes_evaluation: bool = False  # of the checkpoint's step, in which the env failed
+
+
+class Monitor:
+    def __init__(self, folder: Path, setup: Setup, trainer: Trainer) -> None:
+        self.folder, self.trainer = folder, trainer
+        self.config, self.env, self.target = setup.config, setup.env, setup.target
+        self.given_reward = setup.reward.reward
+        self.evaluator = Evaluator(setup.config, setup.env, trainer, setup.target, setup.test_env)
+        self.metrics = MetricsFile(folder / runs.METRICS_FILE)
+        self.ledger = Ledger()
+        self._clock_zero = time.monotonic()
+        self._next_checkpoint = time.monotonic() + setup.config.checkpoint.seconds
+
+    def train(self, started: float, callback: Callback | None) -> None:
+        """Run to the budget. `started` is when this command began, on the monotonic clock."""
+        self._clock_zero = started - self.ledger.seconds
+        try:
+            self.metrics.keep_first(self.ledger.rows)
+            first_new_step = self.trainer.step + (self.trainer.warmed_up and not self.ledger.owes_evaluation)
+            with open_trackers(self.config, self.folder, self.ledger.run_id, first_new_step) as trackers:
+                try:
+                    self._run_rounds([*trackers, callback] if callback else trackers)
+                except EnvError:
+                    self.save_checkpoint()
+                    raise
+        except (TrainingError, OSError) as error:
+            cause = error if isinstance(error, TrainingError) else f"Reading or writing failed: {error}."
+            raise TrainingError(f"{cause}\n{self._kept()}".rstrip()) from error
+        except Abandoned as stop:
+            message = f"Stopped without saving. {self._kept()}".rstrip()
+            raise Interrupted(stop.signal_number, message) from stop
+
+    @unhurried()
+    def save_checkpoint(self) -> None:
+        began = time.monotonic()
+        self.trainer.require_finite_weights()
+        ledger = msgspec.structs.replace(
+            self.ledger, seconds=self._seconds(), checkpoint_step=self.trainer.step
+        )
+        state = {
+            "ledger": ledger,
+            "spaces": self.env.spaces.state(),
+            "target": self.target.state() if self.target else None,
+            "reward": frozen_state(self.given_reward),
+            "training": self.trainer.state(),
+        }
+        runs.CHECKPOINT_FORMAT.write(self.folder / runs.CHECKPOINT_FILE, state)
+        took = time.monotonic() - began
+        self.ledger = msgspec.structs.replace(ledger, checkpoint_seconds=ledger.checkpoint_seconds + took)
+        self._next_checkpoint = time.monotonic() + max(
+            self.config.checkpoint.seconds, took / CHECKPOINT_TIME_SHARE
+        )
+
+    def restore(self, state: State) -> None:
+        self.ledger = msgspec.convert(state["ledger"], Ledger)
+        self.trainer.restore(state["training"])
+
+    def _run_rounds(self, listeners: list[Callback]) -> None:
+        config, trainer, total = self.config, self.trainer, self.config.budget
+        bar = progress_bar("training", total, "step", done=trainer.step)
+
+        def must_save() -> bool:
+            return bool(signals) or time.monotonic() >= self._next_checkpoint
+
+        with bar, deferred_signals() as signals, closing(trainer.rounds(pause=must_save)) as rounds:
+            if self.ledger.owes_evaluation:
+                self._log(self._evaluate(), listeners)
+                self.save_checkpoint()
+            for steps in rounds:
+                bar.update(steps.stop - bar.n)
+                finished = steps.stop == total
+                evaluating = finished or steps.stop == 0 or passes_multiple(steps, config.eval.every)
+                if evaluating or passes_multiple(steps, config.log.every):
+                    self._log(self._evaluate() if evaluating else {}, listeners)
+                if finished or must_save() or passes_multiple(steps, config.checkpoint.every):
+                    self.save_checkpoint()
+                    if signals:
+                        message = f"Saved step {trainer.step}. Go on with: {self._resume_command()}"
+                        raise Interrupted(signals[0], message)
+        if total:
+            backend = trainer.context.backend
+            compiled = "partly compiled" if backend.declined else "compiled"
+            log.info(
+                "Updates ran %s.", compiled if backend.accelerated - {"acting", "cloning"} else "eagerly"
+            )
+
+    def _evaluate(self) -> Row:
+        began = time.monotonic()
+        self.trainer.require_finite_weights()
+        self.ledger.owes_evaluation = True
+        measures = self.evaluator.measure()
+        self.ledger.owes_evaluation = False
+        self.ledger.eval_seconds += time.monotonic() - began
+        shown = [(label, measures[key]) for key, label in SHOWN.items() if measures.get(key) is not None]
+        log.info(
+            "step %9d%s", self.trainer.step, "".join(f"   {label} {value:8.2f}" for label, value in shown)
+        )
+
+        self.evaluator.policy.save(self.folder / runs.POLICY_FILE)
+        if self.trainer.signal.saved is not None:
+            save_reward(self.trainer.signal.saved, self.env.id, self.folder / REWARD_FILE)
+        # The true reward may choose among an expert's policies, but never among an imitator's.
+        merit = -measures["demo_distance"] if self.target else measures["eval_return"]
+        if math.isfinite(merit) and (self.ledger.best is None or merit >= self.ledger.best):
+            self.ledger.best = merit
+            self.evaluator.policy.save(self.folder / runs.BEST_POLICY_FILE)
+        return measures | {
+            "eval_seconds": self.ledger.eval_seconds,
+            "checkpoint_seconds": self.ledger.checkpoint_seconds,
+        }
+
+    def _log(self, measures: Row, listeners: list[Callback]) -> None:
+        values = self.trainer.take_metrics() | measures
+        row = json_safe({"step": self.trainer.step, "seconds": self._seconds(), **values})
+        if row["step"] == self.config.budget:
+            self._plot(row)  # before the last row, which marks the run as finished
+        self.metrics.append(row)
+        self.ledger.rows += 1
+        for listener in listeners:
+            listener(dict(row))
+
+    def _plot(self, last_row: Row) -> None:
+        from irl.evaluation.curves import plot_curves  # matplotlib would delay the first update
+
+        title = f"{self.env.name}: {runs.method_label(self.config)}, seed {self.config.seed}"
+        plot_curves([*runs.Run(self.folder).metrics, last_row], title, self.folder / runs.CURVES_FILE)
+
+    def _kept(self) -> str:
+        if not (step := self.ledger.checkpoint_step):
+            return ""
+        return f"The last good checkpoint, of step {step}, is kept. Go on with: {self._resume_command()}"
+
+    def _resume_command(self) -> str:
+        folder = runs.home(self.folder)
+        return shlex.join(["irl", "resume", str(folder), *module_flags(self.config, IMPORTING)])
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self._clock_zero

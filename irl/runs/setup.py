@@ -1,0 +1,235 @@
+"""Everything that is settled and checked before a run touches the disk."""
+
+import logging
+import os
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from irl import bundled
+from irl.config.presets import Settings
+from irl.config.resolve import resolve_expert, resolve_imitation, validate
+from irl.config.schema import Config, ImitationConfig
+from irl.core.batch import pixel_columns
+from irl.io.files import read_json
+from irl.core.origin import Origin
+from irl.core.protocols import State
+from irl.core.table import Table
+from irl.demos.dataset import Demos
+from irl.demos.expert import ExpertData
+from irl.demos.families import first_of_each, for_tasks, per_task_sources
+from irl.demos.loading import DemoSource, locate, read_demos
+from irl.demos.points import SHAPES, as_rows, names_shape, read_points
+from irl.envs.factory import EnvFactory, EnvSource, as_one, choose_env, same_id
+from irl.envs.families import changed_kwargs
+from irl.envs.stepping import open_env
+from irl.errors import InputError
+from irl.policies.loading import load_expert
+from irl.runs.evaluator import Target
+from irl.runs.demo_checks import checked
+from irl.policies.given_rewards import ENV_REWARD, RewardSource, given_reward, resumed_reward
+from irl.runs.logs import require_trackers
+from irl.io.naming import name_of
+from irl.policies.playing import record
+from irl.policies.loading import LoadedPolicy, PolicySource, require_fit
+from irl.methods.fixed_reward import FixedReward
+from irl.nets.encoders import OwnEncoder
+from irl.training.trainer import Trainer, build_trainer
+
+log = logging.getLogger(__name__)
+
+# Recorded from a bundled expert: episodes to learn from, and more that are held out for `recovery`.
+BUNDLED_EPISODES, HELD_OUT_EPISODES = 10, 2
+DAGGER_EPISODES = 1  # its labels do the rest
+FACTORY = "(factory)"  # begins the name of a test env that has no id
+
+
+class Given(NamedTuple):
+    """What the user hands over beside the env. It may be code, which a run can name but never load."""
+
+    test_env: EnvSource | None = None
+    network: OwnEncoder | None = None
+    expert: PolicySource | None = None
+    reward: RewardSource | None = None
+
+
+NOTHING_GIVEN = Given()
+
+
+class Setup(NamedTuple):
+    config: Config
+    env: EnvFactory
+    target: Target | None = None
+    demos: Demos | None = None  # with the held-out episodes, where no file has them
+    test_env: EnvFactory | None = None
+    encoder: OwnEncoder | None = None
+    teacher: LoadedPolicy | None = None
+    reward: FixedReward = ENV_REWARD
+
+    def build(self) -> Trainer:
+        require_trackers(self.config.log)
+        method = resolve_name(self.config.method_row.code)() if self.target else self.reward
+        agent, demos = resolve_name(self.config.agent_row.code)(), self.target and self.target.expert
+        return build_trainer(self.config, self.env, method, agent, demos or None, self.encoder, self.teacher)
+
+
+def set_up_expert(env: EnvSource | None, settings: Settings, given: Given = NOTHING_GIVEN) -> Setup:
+    factory = env_for(env, validate(settings, Config), demos=None)
+    if given.reward is not None:
+        settings = settings | {"reward": name_of(given.reward)}
+    config = resolve_expert(settings | _env_settings(factory), factory.traits)
+    _centre_on_a_start(factory, config)
+    reward = given_reward(given.reward, config.reward, factory.spaces, config.gamma)
+    return _add_given(Setup(config, factory, reward=reward), given)
+
+
+def set_up_imitation(
+    demos: DemoSource | None, env: EnvSource | None, settings: Settings, given: Given = NOTHING_GIVEN
+) -> Setup:
+    asked = validate(settings, ImitationConfig)
+    source = asked.demos if demos is None else demos
+    if (expert := asked.expert if given.expert is None else given.expert) is not None:
+        settings = settings | {"expert": name_of(expert)}
+    if asked.matches_points:
+        return _add_given(_set_up_matching(source, env, asked, settings), given)
+    file, loaded = _read(source, asked)
+    asks_expert = "expert" in asked.method_row.needs
+    teacher = load_expert(given.expert, asked.expert) if asks_expert else None
+    factory = env_for(env, asked, loaded or (teacher.origin if teacher else None))
+    if loaded:
+        loaded = for_tasks(loaded, factory.spaces, factory.name)
+    if file and factory.spaces.task and asked.episodes:
+        loaded = read_demos(file, asked.read, asked.episodes * factory.spaces.tasks)
+    traits = factory.traits._replace(has_actions=loaded is None or loaded.actions is not None)
+    config = resolve_imitation(settings | _env_settings(factory) | {"demos": file}, traits)
+    if asks_expert and teacher is None:
+        config = replace(config, expert=_bundled_expert(factory, "No --expert was given", "--expert POLICY"))
+        teacher = load_expert(None, config.expert)
+    if loaded is None:
+        episodes = config.episodes or (DAGGER_EPISODES if teacher else BUNDLED_EPISODES)
+        config = replace(config, episodes=episodes)
+        loaded = (
+            record(teacher, factory.source, env_kwargs=factory.kwargs, episodes=episodes, seed=config.seed)
+            if teacher
+            else _record_bundled(factory, episodes + HELD_OUT_EPISODES, config.seed)
+        )
+    used, warnings = checked(first_of_each(loaded, config.episodes, factory.spaces), factory)
+    for warning in warnings:
+        log.warning("%s", warning)
+    factory.spaces = factory.spaces.centred_on(used.observations)
+    return _add_given(Setup(config, factory, Target.of(used, factory, config), loaded, teacher=teacher), given)
+
+
+def _read(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | None, Demos | None]:
+    """The file that holds all of the demos, if one does, and the demos."""
+    if source is None:
+        return None, None
+    if per_task_sources(source):
+        return None, read_demos(source, asked.read, asked.episodes and asked.episodes + HELD_OUT_EPISODES)
+    file = locate(source).resolve() if isinstance(source, str | os.PathLike) else None
+    return file, read_demos(source, asked.read, asked.episodes if file else None)
+
+
+def set_up_resuming(config: Config, env: EnvFactory, saved: State, given: Given) -> Setup:
+    """`saved` is the checkpoint."""
+    target = saved["target"] and Target.restored(saved["target"], env, config)
+    reward = resumed_reward(given.reward, config, saved.get("reward"), env.spaces, given.network)
+    if given.expert is not None and "expert" not in config.method_row.needs:
+        raise InputError("--expert is for dagger, and this run is not one.")
+    if given.test_env is not None and not same_id(
+        test_id := _test_env(config, env, given).name, config.test_env
+    ):
+        raise InputError(f"The run was tested on {config.test_env or 'no second env'}, not on {test_id}.")
+    teacher = load_expert(given.expert, getattr(config, "expert", None))
+    setup = Setup(config, env, target, teacher=teacher, reward=reward)
+    return _add_given(setup, given)._replace(config=config)
+
+
+def _add_given(setup: Setup, given: Given) -> Setup:
+    """With the test env and the encoder, which the settings then record."""
+    config, test_env = setup.config, None
+    if setup.teacher:
+        require_fit(setup.teacher, setup.env)
+    if given.test_env is not None or config.test_env or config.test_env_kwargs is not None:
+        test_env = _test_env(config, setup.env, given)
+        setup.env.spaces.require_same(test_env.spaces, "The policy", flag="--test-env")
+        named = test_env.id or f"{FACTORY}:{test_env.name}"
+        config = replace(config, test_env=named, test_env_kwargs=test_env.kwargs)
+    if given.network is not None:
+        config = replace(config, encoder=replace(config.encoder, own=True))
+    return setup._replace(config=config, test_env=test_env, encoder=given.network)
+
+
+def _test_env(config: Config, env: EnvFactory, given: Given) -> EnvFactory:
+    """Its kwargs alone change the training env's."""
+    named, saved, kwargs = given.test_env, config.test_env, config.test_env_kwargs
+    if named is None and (saved is None or saved == env.id):
+        return choose_env(env.source, changed_kwargs(env.kwargs if saved is None else {}, kwargs))
+    if named is None and str(saved).startswith(f"{FACTORY}:"):
+        raise InputError(
+            "The run's test env was a factory, which no file holds. Pass it again, as `test_env`."
+        )
+    return choose_env(named, kwargs, saved, flag="--test-env")
+
+
+def _set_up_matching(
+    source: DemoSource | None, env: EnvSource | None, asked: ImitationConfig, settings: Settings
+) -> Setup:
+    if source is None:
+        raise InputError(
+            f"{asked.method} needs points to match. Pass --demos FILE, or one of: {', '.join(SHAPES)}."
+        )
+    points = read_points(source, asked.read, asked.episodes)
+    factory = env_for(env, asked, points)
+    file = source if isinstance(source, str | os.PathLike) else None
+    if file and not names_shape(file):
+        file = locate(file).resolve()
+    traits = factory.traits._replace(has_actions=False)
+    config = resolve_imitation(settings | _env_settings(factory) | {"demos": file}, traits)
+    _centre_on_a_start(factory, config)
+    spaces, frames = factory.spaces, config.policy.frames
+    rows = as_rows(points, spaces, config.discriminator.columns, config.subsample, config.seed, frames)
+    expert = ExpertData(Table.holding(rows.numpy(), pixel_columns(spaces, frames)), end_rate=0)
+    return Setup(config, factory, Target(expert, mean_return=None, survival=1), points)
+
+
+def env_for(named: EnvSource | None, asked: Config, demos: Demos | Origin | None) -> EnvFactory:
+    """The user's own word comes first, then a config file's, then that of the demos or their expert."""
+    named = as_one(named)
+    saved_id = named if isinstance(named, str) else asked.env or (demos.env_id if demos else None)
+    saved_kwargs = demos.env_kwargs if demos and same_id(saved_id, demos.env_id) else None
+    return choose_env(named, asked.env_kwargs, saved_id, saved_kwargs)
+
+
+def _centre_on_a_start(factory: EnvFactory, config: Config) -> None:
+    """Without demos, a first observation shows which columns lie far from zero."""
+    if any(not np.can_cast(np.dtype(part.space.dtype), np.float32) for part in factory.spaces.parts):
+        with open_env(factory, config.workers) as env:
+            factory.spaces.encode_obs(start := env.reset(seed=0)[0])  # names a wrong shape
+        factory.spaces = factory.spaces.centred_on(start)
+
+
+def _env_settings(factory: EnvFactory) -> Settings:
+    return {"env": factory.id, "env_kwargs": factory.kwargs}
+
+
+def _bundled_expert(factory: EnvFactory, lack: str, cure: str) -> str:
+    if name := next((name for name in bundled.experts() if same_id(name, factory.id)), None):
+        return name
+    raise InputError(
+        f"{lack}, and no expert is bundled for {factory.name}. Pass {cure}, "
+        f"or choose from: {', '.join(bundled.experts())}."
+    )
+
+
+def _record_bundled(factory: EnvFactory, episodes: int, seed: int) -> Demos:
+    name = _bundled_expert(factory, "No demos were given", "--demos, made with `irl expert` and `irl record`")
+    log.info("Recording %d episodes from the bundled %s expert.", episodes, name)
+    policy = bundled.experts()[name]
+    stochastic = read_json(policy.with_suffix(".json")).get("stochastic", False)
+    return record(
+        policy, factory.source, env_kwargs=factory.kwargs, episodes=episodes, seed=seed, stochastic=stochastic
+    )

@@ -1,0 +1,89 @@
+"""Starting a run from the actor or the critics of another."""
+
+import logging
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from irl.config.agents import StartConfig
+from irl.core.optim import polyak_update
+from irl.io.saving import load_weights, weights_of
+from irl.core.spaces import Spaces
+from irl.errors import InputError
+from irl.runs import folder as runs
+from irl.policies.loading import load_policy
+from irl.nets.encoders import OwnEncoder
+from irl.policies.trained import TrainedPolicy
+from irl.training.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+Weights = dict[str, np.ndarray]
+
+
+def start_from_saved(trainer: Trainer, start: StartConfig, network: OwnEncoder | None) -> None:
+    """Each network is only right with the observation statistics that it learned with, so they come too."""
+    if start.critic:
+        _load_critic(trainer, Path(start.critic))
+    if start.actor:
+        critics_mean = trainer.actor.normalizer.mean.clone()
+        _load_actor(trainer, start.actor, network)
+        shift = (trainer.actor.normalizer.mean - critics_mean) / trainer.actor.normalizer.scale
+        if start.critic and shift.abs().max() > 0.5:
+            log.warning(
+                "The saved actor and critic saw unlike observations. The actor's statistics are used."
+            )
+
+
+def _load_actor(trainer: Trainer, source: str, network: OwnEncoder | None) -> None:
+    # A config file may have named it, so it must never be read as module:callable.
+    saved = load_policy(Path(source).resolve() if ":" in source else source, network=network, planning=False)
+    if not isinstance(saved, TrainedPolicy):
+        raise InputError(f"start.actor needs a policy that irl trained, and {source} is another library's.")
+    ours, theirs = trainer.actor.config, saved.actor.config
+    saved.spaces.require_same(trainer.actor.spaces, "The saved actor")
+    # Settings that leave the shapes alone would otherwise change its behaviour unnoticed.
+    for name in set(ours.__struct_fields__) - {"initial_std", "deterministic"}:
+        if getattr(ours, name) != getattr(theirs, name):
+            raise InputError(
+                f"The saved actor has policy.{name} {getattr(theirs, name)}, and this run "
+                f"{getattr(ours, name)}. Give the run the same."
+            )
+    _load(trainer.actor, weights_of(saved.actor), f"The actor in {source}", "encoder")
+    trainer.actor.normalizer.rebase(saved.spaces, trainer.actor.spaces)
+    for module in trainer.modules.values():
+        if isinstance(target := getattr(module, "target_actor", None), nn.Module):
+            polyak_update(target, trainer.actor, 1)
+
+
+def _load_critic(trainer: Trainer, run: Path) -> None:
+    config = runs.Run(run).config
+    if not config.has_critic:
+        raise InputError(f"{run} learned by {runs.method_label(config)}, and so has no critic to start from.")
+    with runs.CHECKPOINT_FORMAT.read(run / runs.CHECKPOINT_FILE) as state:
+        spaces = Spaces.restored(state["spaces"])
+        spaces.require_same(trainer.actor.spaces, "The saved critic")
+        weights: Weights = state["training"]["weights"]
+    if config.policy.trunk != trainer.actor.config.trunk:
+        raise InputError(f"The saved critic has policy.trunk {config.policy.trunk}. Give the run the same.")
+    for name, part in trainer.modules["agent"].named_children():
+        if "actor" not in name and "optimizer" not in name:
+            _load(part, _under(weights, f"agent.{name}."), f"The critic in {run}", "agent, critic and policy")
+    # A shared module is saved once, under the first learner that holds it.
+    owner = next(name for name in weights if name.endswith("actor.normalizer.mean")).removesuffix("mean")
+    load_weights(trainer.actor.normalizer, _under(weights, owner))
+    trainer.actor.normalizer.rebase(spaces, trainer.actor.spaces)
+
+
+def _under(weights: Weights, prefix: str) -> Weights:
+    return {name.removeprefix(prefix): array for name, array in weights.items() if name.startswith(prefix)}
+
+
+def _load(module: nn.Module, weights: Weights, what: str, settings: str) -> None:
+    try:
+        load_weights(module, weights)
+    except ValueError as error:
+        raise InputError(
+            f"{what} does not fit this run's. Give both the same {settings} settings."
+        ) from error

@@ -1,0 +1,87 @@
+"""Resolves every run of a sweep before any starts, since one mistake would fail a whole slice of the grid."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from irl.config import resolve
+from irl.config.schema import ImitationConfig
+from irl.envs.factory import same_id
+from irl.errors import InputError
+from irl.policies.loading import load_expert
+from irl.runs.setup import env_for
+from irl.sweeps import inputs
+from irl.sweeps.job import Point
+
+TASK_KEYS = ("env", "env_kwargs", "demos", "read", "episodes", "expert")
+
+
+class Named(NamedTuple):
+    """The modules that the user has let the file import."""
+
+    envs: list[str]
+    experts: list[str]
+    rewards: list[str]
+
+    def used_by(self, point: Point) -> dict[str, str]:
+        settings = point.settings
+        used = {
+            key: env for key in ("env", "test_env") for env in self.envs if same_id(env, settings.get(key))
+        }
+        if settings.get("env") is None and len(self.envs) == 1 and not used:
+            used["env"] = self.envs[0]
+        functions = {"expert": self.experts, "reward": self.rewards}
+        return used | {key: settings[key] for key, names in functions.items() if settings.get(key) in names}
+
+
+class Checked(NamedTuple):
+    point: Point
+    inputs: inputs.Digests
+    first_episode: str | None  # the digest of the demos that a run's config.json holds
+
+
+def check_points(points: Sequence[Point], named: Named) -> list[Checked]:
+    tasks = defaultdict(list)  # so that each env is made, and each set of demos read, once
+    for point in points:
+        of_points = resolve.validate(point.settings, ImitationConfig).matches_points
+        tasks[repr([of_points, *map(point.settings.get, TASK_KEYS)])].append(point)
+    with _each_warning_once():
+        checked = {one.point.name: one for alike in tasks.values() for one in _check_task(alike, named)}
+    return [checked[point.name] for point in points]
+
+
+def _check_task(points: list[Point], named: Named) -> Iterator[Checked]:
+    point = points[0]
+    try:
+        asked, used = resolve.validate(point.settings, ImitationConfig), named.used_by(point)
+        demos, teacher = inputs.demos_of(asked), load_expert(used.get("expert"), asked.expert)
+        traits = env_for(used.get("env"), asked, demos or (teacher.origin if teacher else None)).traits
+        has_actions = not asked.matches_points and (demos is None or demos.actions is not None)
+        of_demos = inputs.demo_digests(asked, demos)
+        for point in points:
+            if point.command == "train":
+                resolve.resolve_imitation(point.settings, traits._replace(has_actions=has_actions))
+            else:
+                resolve.resolve_expert(point.settings, traits)
+            of_models = inputs.model_digests(resolve.validate(point.settings, ImitationConfig))
+            yield Checked(point, of_demos | of_models, demos.digest if demos else None)
+    except InputError as error:
+        raise InputError(f"In the run {point.name}: {error}") from error
+
+
+@contextmanager
+def _each_warning_once() -> Iterator[None]:
+    said = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        new = record.getMessage() not in said
+        said.add(record.getMessage())
+        return new
+
+    resolve.log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        resolve.log.removeFilter(is_new)

@@ -1,0 +1,144 @@
+"""Brings one run of a sweep to its end, in a process of its own.
+
+A crash then costs one run and not the pool, and a run is the same wherever it was sent.
+"""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from irl.config.presets import Settings
+from irl.config.resolve import validate
+from irl.config.schema import ImitationConfig
+from irl.errors import InputError, Interrupted, TrainingError
+
+ATTEMPTS = 3  # for a run whose process is killed
+POLL_SECONDS = 0.1
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+class Point(msgspec.Struct, frozen=True):
+    """One run of a sweep."""
+
+    name: str
+    command: Literal["train", "expert"]
+    settings: Settings
+    case: str = ""
+
+
+class Job(msgspec.Struct, frozen=True):
+    point: Point
+    folder: str
+    log: str
+    named: dict[str, str]  # the settings that name a module, where the user has named it too
+    working_folder: str
+    inputs: dict[str, str]  # the digests that the sweep has noted for the run
+    outdated: list[str]  # the ids of runs in the folder that have other settings
+
+
+def run_job(job: Job, stopped: Callable[[], bool]) -> str | None:
+    """Why the run failed, if it did. Once `stopped` is true, the run saves and ends."""
+    for _ in range(ATTEMPTS):
+        code = _spawn(job, stopped)
+        if code >= 0 or code == -signal.SIGINT or stopped():
+            break
+    if code == 0:
+        return None
+    lines = Path(job.log).read_text(errors="replace").splitlines()
+    errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
+    cause = errors[-1] if code in (1, 2) and errors else f"Its process ended with code {code}."
+    return f"{cause} See {job.log}."
+
+
+def _spawn(job: Job, stopped: Callable[[], bool]) -> int:
+    with Path(job.log).open("a") as log:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            cwd=job.working_folder,
+            env=os.environ | _ONE_THREAD,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            bufsize=0,
+            start_new_session=True,  # or Ctrl-C would reach it twice, and it would not stay to save
+        )
+    assert child.stdin
+    with child.stdin, suppress(BrokenPipeError):  # held open as a sign of life
+        child.stdin.write(msgspec.json.encode(job) + b"\n")
+        while child.poll() is None and not stopped():
+            time.sleep(POLL_SECONDS)
+    return child.wait()
+
+
+def _serve() -> int:
+    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
+    threading.Thread(target=_stop_when_orphaned, daemon=True).start()
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("irl").setLevel(logging.INFO)
+    if job.named:
+        sys.path.append(job.working_folder)
+    try:
+        _finish(job)
+    except Interrupted as stop:
+        signal.signal(stop.signal_number, signal.SIG_DFL)
+        signal.raise_signal(stop.signal_number)
+    except Exception as error:
+        expected = isinstance(error, InputError | TrainingError)
+        logging.error("error: %s", error if expected else repr(error), exc_info=not expected)
+        return 2 if isinstance(error, InputError) else 1
+    return 0
+
+
+def _finish(job: Job) -> None:
+    # These import torch, which only the child needs.
+    from irl.runs.folder import RunInUse
+    from irl.sweeps.manifest import is_outdated, stored_runs
+
+    while True:
+        stored = stored_runs(Path(job.folder))
+        try:
+            return _resume(job) if stored and not is_outdated(stored[-1], job.outdated) else _start(job)
+        except RunInUse:  # the child of a killed worker may still be saving
+            time.sleep(1)
+
+
+def _start(job: Job) -> None:
+    from irl.commands.train import train, train_expert
+    from irl.sweeps.inputs import digests
+
+    # A job may wait for hours, and its run must be the one that the sweep has noted.
+    found = digests(validate(job.point.settings, ImitationConfig))
+    if changed := [key for key, digest in job.inputs.items() if found.get(key) != digest]:
+        raise InputError(f"The content of {' and '.join(changed)} has changed since the sweep began.")
+    start = train if job.point.command == "train" else train_expert
+    named: dict[str, Any] = job.named
+    start(out=job.folder, force=True, config=job.point.settings, **named)
+
+
+def _resume(job: Job) -> None:
+    from irl.commands.train import resume
+
+    named: dict[str, Any] = dict(job.named)
+    if "expert" in job.inputs:  # its file may have moved
+        named["expert"] = Path(job.point.settings["expert"]).resolve()
+    resume(job.folder, **named)
+
+
+def _stop_when_orphaned() -> None:
+    while os.read(0, 1024):
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    raise SystemExit(_serve())

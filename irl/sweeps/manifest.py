@@ -1,0 +1,194 @@
+"""A sweep's sweep.json: what each run was asked to be, so that an old run never passes for a new one."""
+
+import logging
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from irl.config.resolve import dotted, nested, validate
+from irl.config.schema import ImitationConfig
+from irl.errors import InputError
+from irl.io.files import read_json, require_format
+from irl.io.outputs import atomic_write
+from irl.runs import folder as runs
+from irl.runs.folder import Run
+from irl.sweeps import inputs
+from irl.sweeps.checks import Checked
+from irl.sweeps.grid import without_digest
+
+log = logging.getLogger(__name__)
+
+SWEEP_FILE, SWEEP_FORMAT, SWEEP_VERSION = "sweep.json", "irl-sweep", 2
+DIGEST = "sha256:"
+
+Identity = dict[str, Any]  # the dotted settings that decide a run's results, with a digest for each file
+
+
+class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`settings` are those of any run in the folder that is not `outdated`.
+
+    Those are listed by their ids, so an entry is true both before and after a run has been replaced.
+    """
+
+    settings: Identity
+    case: str = ""
+    outdated: dict[str, Identity] = {}
+
+    def settings_of(self, run: Run) -> Identity:
+        return self.outdated.get(_run_id(run), {}) if is_outdated(run, self.outdated) else self.settings
+
+
+@dataclass(frozen=True)
+class Manifest:
+    folder: Path
+    entries: dict[str, Entry]  # by the run's name
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (path := folder / SWEEP_FILE).exists():
+            return cls(folder, {})
+        stored = read_json(path)
+        require_format(path, stored, SWEEP_FORMAT, SWEEP_VERSION)
+        try:
+            if stored["format_version"] == 1:
+                given = msgspec.convert(stored.get("runs", {}), dict[str, Identity])
+                return cls(
+                    folder, {name: Entry(settings, _case_in(name)) for name, settings in given.items()}
+                )
+            return cls(folder, msgspec.convert(stored.get("runs", {}), dict[str, Entry]))
+        except msgspec.ValidationError as error:
+            raise InputError(f"{path} is damaged: {error}") from error
+
+    def register(self, points: Sequence[Checked], force: bool) -> list[Checked]:
+        """Note what the runs are to be, and return them under the names of their folders.
+
+        It takes `force` to outdate a run. No run is touched.
+        """
+        points = self._under_known_names(points)
+        entries, refused, trusted = {}, {}, set()
+        for checked in points:
+            name, asked = checked.point.name, _identity(checked)
+            known, stored = self.entries.get(name, Entry({})), stored_runs(self.folder / name)
+            found = {run: _with_digests(known.settings_of(run), checked, run) for run in stored}
+            outdated = {_run_id(run): settings for run, settings in found.items() if settings != asked}
+            entries[name] = entry = Entry(asked, checked.point.case, outdated)
+            if stored and found[stored[-1]] != asked:
+                is_agreed = force or known.settings == asked  # the replacement was asked for earlier
+                if not (is_agreed or _is_finished(self.folder / name, entry)):
+                    refused[name] = _differences(found[stored[-1]], asked)
+            elif stored:
+                trusted |= _known_by_path(known.settings, checked)
+        if refused:
+            name, keys = next(iter(refused.items()))
+            raise InputError(
+                f"{len(refused)} runs in {self.folder} have other settings or input files: {name} differs in "
+                f"{', '.join(keys)}. Choose another --out, or pass --force to start those again."
+            )
+        if trusted:
+            log.warning(
+                "%s has no digest of %s, so its runs are taken to have had the present files.",
+                self.folder / SWEEP_FILE,
+                " or ".join(sorted(trusted)),
+            )
+        self.entries.update(entries)
+        self._write()
+        return points
+
+    def is_finished(self, name: str) -> bool:
+        return _is_finished(self.folder / name, self.entries[name])
+
+    def forget_replaced(self, name: str) -> None:
+        if self.entries[name].outdated:
+            self.entries[name] = replace(self.entries[name], outdated={})
+            self._write()
+
+    def _under_known_names(self, points: Sequence[Checked]) -> list[Checked]:
+        """The digest in a name depends on paths, so after a move the run is found by its settings."""
+        spare = sorted(self.entries.keys() - {checked.point.name for checked in points})
+
+        def renamed(checked: Checked) -> Checked:
+            if checked.point.name in self.entries or not (stem := without_digest(checked.point.name)):
+                return checked
+            for name in (name for name in spare if without_digest(name) == stem):
+                settings = _with_digests(self.entries[name].settings, checked, Run(self.folder / name))
+                if settings == _identity(checked):
+                    spare.remove(name)
+                    return checked._replace(point=replace(checked.point, name=name))
+            return checked
+
+        return [renamed(checked) for checked in points]
+
+    def _write(self) -> None:
+        stored = {"format": SWEEP_FORMAT, "format_version": SWEEP_VERSION, "runs": self.entries}
+        with atomic_write(self.folder / SWEEP_FILE) as partial:
+            partial.write_bytes(msgspec.json.format(msgspec.json.encode(stored)))
+
+
+def stored_runs(folder: Path) -> list[Run]:
+    """A folder's run, and then the unfinished one that is to replace it."""
+    own = Run(folder) if (folder / runs.CONFIG_FILE).exists() else None
+    return [run for run in (own, runs.pending(folder)) if run]
+
+
+def is_outdated(run: Run, outdated_ids: Collection[str]) -> bool:
+    """A run that has lost its checkpoint has no id, and could be any of them."""
+    return bool(outdated_ids) and _run_id(run) in ("", *outdated_ids)
+
+
+def _run_id(run: Run) -> str:
+    with suppress(InputError), runs.CHECKPOINT_FORMAT.read(run.path / runs.CHECKPOINT_FILE) as state:
+        return state["ledger"]["run_id"]
+    return ""
+
+
+def _is_finished(folder: Path, entry: Entry) -> bool:
+    current = [run for run in stored_runs(folder) if not is_outdated(run, entry.outdated)]
+    with suppress(InputError):  # a damaged run fails in its own job, and not the sweep
+        return current == [Run(folder)] and current[0].finished
+    return False
+
+
+def _identity(checked: Checked) -> Identity:
+    point = checked.point
+    settings = {k: value for k, value in point.settings.items() if k not in ("log", "checkpoint", "workers")}
+    return dotted({"command": point.command, **settings}) | checked.inputs
+
+
+def _differences(first: Identity, second: Identity) -> list[str]:
+    return sorted(key for key in first | second if first.get(key) != second.get(key))
+
+
+def _case_in(name: str) -> str:
+    """Version 1 has a case's name only at the start of the run's."""
+    first = (without_digest(name) or name).partition(",")[0]
+    return "" if "=" in first or name == "run" else first
+
+
+def _known_by_path(settings: Identity, checked: Checked) -> set[str]:
+    return {key for key in checked.inputs if not str(settings.get(key) or DIGEST).startswith(DIGEST)}
+
+
+def _with_digests(settings: Identity, checked: Checked, run: Run) -> Identity:
+    """Version 1 has paths. Each stands for the present file, unless there is a sign that it was another."""
+    same = {key for key in _known_by_path(settings, checked) if _seems_same(key, settings[key], checked)}
+    with suppress(InputError):
+        if "demos" in same and runs.read_task(run).demos_digest != checked.first_episode:
+            same.remove("demos")
+    return settings | {key: checked.inputs[key] for key in same}
+
+
+def _seems_same(key: str, old: str, checked: Checked) -> bool:
+    given = dotted(checked.point.settings)
+    if old == given[key]:
+        return True
+    try:
+        asked = validate(nested(given | {key: old}), ImitationConfig)
+        return inputs.digests(asked).get(key) == checked.inputs[key]
+    except InputError:  # it has moved
+        names = [[Path(file).name for file in files.split(",")] for files in (old, given[key])]
+        return names[0] == names[1]
