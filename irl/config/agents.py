@@ -23,31 +23,31 @@ Trunk = Literal["shared", "mixture", "orthogonal"]
 
 class PolicyConfig(Section, frozen=True):
     hidden: Annotated[tuple[Count, ...], doc("widths of the hidden layers")] = (64, 64)
-    activation: Annotated[Activation, doc("nonlinearity")] = "relu"
-    initial_std: Annotated[Positive, doc("action noise at the start, before squashing")] = 0.3
-    state_dependent_std: Annotated[bool, doc("let the noise depend on the observation")] = True
+    activation: Annotated[Activation, doc("activation function")] = "relu"
+    initial_std: Annotated[Positive, doc("initial std of the actions, before the tanh")] = 0.3
+    state_dependent_std: Annotated[bool, doc("let the std depend on the observation")] = True
     deterministic: Annotated[
-        bool, doc("never sample its actions when it is used; on for td3, ddpg and dqn")
+        bool, doc("never sample the saved policy's actions; on for td3, ddpg and dqn")
     ] = False
-    frames: Annotated[Count, doc("observations that it sees at once, the newest last")] = 1
-    memory: Annotated[Natural, doc("size of a recurrent state, for ppo; 0 turns it off")] = 0
-    action_repeat: Annotated[Count, doc("env steps for which each action is held")] = 1
-    trunk: Annotated[Trunk, doc("for several tasks: one network, or a mixture of experts")] = "shared"
-    experts: Annotated[Count, doc("networks in that mixture")] = 4
+    frames: Annotated[Count, doc("frame stacking: observations that the policy sees at once")] = 1
+    memory: Annotated[Natural, doc("size of the recurrent (GRU) state, for ppo; 0 turns it off")] = 0
+    action_repeat: Annotated[Count, doc("frame skip: env steps for which each action is held")] = 1
+    trunk: Annotated[Trunk, doc("multi-task network; orthogonal is MOORE's mixture")] = "shared"
+    experts: Annotated[Count, doc("networks in the mixture of experts")] = 4
     task_heads: Annotated[bool, doc("give each task an output layer of its own")] = False
 
 
 class EncoderConfig(Section, frozen=True):
     """What comes before each network. Policy and reward files store these."""
 
-    channels: Annotated[tuple[Count, ...], doc("of an image's convolutions, which each halve its sides")] = (
+    channels: Annotated[tuple[Count, ...], doc("channels of the CNN's stride-2 convolutions")] = (
         16,
         32,
         32,
     )
-    features: Annotated[Count, doc("numbers that an image is reduced to")] = 32
-    shift: Annotated[Natural, doc("pixels by which replayed images are moved at random")] = 1
-    own: Annotated[bool, doc("is set where a torch module was passed from Python, as `network`")] = False
+    features: Annotated[Count, doc("size of an image's embedding")] = 32
+    shift: Annotated[Natural, doc("random shift augmentation (DrQ), in pixels")] = 1
+    own: Annotated[bool, doc("set by irl when a `network` is passed from Python")] = False
 
 
 class OffPolicyConfig(Section, frozen=True):
@@ -57,28 +57,28 @@ class OffPolicyConfig(Section, frozen=True):
     batch_size: Annotated[Count, doc("transitions in an update")] = 128
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
     lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
-    tau: Annotated[Fraction, doc("how far the target networks move in an update")] = 0.01
-    updates_per_step: Annotated[Positive, doc("updates of the critics for each env step")] = 1.0
-    n_steps: Annotated[Count, doc("rewards in a target, before it bootstraps")] = 3
-    recency: Annotated[Recency, doc("1 samples replay evenly; more favours the newest transitions")] = 2.5
-    burst_steps: Annotated[Count, doc("steps of each env between bursts of updates")] = 20
+    tau: Annotated[Fraction, doc("Polyak averaging rate of the target networks")] = 0.01
+    updates_per_step: Annotated[Positive, doc("critic updates per env step (UTD ratio)")] = 1.0
+    n_steps: Annotated[Count, doc("length of the n-step return")] = 3
+    recency: Annotated[Recency, doc("1 samples replay uniformly; more favours recent transitions")] = 2.5
+    burst_steps: Annotated[Count, doc("steps of each env between updates (train frequency)")] = 20
     warmup_steps: Annotated[Natural, doc("env steps before the first update")] = 1000
-    replay_size: Annotated[Count, doc("transitions kept")] = 1_000_000
-    n_envs: Annotated[Count, doc("envs stepped side by side")] = 1
+    replay_size: Annotated[Count, doc("capacity of the replay buffer, in transitions")] = 1_000_000
+    n_envs: Annotated[Count, doc("parallel envs")] = 1
 
 
-Critics = Annotated[Count, doc("critics in the ensemble")]
-ActorPeriod = Annotated[Count, doc("updates of the critics for each one of the actor")]
-TargetNoise = Annotated[Weight, doc("deviation of the noise on the target's action")]
+Critics = Annotated[Count, doc("Q-networks in the ensemble; 2 is clipped double Q")]
+ActorPeriod = Annotated[Count, doc("critic updates per actor update (policy delay)")]
+TargetNoise = Annotated[Weight, doc("std of the target policy smoothing noise")]
 
 
 class SACConfig(OffPolicyConfig, frozen=True):
     critics: Critics = 2
     actor_period: ActorPeriod = 2
-    initial_temperature: Annotated[Positive, doc("weight of the entropy at the start")] = 0.1
-    target_entropy: Annotated[Signed, doc("entropy to hold, per dimension of a continuous action")] = -0.75
-    discrete_entropy: Annotated[Fraction, doc("entropy to hold, as a share of a uniform choice's")] = 0.5
-    calm_share: Annotated[Fraction, doc("share of episodes that are collected without noise")] = 0.5
+    initial_temperature: Annotated[Positive, doc("initial entropy coefficient (alpha)")] = 0.1
+    target_entropy: Annotated[Signed, doc("target entropy per dimension of a continuous action")] = -0.75
+    discrete_entropy: Annotated[Fraction, doc("target entropy, as a share of the maximum")] = 0.5
+    calm_share: Annotated[Fraction, doc("share of episodes collected deterministically")] = 0.5
 
 
 class HybridConfig(SACConfig, frozen=True):
@@ -91,15 +91,15 @@ class MPCConfig(Section, frozen=True):
     """The planner of mpc and hybrid. Policy files store these."""
 
     horizon: Annotated[Count, doc("steps in a plan")] = 20
-    candidates: Annotated[Count, doc("plans that are tried in an iteration")] = 64
-    elites: Annotated[Count, doc("the best of them, to which the next distribution is fitted")] = 8
-    iterations: Annotated[Count, doc("of the cross-entropy method, for each action")] = 3
+    candidates: Annotated[Count, doc("plans sampled in each CEM iteration")] = 64
+    elites: Annotated[Count, doc("best plans, to which CEM fits its next Gaussian")] = 8
+    iterations: Annotated[Count, doc("cross-entropy method (CEM) iterations per action")] = 3
     warm_start: Annotated[bool, doc("begin from what is left of the last plan")] = True
-    std: Annotated[Positive, doc("spread of the first candidates, where actions span -1 to 1")] = 0.6
-    smoothness: Annotated[Discount, doc("correlation of that noise from one step to the next")] = 0.7
+    std: Annotated[Positive, doc("std of the first candidates, where actions span -1 to 1")] = 0.6
+    smoothness: Annotated[Discount, doc("autocorrelation of the candidates' noise over time")] = 0.7
     proposal_share: Annotated[Fraction, doc("share of the first candidates that policies propose")] = 0.25
-    disagreement: Annotated[Weight, doc("reward in training for where the model's members differ")] = 0.0
-    action_noise: Annotated[Weight, doc("deviation of the noise on planned actions in training")] = 0.1
+    disagreement: Annotated[Weight, doc("exploration bonus for the ensemble's disagreement")] = 0.0
+    action_noise: Annotated[Weight, doc("std of the noise on planned actions in training")] = 0.1
     warmup_steps: Annotated[Count, doc("env steps before the first plan")] = 200
 
 
@@ -125,8 +125,8 @@ class TD3Config(OffPolicyConfig, frozen=True):
     critics: Critics = 2
     actor_period: ActorPeriod = 2
     target_noise: TargetNoise = 0.2
-    target_noise_clip: Annotated[Weight, doc("bound on that noise")] = 0.5
-    saturation_weight: Annotated[Weight, doc("weight of the squared action before squashing")] = 0.01
+    target_noise_clip: Annotated[Weight, doc("bound on the smoothing noise")] = 0.5
+    saturation_weight: Annotated[Weight, doc("L2 penalty on the action before the tanh")] = 0.01
 
 
 class DDPGConfig(TD3Config, frozen=True):
@@ -136,31 +136,31 @@ class DDPGConfig(TD3Config, frozen=True):
 
 
 class DQNConfig(OffPolicyConfig, frozen=True):
-    double: Annotated[bool, doc("let the learning network choose the target's action")] = True
-    temperature: Annotated[Weight, doc("above 0 it is soft Q-learning, with this weight on entropy")] = 0.0
+    double: Annotated[bool, doc("double DQN: the online network picks the target's action")] = True
+    temperature: Annotated[Weight, doc("entropy coefficient; above 0 it is soft Q-learning")] = 0.0
 
 
 class ExplorationConfig(Section, frozen=True):
     """For td3, ddpg and dqn, whose policies have no noise of their own."""
 
-    noise: Annotated[Literal["gaussian", "ou"], doc("independent, or Ornstein-Uhlenbeck")] = "gaussian"
-    std: Annotated[Weight, doc("its deviation, where actions span -1 to 1")] = 0.2
-    pull: Annotated[Fraction, doc("share of Ornstein-Uhlenbeck noise that fades in a step")] = 0.15
-    random_share: Annotated[Fraction, doc("share of actions that are uniformly random")] = 0.02
-    random_steps: Annotated[Natural, doc("env steps over which that share first falls from 1")] = 0
+    noise: Annotated[Literal["gaussian", "ou"], doc("action noise; ou is Ornstein-Uhlenbeck")] = "gaussian"
+    std: Annotated[Weight, doc("std of the action noise, where actions span -1 to 1")] = 0.2
+    pull: Annotated[Fraction, doc("mean reversion (theta) of Ornstein-Uhlenbeck noise")] = 0.15
+    random_share: Annotated[Fraction, doc("epsilon-greedy: final share of random actions")] = 0.02
+    random_steps: Annotated[Natural, doc("env steps over which epsilon is annealed from 1")] = 0
 
 
 class ReplayConfig(Section, frozen=True):
-    priority: Annotated[Fraction, doc("draw rows by this power of their last error; 0 turns it off")] = 0.0
-    correction: Annotated[Fraction, doc("power of the importance weights that undo its bias")] = 0.5
-    hindsight: Annotated[Fraction, doc("share of rows whose goal becomes one that was reached later")] = 0.0
+    priority: Annotated[Fraction, doc("prioritized replay (PER) exponent alpha; 0 turns it off")] = 0.0
+    correction: Annotated[Fraction, doc("PER's importance-sampling exponent beta")] = 0.5
+    hindsight: Annotated[Fraction, doc("hindsight replay (HER): share of goals that are relabelled")] = 0.0
 
 
 class NoveltyConfig(Section, frozen=True):
-    weight: Annotated[Weight, doc("first weight of the RE3 exploration bonus; 0 turns it off")] = 0.0
+    weight: Annotated[Weight, doc("initial weight of the RE3 exploration bonus; 0 turns it off")] = 0.0
     half_life: Annotated[Count, doc("env steps in which that weight halves")] = 50_000
-    neighbour: Annotated[Count, doc("measure the distance to the N-th nearest remembered state")] = 3
-    memory: Annotated[Count, doc("states remembered, as an even sample of all that were visited")] = 256
+    neighbour: Annotated[Count, doc("k of RE3's k-nearest-neighbour distance")] = 3
+    memory: Annotated[Count, doc("size of the uniform sample of states that RE3 searches")] = 256
     features: Annotated[Count, doc("size of the random embedding")] = 32
 
 
@@ -170,10 +170,10 @@ class PPOConfig(Section, frozen=True):
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
     lr_schedule: Annotated[Schedule, SCHEDULE] = "linear"
     epochs: Annotated[Count, doc("passes over each rollout")] = 10
-    clip_range: Annotated[Positive, doc("how far the probability ratio may leave 1")] = 0.2
-    gae_lambda: Annotated[Fraction, doc("0 trusts the value network, 1 the sampled returns")] = 0.95
+    clip_range: Annotated[Positive, doc("clipping range (epsilon) of the probability ratio")] = 0.2
+    gae_lambda: Annotated[Fraction, doc("GAE's lambda: 0 is one-step TD, and 1 is Monte Carlo")] = 0.95
     entropy_weight: Annotated[Weight, doc("weight of the entropy bonus")] = 0.0
-    max_grad_norm: Annotated[Positive, doc("gradients are scaled down to this norm")] = 0.5
+    max_grad_norm: Annotated[Positive, doc("gradient clipping norm")] = 0.5
     rollout_steps: Annotated[Count, doc("steps of each env in a rollout")] = 256
-    sequence_steps: Annotated[Count, doc("steps through which a recurrent state is trained")] = 16
-    n_envs: Annotated[Count, doc("envs stepped side by side")] = 8
+    sequence_steps: Annotated[Count, doc("length of truncated backpropagation (BPTT)")] = 16
+    n_envs: Annotated[Count, doc("parallel envs")] = 8

@@ -32,29 +32,29 @@ class RewardConfig(Section, frozen=True):
     columns: Annotated[tuple[Natural, ...], doc("observation columns to use; none means all")] = ()
     network: Annotated[Network, doc("architecture")] = "mlp"
     hidden: Annotated[tuple[Count, ...], doc("widths of the hidden layers or residual blocks")] = (64, 64)
-    activation: Annotated[Activation, doc("nonlinearity")] = "tanh"
+    activation: Annotated[Activation, doc("activation function")] = "tanh"
     norm: Annotated[Norm, doc("normalisation inside the network")] = "none"
     shaped: Annotated[bool, doc("AIRL's structure: g + gamma V(s') - V(s) - log pi")] = False
-    three_way: Annotated[bool, doc("add a class of uniform samples, and pay 0 where it wins")] = False
+    three_way: Annotated[bool, doc("add a class of uniform samples; the reward is 0 where it wins")] = False
     reward: Annotated[Formula, doc("formula that turns the logit into a reward")] = "logit"
     logit_clamp: Annotated[Logit, doc("bound on the logit that enters the formula")] = 10.0
-    reward_floor: Annotated[Signed | None, doc("least that the formula may pay")] = None
-    absorbing: Annotated[bool, doc("pay for the absorbing state that follows a termination")] = True
+    reward_floor: Annotated[Signed | None, doc("lower bound on the reward")] = None
+    absorbing: Annotated[bool, doc("reward the absorbing state after a termination, as DAC does")] = True
 
 
 class DiscriminatorConfig(RewardConfig, frozen=True):
     """With how it is trained."""
 
-    loss: Annotated[Loss, doc("objective")] = "logistic"
+    loss: Annotated[Loss, doc("objective; logistic is binary cross-entropy")] = "logistic"
     absorbing_clamp: Annotated[Logit, doc("usual bound on the absorbing state's logit")] = 5.0
     log_prob_clamp: Annotated[Positive, doc("bound on the log pi in AIRL's logit")] = 3.0
-    penalty: Annotated[Penalty, doc("form of the gradient penalty")] = "two-sided"
+    penalty: Annotated[Penalty, doc("gradient penalty; two-sided is WGAN-GP's")] = "two-sided"
     penalty_weight: Annotated[Weight, doc("weight of the gradient penalty")] = 1.0
-    batch_size: Annotated[Count, doc("transitions from each side in an update")] = 128
+    batch_size: Annotated[Count, doc("size of the expert batch, and of the policy batch")] = 128
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
     lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
     updates_per_step: Annotated[Positive, doc("updates for each env step")] = 0.25
-    memory: Annotated[Count | None, doc("draw the learner's rows from its last N steps; by default all")] = (
+    memory: Annotated[Count | None, doc("draw policy batches from the last N env steps; by default all")] = (
         None
     )
     uniform_range: Annotated[Positive, doc("half-width of the three-way box, in the target's deviations")] = (
@@ -63,11 +63,11 @@ class DiscriminatorConfig(RewardConfig, frozen=True):
 
 
 class FIRLConfig(Section, frozen=True):
-    divergence: Annotated[Divergence, doc("between the demos' states and the learner's")] = "reverse-kl"
+    divergence: Annotated[Divergence, doc("f-divergence between the state marginals")] = "reverse-kl"
     horizon: Annotated[Count, doc("steps in a trajectory")] = 16
-    trajectories: Annotated[Count, doc("from each side in an update")] = 16
-    memory: Annotated[Count, doc("draw the learner's trajectories from its last N steps")] = 5000
-    penalty_weight: Annotated[Weight, doc("weight of the reward's squared slope")] = 0.1
+    trajectories: Annotated[Count, doc("expert trajectories in an update, and as many policy ones")] = 16
+    memory: Annotated[Count, doc("draw policy trajectories from the last N env steps")] = 5000
+    penalty_weight: Annotated[Weight, doc("weight of the reward's squared gradient norm")] = 0.1
     lr: Annotated[Positive, doc("learning rate of the reward")] = 3e-4
     lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
     updates_per_step: Annotated[Positive, doc("updates of the reward for each env step")] = 0.05
@@ -78,18 +78,18 @@ class MaxEntConfig(Section, frozen=True):
         None
     )
     iterations: Annotated[Count, doc("gradient steps of the exact method")] = 500
-    prior_std: Annotated[Positive, doc("spread of its Gaussian prior on the reward's weights")] = 3.0
+    prior_std: Annotated[Positive, doc("std of its Gaussian prior on the reward's weights")] = 3.0
 
 
 class CloningConfig(Section, frozen=True):
-    steps: Annotated[Natural, doc("updates of the warm start; 0 turns it off")] = 2000
-    weight: Annotated[Weight, doc("weight of the cloning term in the actor's loss; 0 turns it off")] = 5.0
-    anchor_weight: Annotated[Weight, doc("first weight of the pull to the cloned policy; 0 turns it off")] = (
-        100.0
-    )
-    anchor_episodes: Annotated[Positive, doc("episodes per action dimension in which it falls to 1/e")] = 2.5
+    steps: Annotated[Natural, doc("updates of behavioural cloning (BC) pretraining; 0 turns it off")] = 2000
+    weight: Annotated[Weight, doc("weight of the BC regulariser in the actor's loss; 0 turns it off")] = 5.0
+    anchor_weight: Annotated[
+        Weight, doc("initial weight of the penalty towards the BC policy; 0 turns it off")
+    ] = 100.0
+    anchor_episodes: Annotated[Positive, doc("its 1/e decay time, in episodes per action dimension")] = 2.5
     batch_size: Annotated[Count, doc("demo transitions in an update")] = 64
-    lr: Annotated[Positive, doc("learning rate of the warm start")] = 1e-3
+    lr: Annotated[Positive, doc("learning rate of BC pretraining")] = 1e-3
 
 
 class DAggerConfig(Section, frozen=True):
@@ -98,10 +98,8 @@ class DAggerConfig(Section, frozen=True):
 
 
 class MatchingConfig(Section, frozen=True):
-    weight: Annotated[Weight, doc("reward for closing the gap to the demos' mean state; 0 turns it off")] = (
-        3.0
-    )
-    memory: Annotated[Count, doc("env steps over which the learner's mean state is taken")] = 10_000
-    delay: Annotated[Count, doc("env steps before it starts, and again until it is at full strength")] = (
-        30_000
-    )
+    weight: Annotated[
+        Weight, doc("weight of the feature-matching reward on the mean state; 0 turns it off")
+    ] = 3.0
+    memory: Annotated[Count, doc("env steps over which the policy's mean state is taken")] = 10_000
+    delay: Annotated[Count, doc("env steps before it starts, and as many to reach full weight")] = 30_000

@@ -55,7 +55,7 @@ class LogConfig(Section, frozen=True):
 
 
 class CheckpointConfig(Section, frozen=True):
-    seconds: Annotated[Positive, doc("least time between timed checkpoints")] = 60.0
+    seconds: Annotated[Positive, doc("least number of seconds between timed checkpoints")] = 60.0
     every: Annotated[Count | None, doc("also write one every N env steps")] = None
 
 
@@ -79,9 +79,9 @@ class Config(Section, frozen=True):
     reward: Annotated[str | None, doc("for expert: a run's reward or module:callable, not the env's")] = None
     steps: Annotated[Natural, doc("env steps to learn from, warm-up included")] = 100_000
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
-    gamma: Annotated[Discount, doc("discount, for the agent and the reward alike")] = 0.97
+    gamma: Annotated[Discount, doc("discount factor of the agent and the reward")] = 0.97
     averaging: Annotated[
-        Natural, doc("env steps over which the saved policy is averaged; 0 turns it off")
+        Natural, doc("env steps in the EMA of the saved policy's weights; 0 turns it off")
     ] = 2000
     threads: Annotated[Count, doc("CPU threads for torch")] = 1
     device: Annotated[str, doc("cpu, cuda or cuda:N")] = "cpu"
@@ -161,8 +161,10 @@ class ImitationConfig(Config, frozen=True):
     demos: Annotated[str | None, doc("demo file, or one for each task; by default the bundled expert's")] = (
         None
     )
-    method: Annotated[str, one_of(METHODS), doc("how the reward is learned; bc is cloning alone")] = "dac"
-    expert: Annotated[str | None, doc("the policy that dagger asks; by default the env's bundled one")] = None
+    method: Annotated[str, one_of(METHODS), doc("imitation method; bc is behavioural cloning alone")] = "dac"
+    expert: Annotated[str | None, doc("the policy that DAgger queries; by default the env's bundled one")] = (
+        None
+    )
     episodes: Annotated[Count | None, doc("use the first N episodes; by default all")] = None
     subsample: Annotated[Count, doc("keep every K-th transition of each episode")] = 1
     discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
