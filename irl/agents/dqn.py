@@ -34,8 +34,10 @@ class QLearner(OffPolicyLearner):
         if not (due := self.context.updates_due(steps, self.config.updates_per_step)):
             return {}
         metrics = {"lr": (lr := self.context.learning_rate(self.config, steps))}
-        for sample in self.sampler.draw(len(due)):
+        for number, sample in zip(due, self.sampler.draw(len(due)), strict=True):
             metrics |= self.sampler.feed(sample, self.step, self.regularizer.sample(), lr)
+            if (period := self.dqn.config.target_period) and (number + 1) % period == 0:
+                self.dqn.update_targets(1)
         return metrics
 
     def _step(
@@ -54,7 +56,7 @@ class DQN(nn.Module):
     def __init__(self, actor: Actor, config: DQNConfig) -> None:
         super().__init__()
         self.actor, self.config = actor, config
-        self.value = actor.new_ensemble(1, [*config.critic_hidden, 1])
+        self.value = actor.new_ensemble(1, [*config.critic_hidden, 1], normed=config.critic_norm)
         self.target_value = copy.deepcopy(self.value).requires_grad_(False)
         self.target_actor = actor.target_network()
         self.optimizer = Adam(self.actor, self.value)
@@ -87,6 +89,9 @@ class DQN(nn.Module):
     ) -> Metrics:
         loss, metrics = self.loss(batch, weights, penalty)
         self.optimizer.minimize(loss, lr)
-        polyak_update(self.target_value, self.value, self.config.tau)
-        polyak_update(self.target_actor, self.actor, self.config.tau)
+        self.update_targets(self.config.tau)
         return metrics
+
+    def update_targets(self, tau: float) -> None:
+        polyak_update(self.target_value, self.value, tau)
+        polyak_update(self.target_actor, self.actor, tau)

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from irl.agents.bc_regularizer import BCRegularizer
-from irl.config.agents import OffPolicyConfig
+from irl.config.agents import ActorCriticConfig, OffPolicyConfig
 from irl.config.schema import Config
 from irl.context import Context
+from irl.core.optim import scheduled
 from irl.core.protocols import Metrics, Policy
 from irl.envs.goals import EnvGoalRules
 from irl.interfaces import Agent, Collection, Learner, Signal, sampling_actor, stored_reward
@@ -83,6 +84,8 @@ class ActorCritic(Protocol):
 class ActorCriticLearner(OffPolicyLearner):
     """The critics learn from each batch, and the actor from every `actor_period`-th."""
 
+    config: ActorCriticConfig
+
     def __init__(
         self,
         agent: ActorCritic,
@@ -94,7 +97,6 @@ class ActorCriticLearner(OffPolicyLearner):
         assert isinstance(agent, nn.Module)
         super().__init__(context, signal, regularizer, name)
         self.agent, self.modules = agent, {name: agent}
-        self.actor_period: int = context.config.agent_settings.actor_period
         self.critic_step = context.compile(self._critic_step, "critic", self.calls)
         self.actor_step = context.compile(self._actor_step, "actor", self.calls)
 
@@ -105,10 +107,14 @@ class ActorCriticLearner(OffPolicyLearner):
         samples = self.sampler.draw(len(due))
         noises = self.agent.actor.noise(context.rng, (2, len(due), config.batch_size))
         metrics = {"lr": (lr := context.learning_rate(config, steps))}
+        rate, schedule = config.actor_lr or config.lr, config.actor_lr_schedule or config.lr_schedule
+        actor_lr = torch.tensor(scheduled(rate, schedule, steps.start, context.budget))
         for number, sample, critic_noise, actor_noise in zip(due, samples, *noises, strict=True):
             metrics |= self.sampler.feed(sample, self.critic_step, critic_noise, lr)
-            if number % self.actor_period == 0:
-                metrics |= self.actor_step(sample.windows[0], actor_noise, self.regularizer.sample(), lr)
+            if number % config.actor_period == 0:
+                metrics |= self.actor_step(
+                    sample.windows[0], actor_noise, self.regularizer.sample(), actor_lr
+                )
         return metrics
 
     def _critic_step(
@@ -122,11 +128,11 @@ class ActorCriticLearner(OffPolicyLearner):
         return self.agent.update_actor(obs, noise, lr, partial(self.regularizer.loss, expert_rows))
 
 
-def new_critics(actor: Actor, members: int, hidden: tuple[int, ...]) -> nn.Sequential:
+def new_critics(actor: Actor, config: ActorCriticConfig) -> nn.Sequential:
     """They take a continuous action as an input, and have an output for each discrete one."""
     size = actor.spaces.action_size
     inputs, outputs = (0, size) if actor.spaces.discrete else (size, 1)
-    return actor.new_ensemble(members, [*hidden, outputs], extra=inputs)
+    return actor.new_ensemble(config.critics, [*config.critic_hidden, outputs], inputs, config.critic_norm)
 
 
 def q_values(critics: nn.Module, actor: Actor, obs: Tensor, action: Tensor) -> Tensor:

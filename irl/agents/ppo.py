@@ -28,9 +28,8 @@ ACTOR, CRITIC = 0, 1
 class PPOAgent(Agent):
     def collection(self, config: Config) -> Collection:
         steps = config.ppo.rollout_steps
-        return Collection(
-            steps, None, warmup=0, replay_size=config.n_envs * steps, sized_by="ppo.rollout-steps"
-        )
+        kept = config.ppo.kept_rollouts * config.n_envs * steps
+        return Collection(steps, None, warmup=0, replay_size=kept, sized_by="ppo.rollout-steps")
 
     def learners(self, context: Context[Any], signal: Signal) -> Sequence[Learner]:
         regularizer = BCRegularizer(context)
@@ -109,6 +108,8 @@ class PPO(nn.Module):
     def targets(self, window: Batch, log_prob: Tensor, value: Tensor, next_value: Tensor) -> Rollout:
         """The values are the critic's, standardised."""
         value, next_value = self.returns.restore(value), self.returns.restore(next_value)
+        if self.config.temperature:
+            window = window._replace(reward=window.reward - self.config.temperature * log_prob)
         advantage = gae(window, value, next_value, self.gamma, self.config.gae_lambda)
         self.returns.observe(value + advantage)
         standardised = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)

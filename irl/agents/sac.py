@@ -1,4 +1,4 @@
-"""Soft actor-critic (Haarnoja et al., 2018), with a learned temperature, for either kind of action."""
+"""Soft actor-critic (Haarnoja et al., 2018), for either kind of action."""
 
 import copy
 import math
@@ -50,10 +50,11 @@ class SAC(nn.Module):
             if actor.spaces.discrete
             else config.target_entropy * size
         )
-        self.critics = new_critics(actor, config.critics, config.critic_hidden)
+        self.critics = new_critics(actor, config)
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         initial, task = config.initial_temperature, actor.spaces.task
         self.temperature = TaskTemperatures(initial, task.columns) if task else Temperature(initial)
+        self.temperature.requires_grad_(config.learn_temperature)
         self.critic_optimizer = Adam(self.critics)
         self.actor_optimizer = Adam(self.actor, self.temperature)
 

@@ -36,11 +36,11 @@ class TD3(nn.Module):
     def __init__(self, actor: Actor, config: TD3Config) -> None:
         super().__init__()
         self.actor, self.config = actor, config
-        self.critics = new_critics(actor, config.critics, config.critic_hidden)
+        self.critics = new_critics(actor, config)
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.target_actor = actor.target_network()
         self.critic_optimizer = Adam(self.critics)
-        self.actor_optimizer = Adam(self.actor)
+        self.actor_optimizer = Adam(self.actor, max_grad_norm=config.max_grad_norm)
 
     def critic_loss(
         self, batch: NStepBatch, noise: Tensor, weights: Tensor | None = None

@@ -54,6 +54,7 @@ class OffPolicyConfig(Section, frozen=True):
     """What the agents that learn from replay share."""
 
     critic_hidden: Annotated[tuple[Count, ...], doc("widths of the critics' hidden layers")] = (64, 64)
+    critic_norm: Annotated[bool, doc("layer normalisation in the critics")] = True
     batch_size: Annotated[Count, doc("transitions in an update")] = 128
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
     lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
@@ -72,9 +73,15 @@ ActorPeriod = Annotated[Count, doc("critic updates per actor update (policy dela
 TargetNoise = Annotated[Weight, doc("std of the target policy smoothing noise")]
 
 
-class SACConfig(OffPolicyConfig, frozen=True):
+class ActorCriticConfig(OffPolicyConfig, frozen=True):
     critics: Critics = 2
     actor_period: ActorPeriod = 2
+    actor_lr: Annotated[Positive | None, doc("the actor's learning rate; by default lr")] = None
+    actor_lr_schedule: Annotated[Schedule | None, doc("its schedule; by default lr_schedule")] = None
+
+
+class SACConfig(ActorCriticConfig, frozen=True):
+    learn_temperature: Annotated[bool, doc("tune the entropy coefficient to the target entropy")] = True
     initial_temperature: Annotated[Positive, doc("initial entropy coefficient (alpha)")] = 0.1
     target_entropy: Annotated[Signed, doc("target entropy per dimension of a continuous action")] = -0.75
     discrete_entropy: Annotated[Fraction, doc("target entropy, as a share of the maximum")] = 0.5
@@ -121,9 +128,8 @@ class StartConfig(Section, frozen=True):
     critic: Annotated[str | None, doc("start from the critics in this run's checkpoint")] = None
 
 
-class TD3Config(OffPolicyConfig, frozen=True):
-    critics: Critics = 2
-    actor_period: ActorPeriod = 2
+class TD3Config(ActorCriticConfig, frozen=True):
+    max_grad_norm: Annotated[Positive | None, doc("gradient clipping norm of the actor")] = None
     target_noise: TargetNoise = 0.2
     target_noise_clip: Annotated[Weight, doc("bound on the smoothing noise")] = 0.5
     saturation_weight: Annotated[Weight, doc("L2 penalty on the action before the tanh")] = 0.01
@@ -138,6 +144,9 @@ class DDPGConfig(TD3Config, frozen=True):
 class DQNConfig(OffPolicyConfig, frozen=True):
     double: Annotated[bool, doc("double DQN: the online network picks the target's action")] = True
     temperature: Annotated[Weight, doc("entropy coefficient; above 0 it is soft Q-learning")] = 0.0
+    target_period: Annotated[Count | None, doc("updates between hard copies to the target; set tau to 0")] = (
+        None
+    )
 
 
 class ExplorationConfig(Section, frozen=True):
@@ -148,6 +157,7 @@ class ExplorationConfig(Section, frozen=True):
     pull: Annotated[Fraction, doc("mean reversion (theta) of Ornstein-Uhlenbeck noise")] = 0.15
     random_share: Annotated[Fraction, doc("epsilon-greedy: final share of random actions")] = 0.02
     random_steps: Annotated[Natural, doc("env steps over which epsilon is annealed from 1")] = 0
+    uniform_steps: Annotated[Natural, doc("env steps at the start in which every action is random")] = 0
 
 
 class ReplayConfig(Section, frozen=True):
@@ -173,7 +183,9 @@ class PPOConfig(Section, frozen=True):
     clip_range: Annotated[Positive, doc("clipping range (epsilon) of the probability ratio")] = 0.2
     gae_lambda: Annotated[Fraction, doc("GAE's lambda: 0 is one-step TD, and 1 is Monte Carlo")] = 0.95
     entropy_weight: Annotated[Weight, doc("weight of the entropy bonus")] = 0.0
+    temperature: Annotated[Weight, doc("weight of -log pi in the reward (maximum-entropy RL)")] = 0.0
     max_grad_norm: Annotated[Positive, doc("gradient clipping norm")] = 0.5
     rollout_steps: Annotated[Count, doc("steps of each env in a rollout")] = 256
+    kept_rollouts: Annotated[Count, doc("latest rollouts from which a discriminator draws")] = 1
     sequence_steps: Annotated[Count, doc("length of truncated backpropagation (BPTT)")] = 16
     n_envs: Annotated[Count, doc("parallel envs")] = 8

@@ -15,6 +15,8 @@ def network_conflicts(config: Config, task: Traits) -> Iterator[str]:
         yield "policy.trunk and policy.task_heads need several tasks. Name them with commas: --env A,B."
     if task.tasks > 1 and policy.memory:
         yield "A policy for several tasks has no recurrent state. Use policy.frames in place of memory."
+    if task.tasks > 1 and not getattr(config.agent_settings, "critic_norm", True):
+        yield f"Critics for several tasks are always normalised. Give --{config.agent}.critic-norm true."
     widths = [policy.hidden, *filter(None, [getattr(config.agent_settings, "critic_hidden", None)])]
     if task.tasks > 1 and not policy.hidden:
         yield "A policy for several tasks needs a trunk, so policy.hidden cannot be empty."
@@ -104,6 +106,8 @@ def _reward_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
     few_columns = config.matches_points or discriminator.three_way or discriminator.network == "concave"
     if few_columns and task.images and not discriminator.columns:
         yield "smm, three_way and concave work on a few columns, not images. Name discriminator.columns."
+    if discriminator.network == "linear" and task.images and not discriminator.columns:
+        yield "A linear reward takes columns, not images. Give --discriminator.network mlp."
     if discriminator.shaped and config.policy.memory:
         yield "AIRL needs log pi(a|s) of single demo steps, which a policy with memory does not have."
     yield from discriminator_conflicts(discriminator)

@@ -15,7 +15,7 @@ Discount = Annotated[float, Meta(ge=0, lt=1)]
 Recency = Annotated[float, Meta(ge=1, le=100)]
 Logit = Annotated[float, Meta(gt=0, le=1e3)]
 Activation = Literal["relu", "tanh", "silu"]
-Schedule = Literal["constant", "linear", "inverse"]
+Schedule = Literal["constant", "linear", "inverse", "step"]
 
 
 def doc(text: str) -> Meta:
@@ -27,7 +27,7 @@ def one_of(names: Iterable[str]) -> Meta:
     return Meta(extra={"choices": tuple(names)})
 
 
-SCHEDULE = doc("linear falls to zero at the last step; inverse to 1/2 at 50k steps, 1/3 at 100k, and so on")
+SCHEDULE = doc("linear ends at 0; inverse is 1/2 at 50k steps and 1/3 at 100k; step halves every 100k")
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):

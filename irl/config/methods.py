@@ -17,7 +17,7 @@ from irl.config.fields import (
 )
 
 Norm = Literal["none", "batch", "layer", "spectral"]
-Network = Literal["mlp", "residual", "concave"]
+Network = Literal["mlp", "residual", "concave", "linear"]
 Inputs = Literal["state-action", "state", "state-next"]
 Loss = Literal["logistic", "wasserstein"]
 Formula = Literal["logit", "softplus", "log-d", "fairl", "constant"]

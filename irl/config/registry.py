@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from irl.config import papers
 from irl.config.presets import NO_CLONING, NO_MATCHING, Settings
 from irl.config.traits import Traits
 
@@ -46,6 +47,7 @@ class Row(Struct, frozen=True):
     agent: str | None = None  # a method's own choice
     on_rewards: Settings = {}  # an agent's further preset in `irl expert`
     on_demos: Settings = {}  # and in `irl train`
+    paper: papers.Paper | None = None  # what `--config paper` lays in place of the presets
 
 
 _EITHER: tuple[Offer, ...] = ("continuous", "discrete")
@@ -66,6 +68,7 @@ AGENTS: dict[str, Row] = {
         "irl.agents.sac:SACAgent",
         offers=(*_EITHER, "replay", "log_prob", "critic"),
         on_rewards={"sac": _PLAIN_SAC},
+        paper=papers.SAC,
     ),
     "ppo": Row(
         "irl.agents.ppo:PPOAgent",
@@ -80,14 +83,16 @@ AGENTS: dict[str, Row] = {
             "cloning": {"weight": 1.0, "anchor_weight": 0},
             **NO_MATCHING,
         },
+        paper=papers.PPO,
     ),
-    "td3": _TD3,
-    "ddpg": _TD3,
+    "td3": replace(_TD3, paper=papers.TD3),
+    "ddpg": replace(_TD3, paper=papers.DDPG),
     "dqn": Row(
         "irl.agents.dqn:DQNAgent",
         offers=("discrete", "replay", "critic"),
         preset=_DETERMINISTIC,
         on_rewards={"exploration": {"random_steps": 10_000}},
+        paper=papers.DQN,
     ),
     "mpc": Row(
         "irl.agents.mpc.agent:MPCAgent",
@@ -112,25 +117,26 @@ SOFT_DQN = replace(
 )
 
 
-def _adversarial(discriminator: Settings, **preset: object) -> Row:
+def _adversarial(discriminator: Settings, paper: papers.Paper | None = None, **preset: object) -> Row:
     preset |= {"discriminator": discriminator, **NO_MATCHING}
-    return Row("irl.methods.adversarial:Adversarial", offers=("discriminator",), preset=preset)
+    return Row("irl.methods.adversarial:Adversarial", offers=("discriminator",), preset=preset, paper=paper)
 
 
 _ONE_REWARD = {"learns one plain reward": {"discriminator.shaped": False, "discriminator.three_way": False}}
 
 METHODS: dict[str, Row] = {
-    "gail": _adversarial({"reward": "softplus"}),
+    "gail": _adversarial({"reward": "softplus"}, papers.GAIL),
     # The agent's entropy term stands in for the -log pi of AIRL's reward.
-    "airl": _adversarial({"shaped": True}, ppo={"entropy_weight": 0.01}),
+    "airl": _adversarial({"shaped": True}, papers.AIRL, ppo={"entropy_weight": 0.01}),
     # The formula peaks at h = -1, so the policy stays where the logit is about -1. Only a sharp
     # discriminator puts that close to the demos, and the floor keeps it from being repelled there.
     # Far away the formula is nearly flat, so the policy has to explore more.
     "fairl": _adversarial(
         {"reward": "fairl", "reward_floor": 0, "penalty_weight": 0.003, "lr": 3e-3, "activation": "relu"},
+        papers.FAIRL,
         policy={"initial_std": 1.0},
     ),
-    "dac": replace(_adversarial({}), preset={}),
+    "dac": replace(_adversarial({}, papers.DAC), preset={}),
     "w1": _adversarial({"loss": "wasserstein", "penalty_weight": 10.0}),
     # A free-form reward is right only where the policy has been, and a fresh agent goes elsewhere. One
     # hill slopes towards the demos everywhere. Cloning would hide the bad states that set its slopes.
@@ -203,6 +209,8 @@ def method_row(config: "ImitationConfig") -> Row:
 
 
 def default_agent(asked: "Config", task: Traits) -> str:
+    if asked.paper and (paper := asked.method_row.paper) and paper.agent:
+        return paper.agent
     if "replay" in asked.method_row.needs or asked.replay.priority or asked.replay.hindsight:
         return "sac"
     return asked.method_row.agent or ("ppo" if task.discrete or asked.policy.memory else "sac")

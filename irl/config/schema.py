@@ -76,6 +76,7 @@ class Config(Section, frozen=True):
     agent: Annotated[
         str | None, one_of(AGENTS), doc("by default sac, or ppo for discrete actions, memory or smm")
     ] = None
+    paper: Annotated[bool, doc("the method and agent as published, in place of the tuned presets")] = False
     reward: Annotated[str | None, doc("for expert: a run's reward or module:callable, not the env's")] = None
     steps: Annotated[Natural, doc("env steps to learn from, warm-up included")] = 100_000
     seed: Annotated[Natural, doc("seed of every random stream")] = 0

@@ -9,6 +9,7 @@ BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
 # The inverse schedule ignores the budget, so a longer run passes through every shorter one.
 HALVING_STEPS = 50_000
+STEP_DECAY_STEPS = 100_000
 
 
 class Adam(nn.Module):
@@ -55,6 +56,7 @@ class Adam(nn.Module):
 def scheduled(start: float, schedule: Schedule, step: int, budget: int) -> float:
     """The rate at an env step. It depends on nothing else, so no round or resume can restart it."""
     shares = {"constant": 1.0, "linear": 1 - step / budget, "inverse": 1 / (1 + step / HALVING_STEPS)}
+    shares["step"] = 0.5 ** (step // STEP_DECAY_STEPS)
     return start * shares[schedule]
 
 

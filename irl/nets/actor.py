@@ -92,12 +92,14 @@ class Actor(nn.Module):
 
         return body(self.config.memory) if self.config.memory else self.new_network(body)
 
-    def new_ensemble(self, members: int, sizes: list[int], extra: int = 0) -> nn.Sequential:
+    def new_ensemble(
+        self, members: int, sizes: list[int], extra: int = 0, normed: bool = True
+    ) -> nn.Sequential:
         """Networks with these layers and `new_network`'s input, whose outputs are [members, B, sizes[-1]]."""
         if self.spaces.task:
             behind_encoder = partial(self.new_network, extra=extra)
             return task_network(behind_encoder, self.spaces, self.config, members, sizes)
-        return self.new_network(lambda seen: ensemble_mlp(members, [seen, *sizes]), extra)
+        return self.new_network(lambda seen: ensemble_mlp(members, [seen, *sizes], normed=normed), extra)
 
     def new_memory(self) -> Memory:
         width, activation = self.config.memory, ACTIVATIONS[self.config.activation]

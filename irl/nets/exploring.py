@@ -40,5 +40,7 @@ class Exploring:
         return np.where(at_random, uniform, actions).astype(np.float32), carry.astype(np.float32)
 
     def random_share(self) -> float:
+        if self.step() < self.config.uniform_steps:
+            return 1.0
         steps = self.config.random_steps
         return max(self.config.random_share, 1 - self.step() / steps if steps else 0)

@@ -43,6 +43,8 @@ class RewardNet(nn.Module):
         outputs = 3 if config.three_way else 1  # the expert's, the learner's and the uniform class's logits
         if config.network == "concave":
             self.g = concave_net(self.g_size)
+        elif config.network == "linear":
+            self.g = nn.Sequential(nn.Linear(self.g_size, outputs))
         else:
             self.g = self._network(self.g_size, 2 if config.inputs == "state-next" else 1, outputs)
         if config.shaped:
