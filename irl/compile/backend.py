@@ -64,6 +64,9 @@ class Backend:
         try:
             if habit := trials.work_in_python(eager, state, inputs):
                 raise CannotCompile(f"the step {habit}.")
+            # A GPU's sums are not repeatable to the last bit.
+            if self.device.type == "cpu" and not trials.repeats(eager, state, inputs, expected):
+                raise CannotCompile("the step keeps state, or draws random numbers, outside torch's buffers.")
             fast = self._build(step, state, name, trials.decoys(inputs))
             if trials.difference(expected, trials.outcome(fast, state, inputs)):
                 raise CannotCompile("the compiled step gave other results than the eager one.")

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from irl.core.protocols import Metrics
 from irl.io.saving import tensors_of
@@ -15,6 +18,7 @@ from irl.io.saving import tensors_of
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 0.03, 1e-4
 
 _LEAVING_TORCH = (Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__)
+_TORCH_ATTRIBUTES = set(vars(nn.Module()))
 
 
 def outcome(step: Callable[..., Metrics], module: nn.Module, inputs: Sequence[Tensor]) -> Metrics:
@@ -62,17 +66,24 @@ def undone(module: nn.Module) -> Iterator[None]:
 def work_in_python(step: Callable[..., Metrics], module: nn.Module, inputs: Sequence[Tensor]) -> str | None:
     """What a call does outside torch's operations, which a recording of them would do only once."""
     with undone(module):
-        attributes = [(owner, held, dict(held)) for owner, held in _attributes(module)]
+        before = _python_state(module)
         with _Exits() as exits:
             step(*(tensor.clone() for tensor in inputs))
         if exits.taken:
             return f"takes values out of torch, by {exits.taken[0]}()"
-        for owner, held, before in attributes:
-            for name, value in held.items():
-                old = before.get(name)
-                if value is not old if isinstance(value, Tensor) else _is_new_number(value, old):
-                    return f"assigns to {owner}.{name}, where it could change a buffer in place"
+        for place, value in _python_state(module).items():
+            old = before.get(place)
+            if value is not old and (torch.is_tensor(value) or torch.is_tensor(old) or value != old):
+                return f"assigns to {place[1]}, where it could change a buffer in place"
     return None
+
+
+def repeats(
+    step: Callable[..., Metrics], module: nn.Module, inputs: Sequence[Tensor], first: Metrics
+) -> bool:
+    """Whether a second trial has the outcome of the first. If not, it has state that lies out of sight."""
+    second = outcome(step, module, inputs)
+    return all(value.allclose(second[name], rtol=0, atol=0, equal_nan=True) for name, value in first.items())
 
 
 class _Exits(TorchFunctionMode):
@@ -92,5 +103,13 @@ def _attributes(module: nn.Module) -> Iterator[tuple[str, dict[str, Any]]]:
             yield type(part).__name__, held
 
 
-def _is_new_number(value: object, old: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and value != old
+def _python_state(module: nn.Module) -> dict[tuple[int, str, int], Any]:
+    """The tensors and numbers that its attributes name, directly or in lists and dicts."""
+    return {
+        (id(held), f"{owner}.{name}", index): leaf
+        for owner, held in _attributes(module)
+        for name, value in held.items()
+        if name not in _TORCH_ATTRIBUTES
+        for index, leaf in enumerate(tree_leaves(value))
+        if isinstance(leaf, Tensor | Number | np.generic)
+    }

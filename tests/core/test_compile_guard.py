@@ -27,6 +27,7 @@ class Fit(nn.Module):
         self.register_buffer("level", torch.zeros(3))
         self.lstm, self.calls = nn.LSTM(1, 3, batch_first=True), 0
         self.optimizer = Adam(self.layer, self.lstm)
+        self.ready, self.seen = False, {"batches": 0}
 
     def forward(self, x):
         loss = (self.layer(self.features(self, x)) - x[:, :1]).square().mean()
@@ -54,6 +55,18 @@ def counting(step, x):
     return x * (1 + step.calls / 1000)
 
 
+def centring_on_the_first_batch(step, x):
+    if not step.ready:
+        step.level.copy_(x.mean(0))
+        step.ready = True
+    return x - step.level
+
+
+def counting_in_a_dict(step, x):
+    step.seen["batches"] += 1
+    return x
+
+
 def hidden_numpy(step, x):
     return x + 100 * NumPyGradient.apply(x * step.layer.bias)
 
@@ -65,6 +78,8 @@ HABITS = {
     "reads a tensor's values": lambda step, x: x if x.sum() > 0 else -x,
     "assigns to Fit.level": rebinding,
     "assigns to Fit.calls": counting,
+    "assigns to Fit.ready": centring_on_the_first_batch,
+    "assigns to Fit.seen": counting_in_a_dict,
     "other results": hidden_numpy,
 }
 
@@ -80,6 +95,16 @@ def test_a_step_that_works_outside_torch_runs_eagerly_and_says_why(reason, caplo
     step = Fit(HABITS[reason])
     assert losses(copy.deepcopy(step), "always") == losses(step, "never")
     assert len(caplog.messages) == 1 and reason in caplog.text and "\n" not in caplog.messages[0]
+
+
+def test_faint_noise_from_numpy_is_not_frozen(caplog):
+    rng = np.random.default_rng(0)
+    step = Fit(lambda step, x: x + 1e-3 * torch.from_numpy(rng.normal(size=3)).float())
+    run, x = Backend(CPU, "always").compile(step, "fit", 0), torch.ones(16, 3)
+    run(x)
+    before = rng.bit_generator.state
+    run(x)
+    assert rng.bit_generator.state != before and "random numbers" in caplog.text
 
 
 def test_an_lstm_gives_the_eager_result():
