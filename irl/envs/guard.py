@@ -3,6 +3,7 @@
 import math
 import re
 import traceback
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -30,9 +31,10 @@ class Guard(gym.Wrapper):
             if isinstance(error, TypeError) and re.search("keyword argument '(seed|options)'", str(error)):
                 raise InputError(f"{_RESET} {error}. {_OLD_API}") from error
             raise _failure(error, "reset") from error
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-            raise InputError(f"{_RESET} It returned {type(result).__name__}. {_OLD_API}")
-        return result
+        match result:
+            case obs, Mapping() | None as info:
+                return obs, dict(info or {})
+        raise InputError(f"{_RESET} It returned {type(result).__name__}. {_OLD_API}")
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         try:
@@ -42,7 +44,8 @@ class Guard(gym.Wrapper):
             if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
                 raise InputError(f"{_STEP} It returned four. {_OLD_API}") from error
             raise _failure(error, "step") from error
-        return obs, reward if isinstance(reward, float) else _number(reward), terminated, truncated, info
+        reward = reward if isinstance(reward, float) else _number(reward)
+        return obs, reward, _flag(terminated), _flag(truncated), info or {}
 
 
 def require_finite(values: np.ndarray) -> np.ndarray:
@@ -57,6 +60,13 @@ def _number(reward: Any) -> float:
         return math.nan if reward is None else float(reward.item() if hasattr(reward, "item") else reward)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"The env's reward must be one number, and it gave {reward!r}.") from error
+
+
+def _flag(value: Any) -> bool:
+    try:
+        return bool(value)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"The env's end flags must be one bool each, and it gave {value!r}.") from error
 
 
 def _failure(error: Exception, method: str) -> Exception:

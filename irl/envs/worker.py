@@ -127,7 +127,7 @@ class WorkerEnv(gym.Env):
             raise EnvError(f"An env worker {cause}.")
         failure, value = pickle.loads(answer)
         if failure:
-            raise EnvError(f"The env failed in its worker:\n{failure}")
+            raise failure
         return value
 
     def _reap(self, patience: float) -> int:
@@ -157,9 +157,11 @@ def serve(requests: IO[bytes], answers: IO[bytes]) -> None:
             command, argument = pickle.loads(request)
             *result, info = env.step(argument) if command == "step" else env.reset(seed=argument)
             _write(answers, (None, (*result, {key: info[key] for key in SUCCESS_KEYS if key in info})))
-    except Exception:
+    except Exception as error:
+        if not isinstance(error, InputError | EnvError):  # which say what went wrong
+            error = EnvError(f"The env failed in its worker:\n{traceback.format_exc()}")
         with suppress(OSError):
-            _write(answers, (traceback.format_exc(), None))
+            _write(answers, (error, None))
     finally:
         if env is not None:
             env.close()

@@ -13,7 +13,7 @@ from irl.config.resolve import plain
 from irl.core.runtime import cpu_settings, versions
 from irl.core.signals import immediate_signals
 from irl.demos.dataset import Demos
-from irl.demos.write.hdf5 import DEMO_FILE, save_demos
+from irl.demos.write.hdf5 import COPY_IN_RUN, DEMO_FILE, save_demos
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.envs.video import VIDEO, filmed
 from irl.errors import require_at_least
@@ -87,8 +87,8 @@ def record(
     """
     controller = as_policy(policy, vecnormalize, planning, reward)
     factory = _env_of(controller, env, env_kwargs)
-    path = None if out is None else claim(out, DEMO_FILE, force)
     name = os.fspath(policy) if isinstance(policy, str | os.PathLike) else type(policy).__name__
+    path = None if out is None else claim(out, DEMO_FILE, force, [Path(name, COPY_IN_RUN)])
     provenance = {"policy": name, "seed": seed, "stochastic": stochastic, "versions": versions()}
     details = {"env_id": factory.id, "env_kwargs": plain(factory.kwargs), "provenance": provenance}
     finished: list[list[Transition]] = []

@@ -1,12 +1,10 @@
 """The run folder."""
 
 import json
-import platform
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +14,14 @@ from filelock import FileLock, Timeout
 from irl.config.migrations import RUN_FORMAT, RUN_VERSION
 from irl.config.resolve import read_settings, validate
 from irl.config.schema import Config, ImitationConfig
+from irl.core.runtime import versions
+from irl.demos.write.hdf5 import COPY_IN_RUN
+from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
+from irl.errors import InputError
 from irl.io.files import PathLike, read_json, require_format
 from irl.io.outputs import atomic_write, remove_partial
 from irl.io.saving import StateFormat
-from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.policies.loading import POLICY_FILE
-from irl.core.runtime import versions
-from irl.errors import InputError
 from irl.rewards.saved import REWARD_FILE
 
 CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=3)
@@ -31,7 +30,7 @@ CONFIG_FILE = "config.json"
 METRICS_FILE = "metrics.jsonl"
 BEST_POLICY_FILE = "best.safetensors"
 CHECKPOINT_FILE = "checkpoint/state.safetensors"
-DEMOS_FILE = "demos-copy.h5"
+DEMOS_FILE = COPY_IN_RUN
 CURVES_FILE = "curves.png"
 RECOVERY_STEM = "recovery"
 TENSORBOARD_FOLDER = "tensorboard"

@@ -35,11 +35,28 @@ def paying(reward):
         (altered(reset=lambda self: self.env.reset()), "must take `seed`"),
         (altered(reset=lambda self, **given: self.env.reset(**given)[0]), "two values"),
         (paying(np.zeros(2)), "one number"),
+        (altered(step=lambda self, action: (*self.env.step(action)[:3], np.zeros(2), {})), "one bool"),
     ],
 )
 def test_an_env_with_another_api_is_named(env, cause):
     with pytest.raises(irl.InputError, match=cause):
         irl.evaluate(envs.balance, env, episodes=1)
+
+
+def test_a_worker_names_another_api_in_one_line(tmp_path):
+    old = type("Old", (gym.Wrapper,), {"step": lambda self, action: self.env.step(action)[:4]})
+    with pytest.raises(irl.InputError, match=r"^The env's step must return five values.*$"):
+        irl.train_expert(
+            lambda: old(gym.make("Pendulum-v1")), out=tmp_path, workers={"enabled": True}, **tiny_expert()
+        )
+
+
+def test_an_env_needs_no_info():
+    env = altered(
+        reset=lambda self, **given: [self.env.reset(**given)[0], None],
+        step=lambda self, action: (*self.env.step(action)[:4], None),
+    )
+    assert irl.evaluate(envs.balance, env, episodes=1)["mean_return"] == 40
 
 
 def test_a_reward_in_an_array_of_one_is_a_number():
@@ -79,10 +96,11 @@ def test_a_stopped_recording_does_not_replace_a_whole_one(tmp_path):
     assert [irl.load_demos(path).episodes for path in (out, tmp_path / "d-partial-1.h5")] == [3, 1]
 
 
-def test_a_recording_does_not_replace_a_policy(line_demos, tmp_path):
-    run = irl.train(line_demos, out=tmp_path, **tiny(method="bc"))
+@pytest.mark.parametrize("name", ["policy.safetensors", "demos-copy.h5"])
+def test_a_recording_does_not_replace_a_part_of_its_run(name, line_demos, tmp_path):
+    run = irl.train(irl.load_demos(line_demos), out=tmp_path, **tiny(method="bc"))
     with pytest.raises(irl.InputError, match="would be lost"):
-        irl.record(run, episodes=1, out=tmp_path / "policy.safetensors", force=True)
+        irl.record(run, episodes=1, out=tmp_path / name, force=True)
 
 
 def test_discrete_actions_have_the_type_of_their_space():

@@ -27,6 +27,7 @@ def _is_ours(path: Path) -> bool:
 
 
 DEMO_FILE = Kind("a demo file that irl wrote", _is_ours)
+COPY_IN_RUN = "demos-copy.h5"
 
 
 def save_demos(demos: Demos, path: Path) -> None:
