@@ -1,5 +1,6 @@
 """A discriminator between two fixed sets of points, with no RL: a way to see what an objective does."""
 
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,14 @@ from irl.rewards.objectives import interpolation_weights
 
 GRID, PLOTTED_POINTS, UPDATES_AT_ONCE = 120, 500, 20
 
-PICTURE = Kind("a picture that irl made", has_mark)
+# The first release's pictures have no mark, and are known by their size: as PNG, JPEG, SVG and PDF.
+UNMARKED = (
+    b"IHDR" + struct.pack(">II", 1430, 598),
+    b"\xff\xc0" + struct.pack(">HBHH", 17, 8, 598, 1430),
+    b'width="792pt" height="331.2pt"',
+    b"/MediaBox [ 0 0 792 331.2 ]",
+)
+PICTURE = Kind("a picture that irl made", lambda path: has_mark(path, *UNMARKED))
 MARKING: dict[str, dict[str, Any]] = {
     ".png": {"metadata": {"Software": MARK}},
     ".jpg": {"pil_kwargs": {"comment": MARK}},

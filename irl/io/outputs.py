@@ -90,7 +90,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 def remove_partial(folder: Path, name: str | None = None) -> None:
     """Clear what killed writers left of one output, or of all. Only their sole writer may call this."""
-    for path in folder.glob(f".{glob.escape(name) + '.' if name else ''}*.partial"):
+    for path in folder.glob(f".{glob.escape(name) if name else '*'}.{'[0-9a-f]' * 8}*.partial"):
         with suppress(OSError):
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
@@ -106,9 +106,10 @@ def holds(*marks: bytes, within: int = 4096) -> Callable[[Path], bool]:
     return matches
 
 
-def has_mark(path: Path) -> bool:
+def has_mark(path: Path, *others: bytes) -> bool:
+    """Whether `MARK`, or one of the others, is anywhere in the file."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-        return contents.find(MARK.encode()) >= 0
+        return any(contents.find(mark) >= 0 for mark in (MARK.encode(), *others))
 
 
 def existing_paths(inputs: Iterable[object]) -> Iterator[Path]:

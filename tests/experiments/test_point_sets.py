@@ -3,9 +3,11 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from scipy.stats import multivariate_normal
 
 import irl
+from irl.commands.fit import PICTURE
 from irl.config.reading import ReadConfig
 from irl.demos.points import as_table, read_points
 from irl.runs.setup import set_up_imitation
@@ -56,6 +58,14 @@ def test_the_command_draws_its_picture_once(cli, tmp_path):
     assert cli(*command)[0] == 0 and (tmp_path / "fit.png").read_bytes().startswith(b"\x89PNG")
     code, _, error = cli(*command)
     assert code == 2 and "--force" in error
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".svg", ".pdf"])
+def test_the_first_releases_picture_is_told_from_a_users(suffix, tmp_path):
+    released, users = tmp_path / f"released{suffix}", tmp_path / f"users{suffix}"
+    Figure(figsize=(11, 4.6)).savefig(released, dpi=130)
+    Figure().savefig(users)
+    assert PICTURE.matches(released) and not PICTURE.matches(users)
 
 
 SAVERS = {

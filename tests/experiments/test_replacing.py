@@ -69,6 +69,13 @@ def test_a_users_file_with_one_of_a_runs_names_is_kept(own, line_demos, tmp_path
     assert contents(tmp_path) == {tmp_path / own: b"mine"}
 
 
+def test_only_a_killed_writers_leftovers_are_cleared(tmp_path):
+    for name in (".download.partial", ".policy.safetensors.0123abcd.partial"):
+        (tmp_path / name).touch()
+    with runs.holding(tmp_path):
+        assert [path.name for path in tmp_path.glob(".*.partial")] == [".download.partial"]
+
+
 def test_demos_that_a_user_put_in_a_run_are_not_taken_for_its_copy(pendulum_file, tmp_path):
     irl.train(pendulum_file, out=tmp_path, **tiny(method="bc"))
     shutil.copy(pendulum_file, tmp_path / "demos-copy.h5")
