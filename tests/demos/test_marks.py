@@ -186,6 +186,10 @@ def test_a_split_at_jumps_takes_no_collision_for_a_reset_and_adds_to_ids(ids):
     assert demos.lengths.tolist() == [120] * 5 and "5 more" in str(demos.assumptions)
 
 
+def test_a_split_at_jumps_holds_in_tiny_units():
+    assert irl.load_demos({"obs": 1e-9 * bouncing(5)}, split_at_jumps=True).lengths.tolist() == [120] * 5
+
+
 def test_jumps_inside_an_unmarked_item_are_pointed_out():
     items = [{"obs": bouncing(3)}, {"obs": bouncing(2)}]
     assert "--read.split-at-jumps" in str(irl.load_demos(items).assumptions)

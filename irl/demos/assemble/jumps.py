@@ -36,7 +36,8 @@ def _table(tree: Tree) -> np.ndarray:
 def _moves(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore", over="ignore"):
         change = np.nan_to_num(np.abs(after - before), copy=False, posinf=0)
-        change /= np.quantile(change[:: len(change) // 100_000 + 1], 0.9, axis=0) + 1e-6
+        rounding = 1e-6 * (np.nanmax(np.abs(before), initial=0).clip(max=1) or 1)
+        change /= np.quantile(change[:: len(change) // 100_000 + 1], 0.9, axis=0) + rounding
     return change
 
 
