@@ -21,11 +21,13 @@ if TYPE_CHECKING:
     from irl.reports.page import report
     from irl.rewards.saved import LearnedReward, load_reward
     from irl.runs.folder import Run
+    from irl.standalone import AdversarialReward
     from irl.sweeps.runner import sweep
 
 tasks.register()
 
 __all__ = [
+    "AdversarialReward",
     "Demos",
     "InputError",
     "LearnedReward",
@@ -50,6 +52,7 @@ __all__ = [
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
+    "AdversarialReward": "standalone",
     "Demos": "demos.dataset",
     "InputError": "errors",
     "LearnedReward": "rewards.saved",
@@ -74,6 +77,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "extend":
+        return import_module("irl.extend")
     if name not in _HOMES:
         raise AttributeError(f"module 'irl' has no attribute {name!r}")
     return getattr(import_module(f"irl.{_HOMES[name]}"), name)

@@ -1,6 +1,6 @@
 """What a run gives its method, its agent and their learners."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
@@ -13,6 +13,7 @@ from irl.config.fields import Schedule
 from irl.config.schema import Config
 from irl.core.batch import REWARD, Batch
 from irl.core.optim import scheduled
+from irl.core.plugins import Plugins
 from irl.core.protocols import Controller
 from irl.core.spaces import Spaces
 from irl.demos.expert import ExpertData
@@ -50,6 +51,7 @@ class Context(Generic[C_co]):
     priorities: Priorities | None = None
     expert_data: ExpertData | None = None
     expert: Controller | None = None  # for a method that asks one
+    plugins: Plugins = field(default_factory=dict)
 
     @property
     def spaces(self) -> Spaces:
@@ -77,6 +79,10 @@ class Context(Generic[C_co]):
     def latest(self, count: int) -> Batch:
         """The newest transitions, oldest first, on the run's device."""
         return self.unpack(self.replay.latest(count).to(self.backend.device))
+
+    def all_demos(self) -> Batch:
+        """Every transition of the demos, on the run's device."""
+        return self.unpack(self.demos.latest(len(self.demos)).to(self.backend.device))
 
     def store_rewards(self, rewards: Tensor) -> None:
         """Write the rewards of the newest transitions, where `stored_reward` reads them."""

@@ -7,10 +7,13 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec import Struct
 from torch import Tensor, nn
 
+from irl.config.presets import Settings
+from irl.config.registry import Need, Offer
 from irl.config.schema import Config
 from irl.context import Context
 from irl.core.batch import Batch
 from irl.core.protocols import Metrics, Policy, Reward, RowReward
+from irl.errors import InputError
 from irl.nets.acting import Acting
 from irl.rewards.network import RewardNet
 
@@ -21,13 +24,13 @@ class Learner:
     All of its state is in the tensors of its `modules`, so that a resumed run equals an unbroken one.
     """
 
-    name: str  # its metrics are logged as name/metric
+    name: str = "learner"  # its metrics are logged as name/metric
 
     @cached_property
     def modules(self) -> Mapping[str, nn.Module]:
         """What is checkpointed and moved to the device. By default, the attributes that are modules."""
         own = {name: value for name, value in vars(self).items() if isinstance(value, nn.Module)}
-        return {self.name: nn.ModuleDict(own)}
+        return {self.name: nn.ModuleDict(own)} if own else {}
 
     def warm_start(self) -> Metrics:
         """Called once, before the first env step."""
@@ -63,23 +66,35 @@ class Collection(NamedTuple):
     sized_by: str = "steps"  # the setting that decides the replay's size
 
 
-class Method(Struct, forbid_unknown_fields=True):
+class Part(Struct, forbid_unknown_fields=True):
+    """Annotated fields are its settings, which are checked, stored with the run and can be swept."""
+
+    preset: ClassVar[Settings] = {}  # its departures from the run's default settings
+    needs: ClassVar[Sequence[Need]] = ()
+    offers: ClassVar[Sequence[Offer]] = ()
+
+
+class Method(Part):
     """A way to learn from demos."""
 
     warm_starts: ClassVar[bool] = True  # the actor is first standardised by the demos, and clones them
 
     def build(self, context: Context[Any]) -> Signal:
-        raise NotImplementedError
+        """Make the learners and the reward. Networks that are made here draw from the run's seed."""
+        raise InputError(f"{type(self).__name__} must define build(context), which returns a Signal.")
 
 
-class Agent(Struct, forbid_unknown_fields=True):
+class Agent(Part):
     """A policy optimizer. It trains `context.actor`, and does not know where its reward comes from."""
+
+    offers: ClassVar[Sequence[Offer]] = ("continuous", "log_prob")
 
     def collection(self, config: Config) -> Collection:
         return Collection()
 
     def learners(self, context: Context[Any], signal: Signal) -> Sequence[Learner]:
-        raise NotImplementedError
+        """Make the learners that maximize `signal.reward`, in the order of their updates."""
+        raise InputError(f"{type(self).__name__} must define learners(context, signal).")
 
     def explorer(self, context: Context[Any], learners: Sequence[Learner]) -> Policy:
         """The policy that collects. By default it samples the actor."""

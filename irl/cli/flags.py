@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import NODEFAULT
 from msgspec import inspect as types
 
 from irl.config.fields import Section
@@ -31,7 +32,7 @@ def add_settings(parser: argparse.ArgumentParser, schema: type[Section]) -> None
         kind = members(field.type)[0]
         if isinstance(kind, types.StructType):
             add_section(parser, field.name, kind.cls)
-        else:
+        elif isinstance(field.type, types.Metadata):
             _add_flag(parser, field.name, field)
 
 
@@ -56,7 +57,7 @@ def json_object(text: str) -> dict[str, Any]:
 def _add_flag(parser: Any, name: str, field: types.Field) -> None:
     assert isinstance(field.type, types.Metadata) and field.type.extra_json_schema
     description = field.type.extra_json_schema["description"]
-    if field.default not in (None, ()):
+    if field.default not in (None, (), NODEFAULT):
         shown = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
         description += f" [{str(shown).lower()}]"
     known = choices(field.type)

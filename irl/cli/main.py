@@ -32,7 +32,7 @@ COMMANDS: dict[str, tuple[str, Callable[..., str]]] = {
     "report": ("report", summaries.report),
 }
 
-MAY_NAME_MODULES = (*IMPORTING, "transfer_env", "policy", "true_reward")
+MAY_NAME_MODULES = (*IMPORTING, "transfer_env", "policy", "true_reward", "plugin")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -51,11 +51,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str]) -> int:
-    arguments = nested(vars(build_parser().parse_args(argv or ["--help"])))
+    arguments = nested(flags := vars(build_parser().parse_args(argv or ["--help"])))
     command = arguments.pop("command")
     function, summarise = COMMANDS[command]
     as_json = arguments.pop("json", False)
-    if any(isinstance(name := arguments.get(key), str) and ":" in name for key in MAY_NAME_MODULES):
+    if any(":" in str(flags.get(key)) for key in MAY_NAME_MODULES):
         sys.path.append(str(Path.cwd()))  # a named module may lie in the working folder, as with `python -m`
     with redirect_stdout(sys.stderr):  # whatever an env prints must not spoil the result
         result = resolve_name(f"irl:{function}")(**arguments)

@@ -1,10 +1,12 @@
 """The commands and their flags. Each flag's name is an argument of the command's Python function."""
 
 import argparse
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from irl.cli.flags import add_section, add_settings, json_object
 from irl.config.reading import ReadConfig
+from irl.config.resolve import PLUGIN_KEYS
 from irl.config.schema import Config, FitConfig, ImitationConfig
 from irl.errors import InputError, nearest
 from irl.version import __version__
@@ -87,6 +89,7 @@ def build_parser() -> Parser:
         "--expert", metavar="POLICY", help="dagger's, where it has moved or is module:callable"
     )
     resume.add_argument("--reward", metavar="module:callable", help="the run's, where it is a function")
+    _add_plugins(resume, PLUGIN_KEYS)
     resume.add_argument("--steps", type=int, metavar="N", help="new total of env steps")
 
     evaluate = command("eval", "measure a policy's true return and score")
@@ -98,6 +101,7 @@ def build_parser() -> Parser:
     recovery = command("recovery", "compare a run's learned reward with the true one")
     _add_saved_run(recovery)
     _add_recovery(recovery)
+    _add_plugins(recovery, ["discriminator.reward", "discriminator.network"])
 
     fit = command(
         "fit",
@@ -133,6 +137,12 @@ def build_parser() -> Parser:
     sweep.add_argument(
         "--reward", action="append", metavar="module:callable", help="a reward that it may import"
     )
+    sweep.add_argument(
+        "--plugin",
+        action="append",
+        metavar="module:attr",
+        help="a method, agent or function that it may import",
+    )
     _add_json(sweep)
 
     report = command("report", "compare runs on one HTML page, with CSV, PDF and SVG beside it")
@@ -147,6 +157,11 @@ def _add_training(parser: argparse.ArgumentParser, schema: type[Config]) -> None
         "--config", metavar="FILE", help="settings in TOML or JSON, or a bundled preset's name"
     )
     add_settings(parser, schema)
+
+
+def _add_plugins(parser: argparse.ArgumentParser, keys: Sequence[str]) -> None:
+    for key in keys:
+        parser.add_argument(f"--{key}", metavar="module:attr", help="the run's, where it is your own")
 
 
 def _add_recovery(parser: argparse.ArgumentParser) -> None:

@@ -21,8 +21,12 @@ def expert(run: "Run", arguments: Arguments) -> str:
 
 
 def train(run: "Run", arguments: Arguments) -> str:
-    commands = ["eval", "recovery"] if (run.path / "reward.safetensors").exists() else ["eval"]
-    return _finished(run, [f"irl {command} {_quoted(run.path)}{_env_flag(run)}" for command in commands])
+    commands: list[tuple[str, list[str]]] = [("eval", [])]
+    if (run.path / "reward.safetensors").exists():
+        commands.append(("recovery", ["discriminator.reward", "discriminator.network"]))
+    return _finished(
+        run, [f"irl {command} {_quoted(run.path)}{_env_flag(run, *more)}" for command, more in commands]
+    )
 
 
 def resume(run: "Run", arguments: Arguments) -> str:
@@ -144,11 +148,11 @@ def _finished(run: "Run", next_commands: list[str]) -> str:
     )
 
 
-def _env_flag(run: "Run") -> str:
+def _env_flag(run: "Run", *more: str) -> str:
     """A module is imported only when the user names it, so the next command must name it again."""
     return "".join(
         f" {_quoted(word)}"
-        for word in module_flags(run.config, ["env", "reward"] if run.config.has_planner else ["env"])
+        for word in module_flags(run.config, ["env", *(["reward"] if run.config.has_planner else []), *more])
     )
 
 

@@ -15,8 +15,9 @@ from irl.config.resolve import read_settings, resolve_fit
 from irl.config.schema import FitConfig
 from irl.core.batch import Batch
 from irl.core.optim import scheduled
+from irl.core.plugins import Plugins, take_plugins
 from irl.core.protocols import Metrics
-from irl.core.runtime import cpu_settings, seeded_weights
+from irl.core.runtime import cpu_settings, seeded_torch
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
 from irl.core.table import Table
@@ -83,7 +84,8 @@ def fit_discriminator(
 
     With `out`, the logit and the reward are drawn into that picture.
     """
-    config = resolve_fit(read_settings(None, settings))
+    named, plugins = take_plugins(settings)
+    config = resolve_fit(read_settings(None, named))
     sides = [as_table(read_points(source, config.read)) for source in (expert, other)]
     if sides[0].shape[1] != sides[1].shape[1]:
         raise InputError(
@@ -95,18 +97,18 @@ def fit_discriminator(
         )
     path = None if out is None else claim(out, PICTURE, force, [expert, other])
     with cpu_settings(threads=1):
-        fitted = FittedDiscriminator(_fit(config, *sides), *sides)
+        fitted = FittedDiscriminator(_fit(config, plugins, *sides), *sides)
     if path:
         with atomic_write(path) as partial:
             _plot(fitted, config, *sides).savefig(partial, dpi=130, **MARKING[path.suffix.lower()])
     return fitted
 
 
-def _fit(config: FitConfig, expert: np.ndarray, other: np.ndarray) -> RewardNet:
+def _fit(config: FitConfig, plugins: Plugins, expert: np.ndarray, other: np.ndarray) -> RewardNet:
     spaces = Spaces(Box(-np.inf, np.inf, expert.shape[1:]), Box(-1, 1, (1,))).centred_on(expert)
     expert, other = spaces.encode_obs(expert), spaces.encode_obs(other)
-    with seeded_weights(config.seed):
-        net = RewardNet(spaces, config.discriminator, gamma=0)
+    with seeded_torch(config.seed):
+        net = RewardNet(spaces, config.discriminator, gamma=0, plugins=plugins)
     net.normalizer.observe(torch.from_numpy(expert))
     sides = [stationary(torch.from_numpy(side), spaces).pack().numpy() for side in (expert, other)]
     tables, settings = [Replay.holding(Table.holding(side)) for side in sides], config.discriminator

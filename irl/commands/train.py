@@ -1,20 +1,24 @@
 """Starting a run, on an env's reward or on demos, and going on with one."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec import json
 from msgspec.structs import replace
 
 from irl.config.reading import ReadConfig
-from irl.config.resolve import ConfigSource, read_settings
+from irl.config.resolve import ConfigSource, dotted, plain
 from irl.config.schema import Config, ImitationConfig
+from irl.core.plugins import Plugins, require_plugins, take_plugins
 from irl.core.runtime import cpu_settings
 from irl.core.spaces import Spaces
 from irl.demos.loading import DemoSource
 from irl.demos.write.hdf5 import save_demos
 from irl.envs.factory import EnvSource
 from irl.errors import InputError, require_at_least
+from irl.interfaces import Agent, Method
 from irl.io.files import PathLike
 from irl.nets.encoders import OwnEncoder
 from irl.policies.given_rewards import RewardSource
@@ -27,6 +31,7 @@ from irl.runs.replacing import check_output, continued_run, new_run
 from irl.runs.setup import Given, Setup, set_up_expert, set_up_imitation, set_up_resuming
 from irl.runs.starting import start_from_saved
 from irl.stopwatch import command_start
+from irl.training.parts import settings_and_plugins
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +54,8 @@ def train_expert(
     """
     started = command_start()
     check_output(out, force)
-    setup = set_up_expert(env, read_settings(config, settings), Given(test_env, network, reward=reward))
+    settings, plugins = settings_and_plugins(config, settings)
+    setup = set_up_expert(env, settings, Given(test_env, network, reward=reward, plugins=plugins))
     return _start(setup, out, force, started, callback)
 
 
@@ -68,13 +74,23 @@ def train(
 ) -> Run:
     """Learn a policy and a reward from demos. With none given, the env's bundled expert records them.
 
-    Other keywords are settings, with a dict for each section; they win over the file `config`.
-    `callback` is called with each row of metrics. `network(observation_space)` makes a torch module that
-    turns observations into features, and `expert` is the policy that dagger asks.
+    Args:
+        demos: a file or folder of any known kind, a Minari id, or `irl.Demos`.
+        env: a Gymnasium id, or a function that makes the env. By default the one that the demos name.
+        out: the run folder to write. With `force`, it replaces an earlier run there once it has finished.
+        config: a TOML or JSON file, a bundled preset's name, or a dict of settings.
+        callback: called with each row of metrics.
+        test_env: a second env, in which the policy is only evaluated.
+        network: makes, from the observation space, a torch module that turns observations into features.
+        expert: the policy that dagger asks.
+        **settings: any flag of `irl train`, with a dict for each section. They win over `config`. `method`
+            and `agent` may be objects of `irl.extend`'s types, and the `loss`, `reward` and `network` of
+            `discriminator` may be functions.
     """
     started = command_start()
     check_output(out, force)
-    setup = set_up_imitation(demos, env, read_settings(config, settings), Given(test_env, network, expert))
+    settings, plugins = settings_and_plugins(config, settings)
+    setup = set_up_imitation(demos, env, settings, Given(test_env, network, expert, plugins=plugins))
     assert isinstance(setup.config, ImitationConfig)
     copy_demos = setup.config.demos is None  # they have no file, and `recovery` will need one
     check_output(out, force, [demos], copy_demos)
@@ -97,10 +113,19 @@ def resume(
     network: OwnEncoder | None = None,
     expert: PolicySource | None = None,
     reward: RewardSource | None = None,
+    method: Method | str | None = None,
+    agent: Agent | str | None = None,
+    discriminator: Mapping[str, Any] | None = None,
 ) -> Run:
     """Go on from a run's checkpoint, to its own budget or to `steps` in all.
 
-    `env`, `test_env`, `network`, `expert` and `reward` are the run's own. Give again those that were code.
+    Args:
+        run: the run's folder.
+        steps: a new total of env steps, to extend the run.
+        threads, device: where to run from here on.
+        callback: called with each row of metrics.
+        env, test_env, network, expert, reward, method, agent, discriminator: the run's own. Give again those
+            that were code, since none is loaded from a file. Their settings stay as the run stored them.
     """
     started = command_start()
     require_at_least(1, steps=steps, threads=threads)
@@ -111,9 +136,19 @@ def resume(
         config = replace(
             saved, steps=steps or saved.steps, threads=threads or saved.threads, device=device or saved.device
         )
+        plugins = _plugins_again(saved, {"method": method, "agent": agent, "discriminator": discriminator})
         with cpu_settings(config.threads):
-            _go_on(folder, config, env, Given(test_env, network, expert, reward), started, callback)
+            _go_on(folder, config, env, Given(test_env, network, expert, reward, plugins), started, callback)
     return Run(runs.home(folder.path))
+
+
+def _plugins_again(saved: Config, arguments: dict[str, Any]) -> Plugins:
+    (named, plugins), stored = take_plugins(arguments), dotted(json.decode(json.encode(saved)))
+    require_plugins(stored, plugins)
+    for key, value in dotted(json.decode(json.encode(plain(named)))).items():
+        if value is not None and key not in plugins and value != stored.get(key, value):
+            raise InputError(f"The run's {key} is {stored[key]}, and cannot change to {value} on the way.")
+    return plugins
 
 
 def _go_on(

@@ -25,9 +25,13 @@ def outcome(step: Callable[..., Metrics], module: nn.Module, inputs: Sequence[Te
     """What one call returns, and what it leaves in the module."""
     with undone(module):
         values = {**step(*(tensor.clone() for tensor in inputs)), **dict(module.named_buffers())}
-        # Pooled, since Adam turns the rounding in a gradient of zero into a whole step for that weight.
-        values["weights"] = torch.cat([torch.zeros(1), *(w.cpu().flatten() for w in module.parameters())])
+        values["weights"] = pooled_weights(module)
         return {name: value.detach().to("cpu", torch.float64, copy=True) for name, value in values.items()}
+
+
+def pooled_weights(module: nn.Module) -> Tensor:
+    """Compared as one, since Adam turns the rounding in a gradient of zero into a whole step."""
+    return torch.cat([torch.zeros(1), *(weight.detach().cpu().flatten() for weight in module.parameters())])
 
 
 def difference(expected: Metrics, found: Metrics) -> str | None:

@@ -11,6 +11,9 @@ from irl.config.traits import Traits
 
 def network_conflicts(config: Config, task: Traits) -> Iterator[str]:
     policy = config.policy
+    for key in ("method", "agent"):
+        if getattr(config, f"{key}_kwargs", None) and ":" not in getattr(config, key):
+            yield f"{key}_kwargs are for a plug-in. {getattr(config, key)} has its settings in sections."
     if task.tasks == 1 and (policy.trunk != "shared" or policy.task_heads):
         yield "policy.trunk and policy.task_heads need several tasks. Name them with commas: --env A,B."
     if task.tasks > 1 and policy.memory:
@@ -116,8 +119,8 @@ def _reward_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
 def discriminator_conflicts(config: DiscriminatorConfig) -> Iterator[str]:
     if config.three_way and (config.shaped or config.loss != "logistic"):
         yield "The three-way discriminator is a classifier: it needs the logistic loss, and no shaping."
-    if config.three_way and config.network == "concave":
-        yield "The three-way discriminator has three outputs, and the concave network has one."
+    if config.three_way and config.network not in ("mlp", "residual", "linear"):
+        yield f"The three-way discriminator has three outputs, and the network {config.network} has one."
 
 
 def _fixed(config: Config, name: str, row: Row) -> Iterator[str]:

@@ -22,9 +22,12 @@ def doc(text: str) -> Meta:
     return Meta(description=text)
 
 
-def one_of(names: Iterable[str]) -> Meta:
+OWN = "module:attr"  # among a setting's choices, it stands for any object of the user's own
+
+
+def one_of(names: Iterable[str], *more: str) -> Meta:
     """For a string whose choices are kept elsewhere."""
-    return Meta(extra={"choices": tuple(names)})
+    return Meta(extra={"choices": (*names, *more)})
 
 
 SCHEDULE = doc("linear ends at 0; inverse is 1/2 at 50k steps and 1/3 at 100k; step halves every 100k")

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from irl.config.fields import (
+    OWN,
     SCHEDULE,
     Activation,
     Count,
@@ -14,13 +15,14 @@ from irl.config.fields import (
     Signed,
     Weight,
     doc,
+    one_of,
 )
 
 Norm = Literal["none", "batch", "layer", "spectral"]
-Network = Literal["mlp", "residual", "concave", "linear"]
 Inputs = Literal["state-action", "state", "state-next"]
-Loss = Literal["logistic", "wasserstein"]
-Formula = Literal["logit", "softplus", "log-d", "fairl", "constant"]
+Network = one_of(["mlp", "residual", "concave", "linear"], OWN)
+Loss = one_of(["logistic", "wasserstein"], OWN)
+Formula = one_of(["logit", "softplus", "log-d", "fairl", "constant"], OWN)
 Penalty = Literal["two-sided", "one-sided", "zero-centred"]
 Divergence = Literal["forward-kl", "reverse-kl", "js"]
 
@@ -30,13 +32,13 @@ class RewardConfig(Section, frozen=True):
 
     inputs: Annotated[Inputs, doc("what the reward depends on")] = "state-action"
     columns: Annotated[tuple[Natural, ...], doc("observation columns to use; none means all")] = ()
-    network: Annotated[Network, doc("architecture")] = "mlp"
+    network: Annotated[str, Network, doc("architecture")] = "mlp"
     hidden: Annotated[tuple[Count, ...], doc("widths of the hidden layers or residual blocks")] = (64, 64)
     activation: Annotated[Activation, doc("activation function")] = "tanh"
     norm: Annotated[Norm, doc("normalisation inside the network")] = "none"
     shaped: Annotated[bool, doc("AIRL's structure: g + gamma V(s') - V(s) - log pi")] = False
     three_way: Annotated[bool, doc("add a class of uniform samples; the reward is 0 where it wins")] = False
-    reward: Annotated[Formula, doc("formula that turns the logit into a reward")] = "logit"
+    reward: Annotated[str, Formula, doc("formula that turns the logit into a reward")] = "logit"
     logit_clamp: Annotated[Logit, doc("bound on the logit that enters the formula")] = 10.0
     reward_floor: Annotated[Signed | None, doc("lower bound on the reward")] = None
     absorbing: Annotated[bool, doc("reward the absorbing state after a termination, as DAC does")] = True
@@ -45,7 +47,7 @@ class RewardConfig(Section, frozen=True):
 class DiscriminatorConfig(RewardConfig, frozen=True):
     """With how it is trained."""
 
-    loss: Annotated[Loss, doc("objective; logistic is binary cross-entropy")] = "logistic"
+    loss: Annotated[str, Loss, doc("objective; logistic is binary cross-entropy")] = "logistic"
     absorbing_clamp: Annotated[Logit, doc("usual bound on the absorbing state's logit")] = 5.0
     log_prob_clamp: Annotated[Positive, doc("bound on the log pi in AIRL's logit")] = 3.0
     penalty: Annotated[Penalty, doc("gradient penalty; two-sided is WGAN-GP's")] = "two-sided"

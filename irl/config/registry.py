@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from irl.config import papers
+from irl.config.fields import Section
 from irl.config.presets import NO_CLONING, NO_MATCHING, Settings
 from irl.config.traits import Traits
 
@@ -36,6 +37,13 @@ Offer = Literal[
     "critic",
     "planner",
 ]
+
+
+class Declared(Section, frozen=True):
+    """What a run's files keep of a plug-in's row, so that they can be read without its code."""
+
+    needs: tuple[Need, ...] = ()
+    offers: tuple[Offer, ...] = ()
 
 
 class Row(Struct, frozen=True):
@@ -197,14 +205,19 @@ EXACT_MAXENT = Row(
     },
     fixes=_ONE_REWARD | {"solves single steps when it is exact": _SINGLE_STEPS},
 )
+STANDALONE = ("gail", "airl", "fairl", "dac", "w1", "concave")  # those of `AdversarialReward`
 FOR_POINTS = ("gail", "fairl", "dac", "w1")  # the presets that `irl fit` takes
 
 
 def agent_row(config: "Config") -> Row:
+    if config.agent not in AGENTS:
+        return _plugin_row(config, "agent")
     return SOFT_DQN if config.agent == "dqn" and config.dqn.temperature else AGENTS[str(config.agent)]
 
 
 def method_row(config: "ImitationConfig") -> Row:
+    if config.method not in METHODS:
+        return _plugin_row(config, "method")
     return EXACT_MAXENT if config.method == "maxent" and config.maxent.exact else METHODS[config.method]
 
 
@@ -230,3 +243,8 @@ def agents_offering(*offers: Offer) -> str:
     """For a message, as in "sac, td3 or dqn"."""
     *first, last = [name for name, row in AGENTS.items() if set(offers) <= set(row.offers)][:3]
     return f"{', '.join(first)} or {last}" if first else last
+
+
+def _plugin_row(config: "Config", key: str) -> Row:
+    declared = config.plugins.get(key, Declared())
+    return Row(needs=declared.needs, offers=declared.offers)

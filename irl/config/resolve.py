@@ -23,17 +23,17 @@ from irl.config.conflicts import (
     imitation_conflicts,
     network_conflicts,
 )
-from irl.config.fields import Section
+from irl.config.fields import OWN
 from irl.config.migrations import missing_settings
 from irl.config.presets import Settings
-from irl.config.schema import Config, FitConfig, ImitationConfig
+from irl.config.schema import Config, FitConfig, ImitationConfig, StandaloneConfig
 from irl.config.traits import Traits
 from irl.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
-S = TypeVar("S", bound=Section)
+S = TypeVar("S", bound=msgspec.Struct)
 C = TypeVar("C", bound=Config)
 
 # Keys of a run's config.json that describe the run and set nothing.
@@ -41,7 +41,8 @@ RECORD_KEYS = ("format", "format_version", "versions", "task")
 # Their values are the env's own business, and no section of settings.
 KWARGS_KEYS = ("env_kwargs", "test_env_kwargs")
 # Settings that may name a module, which is imported only when the user, and not a file, names it.
-IMPORTING = ("env", "test_env", "expert", "reward")
+PLUGIN_KEYS = ("method", "agent", "discriminator.loss", "discriminator.reward", "discriminator.network")
+IMPORTING = ("env", "test_env", "expert", "reward", *PLUGIN_KEYS)
 
 
 def read_settings(source: ConfigSource | None, arguments: Mapping[str, Any] | None = None) -> Settings:
@@ -88,13 +89,13 @@ def plain(settings: Settings) -> Settings:
     return msgspec.to_builtins(settings, enc_hook=_plain)
 
 
-def validate(settings: Settings, schema: type[S]) -> S:
+def validate(settings: Settings, schema: type[S], prefix: str = "") -> S:
     """Apply settings to the schema's defaults, naming any key or value that does not belong."""
-    _check_names(settings, _type_info(schema), prefix="")
+    _check_names(settings, _type_info(schema), prefix)
     try:
         return msgspec.convert(_whole_as_int(plain(settings)), schema)
     except msgspec.ValidationError as error:
-        raise InputError(f"Bad setting: {str(error).replace('$.', '')}.") from error
+        raise InputError(f"Bad setting: {str(error).replace('$.', prefix)}.") from error
 
 
 def resolve_expert(settings: Settings, task: Traits) -> Config:
@@ -133,7 +134,7 @@ def with_agent(config: Config, agent: str, task: Traits) -> Config:
     """A run's settings for another agent, which brings its own budget, kind of policy and replay."""
     if agent == config.agent:
         return config
-    settings = msgspec.to_builtins(config) | {"agent": agent, "paper": False}
+    settings = msgspec.to_builtins(config) | {"agent": agent, "agent_kwargs": {}, "paper": False}
     row = validate(settings, Config).agent_row
     own = ("policy", "averaging", "steps", *([] if "replay" in row.offers else ["replay"]))
     shared = {key: value for key, value in settings.items() if key not in own}
@@ -156,9 +157,20 @@ def resolve_fit(settings: Settings) -> FitConfig:
     return config
 
 
+def resolve_standalone(settings: Settings, has_actions: bool) -> StandaloneConfig:
+    layers = {} if has_actions else presets.WITHOUT_ACTIONS, registry.METHODS[settings["method"]].preset
+    preset = {"discriminator": merge(*layers).get("discriminator", {})}
+    config = validate(merge(preset, settings), StandaloneConfig)
+    if not has_actions and (config.discriminator.shaped or config.discriminator.inputs == "state-action"):
+        raise InputError("The demos hold no actions, which AIRL and a state-action discriminator need.")
+    _refuse(discriminator_conflicts(config.discriminator))
+    return config
+
+
 def module_flags(config: Config, keys: Sequence[str]) -> list[str]:
     """The flags with which a later command on a run has to name its modules again."""
-    named = {key: str(getattr(config, key, None)) for key in keys}
+    settings = dotted(msgspec.to_builtins(config))
+    named = {key: str(settings.get(key)) for key in keys}
     return [
         word for key, name in named.items() if ":" in name for word in (f"--{key.replace('_', '-')}", name)
     ]
@@ -247,7 +259,7 @@ def _over_presets(settings: Settings, layers: list[Settings], asked: C) -> C:
 
 def _with_envs_for(task: Traits, config: C) -> C:
     """Each task gets equally many envs, and at least one."""
-    if not hasattr(agent := config.agent_settings, "n_envs"):
+    if config.agent not in registry.AGENTS or not hasattr(agent := config.agent_settings, "n_envs"):
         return config
     n_envs = math.ceil(agent.n_envs / task.tasks) * task.tasks
     return replace(config, **{str(config.agent): replace(agent, n_envs=n_envs)})
@@ -266,7 +278,9 @@ def _check_names(value: Any, info: types.Type, prefix: str) -> None:
             if (name := f"{prefix}{key}") not in fields:
                 raise InputError(f"Unknown setting {name!r}. {suggest(name, fields)}")
             _check_names(item, fields[name], f"{name}.")
-    elif (known := choices(info)) and value is not None and value not in known:
+    elif (
+        (known := choices(info)) and value is not None and (OWN if ":" in str(value) else value) not in known
+    ):
         raise InputError(f"Unknown {prefix.rstrip('.')} {value!r}. Choose from: {', '.join(known)}.")
 
 

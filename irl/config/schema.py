@@ -1,5 +1,6 @@
 """The settings of a whole run. One definition gives validation, the file format, the flags and their help."""
 
+from types import SimpleNamespace
 from typing import Annotated, Any, Literal
 
 from msgspec import field
@@ -22,6 +23,7 @@ from irl.config.agents import (
     TD3Config,
 )
 from irl.config.fields import (
+    OWN,
     Count,
     Discount,
     Natural,
@@ -39,7 +41,7 @@ from irl.config.methods import (
     MaxEntConfig,
 )
 from irl.config.reading import ReadConfig
-from irl.config.registry import AGENTS, FOR_POINTS, METHODS, Row
+from irl.config.registry import AGENTS, FOR_POINTS, METHODS, STANDALONE, Declared, Row
 
 
 class EvalConfig(Section, frozen=True):
@@ -74,9 +76,12 @@ class Config(Section, frozen=True):
         None
     )
     agent: Annotated[
-        str | None, one_of(AGENTS), doc("by default sac, or ppo for discrete actions, memory or smm")
+        str | None, one_of(AGENTS, OWN), doc("by default sac, or ppo for discrete actions, memory or smm")
     ] = None
     paper: Annotated[bool, doc("the method and agent as published, in place of the tuned presets")] = False
+    agent_kwargs: Annotated[dict[str, Any], doc("settings of an agent of your own, as JSON")] = field(
+        default_factory=dict
+    )
     reward: Annotated[str | None, doc("for expert: a run's reward or module:callable, not the env's")] = None
     steps: Annotated[Natural, doc("env steps to learn from, warm-up included")] = 100_000
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
@@ -105,6 +110,7 @@ class Config(Section, frozen=True):
     log: LogConfig = field(default_factory=LogConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     workers: WorkersConfig = field(default_factory=WorkersConfig)
+    plugins: dict[str, Declared] = field(default_factory=dict)  # from the plug-ins themselves, so no flag
 
     @property
     def method_row(self) -> Row:
@@ -116,8 +122,10 @@ class Config(Section, frozen=True):
 
     @property
     def agent_settings(self) -> Any:
-        """The section of the agent's name."""
-        return getattr(self, str(self.agent))
+        """The section of the agent's name, or a plug-in's fields."""
+        return (
+            getattr(self, str(self.agent)) if self.agent in AGENTS else SimpleNamespace(**self.agent_kwargs)
+        )
 
     @property
     def offline(self) -> bool:
@@ -162,7 +170,12 @@ class ImitationConfig(Config, frozen=True):
     demos: Annotated[str | None, doc("demo file, or one for each task; by default the bundled expert's")] = (
         None
     )
-    method: Annotated[str, one_of(METHODS), doc("imitation method; bc is behavioural cloning alone")] = "dac"
+    method: Annotated[str, one_of(METHODS, OWN), doc("imitation method; bc is behavioural cloning alone")] = (
+        "dac"
+    )
+    method_kwargs: Annotated[dict[str, Any], doc("settings of a method of your own, as JSON")] = field(
+        default_factory=dict
+    )
     expert: Annotated[str | None, doc("the policy that DAgger queries; by default the env's bundled one")] = (
         None
     )
@@ -187,5 +200,17 @@ class FitConfig(Section, frozen=True):
     method: Annotated[str, one_of(FOR_POINTS), doc("a preset of discriminator settings")] = "dac"
     steps: Annotated[Count, doc("updates")] = 4000
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
+    discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
+    read: ReadConfig = field(default_factory=ReadConfig)
+
+
+class StandaloneConfig(Section, frozen=True):
+    """Settings of a discriminator in someone else's training loop."""
+
+    method: Annotated[str, one_of(STANDALONE)] = "gail"
+    gamma: Discount = 0.99
+    seed: Natural = 0
+    episodes: Count | None = None
+    subsample: Count = 1
     discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
     read: ReadConfig = field(default_factory=ReadConfig)

@@ -30,10 +30,10 @@ def cpu_settings(threads: int) -> Iterator[None]:
 
 
 @contextmanager
-def seeded_weights(seed: int) -> Iterator[None]:
-    """Networks draw their first weights from torch's global stream, which is put back afterwards."""
+def seeded_torch(seed: int, purpose: str = "weights") -> Iterator[None]:
+    """Seed torch's global stream, from which networks draw their first weights, for a while."""
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(draw_seed(stream(seed, "weights")))
+        torch.default_generator.manual_seed(draw_seed(stream(seed, purpose)))
         yield
 
 

@@ -30,6 +30,7 @@ from irl.interfaces import Learner, Method, Signal
 from irl.methods.matching import with_feature_matching
 from irl.rewards.network import RewardNet
 from irl.rewards.objectives import LOSSES, gradient_penalty, interpolation_weights, three_way_loss
+from irl.rewards.own import own_loss
 
 # Terminations are rare, so their rate is averaged over about this many updates.
 END_RATE_MEMORY = 100
@@ -55,7 +56,9 @@ class DiscriminatorLearner(Learner):
     def __init__(self, context: Context[ImitationConfig]) -> None:
         assert context.expert_data
         self.context, self.config = context, context.config.discriminator
-        net = RewardNet(context.spaces, self.config, context.config.gamma, context.actor.encoding)
+        net = RewardNet(
+            context.spaces, self.config, context.config.gamma, context.actor.encoding, context.plugins
+        )
         self.discriminator = Discriminator.for_demos(net, self.config, context.expert_data)
         self.modules, calls = {self.name: self.discriminator}, self.config.updates_per_step * context.budget
         self.step = context.compile(self._step, self.name, calls)
@@ -92,7 +95,8 @@ class Discriminator(nn.Module):
         """`expert_end_rate` is the demos' absorbing rows for each ordinary one."""
         super().__init__()
         self.net, self.config = net, config
-        self.optimizer = Adam(net)
+        own = net.plugins.get("discriminator.loss")
+        self.objective, self.optimizer = own_loss(own) if own else LOSSES[config.loss], Adam(net)
         self.register_buffer("expert_end_rate", torch.tensor(float(expert_end_rate)))
         self.register_buffer("learner_end_rate", torch.tensor(float(expert_end_rate)))
 
@@ -126,7 +130,7 @@ class Discriminator(nn.Module):
         self.net.train()
         if uniform is None:
             expert, policy = (self.net.f(features, pair.terminated) - log_prob).chunk(2)
-            loss = LOSSES[self.config.loss](expert, policy)
+            loss = self.objective(expert, policy)
         else:
             logits = self.net.g(torch.cat([features, uniform]))
             expert, policy, _ = (logits[:, 0] - logits[:, 1]).chunk(3)

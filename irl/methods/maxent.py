@@ -62,7 +62,9 @@ class LikelihoodLearner(Learner):
     def __init__(self, context: Context[ImitationConfig]) -> None:
         assert context.env.mdp and context.expert_data
         self.config = config = context.config
-        net = RewardNet(context.spaces, config.discriminator, config.gamma, context.actor.encoding)
+        net = RewardNet(
+            context.spaces, config.discriminator, config.gamma, context.actor.encoding, context.plugins
+        )
         self.likelihood = Likelihood(
             net, context.env.mdp, context.unpack(context.expert_data.rows), config.maxent
         )

@@ -10,6 +10,7 @@ import numpy as np
 
 from irl.config.schema import Config
 from irl.core.batch import pixel_columns
+from irl.core.plugins import NO_PLUGINS, Plugins
 from irl.core.protocols import Reward, State
 from irl.core.spaces import Spaces
 from irl.errors import InputError
@@ -31,8 +32,10 @@ def frozen_state(reward: Reward) -> State | None:
     return reward_state(reward.net) if isinstance(reward, FrozenReward) else None
 
 
-def restored_frozen(state: State, network: OwnEncoder | None) -> FixedReward:
-    return FixedReward(FrozenReward(restored_reward(state, network if state["encoder"]["own"] else None)))
+def restored_frozen(state: State, network: OwnEncoder | None, plugins: Plugins = NO_PLUGINS) -> FixedReward:
+    return FixedReward(
+        FrozenReward(restored_reward(state, network if state["encoder"]["own"] else None, plugins))
+    )
 
 
 def given_reward(given: RewardSource | None, saved: str | None, spaces: Spaces, gamma: float) -> FixedReward:
@@ -54,9 +57,8 @@ def given_reward(given: RewardSource | None, saved: str | None, spaces: Spaces, 
         return FixedReward(FrozenReward(net))
     assert not isinstance(source, os.PathLike)
     formula = FormulaReward(named_formula(source, "reward"), name_of(source), spaces)
-    formula(
-        np.zeros((2, len(pixel_columns(spaces, frames=1))), np.float32)
-    )  # finds a faulty function at once
+    # A first call finds a faulty function at once.
+    formula(np.zeros((2, len(pixel_columns(spaces, frames=1))), np.float32))
     return FixedReward(row_reward=formula)
 
 
@@ -66,12 +68,13 @@ def resumed_reward(
     frozen: State | None,
     spaces: Spaces,
     network: OwnEncoder | None,
+    plugins: Plugins,
 ) -> FixedReward:
     """`frozen` is the learned reward that the checkpoint holds, if any. Only a function is given again."""
     if given is not None and (frozen or not config.reward):
         raise InputError("--reward is for a run that was given a reward function, and this run was not.")
     if frozen:
-        return restored_frozen(frozen, network)
+        return restored_frozen(frozen, network, plugins)
     reward = given_reward(given, config.reward, spaces, config.gamma)
     # A function that was passed from Python has no name to compare.
     names = {config.reward, getattr(reward.row_reward, "name", None)}

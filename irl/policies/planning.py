@@ -17,6 +17,8 @@ from irl.core.origin import Origin
 from irl.core.protocols import State
 from irl.core.seeding import stream
 from irl.errors import InputError
+from irl.interfaces import stored_reward
+from irl.io.naming import FROM_PYTHON
 from irl.io.saving import rebuild, require_kind, weights_of
 from irl.nets.actor import Actor
 from irl.nets.dynamics import Dynamics
@@ -55,7 +57,7 @@ class PlanningPolicy(TrainedPolicy):
     ) -> None:
         """`awaited` names a reward function that the user has yet to give again."""
         super().__init__(actor, origin)
-        self.planning, self._awaited = planning, awaited
+        self.planning, self.awaited = planning, awaited
         self._planner = Planner(planning, backend or Backend(actor.device, "auto"), planned_calls)
         self._state_size = 1 + math.prod(self._planner.shape)
 
@@ -88,9 +90,9 @@ class PlanningPolicy(TrainedPolicy):
         return TrainedPolicy(self.actor, self.origin)
 
     def planning_on(self, source: RewardSource | None) -> "PlanningPolicy":
-        if source is None and self._awaited is None:
+        if source is None and self.awaited is None:
             return self
-        reward = given_reward(source, self._awaited, self.spaces, self.planning.gamma)
+        reward = given_reward(source, self.awaited, self.spaces, self.planning.gamma)
         planning = dataclasses.replace(self.planning, reward=reward.reward, row_reward=reward.row_reward)
         return PlanningPolicy(self.actor, self.origin, planning)
 
@@ -101,10 +103,19 @@ class PlanningPolicy(TrainedPolicy):
             "gamma": planning.gamma,
             "proposers": [{"weights": weights_of(actor)} for actor in planning.proposers],
             "model": {"network": planning.model.config, "weights": weights_of(planning.model)},
-            "reward": frozen_state(planning.reward),
-            "function": planning.row_reward.name if isinstance(planning.row_reward, FormulaReward) else None,
+            **_stored(planning),
         }
         return super().contents() | {"kind": KIND, "planner": planner}
+
+
+def _stored(planning: Planning) -> State:
+    """A reward that needs the user's code is stored as a name, and has to be given again."""
+    reward, formula = planning.reward, planning.row_reward
+    if isinstance(reward, FrozenReward) and not reward.net.plugins.keys() - {"discriminator.loss"}:
+        return {"reward": frozen_state(reward), "function": None}
+    if isinstance(formula, FormulaReward):
+        return {"reward": None, "function": formula.name}
+    return {"reward": None, "function": None if reward is stored_reward else FROM_PYTHON}
 
 
 def policy_of(trainer: Trainer, origin: Origin, planned_calls: float) -> TrainedPolicy:

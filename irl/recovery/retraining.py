@@ -3,7 +3,6 @@
 import copy
 import logging
 from contextlib import suppress
-from pkgutil import resolve_name
 from typing import Any
 
 import msgspec
@@ -16,6 +15,7 @@ from irl.config.resolve import merge, validate
 from irl.config.schema import Config
 from irl.core.batch import Batch
 from irl.core.origin import Origin, References
+from irl.core.plugins import Plugins
 from irl.core.protocols import Controller, Reward
 from irl.envs.factory import EnvFactory, EnvSource, choose_env
 from irl.envs.families import changed_kwargs
@@ -53,6 +53,7 @@ def retraining_study(
     references: References | None,
     controls: bool,
     changed: bool,
+    plugins: Plugins,
 ) -> dict[str, Any]:
     """The demos' `references` give the scale; in a `changed` env, the true reward's agent does."""
     frozen = FrozenReward(copy.deepcopy(learned.net))  # training moves it to its device
@@ -62,7 +63,9 @@ def retraining_study(
     if controls:
         teachers["constant_reward"] = config, _constant
     network = learned.net.encoding.own
-    policies = {name: _fresh_agent(name, env, *teacher, network) for name, teacher in teachers.items()}
+    policies = {
+        name: _fresh_agent(name, env, *teacher, network, plugins) for name, teacher in teachers.items()
+    }
     agents: dict[str, dict[str, Any]] = {}
     with env.make() as world:
         for name, policy in (policies | {"imitating_policy": imitator}).items():
@@ -80,13 +83,11 @@ def retraining_study(
 
 
 def _fresh_agent(
-    name: str, env: EnvFactory, config: Config, reward: Reward, network: OwnEncoder | None
+    name: str, env: EnvFactory, config: Config, reward: Reward, network: OwnEncoder | None, plugins: Plugins
 ) -> Controller:
     label = name.replace("_", " ")
     log.info("Training a fresh agent in %s on the %s.", env.name, label)
-    trainer = build_trainer(
-        config, env, FixedReward(reward), resolve_name(config.agent_row.code)(), encoder=network
-    )
+    trainer = build_trainer(config, env, FixedReward(reward), encoder=network, plugins=plugins)
     with progress_bar(label, config.steps, "step") as bar:
         for steps in trainer.rounds():
             bar.update(len(steps))

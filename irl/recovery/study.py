@@ -1,6 +1,6 @@
 """Every instrument, run on one learned reward."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -10,14 +10,16 @@ import numpy as np
 
 from irl.config.resolve import validate, with_agent
 from irl.config.schema import Config
+from irl.core.plugins import require_plugins, take_plugins
 from irl.core.runtime import cpu_settings
 from irl.demos.dataset import Demos
 from irl.envs.factory import EnvFactory, EnvSource
 from irl.envs.knowledge import RewardFormula
 from irl.errors import InputError, require_at_least
+from irl.interfaces import Agent
 from irl.io.files import PathLike
 from irl.nets.encoders import OwnEncoder
-from irl.policies.planning import load_trained
+from irl.policies.planning import PlanningPolicy, load_trained
 from irl.policies.trained import TrainedPolicy
 from irl.recovery import behaviour, maps, page
 from irl.recovery.behaviour import Behaviour
@@ -38,11 +40,12 @@ def measure_recovery(
     transfer_env: EnvSource | None = None,
     transfer_env_kwargs: dict[str, Any] | None = None,
     transfer_steps: int | None = None,
-    agent: str | None = None,
+    agent: Agent | str | None = None,
     controls: bool = True,
     true_reward: Callable[..., Any] | str | None = None,
     columns: Sequence[int] | None = None,
     network: OwnEncoder | None = None,
+    discriminator: Mapping[str, Any] | None = None,
     seed: int = 0,
     threads: int = 1,
     device: str = "cpu",
@@ -51,7 +54,7 @@ def measure_recovery(
 ) -> dict[str, Any]:
     """Compare a run's reward with the true one, and optionally train fresh agents on it.
 
-    `env`, `demos` and `network` are the run's own; give those that were code, or a file that has moved.
+    `env`, `demos`, `network` and `discriminator` are the run's own; give those that were code, or have moved.
     The fresh agents are of the run's kind, unless `agent` names another.
     """
     require_at_least(1, retrain_steps=retrain_steps, transfer_steps=transfer_steps)
@@ -61,16 +64,21 @@ def measure_recovery(
     if agent and not (retrain_steps or transferring):
         raise InputError("--agent needs --retrain-steps or --transfer-env.")
     folder = Run(Path(run))
-    saved, learned = folder.config, load_reward(folder, network=network)
+    saved, learned = folder.config, load_reward(folder, network=network, discriminator=discriminator)
     # Fresh agents get the reward under study and nothing else.
     settings = {key: value for key, value in msgspec.to_builtins(saved).items() if hasattr(Config, key)}
     settings |= {"seed": seed, "threads": threads, "device": device, "novelty": {}, "start": {}}
     fresh = validate(settings, Config)
     factory = own_env(folder, env)
-    if agent is not None:
+    _, plugins = take_plugins({"agent": agent})
+    if isinstance(agent, str) and not plugins:
         fresh = with_agent(fresh, agent, factory.traits)
+    if retrain_steps or transferring:
+        require_plugins({"agent": fresh.agent}, plugins)
     policy = load_trained(folder.path / POLICY_FILE, network)
     policy.spaces.require_same(factory.spaces, "The run")
+    if isinstance(policy, PlanningPolicy) and policy.awaited:
+        policy = policy.planning_on(learned)
     changed = changed_env(transfer_env, transfer_env_kwargs, factory) if transferring else None
     notes: list[str] = []
     if (held := fresh.policy.action_repeat) > 1:
@@ -82,7 +90,7 @@ def measure_recovery(
     def study(place: EnvFactory, steps: int) -> dict[str, Any]:
         config = msgspec.structs.replace(fresh, steps=steps)
         return retraining_study(
-            config, place, learned, policy, policy.origin.references, controls, place is changed
+            config, place, learned, policy, policy.origin.references, controls, place is changed, plugins
         )
 
     with cpu_settings(threads):

@@ -7,12 +7,14 @@ from torch import Tensor, nn
 
 from irl.config.methods import RewardConfig
 from irl.core.batch import Batch
+from irl.core.plugins import NO_PLUGINS, Plugins
 from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.nets.encoders import Encoding
 from irl.nets.layers import concave_net, mlp, residual_net
 from irl.nets.normalizer import Normalizer
 from irl.rewards.objectives import FORMULAS
+from irl.rewards.own import own_formula, own_network
 
 
 class RewardNet(nn.Module):
@@ -27,12 +29,20 @@ class RewardNet(nn.Module):
     absorbing_logit: Tensor
 
     def __init__(
-        self, spaces: Spaces, config: RewardConfig, gamma: float, encoding: Encoding | None = None
+        self,
+        spaces: Spaces,
+        config: RewardConfig,
+        gamma: float,
+        encoding: Encoding | None = None,
+        plugins: Plugins = NO_PLUGINS,
     ) -> None:
         super().__init__()
         _check(config, spaces)
         self.spaces, self.config, self.gamma = spaces, config, gamma
         self.encoding = encoding or Encoding()
+        self.plugins = {key: plugin for key, plugin in plugins.items() if key.startswith("discriminator.")}
+        formula = self.plugins.get("discriminator.reward")
+        self.formula = own_formula(formula) if formula else FORMULAS[config.reward]
         self.normalizer = Normalizer(spaces.obs_size, spaces.pixels)
         self.register_buffer("columns", torch.tensor(config.columns or range(spaces.obs_size)))
         self.register_buffer("absorbing_logit", torch.zeros(()))
@@ -95,6 +105,8 @@ class RewardNet(nn.Module):
         config, build = self.config, residual_net if self.config.network == "residual" else mlp
 
         def body(size: int) -> nn.Sequential:
+            if own := self.plugins.get("discriminator.network"):
+                return own_network(own, size)
             return build([size, *config.hidden, outputs], config.activation, config.norm)
 
         if config.columns:  # they are features already
@@ -116,7 +128,7 @@ class RewardNet(nn.Module):
         # The clamp acts here alone: in the loss or the penalty it would zero the gradient, and on
         # the shaping it would change the best policy.
         clamped = logit.clamp(-self.config.logit_clamp, self.config.logit_clamp)
-        reward, floor = FORMULAS[self.config.reward](clamped + shaping), self.config.reward_floor
+        reward, floor = self.formula(clamped + shaping), self.config.reward_floor
         return reward if floor is None else reward.clamp(min=floor)
 
 

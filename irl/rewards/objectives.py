@@ -10,14 +10,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from irl.config.methods import Formula, Loss, Penalty
+from irl.config.methods import Penalty
 
-LOSSES: dict[Loss, Callable[[Tensor, Tensor], Tensor]] = {
+LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "logistic": lambda expert, policy: F.softplus(-expert).mean() + F.softplus(policy).mean(),
     "wasserstein": lambda expert, policy: policy.mean() - expert.mean(),
 }
 
-FORMULAS: dict[Formula, Callable[[Tensor], Tensor]] = {
+FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
     "logit": lambda h: h,  # log D - log(1 - D): reverse KL
     "softplus": F.softplus,  # -log(1 - D): always positive
     "log-d": F.logsigmoid,  # always negative

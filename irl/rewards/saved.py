@@ -1,6 +1,7 @@
-"""A learned reward as users hold it, its file, and an env that pays it."""
+"""A learned reward as users hold it, its file, and an env that gives it."""
 
 import copy
+from collections.abc import Mapping
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, SupportsFloat
@@ -13,11 +14,14 @@ from torch import Tensor, nn
 
 from irl.config.agents import EncoderConfig
 from irl.config.methods import RewardConfig
+from irl.config.resolve import dotted
 from irl.core.batch import Batch
+from irl.core.plugins import NO_PLUGINS, Plugins, require_plugins, take_plugins
 from irl.core.protocols import State
 from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.io.files import PathLike
+from irl.io.outputs import Kind, claim, holds
 from irl.io.saving import StateFormat, rebuild, require_kind, tensors_of
 from irl.nets.encoders import Encoding, OwnEncoder
 from irl.rewards.network import RewardNet
@@ -41,12 +45,23 @@ class FrozenReward(nn.Module):
 class RewardFunction:
     """A learned reward on raw values. For AIRL it is `g`, without the shaping."""
 
-    def __init__(self, net: RewardNet) -> None:
-        self.net, self.spaces, self.gamma = net, net.spaces, net.gamma
+    def __init__(self, net: RewardNet, env_id: str | None = None) -> None:
+        self.net, self.spaces, self.gamma, self.env_id = net, net.spaces, net.gamma, env_id
 
     @torch.no_grad()
     def __call__(self, obs: Any, action: Any, next_obs: Any, terminated: Any = False) -> np.ndarray:
         """One reward for each transition. Where `terminated`, the absorbing state's value is added."""
+        batch, shape = self.batch(obs, action, next_obs, terminated)
+        return self.net(batch, shaped=False).numpy().reshape(shape)
+
+    def save(self, path: PathLike) -> None:
+        """Write a reward file, which `irl.load_reward` reads. It replaces only an earlier reward file."""
+        save_reward(
+            self.net, self.env_id, claim(path, Kind("a reward file", holds(b"irl-reward")), force=True)
+        )
+
+    def batch(self, obs: Any, action: Any, next_obs: Any, terminated: Any) -> tuple[Batch, tuple[int, ...]]:
+        """Raw transitions as a flat batch, and the batch shape that they had."""
         encode = self.spaces.encode_obs
         vectors = [encode(obs), self.spaces.encode_action(action), encode(next_obs)]
         shapes = [vector.shape[:-1] for vector in vectors]
@@ -57,15 +72,11 @@ class RewardFunction:
         ends = torch.from_numpy(np.broadcast_to(terminated, shapes[0]).astype(np.float32).ravel())
         state, act, next_state = (torch.from_numpy(v.reshape(-1, v.shape[-1])) for v in vectors)
         unused = torch.zeros_like(ends)
-        return (
-            self.net(Batch(state, act, next_state, unused, ends, unused), shaped=False)
-            .numpy()
-            .reshape(shapes[0])
-        )
+        return Batch(state, act, next_state, unused, ends, unused), shapes[0]
 
 
 class LearnedReward(gym.Wrapper):
-    """An env that pays a learned reward. The env's own is kept in `info["true_reward"]`."""
+    """An env whose reward is a learned one. The env's own is kept in `info["true_reward"]`."""
 
     def __init__(self, env: gym.Env, reward: RewardFunction) -> None:
         super().__init__(env)
@@ -95,21 +106,28 @@ def reward_state(net: RewardNet) -> State:
     if config.norm == "spectral":
         config = msgspec.structs.replace(config, norm="none")
     with torch.random.fork_rng(devices=[]):
-        names = tensors_of(RewardNet(net.spaces, config, net.gamma, net.encoding))
+        names = tensors_of(RewardNet(net.spaces, config, net.gamma, net.encoding, net.plugins))
     weights = {name: attrgetter(name)(net).detach().cpu().numpy() for name in names}
     header = {"spaces": net.spaces.state(), "gamma": net.gamma}
     return header | {"network": config, "encoder": net.encoding.config, "weights": weights}
 
 
-def restored_reward(saved: State, network: OwnEncoder | None) -> RewardNet:
+def restored_reward(saved: State, network: OwnEncoder | None, plugins: Plugins = NO_PLUGINS) -> RewardNet:
     spaces = Spaces.restored(saved["spaces"])
     config = msgspec.convert(saved["network"], RewardConfig)
+    require_plugins(dotted({"discriminator": saved["network"]}), plugins)
     encoding = Encoding(msgspec.convert(saved.get("encoder", {}), EncoderConfig), network)
-    return rebuild(lambda: RewardNet(spaces, config, saved["gamma"], encoding), saved["weights"])
+    return rebuild(lambda: RewardNet(spaces, config, saved["gamma"], encoding, plugins), saved["weights"])
 
 
-def load_reward(source: PathLike, *, network: OwnEncoder | None = None) -> RewardFunction:
-    """The reward in a run folder or a reward file. `network` is the one that the run was given, if any."""
+def load_reward(
+    source: PathLike, *, network: OwnEncoder | None = None, discriminator: Mapping[str, Any] | None = None
+) -> RewardFunction:
+    """The reward in a run folder or a reward file.
+
+    `network`, and the functions in `discriminator`, are those that the run was given, if any.
+    """
+    _, plugins = take_plugins({"discriminator": discriminator})
     path = Path(source)
     if path.is_dir():
         path = path / REWARD_FILE
@@ -119,4 +137,4 @@ def load_reward(source: PathLike, *, network: OwnEncoder | None = None) -> Rewar
             )
     with REWARD_FORMAT.read(path) as saved:
         require_kind(path, saved, KIND)
-        return RewardFunction(restored_reward(saved, network))
+        return RewardFunction(restored_reward(saved, network, plugins), saved.get("env_id"))

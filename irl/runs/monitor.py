@@ -12,6 +12,7 @@ import msgspec
 
 from irl.config.resolve import IMPORTING, module_flags
 from irl.context import passes_multiple
+from irl.core.plugins import importable
 from irl.core.protocols import State
 from irl.core.signals import Abandoned, deferred_signals, unhurried
 from irl.errors import EnvError, Interrupted, TrainingError
@@ -184,7 +185,9 @@ class Monitor:
 
     def _resume_command(self) -> str:
         folder = runs.home(self.folder)
-        return shlex.join(["irl", "resume", str(folder), *module_flags(self.config, IMPORTING)])
+        if not importable(*(flags := module_flags(self.config, IMPORTING))):
+            return f"irl.resume({str(folder)!r}, ...), with your own code as you passed it before"
+        return shlex.join(["irl", "resume", str(folder), *flags])
 
     def _seconds(self) -> float:
         return time.monotonic() - self._clock_zero

@@ -16,6 +16,8 @@ from irl.config.schema import Config, ImitationConfig
 from irl.core.batch import pixel_columns
 from irl.io.files import read_json
 from irl.core.origin import Origin
+from irl.core.plugins import NO_PLUGINS, Plugins
+from irl.training.parts import method_of
 from irl.core.protocols import State
 from irl.core.table import Table
 from irl.demos.dataset import Demos
@@ -54,6 +56,7 @@ class Given(NamedTuple):
     network: OwnEncoder | None = None
     expert: PolicySource | None = None
     reward: RewardSource | None = None
+    plugins: Plugins = NO_PLUGINS
 
 
 NOTHING_GIVEN = Given()
@@ -68,12 +71,13 @@ class Setup(NamedTuple):
     encoder: OwnEncoder | None = None
     teacher: LoadedPolicy | None = None
     reward: FixedReward = ENV_REWARD
+    plugins: Plugins = NO_PLUGINS
 
     def build(self) -> Trainer:
         require_trackers(self.config.log)
-        method = resolve_name(self.config.method_row.code)() if self.target else self.reward
-        agent, demos = resolve_name(self.config.agent_row.code)(), self.target and self.target.expert
-        return build_trainer(self.config, self.env, method, agent, demos or None, self.encoder, self.teacher)
+        method = method_of(self.config, self.plugins) if self.target else self.reward
+        demos = self.target.expert if self.target else None
+        return build_trainer(self.config, self.env, method, demos, self.encoder, self.teacher, self.plugins)
 
 
 def set_up_expert(env: EnvSource | None, settings: Settings, given: Given = NOTHING_GIVEN) -> Setup:
@@ -136,7 +140,7 @@ def _read(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | Non
 def set_up_resuming(config: Config, env: EnvFactory, saved: State, given: Given) -> Setup:
     """`saved` is the checkpoint."""
     target = saved["target"] and Target.restored(saved["target"], env, config)
-    reward = resumed_reward(given.reward, config, saved.get("reward"), env.spaces, given.network)
+    reward = resumed_reward(given.reward, config, saved.get("reward"), env.spaces, given.network, given.plugins)
     if given.expert is not None and "expert" not in config.method_row.needs:
         raise InputError("--expert is for dagger, and this run is not one.")
     if given.test_env is not None and not same_id(
@@ -160,7 +164,7 @@ def _add_given(setup: Setup, given: Given) -> Setup:
         config = replace(config, test_env=named, test_env_kwargs=test_env.kwargs)
     if given.network is not None:
         config = replace(config, encoder=replace(config.encoder, own=True))
-    return setup._replace(config=config, test_env=test_env, encoder=given.network)
+    return setup._replace(config=config, test_env=test_env, encoder=given.network, plugins=given.plugins)
 
 
 def _test_env(config: Config, env: EnvFactory, given: Given) -> EnvFactory:

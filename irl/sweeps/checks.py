@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from irl.config import resolve
+from irl.config.presets import Settings
+from irl.config.resolve import PLUGIN_KEYS
 from irl.config.schema import ImitationConfig
 from irl.envs.factory import same_id
 from irl.errors import InputError
@@ -14,6 +16,7 @@ from irl.policies.loading import load_expert
 from irl.runs.setup import env_for
 from irl.sweeps import inputs
 from irl.sweeps.job import Point
+from irl.training.parts import settings_and_plugins
 
 TASK_KEYS = ("env", "env_kwargs", "demos", "read", "episodes", "expert")
 
@@ -24,15 +27,18 @@ class Named(NamedTuple):
     envs: list[str]
     experts: list[str]
     rewards: list[str]
+    plugins: list[str]
 
     def used_by(self, point: Point) -> dict[str, str]:
-        settings = point.settings
+        settings = resolve.dotted(point.settings)
         used = {
             key: env for key in ("env", "test_env") for env in self.envs if same_id(env, settings.get(key))
         }
         if settings.get("env") is None and len(self.envs) == 1 and not used:
             used["env"] = self.envs[0]
-        functions = {"expert": self.experts, "reward": self.rewards}
+        functions = {"expert": self.experts, "reward": self.rewards} | dict.fromkeys(
+            PLUGIN_KEYS, self.plugins
+        )
         return used | {key: settings[key] for key, names in functions.items() if settings.get(key) in names}
 
 
@@ -61,14 +67,23 @@ def _check_task(points: list[Point], named: Named) -> Iterator[Checked]:
         has_actions = not asked.matches_points and (demos is None or demos.actions is not None)
         of_demos = inputs.demo_digests(asked, demos)
         for point in points:
+            settings = _with_plugins(point, named)
             if point.command == "train":
-                resolve.resolve_imitation(point.settings, traits._replace(has_actions=has_actions))
+                resolve.resolve_imitation(settings, traits._replace(has_actions=has_actions))
             else:
-                resolve.resolve_expert(point.settings, traits)
+                resolve.resolve_expert(settings, traits)
             of_models = inputs.model_digests(resolve.validate(point.settings, ImitationConfig))
             yield Checked(point, of_demos | of_models, demos.digest if demos else None)
     except InputError as error:
         raise InputError(f"In the run {point.name}: {error}") from error
+
+
+def _with_plugins(point: Point, named: Named) -> Settings:
+    settings = resolve.dotted(point.settings)
+    wanted = {key: settings[key] for key in PLUGIN_KEYS if ":" in str(settings.get(key))}
+    if name := next((name for name in wanted.values() if name not in named.plugins), None):
+        raise InputError(f"The file names {name}, which is code. If you trust it, add: --plugin {name}")
+    return settings_and_plugins(point.settings, resolve.nested(wanted))[0]
 
 
 @contextmanager

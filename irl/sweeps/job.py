@@ -13,12 +13,12 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
 from irl.config.presets import Settings
-from irl.config.resolve import validate
+from irl.config.resolve import nested, validate
 from irl.config.schema import ImitationConfig
 from irl.errors import InputError, Interrupted, TrainingError
 
@@ -121,14 +121,13 @@ def _start(job: Job) -> None:
     if changed := [key for key, digest in job.inputs.items() if found.get(key) != digest]:
         raise InputError(f"The content of {' and '.join(changed)} has changed since the sweep began.")
     start = train if job.point.command == "train" else train_expert
-    named: dict[str, Any] = job.named
-    start(out=job.folder, force=True, config=job.point.settings, **named)
+    start(out=job.folder, force=True, config=job.point.settings, **nested(job.named))
 
 
 def _resume(job: Job) -> None:
     from irl.commands.train import resume
 
-    named: dict[str, Any] = dict(job.named)
+    named = nested(job.named)
     if "expert" in job.inputs:  # its file may have moved
         named["expert"] = Path(job.point.settings["expert"]).resolve()
     resume(job.folder, **named)

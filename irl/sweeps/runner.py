@@ -28,18 +28,22 @@ def sweep(
     env: str | Sequence[str] = (),
     expert: str | Sequence[str] = (),
     reward: str | Sequence[str] = (),
+    plugin: str | Sequence[str] = (),
     force: bool = False,
 ) -> dict[str, Any]:
     """Finish every run of a sweep file: skip those that are done, and resume those that broke off.
 
-    `env` names the `module:Id` envs that the file may use, and `expert` and `reward` the functions.
+    `env` names the `module:Id` envs that the file may use, `expert` and `reward` the functions, and
+    `plugin` the methods, agents and discriminator functions.
     With `force`, runs whose settings or input files have changed start again. Each old one stays whole
     until its successor has finished.
     Returns the names `finished` and `skipped`, and `failed` with the causes.
     """
     require_at_least(1, jobs=jobs)
     points, folder = read_grid(file), Path(out).resolve()
-    named = Named(*([names] if isinstance(names, str) else list(names) for names in (env, expert, reward)))
+    named = Named(
+        *([names] if isinstance(names, str) else list(names) for names in (env, expert, reward, plugin))
+    )
     if not (folder / SWEEP_FILE).exists():
         replacing.check_output(folder, force)
     checked = check_points(points, named)

@@ -6,7 +6,9 @@ Methods and agents differ only in their learners, which `build_trainer` puts in 
 import logging
 import math
 from collections.abc import Callable, Generator, Sequence
+from contextlib import nullcontext
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 from torch import nn
@@ -15,8 +17,9 @@ from irl.compile.backend import Backend, find_device
 from irl.config.schema import Config
 from irl.context import Context
 from irl.core.batch import pixel_columns
+from irl.core.plugins import NO_PLUGINS, Plugins
 from irl.core.protocols import Controller, Metrics, State
-from irl.core.runtime import memory_limit, seeded_weights
+from irl.core.runtime import memory_limit, seeded_torch
 from irl.core.seeding import stream
 from irl.core.table import Table
 from irl.demos.expert import ExpertData
@@ -34,6 +37,7 @@ from irl.replay.priorities import Priorities
 from irl.training.ema import EMA
 from irl.training.normalizing import RunningStatistics
 from irl.training.novelty import with_novelty
+from irl.training.parts import agent_of, require_saveable, require_sound
 
 log = logging.getLogger(__name__)
 
@@ -42,19 +46,19 @@ def build_trainer(
     config: Config,
     env: EnvFactory,
     method: Method,
-    agent: Agent,
     demos: ExpertData | None = None,
     encoder: OwnEncoder | None = None,
     expert: Controller | None = None,
+    plugins: Plugins = NO_PLUGINS,
 ) -> "Trainer":
-    if not config.has_agent:
-        agent = method if isinstance(method, Agent) else NoAgent()
+    own_agent = method if isinstance(method, Agent) else NoAgent()
+    agent = agent_of(config, plugins) if config.has_agent else own_agent
     collection = agent.collection(config)
-    with seeded_weights(config.seed):
+    with seeded_torch(config.seed):
         actor = Actor(env.spaces, config.policy, Encoding(config.encoder, encoder))
-        context = _context(config, env, actor, collection, demos, expert)
+        context = _context(config, env, actor, collection, demos, expert, plugins)
         cloning = warm_start(context) if method.warm_starts else []
-        signal = with_novelty(context, method.build(context))
+        signal = with_novelty(context, require_sound(method.build(context), context))
         agents = agent.learners(context, signal)
 
     open_env = partial(FlatEnv, env, config.workers, config.policy.frames, config.policy.action_repeat)
@@ -102,8 +106,7 @@ class Trainer:
         length, burst = n_envs * self.collection.round_steps, n_envs * (self.collection.burst_steps or 0)
         try:
             if not self.warmed_up:
-                for learner in self.learners:
-                    self._tally(learner, learner.warm_start())
+                self._update(methodcaller("warm_start"))
                 self.warmed_up = True
                 yield range(0)
             while self.decisions < budget:
@@ -115,7 +118,7 @@ class Trainer:
                         yield range(self.step, self.step)
                 # In bursts, envs and networks each stay in the cache for longer.
                 if not burst or stop % burst == 0:
-                    self._update(range(stop - burst if burst else start, stop))
+                    self._update(methodcaller("update", range(stop - burst if burst else start, stop)))
                 self.pending = 0
                 yield range(start * self.actor.config.action_repeat, self.step)
         finally:
@@ -160,9 +163,15 @@ class Trainer:
             self.context.priorities.restore(state["priorities"])
         self.collector.restore(state["collector"])
 
-    def _update(self, steps: range) -> None:
-        for learner in self.learners:
-            self._tally(learner, learner.update(steps))
+    def _update(self, call: Callable[[Learner], Metrics | None]) -> None:
+        # A user's code may draw from torch's stream, as dropout does. Seeded by the step, it resumes exactly.
+        with (
+            seeded_torch(self.context.config.seed, f"step {self.step}")
+            if self.context.plugins
+            else nullcontext()
+        ):
+            for learner in self.learners:
+                self._tally(learner, call(learner) or {})
 
     def _tally(self, learner: Learner, metrics: Metrics) -> None:
         for metric, tensor in metrics.items():
@@ -180,6 +189,7 @@ def _context(
     collection: Collection,
     demos: ExpertData | None,
     expert: Controller | None,
+    plugins: Plugins,
 ) -> Context[Any]:
     repeat, n_envs, warmup = config.policy.action_repeat, config.n_envs, collection.warmup
     budget = config.budget // repeat
@@ -198,13 +208,14 @@ def _context(
     replay = Replay(Table(rows, pixels), n_envs, tasks)
     priorities = Priorities(replay, config.replay) if config.replay.priority else None
     rng, backend = stream(config.seed, "updates"), Backend(find_device(config.device), config.compile)
-    return Context(config, env, actor, replay, rng, backend, budget, warmup, priorities, demos, expert)
+    return Context(
+        config, env, actor, replay, rng, backend, budget, warmup, priorities, demos, expert, plugins
+    )
 
 
 def _modules(learners: Sequence[Learner], **others: object) -> nn.ModuleDict:
     """Every tensor of the run. A shared one is saved under its first owner, so the order must stay."""
-    owned = [pair for learner in learners for pair in learner.modules.items()]
-    if repeated := next((name for name, _ in owned if sum(name == other for other, _ in owned) > 1), None):
-        raise InputError(f"Two learners keep their modules under the name {repeated!r}. Rename one.")
+    require_saveable(learners)
+    owned = {name: module for learner in learners for name, module in learner.modules.items()}
     rest = {name: module for name, module in others.items() if isinstance(module, nn.Module)}
-    return nn.ModuleDict(dict(owned) | rest)
+    return nn.ModuleDict(owned | rest)

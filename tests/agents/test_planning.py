@@ -11,7 +11,7 @@ from irl.agents.mpc.planner import Planner, Planning, Scoring
 from irl.compile.backend import Backend
 from irl.config.agents import ModelConfig, MPCConfig, PolicyConfig
 from irl.core.batch import Batch
-from irl.core.runtime import seeded_weights
+from irl.core.runtime import seeded_torch
 from irl.interfaces import stored_reward
 from irl.nets.actor import Actor
 from irl.nets.dynamics import Dynamics
@@ -135,7 +135,7 @@ def fitted(seed):
     obs, action = torch.tensor(rng.uniform(-1, 1, (2, 2000, 1)), dtype=torch.float32)
     after = obs + (3 * obs).sin() + action + torch.tensor(rng.normal(0, 0.1, obs.shape), dtype=torch.float32)
     data = Batch(obs, action, after, -action[:, 0], (obs[:, 0] > 0.5).float(), torch.zeros(2000))
-    with seeded_weights(seed):
+    with seeded_torch(seed):
         fitting = ModelFitting(Dynamics(box_spaces(1, 1), config := ModelConfig()))
     fitting.model.observe(data)
     for lr in torch.linspace(config.lr, 0, 2 * config.updates):

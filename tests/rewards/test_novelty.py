@@ -4,7 +4,7 @@ import torch
 from scipy.spatial.distance import cdist
 
 from irl.config.agents import NoveltyConfig, PolicyConfig
-from irl.core.runtime import seeded_weights
+from irl.core.runtime import seeded_torch
 from irl.interfaces import stored_reward
 from irl.nets.actor import Actor
 from irl.rewards.novelty import Novelty
@@ -13,7 +13,7 @@ from tests.support.runs import box_spaces
 
 
 def novelty(**settings):
-    with seeded_weights(0):
+    with seeded_torch(0):
         return Novelty(
             stored_reward, Actor(box_spaces(), PolicyConfig()), NoveltyConfig(weight=2, **settings)
         )

@@ -1,0 +1,118 @@
+"""The discriminator, for a training loop that is not ours."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from irl.config.resolve import resolve_standalone, validate
+from irl.config.schema import StandaloneConfig
+from irl.core.batch import Batch
+from irl.core.plugins import take_plugins
+from irl.core.runtime import seeded_torch
+from irl.core.seeding import stream
+from irl.core.spaces import Spaces
+from irl.demos.check.shapes import fit_to_env, own_warnings, require_finite
+from irl.demos.dataset import Demos
+from irl.demos.expert import expert_data
+from irl.demos.loading import DemoSource, read_demos
+from irl.envs.factory import FALLBACK_TIME_LIMIT, choose_env
+from irl.errors import InputError, TrainingError
+from irl.methods.adversarial import Discriminator
+from irl.replay.buffer import Replay
+from irl.rewards.network import RewardNet
+from irl.rewards.objectives import interpolation_weights
+from irl.rewards.saved import RewardFunction
+from irl.runs.demo_checks import checked
+
+log = logging.getLogger(__name__)
+
+
+class AdversarialReward(RewardFunction):
+    """A reward that learns from the transitions that you feed it. It is called and saved like a loaded one.
+
+    Args:
+        demos: anything that `irl.train` takes as demos.
+        env: an id, a factory, or a running env, of which only the spaces are read. By default the demos'.
+        method: gail, airl, fairl, dac, w1 or concave.
+        **settings: `discriminator`, `gamma` (your agent's), `seed`, `episodes`, `subsample` and `read`.
+    """
+
+    def __init__(self, demos: DemoSource, env: Any = None, method: str = "gail", **settings: Any) -> None:
+        named, plugins = take_plugins(settings)
+        asked = validate(named := named | {"method": method}, StandaloneConfig)
+        loaded, spaces, env_id = _fitted(
+            read_demos(demos, asked.read, asked.episodes).first(asked.episodes), env
+        )
+        self.config = config = resolve_standalone(named, has_actions=loaded.actions is not None)
+        spaces = spaces.centred_on(loaded.observations)
+        expert = expert_data(loaded, spaces, config.subsample, config.seed)
+        with seeded_torch(config.seed):
+            net = RewardNet(spaces, config.discriminator, config.gamma, plugins=plugins)
+        super().__init__(net, env_id)
+        self._discriminator = Discriminator.for_demos(net, config.discriminator, expert)
+        self._demos, self._rng = Replay.holding(expert.table, spaces.tasks), stream(config.seed, "updates")
+
+    @torch.enable_grad()
+    def update(
+        self,
+        obs: Any,
+        action: Any,
+        next_obs: Any,
+        terminated: Any = False,
+        log_prob: Callable[[Any, Any], Any] | None = None,
+    ) -> dict[str, float]:
+        """One gradient step on a batch of the policy's transitions, and as many of the demos'.
+
+        Args:
+            obs, action, next_obs: raw values, with any batch shape. `next_obs` is never from a reset.
+            terminated: true at a true end, and not at a time limit.
+            log_prob: for airl, the policy's log density, as a function of a batch of obs and action.
+
+        Returns:
+            The loss, the gradient penalty, the accuracy and each side's mean logit.
+        """
+        policy_rows = self.batch(obs, action, next_obs, terminated)[0].pack()
+        if not (size := len(policy_rows)) or not policy_rows.isfinite().all():
+            raise InputError("The batch of transitions is empty, or holds values that are not finite.")
+        pair = Batch.unpack(torch.cat([self._demos.sample(size, self._rng), policy_rows]), self.spaces)
+        metrics = self._discriminator.update(
+            pair,
+            interpolation_weights(self._rng, size),
+            torch.tensor(self.config.discriminator.lr),
+            self._log_prob(pair, log_prob) if self.config.discriminator.shaped else 0.0,
+            *self._discriminator.third_class(self._rng, size),
+        )
+        if not metrics["loss"].isfinite():
+            raise TrainingError(f"The discriminator diverged: its loss is {metrics['loss']}.")
+        return {name: float(value) for name, value in metrics.items()}
+
+    def _log_prob(self, pair: Batch, function: Callable[[Any, Any], Any] | None) -> Tensor:
+        if function is None:
+            raise InputError("AIRL needs the policy's density. Pass log_prob, a function of obs and action.")
+        spaces = self.spaces
+        with torch.no_grad():
+            values = function(spaces.decode_obs(pair.obs.numpy()), spaces.decode_action(pair.action.numpy()))
+        in_env_units = torch.as_tensor(values).float().cpu().reshape(len(pair.obs))
+        return in_env_units if spaces.discrete else in_env_units + float(np.log(spaces.action_scale).sum())
+
+
+def _fitted(demos: Demos, env: Any) -> tuple[Demos, Spaces, str | None]:
+    """An env that is already running is someone else's, so it is never stepped."""
+    if hasattr(env, "action_space") and not isinstance(env, type):
+        single = "single_" if hasattr(env, "single_action_space") else ""
+        spaces = Spaces(getattr(env, f"{single}observation_space"), getattr(env, f"{single}action_space"))
+        require_finite(demos)
+        spec = getattr(env, "spec", None)
+        limit = (spec and spec.max_episode_steps) or max(FALLBACK_TIME_LIMIT, demos.lengths.max() + 1)
+        demos, warnings = fit_to_env(demos, spaces, limit, "the env")
+        env_id, warnings = spec.id if spec else None, own_warnings(demos) + warnings
+    else:
+        factory = choose_env(env, None, demos.env_id, demos.env_kwargs)
+        (demos, warnings), spaces, env_id = checked(demos, factory), factory.spaces, factory.id
+    for warning in warnings:
+        log.warning("%s", warning)
+    return demos, spaces, env_id
