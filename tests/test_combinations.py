@@ -77,6 +77,6 @@ def cell(method, agent):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_the_documented_table_is_what_trains(method):
-    manual = (ROOT / "docs/agents.md").read_text()
+    manual = (ROOT / "docs/reference/agents.md").read_text()
     assert f"| {' | '.join(AGENTS)} |" in manual
     assert f"| `{method}` | {' | '.join(cell(method, agent) for agent in AGENTS)} |" in manual

@@ -1,4 +1,4 @@
-"""Run the cases of docs/agents.md and print their figures: python tools/learning_table.py [PATTERN ...]
+"""Run the cases of docs/results.md and print their figures: python tools/learning_table.py [PATTERN ...]
 
 They run one after another, in this process. Finished work is not repeated.
 """

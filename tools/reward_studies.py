@@ -1,4 +1,4 @@
-"""Run the studies of docs/rewards.md and print their tables: python tools/reward_studies.py [STUDY ...]
+"""Run the studies of docs/results.md and print their tables: python tools/reward_studies.py [STUDY ...]
 
 Each is a sweep, configs/study-NAME.toml, and a measurement of every run. Finished work is not repeated.
 """

@@ -27,7 +27,7 @@ assert not {{"torch", "mujoco", "matplotlib", "scipy"}} & set(sys.modules)
 
 
 def test_every_public_name_resolves_and_is_documented():
-    manual = (ROOT / "docs/python.md").read_text()
+    manual = (ROOT / "docs/reference/python.md").read_text()
     assert [name for name in irl.__all__ if getattr(irl, name) and f"`irl.{name}" not in manual] == []
 
 

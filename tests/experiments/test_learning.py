@@ -1,4 +1,4 @@
-"""Quick versions of the tables in docs/benchmarks.md. Cloning is off unless it is the subject."""
+"""Quick versions of the tables in docs/results.md. Cloning is off unless it is the subject."""
 
 import json
 from functools import cache

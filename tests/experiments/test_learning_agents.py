@@ -1,4 +1,4 @@
-"""Quick versions of the tables in docs/agents.md and docs/tasks.md."""
+"""Quick versions of the agents' tables in docs/results.md."""
 
 from functools import partial
 

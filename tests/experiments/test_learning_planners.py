@@ -1,4 +1,4 @@
-"""Quick versions of the tables in docs/planning.md."""
+"""Quick versions of the planners' tables in docs/results.md."""
 
 import shutil
 
