@@ -4,10 +4,10 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import gymnasium as gym
 import numpy as np
@@ -19,6 +19,8 @@ from irl.io.outputs import MARK, Kind, atomic_write, has_mark
 
 VIDEO = Kind("a video that irl made", has_mark)
 SUFFIXES = (".mp4", ".mkv", ".mov", ".gif")
+_GIF = "-vcodec gif -pix_fmt rgb8"
+_H264 = "-vcodec libx264 -pix_fmt yuv420p -crf 25 -vf pad=ceil(iw/2)*2:ceil(ih/2)*2"  # it needs even sides
 _TRY_CONTEXT = "import mujoco; mujoco.GLContext(8, 8).make_current()"
 
 
@@ -35,25 +37,31 @@ def filmed(factory: EnvFactory, path: Path) -> Iterator[gym.Env]:
     with factory.make() as env, atomic_write(path) as partial:
         height, width, _ = _first_frame(env).shape
         container = {".mkv": "matroska"}.get(path.suffix.lower(), path.suffix.lower()[1:])
-        encoding = {"codec": "gif", "pix_fmt_out": "rgb8"} if container == "gif" else {}
-        frames = ffmpeg.write_frames(
-            str(partial),
-            (width, height),
-            fps=env.metadata.get("render_fps") or 30,
-            macro_block_size=2,
-            output_params=["-f", container, "-metadata", f"comment={MARK}"],
-            **encoding,
-        )
-        with closing(frames):
-            frames.send(None)
+        raw = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {env.metadata.get('render_fps') or 30} -i -"
+        output = f"{_GIF if container == 'gif' else _H264} -f {container} -metadata"
+        options = ["-v", "error", *raw.split(), *output.split(), f"comment={MARK}", f"file:{partial}"]
+        with _encoder([ffmpeg.get_ffmpeg_exe(), *options], path) as frames:
             yield _Camera(env, frames)
         if container == "gif":  # for which ffmpeg writes no comment. It goes before the last byte.
             comment = b"\x21\xfe" + bytes([len(MARK)]) + MARK.encode() + b"\0"
             partial.write_bytes(partial.read_bytes()[:-1] + comment + b";")
 
 
+@contextmanager
+def _encoder(command: list[str], path: Path) -> Iterator[IO[bytes]]:
+    """Yield ffmpeg's input. Only its exit code tells a whole video from one that a full disk cut short."""
+    process = subprocess.Popen(command, stdin=subprocess.PIPE)
+    assert process.stdin
+    try:
+        yield process.stdin
+    finally:
+        process.communicate()
+    if process.returncode:
+        raise OSError(f"Cannot write {path}: ffmpeg ended with code {process.returncode}.")
+
+
 class _Camera(gym.Wrapper):
-    def __init__(self, env: gym.Env, frames: Any) -> None:
+    def __init__(self, env: gym.Env, frames: IO[bytes]) -> None:
         super().__init__(env)
         self._frames = frames
 
@@ -64,7 +72,8 @@ class _Camera(gym.Wrapper):
         return self._shoot(self.env.step(action))
 
     def _shoot(self, result: Any) -> Any:
-        self._frames.send(np.ascontiguousarray(self.env.render()))
+        with suppress(BrokenPipeError):  # ffmpeg's exit code reports it
+            self._frames.write(np.asarray(self.env.render()).tobytes())
         return result
 
 

@@ -27,6 +27,17 @@ def test_a_video_holds_every_step_and_leaves_the_result_alone(tmp_path, name):
         irl.evaluate("Pendulum-v1", video=tmp_path / name, **short)
 
 
+@pytest.mark.parametrize("steps", [1, 50])
+def test_a_video_that_ffmpeg_fails_to_finish_does_not_replace_a_whole_one(steps, tmp_path, monkeypatch):
+    short = {"env_kwargs": {"max_episode_steps": steps}, "episodes": 1, "video": tmp_path / "film.mp4"}
+    irl.evaluate("Pendulum-v1", **short)
+    whole = short["video"].read_bytes()
+    monkeypatch.setattr("irl.envs.video._H264", "-vcodec missing")
+    with pytest.raises(OSError, match=r"Cannot write .*film\.mp4"):
+        irl.evaluate("Pendulum-v1", force=True, **short)
+    assert short["video"].read_bytes() == whole and len(list(tmp_path.iterdir())) == 1
+
+
 def test_mujoco_films_without_a_screen_or_names_what_to_install(tmp_path):
     headless = {key: value for key, value in os.environ.items() if key not in ("DISPLAY", "MUJOCO_GL")}
     command = [
