@@ -15,12 +15,12 @@ import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from irl.demos.assemble.records import KEEP_IMAGES
-from irl.demos.check.shapes import Misfit, fit_to_env, match_shapes, own_warnings, require_finite
-from irl.demos.dataset import Demos
 from irl.demos.check.dynamics import action_scale_warnings, replay_warnings
-from irl.demos.families import for_tasks
 from irl.demos.check.probe import Probe
 from irl.demos.check.scales import scale_warnings, stillness_warnings, stuck_column_warnings
+from irl.demos.check.shapes import Misfit, fit_to_env, match_shapes, own_warnings, require_finite
+from irl.demos.dataset import Demos
+from irl.demos.families import for_tasks
 from irl.envs.factory import EnvFactory, same_id
 from irl.errors import EnvError, InputError
 

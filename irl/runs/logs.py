@@ -12,8 +12,8 @@ import msgspec
 
 from irl.config.schema import Config, LogConfig
 from irl.core.extras import import_extra
-from irl.io.outputs import atomic_write
 from irl.errors import InputError, TrainingError
+from irl.io.outputs import atomic_write
 from irl.runs.folder import TENSORBOARD_FOLDER, home
 
 Row = dict[str, Any]

@@ -16,13 +16,13 @@ from irl.core.plugins import importable
 from irl.core.protocols import State
 from irl.core.signals import Abandoned, deferred_signals, unhurried
 from irl.errors import EnvError, Interrupted, TrainingError
+from irl.io.progress import progress_bar
+from irl.policies.given_rewards import frozen_state
+from irl.rewards.saved import REWARD_FILE, save_reward
 from irl.runs import folder as runs
 from irl.runs.evaluator import Evaluator
-from irl.policies.given_rewards import frozen_state
 from irl.runs.logs import Callback, MetricsFile, Row, json_safe, open_trackers
 from irl.runs.setup import Setup
-from irl.io.progress import progress_bar
-from irl.rewards.saved import REWARD_FILE, save_reward
 from irl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from irl.io.files import PathLike, make_folder, read_json
-from irl.io.outputs import existing_paths, holds
 from irl.demos.write.hdf5 import DEMO_FILE
 from irl.errors import InputError
+from irl.io.files import PathLike, make_folder, read_json
+from irl.io.outputs import existing_paths, holds
 from irl.runs import folder as runs
 from irl.runs.folder import Run
 

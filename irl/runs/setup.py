@@ -3,7 +3,6 @@
 import logging
 import os
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +13,8 @@ from irl.config.presets import Settings
 from irl.config.resolve import resolve_expert, resolve_imitation, validate
 from irl.config.schema import Config, ImitationConfig
 from irl.core.batch import pixel_columns
-from irl.io.files import read_json
 from irl.core.origin import Origin
 from irl.core.plugins import NO_PLUGINS, Plugins
-from irl.training.parts import method_of
 from irl.core.protocols import State
 from irl.core.table import Table
 from irl.demos.dataset import Demos
@@ -29,16 +26,17 @@ from irl.envs.factory import EnvFactory, EnvSource, as_one, choose_env, same_id
 from irl.envs.families import changed_kwargs
 from irl.envs.stepping import open_env
 from irl.errors import InputError
-from irl.policies.loading import load_expert
-from irl.runs.evaluator import Target
-from irl.runs.demo_checks import checked
-from irl.policies.given_rewards import ENV_REWARD, RewardSource, given_reward, resumed_reward
-from irl.runs.logs import require_trackers
+from irl.io.files import read_json
 from irl.io.naming import name_of
-from irl.policies.playing import record
-from irl.policies.loading import LoadedPolicy, PolicySource, require_fit
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
+from irl.policies.given_rewards import ENV_REWARD, RewardSource, given_reward, resumed_reward
+from irl.policies.loading import LoadedPolicy, PolicySource, load_expert, require_fit
+from irl.policies.playing import record
+from irl.runs.demo_checks import checked
+from irl.runs.evaluator import Target
+from irl.runs.logs import require_trackers
+from irl.training.parts import method_of
 from irl.training.trainer import Trainer, build_trainer
 
 log = logging.getLogger(__name__)
@@ -124,7 +122,9 @@ def set_up_imitation(
     for warning in warnings:
         log.warning("%s", warning)
     factory.spaces = factory.spaces.centred_on(used.observations)
-    return _add_given(Setup(config, factory, Target.of(used, factory, config), loaded, teacher=teacher), given)
+    return _add_given(
+        Setup(config, factory, Target.of(used, factory, config), loaded, teacher=teacher), given
+    )
 
 
 def _read(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | None, Demos | None]:
@@ -140,7 +140,9 @@ def _read(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | Non
 def set_up_resuming(config: Config, env: EnvFactory, saved: State, given: Given) -> Setup:
     """`saved` is the checkpoint."""
     target = saved["target"] and Target.restored(saved["target"], env, config)
-    reward = resumed_reward(given.reward, config, saved.get("reward"), env.spaces, given.network, given.plugins)
+    reward = resumed_reward(
+        given.reward, config, saved.get("reward"), env.spaces, given.network, given.plugins
+    )
     if given.expert is not None and "expert" not in config.method_row.needs:
         raise InputError("--expert is for dagger, and this run is not one.")
     if given.test_env is not None and not same_id(

@@ -8,13 +8,13 @@ from torch import nn
 
 from irl.config.agents import StartConfig
 from irl.core.optim import polyak_update
-from irl.io.saving import load_weights, weights_of
 from irl.core.spaces import Spaces
 from irl.errors import InputError
-from irl.runs import folder as runs
-from irl.policies.loading import load_policy
+from irl.io.saving import load_weights, weights_of
 from irl.nets.encoders import OwnEncoder
+from irl.policies.loading import load_policy
 from irl.policies.trained import TrainedPolicy
+from irl.runs import folder as runs
 from irl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
