@@ -196,7 +196,7 @@ def _start(
             monitor = Monitor(run.path, setup, trainer)
             monitor.save_checkpoint()
             if setup.demos and copy_demos:
-                save_demos(setup.demos, run.path / runs.DEMOS_FILE)
+                save_demos(setup.demos, run.path / runs.DEMOS_FILE, run_copy=True)
             # Last, so that a folder with a config can always resume.
             runs.write_config(
                 run, config, runs.Task(setup.env.name, setup.demos.digest if setup.demos else None)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from irl.demos.write.hdf5 import DEMO_FILE
+from irl.demos.write.hdf5 import DEMO_FILE, is_run_copy
 from irl.errors import InputError
 from irl.io.files import PathLike, make_folder, read_json
 from irl.io.outputs import existing_paths, holds
@@ -131,11 +131,12 @@ def _is_run(folder: Path) -> bool:
 
 
 def _has_own_copy(folder: Path) -> bool:
-    named = runs.DEMOS_FILE
+    """A copy outlives a run that is replaced by one with a demo file, so its mark counts too."""
+    named, copy = runs.DEMOS_FILE, folder / runs.DEMOS_FILE
     with suppress(InputError):
         named = runs.read_record(folder).get("demos") or named
     with suppress(OSError):
-        return Path(named).name == runs.DEMOS_FILE and DEMO_FILE.matches(folder / runs.DEMOS_FILE)
+        return is_run_copy(copy) or (Path(named).name == copy.name and DEMO_FILE.matches(copy))
     return False
 
 

@@ -83,6 +83,12 @@ def test_demos_that_a_user_put_in_a_run_are_not_taken_for_its_copy(pendulum_file
         irl.train(irl.load_demos(pendulum_file), out=tmp_path, force=True, **tiny(method="bc"))
 
 
+def test_forced_runs_may_switch_between_a_file_and_memory(pendulum_file, tmp_path):
+    in_memory = irl.load_demos(pendulum_file)
+    for demos in (in_memory, pendulum_file, in_memory):
+        assert irl.train(demos, out=tmp_path, force=True, **tiny(method="bc")).finished
+
+
 def test_a_run_does_not_replace_the_policy_that_it_starts_from(line_demos, tmp_path):
     run = irl.train(line_demos, out=tmp_path, **tiny(method="bc"))
     for actor in (run.path, run.path / "best.safetensors"):

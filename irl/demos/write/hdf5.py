@@ -30,9 +30,14 @@ DEMO_FILE = Kind("a demo file that irl wrote", _is_ours)
 COPY_IN_RUN = "demos-copy.h5"
 
 
-def save_demos(demos: Demos, path: Path) -> None:
+def is_run_copy(path: Path) -> bool:
+    with h5py.File(path, "r", locking=False) as file:
+        return "run_copy" in file.attrs
+
+
+def save_demos(demos: Demos, path: Path, **marks: bool) -> None:
     arrays = {name: getattr(demos, name, None) for name in (*PER_STEP, "episode_ends")}
-    _write(demos, path, NATIVE_FORMAT, arrays)
+    _write(demos, path, NATIVE_FORMAT, arrays, **marks)
 
 
 def save_flat(demos: Demos, path: Path) -> None:
@@ -64,7 +69,7 @@ def new_hdf5(path: Path) -> Iterator[h5py.File]:
     path.write_bytes(content.getvalue())
 
 
-def _write(demos: Demos, path: Path, format: str, arrays: dict[str, Tree]) -> None:
+def _write(demos: Demos, path: Path, format: str, arrays: dict[str, Tree], **marks: bool) -> None:
     with atomic_write(path) as partial, new_hdf5(partial) as file:
         file.attrs.update(
             format=format,
@@ -72,6 +77,7 @@ def _write(demos: Demos, path: Path, format: str, arrays: dict[str, Tree]) -> No
             env_id=demos.env_id or "",
             env_kwargs=json.dumps(demos.env_kwargs),
             provenance=json.dumps(demos.provenance),
+            **marks,
         )
         for name, tree in arrays.items():
             if tree is not None:
