@@ -37,7 +37,8 @@ def agent_conflicts(config: Config, task: Traits) -> Iterator[str]:
     if config.policy.memory and "memory" not in offers:
         yield f"policy.memory needs --agent {agents_offering('memory')}, since {agent} replays single steps."
     if (replay.priority or replay.hindsight) and "replay" not in offers:
-        yield f"{agent} has no replay to prioritize or relabel. Use --agent {agents_offering('replay')}."
+        cure = agents_offering("replay", "planner" if config.has_planner else kind)
+        yield f"{agent} has no replay to prioritize or relabel. Use --agent {cure}."
     if replay.hindsight and not task.goals:
         yield "replay.hindsight needs an observation with the keys achieved_goal and desired_goal."
     if replay.hindsight and config.policy.action_repeat > 1:
@@ -77,7 +78,7 @@ def imitation_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
         asking = " or ".join(name for name, other in METHODS.items() if "expert" in other.needs)
         yield f"--expert is for {asking}. For {method}, record its demos first with `irl record`."
     if "points" in row.needs and (config.discriminator.inputs != "state" or any(_uses_of_actions(config))):
-        yield f"{method} matches points, with no actions or successors: only states, and no cloning."
+        yield f"{method} matches points, with no actions or successors: states alone, and no cloning."
     for use in () if task.has_actions else _uses_of_actions(config):
         yield f"The demos hold no actions, which {use} needs. The defaults learn from states alone."
     if config.offline and "discriminator" in row.offers and not task.finite:

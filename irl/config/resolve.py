@@ -135,12 +135,12 @@ def with_agent(config: Config, agent: str, task: Traits) -> Config:
     if agent == config.agent:
         return config
     settings = msgspec.to_builtins(config) | {"agent": agent, "agent_kwargs": {}, "paper": False}
-    row = validate(settings, Config).agent_row
+    row = validate(settings, type(config)).agent_row
     own = ("policy", "averaging", "steps", *([] if "replay" in row.offers else ["replay"]))
     shared = {key: value for key, value in settings.items() if key not in own}
     kept = ("frames", "action_repeat", "trunk", "experts", "task_heads")
     shared["policy"] = {name: getattr(config.policy, name) for name in kept}
-    changed = validate(merge(row.preset, shared), Config)
+    changed = validate(merge(row.preset, shared), type(config))
     _refuse(agent_conflicts(changed, task))
     return _with_envs_for(task, changed)
 

@@ -35,19 +35,19 @@ class FiniteMDP:
         if not all(isinstance(s, Discrete) and s.start == 0 and s.n <= MOST_STATES for s in spaces):
             return None
         states, actions = (int(space.n) for space in spaces)
-        transitions, continuing, paid = np.zeros((3, states, actions, states))
+        transitions, continuing, expected = np.zeros((3, states, actions, states))
         try:
             for state, action in np.ndindex(states, actions):
                 for chance, successor, reward, terminated in core.P[state][action]:
                     transitions[state, action, successor] += chance
                     continuing[state, action, successor] += chance * (not terminated)
-                    paid[state, action, successor] += chance * reward
+                    expected[state, action, successor] += chance * reward
         except (TypeError, ValueError, LookupError):  # the name P is used for something else
             return None
         if not np.allclose(transitions.sum(-1), 1, atol=1e-4):
             return None
-        means = paid.sum(-1, keepdims=True).repeat(states, -1)
-        rewards = np.divide(paid, transitions, out=means, where=transitions > 0)
+        means = expected.sum(-1, keepdims=True).repeat(states, -1)
+        rewards = np.divide(expected, transitions, out=means, where=transitions > 0)
         shape = getattr(core, "shape", (getattr(core, "nrow", 1), getattr(core, "ncol", 1)))
         fits = np.shape(shape) == (2,) and np.prod(shape) == states
         return cls(transitions, continuing, rewards, tuple(shape) if fits else (1, states))

@@ -14,7 +14,7 @@ PANELS = {
     "Score (random 0, demos 1)": ["score"],
     "True return": ["eval_return", "train_return"],
     "Distance to the demos": ["demo_distance"],
-    "Reward paid to the agent, per step": ["agent/reward"],
+    "Reward given to the agent, per step": ["agent/reward"],
     "Discriminator loss and penalty": ["discriminator/loss", "discriminator/penalty"],
     "Discriminator accuracy": ["discriminator/accuracy"],
     "Critic loss": ["agent/critic_loss"],

@@ -32,7 +32,7 @@ class FixedReward(Method):
 class RewardColumn(Learner):
     """Relabels the newest rows by a function, if there is one, and checks them before anything learns."""
 
-    name = "pay"
+    name = "pay"  # as released runs name its metric
 
     def __init__(self, context: Context[Any], row_reward: RowReward | None) -> None:
         self.replay, self.row_reward = context.replay, row_reward

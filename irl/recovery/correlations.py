@@ -11,24 +11,26 @@ from irl.recovery.behaviour import Behaviour, transitions
 from irl.rewards.saved import RewardFunction
 
 
-class Paid(NamedTuple):
-    """Each is [2, N]: what the learned reward paid, then the true one."""
+class Rewards(NamedTuple):
+    """Each is [2, N]: the learned reward, then the true one."""
 
     steps: np.ndarray
     episodes: np.ndarray
 
 
-def paid(source: Behaviour, learned: RewardFunction, true: RewardFormula | None, time_limit: int) -> Paid:
+def rewards_on(
+    source: Behaviour, learned: RewardFunction, true: RewardFormula | None, time_limit: int
+) -> Rewards:
     """Without a function, or the actions that it takes, the truth is what was logged."""
     true = true if source.has_actions else None
     steps = _pair(source.demos, source.rows, learned, true)
-    return Paid(steps, episode_returns(source.demos, source.episodes, learned, true, time_limit))
+    return Rewards(steps, episode_returns(source.demos, source.episodes, learned, true, time_limit))
 
 
 def episode_returns(
     demos: Demos, episodes: np.ndarray, learned: RewardFunction, true: RewardFormula | None, time_limit: int
 ) -> np.ndarray:
-    """[2, episodes]. The learned reward goes on paying after a termination, as the agent was taught."""
+    """[2, episodes]. The learned reward goes on after a termination, as the agent was taught."""
     returns = []
     for end, length in zip(demos.episode_ends[episodes], demos.lengths[episodes], strict=True):
         absorbed = demos.terminated[end - 1] * max(time_limit - length, 0)
@@ -37,7 +39,7 @@ def episode_returns(
     return np.reshape(returns, (-1, 2)).T
 
 
-def correlations(sources: dict[str, Paid], notes: list[str]) -> dict[str, Any]:
+def correlations(sources: dict[str, Rewards], notes: list[str]) -> dict[str, Any]:
     share = min(source.steps.shape[1] for source in sources.values())
     steps = np.concatenate([source.steps[:, :share] for source in sources.values()], axis=1)
     episodes = np.concatenate([source.episodes for source in sources.values()], axis=1)

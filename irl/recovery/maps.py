@@ -12,7 +12,7 @@ from irl.envs.finite import FiniteMDP
 from irl.envs.knowledge import RewardFormula
 from irl.errors import InputError
 from irl.recovery.behaviour import Behaviour, Transitions, transitions
-from irl.recovery.correlations import Paid
+from irl.recovery.correlations import Rewards
 from irl.recovery.distances import reward_table
 
 BINS, BACKGROUNDS = 32, 24
@@ -43,12 +43,12 @@ def over_states(rewards: dict[str, RewardFormula], mdp: FiniteMDP) -> HeatMaps:
 
 
 def where_visited(
-    sources: dict[str, Behaviour], paid: dict[str, Paid], spaces: Spaces, columns: tuple[int, int]
+    sources: dict[str, Behaviour], compared: dict[str, Rewards], spaces: Spaces, columns: tuple[int, int]
 ) -> HeatMaps:
     obs = np.concatenate(
         [spaces.encode_obs(transitions(source.demos, source.rows).obs) for source in sources.values()]
     )
-    pairs = np.concatenate([paid[name].steps for name in sources], axis=1)
+    pairs = np.concatenate([compared[name].steps for name in sources], axis=1)
     means, xs, ys, _ = binned_statistic_2d(*obs[:, columns].T.astype(float), list(pairs), bins=BINS)
     caption = "The mean reward of the held-out transitions in each cell. Blank cells were not visited."
     return HeatMaps(

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from irl.errors import InputError
 from irl.io.files import PathLike
 from irl.io.outputs import Kind, holds, require_replaceable
-from irl.recovery.correlations import Paid
+from irl.recovery.correlations import Rewards
 from irl.recovery.maps import HeatMaps
 from irl.reports.rendering import render, svg
 from irl.reports.saving import claim_all, page_kind, write_all
@@ -41,11 +41,11 @@ def page_in_run(run: Path, force: bool) -> Path | None:
 
 
 def write(
-    page: Path, title: str, result: dict[str, Any], paid: dict[str, Paid], maps: list[HeatMaps]
+    page: Path, title: str, result: dict[str, Any], compared: dict[str, Rewards], maps: list[HeatMaps]
 ) -> None:
     numbers = msgspec.json.format(msgspec.json.encode(HEADER | result)) + b"\n"
     pictures = [(heat.caption, _heat_maps(heat)) for heat in maps]
-    html = render("recovery/page.html", title=title, scatter=_scatter(paid), heat_maps=pictures, **result)
+    html = render("recovery/page.html", title=title, scatter=_scatter(compared), heat_maps=pictures, **result)
     write_all(dict(zip(_kinds(page), (html, numbers), strict=True)))
 
 
@@ -61,10 +61,10 @@ def _is_free(page: Path, force: bool) -> bool:
     return False
 
 
-def _scatter(paid: dict[str, Paid]) -> bytes:
+def _scatter(compared: dict[str, Rewards]) -> bytes:
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     steps, episodes = figure.subplots(1, 2)
-    for name, source in paid.items():
+    for name, source in compared.items():
         steps.plot(*source.steps[::-1, :PLOTTED_STEPS], ".", markersize=4, alpha=0.5)
         episodes.plot(*source.episodes[::-1], "o", alpha=0.7, label=name)
     steps.set(xlabel="true reward", ylabel="learned reward", title="Steps")

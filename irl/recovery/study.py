@@ -23,7 +23,7 @@ from irl.policies.planning import PlanningPolicy, load_trained
 from irl.policies.trained import TrainedPolicy
 from irl.recovery import behaviour, maps, page
 from irl.recovery.behaviour import Behaviour
-from irl.recovery.correlations import Paid, correlations, paid
+from irl.recovery.correlations import Rewards, correlations, rewards_on
 from irl.recovery.distances import EPIC_TRANSITIONS, Branching, measure_distances
 from irl.recovery.retraining import changed_env, retraining_study
 from irl.recovery.truth import true_reward_function
@@ -107,7 +107,9 @@ def measure_recovery(
             notes.append(
                 "The true reward function differs from what the env pays, which returns and scores use."
             )
-        pairs = {name: paid(source, learned, true, factory.time_limit) for name, source in sources.items()}
+        pairs = {
+            name: rewards_on(source, learned, true, factory.time_limit) for name, source in sources.items()
+        }
         coverage = behaviour.pooled(sources, EPIC_TRANSITIONS)
         result = correlations(pairs, notes)
         result |= measure_distances(learned, true, coverage, branching, factory.mdp, seed, notes)
@@ -155,7 +157,7 @@ def _heat_maps(
     true: RewardFormula | None,
     factory: EnvFactory,
     sources: dict[str, Behaviour],
-    pairs: dict[str, Paid],
+    pairs: dict[str, Rewards],
     columns: tuple[int, int],
     notes: list[str],
 ) -> list[maps.HeatMaps]:

@@ -67,7 +67,7 @@ class Sampler:
 
     def _with_demos(self, windows: np.ndarray, demos: Replay) -> np.ndarray:
         starts = demos.draw((len(windows), self.config.batch_size // 2), self.rng)
-        shown = demos.windows(starts, self.config.n_steps)
-        windows[..., REWARD], shown[..., REWARD] = 0, 1
-        shown[..., TRUNCATED] = 1  # single steps, since the demos' rows need not follow each other
-        return np.concatenate([windows, shown], axis=-2)
+        expert = demos.windows(starts, self.config.n_steps)
+        windows[..., REWARD], expert[..., REWARD] = 0, 1
+        expert[..., TRUNCATED] = 1  # single steps, since the demos' rows need not follow each other
+        return np.concatenate([windows, expert], axis=-2)

@@ -18,7 +18,7 @@ DIAGNOSTICS = [
     ("Loss", "discriminator/loss", "step"),
     ("Accuracy", "discriminator/accuracy", "step"),
     ("Gradient penalty", "discriminator/penalty", "step"),
-    ("Reward paid, per step", "agent/reward", "step"),
+    ("Reward given to the agent, per step", "agent/reward", "step"),
 ]
 
 

@@ -50,7 +50,7 @@ class RewardNet(nn.Module):
         self.state_size = len(self.columns)
         extra = {"state": 0, "state-action": spaces.action_size, "state-next": self.state_size}
         self.g_size = self.state_size + extra[config.inputs]
-        outputs = 3 if config.three_way else 1  # the expert's, the learner's and the uniform class's logits
+        outputs = 3 if config.three_way else 1  # the expert's, the policy's and the uniform class's logits
         if config.network == "concave":
             self.g = concave_net(self.g_size)
         elif config.network == "linear":

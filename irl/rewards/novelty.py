@@ -15,7 +15,7 @@ LEAST_UNIT = 0.05  # of the remembered states' spread
 
 
 class Novelty(nn.Module):
-    """Pays what `base` pays, and weight * log(1 + d) for arriving in a state.
+    """The reward of `base`, plus weight * log(1 + d) for arriving in a state.
 
     d is the distance to the k-th nearest remembered state in a fixed random embedding, in units of that
     distance among the remembered states themselves.

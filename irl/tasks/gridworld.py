@@ -18,7 +18,7 @@ REWARDS = (
 
 
 class Gridworld(gym.Env):
-    """Each step pays the cell that it starts from. Episodes start anywhere, and the edges block."""
+    """A step is rewarded by the cell that it starts from. Episodes start anywhere, and the edges block."""
 
     def __init__(self, rewards: Sequence[Sequence[float]] = REWARDS, slip: float = 0.0) -> None:
         """With the chance `slip`, a random move is made in place of the chosen one."""
@@ -32,10 +32,14 @@ class Gridworld(gym.Env):
         # P[state][action] lists (probability, next state, reward, terminated).
         self.P = [
             [
-                [(p, self._moved(state, move), paid, False) for p, move in zip(row, MOVES, strict=True) if p]
+                [
+                    (p, self._moved(state, move), reward, False)
+                    for p, move in zip(row, MOVES, strict=True)
+                    if p
+                ]
                 for row in chances
             ]
-            for state, paid in enumerate(grid.flat)
+            for state, reward in enumerate(grid.flat)
         ]
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:

@@ -123,7 +123,7 @@ def bad_files(tmp_path, pendulum_file, monkeypatch):
         ("train --demos wide.h5", "shape (2,), where the env has (1,)"),
         ("train --demos nan.h5", "episode 1, step 3, column 2"),
         ("train --demos importing.h5", "name it yourself"),
-        ("expert --env CartPole-v1 --agent td3", "--agent ppo"),
+        ("expert --env CartPole-v1 --agent td3", "--agent sac, ppo or dqn"),
         ("expert --env Pendulum-v1 --env-kwargs {g}", "JSON object"),
         ("record Hoper-v5 --episodes 1", "bundled expert: "),
         ("record Pendulum-v1 --episodes 0", "1 or more"),

@@ -123,7 +123,8 @@ def test_a_run_that_resumes_after_each_failure_of_its_env_equals_an_unbroken_one
     calls, failures = count(), ()
     unbroken = irl.train(line_demos, env, out=tmp_path / "unbroken", **settings)
     total = next(calls)
-    for failing in (total // 2, 3 * total // 4, total - 1):  # the last is in the final evaluation
+    # Counted from the end, since the demos' checks use the env first. The last is in the final evaluation.
+    for failing in (total - back for back in ({"step": (150, 60, 1), "reset": (3, 2, 1)}[method])):
         calls, failures, out = count(), [failing], tmp_path / str(failing)
         with pytest.raises(irl.TrainingError, match="went away"):
             irl.train(line_demos, env, out=out, **settings)

@@ -49,7 +49,7 @@ def interrupted(run, **settings):
 
     with pytest.MonkeyPatch.context() as patch:
         for name in ("train", "train_expert"):
-            patch.setattr(irl, name, partial(getattr(irl, name), callback=stop))
+            patch.setattr(f"irl.commands.train.{name}", partial(getattr(irl, name), callback=stop))
         assert "KeyboardInterrupt" in run(**settings)["failed"]["run"]
 
 
@@ -57,7 +57,7 @@ def test_force_costs_no_run_whose_successor_is_refused_or_fails():
     record("d.h5", 0.0)
     sweep(method="airl")
     before = learned_arrays("study/run")
-    with pytest.raises(irl.InputError, match=r"In the run run: AIRL needs"):
+    with pytest.raises(irl.InputError, match=r"In the run run: airl needs"):
         sweep(method="airl", agent="td3", force=True)
     assert "run" in sweep(method="airl", episodes=9, force=True)["failed"]
     assert "run" in sweep(method="airl", episodes=9)["failed"]  # the old run does not pass for the new one
