@@ -8,6 +8,7 @@ from irl.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from irl.commands.convert import convert_demos
+    from irl.commands.evaluate import evaluate
     from irl.commands.export import export
     from irl.commands.fit import fit_discriminator
     from irl.commands.inspect import inspect_demos
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from irl.demos.loading import load_demos
     from irl.errors import InputError, TrainingError
     from irl.policies.loading import load_policy
-    from irl.policies.playing import evaluate, record
+    from irl.policies.playing import record
     from irl.recovery.study import measure_recovery
     from irl.reports.page import report
     from irl.rewards.saved import LearnedReward, load_reward
@@ -59,7 +60,7 @@ _HOMES = {
     "Run": "runs.folder",
     "TrainingError": "errors",
     "convert_demos": "commands.convert",
-    "evaluate": "policies.playing",
+    "evaluate": "commands.evaluate",
     "export": "commands.export",
     "fit_discriminator": "commands.fit",
     "inspect_demos": "commands.inspect",

@@ -92,8 +92,10 @@ def build_parser() -> Parser:
     _add_plugins(resume, PLUGIN_KEYS)
     resume.add_argument("--steps", type=int, metavar="N", help="new total of env steps")
 
-    evaluate = command("eval", "measure a policy's true return and score")
+    evaluate = command("eval", "measure a policy's true return, score and match with the demos")
     _add_rollouts(evaluate, episodes_required=False)
+    evaluate.add_argument("--demos", help="also measure the match with these; a run folder supplies its own")
+    add_section(evaluate, "read", ReadConfig)
     evaluate.add_argument("--video", metavar="FILE", help="film the episodes into an .mp4 or .gif")
     evaluate.add_argument("--force", action="store_true", help="replace an existing video")
     _add_json(evaluate)

@@ -68,7 +68,8 @@ def inspect(found: dict[str, Any], arguments: Arguments) -> str:
 
 def evaluate(result: dict[str, Any], arguments: Arguments) -> str:
     rows = [("return", f"{_mean_and_spread(result)} over {result['episodes']} episodes")]
-    known = [key for key in ("discounted_return", "score", "success_rate") if result[key] is not None]
+    keys = "discounted_return", "score", "match", "success_rate", "mean_length", "terminated_share"
+    known = [key for key in keys if result[key] is not None]
     overall = _table([*rows, *((key.replace("_", " "), _number(result[key])) for key in known)])
     tasks = [(name, *map(_number, figures.values())) for name, figures in result["tasks"].items()]
     header = "task", "return", "discounted return", "success rate"
@@ -144,7 +145,13 @@ def _finished(run: "Run", next_commands: list[str]) -> str:
         f"Finished {last['step']} steps in {last['seconds']:.0f} s: return {_number(run.eval_return)}{score}."
     )
     return "\n".join(
-        [headline, f"Saved in {run.path}; see curves.png.", "Next:", *(f"  {c}" for c in next_commands)]
+        [
+            headline,
+            *filter(None, [run.verdict]),
+            f"Saved in {run.path}; see curves.png.",
+            "Next:",
+            *(f"  {c}" for c in next_commands),
+        ]
     )
 
 

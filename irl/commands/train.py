@@ -79,7 +79,7 @@ def train(
         env: a Gymnasium id, or a function that makes the env. By default the one that the demos name.
         out: the run folder to write. With `force`, it replaces an earlier run there once it has finished.
         config: a TOML or JSON file, a bundled preset's name, or a dict of settings.
-        callback: called with each row of metrics.
+        callback: called with each row of metrics. If it returns False, the run ends there, as finished.
         test_env: a second env, in which the policy is only evaluated.
         network: makes, from the observation space, a torch module that turns observations into features.
         expert: the policy that dagger asks.
@@ -123,7 +123,7 @@ def resume(
         run: the run's folder.
         steps: a new total of env steps, to extend the run.
         threads, device: where to run from here on.
-        callback: called with each row of metrics.
+        callback: called with each row of metrics. If it returns False, the run ends there, as finished.
         env, test_env, network, expert, reward, method, agent, discriminator: the run's own. Give again those
             that were code, since none is loaded from a file. Their settings stay as the run stored them.
     """
@@ -138,7 +138,15 @@ def resume(
         )
         plugins = _plugins_again(saved, {"method": method, "agent": agent, "discriminator": discriminator})
         with cpu_settings(config.threads):
-            _go_on(folder, config, env, Given(test_env, network, expert, reward, plugins), started, callback)
+            _go_on(
+                folder,
+                config,
+                env,
+                Given(test_env, network, expert, reward, plugins),
+                started,
+                callback,
+                bool(steps),
+            )
     return Run(runs.home(folder.path))
 
 
@@ -152,13 +160,19 @@ def _plugins_again(saved: Config, arguments: dict[str, Any]) -> Plugins:
 
 
 def _go_on(
-    run: Run, config: Config, env: EnvSource | None, given: Given, started: float, callback: Callback | None
+    run: Run,
+    config: Config,
+    env: EnvSource | None,
+    given: Given,
+    started: float,
+    callback: Callback | None,
+    extending: bool,
 ) -> None:
     saved, factory = run.config, runs.own_env(run, env)
     with runs.CHECKPOINT_FORMAT.read(run.path / runs.CHECKPOINT_FILE) as state:
         spaces = Spaces.restored(state["spaces"])
         spaces.require_same(factory.spaces, "The run")
-        factory.spaces = Spaces(factory.spaces.observation, factory.spaces.action, spaces.offset.tolist())
+        factory.spaces = factory.spaces.with_offset(spaces.offset)
         setup = set_up_resuming(config, factory, state, given)
         reached = state["training"]["step"]
         if config.budget != saved.budget and config.budget <= reached:
@@ -166,7 +180,9 @@ def _go_on(
         monitor = Monitor(run.path, setup, setup.build())
         monitor.restore(state)
         state.clear()  # frees the second copy of the replay
-    if monitor.trainer.warmed_up and reached == config.budget and not monitor.ledger.owes_evaluation:
+    if extending:
+        monitor.ledger.stopped, monitor.ledger.matched = False, 0
+    if monitor.finished:
         log.info("The run is already finished. To extend it, give a larger --steps.")
         return
     log.info("Resuming at step %d of %d.", reached, config.steps)

@@ -47,7 +47,14 @@ from irl.config.registry import AGENTS, FOR_POINTS, METHODS, STANDALONE, Declare
 class EvalConfig(Section, frozen=True):
     every: Annotated[Count | None, doc("env steps between evaluations; by default a tenth of the run")] = None
     episodes: Annotated[Count, doc("episodes in an evaluation")] = 10
-    random_episodes: Annotated[Count, doc("episodes that measure the random policy, for the score")] = 20
+    random_episodes: Annotated[Count, doc("episodes that measure the random policy, for score and match")] = (
+        20
+    )
+
+
+class StopConfig(Section, frozen=True):
+    match: Annotated[Positive | None, doc("end the run, as finished, once `match` has held at this")] = None
+    evaluations: Annotated[Count, doc("in a row for which it must hold")] = 2
 
 
 class LogConfig(Section, frozen=True):
@@ -187,6 +194,7 @@ class ImitationConfig(Config, frozen=True):
     dagger: DAggerConfig = field(default_factory=DAggerConfig)
     firl: FIRLConfig = field(default_factory=FIRLConfig)
     maxent: MaxEntConfig = field(default_factory=MaxEntConfig)
+    stop: StopConfig = field(default_factory=StopConfig)
     read: ReadConfig = field(default_factory=ReadConfig)
 
     @property

@@ -86,6 +86,9 @@ class Spaces:
                 offset[part.columns] = np.where(abs(mean) > FAR * np.where(std > RESIDUE, std, 1), mean, 0)
         if (goals := self.goals) and flatdim(goals[0].space) == flatdim(goals[1].space):
             offset[goals[1].columns] = offset[goals[0].columns]  # hindsight puts one in the other's place
+        return self.with_offset(offset)
+
+    def with_offset(self, offset: np.ndarray) -> Self:
         return type(self)(self.observation, self.action, offset.tolist())
 
     @property

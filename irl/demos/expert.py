@@ -23,6 +23,14 @@ NUMBERS_AT_ONCE = 2**24  # as floats, images take four times their memory
 class ExpertData(NamedTuple):
     table: Table  # packed transitions, with their rewards set to zero
     end_rate: float  # absorbing rows for each of them
+    episodes: np.ndarray | None = None  # each row's. Those of one task are numbered one after another.
+
+    @property
+    def folds(self) -> np.ndarray:
+        """Groups of rows that can be held out: the episodes, or without several, ten stretches of rows."""
+        if self.episodes is not None and np.ptp(self.episodes):
+            return self.episodes
+        return np.arange(len(self.table)) * 10 // len(self.table)
 
     @property
     def rows(self) -> Tensor:
@@ -66,7 +74,8 @@ def expert_data(
             reward=torch.zeros(len(some)),
         )
         table[some] = batch.pack().numpy()
-    return ExpertData(table, float(end_rates.mean()))
+    episodes = np.unique(tasks[kept] * demos.steps + first, return_inverse=True)[1]
+    return ExpertData(table, float(end_rates.mean()), episodes)
 
 
 def subsampled_rows(demos: Demos, every: int, seed: int) -> np.ndarray:

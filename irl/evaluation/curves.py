@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter
 from irl.io.outputs import atomic_write
 
 PANELS = {
-    "Score (random 0, demos 1)": ["score"],
+    "Score and match (random 0, demos 1)": ["score", "match"],
     "True return": ["eval_return", "train_return"],
     "Distance to the demos": ["demo_distance"],
     "Reward given to the agent, per step": ["agent/reward"],

@@ -8,16 +8,16 @@ POINTS = 512
 
 
 def state_distance(visited: np.ndarray, demonstrated: np.ndarray) -> float:
-    """The Wasserstein-1 distance between two sets of standardised states, per column.
+    """The Wasserstein-1 distance between two sets of standardised states, per column."""
+    return wasserstein(visited, demonstrated) / float(np.sqrt(visited.shape[1]))
 
-    It is the mean distance between partners in the best one-to-one matching of equal samples.
-    """
+
+def wasserstein(first: np.ndarray, second: np.ndarray, points: int = POINTS) -> float:
+    """The mean distance between partners in the best one-to-one matching of equal samples."""
     from scipy.optimize import linear_sum_assignment  # imported here, to keep start-up short
     from scipy.spatial.distance import cdist
 
-    costs = cdist(
-        visited[sampled_rows(len(visited))], demonstrated[sampled_rows(len(demonstrated))]
-    ) / np.sqrt(visited.shape[1])
+    costs = cdist(first[sampled_rows(len(first), points)], second[sampled_rows(len(second), points)])
     return float(costs[linear_sum_assignment(costs)].mean())
 
 
@@ -31,6 +31,6 @@ def survival(
     return float(np.where(terminated, np.minimum(np.asarray(lengths) / time_limit, 1), 1).mean())
 
 
-def sampled_rows(count: int) -> np.ndarray:
+def sampled_rows(count: int, points: int = POINTS) -> np.ndarray:
     """Shuffled, since even spacing can fall in step with a gait. A small set repeats."""
-    return np.resize(np.random.default_rng(0).permutation(count), POINTS)
+    return np.resize(np.random.default_rng(0).permutation(count), points)

@@ -85,9 +85,14 @@ def by_task(episodes: list[list[Transition]], space: gym.Space) -> dict[str, lis
     return {name: episodes[number :: len(names)] for number, name in enumerate(names)}
 
 
+def random_play(env: gym.Env, episodes: int) -> Iterator[list[Transition]]:
+    """Its seed is fixed, so that all runs on an env share one scale."""
+    return play(RandomController(env.action_space), env, episodes, 0, "random")
+
+
 def random_return(env: gym.Env, episodes: int) -> float:
-    """The return that scores 0. Its seed is fixed, so that all runs on an env share one scale."""
-    return float(true_returns(play(RandomController(env.action_space), env, episodes, 0, "random")).mean())
+    """The return that scores 0."""
+    return float(true_returns(random_play(env, episodes)).mean())
 
 
 def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:

@@ -78,11 +78,14 @@ def _render(results: list[Result], **context: Any) -> bytes:
 
 def _task_figures(results: list[Result], looks: dict[str, dict]) -> dict[str, Drawing | None]:
     metric = tables.main_metric(results)
-    name = "Score" if metric == "score" else "True return"
+    name = {"score": "Score", "match": "Match with the demos", "eval_return": "True return"}[metric]
+    by_match = metric != "match" and all("match" in result.final for result in results)
     progress = [
         (name, metric, "step"),
         (name, metric, "time"),
-        ("Distance to the demos", "demo_distance", "step"),
+        ("Match with the demos", "match", "step")
+        if by_match
+        else ("Distance to the demos", "demo_distance", "step"),
     ]
     adversarial = [result for result in results if result.curve("discriminator/loss", "step").size]
     return {

@@ -29,7 +29,8 @@ def _sheet(name: str, header: str) -> Kind:
 
 
 RUN_SHEET = _sheet(
-    "runs", "task,variant,seed,finished,step,seconds,eval_return,score,demo_distance,run(,case,settings)?"
+    "runs",
+    "task,variant,seed,finished,step,seconds,eval_return,score,demo_distance,run(,case,settings)?(,match)?",
 )
 SUMMARY_SHEET = _sheet("final scores", "task,variant,runs,metric,iqm,low,high,median,worst(,case,settings)?")
 CURVE_SHEET = _sheet("curves", "task,variant,seed,run,step,seconds.*")
@@ -40,7 +41,7 @@ def run_table(results: Sequence[Result]) -> Table:
     return [
         {"task": r.task, "variant": r.variant, "seed": r.config.seed, "finished": r.finished}
         | {name: r.final.get(name) for name in measures}
-        | {"run": str(r.path), "case": r.case, "settings": r.settings}
+        | {"run": str(r.path), "case": r.case, "settings": r.settings, "match": r.final.get("match")}
         for r in results
     ]
 
@@ -55,7 +56,7 @@ def curve_table(results: Sequence[Result]) -> Table:
 
 
 def task_table(results: Sequence[Result]) -> Table:
-    """For each task and variant, the IQM of the final score, or of the return where there is no score."""
+    """For each task and variant, the IQM of the final score, or without one, of the return or the match."""
     table = []
     for task, on_task in grouped(results, lambda r: r.task).items():
         for variant, runs in grouped(on_task, lambda r: r.variant).items():
@@ -101,7 +102,12 @@ def improvement_table(results: Sequence[Result]) -> Table:
 
 def main_metric(results: Sequence[Result]) -> str:
     evaluated = [result.final for result in results if result.final]
-    return "score" if evaluated and all(row.get("score") is not None for row in evaluated) else "eval_return"
+    if evaluated and all(row.get("score") is not None for row in evaluated):
+        return "score"
+    unrewarded = evaluated and all(
+        not row["eval_return"] and row.get("match") is not None for row in evaluated
+    )
+    return "match" if unrewarded else "eval_return"
 
 
 def as_csv(table: Table) -> bytes:

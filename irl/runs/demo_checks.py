@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import logging
 import random
 import shlex
 import warnings as python_warnings
@@ -24,6 +25,8 @@ from irl.demos.families import for_tasks
 from irl.envs.factory import EnvFactory, same_id
 from irl.errors import EnvError, InputError
 
+log = logging.getLogger(__name__)
+
 
 def checked(demos: Demos, env: EnvFactory) -> tuple[Demos, list[str]]:
     """The demos as the env understands them, and all that is doubtful about them."""
@@ -36,6 +39,13 @@ def checked(demos: Demos, env: EnvFactory) -> tuple[Demos, list[str]]:
     if demos.env_id and env.id and not same_id(demos.env_id, env.id):
         warnings.append(f"The demos were recorded on {demos.env_id}, and the env is {env.id}.")
     return demos, own_warnings(demos) + warnings + _compared(demos, env)
+
+
+def checked_aloud(demos: Demos, env: EnvFactory) -> Demos:
+    demos, warnings = checked(demos, env)
+    for warning in warnings:
+        log.warning("%s", warning)
+    return demos
 
 
 def unchecked(demos: Demos) -> list[str]:

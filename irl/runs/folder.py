@@ -23,6 +23,7 @@ from irl.io.outputs import atomic_write, remove_partial
 from irl.io.saving import StateFormat
 from irl.policies.loading import POLICY_FILE
 from irl.rewards.saved import REWARD_FILE
+from irl.runs.verdict import verdict
 
 CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=3)
 
@@ -94,8 +95,10 @@ class Run:
     @property
     def finished(self) -> bool:
         """Whether the last step has been evaluated, and so its policy saved."""
-        has_config = (self.path / CONFIG_FILE).exists()
-        return has_config and last_evaluation(self.metrics).get("step") == self.config.budget
+        if not (self.path / CONFIG_FILE).exists():
+            return False
+        last = last_evaluation(rows := self.metrics)
+        return last.get("step") == self.config.budget or bool(rows and rows[-1].get("stopped"))
 
     @property
     def eval_return(self) -> float | None:
@@ -106,6 +109,16 @@ class Run:
     def score(self) -> float | None:
         """The score at the last evaluation; None without demos that have rewards."""
         return last_evaluation(self.metrics).get("score")
+
+    @property
+    def match(self) -> float | None:
+        """How like the demos the policy behaved at the last evaluation, with no use of a reward."""
+        return last_evaluation(self.metrics).get("match")
+
+    @property
+    def verdict(self) -> str | None:
+        """How the result compares with cloning and with the demos, and what to try next."""
+        return verdict(rows := self.metrics, cloned=bool(rows) and "cloning/loss" in rows[0])
 
 
 def last_evaluation(rows: list[dict[str, Any]]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from irl.config.resolve import IMPORTING, module_flags
+from irl.config.schema import ImitationConfig
 from irl.context import passes_multiple
 from irl.core.plugins import importable
 from irl.core.protocols import State
@@ -33,7 +34,7 @@ CHECKPOINT_TIME_SHARE = 0.02
 SHOWN = {
     "eval_return": "return",
     "success_rate": "success",
-    "demo_distance": "distance",
+    "match": "match",
     "score": "score",
     "test_return": "test return",
     "test_success_rate": "test success",
@@ -49,6 +50,9 @@ class Ledger(msgspec.Struct):
     eval_seconds: float = 0.0
     checkpoint_seconds: float = 0.0
     best: float | None = None
+    best_by: str = "demo_distance"  # as runs chose before they had a match
+    matched: int = 0  # evaluations in a row that reached stop.match
+    stopped: bool = False  # before its budget, and as finished
     checkpoint_step: int = 0
     owes_evaluation: bool = False  # of the checkpoint's step, in which the env failed
 
@@ -60,9 +64,14 @@ class Monitor:
         self.given_reward = setup.reward.reward
         self.evaluator = Evaluator(setup.config, setup.env, trainer, setup.target, setup.test_env)
         self.metrics = MetricsFile(folder / runs.METRICS_FILE)
-        self.ledger = Ledger()
+        self.ledger = Ledger(best_by="match")
         self._clock_zero = time.monotonic()
         self._next_checkpoint = time.monotonic() + setup.config.checkpoint.seconds
+
+    @property
+    def finished(self) -> bool:
+        at_budget = self.trainer.warmed_up and self.trainer.step == self.config.budget
+        return (at_budget or self.ledger.stopped) and not self.ledger.owes_evaluation
 
     def train(self, started: float, callback: Callback | None) -> None:
         """Run to the budget. `started` is when this command began, on the monotonic clock."""
@@ -72,7 +81,7 @@ class Monitor:
             first_new_step = self.trainer.step + (self.trainer.warmed_up and not self.ledger.owes_evaluation)
             with open_trackers(self.config, self.folder, self.ledger.run_id, first_new_step) as trackers:
                 try:
-                    self._run_rounds([*trackers, callback] if callback else trackers)
+                    self._run_rounds(trackers, callback)
                 except EnvError:
                     self.save_checkpoint()
                     raise
@@ -108,7 +117,7 @@ class Monitor:
         self.ledger = msgspec.convert(state["ledger"], Ledger)
         self.trainer.restore(state["training"])
 
-    def _run_rounds(self, listeners: list[Callback]) -> None:
+    def _run_rounds(self, trackers: list[Callback], callback: Callback | None) -> None:
         config, trainer, total = self.config, self.trainer, self.config.budget
         bar = progress_bar("training", total, "step", done=trainer.step)
 
@@ -117,15 +126,19 @@ class Monitor:
 
         with bar, deferred_signals() as signals, closing(trainer.rounds(pause=must_save)) as rounds:
             if self.ledger.owes_evaluation:
-                self._log(self._evaluate(), listeners)
+                self._log(self._evaluate(), trackers, callback)
                 self.save_checkpoint()
-            for steps in rounds:
+            while not self.finished:
+                steps = next(rounds)
                 bar.update(steps.stop - bar.n)
-                finished = steps.stop == total
-                evaluating = finished or steps.stop == 0 or passes_multiple(steps, config.eval.every)
+                evaluating = steps.stop in (0, total) or passes_multiple(steps, config.eval.every)
                 if evaluating or passes_multiple(steps, config.log.every):
-                    self._log(self._evaluate() if evaluating else {}, listeners)
-                if finished or must_save() or passes_multiple(steps, config.checkpoint.every):
+                    row = self._log(self._evaluate() if evaluating else {}, trackers, callback)
+                    if evaluating:
+                        bar.set_postfix(
+                            {key: row[key] for key in ("score", "match") if row.get(key) is not None}
+                        )
+                if self.finished or must_save() or passes_multiple(steps, config.checkpoint.every):
                     self.save_checkpoint()
                     if signals:
                         message = f"Saved step {trainer.step}. Go on with: {self._resume_command()}"
@@ -152,25 +165,49 @@ class Monitor:
         self.evaluator.policy.save(self.folder / runs.POLICY_FILE)
         if self.trainer.signal.saved is not None:
             save_reward(self.trainer.signal.saved, self.env.id, self.folder / REWARD_FILE)
-        # The true reward may choose among an expert's policies, but never among an imitator's.
-        merit = -measures["demo_distance"] if self.target else measures["eval_return"]
-        if math.isfinite(merit) and (self.ledger.best is None or merit >= self.ledger.best):
+        if math.isfinite(merit := self._merit(measures)) and (
+            self.ledger.best is None or merit >= self.ledger.best
+        ):
             self.ledger.best = merit
             self.evaluator.policy.save(self.folder / runs.BEST_POLICY_FILE)
+        if isinstance(self.config, ImitationConfig) and (stop := self.config.stop).match:
+            self.ledger.matched = self.ledger.matched + 1 if (measures["match"] or 0) >= stop.match else 0
+            self.ledger.stopped |= self.ledger.matched >= stop.evaluations and not self.finished
         return measures | {
             "eval_seconds": self.ledger.eval_seconds,
             "checkpoint_seconds": self.ledger.checkpoint_seconds,
         }
 
-    def _log(self, measures: Row, listeners: list[Callback]) -> None:
-        values = self.trainer.take_metrics() | measures
-        row = json_safe({"step": self.trainer.step, "seconds": self._seconds(), **values})
-        if row["step"] == self.config.budget:
+    def _merit(self, measures: Row) -> float:
+        """The true reward may choose among an expert's policies, but never among an imitator's."""
+        if not self.target:
+            return measures["eval_return"]
+        by_match = self.ledger.best_by == "match" and measures["match"] is not None
+        return measures["match"] if by_match else -measures["demo_distance"]
+
+    def _log(self, measures: Row, trackers: list[Callback], callback: Callback | None) -> Row:
+        row = self._write(self.trainer.take_metrics() | measures)
+        for tracker in trackers:
+            tracker(dict(row))
+        if callback and callback(dict(row)) is False and not self.finished:
+            # The run ends with an evaluation, which joins the row that the callback saw.
+            self.ledger.stopped = True
+            final = {} if measures else json_safe(self._evaluate())
+            self.ledger.rows -= 1
+            self.metrics.keep_first(self.ledger.rows)
+            row = self._write(row | final)
+            for tracker in trackers if final else ():
+                tracker({"step": row["step"], **final})
+        return row
+
+    def _write(self, values: Row) -> Row:
+        stopped = {"stopped": 1} if self.ledger.stopped else {}
+        row = json_safe({"step": self.trainer.step, "seconds": self._seconds(), **values, **stopped})
+        if self.finished:
             self._plot(row)  # before the last row, which marks the run as finished
         self.metrics.append(row)
         self.ledger.rows += 1
-        for listener in listeners:
-            listener(dict(row))
+        return row
 
     def _plot(self, last_row: Row) -> None:
         from irl.evaluation.curves import plot_curves  # matplotlib would delay the first update

@@ -18,7 +18,7 @@ from irl.core.plugins import NO_PLUGINS, Plugins
 from irl.core.protocols import State
 from irl.core.table import Table
 from irl.demos.dataset import Demos
-from irl.demos.expert import ExpertData
+from irl.demos.expert import ExpertData, expert_data
 from irl.demos.families import first_of_each, for_tasks, per_task_sources
 from irl.demos.loading import DemoSource, locate, read_demos
 from irl.demos.points import SHAPES, as_rows, names_shape, read_points
@@ -33,9 +33,9 @@ from irl.nets.encoders import OwnEncoder
 from irl.policies.given_rewards import ENV_REWARD, RewardSource, given_reward, resumed_reward
 from irl.policies.loading import LoadedPolicy, PolicySource, load_expert, require_fit
 from irl.policies.playing import record
-from irl.runs.demo_checks import checked
-from irl.runs.evaluator import Target
+from irl.runs.demo_checks import checked_aloud
 from irl.runs.logs import require_trackers
+from irl.runs.target import Target
 from irl.training.parts import method_of
 from irl.training.trainer import Trainer, build_trainer
 
@@ -118,13 +118,13 @@ def set_up_imitation(
             if teacher
             else _record_bundled(factory, episodes + HELD_OUT_EPISODES, config.seed)
         )
-    used, warnings = checked(first_of_each(loaded, config.episodes, factory.spaces), factory)
-    for warning in warnings:
-        log.warning("%s", warning)
+    used = checked_aloud(first_of_each(loaded, config.episodes, factory.spaces), factory)
     factory.spaces = factory.spaces.centred_on(used.observations)
-    return _add_given(
-        Setup(config, factory, Target.of(used, factory, config), loaded, teacher=teacher), given
+    timing = config.policy.frames, config.policy.action_repeat
+    target = Target.of(
+        used, expert_data(used, factory.spaces, config.subsample, config.seed, *timing), factory
     )
+    return _add_given(Setup(config, factory, target, loaded, teacher=teacher), given)
 
 
 def _read(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | None, Demos | None]:
@@ -139,7 +139,7 @@ def _read(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | Non
 
 def set_up_resuming(config: Config, env: EnvFactory, saved: State, given: Given) -> Setup:
     """`saved` is the checkpoint."""
-    target = saved["target"] and Target.restored(saved["target"], env, config)
+    target = saved["target"] and Target.restored(saved["target"], env.spaces, config.policy.frames)
     reward = resumed_reward(
         given.reward, config, saved.get("reward"), env.spaces, given.network, given.plugins
     )

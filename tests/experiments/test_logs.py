@@ -26,14 +26,14 @@ def test_the_callback_gets_each_row_and_true_and_learned_rewards_have_different_
     assert rows[-1]["eval_return"].is_integer() and not rows[-1]["agent/reward"].is_integer()
 
 
-def test_the_distance_picks_the_best_policy_and_the_policy_is_the_last(line_demos, tmp_path):
+def test_the_match_picks_the_best_policy_and_the_policy_is_the_last(line_demos, tmp_path):
     saved = {}
 
     def keep(row):
-        saved[row["demo_distance"]] = (tmp_path / "policy.safetensors").read_bytes()
+        saved[row["match"]] = (tmp_path / "policy.safetensors").read_bytes()
 
     irl.train(line_demos, out=tmp_path, callback=keep, **tiny(eval={"every": 24}, sac={"lr": 0.03}))
-    assert len(saved) > 2 and (tmp_path / "best.safetensors").read_bytes() == saved[min(saved)]
+    assert len(saved) > 2 and (tmp_path / "best.safetensors").read_bytes() == saved[max(saved)]
 
 
 def test_tensorboard_holds_each_row_once_across_a_resume(line_demos, tmp_path):

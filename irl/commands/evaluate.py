@@ -1,0 +1,103 @@
+"""Measuring a policy: by the env's reward, and by how like the demos it behaves."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from irl.config.reading import ReadConfig
+from irl.config.resolve import validate
+from irl.config.schema import ImitationConfig
+from irl.core.runtime import cpu_settings
+from irl.core.spaces import Spaces
+from irl.demos.expert import expert_data
+from irl.demos.loading import DemoSource, read_demos
+from irl.envs.factory import EnvFactory, EnvSource, same_id
+from irl.envs.video import VIDEO, filmed
+from irl.evaluation.match import Visits
+from irl.evaluation.rollouts import by_task, figures, random_play, true_returns
+from irl.io.files import PathLike
+from irl.io.outputs import claim
+from irl.policies.given_rewards import RewardSource
+from irl.policies.loading import PolicySource, as_policy
+from irl.policies.playing import env_of, play_with_progress
+from irl.runs import folder as runs
+from irl.runs.demo_checks import checked_aloud
+from irl.runs.target import Target
+
+USUAL_GAMMA = 0.99  # for a policy that does not say what it was trained with
+
+
+def evaluate(
+    policy: PolicySource,
+    env: EnvSource | None = None,
+    *,
+    env_kwargs: dict[str, Any] | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    stochastic: bool = False,
+    vecnormalize: PathLike | None = None,
+    planning: bool = True,
+    reward: RewardSource | None = None,
+    demos: DemoSource | None = None,
+    read: dict[str, Any] | None = None,
+    video: PathLike | None = None,
+    force: bool = False,
+) -> dict[str, Any]:
+    """A policy's true return. It has a score where it was learned from demos in the same env.
+
+    With `demos`, which `read` says how to read, it also has a `match`. A run folder supplies its own.
+    """
+    controller, reading = as_policy(policy, vecnormalize, planning, reward), validate(read or {}, ReadConfig)
+    given = None if demos is None else read_demos(demos, reading)
+    factory, origin = env_of(controller, env, env_kwargs, given), controller.origin
+    target, config = None, ImitationConfig()
+    if given is not None:
+        given = checked_aloud(given, factory)
+        factory.spaces = factory.spaces.centred_on(given.observations)
+        target = Target.of(given, expert_data(given, factory.spaces, subsample=1, seed=0), factory)
+    elif isinstance(policy, str | os.PathLike) and Path(policy, runs.CHECKPOINT_FILE).is_file():
+        target, config = _own_target(runs.Run(Path(policy)), factory)
+
+    visits, match = Visits(factory.spaces, factory.time_limit), None
+    opened = factory.make() if video is None else filmed(factory, claim(video, VIDEO, force))
+    with cpu_settings(threads=1):
+        with opened as world:
+            played = visits.noting(
+                play_with_progress(controller, world, episodes, seed, "evaluation", stochastic)
+            )
+            # The observations are let go at once, since they may be images.
+            outcomes = [[s._replace(observations=None, next_observations=None) for s in e] for e in played]
+        if target:
+            with factory.make() as world:
+                chance = Visits(factory.spaces, factory.time_limit)
+                true_returns(chance.noting(random_play(world, config.eval.random_episodes)))
+            match = target.match(chance, config.discriminator.columns if config.matches_points else ())(
+                visits
+            )
+
+    returns, gamma = true_returns(outcomes), USUAL_GAMMA if origin.gamma is None else origin.gamma
+    same_task = (same_id(factory.id, origin.env_id) or factory.id == origin.env_id) and (
+        factory.kwargs == origin.env_kwargs
+    )
+    tasks = by_task(outcomes, factory.spaces.observation)
+    return figures(outcomes, gamma) | {
+        "std_return": float(returns.std()),
+        "episodes": len(returns),
+        "score": origin.references.score(float(returns.mean())) if origin.references and same_task else None,
+        "match": match,
+        "mean_length": float(np.mean(visits.lengths)),
+        "terminated_share": float(np.mean(visits.terminated)),
+        "returns": returns.tolist(),
+        "tasks": {name: figures(own, gamma) for name, own in tasks.items()},
+    }
+
+
+def _own_target(run: runs.Run, factory: EnvFactory) -> tuple[Target | None, ImitationConfig]:
+    """The rows that the run learned from, which its checkpoint holds wherever their file has gone."""
+    if not (run.path / runs.CONFIG_FILE).is_file() or not isinstance(config := run.config, ImitationConfig):
+        return None, ImitationConfig()
+    with runs.CHECKPOINT_FORMAT.read(run.path / runs.CHECKPOINT_FILE) as state:
+        factory.spaces = factory.spaces.with_offset(Spaces.restored(state["spaces"]).offset)
+        return Target.restored(state["target"], factory.spaces, config.policy.frames), config

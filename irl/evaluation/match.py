@@ -1,0 +1,111 @@
+"""How like the demos a policy behaves, from its states and its episodes' lengths, with no reward."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from irl.core.spaces import Spaces
+from irl.evaluation.distance import POINTS, survival, wasserstein
+from irl.evaluation.rollouts import Transition
+from irl.nets.normalizer import Normalizer
+
+DEMO_POINTS, TRANSPORTED_POINTS = 2048, 256
+SHRINKAGE = 0.03  # added to the correlations' eigenvalues, since few rows leave many of them at zero
+MOST_WHITENED = 512  # columns; images are only scaled
+FLOOR = 0.05  # of random play's distance, so that demos that are all alike still leave a scale
+LASTING = 0.25  # what lasting as long as the demos is worth, beside 1 for their states
+
+
+class Visits:
+    """An even sample of the states that some episodes visit, and how long those episodes last."""
+
+    def __init__(self, spaces: Spaces, time_limit: int) -> None:
+        self.spaces, self.time_limit, self._rng = spaces, time_limit, np.random.default_rng(0)
+        self.states, self._keys = np.empty((0, spaces.obs_size), np.float32), np.empty(0)
+        self.lengths: list[int] = []
+        self.terminated: list[bool] = []
+
+    def noting(self, episodes: Iterable[list[Transition]]) -> Iterator[list[Transition]]:
+        """Pass the episodes on. Only the sample is kept of them, since they may hold images."""
+        for episode in episodes:
+            keys = np.concatenate([self._keys, self._rng.random(len(episode))])
+            kept, known = np.sort(keys.argsort()[:POINTS]), len(self._keys)
+            new = [self.spaces.encode_obs(episode[row - known].observations) for row in kept[kept >= known]]
+            self.states, self._keys = np.vstack([self.states[kept[kept < known]], *new]), keys[kept]
+            self.lengths.append(len(episode))
+            self.terminated.append(episode[-1].terminated)
+            yield episode
+
+    @property
+    def survival(self) -> float:
+        return survival(self.lengths, self.terminated, self.time_limit)
+
+
+class Match:
+    """0 for random play, and 1 for a policy that is as like the demos as they are like each other.
+
+    States are whitened by the demos, since a set point's demos lie on a thin set that only their covariance
+    shows. Two distances count equally, on a log scale. That to the nearest demo state says whether the policy
+    stays where the demos are, whichever goals it drew. The Wasserstein distance says whether it covers them.
+    """
+
+    def __init__(
+        self,
+        states: np.ndarray,
+        episodes: np.ndarray,
+        lasted: float,
+        chance: Visits,
+        columns: Sequence[int] = (),
+    ) -> None:
+        """`states` are the demos', in random order, and `episodes` numbers the episode of each."""
+        self.lasted, self.columns = lasted, list(columns) or slice(None)
+        self.normalizer = Normalizer(states.shape[1], chance.spaces.pixels)
+        self.normalizer.observe(torch.from_numpy(states))
+        self.whitening: np.ndarray | None = None
+        if (standardised := self._features(states)).shape[1] <= MOST_WHITENED:
+            variances, axes = np.linalg.eigh(standardised.T @ standardised / len(states))
+            self.whitening = axes / np.sqrt(variances + SHRINKAGE)
+        self.demos, odd = self._features(states), episodes % 2 == 1
+
+        self.worst, self.chance_lasting = self._distances(chance), self._lasting(chance)
+        self.best = np.zeros(2)
+        if odd.any() and not odd.all():
+            apart = _distances_between(self.demos[:POINTS], self.demos)
+            apart[episodes[:POINTS, None] == episodes] = np.inf
+            self.best[:] = (
+                apart.min(1).mean(),
+                wasserstein(self.demos[odd], self.demos[~odd], TRANSPORTED_POINTS),
+            )
+
+    def __call__(self, visits: Visits) -> float | None:
+        """None where random play cannot be told from the demos."""
+        floor, telling = FLOOR * self.worst, self.worst > 1.05 * self.best
+        worst, best, found = (
+            np.log((distances + floor)[telling])
+            for distances in (self.worst, self.best, self._distances(visits))
+        )
+        likeness = float(((worst - found) / (worst - best)).mean()) if telling.any() else 0.0
+        chance = LASTING * self.chance_lasting
+        if math.isclose(span := telling.any() + LASTING - chance, 0):
+            return None
+        # A policy that walks well and then falls visits almost only good states.
+        return float(((likeness + LASTING) * self._lasting(visits) - chance) / span)
+
+    def _features(self, states: np.ndarray) -> np.ndarray:
+        standardised = self.normalizer(torch.from_numpy(states)).numpy()[:, self.columns].astype(float)
+        return standardised if self.whitening is None else standardised @ self.whitening
+
+    def _distances(self, visits: Visits) -> np.ndarray:
+        visited = self._features(visits.states)
+        nearest = _distances_between(visited, self.demos).min(1).mean()
+        return np.array([nearest, wasserstein(visited, self.demos, TRANSPORTED_POINTS)])
+
+    def _lasting(self, visits: Visits) -> float:
+        """1 where episodes last as long as the demos'. Where those reach a goal, longer is worse too."""
+        return min(visits.survival, self.lasted) / max(visits.survival, self.lasted)
+
+
+def _distances_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return torch.cdist(torch.from_numpy(first), torch.from_numpy(second)).numpy()

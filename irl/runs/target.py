@@ -1,0 +1,70 @@
+"""All that a run keeps of its demos."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+
+from irl.core.batch import Batch, pixel_columns
+from irl.core.protocols import State
+from irl.core.spaces import Spaces
+from irl.core.table import Table
+from irl.demos.dataset import Demos
+from irl.demos.expert import ExpertData
+from irl.demos.families import episodes_by_task
+from irl.envs.factory import EnvFactory
+from irl.evaluation.distance import survival
+from irl.evaluation.match import DEMO_POINTS, Match, Visits
+
+
+class Target(NamedTuple):
+    """Only `expert` is learned from. The rest measures."""
+
+    expert: ExpertData
+    mean_return: float | None
+    survival: float
+    paid_at_once: bool = False  # whether the first step of every demo has a reward
+
+    @classmethod
+    def of(cls, demos: Demos, expert: ExpertData, env: EnvFactory) -> Self:
+        # Tasks count equally, as they do in an evaluation, however many demos each has.
+        tasks, terminated = episodes_by_task(demos, env.spaces), demos.terminated[demos.episode_ends - 1]
+        lasted = fmean(survival(demos.lengths[own], terminated[own], env.time_limit) for own in tasks)
+        starts = demos.episode_ends - demos.lengths
+        paid_at_once = demos.rewards is not None and bool(demos.rewards[starts].all())
+        return cls(expert, _mean_return(demos, tasks), lasted, paid_at_once)
+
+    def states(self, rows: np.ndarray, spaces: Spaces) -> torch.Tensor:
+        """Of stacked frames, the newest."""
+        return Batch.unpack(torch.from_numpy(self.expert.table[rows]), spaces).obs[:, -spaces.obs_size :]
+
+    def match(self, chance: Visits, columns: Sequence[int] = ()) -> Match:
+        rows = np.random.default_rng(0).permutation(len(self.expert.table))[:DEMO_POINTS]
+        states = self.states(rows, chance.spaces).numpy()
+        return Match(states, self.expert.folds[rows], self.survival, chance, columns)
+
+    def state(self) -> State:
+        figures = {name: getattr(self, name) for name in self._fields[1:]}
+        return (
+            self.expert.table.state()
+            | figures
+            | {"end_rate": self.expert.end_rate, "episodes": self.expert.episodes}
+        )
+
+    @classmethod
+    def restored(cls, state: State, spaces: Spaces, frames: int) -> Self:
+        table = Table(len(state["rows"]), pixel_columns(spaces, frames))
+        table.restore(state)
+        expert = ExpertData(table, state["end_rate"], state.get("episodes"))
+        return cls(expert, state["mean_return"], state["survival"], state.get("paid_at_once", False))
+
+
+def _mean_return(demos: Demos, tasks: list[np.ndarray]) -> float | None:
+    """The return that scores 1. Cut-off episodes would lower it, so count only if a task has no others."""
+    returns = demos.returns
+    if returns is None or not np.isfinite(returns).all():
+        return None
+    counted = (own[demos.finished[own]] if demos.finished[own].any() else own for own in tasks)
+    return fmean(returns[own].mean() for own in counted)
