@@ -9,7 +9,7 @@ import irl
 from irl.runs.setup import set_up_expert
 from tests.support.runs import flags, learned_arrays, tiny, tiny_expert
 
-LEFTWARDS = "tests.experiments.test_planners:leftwards"
+LEFTWARDS = "tests.commands.test_planners:leftwards"
 
 
 def leftwards(obs, action, next_obs):
@@ -55,7 +55,7 @@ def test_a_reward_function_is_never_imported_on_a_files_word(cli, tmp_path):
     for command in ("eval", tmp_path), ("resume", tmp_path, "--steps", 110):
         code, _, message = cli(*command)
         assert code == 2 and f"--reward {LEFTWARDS}" in message
-    other = "tests.experiments.test_planners:standing"
+    other = "tests.commands.test_planners:standing"
     assert "cannot become another" in cli("resume", tmp_path, "--steps", 110, "--reward", other)[2]
     assert cli("resume", tmp_path, "--steps", 110, "--reward", LEFTWARDS)[0] == 0
     assert cli("eval", tmp_path, "--episodes", 1, "--reward", LEFTWARDS)[0] == 0
