@@ -52,6 +52,7 @@ class Context(Generic[C_co]):
     expert_data: ExpertData | None = None
     expert: Controller | None = None  # for a method that asks one
     plugins: Plugins = field(default_factory=dict)
+    stored_counts: list[int] = field(default_factory=list)  # rewards given to each `store_rewards`
 
     @property
     def spaces(self) -> Spaces:
@@ -84,11 +85,13 @@ class Context(Generic[C_co]):
         """Every transition of the demos, on the run's device."""
         return self.unpack(self.demos.latest(len(self.demos)).to(self.backend.device))
 
-    def store_rewards(self, rewards: Tensor) -> None:
+    def store_rewards(self, rewards: Tensor | np.ndarray) -> None:
         """Write the rewards of the newest transitions, where `stored_reward` reads them."""
-        rows = self.replay[newest := self.replay.newest(len(rewards))]
-        rows[:, REWARD] = rewards.detach().cpu().numpy()
+        newest = self.replay.newest(len(rewards))
+        rows = self.replay[newest]
+        rows[:, REWARD] = torch.as_tensor(rewards).numpy(force=True)
         self.replay[newest] = rows
+        self.stored_counts.append(len(rewards))
 
     def updates_due(self, steps: range, per_step: float) -> range:
         """The numbers of the updates that these steps have earned, at `per_step` after the warm-up."""

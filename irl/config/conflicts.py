@@ -14,6 +14,8 @@ def network_conflicts(config: Config, task: Traits) -> Iterator[str]:
     for key in ("method", "agent"):
         if getattr(config, f"{key}_kwargs", None) and ":" not in getattr(config, key):
             yield f"{key}_kwargs are for a plug-in. {getattr(config, key)} has its settings in sections."
+    if config.n_envs < 1:
+        yield f"The n_envs of {config.agent} must be 1 or more."
     if task.tasks == 1 and (policy.trunk != "shared" or policy.task_heads):
         yield "policy.trunk and policy.task_heads need several tasks. Name them with commas: --env A,B."
     if task.tasks > 1 and policy.memory:
@@ -83,7 +85,7 @@ def imitation_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
         yield f"The demos hold no actions, which {use} needs. The defaults learn from states alone."
     if config.offline and "discriminator" in row.offers and not task.finite:
         yield "maxent.exact needs a finite MDP that publishes its table, as irl/Gridworld-v0 does."
-    if config.offline and cloning.steps == 0:
+    if config.offline and cloning.steps == 0 and method in METHODS:
         yield f"Here {method} gets its policy by cloning alone, so cloning.steps must be 1 or more."
     yield from _fixed(config, method, row)
     if "discriminator" in row.offers:

@@ -40,8 +40,9 @@ C = TypeVar("C", bound=Config)
 RECORD_KEYS = ("format", "format_version", "versions", "task")
 # Their values are the env's own business, and no section of settings.
 KWARGS_KEYS = ("env_kwargs", "test_env_kwargs")
+DISCRIMINATOR_KEYS = ("discriminator.loss", "discriminator.reward", "discriminator.network")
 # Settings that may name a module, which is imported only when the user, and not a file, names it.
-PLUGIN_KEYS = ("method", "agent", "discriminator.loss", "discriminator.reward", "discriminator.network")
+PLUGIN_KEYS = ("method", "agent", *DISCRIMINATOR_KEYS)
 IMPORTING = ("env", "test_env", "expert", "reward", *PLUGIN_KEYS)
 
 
@@ -127,6 +128,8 @@ def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
     ]
     config = _over_presets(settings, _paper_layers(asked) if asked.paper else layers, asked)
     _refuse(chain(network_conflicts(config, task), imitation_conflicts(config, task)))
+    if "discriminator" not in config.method_row.offers and module_flags(config, DISCRIMINATOR_KEYS):
+        log.warning("The discriminator's functions have no effect, since the method is %s.", config.method)
     return _with_eval_period(_with_envs_for(task, replace(config, steps=0) if config.offline else config))
 
 

@@ -34,10 +34,11 @@ from irl.nets.actor import Actor
 from irl.nets.encoders import Encoding, OwnEncoder
 from irl.replay.buffer import Replay
 from irl.replay.priorities import Priorities
+from irl.training import checks
 from irl.training.ema import EMA
 from irl.training.normalizing import RunningStatistics
 from irl.training.novelty import with_novelty
-from irl.training.parts import agent_of, require_saveable, require_sound
+from irl.training.parts import agent_of
 
 log = logging.getLogger(__name__)
 
@@ -58,8 +59,9 @@ def build_trainer(
         actor = Actor(env.spaces, config.policy, Encoding(config.encoder, encoder))
         context = _context(config, env, actor, collection, demos, expert, plugins)
         cloning = warm_start(context) if method.warm_starts else []
-        signal = with_novelty(context, require_sound(method.build(context), context))
+        signal = with_novelty(context, checks.checked_signal(method.build(context), context))
         agents = agent.learners(context, signal)
+    checks.require_learners(agents, "What an agent's learners() returns")
 
     open_env = partial(FlatEnv, env, config.workers, config.policy.frames, config.policy.action_repeat)
     explorer = agent.explorer(context, agents)
@@ -68,7 +70,12 @@ def build_trainer(
     normalizer = [] if method.warm_starts else [RunningStatistics(context, collection)]
     ema = [EMA(actor, config.averaging)] if config.averaging and not config.offline else []
     learners = [*cloning, *signal.learners, *agents, *normalizer, *ema]
-    return Trainer(context, collector, collection, signal, learners)
+    trainer = Trainer(context, collector, collection, signal, learners)
+    if plugins:
+        checks.require_saved(learners, trainer.modules)
+    if "method" in plugins and signal.reward:
+        checks.require_one_reward_each(signal.reward, context)
+    return trainer
 
 
 class Trainer:
@@ -215,7 +222,6 @@ def _context(
 
 def _modules(learners: Sequence[Learner], **others: object) -> nn.ModuleDict:
     """Every tensor of the run. A shared one is saved under its first owner, so the order must stay."""
-    require_saveable(learners)
     owned = {name: module for learner in learners for name, module in learner.modules.items()}
     rest = {name: module for name, module in others.items() if isinstance(module, nn.Module)}
     return nn.ModuleDict(owned | rest)

@@ -113,9 +113,62 @@ def test_fields_are_settings_over_which_kwargs_and_flags_win(line_demos, tmp_pat
     assert (changed["method_kwargs"], changed["gamma"]) == ({"width": 7}, 0.5)
 
 
+def test_an_objects_fields_win_over_a_files():
+    stored = {"method_kwargs": {"width": 5}}
+    found = [settings_and_plugins(stored, {"method": part})[0] for part in (Density(width=3), Density())]
+    assert [settings["method_kwargs"]["width"] for settings in found] == [3, 5]
+
+
+def giving(reward, learners=(), **attributes):
+    """A method whose `learners` may be a function of the context."""
+
+    def build(self, context):
+        return extend.Signal(reward, learners(context) if callable(learners) else learners)
+
+    return type("Giving", (extend.Method,), {"build": build, **attributes})()
+
+
+def learner_with(**attributes):
+    learner = extend.Learner()
+    vars(learner).update(attributes)
+    return learner
+
+
+def first_column(batch):
+    return batch.obs[:, 0]
+
+
+def test_stored_rewards_may_be_numpy_and_must_cover_every_step(line_demos, tmp_path):
+    def storing(missed):
+        def learners(context):
+            return [learner_with(update=lambda steps: context.store_rewards(np.full(len(steps) - missed, 7)))]
+
+        return tiny(method=giving(extend.stored_reward, learners))
+
+    assert irl.train(line_demos, out=tmp_path / "a", **storing(0)).metrics[-1]["agent/reward"] == 7
+    with pytest.raises(irl.TrainingError, match=r"stored \d+ rewards for \d+ new steps"):
+        irl.train(line_demos, out=tmp_path / "b", **storing(1))
+
+
+def test_an_offline_method_needs_no_cloning_and_says_that_it_has_no_discriminator(
+    line_demos, tmp_path, caplog
+):
+    method = giving(None, [learner_with(warm_start=lambda: {"loss": 2})], offers=("policy", "offline"))
+    settings = tiny(method=method, cloning={"steps": 0}, discriminator={"loss": plugins.hinge})
+    assert irl.train(line_demos, out=tmp_path, **settings).metrics[-1]["learner/loss"] == 2
+    assert "functions have no effect" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
+        ({"method": giving(lambda batch: batch.obs[:, :1])}, r"tensor of \[5\], not \[5, 1\]"),
+        ({"method": giving(lambda batch: batch.obs[:, 0].numpy())}, "not ndarray"),
+        ({"method": giving(first_column, extend.Learner())}, "must be a list of irl.extend.Learner"),
+        ({"method": giving(first_column, [learner_with(nets=[nn.Linear(1, 1)])])}, "hold Learner.nets"),
+        ({"method": giving(first_column, [learner_with(name="actor", net=nn.Linear(1, 1))])}, "is taken"),
+        ({"method": giving(first_column, needs="actions")}, "Expected `array`, got `str`.*Giving.needs"),
+        ({"agent": Weighted(n_envs=0)}, "n_envs .* must be 1 or more"),
         ({"method": Density(), "method_kwargs": {"widht": 2}}, "Did you mean 'method_kwargs.width'"),
         ({"method": Density(width=0)}, ">= 1.*method_kwargs.width"),
         ({"method_kwargs": {"width": 2}}, "for a plug-in"),
