@@ -75,6 +75,8 @@ class AdversarialReward(RewardFunction):
         Returns:
             The loss, the gradient penalty, the accuracy and each side's mean logit.
         """
+        if action is None and self.config.discriminator.shaped:
+            raise InputError("AIRL needs the policy's actions, for their log density.")
         policy_rows = self.batch(obs, action, next_obs, terminated)[0].pack()
         if not (size := len(policy_rows)) or not policy_rows.isfinite().all():
             raise InputError("The batch of transitions is empty, or holds values that are not finite.")

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from irl.cli.flags import add_section, add_settings, json_object
 from irl.config.reading import ReadConfig
-from irl.config.resolve import PLUGIN_KEYS
+from irl.config.resolve import PLUGIN_KEYS, REWARD_KEYS
 from irl.config.schema import Config, FitConfig, ImitationConfig
 from irl.errors import InputError, nearest
 from irl.version import __version__
@@ -60,6 +60,7 @@ def build_parser() -> Parser:
         epilog=DEFAULTS_NOTE,
     )
     _add_training(expert, Config)
+    _add_plugins(expert, REWARD_KEYS)
 
     record = command("record", "roll a policy out into a demo file")
     _add_rollouts(record, episodes_required=True)
@@ -103,7 +104,7 @@ def build_parser() -> Parser:
     recovery = command("recovery", "compare a run's learned reward with the true one")
     _add_saved_run(recovery)
     _add_recovery(recovery)
-    _add_plugins(recovery, ["discriminator.reward", "discriminator.network"])
+    _add_plugins(recovery, REWARD_KEYS)
 
     fit = command(
         "fit",

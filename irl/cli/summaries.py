@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from irl.config.resolve import module_flags
+from irl.config.resolve import REWARD_KEYS, module_flags
 from irl.config.schema import ImitationConfig
 
 if TYPE_CHECKING:
@@ -21,9 +21,9 @@ def expert(run: "Run", arguments: Arguments) -> str:
 
 
 def train(run: "Run", arguments: Arguments) -> str:
-    commands: list[tuple[str, list[str]]] = [("eval", [])]
+    commands: list[tuple[str, tuple[str, ...]]] = [("eval", ())]
     if (run.path / "reward.safetensors").exists():
-        commands.append(("recovery", ["discriminator.reward", "discriminator.network"]))
+        commands.append(("recovery", REWARD_KEYS))
     return _finished(
         run, [f"irl {command} {_quoted(run.path)}{_env_flag(run, *more)}" for command, more in commands]
     )

@@ -46,15 +46,18 @@ def train_expert(
     test_env: EnvSource | None = None,
     network: OwnEncoder | None = None,
     reward: RewardSource | None = None,
+    discriminator: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Run:
     """Train a policy on the env's own reward, or on `reward`. The other arguments are as for `train`.
 
-    That is a learned reward or its run, or a function of batches of obs, action and next_obs.
+    That is a learned reward or its run, or a function of batches of obs, action and next_obs. If it was
+    learned with functions of your own, give them again as `discriminator`.
     """
     started = command_start()
     check_output(out, force)
     settings, plugins = settings_and_plugins(config, settings)
+    plugins = {**plugins, **take_plugins({"discriminator": discriminator})[1]}
     setup = set_up_expert(env, settings, Given(test_env, network, reward=reward, plugins=plugins))
     return _start(setup, out, force, started, callback)
 

@@ -40,7 +40,8 @@ C = TypeVar("C", bound=Config)
 RECORD_KEYS = ("format", "format_version", "versions", "task")
 # Their values are the env's own business, and no section of settings.
 KWARGS_KEYS = ("env_kwargs", "test_env_kwargs")
-DISCRIMINATOR_KEYS = ("discriminator.loss", "discriminator.reward", "discriminator.network")
+REWARD_KEYS = ("discriminator.reward", "discriminator.network")  # the functions that a saved reward needs
+DISCRIMINATOR_KEYS = ("discriminator.loss", *REWARD_KEYS)
 # Settings that may name a module, which is imported only when the user, and not a file, names it.
 PLUGIN_KEYS = ("method", "agent", *DISCRIMINATOR_KEYS)
 IMPORTING = ("env", "test_env", "expert", "reward", *PLUGIN_KEYS)

@@ -19,7 +19,7 @@ from irl.io.naming import FROM_PYTHON, name_of, require_harmless
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
 from irl.rewards.formula import FormulaReward, named_formula
-from irl.rewards.saved import FrozenReward, RewardFunction, load_reward, restored_reward, reward_state
+from irl.rewards.saved import FrozenReward, RewardFunction, read_reward, restored_reward, reward_state
 
 RewardSource = PathLike | RewardFunction | Callable[..., Any]
 
@@ -38,7 +38,9 @@ def restored_frozen(state: State, network: OwnEncoder | None, plugins: Plugins =
     )
 
 
-def given_reward(given: RewardSource | None, saved: str | None, spaces: Spaces, gamma: float) -> FixedReward:
+def given_reward(
+    given: RewardSource | None, saved: str | None, spaces: Spaces, gamma: float, plugins: Plugins = NO_PLUGINS
+) -> FixedReward:
     """The user's, or else the one that a file names, unless that would run code."""
     if given is None and saved is None:
         return ENV_REWARD
@@ -47,7 +49,7 @@ def given_reward(given: RewardSource | None, saved: str | None, spaces: Spaces, 
         given is not None and isinstance(source, str) and ":" in source and not Path(source).exists()
     )
     if isinstance(source, str | os.PathLike) and not names_function:
-        source = load_reward(source)
+        source = read_reward(Path(source), None, plugins)
     if isinstance(source, RewardFunction):
         source.spaces.require_same(spaces, "The reward")
         net = copy.deepcopy(source.net)

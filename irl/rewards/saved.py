@@ -62,13 +62,16 @@ class RewardFunction:
 
     def batch(self, obs: Any, action: Any, next_obs: Any, terminated: Any) -> tuple[Batch, tuple[int, ...]]:
         """Raw transitions as a flat batch, and the batch shape that they had."""
-        encode = self.spaces.encode_obs
-        vectors = [encode(obs), self.spaces.encode_action(action), encode(next_obs)]
+        obs, next_obs = self.spaces.encode_obs(obs), self.spaces.encode_obs(next_obs)
+        if action is None and self.net.config.inputs != "state-action":
+            action = np.zeros((*obs.shape[:-1], self.spaces.action_size), np.float32)
+        else:
+            action = self.spaces.encode_action(action)
+        vectors = [obs, action, next_obs]
         shapes = [vector.shape[:-1] for vector in vectors]
         if len(set(shapes)) > 1 or np.shape(terminated) not in ((), shapes[0]):
-            raise InputError(
-                f"obs, action, next_obs and terminated must share a batch shape; found {shapes}."
-            )
+            found = [*shapes, np.shape(terminated)]
+            raise InputError(f"obs, action, next_obs and terminated must share a batch shape; found {found}.")
         ends = torch.from_numpy(np.broadcast_to(terminated, shapes[0]).astype(np.float32).ravel())
         state, act, next_state = (torch.from_numpy(v.reshape(-1, v.shape[-1])) for v in vectors)
         unused = torch.zeros_like(ends)
@@ -128,12 +131,16 @@ def load_reward(
     `network`, and the functions in `discriminator`, are those that the run was given, if any.
     """
     _, plugins = take_plugins({"discriminator": discriminator})
-    path = Path(source)
+    return read_reward(Path(source), network, plugins)
+
+
+def read_reward(path: Path, network: OwnEncoder | None, plugins: Plugins) -> RewardFunction:
     if path.is_dir():
         path = path / REWARD_FILE
         if not path.exists():
             raise InputError(
-                f"{path.parent} holds no {REWARD_FILE}. Experts, bc, dagger and sqil learn no reward."
+                f"{path.parent} holds no {REWARD_FILE}. Experts, bc, dagger and sqil learn no reward, "
+                "and a method of your own saves none."
             )
     with REWARD_FORMAT.read(path) as saved:
         require_kind(path, saved, KIND)

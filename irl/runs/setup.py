@@ -84,7 +84,7 @@ def set_up_expert(env: EnvSource | None, settings: Settings, given: Given = NOTH
         settings = settings | {"reward": name_of(given.reward)}
     config = resolve_expert(settings | _env_settings(factory), factory.traits)
     _centre_on_a_start(factory, config)
-    reward = given_reward(given.reward, config.reward, factory.spaces, config.gamma)
+    reward = given_reward(given.reward, config.reward, factory.spaces, config.gamma, given.plugins)
     return _add_given(Setup(config, factory, reward=reward), given)
 
 

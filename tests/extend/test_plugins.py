@@ -205,7 +205,7 @@ def test_the_discriminator_uses_all_three_functions(line_demos):
 
 @pytest.mark.parametrize("changes", [{}, {"method": "airl"}, {"agent": "hybrid"}])
 def test_a_reward_with_own_functions_is_reused_once_they_are_given(
-    changes, line_demos, tmp_path, monkeypatch
+    changes, line_demos, cli, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("irl.recovery.behaviour.SAMPLE_SIZE", 20)
     run = irl.train(line_demos, out=tmp_path / "a", **tiny(discriminator=FUNCTIONS, steps=40, **changes))
@@ -220,6 +220,15 @@ def test_a_reward_with_own_functions_is_reused_once_they_are_given(
     settings = {key: value for key, value in tiny(steps=30).items() if key in ("steps", "sac", "eval")}
     expert = irl.train_expert("StayAlive-v0", reward=reward, out=tmp_path / "b", **settings)
     assert irl.resume(expert, steps=40, discriminator=FUNCTIONS).metrics[-1]["step"] == 40
+    own = [
+        "--discriminator.reward",
+        f"{MODULE}:squashed",
+        "--discriminator.network",
+        f"{MODULE}:with_dropout",
+    ]
+    out = tmp_path / "c"
+    cli("expert", "--env", "StayAlive-v0", "--reward", run.path, *own, *flags(settings), "--out", out)
+    assert learned_arrays(irl.resume(out, steps=40, discriminator=FUNCTIONS)) == learned_arrays(expert)
 
 
 def test_a_saved_planner_asks_for_a_plugins_reward(line_demos, tmp_path):

@@ -1,5 +1,7 @@
 """The discriminator in someone else's training loop."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -60,6 +62,7 @@ def test_bad_input_is_named_and_changes_nothing(line_demos, other, tmp_path):
         ((obs, *rest), "log_prob"),
         ((obs * np.nan, *rest), "finite"),
         ((obs[1:], *rest), "shape"),
+        ((obs, *rest[:2], rest[2][:, None]), rf"shape.*\({len(obs)}, 1\)"),
     ]:
         with pytest.raises(irl.InputError, match=cause):
             reward.update(*arguments)
@@ -69,3 +72,10 @@ def test_bad_input_is_named_and_changes_nothing(line_demos, other, tmp_path):
         reward.save(tmp_path / "mine")
     with pytest.raises(irl.InputError, match="Choose from: gail"):
         irl.AdversarialReward(line_demos, method="bc")
+
+
+def test_actions_may_be_left_out_where_the_demos_have_none(line_demos, other):
+    obs, action, *rest = transitions(other)
+    first, second = (irl.AdversarialReward(replace(line_demos, actions=None)) for _ in range(2))
+    assert first.update(obs, None, *rest) == second.update(obs, action, *rest)
+    np.testing.assert_array_equal(first(obs, None, *rest), second(obs, action, *rest))
