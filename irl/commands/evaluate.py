@@ -1,5 +1,6 @@
 """Measuring a policy: by the env's reward, and by how like the demos it behaves."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from irl.demos.expert import expert_data
 from irl.demos.loading import DemoSource, read_demos
 from irl.envs.factory import EnvFactory, EnvSource, same_id
 from irl.envs.video import VIDEO, filmed
+from irl.errors import InputError
 from irl.evaluation.match import Visits
 from irl.evaluation.rollouts import by_task, figures, random_play, true_returns
 from irl.io.files import PathLike
@@ -25,6 +27,8 @@ from irl.policies.playing import env_of, play_with_progress
 from irl.runs import folder as runs
 from irl.runs.demo_checks import checked_aloud
 from irl.runs.target import Target
+
+log = logging.getLogger(__name__)
 
 USUAL_GAMMA = 0.99  # for a policy that does not say what it was trained with
 
@@ -58,7 +62,10 @@ def evaluate(
         factory.spaces = factory.spaces.centred_on(given.observations)
         target = Target.of(given, expert_data(given, factory.spaces, subsample=1, seed=0), factory)
     elif isinstance(policy, str | os.PathLike) and Path(policy, runs.CHECKPOINT_FILE).is_file():
-        target, config = _own_target(runs.Run(Path(policy)), factory)
+        try:
+            target, config = _own_target(runs.Run(Path(policy)), factory)
+        except InputError as error:
+            log.warning("There is no match without --demos, since the run's own cannot be read. %s", error)
 
     visits, match = Visits(factory.spaces, factory.time_limit), None
     opened = factory.make() if video is None else filmed(factory, claim(video, VIDEO, force))

@@ -1,5 +1,6 @@
 """How like the demos a policy behaves, from its states and its episodes' lengths, with no reward."""
 
+import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,10 +12,13 @@ from irl.evaluation.distance import POINTS, survival, wasserstein
 from irl.evaluation.rollouts import Transition
 from irl.nets.normalizer import Normalizer
 
+log = logging.getLogger(__name__)
+
 DEMO_POINTS, TRANSPORTED_POINTS = 2048, 256
 SHRINKAGE = 0.03  # added to the correlations' eigenvalues, since few rows leave many of them at zero
 MOST_WHITENED = 512  # columns; images are only scaled
 FLOOR = 0.05  # of random play's distance, so that demos that are all alike still leave a scale
+CLEARLY_FARTHER = 1.5  # how much farther than other demos random play must lie for a steady scale
 LASTING = 0.25  # what lasting as long as the demos is worth, beside 1 for their states
 
 
@@ -77,6 +81,11 @@ class Match:
             self.best[:] = (
                 apart.min(1).mean(),
                 wasserstein(self.demos[odd], self.demos[~odd], TRANSPORTED_POINTS),
+            )
+        if (self.worst < CLEARLY_FARTHER * self.best).all():
+            log.warning(
+                "The demos' episodes are nearly as unlike each other as they are unlike random play, so the "
+                "level of match says little, and a poor policy may reach 1. More episodes would steady it."
             )
 
     def __call__(self, visits: Visits) -> float | None:

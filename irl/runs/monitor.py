@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from irl.config.resolve import IMPORTING, module_flags
 from irl.config.schema import ImitationConfig
@@ -189,7 +190,8 @@ class Monitor:
         row = self._write(self.trainer.take_metrics() | measures)
         for tracker in trackers:
             tracker(dict(row))
-        if callback and callback(dict(row)) is False and not self.finished:
+        answer = callback(dict(row)) if callback else None
+        if (answer is False or answer is np.False_) and not self.finished:
             # The run ends with an evaluation, which joins the row that the callback saw.
             self.ledger.stopped = True
             final = {} if measures else json_safe(self._evaluate())

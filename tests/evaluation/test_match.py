@@ -105,7 +105,7 @@ def test_a_callback_that_returns_false_ends_the_run_with_an_evaluation(step, log
 
     def callback(row):
         seen.append(row["step"])
-        return row["step"] < step
+        return row["step"] < (np.int64(step) if step == 24 else step)  # NumPy has a False of its own
 
     run = irl.train(log, out=tmp_path, callback=callback, **tiny(eval={"every": 48}))
     assert run.finished and [row["step"] for row in run.metrics] == seen and seen[-1] == step
@@ -126,3 +126,18 @@ def test_a_callback_that_returns_false_ends_the_run_with_an_evaluation(step, log
 def test_the_verdict_compares_with_cloning_and_says_what_to_try(curve, words):
     rows = [{"step": step, "eval_return": 0, "score": None, "match": x} for step, x in enumerate(curve)]
     assert words in verdict(rows, cloned=True)
+
+
+def test_a_warning_says_when_the_demos_are_too_unlike_to_fix_the_level(log, caplog):
+    rng = np.random.default_rng(0)
+    aimless = irl.record(lambda obs: rng.uniform(-1, 1, 1), "Thermostat-v0", episodes=8)
+    for demos in (log, aimless):
+        irl.evaluate(controller(0), demos=demos, episodes=1)
+        assert ("level of match says little" in caplog.text) == (demos is aimless)
+
+
+def test_a_damaged_checkpoint_costs_an_evaluation_only_its_match(log, tmp_path, caplog):
+    run = irl.train(log, out=tmp_path, **tiny(method="bc"))
+    whole = irl.evaluate(run, episodes=1)
+    (tmp_path / "checkpoint" / "state.safetensors").write_bytes(b"cut")
+    assert irl.evaluate(run, episodes=1) == whole | {"match": None} and "--demos" in caplog.text
