@@ -21,37 +21,37 @@ NO_CLONING = CloningConfig(steps=0, weight=0)
 class BCRegularizer(Learner):
     """An agent adds `loss(sample(), obs, policy)` to its actor's loss, and lists this among its learners."""
 
-    name = "anchor"
+    name = "anchor"  # here and in `modules`, as stored runs name the penalty
 
     def __init__(self, context: Context[Any], sibling: Actor | None = None) -> None:
-        """A `sibling` of the run's actor was not cloned, and so has no anchor."""
+        """A `sibling` of the run's actor was not cloned, and so gets no penalty towards the BC policy."""
         self.context, self.actor = context, sibling or context.actor
         self.config: CloningConfig = getattr(context.config, "cloning", NO_CLONING)
-        anchored = self.config.steps and self.config.anchor_weight and not sibling
-        self.anchor = Anchor(self.actor, self.config) if anchored else None
-        self.modules = {"guidance": nn.ModuleDict({"anchor": self.anchor})} if self.anchor else {}
+        penalized = self.config.steps and self.config.anchor_weight and not sibling
+        self.penalty = BCPolicyPenalty(self.actor, self.config) if penalized else None
+        self.modules = {"guidance": nn.ModuleDict({"anchor": self.penalty})} if self.penalty else {}
 
     def sample(self) -> Tensor:
         return self.context.sample_demos(self.config.batch_size if self.config.weight else 0)
 
     def loss(self, expert_rows: Tensor, obs: Tensor, policy: Distribution) -> Tensor | float:
         """`policy` is the actor's distribution at the agent's own `obs`."""
-        loss = self.anchor.loss(obs, policy) if self.anchor else 0.0
+        loss = self.penalty.loss(obs, policy) if self.penalty else 0.0
         if self.config.weight:
             loss += self.config.weight * self.actor.cloning_loss(expert_rows)
         return loss
 
     def warm_start(self) -> Metrics:
-        if self.anchor:
-            polyak_update(self.anchor.cloned, self.actor, 1)
-            copy_buffers(self.anchor.cloned, self.actor)
+        if self.penalty:
+            polyak_update(self.penalty.cloned, self.actor, 1)
+            copy_buffers(self.penalty.cloned, self.actor)
         return {}
 
     def update(self, steps: range) -> Metrics:
-        return self.anchor.fade(self.context.latest(len(steps))) if self.anchor else {}
+        return self.penalty.fade(self.context.latest(len(steps))) if self.penalty else {}
 
 
-class Anchor(nn.Module):
+class BCPolicyPenalty(nn.Module):
     """A penalty towards the BC policy, which an untrained critic would undo away from the demos.
 
     It fades with each finished episode, so a cloned policy that soon falls is soon let go.

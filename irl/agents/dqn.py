@@ -33,7 +33,8 @@ class QLearner(OffPolicyLearner):
     def update(self, steps: range) -> Metrics:
         if not (due := self.context.updates_due(steps, self.config.updates_per_step)):
             return {}
-        metrics = {"lr": (lr := self.context.learning_rate(self.config, steps))}
+        lr = self.context.learning_rate(self.config, steps)
+        metrics = {"lr": lr}
         for number, sample in zip(due, self.sampler.draw(len(due)), strict=True):
             metrics |= self.sampler.feed(sample, self.step, self.regularizer.sample(), lr)
             if (period := self.dqn.config.target_period) and (number + 1) % period == 0:

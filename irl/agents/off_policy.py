@@ -106,7 +106,8 @@ class ActorCriticLearner(OffPolicyLearner):
             return {}
         samples = self.sampler.draw(len(due))
         noises = self.agent.actor.noise(context.rng, (2, len(due), config.batch_size))
-        metrics = {"lr": (lr := context.learning_rate(config, steps))}
+        lr = context.learning_rate(config, steps)
+        metrics = {"lr": lr}
         rate, schedule = config.actor_lr or config.lr, config.actor_lr_schedule or config.lr_schedule
         actor_lr = torch.tensor(scheduled(rate, schedule, steps.start, context.budget))
         for number, sample, critic_noise, actor_noise in zip(due, samples, *noises, strict=True):

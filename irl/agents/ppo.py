@@ -44,21 +44,17 @@ class PPOLearner(Learner):
     def __init__(self, context: Context[Any], signal: Signal, regularizer: BCRegularizer) -> None:
         assert signal.reward
         self.context, self.reward, self.regularizer = context, signal.reward, regularizer
-        config = context.config.ppo
-        self.ppo = (RecurrentPPO if context.actor.memory else PPO)(
-            context.actor, config, context.config.gamma
-        )
-        self.modules, calls = {self.name: self.ppo}, context.budget * config.epochs / config.batch_size
-        self.step = context.compile(self._step, "ppo", calls)
+        config, kind = context.config.ppo, RecurrentPPO if context.actor.memory else PPO
+        self.ppo = kind(context.actor, config, context.config.gamma)
+        self.modules = {self.name: self.ppo}
+        self.step = context.compile(self._step, "ppo", context.budget * config.epochs / config.batch_size)
 
     def update(self, steps: range) -> Metrics:
         context, config, batch = self.context, self.ppo.config, self.context.latest(len(steps))
         with torch.no_grad():
             batch = batch._replace(reward=self.reward(batch))
-        rollout, lr = (
-            self.ppo.rollout(batch.unflatten(-1, config.n_envs)),
-            context.learning_rate(config, steps),
-        )
+        rollout = self.ppo.rollout(batch.unflatten(-1, config.n_envs))
+        lr = context.learning_rate(config, steps)
         # A last minibatch that falls short wraps around, since a step has fixed shapes.
         entries, size = len(rollout.obs), self.ppo.minibatch_size
         for _ in range(config.epochs):
@@ -173,7 +169,7 @@ class RecurrentPPO(PPO):
 
     @torch.no_grad()
     def rollout(self, window: Batch) -> Rollout:
-        """The weights have not changed since the actor played, so its states can be found again."""
+        """The weights have not changed since the actor collected, so its states can be found again."""
         seen, ended = self.actor.normalizer(window.obs), torch.maximum(window.terminated, window.truncated)
         after = torch.stack(
             [

@@ -47,8 +47,8 @@ class TD3(nn.Module):
     ) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
             clip = self.config.target_noise_clip
-            blur = (self.config.target_noise * noise).clamp(-clip, clip)
-            next_action = (self.target_actor(batch.next_obs).mode() + blur).clamp(-1, 1)
+            smoothing = (self.config.target_noise * noise).clamp(-clip, clip)
+            next_action = (self.target_actor(batch.next_obs).mode() + smoothing).clamp(-1, 1)
             value = clipped_double_q(q_values(self.target_critics, self.actor, batch.next_obs, next_action))
         q = q_values(self.critics, self.actor, batch.obs, batch.action)
         return td_loss(q, value, batch, weights)

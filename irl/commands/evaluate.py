@@ -67,22 +67,19 @@ def evaluate(
         except InputError as error:
             log.warning("There is no match without --demos, since the run's own cannot be read. %s", error)
 
-    visits, match = Visits(factory.spaces, factory.time_limit), None
+    visits, outcomes, match = Visits(factory.spaces, factory.time_limit), [], None
     opened = factory.make() if video is None else filmed(factory, claim(video, VIDEO, force))
     with cpu_settings(threads=1):
         with opened as world:
-            played = visits.noting(
-                play_with_progress(controller, world, episodes, seed, "evaluation", stochastic)
-            )
-            # The observations are let go at once, since they may be images.
-            outcomes = [[s._replace(observations=None, next_observations=None) for s in e] for e in played]
+            for episode in play_with_progress(controller, world, episodes, seed, "evaluation", stochastic):
+                visits.add(episode)
+                # The observations are let go at once, since they may be images.
+                outcomes.append([s._replace(observations=None, next_observations=None) for s in episode])
         if target:
             with factory.make() as world:
-                chance = Visits(factory.spaces, factory.time_limit)
-                true_returns(chance.noting(random_play(world, config.eval.random_episodes)))
-            match = target.match(chance, config.discriminator.columns if config.matches_points else ())(
-                visits
-            )
+                at_random = random_play(world, config.eval.random_episodes)
+                chance = Visits(factory.spaces, factory.time_limit, at_random)
+            match = target.match(chance, config)(visits)
 
     returns, gamma = true_returns(outcomes), USUAL_GAMMA if origin.gamma is None else origin.gamma
     same_task = (same_id(factory.id, origin.env_id) or factory.id == origin.env_id) and (

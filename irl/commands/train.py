@@ -140,21 +140,15 @@ def resume(
             saved, steps=steps or saved.steps, threads=threads or saved.threads, device=device or saved.device
         )
         plugins = _plugins_again(saved, {"method": method, "agent": agent, "discriminator": discriminator})
+        given = Given(test_env, network, expert, reward, plugins)
         with cpu_settings(config.threads):
-            _go_on(
-                folder,
-                config,
-                env,
-                Given(test_env, network, expert, reward, plugins),
-                started,
-                callback,
-                bool(steps),
-            )
+            _go_on(folder, config, env, given, started, callback, extending=bool(steps))
     return Run(runs.home(folder.path))
 
 
 def _plugins_again(saved: Config, arguments: dict[str, Any]) -> Plugins:
-    (named, plugins), stored = take_plugins(arguments), dotted(json.decode(json.encode(saved)))
+    named, plugins = take_plugins(arguments)
+    stored = dotted(json.decode(json.encode(saved)))  # through JSON, so that a list equals a tuple
     require_plugins(stored, plugins)
     for key, value in dotted(json.decode(json.encode(plain(named)))).items():
         if value is not None and key not in plugins and value != stored.get(key, value):

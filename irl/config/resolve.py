@@ -75,8 +75,10 @@ def dotted(settings: Mapping[str, Any]) -> Settings:
     """{"sac": {"lr": x}} as {"sac.lr": x}."""
     flat: Settings = {}
     for key, value in settings.items():
-        inner = value.items() if _is_section(key, value) else None
-        flat |= {key: value} if inner is None else {f"{key}.{name}": item for name, item in inner}
+        if _is_section(key, value):
+            flat |= {f"{key}.{name}": item for name, item in value.items()}
+        else:
+            flat[key] = value
     return flat
 
 
@@ -252,11 +254,9 @@ def _paper_of(kind: str, asked: Config, row: registry.Row, rows: Mapping[str, re
 def _over_presets(settings: Settings, layers: list[Settings], asked: C) -> C:
     chosen, schema = {"agent": asked.agent}, type(asked)
     config, untouched = (validate(merge(*layers, own, chosen), schema) for own in (settings, {}))
-    for other in {*registry.AGENTS, "model"} - {
-        str(asked.agent),
-        *(("mpc", "model") if config.has_planner else ()),
-    }:
-        if getattr(config, other) != getattr(untouched, other):
+    used = (asked.agent, "mpc", "model") if config.has_planner else (asked.agent,)
+    for other in (*registry.AGENTS, "model"):
+        if other not in used and getattr(config, other) != getattr(untouched, other):
             log.warning("The %s settings have no effect, since the agent is %s.", other, asked.agent)
     return config
 
@@ -282,10 +282,10 @@ def _check_names(value: Any, info: types.Type, prefix: str) -> None:
             if (name := f"{prefix}{key}") not in fields:
                 raise InputError(f"Unknown setting {name!r}. {suggest(name, fields)}")
             _check_names(item, fields[name], f"{name}.")
-    elif (
-        (known := choices(info)) and value is not None and (OWN if ":" in str(value) else value) not in known
-    ):
-        raise InputError(f"Unknown {prefix.rstrip('.')} {value!r}. Choose from: {', '.join(known)}.")
+    elif value is not None and (known := choices(info)):
+        choice = OWN if ":" in str(value) else value
+        if choice not in known:
+            raise InputError(f"Unknown {prefix.rstrip('.')} {value!r}. Choose from: {', '.join(known)}.")
 
 
 def _underscored(settings: Settings) -> Settings:

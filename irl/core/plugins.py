@@ -37,11 +37,11 @@ def take_plugins(arguments: Mapping[str, Any]) -> tuple[Settings, dict[str, Plug
 def require_plugins(settings: Mapping[str, Any], plugins: Plugins) -> None:
     """Every object that the dotted `settings` name must have been given, and no other in its place."""
     missing: dict[str, str] = {}
-    for key in (key for key in PLUGIN_KEYS if key in settings):
-        if key not in plugins:
-            missing |= {key: settings[key]} if ":" in str(settings[key]) else {}
-        elif _attribute(plugins[key].name) != _attribute(str(settings[key])):
-            raise InputError(f"The {key} was {settings[key]}, and cannot become {plugins[key].name}.")
+    for key, name in {key: str(settings[key]) for key in PLUGIN_KEYS if key in settings}.items():
+        if key in plugins and _attribute(plugins[key].name) != _attribute(name):
+            raise InputError(f"The {key} was {name}, and cannot become {plugins[key].name}.")
+        if key not in plugins and ":" in name:
+            missing[key] = name
     if missing:
         wanted = " and ".join(f"the {key} {name}" for key, name in missing.items())
         keywords = " and ".join(dict.fromkeys(f"`{key.partition('.')[0]}`" for key in missing))

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -23,24 +23,26 @@ LASTING = 0.25  # what lasting as long as the demos is worth, beside 1 for their
 
 
 class Visits:
-    """An even sample of the states that some episodes visit, and how long those episodes last."""
+    """An even sample of the states that some episodes visit, and how those episodes ended."""
 
-    def __init__(self, spaces: Spaces, time_limit: int) -> None:
+    def __init__(self, spaces: Spaces, time_limit: int, episodes: Iterable[list[Transition]] = ()) -> None:
         self.spaces, self.time_limit, self._rng = spaces, time_limit, np.random.default_rng(0)
         self.states, self._keys = np.empty((0, spaces.obs_size), np.float32), np.empty(0)
         self.lengths: list[int] = []
         self.terminated: list[bool] = []
-
-    def noting(self, episodes: Iterable[list[Transition]]) -> Iterator[list[Transition]]:
-        """Pass the episodes on. Only the sample is kept of them, since they may hold images."""
+        self.returns: list[float] = []
         for episode in episodes:
-            keys = np.concatenate([self._keys, self._rng.random(len(episode))])
-            kept, known = np.sort(keys.argsort()[:POINTS]), len(self._keys)
-            new = [self.spaces.encode_obs(episode[row - known].observations) for row in kept[kept >= known]]
-            self.states, self._keys = np.vstack([self.states[kept[kept < known]], *new]), keys[kept]
-            self.lengths.append(len(episode))
-            self.terminated.append(episode[-1].terminated)
-            yield episode
+            self.add(episode)
+
+    def add(self, episode: list[Transition]) -> None:
+        """Reservoir sampling: each state draws a key, and the least stay. Episodes of images are large."""
+        keys = np.concatenate([self._keys, self._rng.random(len(episode))])
+        kept, known = np.sort(keys.argsort()[:POINTS]), len(self._keys)
+        new = [self.spaces.encode_obs(episode[row - known].observations) for row in kept[kept >= known]]
+        self.states, self._keys = np.vstack([self.states[kept[kept < known]], *new]), keys[kept]
+        self.lengths.append(len(episode))
+        self.terminated.append(episode[-1].terminated)
+        self.returns.append(sum(step.rewards for step in episode))
 
     @property
     def survival(self) -> float:

@@ -60,8 +60,8 @@ class DiscriminatorLearner(Learner):
             context.spaces, self.config, context.config.gamma, context.actor.encoding, context.plugins
         )
         self.discriminator = Discriminator.for_demos(net, self.config, context.expert_data)
-        self.modules, calls = {self.name: self.discriminator}, self.config.updates_per_step * context.budget
-        self.step = context.compile(self._step, self.name, calls)
+        self.modules = {self.name: self.discriminator}
+        self.step = context.compile(self._step, self.name, self.config.updates_per_step * context.budget)
 
     def update(self, steps: range) -> Metrics:
         context, config, size = self.context, self.config, self.config.batch_size

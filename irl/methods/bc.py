@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from irl.compile.backend import Step
 from irl.config.schema import ImitationConfig
 from irl.context import Context
 from irl.core.optim import Adam
@@ -54,8 +53,9 @@ class WarmStart(Learner):
 
     def __init__(self, context: Context[ImitationConfig]) -> None:
         self.context, self.config = context, context.config.cloning
-        self.modules = {self.name: (cloning := Cloning(context.actor))}
-        self.step: Step = context.compile(cloning, self.name, self.config.steps)
+        cloning = Cloning(context.actor)
+        self.modules = {self.name: cloning}
+        self.step = context.compile(cloning, self.name, self.config.steps)
 
     def warm_start(self) -> Metrics:
         lr = torch.tensor(self.config.lr)

@@ -40,7 +40,8 @@ class Labelling(Learner):
     def __init__(self, context: Context[ImitationConfig]) -> None:
         self.context = context
         # A first question finds a faulty expert before the run begins.
-        self.remembers = self.ask(context.unpack(context.demos.latest(1)).obs[0].numpy(), None)[1] is not None
+        _, state = self.ask(context.unpack(context.demos.latest(1)).obs[0].numpy(), None)
+        self.remembers = state is not None
 
     def ask(self, obs: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
         spaces, expert = self.context.spaces, self.context.expert
@@ -80,12 +81,11 @@ class AggregatedCloning(Learner):
         # One demo can be so narrow that its statistics would clip all else that the policy meets.
         context.actor.normalizer.observe(context.latest(len(steps)).obs)
         metrics, due = {}, len(context.updates_due(steps, self.per_step))
+        labelled_share = steps.stop / (steps.stop + len(context.demos))
         for number in range(due):
             # Each round ends in a settled fit, since that is the policy that plays the next.
             lr = torch.tensor(scheduled(config.lr, "linear", number, due))
-            own = max(
-                context.rng.binomial(config.batch_size, steps.stop / (steps.stop + len(context.demos))), 1
-            )
-            rows = torch.cat([context.sample_replay(own), context.sample_demos(config.batch_size - own)])
+            count = max(context.rng.binomial(config.batch_size, labelled_share), 1)
+            rows = torch.cat([context.sample_replay(count), context.sample_demos(config.batch_size - count)])
             metrics = self.step(rows, lr)
         return metrics

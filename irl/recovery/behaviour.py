@@ -61,7 +61,7 @@ def pooled(sources: dict[str, Behaviour], most: int) -> Transitions:
     return Transitions(*map_leaves(lambda *leaves: np.concatenate(leaves), *parts))
 
 
-def played(policy: Controller, env: gym.Env, seed: int) -> dict[str, Behaviour]:
+def collect(policy: Controller, env: gym.Env, seed: int) -> dict[str, Behaviour]:
     """The learned policy, sampled, with ever more of its actions replaced by random ones."""
     sources = {}
     for name, shares in RANDOM_SHARES.items():

@@ -105,7 +105,7 @@ def measure_recovery(
         sources |= played
         if true and true_reward and _differs_from_log(true, played["noisy"]):
             notes.append(
-                "The true reward function differs from what the env pays, which returns and scores use."
+                "The true reward function differs from the env's reward, which returns and scores use."
             )
         pairs = {
             name: rewards_on(source, learned, true, factory.time_limit) for name, source in sources.items()
@@ -142,7 +142,7 @@ def _play(
     with ExitStack() as envs:
         env = envs.enter_context(factory.make())
         branching = Branching(env, envs.enter_context(factory.make()), seed) if branch else None
-        return behaviour.played(policy, branching or env, seed), branching
+        return behaviour.collect(policy, branching or env, seed), branching
 
 
 def _differs_from_log(true: RewardFormula, source: Behaviour) -> bool:

@@ -45,7 +45,7 @@ def checked_formula(function: RewardFormula, what: str, finite: bool = True) -> 
 
 @dataclass(frozen=True)
 class FormulaReward:
-    """Pays packed rows by a function. It may give NaN for an imagined state that it does not cover."""
+    """Rewards packed rows by a function. It may give NaN for an imagined state that it does not cover."""
 
     function: RewardFormula
     name: str  # as files remember it

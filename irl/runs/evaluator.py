@@ -65,8 +65,7 @@ class Evaluator:
             "score": references.score(float(returns.mean())) if references else None,
         }
         if self.target:
-            visits = Visits(self.env.spaces, self.env.time_limit)
-            list(visits.noting(episodes))
+            visits = Visits(self.env.spaces, self.env.time_limit, episodes)
             measures |= {"demo_distance": self.demo_distance(episodes), "match": self._match(visits)}
         if self.trainer.step == 0 and any(isinstance(each, WarmStart) for each in self.trainer.learners[:1]):
             measures["validation_error"] = validation_error(self.trainer.context)
@@ -78,10 +77,8 @@ class Evaluator:
                 rates |= {f"{name.replace('mean', 'eval')}/{task}": value for name, value in named}
         if self.test_env:
             tests = self._play(self.test_env)
-            measures["test_return"], rates["test_success_rate"] = (
-                float(true_returns(tests).mean()),
-                success_rate(tests),
-            )
+            measures["test_return"] = float(true_returns(tests).mean())
+            rates["test_success_rate"] = success_rate(tests)
         return measures | {name: rate for name, rate in rates.items() if rate is not None}
 
     def demo_distance(self, episodes: list[list[Transition]]) -> float:
@@ -94,34 +91,30 @@ class Evaluator:
         # Each is the newest frame, as often as the actor has frames.
         both = (states.repeat(1, self.actor.config.frames) for states in (torch.from_numpy(visited), expert))
         standardised = (self._standardise(states.to(self.actor.device)).cpu().numpy() for states in both)
-        lasted = survival(
-            [len(e) for e in episodes], [e[-1].terminated for e in episodes], self.env.time_limit
-        )
+        lengths, terminated = [len(e) for e in episodes], [e[-1].terminated for e in episodes]
+        lasted = survival(lengths, terminated, self.env.time_limit)
         return state_distance(*standardised) + abs(lasted - self.target.survival)
 
     @cached_property
-    def _chance(self) -> tuple[float, Visits]:
+    def _chance(self) -> Visits:
         """Random play's return and states, which are the zero of the score and of `match`."""
-        visits = Visits(self.env.spaces, self.env.time_limit)
         with open_env(self.env, self.config.workers) as env:
-            returns = true_returns(visits.noting(random_play(env, self.config.eval.random_episodes)))
-        return float(returns.mean()), visits
+            at_random = random_play(env, self.config.eval.random_episodes)
+            visits = Visits(self.env.spaces, self.env.time_limit, at_random)
+        return visits
 
     @cached_property
     def _match(self) -> Match:
-        config = self.config
-        assert self.target and isinstance(config, ImitationConfig)
-        return self.target.match(
-            self._chance[1], config.discriminator.columns if config.matches_points else ()
-        )
+        assert self.target and isinstance(self.config, ImitationConfig)
+        return self.target.match(self._chance, self.config)
 
     def _references(self) -> References | None:
         if not self.target or (demo_return := self.target.mean_return) is None:
             return None
-        chance, _ = self._chance
-        # A sparse reward also pays random play nothing, but it is neither paid from the start nor a cost.
-        if math.isnan(chance) or (chance == 0 and (self.target.paid_at_once or demo_return < 0)):
-            log.warning("The demos have rewards, but the env pays nothing, so there is no score.")
+        chance = float(np.mean(self._chance.returns))
+        # A sparse reward also gives random play 0, but it neither comes at the first step nor is a cost.
+        if math.isnan(chance) or (chance == 0 and (self.target.rewarded_at_once or demo_return < 0)):
+            log.warning("The demos have rewards, but the env gives none, so there is no score.")
             return None
         return References(chance, demo_return)
 

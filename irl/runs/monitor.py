@@ -135,10 +135,8 @@ class Monitor:
                 evaluating = steps.stop in (0, total) or passes_multiple(steps, config.eval.every)
                 if evaluating or passes_multiple(steps, config.log.every):
                     row = self._log(self._evaluate() if evaluating else {}, trackers, callback)
-                    if evaluating:
-                        bar.set_postfix(
-                            {key: row[key] for key in ("score", "match") if row.get(key) is not None}
-                        )
+                    if results := {key: row[key] for key in ("score", "match") if row.get(key) is not None}:
+                        bar.set_postfix(results)
                 if self.finished or must_save() or passes_multiple(steps, config.checkpoint.every):
                     self.save_checkpoint()
                     if signals:
@@ -166,9 +164,8 @@ class Monitor:
         self.evaluator.policy.save(self.folder / runs.POLICY_FILE)
         if self.trainer.signal.saved is not None:
             save_reward(self.trainer.signal.saved, self.env.id, self.folder / REWARD_FILE)
-        if math.isfinite(merit := self._merit(measures)) and (
-            self.ledger.best is None or merit >= self.ledger.best
-        ):
+        merit = self._merit(measures)
+        if math.isfinite(merit) and (self.ledger.best is None or merit >= self.ledger.best):
             self.ledger.best = merit
             self.evaluator.policy.save(self.folder / runs.BEST_POLICY_FILE)
         if isinstance(self.config, ImitationConfig) and (stop := self.config.stop).match:
@@ -198,8 +195,9 @@ class Monitor:
             self.ledger.rows -= 1
             self.metrics.keep_first(self.ledger.rows)
             row = self._write(row | final)
-            for tracker in trackers if final else ():
-                tracker({"step": row["step"], **final})
+            if final:
+                for tracker in trackers:
+                    tracker({"step": row["step"], **final})
         return row
 
     def _write(self, values: Row) -> Row:

@@ -145,10 +145,10 @@ def set_up_resuming(config: Config, env: EnvFactory, saved: State, given: Given)
     )
     if given.expert is not None and "expert" not in config.method_row.needs:
         raise InputError("--expert is for dagger, and this run is not one.")
-    if given.test_env is not None and not same_id(
-        test_id := _test_env(config, env, given).name, config.test_env
-    ):
-        raise InputError(f"The run was tested on {config.test_env or 'no second env'}, not on {test_id}.")
+    if given.test_env is not None:
+        test_id = _test_env(config, env, given).name
+        if not same_id(test_id, config.test_env):
+            raise InputError(f"The run was tested on {config.test_env or 'no second env'}, not on {test_id}.")
     teacher = load_expert(given.expert, getattr(config, "expert", None))
     setup = Setup(config, env, target, teacher=teacher, reward=reward)
     return _add_given(setup, given)._replace(config=config)

@@ -1,12 +1,12 @@
 """All that a run keeps of its demos."""
 
-from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 
+from irl.config.schema import ImitationConfig
 from irl.core.batch import Batch, pixel_columns
 from irl.core.protocols import State
 from irl.core.spaces import Spaces
@@ -25,7 +25,7 @@ class Target(NamedTuple):
     expert: ExpertData
     mean_return: float | None
     survival: float
-    paid_at_once: bool = False  # whether the first step of every demo has a reward
+    rewarded_at_once: bool = False  # whether the first step of every demo has a reward
 
     @classmethod
     def of(cls, demos: Demos, expert: ExpertData, env: EnvFactory) -> Self:
@@ -33,25 +33,27 @@ class Target(NamedTuple):
         tasks, terminated = episodes_by_task(demos, env.spaces), demos.terminated[demos.episode_ends - 1]
         lasted = fmean(survival(demos.lengths[own], terminated[own], env.time_limit) for own in tasks)
         starts = demos.episode_ends - demos.lengths
-        paid_at_once = demos.rewards is not None and bool(demos.rewards[starts].all())
-        return cls(expert, _mean_return(demos, tasks), lasted, paid_at_once)
+        rewarded_at_once = demos.rewards is not None and bool(demos.rewards[starts].all())
+        return cls(expert, _mean_return(demos, tasks), lasted, rewarded_at_once)
 
     def states(self, rows: np.ndarray, spaces: Spaces) -> torch.Tensor:
         """Of stacked frames, the newest."""
         return Batch.unpack(torch.from_numpy(self.expert.table[rows]), spaces).obs[:, -spaces.obs_size :]
 
-    def match(self, chance: Visits, columns: Sequence[int] = ()) -> Match:
+    def match(self, chance: Visits, config: ImitationConfig) -> Match:
+        columns = config.discriminator.columns if config.matches_points else ()
         rows = np.random.default_rng(0).permutation(len(self.expert.table))[:DEMO_POINTS]
         states = self.states(rows, chance.spaces).numpy()
         return Match(states, self.expert.folds[rows], self.survival, chance, columns)
 
     def state(self) -> State:
-        figures = {name: getattr(self, name) for name in self._fields[1:]}
-        return (
-            self.expert.table.state()
-            | figures
-            | {"end_rate": self.expert.end_rate, "episodes": self.expert.episodes}
-        )
+        return self.expert.table.state() | {
+            "mean_return": self.mean_return,
+            "survival": self.survival,
+            "paid_at_once": self.rewarded_at_once,
+            "end_rate": self.expert.end_rate,
+            "episodes": self.expert.episodes,
+        }
 
     @classmethod
     def restored(cls, state: State, spaces: Spaces, frames: int) -> Self:

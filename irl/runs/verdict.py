@@ -17,8 +17,9 @@ def verdict(rows: list[dict[str, Any]], cloned: bool) -> str | None:
 
     found = f"The policy's {known[0]} is {final:.2f}, where random play has 0 and the demos 1."
     if clone is not None:
-        change = "improved on it" if final > clone else "lost ground"
-        change = change if abs(final - clone) > NOISE else "kept that level"
+        change = "kept that level"
+        if abs(final - clone) > NOISE:
+            change = "improved on it" if final > clone else "lost ground"
         found += f" Cloning alone reached {clone:.2f}, and training {change}."
     if clone is not None and final < clone - NOISE and peak <= clone + NOISE:
         advice = "Use --method bc on this task, or try best.safetensors."

@@ -1,4 +1,4 @@
-"""A maze that pays only at its far end."""
+"""A maze with a reward only at its far end."""
 
 from typing import Any
 

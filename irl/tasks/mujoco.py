@@ -13,7 +13,7 @@ from gymnasium.utils import EzPickle
 
 
 class ChangedRobot(MujocoEnv):
-    """Gymnasium pays for the change in a position that it hides. This pays the mean observed speed."""
+    """Gymnasium rewards the change in a position that it hides. This rewards the mean observed speed."""
 
     height_position = 1  # in qpos
     _forward_reward_weight: float

@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete
 
 
 class Recall(gym.Env):
-    """Shows one of two cues, then nothing, and after `delay` steps pays 1 for naming that cue.
+    """Shows one of two cues, then nothing, and after `delay` steps gives 1 for naming that cue.
 
     It observes the cue, as -1 or 1 at the start and 0 later, and whether the answer is due.
     """

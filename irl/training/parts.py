@@ -13,6 +13,7 @@ from irl.config.schema import Config
 from irl.core.plugins import Plugin, Plugins, require_plugins, take_plugins
 from irl.errors import InputError
 from irl.interfaces import Agent, Method, Part
+from irl.methods.bc import NoAgent
 
 P = TypeVar("P", bound=Part)
 
@@ -42,7 +43,9 @@ def method_of(config: Config, plugins: Plugins) -> Method:
     return resolve_name(config.method_row.code)()
 
 
-def agent_of(config: Config, plugins: Plugins) -> Agent:
+def agent_of(config: Config, plugins: Plugins, method: Method) -> Agent:
+    if not config.has_agent:  # the method trains the policy itself
+        return method if isinstance(method, Agent) else NoAgent()
     if "agent" in plugins:
         return _configured(Agent, plugins["agent"], config.agent_kwargs)
     return resolve_name(config.agent_row.code)()

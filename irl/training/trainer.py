@@ -27,9 +27,9 @@ from irl.envs.collector import Collector
 from irl.envs.factory import EnvFactory
 from irl.envs.stepping import FlatEnv
 from irl.errors import InputError, TrainingError
-from irl.interfaces import Agent, Collection, Learner, Method, Signal
+from irl.interfaces import Collection, Learner, Method, Signal
 from irl.io.saving import load_weights, tensors_of, weights_of
-from irl.methods.bc import NoAgent, warm_start
+from irl.methods.bc import warm_start
 from irl.nets.actor import Actor
 from irl.nets.encoders import Encoding, OwnEncoder
 from irl.replay.buffer import Replay
@@ -52,8 +52,7 @@ def build_trainer(
     expert: Controller | None = None,
     plugins: Plugins = NO_PLUGINS,
 ) -> "Trainer":
-    own_agent = method if isinstance(method, Agent) else NoAgent()
-    agent = agent_of(config, plugins) if config.has_agent else own_agent
+    agent = agent_of(config, plugins, method)
     collection = agent.collection(config)
     with seeded_torch(config.seed):
         actor = Actor(env.spaces, config.policy, Encoding(config.encoder, encoder))
@@ -117,10 +116,12 @@ class Trainer:
                 self.warmed_up = True
                 yield range(0)
             while self.decisions < budget:
-                start, stop = self.decisions - self.pending, (self.decisions // length + 1) * length
-                while self.decisions < (stop := min(stop, budget)):
+                start = self.decisions - self.pending
+                stop = min((self.decisions // length + 1) * length, budget)
+                while self.decisions < stop:
                     self.context.replay.add(self.collector.step())
-                    self.decisions, self.pending = self.decisions + n_envs, self.pending + n_envs
+                    self.decisions += n_envs
+                    self.pending += n_envs
                     if self.decisions < stop and pause():
                         yield range(self.step, self.step)
                 # In bursts, envs and networks each stay in the cache for longer.
@@ -172,11 +173,8 @@ class Trainer:
 
     def _update(self, call: Callable[[Learner], Metrics | None]) -> None:
         # A user's code may draw from torch's stream, as dropout does. Seeded by the step, it resumes exactly.
-        with (
-            seeded_torch(self.context.config.seed, f"step {self.step}")
-            if self.context.plugins
-            else nullcontext()
-        ):
+        seed = self.context.config.seed
+        with seeded_torch(seed, f"step {self.step}") if self.context.plugins else nullcontext():
             for learner in self.learners:
                 self._tally(learner, call(learner) or {})
 

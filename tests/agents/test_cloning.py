@@ -30,28 +30,28 @@ def test_loss_and_gradients_match_numpy():
     )
 
 
-def test_guidance_and_its_gradients_match_numpy_as_the_anchor_fades():
+def test_the_regularizer_and_its_gradients_match_numpy_as_the_anchor_fades():
     config = CloningConfig(weight=2, anchor_weight=3, anchor_episodes=2)
-    guidance = regularizer(Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh")), config)
-    modules = oracle.scramble(torch.nn.ModuleDict({"actor": guidance.actor, "anchor": guidance.anchor}))
+    bc = regularizer(Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh")), config)
+    modules = oracle.scramble(torch.nn.ModuleDict({"actor": bc.actor, "anchor": bc.penalty}))
     demos, own = (oracle.random_batch(np.random.default_rng(seed), (8,), 3, 2) for seed in (0, 1))
     d, o = oracle.numpy_batch(demos), oracle.numpy_batch(own)
-    guidance.anchor.weight.fill_(3)
+    bc.penalty.weight.fill_(3)
     weight = 3 * np.exp(-np.logical_or(o.terminated, o.truncated).sum() / 4)
-    assert guidance.anchor.fade(own)["weight"].item() == pytest.approx(weight) and weight < 3
-    cloned_action = guidance.anchor.cloned(own.obs).mode().double().numpy()
+    assert bc.penalty.fade(own)["weight"].item() == pytest.approx(weight) and weight < 3
+    cloned_action = bc.penalty.cloned(own.obs).mode().double().numpy()
 
     def reference(w):
         at_demos, at_own = (np.tanh(oracle.gaussian(w, obs)[0]) for obs in (d.obs, o.obs))
         return 2 * ((at_demos - d.action) ** 2).mean() + weight * ((at_own - cloned_action) ** 2).mean()
 
-    loss = guidance.loss(demos.pack(), own.obs, guidance.actor(own.obs))
+    loss = bc.loss(demos.pack(), own.obs, bc.actor(own.obs))
     oracle.assert_matches(loss, reference, modules, oracle.as_float64(modules), "actor.")
 
 
 def test_the_anchor_holds_the_policy_as_it_is_when_training_begins():
     actor, obs = Actor(box_spaces(), PolicyConfig()), 50 + torch.randn(32, 3)
-    guidance = regularizer(actor, CloningConfig())
+    bc = regularizer(actor, CloningConfig())
     actor.normalizer.observe(obs)  # as loading a saved actor does, after the anchor is built
-    guidance.warm_start()
-    assert torch.equal(guidance.anchor.cloned(obs).mode(), actor(obs).mode())
+    bc.warm_start()
+    assert torch.equal(bc.penalty.cloned(obs).mode(), actor(obs).mode())

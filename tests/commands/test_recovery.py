@@ -53,7 +53,7 @@ def test_scale_and_shaping_spoil_the_correlation_and_leave_the_distances(airl_ru
     true = shaped_like(irl.load_reward(airl_run))
     found = irl.measure_recovery(airl_run, true_reward=true, out=tmp_path / "page.html")
     assert found["pearson"] < 0.5 and found["epic_interval"][1] < 0.02 and found["dard_interval"][1] < 0.02
-    assert found["starc"] is None and any("differs from what the env pays" in n for n in found["notes"])
+    assert found["starc"] is None and any("differs from the env's reward" in n for n in found["notes"])
 
 
 @pytest.mark.pictures

@@ -66,7 +66,7 @@ def test_a_reward_in_an_array_of_one_is_a_number():
 @pytest.mark.parametrize("reward", [None, 0.0])
 def test_an_env_that_pays_nothing_can_be_imitated_and_has_no_score(reward, line_demos, tmp_path, caplog):
     run = irl.train(line_demos, paying(reward), out=tmp_path, **tiny())
-    assert run.finished and run.score is None and "pays nothing" in caplog.text
+    assert run.finished and run.score is None and "the env gives none" in caplog.text
 
 
 def test_an_expert_needs_a_reward(tmp_path):

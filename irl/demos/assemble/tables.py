@@ -68,7 +68,7 @@ def without_final_rows(fields: Fields, format: str, notes: list[str]) -> Fields:
         return _without(fields, final)
     if even and "parts" in fields and (final := _autoreset_rows(fields, rows)).any():
         notes.append(
-            "The row after each end flag pays nothing and leads to a reset, as in Gymnasium's vector envs, "
+            "The row after each end flag has no reward and leads to a reset, as in Gymnasium's vector envs, "
             "so it is taken as the final observation."
         )
         return _without(fields, final)
@@ -110,8 +110,8 @@ def _blank_last_rows(fields: Fields, rows: int) -> np.ndarray:
 def _autoreset_rows(fields: Fields, rows: int) -> np.ndarray:
     after = lone_flags(fields, rows)
     inside = np.setdiff1d(after, fields["parts"] - 1)
-    unpaid = "rewards" in fields and not np.any(fields["rewards"][after])
-    found = len(inside) and unpaid and resets_follow(fields["observations"], inside)
+    unrewarded = "rewards" in fields and not np.any(fields["rewards"][after])
+    found = len(inside) and unrewarded and resets_follow(fields["observations"], inside)
     return np.isin(np.arange(rows), after if found else [])
 
 

@@ -20,10 +20,10 @@ def scale_warnings(probe: Probe) -> list[str]:
     """
     if not probe.names:
         return []
-    shown = probe.columns(probe.demos.observations, thinned(np.arange(probe.demos.steps)))
+    logged = probe.columns(probe.demos.observations, thinned(np.arange(probe.demos.steps)))
     running = _has_running_statistics(probe)
     if running:
-        odd = (np.ptp(shown, 0) > 0) & ~_is_standard(shown, 0.5)
+        odd = (np.ptp(logged, 0) > 0) & ~_is_standard(logged, 0.5)
     else:  # a column that always starts at one value is also judged by its first move
         starts, moves = _starts(probe)
         odd = _differ(*starts) | (np.ptp(starts[1], 0) == 0) & _differ(*moves)
@@ -32,13 +32,13 @@ def scale_warnings(probe: Probe) -> list[str]:
     trees = (probe.starts.before, probe.walks.before, probe.walks.after)
     seen = np.vstack([probe.columns(tree) for tree in trees])
     # A column of zeros has no scale, and may be another's rounding error.
-    odd &= (_size(shown) > RESIDUE) & (_size(seen) > RESIDUE)
+    odd &= (_size(logged) > RESIDUE) & (_size(seen) > RESIDUE)
     if not odd.any() or not (
         running
-        or _one_is_normalised(probe, shown, odd)
-        or _lies_apart(probe, shown, seen, odd)
-        or _fits_once_rescaled(probe, shown, odd)
-        or _has_other_size(probe, shown, seen, odd)
+        or _one_is_normalised(probe, logged, odd)
+        or _lies_apart(probe, logged, seen, odd)
+        or _fits_once_rescaled(probe, logged, odd)
+        or _has_other_size(probe, logged, seen, odd)
     ):
         return []
     first = odd.argmax()
@@ -50,8 +50,8 @@ def scale_warnings(probe: Probe) -> list[str]:
     )
     return [
         f"The demos' observations are on another scale than those of {probe.env_name}, in "
-        f"{_named(probe, odd)}. Column {probe.names[first]} spans {_span(shown[:, first])} in the demos, and "
-        f"{_span(seen[:, first])} in the env. {cure}"
+        f"{_named(probe, odd)}. Column {probe.names[first]} spans {_span(logged[:, first])} in the demos, "
+        f"and {_span(seen[:, first])} in the env. {cure}"
     ]
 
 
@@ -71,10 +71,10 @@ def stuck_column_warnings(probe: Probe) -> list[str]:
     if not probe.names or len(rows := _inner_rows(demos)) < 8:
         return []
     rows = np.union1d(thinned(rows), np.intersect1d(rows, probe.first_rows))
-    shown, (_, (_, moves)) = probe.columns(demos.observations, rows), _starts(probe)
+    logged, (_, (_, moves)) = probe.columns(demos.observations, rows), _starts(probe)
     # One that keeps one value throughout may be held there, or rounded away. A slight move may be noise.
-    still = (shown == probe.columns(demos.next_observations, rows)).all(0) & (np.ptp(shown, 0) > 0)
-    if not (stuck := still & moves.all(0) & (_size(moves) > 0.01 * np.ptp(shown, 0))).any():
+    still = (logged == probe.columns(demos.next_observations, rows)).all(0) & (np.ptp(logged, 0) > 0)
+    if not (stuck := still & moves.all(0) & (_size(moves) > 0.01 * np.ptp(logged, 0))).any():
         return []
     return [
         f"In {_named(probe, stuck)}, each observation equals its successor, while in {probe.env_name} "
@@ -104,35 +104,35 @@ def _starts(probe: Probe) -> tuple[Pair, Pair]:
     return (start, reset), moves
 
 
-def _differ(shown: np.ndarray, seen: np.ndarray) -> np.ndarray:
+def _differ(logged: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """For each column, whether a few values lie beside a sample, or are too small or close to be like it."""
-    margin, count = _width(seen) / 4, len(shown)
-    beside = ((shown < seen.min(0) - margin) | (shown > seen.max(0) + margin)).mean(0) > 1 / 3
+    margin, count = _width(seen) / 4, len(logged)
+    beside = ((logged < seen.min(0) - margin) | (logged > seen.max(0) + margin)).mean(0) > 1 / 3
     rare = (0.005 / count) ** (1 / (count - 1)) if count > 1 else 0  # a share of the range, by chance
-    return beside | (4 * _size(shown) < _size(seen)) | (np.ptp(shown, 0) < rare * np.ptp(seen, 0))
+    return beside | (4 * _size(logged) < _size(seen)) | (np.ptp(logged, 0) < rare * np.ptp(seen, 0))
 
 
-def _one_is_normalised(probe: Probe, shown: np.ndarray, odd: np.ndarray) -> bool:
+def _one_is_normalised(probe: Probe, logged: np.ndarray, odd: np.ndarray) -> bool:
     """The demos alone are standard, or the env has statistics and they are not, or it starts as if so."""
     (start, reset), _ = _starts(probe)
     if probe.env.has_wrapper_attr("obs_rms"):
-        return bool((odd & ~_is_standard(shown, 0.5)).mean() > 0.5)
-    if _is_standard(shown, 0.1).sum() > 0.8 * np.count_nonzero(np.ptp(shown, 0)):
+        return bool((odd & ~_is_standard(logged, 0.5)).mean() > 0.5)
+    if _is_standard(logged, 0.1).sum() > 0.8 * np.count_nonzero(np.ptp(logged, 0)):
         return True
-    return bool(odd.sum() >= 5 and 4 * _differ(_standardiser(shown)(start), reset).sum() <= odd.sum())
+    return bool(odd.sum() >= 5 and 4 * _differ(_standardiser(logged)(start), reset).sum() <= odd.sum())
 
 
-def _lies_apart(probe: Probe, shown: np.ndarray, seen: np.ndarray, odd: np.ndarray) -> bool:
+def _lies_apart(probe: Probe, logged: np.ndarray, seen: np.ndarray, odd: np.ndarray) -> bool:
     """An offset leaves the spread of the starts as it is. Where that differs, the gap must be wide."""
     (start, reset), _ = _starts(probe)
-    gap = np.maximum(shown.min(0) - seen.max(0), seen.min(0) - shown.max(0))
+    gap = np.maximum(logged.min(0) - seen.max(0), seen.min(0) - logged.max(0))
     alike = (np.abs(np.ptp(start, 0) - np.ptp(reset, 0)) < np.ptp(reset, 0) / 2)[odd].all()
     return bool(
-        (gap > (_width(reset) / 2 if alike else 4 * np.maximum(_width(shown), _width(seen))))[odd].any()
+        (gap > (_width(reset) / 2 if alike else 4 * np.maximum(_width(logged), _width(seen))))[odd].any()
     )
 
 
-def _fits_once_rescaled(probe: Probe, shown: np.ndarray, odd: np.ndarray) -> bool:
+def _fits_once_rescaled(probe: Probe, logged: np.ndarray, odd: np.ndarray) -> bool:
     """Brought to the env's scale, rescaled demos follow its law, and late ones do not."""
     steps, law, (starts, moves) = probe.early_steps(), probe.law, _starts(probe)
     if steps is None or not (broken := law.holds & ((stated := law.miss(steps)) > 0.15)).any():
@@ -145,15 +145,15 @@ def _fits_once_rescaled(probe: Probe, shown: np.ndarray, odd: np.ndarray) -> boo
         is_lawful = (law.miss(mended) < bar)[law.error < 0.25].all()
         return bool(is_lawful and _differ(rescale(starts[0]), starts[1]).mean() <= 0.5)
 
-    return fits(_standardiser(shown)) or (len(starts[0]) >= 3 and fits(_onto(starts, moves, odd)))
+    return fits(_standardiser(logged)) or (len(starts[0]) >= 3 and fits(_onto(starts, moves, odd)))
 
 
-def _has_other_size(probe: Probe, shown: np.ndarray, seen: np.ndarray, odd: np.ndarray) -> bool:
+def _has_other_size(probe: Probe, logged: np.ndarray, seen: np.ndarray, odd: np.ndarray) -> bool:
     """Another unit shows alike in the values, in the starts and in the first moves."""
     starts, moves = _starts(probe)
     if steps := probe.early_steps():  # a column that follows the env's law has its unit
         odd = odd & ~(probe.law.holds & (probe.law.miss(steps) < 0.05))
-    ours, theirs = np.array([[*map(_size, pair)] for pair in [(shown, seen), starts, moves]]).swapaxes(0, 1)
+    ours, theirs = np.array([[*map(_size, pair)] for pair in [(logged, seen), starts, moves]]).swapaxes(0, 1)
     larger, smaller = (ours >= OTHER_UNIT * theirs).all(0), (OTHER_UNIT * ours <= theirs).all(0)
     # A late start does not narrow a column that stays as it began, such as a goal.
     narrow, wide = np.sort([np.ptp(values, 0) for values in starts], axis=0)
@@ -172,8 +172,8 @@ def _onto(starts: Pair, moves: Pair, columns: np.ndarray) -> Rescaling:
     return lambda values: np.where(columns, (values - start.mean(0)) * factor + reset.mean(0), values)
 
 
-def _standardiser(shown: np.ndarray) -> Rescaling:
-    return lambda values: (values - shown.mean(0)) / np.where(np.ptp(shown, 0) > 0, shown.std(0), 1)
+def _standardiser(logged: np.ndarray) -> Rescaling:
+    return lambda values: (values - logged.mean(0)) / np.where(np.ptp(logged, 0) > 0, logged.std(0), 1)
 
 
 def _is_standard(values: np.ndarray, tolerance: float) -> np.ndarray:
