@@ -99,11 +99,11 @@ def test_a_sweep_takes_its_env_from_the_expert_and_imports_only_what_was_named(t
     file.write_text('method = "dagger"\nexpert = "Pendulum-v1"\ngrid.test_env_kwargs.g = [3]')
     (point,) = read_grid(file)
     assert point.settings["test_env_kwargs"] == {"g": 3}
-    check_points([point], Named([], [], []))
+    check_points([point], Named([], [], [], []))
     point.settings.update(expert=named, env="Homing-v0", test_env="this:StayAlive-v0")
     with pytest.raises(irl.InputError, match=f"--expert {named}"):
-        check_points([point], Named([], [], []))
-    assert Named(["this:StayAlive-v0"], [named], []).used_by(point) == {
+        check_points([point], Named([], [], [], []))
+    assert Named(["this:StayAlive-v0"], [named], [], []).used_by(point) == {
         "test_env": "this:StayAlive-v0",
         "expert": named,
     }
