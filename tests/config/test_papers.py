@@ -31,6 +31,21 @@ def test_nothing_is_added_to_a_paper(method, agent):
     assert discriminator.reward_floor is None and discriminator.log_prob_clamp >= 1e30
 
 
+@pytest.mark.parametrize(
+    ("agent", "figures"),
+    [
+        ("sac", {"lr": 3e-4, "batch_size": 256, "tau": 0.005, "critics": 2, "target_entropy": -1}),
+        ("ppo", {"lr": 3e-4, "epochs": 10, "clip_range": 0.2, "gae_lambda": 0.95, "entropy_weight": 0}),
+        ("td3", {"critics": 2, "actor_period": 2, "target_noise": 0.2, "target_noise_clip": 0.5}),
+        ("ddpg", {"critics": 1, "actor_period": 1, "target_noise": 0, "lr": 1e-3, "actor_lr": 1e-4}),
+        ("dqn", {"double": False, "temperature": 0, "tau": 0, "replay_size": 10**6}),
+    ],
+)
+def test_tuning_a_default_does_not_move_a_published_figure(agent, figures):
+    config = resolve_expert(read_settings("paper", {"agent": agent}), Traits(discrete=agent == "dqn"))
+    assert {name: getattr(config.agent_settings, name) for name in figures} == figures
+
+
 def test_gail_takes_one_discriminator_step_on_each_rollout():
     config = paper(method="gail")
     rollout, discriminator = config.ppo.n_envs * config.ppo.rollout_steps, config.discriminator
