@@ -12,6 +12,7 @@ from irl.config import papers
 from irl.config.fields import Section
 from irl.config.presets import NO_CLONING, NO_MATCHING, Settings
 from irl.config.traits import Traits
+from irl.errors import InputError
 
 if TYPE_CHECKING:
     from irl.config.schema import Config, ImitationConfig
@@ -229,6 +230,18 @@ def default_agent(asked: "Config", task: Traits) -> str:
     return asked.method_row.agent or ("ppo" if task.discrete or asked.policy.memory else "sac")
 
 
+def paper_layers(asked: "Config") -> list[Settings]:
+    """The agent's paper, and over it the method's. The agent's preset stays for its kind of policy."""
+    method = _paper_of("method", asked, asked.method_row, METHODS) if hasattr(asked, "method") else None
+    agent = _paper_of("agent", asked, asked.agent_row, AGENTS)
+    layers = [asked.agent_row.preset, papers.PLAIN, agent.settings]
+    if method:
+        # With another agent, the discriminator learns at the pace that suits that agent.
+        pair = method.with_agent if method.agent == asked.agent else asked.agent_row.on_demos
+        layers += [pair, papers.PLAIN_IMITATION, method.settings]
+    return layers
+
+
 def task_defaults(asked: "ImitationConfig", task: Traits) -> Settings:
     """What a method leaves to the task: MaxEnt is exact where it can be."""
     if asked.method != "maxent":
@@ -248,3 +261,13 @@ def agents_offering(*offers: Offer) -> str:
 def _plugin_row(config: "Config", key: str) -> Row:
     declared = config.plugins.get(key, Declared())
     return Row(needs=declared.needs, offers=declared.offers)
+
+
+def _paper_of(kind: str, asked: "Config", row: Row, rows: dict[str, Row]) -> papers.Paper:
+    if row.paper is None:
+        known = ", ".join(name for name, other in rows.items() if other.paper)
+        raise InputError(
+            f"The {kind} {getattr(asked, kind)} has no paper configuration. "
+            f"Leave out --config paper, or choose from: {known}."
+        )
+    return row.paper

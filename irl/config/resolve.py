@@ -16,7 +16,7 @@ from msgspec import inspect as types
 from msgspec.structs import replace
 
 from irl import bundled
-from irl.config import papers, presets, registry
+from irl.config import presets, registry
 from irl.config.conflicts import (
     agent_conflicts,
     discriminator_conflicts,
@@ -111,7 +111,7 @@ def resolve_expert(settings: Settings, task: Traits) -> Config:
         presets.IMAGES if task.images else {},
         presets.FAMILY if task.tasks > 1 else {},
     ]
-    config = _over_presets(settings, _paper_layers(asked) if asked.paper else layers, asked)
+    config = _over_presets(settings, registry.paper_layers(asked) if asked.paper else layers, asked)
     _refuse(chain(network_conflicts(config, task), agent_conflicts(config, task)))
     return _with_eval_period(_with_envs_for(task, config))
 
@@ -129,7 +129,7 @@ def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
         presets.IMITATING_FAMILY if task.tasks > 1 else {},
         presets.NO_CLONING if asked.policy.memory else {},
     ]
-    config = _over_presets(settings, _paper_layers(asked) if asked.paper else layers, asked)
+    config = _over_presets(settings, registry.paper_layers(asked) if asked.paper else layers, asked)
     _refuse(chain(network_conflicts(config, task), imitation_conflicts(config, task)))
     if "discriminator" not in config.method_row.offers and module_flags(config, DISCRIMINATOR_KEYS):
         log.warning("The discriminator's functions have no effect, since the method is %s.", config.method)
@@ -226,29 +226,6 @@ def _with_agent_chosen(asked: C, task: Traits) -> C:
 def _refuse(conflicts: Iterator[str]) -> None:
     if conflict := next(conflicts, None):
         raise InputError(conflict)
-
-
-def _paper_layers(asked: Config) -> list[Settings]:
-    """The agent's paper, and over it the method's. The agent's own preset gives only its kind of policy."""
-    imitating = isinstance(asked, ImitationConfig)
-    method = _paper_of("method", asked, asked.method_row, registry.METHODS) if imitating else None
-    agent = _paper_of("agent", asked, asked.agent_row, registry.AGENTS)
-    layers = [asked.agent_row.preset, papers.PLAIN, agent.settings]
-    if method:
-        # With another agent, the discriminator learns at the pace that suits that agent.
-        pair = method.with_agent if method.agent == asked.agent else asked.agent_row.on_demos
-        layers += [pair, papers.PLAIN_IMITATION, method.settings]
-    return layers
-
-
-def _paper_of(kind: str, asked: Config, row: registry.Row, rows: Mapping[str, registry.Row]) -> papers.Paper:
-    if row.paper is None:
-        known = ", ".join(name for name, other in rows.items() if other.paper)
-        raise InputError(
-            f"The {kind} {getattr(asked, kind)} has no paper configuration. "
-            f"Leave out --config paper, or choose from: {known}."
-        )
-    return row.paper
 
 
 def _over_presets(settings: Settings, layers: list[Settings], asked: C) -> C:
