@@ -18,6 +18,7 @@ DEMO_POINTS, TRANSPORTED_POINTS = 2048, 256
 SHRINKAGE = 0.03  # added to the correlations' eigenvalues, since few rows leave many of them at zero
 MOST_WHITENED = 512  # columns; images are only scaled
 FLOOR = 0.05  # of random play's distance, so that demos that are all alike still leave a scale
+LEAST_SPAN = 3  # a match of 1 is at least this many times nearer than random play, however the demos differ
 CLEARLY_FARTHER = 1.5  # how much farther than other demos random play must lie for a steady scale
 LASTING = 0.25  # what lasting as long as the demos is worth, beside 1 for their states
 
@@ -71,8 +72,9 @@ class Match:
         self.normalizer.observe(torch.from_numpy(states))
         self.whitening: np.ndarray | None = None
         if (standardised := self._features(states)).shape[1] <= MOST_WHITENED:
-            variances, axes = np.linalg.eigh(standardised.T @ standardised / len(states))
-            self.whitening = axes / np.sqrt(variances + SHRINKAGE)
+            relative = standardised @ (removal := _without_goals(standardised, episodes))
+            variances, axes = np.linalg.eigh(relative.T @ relative / len(states))
+            self.whitening = removal @ axes / np.sqrt(variances + SHRINKAGE)
         self.demos, odd = self._features(states), episodes % 2 == 1
 
         self.worst, self.chance_lasting = self._distances(chance), self._lasting(chance)
@@ -87,7 +89,7 @@ class Match:
         if (self.worst < CLEARLY_FARTHER * self.best).all():
             log.warning(
                 "The demos' episodes are nearly as unlike each other as they are unlike random play, so the "
-                "level of match says little, and a poor policy may reach 1. More episodes would steady it."
+                "level of match says little. More episodes would steady it."
             )
 
     def __call__(self, visits: Visits) -> float | None:
@@ -95,7 +97,11 @@ class Match:
         floor, telling = FLOOR * self.worst, self.worst > 1.05 * self.best
         worst, best, found = (
             np.log((distances + floor)[telling])
-            for distances in (self.worst, self.best, self._distances(visits))
+            for distances in (
+                self.worst,
+                np.minimum(self.best, self.worst / LEAST_SPAN),
+                self._distances(visits),
+            )
         )
         likeness = float(((worst - found) / (worst - best)).mean()) if telling.any() else 0.0
         chance = LASTING * self.chance_lasting
@@ -116,6 +122,20 @@ class Match:
     def _lasting(self, visits: Visits) -> float:
         """1 where episodes last as long as the demos'. Where those reach a goal, longer is worse too."""
         return min(visits.survival, self.lasted) / max(visits.survival, self.lasted)
+
+
+def _without_goals(states: np.ndarray, episodes: np.ndarray) -> np.ndarray:
+    """The linear map to what goals leave unexplained of a state.
+
+    A goal is a column that differs between episodes, and never changes within one. No policy can steer it, so
+    drawing other goals than the demos did must not count as a difference.
+    """
+    _, first, episode = np.unique(episodes, return_index=True, return_inverse=True)
+    goals = (states == states[first][episode]).all(0) & (np.ptp(states, axis=0) > 0)
+    removal = np.eye(states.shape[1])
+    if goals.any() and not goals.all() and len(first) < len(states):
+        removal[goals] -= np.linalg.lstsq(states[:, goals], states, rcond=1e-6)[0]
+    return removal
 
 
 def _distances_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:

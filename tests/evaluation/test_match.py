@@ -141,3 +141,14 @@ def test_a_damaged_checkpoint_costs_an_evaluation_only_its_match(log, tmp_path, 
     whole = irl.evaluate(run, episodes=1)
     (tmp_path / "checkpoint" / "state.safetensors").write_bytes(b"cut")
     assert irl.evaluate(run, episodes=1) == whole | {"match": None} and "--demos" in caplog.text
+
+
+def test_goals_that_the_demos_never_had_do_not_count_against_a_policy(log):
+    class Hotter(gym.Wrapper):
+        def reset(self, **options):
+            self.env.reset(**options)
+            self.unwrapped.state += np.float32(3)
+            return self.unwrapped.state, {}
+
+    hotter = irl.evaluate(controller(0), lambda: Hotter(gym.make("Thermostat-v0")), demos=log, episodes=20)
+    assert hotter["match"] > 0.5
