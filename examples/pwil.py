@@ -14,8 +14,8 @@ from irl.extend import Context, Learner, Method, Signal, stored_reward
 
 
 class PWIL(Method):
-    scale: float = 1.0  # the reward of a step that lands on a demo
-    sharpness: float = 2.0  # how fast it falls with the distance
+    scale: float = 2.0  # the reward of a step that lands on a demo
+    sharpness: float = 0.7  # how fast it falls with the distance
 
     needs = ("actions",)
 
@@ -55,7 +55,7 @@ class Coupling(Learner):
         return {"cost": cost.mean()}
 
 
-def main(out: str = "runs/pwil", steps: int = 10_000, seed: int = 0) -> float | None:
+def main(out: str = "runs/pwil", steps: int = 12_000, seed: int = 0) -> float | None:
     no_cloning = {"steps": 0, "weight": 0}
     return irl.train(
         env="Pendulum-v1", method=PWIL(), cloning=no_cloning, steps=steps, seed=seed, out=out
