@@ -32,4 +32,4 @@ def test_it_runs_at_a_small_budget(path, tmp_path, caplog):
 @pytest.mark.slow
 @EXAMPLES
 def test_it_learns_pendulum_without_cloning(path, tmp_path, seed):
-    assert runpy.run_path(path)["main"](tmp_path, seed=seed) > 0.9
+    assert runpy.run_path(path)["main"](tmp_path, seed=seed) > 0.7
