@@ -32,7 +32,6 @@ from tests.support.runs import ROOT, tiny
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIAL = ROOT / "docs/your-task.md"
-UNWRITTEN = {name for name in ("extending.md", "papers.md") if not (ROOT / "docs" / name).exists()}
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 
 STEPS = 48
@@ -199,7 +198,7 @@ def test_links_resolve(page):
     broken = [
         (file, anchor)
         for file, anchor in links(page)
-        if file.name not in UNWRITTEN and (not file.exists() or (anchor and anchor not in anchors(file)))
+        if not file.exists() or (anchor and anchor not in anchors(file))
     ]
     assert broken == []
 
