@@ -15,10 +15,12 @@ from irl.core.batch import REWARD, Batch
 from irl.core.optim import scheduled
 from irl.core.plugins import Plugins
 from irl.core.protocols import Controller
+from irl.core.runtime import seeded_torch
 from irl.core.spaces import Spaces
 from irl.demos.expert import ExpertData
 from irl.envs.factory import EnvFactory
 from irl.nets.actor import Actor
+from irl.nets.committee import Committee
 from irl.replay.buffer import Replay
 from irl.replay.priorities import Priorities
 from irl.replay.shifts import shifted
@@ -62,6 +64,12 @@ class Context(Generic[C_co]):
     def demos(self) -> Replay:
         assert self.expert_data, "This run has no demos."
         return Replay.holding(self.expert_data.table, self.spaces.tasks)
+
+    @cached_property
+    def committee(self) -> Committee:
+        """Clones that tell how far to trust the run's own. The warm start trains them."""
+        with seeded_torch(self.config.seed, "validation"):
+            return Committee(self.actor)
 
     def sample_replay(self, count: int, last: int | None = None) -> Tensor:
         """Rows of the policy's own experience, from all of it or from its `last` steps."""

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from irl.config.methods import CloningConfig
 from irl.context import Context
-from irl.core.batch import Batch
 from irl.core.optim import copy_buffers, polyak_update
 from irl.core.protocols import Metrics
 from irl.interfaces import Learner
@@ -17,6 +16,11 @@ from irl.nets.distributions import Distribution
 
 NO_CLONING = CloningConfig(steps=0, weight=0)
 
+UNIT_DOUBT = 7e-4  # at which each dimension of the action is held with `anchor_weight`
+# A young critic is restrained more. It has a slope to learn for each dimension of the action, and after this
+# many steps for each, the extra weight has fallen to the lasting one.
+PROBATION_STEPS = 10_000
+
 
 class BCRegularizer(Learner):
     """An agent adds `loss(sample(), obs, policy)` to its actor's loss, and lists this among its learners."""
@@ -24,51 +28,83 @@ class BCRegularizer(Learner):
     name = "anchor"  # here and in `modules`, as stored runs name the penalty
 
     def __init__(self, context: Context[Any], sibling: Actor | None = None) -> None:
-        """A `sibling` of the run's actor was not cloned, and so gets no penalty towards the BC policy."""
+        """A `sibling` of the run's actor was not cloned, and so gets no anchor."""
         self.context, self.actor = context, sibling or context.actor
         self.config: CloningConfig = getattr(context.config, "cloning", NO_CLONING)
-        penalized = self.config.steps and self.config.anchor_weight and not sibling
-        self.penalty = BCPolicyPenalty(self.actor, self.config) if penalized else None
-        self.modules = {"guidance": nn.ModuleDict({"anchor": self.penalty})} if self.penalty else {}
+        kind = FadingAnchor if self.config.anchor_episodes else CalibratedAnchor
+        anchored = self.config.steps and self.config.anchor_weight and not sibling
+        self.anchor = kind(context, self.config) if anchored else None
+        self.modules = {"guidance": nn.ModuleDict({"anchor": self.anchor})} if self.anchor else {}
 
     def sample(self) -> Tensor:
         return self.context.sample_demos(self.config.batch_size if self.config.weight else 0)
 
     def loss(self, expert_rows: Tensor, obs: Tensor, policy: Distribution) -> Tensor | float:
         """`policy` is the actor's distribution at the agent's own `obs`."""
-        loss = self.penalty.loss(obs, policy) if self.penalty else 0.0
+        loss = self.anchor.loss(obs, policy) if self.anchor else 0.0
         if self.config.weight:
             loss += self.config.weight * self.actor.cloning_loss(expert_rows)
         return loss
 
     def warm_start(self) -> Metrics:
-        if self.penalty:
-            polyak_update(self.penalty.cloned, self.actor, 1)
-            copy_buffers(self.penalty.cloned, self.actor)
+        if self.anchor:
+            polyak_update(self.anchor.cloned, self.actor, 1)
+            copy_buffers(self.anchor.cloned, self.actor)
         return {}
 
     def update(self, steps: range) -> Metrics:
-        return self.penalty.fade(self.context.latest(len(steps))) if self.penalty else {}
+        return self.anchor.update(self.context, steps) if self.anchor else {}
 
 
-class BCPolicyPenalty(nn.Module):
-    """A penalty towards the BC policy, which an untrained critic would undo away from the demos.
-
-    It fades with each finished episode, so a cloned policy that soon falls is soon let go.
-    """
+class Anchor(nn.Module):
+    """A penalty towards the BC policy in the agent's own states, where a poor critic would undo it."""
 
     weight: Tensor
 
-    def __init__(self, actor: Actor, config: CloningConfig) -> None:
+    def __init__(self, context: Context[Any], config: CloningConfig) -> None:
         super().__init__()
-        # The critic has a slope to learn for each dimension of the action, in each task.
-        self.episodes = config.anchor_episodes * actor.spaces.action_size * actor.spaces.tasks
-        self.cloned = copy.deepcopy(actor).requires_grad_(False)
+        self.config, self.cloned = config, copy.deepcopy(context.actor).requires_grad_(False)
         self.register_buffer("weight", torch.tensor(float(config.anchor_weight)))
 
-    def fade(self, newest: Batch) -> Metrics:
-        finished = torch.maximum(newest.terminated, newest.truncated).sum()
-        return {"weight": self.weight.mul_((-finished / self.episodes).exp())}
-
     def loss(self, obs: Tensor, policy: Distribution) -> Tensor:
-        return self.weight * policy.cloning_error(self.cloned(obs).mode()).mean()
+        clone = self.cloned(obs)
+        return (self.weight * self.trust(obs, clone) * policy.cloning_error(clone.mode())).mean()
+
+    def trust(self, obs: Tensor, clone: Distribution) -> Tensor | float:
+        return 1.0
+
+    def update(self, context: Context[Any], steps: range) -> Metrics:
+        raise NotImplementedError
+
+
+class CalibratedAnchor(Anchor):
+    """The clone as a Gaussian prior on the expert's action: its weight is one over the doubt in it.
+
+    So the critic can move the policy only where the clone is likely to be wrong, and that never ends.
+    """
+
+    def __init__(self, context: Context[Any], config: CloningConfig) -> None:
+        super().__init__(context, config)
+        self.committee = context.committee
+        # Cloning's error is a mean over the action's dimensions, and a prior is their sum.
+        dimensions = 1 if context.spaces.discrete else context.spaces.action_size
+        self.unit, self.probation = dimensions * UNIT_DOUBT, dimensions * PROBATION_STEPS
+
+    def trust(self, obs: Tensor, clone: Distribution) -> Tensor:
+        return self.unit / self.committee.doubt(obs, clone)
+
+    def update(self, context: Context[Any], steps: range) -> Metrics:
+        self.weight.fill_(self.config.anchor_weight * (1 + self.probation / steps.stop))
+        return {"weight": self.weight * self.unit / self.committee.least_doubt}
+
+
+class FadingAnchor(Anchor):
+    """The same in every state. It fades with each finished episode, so a clone that falls is soon let go."""
+
+    def update(self, context: Context[Any], steps: range) -> Metrics:
+        assert self.config.anchor_episodes
+        newest, spaces = context.latest(len(steps)), context.spaces
+        finished = torch.maximum(newest.terminated, newest.truncated).sum()
+        # The critic has a slope to learn for each dimension of the action, in each task.
+        episodes = self.config.anchor_episodes * spaces.action_size * spaces.tasks
+        return {"weight": self.weight.mul_((-finished / episodes).exp())}

@@ -28,7 +28,8 @@ class QLearner(OffPolicyLearner):
     def __init__(self, context: Context[Any], signal: Signal, regularizer: BCRegularizer) -> None:
         super().__init__(context, signal, regularizer, "agent")
         self.dqn = DQN(context.actor, context.config.dqn)
-        self.modules, self.step = {self.name: self.dqn}, context.compile(self._step, "dqn", self.calls)
+        self.modules = {self.name: self.dqn, **self.modules}
+        self.step = context.compile(self._step, "dqn", self.calls)
 
     def update(self, steps: range) -> Metrics:
         if not (due := self.context.updates_due(steps, self.config.updates_per_step)):

@@ -17,8 +17,9 @@ from irl.envs.goals import EnvGoalRules
 from irl.interfaces import Agent, Collection, Learner, Signal, sampling_actor, stored_reward
 from irl.nets.actor import Actor, Penalty
 from irl.nets.exploring import Exploring
+from irl.nets.layers import Scale
 from irl.replay.hindsight import Hindsight
-from irl.replay.returns import NStepBatch, fold_steps
+from irl.replay.returns import NStepBatch, RewardCentering, fold_steps
 from irl.replay.sampler import Sampler
 from irl.rewards.novelty import without_bonus
 
@@ -54,6 +55,8 @@ class OffPolicyLearner(Learner):
         self.name, self.context, self.reward, self.regularizer = name, context, signal.reward, regularizer
         self.config: OffPolicyConfig = context.config.agent_settings
         self.calls = self.config.updates_per_step * context.budget
+        self.centering = RewardCentering(context.config.gamma) if self.config.centering else None
+        self.modules = {f"{name}_centering": self.centering} if self.centering else {}
         hindsight = None
         if share := context.config.replay.hindsight:
             rules = EnvGoalRules(context.env, rewarded=without_bonus(signal.reward) is stored_reward)
@@ -67,8 +70,10 @@ class OffPolicyLearner(Learner):
         """`windows` is [n, B, row]: B transitions, and the n - 1 that followed each."""
         batch = self.context.unpack(windows.flatten(0, 1))
         with torch.no_grad():
-            window = batch._replace(reward=self.reward(batch)).unflatten(len(windows), -1)
-        return fold_steps(window, self.context.config.gamma), {"reward": window.reward[0].mean()}
+            reward = self.reward(batch)
+            centred = self.centering(reward, batch.terminated) if self.centering else reward
+        window = batch._replace(reward=centred).unflatten(len(windows), -1)
+        return fold_steps(window, self.context.config.gamma), {"reward": reward[: windows.shape[1]].mean()}
 
 
 class ActorCritic(Protocol):
@@ -96,7 +101,7 @@ class ActorCriticLearner(OffPolicyLearner):
     ) -> None:
         assert isinstance(agent, nn.Module)
         super().__init__(context, signal, regularizer, name)
-        self.agent, self.modules = agent, {name: agent}
+        self.agent, self.modules = agent, {name: agent, **self.modules}
         self.critic_step = context.compile(self._critic_step, "critic", self.calls)
         self.actor_step = context.compile(self._actor_step, "actor", self.calls)
 
@@ -133,7 +138,8 @@ def new_critics(actor: Actor, config: ActorCriticConfig) -> nn.Sequential:
     """They take a continuous action as an input, and have an output for each discrete one."""
     size = actor.spaces.action_size
     inputs, outputs = (0, size) if actor.spaces.discrete else (size, 1)
-    return actor.new_ensemble(config.critics, [*config.critic_hidden, outputs], inputs, config.critic_norm)
+    critics = actor.new_ensemble(config.critics, [*config.critic_hidden, outputs], inputs, config.critic_norm)
+    return critics.append(Scale(config.critic_scale)) if config.critic_scale != 1 else critics
 
 
 def q_values(critics: nn.Module, actor: Actor, obs: Tensor, action: Tensor) -> Tensor:

@@ -58,31 +58,33 @@ class SAC(nn.Module):
         self.critic_optimizer = Adam(self.critics)
         self.actor_optimizer = Adam(self.actor, self.temperature)
 
-    def soft_value(
+    def value_and_entropy(
         self, critics: nn.Module, obs: Tensor, policy: Distribution, noise: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """E[Q] + temperature * entropy, and that entropy. Both are exact for discrete actions."""
+        """E[Q] under the policy, and its entropy. Both are exact for discrete actions."""
         if isinstance(policy, Categorical):
             q = (policy.log_probs.exp() * clipped_double_q(critics(self.actor.normalizer(obs)))).sum(-1)
-            entropy = policy.entropy()
-        else:
-            action, log_prob = policy.sample_with_log_prob(noise)
-            q, entropy = clipped_double_q(q_values(critics, self.actor, obs, action)), -log_prob
-        return q + self.temperature(obs) * entropy, entropy
+            return q, policy.entropy()
+        action, log_prob = policy.sample_with_log_prob(noise)
+        return clipped_double_q(q_values(critics, self.actor, obs, action)), -log_prob
 
     def critic_loss(
         self, batch: NStepBatch, noise: Tensor, weights: Tensor | None = None
     ) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
-            value, _ = self.soft_value(self.target_critics, batch.next_obs, self.actor(batch.next_obs), noise)
+            obs = batch.next_obs
+            value, entropy = self.value_and_entropy(self.target_critics, obs, self.actor(obs), noise)
+            # A narrow policy's entropy is negative, so this charges for each step alive, and favours a fall.
+            if self.config.backup_entropy:
+                value = value + self.temperature(obs) * entropy
         q = q_values(self.critics, self.actor, batch.obs, batch.action)
         return td_loss(q, value, batch, weights)
 
     def actor_loss(self, obs: Tensor, noise: Tensor, penalty: Penalty = no_penalty) -> tuple[Tensor, Tensor]:
         """The loss, and an estimate of the policy's entropy in each row."""
         policy = self.actor(obs)
-        value, entropy = self.soft_value(self.critics, obs, policy, noise)
-        return -value.mean() + penalty(obs, policy), entropy.detach()
+        value, entropy = self.value_and_entropy(self.critics, obs, policy, noise)
+        return -(value + self.temperature(obs) * entropy).mean() + penalty(obs, policy), entropy.detach()
 
     def update_critics(
         self, batch: NStepBatch, noise: Tensor, lr: Tensor, weights: Tensor | None = None

@@ -9,7 +9,8 @@ from msgspec import NODEFAULT
 from msgspec import inspect as types
 
 from irl.config.fields import Section
-from irl.config.resolve import choices, members
+from irl.config.presets import Settings
+from irl.config.resolve import choices, dotted, members, merge
 
 
 def number(text: str) -> int | float:
@@ -24,24 +25,30 @@ _PARSERS: dict[type, tuple[Callable[[str], Any], str]] = {
 }
 
 
-def add_settings(parser: argparse.ArgumentParser, schema: type[Section]) -> None:
-    """A flag for each setting. One that is not given stays absent, so that presets and files can fill it."""
+def add_settings(parser: argparse.ArgumentParser, schema: type[Section], *usual: Settings) -> None:
+    """A flag for each setting. One that is not given stays absent, so that presets and files can fill it.
+
+    The help shows the defaults under the `usual` presets.
+    """
+    defaults = dotted(merge(*usual))
     info = types.type_info(schema)
     assert isinstance(info, types.StructType)
     for field in info.fields:
         kind = members(field.type)[0]
         if isinstance(kind, types.StructType):
-            add_section(parser, field.name, kind.cls)
+            add_section(parser, field.name, kind.cls, defaults)
         elif isinstance(field.type, types.Metadata):
-            _add_flag(parser, field.name, field)
+            _add_flag(parser, field.name, field, defaults)
 
 
-def add_section(parser: argparse.ArgumentParser, name: str, schema: type[Any]) -> None:
+def add_section(
+    parser: argparse.ArgumentParser, name: str, schema: type[Any], defaults: Settings | None = None
+) -> None:
     info = types.type_info(schema)
     assert isinstance(info, types.StructType)
     group = parser.add_argument_group(f"{name} settings")
     for field in info.fields:
-        _add_flag(group, f"{name}.{field.name}", field)
+        _add_flag(group, f"{name}.{field.name}", field, defaults or {})
 
 
 def json_object(text: str) -> dict[str, Any]:
@@ -54,11 +61,11 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
-def _add_flag(parser: Any, name: str, field: types.Field) -> None:
+def _add_flag(parser: Any, name: str, field: types.Field, defaults: Settings) -> None:
     assert isinstance(field.type, types.Metadata) and field.type.extra_json_schema
     description = field.type.extra_json_schema["description"]
-    if field.default not in (None, (), NODEFAULT):
-        shown = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+    if (default := defaults.get(name, field.default)) not in (None, (), NODEFAULT):
+        shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
         description += f" [{str(shown).lower()}]"
     known = choices(field.type)
     options = {"metavar": "|".join(known)} if known else _value_options(members(field.type)[0])

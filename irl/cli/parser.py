@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from irl.cli.flags import add_section, add_settings, json_object
+from irl.config import presets, registry
 from irl.config.reading import ReadConfig
 from irl.config.resolve import PLUGIN_KEYS, REWARD_KEYS
 from irl.config.schema import Config, FitConfig, ImitationConfig
@@ -18,7 +19,7 @@ POLICY_HELP = (
 DEMOS_HELP = "a file or folder of any known kind (HDF5, npz, pickle, torch, parquet, CSV), or a Minari id"
 POINTS_HELP = "a table with a row for each point, any demos, or the shape ring or spiral"
 DEFAULTS_NOTE = (
-    "Defaults in brackets are those of dac with SAC. A run's config.json holds the values it used."
+    "Defaults in brackets are those of the default job. A run's config.json holds the values it used."
 )
 
 
@@ -59,7 +60,7 @@ def build_parser() -> Parser:
         usage="irl expert --env ID --out RUN [options]",
         epilog=DEFAULTS_NOTE,
     )
-    _add_training(expert, Config)
+    _add_training(expert, Config, presets.EXPERT, registry.AGENTS["sac"].on_rewards)
     _add_plugins(expert, REWARD_KEYS)
 
     record = command("record", "roll a policy out into a demo file")
@@ -81,7 +82,7 @@ def build_parser() -> Parser:
         usage="irl train [--demos DEMOS] [--env ID] --out RUN [options]",
         epilog=DEFAULTS_NOTE,
     )
-    _add_training(train, ImitationConfig)
+    _add_training(train, ImitationConfig, presets.CLONING, presets.STEADY)
 
     resume = command("resume", "go on from a run's checkpoint, or extend a finished run")
     _add_saved_run(resume)
@@ -154,12 +155,12 @@ def build_parser() -> Parser:
     return parser
 
 
-def _add_training(parser: argparse.ArgumentParser, schema: type[Config]) -> None:
+def _add_training(parser: argparse.ArgumentParser, schema: type[Config], *usual: presets.Settings) -> None:
     _add_output(parser, "RUN", "run folder to write")
     parser.add_argument(
         "--config", metavar="FILE", help="settings in TOML or JSON, or a bundled preset's name"
     )
-    add_settings(parser, schema)
+    add_settings(parser, schema, *usual)
 
 
 def _add_plugins(parser: argparse.ArgumentParser, keys: Sequence[str]) -> None:

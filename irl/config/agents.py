@@ -55,6 +55,7 @@ class OffPolicyConfig(Section, frozen=True):
 
     critic_hidden: Annotated[tuple[Count, ...], doc("widths of the critics' hidden layers")] = (64, 64)
     critic_norm: Annotated[bool, doc("layer normalisation in the critics")] = True
+    centering: Annotated[bool, doc("reward centering: learn values relative to the mean reward")] = False
     batch_size: Annotated[Count, doc("transitions in an update")] = 128
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
     lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
@@ -75,6 +76,7 @@ TargetNoise = Annotated[Weight, doc("std of the target policy smoothing noise")]
 
 class ActorCriticConfig(OffPolicyConfig, frozen=True):
     critics: Critics = 2
+    critic_scale: Annotated[Positive, doc("factor on the critics' outputs, for large values")] = 1.0
     actor_period: ActorPeriod = 2
     actor_lr: Annotated[Positive | None, doc("the actor's learning rate; by default lr")] = None
     actor_lr_schedule: Annotated[Schedule | None, doc("its schedule; by default lr_schedule")] = None
@@ -85,6 +87,7 @@ class SACConfig(ActorCriticConfig, frozen=True):
     initial_temperature: Annotated[Positive, doc("initial entropy coefficient (alpha)")] = 0.1
     target_entropy: Annotated[Signed, doc("target entropy per dimension of a continuous action")] = -0.75
     discrete_entropy: Annotated[Fraction, doc("target entropy, as a share of the maximum")] = 0.5
+    backup_entropy: Annotated[bool, doc("add the entropy bonus to the critics' targets")] = True
     calm_share: Annotated[Fraction, doc("share of episodes collected deterministically")] = 0.5
 
 

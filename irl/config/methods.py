@@ -22,7 +22,7 @@ Norm = Literal["none", "batch", "layer", "spectral"]
 Inputs = Literal["state-action", "state", "state-next"]
 Network = one_of(["mlp", "residual", "concave", "linear"], OWN)
 Loss = one_of(["logistic", "wasserstein"], OWN)
-Formula = one_of(["logit", "softplus", "log-d", "fairl", "constant"], OWN)
+Formula = one_of(["logit", "softplus", "asinh", "log-d", "fairl", "constant"], OWN)
 Penalty = Literal["two-sided", "one-sided", "zero-centred"]
 Divergence = Literal["forward-kl", "reverse-kl", "js"]
 
@@ -42,6 +42,7 @@ class RewardConfig(Section, frozen=True):
     logit_clamp: Annotated[Logit, doc("bound on the logit that enters the formula")] = 10.0
     reward_floor: Annotated[Signed | None, doc("lower bound on the reward")] = None
     absorbing: Annotated[bool, doc("reward the absorbing state after a termination, as DAC does")] = True
+    endings: Annotated[bool, doc("tell terminations that are like the demos' from all others")] = False
 
 
 class DiscriminatorConfig(RewardConfig, frozen=True):
@@ -87,11 +88,14 @@ class CloningConfig(Section, frozen=True):
     steps: Annotated[Natural, doc("updates of behavioural cloning (BC) pretraining; 0 turns it off")] = 2000
     weight: Annotated[Weight, doc("weight of the BC regulariser in the actor's loss; 0 turns it off")] = 5.0
     anchor_weight: Annotated[
-        Weight, doc("initial weight of the penalty towards the BC policy; 0 turns it off")
+        Weight, doc("weight of the anchor, a penalty towards the BC policy; 0 turns it off")
     ] = 100.0
-    anchor_episodes: Annotated[Positive, doc("its 1/e decay time, in episodes per action dimension")] = 2.5
+    anchor_episodes: Annotated[
+        Positive | None, doc("make it uniform, and fade by 1/e in this many episodes per action dimension")
+    ] = None
     batch_size: Annotated[Count, doc("demo transitions in an update")] = 64
-    lr: Annotated[Positive, doc("learning rate of BC pretraining")] = 1e-3
+    lr: Annotated[Positive, doc("learning rate of BC pretraining")] = 5e-3
+    lr_schedule: Annotated[Schedule, doc("its schedule, over the updates")] = "linear"
 
 
 class DAggerConfig(Section, frozen=True):
@@ -100,8 +104,6 @@ class DAggerConfig(Section, frozen=True):
 
 
 class MatchingConfig(Section, frozen=True):
-    weight: Annotated[
-        Weight, doc("weight of the feature-matching reward on the mean state; 0 turns it off")
-    ] = 3.0
+    weight: Annotated[Weight, doc("weight of the feature-matching reward on the mean state; try 3")] = 0.0
     memory: Annotated[Count, doc("env steps over which the policy's mean state is taken")] = 10_000
     delay: Annotated[Count, doc("env steps before it starts, and as many to reach full weight")] = 30_000

@@ -2,7 +2,7 @@
 
 from irl.config.presets import Settings
 
-RUN_FORMAT, RUN_VERSION = "irl-run", 5
+RUN_FORMAT, RUN_VERSION = "irl-run", 6
 
 # By the version that added them: the values under which a run behaves as it did without them.
 ADDED: dict[int, Settings] = {
@@ -12,8 +12,13 @@ ADDED: dict[int, Settings] = {
     },
 }
 ADDED_TO_IMITATION: dict[int, Settings] = {
-    2: {"cloning": {"anchor_weight": 0}, "matching": {"weight": 0}},
+    2: {"cloning": {"anchor_weight": 0}},
     3: {"discriminator": {"log_prob_clamp": 1e30}},
+    6: {
+        "discriminator": {"endings": False},
+        "cloning": {"lr_schedule": "constant"},
+        "sac": {"centering": False, "critic_scale": 1.0, "backup_entropy": True},
+    },
 }
 
 

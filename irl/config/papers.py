@@ -7,7 +7,7 @@ import math
 
 from msgspec import Struct
 
-from irl.config.presets import NO_CLONING, NO_MATCHING, Settings
+from irl.config.presets import NO_CLONING, Settings
 
 
 class Paper(Struct, frozen=True):
@@ -22,7 +22,6 @@ PLAIN_IMITATION: Settings = {
     "discriminator": {"absorbing": False, "penalty_weight": 0, "lr_schedule": "constant"}
     | {"logit_clamp": 1000, "log_prob_clamp": 1e30},
     **NO_CLONING,
-    **NO_MATCHING,
 }
 _PLAIN_REPLAY = {
     "critic_norm": False,

@@ -4,8 +4,21 @@ from typing import Any
 
 Settings = dict[str, Any]
 
-NO_MATCHING: Settings = {"matching": {"weight": 0}}
 NO_CLONING: Settings = {"cloning": {"steps": 0, "weight": 0}}
+
+# A smooth network carries its few demos over to a new goal or start, where ReLUs go astray.
+CLONING: Settings = {"policy": {"activation": "silu"}}
+
+# What lets the default method reach the demos' level and stay there. A zero-centred penalty lets the
+# reward's slope vanish as the policy nears the demos. The worst ending is as bad as the worst state, so
+# that no fall is a way out.
+STEADY: Settings = {
+    "gamma": 0.98,
+    "averaging": 5000,
+    "discriminator": {"reward": "asinh", "penalty": "zero-centred", "penalty_weight": 0.3}
+    | {"endings": True, "absorbing_clamp": 10.0},
+    "sac": {"centering": True, "critic_scale": 5.0, "backup_entropy": False},
+}
 
 # An env's own reward is sparser than a discriminator's, so it needs a longer horizon and more exploring.
 EXPERT: Settings = {"gamma": 0.99, "policy": {"initial_std": 1.0}}
@@ -17,12 +30,9 @@ IMITATING_IMAGES: Settings = {
     **IMAGES,
     "discriminator": {"batch_size": 32},
     "cloning": {"batch_size": 32},
-    **NO_MATCHING,
 }
 
 FAMILY: Settings = {"policy": {"task_heads": True}}
-# One mean over all tasks says nothing of any of them.
-IMITATING_FAMILY: Settings = {**FAMILY, **NO_MATCHING}
 
 POINT_SETS: Settings = {
     "discriminator": {"inputs": "state", "absorbing": False, "updates_per_step": 1, "lr_schedule": "linear"}

@@ -1,6 +1,6 @@
 """Every method and agent by name: its code, how it departs from the default settings, and what it can do.
 
-No other module knows these names. The default settings are those of `dac` with `sac`.
+No other module knows these names.
 """
 
 from typing import TYPE_CHECKING, Literal
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from irl.config import papers
 from irl.config.fields import Section
-from irl.config.presets import NO_CLONING, NO_MATCHING, Settings
+from irl.config.presets import NO_CLONING, STEADY, Settings
 from irl.config.traits import Traits
 from irl.errors import InputError
 
@@ -55,7 +55,7 @@ class Row(Struct, frozen=True):
     fixes: dict[str, Settings] = {}  # by their reason, the settings that it cannot work without
     agent: str | None = None  # a method's own choice
     on_rewards: Settings = {}  # an agent's further preset in `irl expert`
-    on_demos: Settings = {}  # and in `irl train`
+    on_demos: Settings = {}  # and a part's in `irl train`, where a method's lies under all others
     paper: papers.Paper | None = None  # what `--config paper` lays in place of the presets
 
 
@@ -89,8 +89,7 @@ AGENTS: dict[str, Row] = {
         },
         on_demos={
             "discriminator": {"updates_per_step": 0.05, "lr_schedule": "constant"},
-            "cloning": {"weight": 1.0, "anchor_weight": 0},
-            **NO_MATCHING,
+            "cloning": {"weight": 1.0, "anchor_weight": 1.0},
         },
         paper=papers.PPO,
     ),
@@ -101,6 +100,7 @@ AGENTS: dict[str, Row] = {
         offers=("discrete", "replay", "critic"),
         preset=_DETERMINISTIC,
         on_rewards={"exploration": {"random_steps": 10_000}},
+        on_demos={"cloning": {"anchor_episodes": 2.5}},  # its logits are values, which a lasting anchor bends
         paper=papers.DQN,
     ),
     "mpc": Row(
@@ -108,7 +108,6 @@ AGENTS: dict[str, Row] = {
         offers=("continuous", "planner"),
         preset={"steps": 10_000, "averaging": 0, "eval": {"episodes": 5}},
         fixes={"plans single steps": _SINGLE_STEPS},
-        on_demos=NO_MATCHING,
     ),
     "hybrid": Row(
         "irl.agents.mpc.agent:HybridAgent",
@@ -116,7 +115,6 @@ AGENTS: dict[str, Row] = {
         preset={"steps": 10_000, "eval": {"episodes": 5}, "hybrid": {"warmup_steps": 200}},
         fixes={"plans single steps": _SINGLE_STEPS},
         on_rewards={"hybrid": _PLAIN_SAC},
-        on_demos=NO_MATCHING,
     ),
 }
 SOFT_DQN = replace(
@@ -127,11 +125,13 @@ SOFT_DQN = replace(
 
 
 def _adversarial(discriminator: Settings, paper: papers.Paper | None = None, **preset: object) -> Row:
-    preset |= {"discriminator": discriminator, **NO_MATCHING}
+    preset |= {"discriminator": discriminator}
     return Row("irl.methods.adversarial:Adversarial", offers=("discriminator",), preset=preset, paper=paper)
 
 
-_ONE_REWARD = {"learns one plain reward": {"discriminator.shaped": False, "discriminator.three_way": False}}
+_ONE_REWARD = {
+    "learns one plain reward": {f"discriminator.{name}": False for name in ("shaped", "three_way", "endings")}
+}
 
 METHODS: dict[str, Row] = {
     "gail": _adversarial({"reward": "softplus"}, papers.GAIL),
@@ -145,7 +145,7 @@ METHODS: dict[str, Row] = {
         papers.FAIRL,
         policy={"initial_std": 1.0},
     ),
-    "dac": replace(_adversarial({}, papers.DAC), preset={}),
+    "dac": replace(_adversarial({}, papers.DAC), preset={}, on_demos=STEADY),
     "w1": _adversarial({"loss": "wasserstein", "penalty_weight": 10.0}),
     # A free-form reward is right only where the policy has been, and a fresh agent goes elsewhere. One
     # hill slopes towards the demos everywhere. Cloning would hide the bad states that set its slopes.
@@ -187,7 +187,7 @@ METHODS: dict[str, Row] = {
         "irl.methods.dagger:DAgger",
         needs=("actions", "expert"),
         offers=("policy",),
-        preset={"steps": 10_000},
+        preset={"steps": 10_000, "cloning": {"lr": 1e-3}},
         fixes={"labels every step": {"policy.action_repeat": 1, "subsample": 1}},
         agent="sac",
     ),
@@ -202,7 +202,7 @@ EXACT_MAXENT = Row(
         **METHODS["maxent"].preset,
         "discriminator": METHODS["maxent"].preset["discriminator"]
         | {"hidden": [], "lr": 0.05, "logit_clamp": 1000, "absorbing": False},
-        "cloning": {"lr": 3e-3},
+        "cloning": {"lr": 3e-3, "lr_schedule": "constant"},
     },
     fixes=_ONE_REWARD | {"solves single steps when it is exact": _SINGLE_STEPS},
 )

@@ -121,14 +121,17 @@ def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
     settings = merge(by_task, settings)
     asked = _with_agent_chosen(validate(settings, ImitationConfig), task)
     layers = [
+        asked.method_row.on_demos,
         asked.agent_row.preset,
         asked.agent_row.on_demos,
         {} if task.has_actions else presets.WITHOUT_ACTIONS,
         asked.method_row.preset,
         presets.IMITATING_IMAGES if task.images else {},
-        presets.IMITATING_FAMILY if task.tasks > 1 else {},
+        presets.FAMILY if task.tasks > 1 else {},
         presets.NO_CLONING if asked.policy.memory else {},
     ]
+    if validate(merge(*layers, settings), ImitationConfig).cloning.steps:
+        layers.insert(0, presets.CLONING)
     config = _over_presets(settings, registry.paper_layers(asked) if asked.paper else layers, asked)
     _refuse(chain(network_conflicts(config, task), imitation_conflicts(config, task)))
     if "discriminator" not in config.method_row.offers and module_flags(config, DISCRIMINATOR_KEYS):

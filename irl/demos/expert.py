@@ -24,6 +24,8 @@ class ExpertData(NamedTuple):
     table: Table  # packed transitions, with their rewards set to zero
     end_rate: float  # absorbing rows for each of them
     episodes: np.ndarray | None = None  # each row's. Those of one task are numbered one after another.
+    ends: Tensor | None = None  # the last observation that was acted on, in each episode that terminates
+    end_share: float = 0.0  # of the episodes, in the task where it is largest
 
     @property
     def folds(self) -> np.ndarray:
@@ -75,7 +77,7 @@ def expert_data(
         )
         table[some] = batch.pack().numpy()
     episodes = np.unique(tasks[kept] * demos.steps + first, return_inverse=True)[1]
-    return ExpertData(table, float(end_rates.mean()), episodes)
+    return ExpertData(table, float(end_rates.mean()), episodes, *_endings(demos, spaces, tasks))
 
 
 def subsampled_rows(demos: Demos, every: int, seed: int) -> np.ndarray:
@@ -98,6 +100,14 @@ def to_batch(demos: Demos, rows: np.ndarray, spaces: Spaces) -> Batch:
         demos.truncated[rows],
     )
     return Batch(*(torch.from_numpy(field.astype(np.float32)) for field in fields))
+
+
+def _endings(demos: Demos, spaces: Spaces, task_of_row: np.ndarray) -> tuple[Tensor | None, float]:
+    last = demos.episode_ends - 1
+    if not (terminated := demos.terminated[last]).any():
+        return None, 0.0
+    shares = np.bincount(task_of_row[last], terminated) / np.bincount(task_of_row[last])
+    return to_batch(demos, last[terminated], spaces).obs, float(shares.max())
 
 
 def _in_turns(task_of_row: np.ndarray, tasks: int) -> np.ndarray:

@@ -103,8 +103,9 @@ class Discriminator(nn.Module):
     @classmethod
     def for_demos(cls, net: RewardNet, config: DiscriminatorConfig, demos: ExpertData) -> Self:
         """Its inputs are standardised by the demos."""
-        for obs in demos.observations(net.spaces):
-            net.normalizer.observe(obs[:, -net.spaces.obs_size :])
+        net.normalizer.fit(demos.observations(net.spaces), net.spaces)
+        if net.endings and demos.ends is not None:
+            net.endings.observe(net.state(demos.ends), demos.end_share)
         return cls(net, config, demos.end_rate)
 
     def third_class(self, rng: np.random.Generator, size: int) -> list[Tensor]:
@@ -165,14 +166,19 @@ class Discriminator(nn.Module):
         if self.config.loss == "wasserstein":
             # The loss ignores a constant, which would drift into the clamp. Zero is held between the sides.
             self.net.shift(-(metrics["expert_logit"] + metrics["learner_logit"]) / 2)
-        self._fit_absorbing_logit(pair.terminated.chunk(2)[1], metrics["learner_logit"])
+        self._fit_absorbing_logit(Batch(*(field.chunk(2)[1] for field in pair)), metrics["learner_logit"])
         return metrics
 
-    def _fit_absorbing_logit(self, policy_ends: Tensor, policy_logit: Tensor) -> None:
+    def _fit_absorbing_logit(self, policy: Batch, policy_logit: Tensor) -> None:
         """For a lone state, the logistic loss is least at the log ratio of its frequency on the two sides."""
-        self.learner_end_rate.lerp_(policy_ends.mean(), 1 / END_RATE_MEMORY)
+        net, endings = self.net, self.net.endings
+        like_demos = endings.likeness(net.state(policy.obs)) if endings else 1.0
+        self.learner_end_rate.lerp_((policy.terminated * like_demos).mean(), 1 / END_RATE_MEMORY)
         log_ratio = (self.expert_end_rate / (self.learner_end_rate + 1e-9)).log()
         # A tight bound keeps terminal rewards from swamping the critic. It gives way for a policy
         # that is far from the demos, which would otherwise do better by falling.
         bound = (-2 * policy_logit).clamp(min=self.config.absorbing_clamp)
-        self.net.absorbing_logit.copy_(log_ratio.clamp(-bound, bound))
+        # An ending that most demos avoid is a slip, and the policy is not paid to make it as often.
+        net.absorbing_logit.copy_(log_ratio.clamp(-bound, bound * endings.vote if endings else bound))
+        if endings:
+            endings.unwanted_logit.copy_(-bound)

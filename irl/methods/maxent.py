@@ -87,7 +87,7 @@ class Distilling(WarmStart):
         return super().warm_start()
 
     def sample(self) -> Tensor:
-        return self.states.sample(self.config.batch_size, self.context.rng)
+        return self.states.sample(self.context.config.cloning.batch_size, self.context.rng)
 
 
 class Likelihood(nn.Module):

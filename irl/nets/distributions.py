@@ -26,6 +26,10 @@ class SquashedGaussian(NamedTuple):
     def mode(self) -> Tensor:
         return self.mean.tanh()
 
+    def expectation(self) -> Tensor:
+        """Without the noise, which cloning leaves untrained."""
+        return self.mode()
+
     def sample(self, noise: Tensor) -> Tensor:
         return self._unsquashed(noise).tanh()
 
@@ -66,6 +70,9 @@ class Categorical(NamedTuple):
 
     def mode(self) -> Tensor:
         return _one_hot_of_largest(self.log_probs)
+
+    def expectation(self) -> Tensor:
+        return self.log_probs.exp()
 
     def sample(self, noise: Tensor) -> Tensor:
         return _one_hot_of_largest(self.log_probs + noise)

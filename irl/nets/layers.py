@@ -50,6 +50,17 @@ class Residual(nn.Module):
         return x + self.branch(x)
 
 
+class Scale(nn.Module):
+    """Adam moves each weight by about its learning rate, so a large output would take long to grow."""
+
+    def __init__(self, factor: float) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.factor * x
+
+
 class EnsembleLinear(nn.Module):
     """Several linear layers as one batched product."""
 

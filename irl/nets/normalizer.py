@@ -1,7 +1,10 @@
 """Standardisation that lives in the model, so that a saved model takes raw values."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from irl.core.spaces import RESIDUE, Spaces
@@ -10,6 +13,7 @@ from irl.core.spaces import RESIDUE, Spaces
 RELATIVE_ROUNDING = 2**-22
 CLIP = 10.0  # saved models rely on this value
 MID_GREY = 127.5
+SPARSE_REACH = 1 / 3  # the most that a sparse column departs from its mean, once scaled
 
 
 class Normalizer(nn.Module):
@@ -51,6 +55,26 @@ class Normalizer(nn.Module):
         std = self.variance.sqrt()
         self.scale.copy_(torch.where(std > RELATIVE_ROUNDING * self.mean.abs() + RESIDUE, std, 1.0))
         self._hold_pixels()
+
+    def fit(self, demos: Iterable[Tensor], spaces: Spaces) -> None:
+        """Standardise by the demos' observations, given in pieces, but keep their sparse columns small.
+
+        A column that holds one value in most rows, as a contact force does, has a small deviation. Scaled by
+        that, each contact would be an outlier that drowns the other columns.
+        """
+        for piece in demos:
+            self.observe(rows := piece[:, -len(self.mean) :])
+        rows = rows[:, measured := self._measured(spaces)]  # one piece is sample enough
+        sparse = (rows == rows.median(0).values).float().mean(0) > 0.5
+        reach = (rows - self.mean[measured]).abs().amax(0)
+        self.scale[measured] = self.scale[measured].maximum(sparse * reach / SPARSE_REACH)
+
+    def _measured(self, spaces: Spaces) -> Tensor:
+        """The columns that are neither pixels nor one-hot."""
+        marked = np.zeros(spaces.obs_size, bool)
+        for part in spaces.parts:
+            marked[part.columns] = isinstance(part.space, Box) and not part.image
+        return torch.from_numpy(np.resize(marked, len(self.mean)))
 
     def rebase(self, old: Spaces, new: Spaces) -> None:
         """Give the same results on observations that `new` encodes as on those that `old` did."""

@@ -35,7 +35,8 @@ def episode_returns(
     for end, length in zip(demos.episode_ends[episodes], demos.lengths[episodes], strict=True):
         absorbed = demos.terminated[end - 1] * max(time_limit - length, 0)
         lived = _pair(demos, np.arange(end - length, end), learned, true).sum(1)
-        returns.append(lived + np.array([absorbed * float(learned.net.absorbing_reward()), 0]))
+        last, _ = learned.batch(*transitions(demos, np.array([end - 1])), False)
+        returns.append(lived + np.array([absorbed * float(learned.net.absorbing_reward(last.obs)), 0]))
     return np.reshape(returns, (-1, 2)).T
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 
 from irl.core.seeding import draw_seed, stream
 from irl.core.trees import Tree, map_leaves, named_leaves, take
@@ -102,7 +103,9 @@ def reward_table(reward: RewardFormula, mdp: FiniteMDP) -> np.ndarray:
 def _exact(learned: RewardFunction, true: RewardFormula, mdp: FiniteMDP) -> dict[str, Any]:
     tables = reward_table(learned, mdp), reward_table(true, mdp)
     expected_learned, expected_true = ((table * mdp.transitions).sum(-1) for table in tables)
-    expected_learned += float(learned.net.end_value()) * (mdp.transitions - mdp.continuing).sum(-1)
+    states = torch.from_numpy(learned.spaces.encode_obs(np.arange(len(mdp.transitions))))
+    end_values = np.reshape(learned.net.end_value(states), (-1, 1))
+    expected_learned += end_values * (mdp.transitions - mdp.continuing).sum(-1)
     return {
         "epic": distances.exact_epic(*tables, mdp.transitions, learned.gamma),
         "starc": distances.starc(expected_learned, expected_true, mdp.continuing, learned.gamma),

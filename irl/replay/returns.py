@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from irl.core.batch import Batch
+
+CENTERING_MEMORY = 100  # updates
 
 
 class NStepBatch(NamedTuple):
@@ -38,3 +40,22 @@ def fold_steps(window: Batch, gamma: float) -> NStepBatch:
         )
         ended = ended + step.terminated + step.truncated
     return folded
+
+
+class RewardCentering(nn.Module):
+    """Takes the mean reward from every step (Naik et al., 2024), which leaves the best policy as it is.
+
+    The critic then spends nothing on a large constant, which moves whenever a learned reward does.
+    """
+
+    mean: Tensor
+
+    def __init__(self, gamma: float) -> None:
+        super().__init__()
+        self.gamma = gamma
+        self.register_buffer("mean", torch.zeros(()))
+
+    def forward(self, reward: Tensor, terminated: Tensor) -> Tensor:
+        self.mean.lerp_((reward * (1 - terminated)).mean(), 1 / CENTERING_MEMORY)
+        # A terminal reward stands for all later steps too, and each of them is shifted.
+        return reward - self.mean * (1 + terminated * self.gamma / (1 - self.gamma))

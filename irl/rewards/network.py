@@ -13,6 +13,7 @@ from irl.errors import InputError
 from irl.nets.encoders import Encoding
 from irl.nets.layers import concave_net, mlp, residual_net
 from irl.nets.normalizer import Normalizer
+from irl.rewards.endings import Endings
 from irl.rewards.objectives import FORMULAS
 from irl.rewards.own import own_formula, own_network
 
@@ -48,6 +49,7 @@ class RewardNet(nn.Module):
         self.register_buffer("absorbing_logit", torch.zeros(()))
 
         self.state_size = len(self.columns)
+        self.endings = Endings(self.state_size) if config.endings else None
         extra = {"state": 0, "state-action": spaces.action_size, "state-next": self.state_size}
         self.g_size = self.state_size + extra[config.inputs]
         outputs = 3 if config.three_way else 1  # the expert's, the policy's and the uniform class's logits
@@ -86,15 +88,20 @@ class RewardNet(nn.Module):
         if self.config.three_way:
             expert, learner, uniform = self.g(features).unbind(-1)
             reward = torch.where(uniform > torch.maximum(expert, learner), 0.0, reward)
-        return reward + batch.terminated * self.end_value()
+        return reward + batch.terminated * self.end_value(batch.obs)
 
-    def absorbing_reward(self) -> Tensor | float:
-        """The reward of each step after a termination."""
-        return self._reward_from_logit(self.absorbing_logit) if self.config.absorbing else 0.0
+    def absorbing_reward(self, last_obs: Tensor) -> Tensor | float:
+        """The reward of each step after a termination, where `last_obs` is the last that was acted on."""
+        if not self.config.absorbing:
+            return 0.0
+        logit = self.absorbing_logit
+        if self.endings:
+            logit = self.endings.unwanted_logit.lerp(logit, self.endings.likeness(self.state(last_obs)))
+        return self._reward_from_logit(logit)
 
-    def end_value(self) -> Tensor | float:
-        """The discounted sum of the absorbing state's rewards after a termination."""
-        return self.gamma / (1 - self.gamma) * self.absorbing_reward()
+    def end_value(self, last_obs: Tensor) -> Tensor | float:
+        """The discounted sum of those rewards."""
+        return self.gamma / (1 - self.gamma) * self.absorbing_reward(last_obs)
 
     @torch.no_grad()
     def shift(self, constant: Tensor) -> None:

@@ -19,6 +19,8 @@ LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
     "logit": lambda h: h,  # log D - log(1 - D): reverse KL
+    # The logit near zero, and its logarithm far out: it keeps a slope there, yet cannot swamp the critic.
+    "asinh": lambda h: 2 * (h / 2).asinh(),
     "softplus": F.softplus,  # -log(1 - D): always positive
     "log-d": F.logsigmoid,  # always negative
     "fairl": lambda h: -h * h.exp(),  # forward KL

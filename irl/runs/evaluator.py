@@ -24,11 +24,10 @@ from irl.evaluation.rollouts import (
     success_rate,
     true_returns,
 )
-from irl.methods.bc import WarmStart
+from irl.methods.bc import Validation
 from irl.policies.planning import policy_of
 from irl.policies.trained import TrainedPolicy
 from irl.runs.target import Target
-from irl.runs.validation import validation_error
 from irl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -67,8 +66,9 @@ class Evaluator:
         if self.target:
             visits = Visits(self.env.spaces, self.env.time_limit, episodes)
             measures |= {"demo_distance": self.demo_distance(episodes), "match": self._match(visits)}
-        if self.trainer.step == 0 and any(isinstance(each, WarmStart) for each in self.trainer.learners[:1]):
-            measures["validation_error"] = validation_error(self.trainer.context)
+        for learner in self.trainer.learners:
+            if isinstance(learner, Validation) and self.trainer.step == 0:
+                measures["validation_error"] = learner.error()
         rates = {"success_rate": success_rate(episodes)}
         if tasks := by_task(episodes, self.env.spaces.observation):
             measures["discounted_return"] = figures(episodes, self.config.gamma)["discounted_return"]

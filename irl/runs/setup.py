@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from irl import bundled
 from irl.config.presets import Settings
-from irl.config.resolve import resolve_expert, resolve_imitation, validate
+from irl.config.resolve import merge, resolve_expert, resolve_imitation, validate
 from irl.config.schema import Config, ImitationConfig
 from irl.core.batch import pixel_columns
 from irl.core.origin import Origin
@@ -35,6 +35,7 @@ from irl.policies.loading import LoadedPolicy, PolicySource, load_expert, requir
 from irl.policies.playing import record
 from irl.runs.demo_checks import checked_aloud
 from irl.runs.logs import require_trackers
+from irl.runs.starting import inherited_settings
 from irl.runs.target import Target
 from irl.training.parts import method_of
 from irl.training.trainer import Trainer, build_trainer
@@ -79,7 +80,8 @@ class Setup(NamedTuple):
 
 
 def set_up_expert(env: EnvSource | None, settings: Settings, given: Given = NOTHING_GIVEN) -> Setup:
-    factory = env_for(env, validate(settings, Config), demos=None)
+    factory = env_for(env, asked := validate(settings, Config), demos=None)
+    settings = merge(inherited_settings(asked.start, given.network), settings)
     if given.reward is not None:
         settings = settings | {"reward": name_of(given.reward)}
     config = resolve_expert(settings | _env_settings(factory), factory.traits)
@@ -92,6 +94,7 @@ def set_up_imitation(
     demos: DemoSource | None, env: EnvSource | None, settings: Settings, given: Given = NOTHING_GIVEN
 ) -> Setup:
     asked = validate(settings, ImitationConfig)
+    settings = merge(inherited_settings(asked.start, given.network), settings)
     source = asked.demos if demos is None else demos
     if (expert := asked.expert if given.expert is None else given.expert) is not None:
         settings = settings | {"expert": name_of(expert)}

@@ -7,6 +7,7 @@ import numpy as np
 from torch import nn
 
 from irl.config.agents import StartConfig
+from irl.config.presets import Settings
 from irl.core.optim import polyak_update
 from irl.core.spaces import Spaces
 from irl.errors import InputError
@@ -36,11 +37,23 @@ def start_from_saved(trainer: Trainer, start: StartConfig, network: OwnEncoder |
             )
 
 
-def _load_actor(trainer: Trainer, source: str, network: OwnEncoder | None) -> None:
+def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settings:
+    """The default activation differs from job to job, so a run takes that of the actor it starts from."""
+    if not start.actor:
+        return {}
+    return {"policy": {"activation": _saved_policy(start.actor, network).actor.config.activation}}
+
+
+def _saved_policy(source: str, network: OwnEncoder | None) -> TrainedPolicy:
     # A config file may have named it, so it must never be read as module:callable.
     saved = load_policy(Path(source).resolve() if ":" in source else source, network=network, planning=False)
     if not isinstance(saved, TrainedPolicy):
         raise InputError(f"start.actor needs a policy that irl trained, and {source} is another library's.")
+    return saved
+
+
+def _load_actor(trainer: Trainer, source: str, network: OwnEncoder | None) -> None:
+    saved = _saved_policy(source, network)
     ours, theirs = trainer.actor.config, saved.actor.config
     saved.spaces.require_same(trainer.actor.spaces, "The saved actor")
     # Settings that leave the shapes alone would otherwise change its behaviour unnoticed.

@@ -4,17 +4,25 @@ import numpy as np
 import pytest
 import torch
 
+import irl
 from irl.agents.bc_regularizer import BCRegularizer
 from irl.config.agents import PolicyConfig
 from irl.config.methods import CloningConfig
 from irl.methods.bc import Cloning
 from irl.nets.actor import Actor
+from irl.nets.committee import Committee
 from tests.support import oracle
-from tests.support.runs import box_spaces
+from tests.support.runs import box_spaces, tiny
 
 
 def regularizer(actor, cloning):
-    return BCRegularizer(SimpleNamespace(actor=actor, config=SimpleNamespace(cloning=cloning)))
+    config = SimpleNamespace(cloning=cloning)
+    parts = {"spaces": actor.spaces, "committee": Committee(actor)}
+    return BCRegularizer(SimpleNamespace(actor=actor, config=config, **parts))
+
+
+def actions_of(actor, obs):
+    return np.tanh(oracle.gaussian(oracle.as_float64(torch.nn.ModuleDict({"actor": actor})), obs)[0])
 
 
 def test_loss_and_gradients_match_numpy():
@@ -33,13 +41,14 @@ def test_loss_and_gradients_match_numpy():
 def test_the_regularizer_and_its_gradients_match_numpy_as_the_anchor_fades():
     config = CloningConfig(weight=2, anchor_weight=3, anchor_episodes=2)
     bc = regularizer(Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh")), config)
-    modules = oracle.scramble(torch.nn.ModuleDict({"actor": bc.actor, "anchor": bc.penalty}))
+    modules = oracle.scramble(torch.nn.ModuleDict({"actor": bc.actor, "anchor": bc.anchor}))
     demos, own = (oracle.random_batch(np.random.default_rng(seed), (8,), 3, 2) for seed in (0, 1))
     d, o = oracle.numpy_batch(demos), oracle.numpy_batch(own)
-    bc.penalty.weight.fill_(3)
+    bc.anchor.weight.fill_(3)
     weight = 3 * np.exp(-np.logical_or(o.terminated, o.truncated).sum() / 4)
-    assert bc.penalty.fade(own)["weight"].item() == pytest.approx(weight) and weight < 3
-    cloned_action = bc.penalty.cloned(own.obs).mode().double().numpy()
+    bc.context.latest = lambda count: own
+    assert bc.update(range(8))["weight"].item() == pytest.approx(weight) and weight < 3
+    cloned_action = bc.anchor.cloned(own.obs).mode().double().numpy()
 
     def reference(w):
         at_demos, at_own = (np.tanh(oracle.gaussian(w, obs)[0]) for obs in (d.obs, o.obs))
@@ -49,9 +58,55 @@ def test_the_regularizer_and_its_gradients_match_numpy_as_the_anchor_fades():
     oracle.assert_matches(loss, reference, modules, oracle.as_float64(modules), "actor.")
 
 
+def test_the_calibrated_anchor_and_its_gradients_match_numpy():
+    actor = Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh"))
+    bc = regularizer(actor, CloningConfig(weight=0, anchor_weight=50))
+    modules = oracle.scramble(torch.nn.ModuleDict({"actor": actor, "anchor": bc.anchor}))
+    own, *held_out = (oracle.random_batch(np.random.default_rng(seed), (8,), 3, 2) for seed in range(3))
+    clone, members = bc.anchor.cloned, bc.anchor.committee.members
+    bc.anchor.committee.validate(clone, held_out)
+    bc.update(range(4980, 5000))
+
+    def apart(first, second):
+        return ((first - second) ** 2).mean(-1)
+
+    tests = [(member, oracle.numpy_batch(b)) for member, b in zip(members, held_out, strict=True)]
+    errors = np.array([apart(actions_of(member, b.obs), b.action) for member, b in tests])
+    spreads = np.array([apart(actions_of(member, b.obs), actions_of(clone, b.obs)) for member, b in tests])
+    obs = own.obs.double().numpy()
+    cloned = actions_of(clone, obs)
+    doubt = np.sqrt(spreads).mean() ** 2 + 0.1 * np.sqrt(errors).mean() ** 2 + 1e-5
+    doubt += np.mean([apart(actions_of(member, obs), cloned) for member in members], axis=0)
+
+    def reference(w):
+        distance = ((np.tanh(oracle.gaussian(w, obs)[0]) - cloned) ** 2).sum(-1)
+        return (50 * (1 + 20_000 / 5000) * 7e-4 * distance / doubt).mean()
+
+    assert bc.anchor.committee.validation_error.item() == pytest.approx(errors.mean(), rel=1e-4)
+    loss = bc.loss(None, own.obs, actor(own.obs))
+    oracle.assert_matches(loss, reference, modules, oracle.as_float64(modules), "actor.")
+
+
+def test_the_anchor_is_strong_where_the_demos_decide_the_action_and_weak_where_they_cannot(tmp_path):
+    def weight(rule, name):
+        settings = tiny(cloning={"steps": 400, "batch_size": 64}, policy={"hidden": [32]})
+        demos = irl.record(rule, "Homing-v0", episodes=8)
+        return irl.train(demos, out=tmp_path / name, **settings).metrics[-1]["anchor/weight"]
+
+    rng = np.random.default_rng(0)
+    assert weight(lambda obs: -obs / 2, "rule") > 10 * weight(lambda obs: rng.uniform(-1, 1, 1), "dice")
+
+
+def test_a_run_takes_the_activation_of_the_actor_that_it_starts_from(line_demos, tmp_path):
+    first = irl.train(line_demos, out=tmp_path / "a", **tiny(method="bc", policy={"activation": "relu"}))
+    second = irl.train(line_demos, out=tmp_path / "b", **tiny(start={"actor": str(first.path)}))
+    fresh = irl.train(line_demos, out=tmp_path / "c", **tiny(method="bc"))
+    assert (second.config.policy.activation, fresh.config.policy.activation) == ("relu", "silu")
+
+
 def test_the_anchor_holds_the_policy_as_it_is_when_training_begins():
     actor, obs = Actor(box_spaces(), PolicyConfig()), 50 + torch.randn(32, 3)
     bc = regularizer(actor, CloningConfig())
     actor.normalizer.observe(obs)  # as loading a saved actor does, after the anchor is built
     bc.warm_start()
-    assert torch.equal(bc.penalty.cloned(obs).mode(), actor(obs).mode())
+    assert torch.equal(bc.anchor.cloned(obs).mode(), actor(obs).mode())

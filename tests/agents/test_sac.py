@@ -57,6 +57,22 @@ def test_critic_loss_and_gradients_match_numpy(agent, batch, noise):
     )
 
 
+def test_scaled_critics_without_the_entropy_backup_match_numpy(batch, noise):
+    actor = Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh"))
+    agent = oracle.scramble(SAC(actor, SACConfig(critic_hidden=(5,), critic_scale=3, backup_entropy=False)))
+    b = oracle.numpy_batch(batch)
+
+    def reference(w):
+        mean, std = oracle.gaussian(w, b.next_obs)
+        next_action = np.tanh(mean + std * noise[0].double().numpy())
+        next_value = 3 * q_values(w, "target_critics", b.next_obs, next_action).min(0)
+        target = b.reward + GAMMA * np.where(b.terminated, 0, next_value)
+        return ((3 * q_values(w, "critics", b.obs, b.action) - target) ** 2).mean()
+
+    loss, _ = agent.critic_loss(oracle.one_step(batch, GAMMA), noise[0])
+    oracle.assert_matches(loss, reference, agent, oracle.as_float64(agent), "critics")
+
+
 def test_actor_and_temperature_losses_and_gradients_match_numpy(agent, batch, noise):
     w, obs = oracle.as_float64(agent), batch.obs.double().numpy()
     loss, entropy = agent.actor_loss(batch.obs, noise[1])

@@ -9,6 +9,7 @@ import pytest
 from stable_baselines3 import SAC
 
 import irl
+from irl.tasks import plants, reach
 from tests.support import envs
 from tests.support.runs import NO_CLONING
 
@@ -86,6 +87,21 @@ def test_the_default_reward_alone_swings_the_pendulum_up(train):
 def test_untouched_defaults_hold_the_cloned_policy_while_the_critic_is_untrained(record, train):
     """Without the anchor and the cloning term, the agent's first updates undo the warm start."""
     assert train(record("Pendulum-v1", episodes=30), steps=1600).score > 0.6
+
+
+@pytest.mark.parametrize(
+    ("env_id", "expert"), [("irl/Tank-v0", plants.hold_level), ("irl/GoalReach-v0", reach.go_to_goal)]
+)
+def test_training_keeps_what_cloning_learned_where_each_episode_has_a_new_goal(env_id, expert, record, train):
+    """With an anchor that fades, the success rate falls below a third on both."""
+    run = train(record(expert, env_id, episodes=20), steps=6000, eval={"episodes": 30})
+    assert run.metrics[-1]["success_rate"] > 0.7
+
+
+def test_it_leaves_by_the_end_that_the_demos_take(record, train):
+    """The near end is a crash. A reward that only counted terminations would send the policy there."""
+    demos = record(envs.run_right, "Exits-v0", episodes=10)
+    assert train(demos, steps=4000, **NO_CLONING).score > 0.7
 
 
 @pytest.mark.slow

@@ -139,7 +139,13 @@ def test_a_transition_gets_one_logit_whichever_side_it_is_on(pair, mix, norm):
 
 @pytest.mark.parametrize(
     ("method", "at_one"),
-    [("gail", math.log(1 + math.exp(-1))), ("dac", -1), ("airl", -1), ("w1", -1), ("fairl", 1 / math.e)],
+    [
+        ("gail", math.log(1 + math.exp(-1))),
+        ("dac", 2 * math.asinh(-0.5)),
+        ("airl", -1),
+        ("w1", -1),
+        ("fairl", 1 / math.e),
+    ],
 )
 def test_presets_pay_their_own_formula_and_stay_finite(pair, method, at_one):
     config = resolve_imitation({"method": method}, Traits()).discriminator
@@ -177,6 +183,27 @@ def test_the_absorbing_logit_is_the_log_ratio_of_termination_rates(pair, mix, ex
     for _ in range(600):
         learner.update(pair, mix, 0 * LR)
     assert learner.net.absorbing_logit.item() == pytest.approx(expected, abs=0.01)
+
+
+def ending_values(share, landing_rate, pair, mix):
+    """The absorbing rewards of a landing, a near miss and a crash, where the policy mostly crashes."""
+    config = DiscriminatorConfig(hidden=(4,), endings=True)
+    learner = Discriminator(RewardNet(box_spaces(), config, GAMMA), config, expert_end_rate=0.25)
+    learner.net.endings.observe(torch.zeros(20, 3), share)
+    last = torch.where(torch.arange(16)[:, None] < 8 + 8 * landing_rate, 0, 5.0).expand(16, 3)
+    for _ in range(600):
+        learner.update(pair._replace(obs=last, terminated=torch.ones(16)), mix, 0 * LR)
+    return learner.net.absorbing_reward(torch.tensor([[0, 0, 0.1], [0, -0.6, 0], [5.0, 0, 0]])).tolist()
+
+
+def test_an_ending_is_paid_by_how_like_the_demos_it_is_and_crashes_do_not_count_as_landings(pair, mix):
+    wanted, likeness = math.log(0.25 / 0.125), math.exp(-2 * 0.5**2)
+    expected = [wanted, likeness * wanted - (1 - likeness) * 5, -5]
+    assert ending_values(1, 0.125, pair, mix) == pytest.approx(expected, abs=0.01)
+
+
+def test_an_ending_that_most_demos_avoid_is_never_paid(pair, mix):
+    assert ending_values(0.25, 0, pair, mix)[0] == pytest.approx(-2.5)
 
 
 def test_falling_stays_worse_than_a_life_far_from_the_demos(pair, mix):

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from irl.replay.returns import fold_steps
+from irl.replay.returns import RewardCentering, fold_steps
 from tests.support import oracle
 
 
@@ -19,3 +20,21 @@ def test_a_folded_window_has_the_n_step_target(n, gamma, seed):
         assert folded.discount[row].item() == pytest.approx(discount, abs=1e-6)
         assert folded.next_obs[row].tolist() == w.next_obs[last, row].tolist()
     assert (folded.obs == window.obs[0]).all() and (folded.action == window.action[0]).all()
+
+
+@given(st.integers(1, 30), st.floats(0, 0.95), st.integers(0, 100))
+def test_centering_shifts_the_return_of_an_episode_of_any_length_alike(length, gamma, seed):
+    """So it neither pays for staying alive nor for ending."""
+    reward = torch.tensor(np.random.default_rng(seed).normal(3, 1, length))
+    centering = RewardCentering(gamma).double()
+    centering.mean.fill_(2)
+    centred = centering(reward, (torch.arange(length) == length - 1).double())
+    shift = (reward - centred) @ gamma ** torch.arange(length).double()
+    assert shift.item() == pytest.approx(centering.mean.item() / (1 - gamma))
+
+
+def test_centering_learns_the_mean_reward_and_ignores_terminal_ones():
+    centering, terminated = RewardCentering(0.9), (torch.arange(100) == 0).float()
+    for _ in range(1000):
+        centred = centering(-4 - 1000 * terminated, terminated)
+    assert centred[1:].abs().max() < 0.05

@@ -13,6 +13,7 @@ from irl.rewards.objectives import FORMULAS, gradient_penalty
         ("log-d", np.log),
         ("logit", lambda d: np.log(d) - np.log(1 - d)),
         ("fairl", lambda d: d / (1 - d) * np.log((1 - d) / d)),
+        ("asinh", lambda d: 2 * np.arcsinh(np.log(d / (1 - d)) / 2)),
         ("constant", np.ones_like),
     ],
 )

@@ -31,7 +31,8 @@ def test_the_wrapper_pays_the_learned_reward_terminations_included(line_demos, t
     obs, action, terminated = env.reset(seed=0)[0], np.ones(1, np.float32), False
     while not terminated:
         next_obs, paid, terminated, _, info = env.step(action)
-        assert paid == pytest.approx(reward(obs, action, next_obs) - terminated * 5 * 0.97 / 0.03, rel=1e-5)
+        ending = 2 * np.arcsinh(-10 / 2) * 0.98 / 0.02
+        assert paid == pytest.approx(reward(obs, action, next_obs) + terminated * ending, rel=1e-5)
         assert info["true_reward"] == 1
         obs = next_obs
     with pytest.raises(irl.InputError, match="observation space"):

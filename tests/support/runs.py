@@ -39,7 +39,7 @@ TINY_IMITATION = merge(
     TINY,
     {
         "discriminator": {"hidden": [8], "batch_size": 16, "updates_per_step": 0.5},
-        "matching": {"delay": 20, "memory": 20},
+        "matching": {"delay": 20, "memory": 20},  # for the tests that give it a weight
         "dagger": {"round_steps": 12, "updates_per_step": 0.5},
         "cloning": {"steps": 10, "batch_size": 16},
     },

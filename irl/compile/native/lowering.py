@@ -60,6 +60,7 @@ ELEMENTWISE = {
     "abs": "__builtin_fabsf({self})",
     "sqrt": "__builtin_sqrtf({self})",
     "log": "__builtin_logf({self})",
+    "asinh": "__builtin_asinhf({self})",
     "atanh": "__builtin_atanhf({self})",
     "exp": "exponential({self})",
     "sigmoid": "sigmoid({self})",

@@ -1,0 +1,72 @@
+"""Two set-point tasks, where a little error is all that separates success from failure."""
+
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box
+
+Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
+
+INFLOW, LEAK = 0.1, 0.05
+BERTH, BUFFERS, TICK = 0.8, (-2.0, 1.0), 0.05
+
+
+class Tank(gym.Env):
+    """A valve fills a leaking tank. It sees the level, and a set point that is new in each episode."""
+
+    def __init__(self) -> None:
+        self.observation_space, self.action_space = Box(0, 2, (2,)), Box(0, 1, (1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.level, self.set_point = self.np_random.uniform(0.5, 1.5, 2)
+        return self._observe(), {}
+
+    def step(self, action: np.ndarray) -> Step:
+        self.level += INFLOW * float(action[0].clip(0, 1)) - LEAK * self.level
+        miss = abs(self.level - self.set_point)
+        return self._observe(), -miss, False, False, {"is_success": miss < 0.01}
+
+    def _observe(self) -> np.ndarray:
+        return np.array([self.level, self.set_point], np.float32)
+
+
+class Dock(gym.Env):
+    """A force drives a cart to its berth, which lies just short of a buffer. Hitting one ends the episode."""
+
+    def __init__(self) -> None:
+        self.observation_space, self.action_space = Box(-np.inf, np.inf, (2,)), Box(-10, 10, (1,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self.position, self.velocity = self.np_random.uniform(-1, 0), 0.0
+        return self._observe(), {}
+
+    def step(self, action: np.ndarray) -> Step:
+        self.velocity += TICK * (0.5 * float(action[0].clip(-10, 10)) - 0.2 * self.velocity)
+        self.position += TICK * self.velocity
+        miss, hit = abs(self.position - BERTH), not BUFFERS[0] < self.position < BUFFERS[1]
+        return self._observe(), -miss - (60 if hit else 0), hit, False, {"is_success": miss < 0.05}
+
+    def _observe(self) -> np.ndarray:
+        return np.array([self.position, self.velocity], np.float32)
+
+
+def hold_level(obs: np.ndarray) -> np.ndarray:
+    """An expert for Tank."""
+    level, set_point = obs
+    return np.array([LEAK / INFLOW * set_point + 4 * (set_point - level)]).clip(0, 1)
+
+
+def driver(seed: int, braking: float = 9, pause: int = 0) -> Callable[[np.ndarray], np.ndarray]:
+    """An unsteady hand for one episode of Dock. It waits `pause` steps, and crashes at a braking of 2."""
+    rng, clock = np.random.default_rng(seed), count()
+
+    def drive(obs: np.ndarray) -> np.ndarray:
+        force = 12 * (BERTH - obs[0]) - braking * obs[1] + rng.normal()
+        return np.array([force * (next(clock) >= pause)]).clip(-10, 10)
+
+    return drive
