@@ -1,4 +1,4 @@
-"""Draws the learning curves of the docs: python tools/benchmark_figure.py SWEEP_DIR docs/learning.png"""
+"""Draws the learning curves of the docs: python tools/benchmark_figure.py SUITE_DIR docs/learning.png"""
 
 import argparse
 from collections import defaultdict
@@ -10,14 +10,17 @@ from matplotlib.figure import Figure
 import irl
 
 LINE, INK = "#1f6fb4", "#555555"
+TASKS = "hopper", "halfcheetah", "walker", "ant", "humanoid"
 
 
-def curves_by_env(sweep: Path) -> dict[str, np.ndarray]:
+def curves_by_env(suite: Path) -> dict[str, np.ndarray]:
     """For each env, [seeds, evaluations, 2]: the step and the score."""
     curves = defaultdict(list)
-    for run in (irl.Run(config.parent) for config in sorted(sweep.glob("*/config.json"))):
-        if run.finished:
-            curves[str(run.config.env)].append([(r["step"], r["score"]) for r in run.metrics if "score" in r])
+    for task in TASKS:
+        for run in (irl.Run(config.parent) for config in sorted(suite.glob(f"{task}/default,*/config.json"))):
+            if run.finished:
+                scores = [(row["step"], row["score"]) for row in run.metrics if "score" in row]
+                curves[str(run.config.env)].append(scores)
     return {env: np.array(runs) for env, runs in curves.items()}
 
 
@@ -37,7 +40,7 @@ def draw(curves: dict[str, np.ndarray]) -> Figure:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sweep", type=Path)
+    parser.add_argument("suite", type=Path)
     parser.add_argument("out", type=Path)
     arguments = parser.parse_args()
-    draw(curves_by_env(arguments.sweep)).savefig(arguments.out, dpi=110)
+    draw(curves_by_env(arguments.suite)).savefig(arguments.out, dpi=110)

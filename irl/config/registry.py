@@ -242,6 +242,12 @@ def paper_layers(asked: "Config") -> list[Settings]:
     return layers
 
 
+def method_base(asked: "ImitationConfig") -> Settings:
+    """A method's lowest layer is for a plain classifier, and would bend AIRL's or a Wasserstein reward."""
+    plain = not asked.discriminator.shaped and asked.discriminator.loss != "wasserstein"
+    return asked.method_row.on_demos if plain else {}
+
+
 def task_defaults(asked: "ImitationConfig", task: Traits) -> Settings:
     """What a method leaves to the task: MaxEnt is exact where it can be."""
     if asked.method != "maxent":

@@ -121,7 +121,7 @@ def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
     settings = merge(by_task, settings)
     asked = _with_agent_chosen(validate(settings, ImitationConfig), task)
     layers = [
-        asked.method_row.on_demos,
+        registry.method_base(asked),
         asked.agent_row.preset,
         asked.agent_row.on_demos,
         {} if task.has_actions else presets.WITHOUT_ACTIONS,
@@ -236,7 +236,8 @@ def _over_presets(settings: Settings, layers: list[Settings], asked: C) -> C:
     config, untouched = (validate(merge(*layers, own, chosen), schema) for own in (settings, {}))
     used = (asked.agent, "mpc", "model") if config.has_planner else (asked.agent,)
     for other in (*registry.AGENTS, "model"):
-        if other not in used and getattr(config, other) != getattr(untouched, other):
+        own = getattr(config, other)
+        if other not in used and own not in (getattr(untouched, other), type(own)()):
             log.warning("The %s settings have no effect, since the agent is %s.", other, asked.agent)
     return config
 

@@ -24,7 +24,7 @@ class ExpertData(NamedTuple):
     table: Table  # packed transitions, with their rewards set to zero
     end_rate: float  # absorbing rows for each of them
     episodes: np.ndarray | None = None  # each row's. Those of one task are numbered one after another.
-    ends: Tensor | None = None  # the last observation that was acted on, in each episode that terminates
+    ends: Tensor | None = None  # [episodes that terminate, action_repeat, obs], the last that were acted on
     end_share: float = 0.0  # of the episodes, in the task where it is largest
 
     @property
@@ -77,7 +77,9 @@ def expert_data(
         )
         table[some] = batch.pack().numpy()
     episodes = np.unique(tasks[kept] * demos.steps + first, return_inverse=True)[1]
-    return ExpertData(table, float(end_rates.mean()), episodes, *_endings(demos, spaces, tasks))
+    return ExpertData(
+        table, float(end_rates.mean()), episodes, *_endings(demos, spaces, tasks, action_repeat)
+    )
 
 
 def subsampled_rows(demos: Demos, every: int, seed: int) -> np.ndarray:
@@ -102,12 +104,16 @@ def to_batch(demos: Demos, rows: np.ndarray, spaces: Spaces) -> Batch:
     return Batch(*(torch.from_numpy(field.astype(np.float32)) for field in fields))
 
 
-def _endings(demos: Demos, spaces: Spaces, task_of_row: np.ndarray) -> tuple[Tensor | None, float]:
+def _endings(
+    demos: Demos, spaces: Spaces, task_of_row: np.ndarray, action_repeat: int
+) -> tuple[Tensor | None, float]:
     last = demos.episode_ends - 1
     if not (terminated := demos.terminated[last]).any():
         return None, 0.0
     shares = np.bincount(task_of_row[last], terminated) / np.bincount(task_of_row[last])
-    return to_batch(demos, last[terminated], spaces).obs, float(shares.max())
+    # A held action can begin at any of the last steps.
+    rows = last[:, None] - np.minimum(np.arange(action_repeat), demos.lengths[:, None] - 1)
+    return to_batch(demos, rows[terminated], spaces).obs, float(shares.max())
 
 
 def _in_turns(task_of_row: np.ndarray, tasks: int) -> np.ndarray:

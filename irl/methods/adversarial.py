@@ -10,6 +10,7 @@
     DAC     r = h, off-policy, with an absorbing state    Kostrikov et al., 2019, arXiv:1809.02925
     FAIRL   r = -h exp(h)    Ghasemipour, Zemel and Gu, 2019, arXiv:1911.02256
 
+The default departs from DAC by the preset STEADY, in config/presets.py.
 The gradient penalty is that of Gulrajani et al., 2017, arXiv:1704.00028.
 """
 

@@ -66,8 +66,10 @@ class Normalizer(nn.Module):
             self.observe(rows := piece[:, -len(self.mean) :])
         rows = rows[:, measured := self._measured(spaces)]  # one piece is sample enough
         sparse = (rows == rows.median(0).values).float().mean(0) > 0.5
-        reach = (rows - self.mean[measured]).abs().amax(0)
-        self.scale[measured] = self.scale[measured].maximum(sparse * reach / SPARSE_REACH)
+        least = sparse * (rows - self.mean[measured]).abs().amax(0) / SPARSE_REACH
+        self.scale[measured] = self.scale[measured].maximum(least)
+        # So that more rows move the scale on from here, and not back to the deviation.
+        self.variance[measured] = self.variance[measured].maximum(least.square())
 
     def _measured(self, spaces: Spaces) -> Tensor:
         """The columns that are neither pixels nor one-hot."""

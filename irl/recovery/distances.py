@@ -104,7 +104,7 @@ def _exact(learned: RewardFunction, true: RewardFormula, mdp: FiniteMDP) -> dict
     tables = reward_table(learned, mdp), reward_table(true, mdp)
     expected_learned, expected_true = ((table * mdp.transitions).sum(-1) for table in tables)
     states = torch.from_numpy(learned.spaces.encode_obs(np.arange(len(mdp.transitions))))
-    end_values = np.reshape(learned.net.end_value(states), (-1, 1))
+    end_values = np.asarray(learned.net.end_value(states)).reshape(-1, 1)
     expected_learned += end_values * (mdp.transitions - mdp.continuing).sum(-1)
     return {
         "epic": distances.exact_epic(*tables, mdp.transitions, learned.gamma),

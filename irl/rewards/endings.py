@@ -24,8 +24,8 @@ class Endings(nn.Module):
         self.register_buffer("unwanted_logit", torch.zeros(()))
 
     def observe(self, states: Tensor, share: float) -> None:
-        """`states` are the last of the demos that terminate, which are this `share` of them all."""
-        low, high = states.aminmax(dim=0)
+        """`states` has the last, or the last few, of each demo that terminates: this `share` of them."""
+        low, high = states.flatten(0, -2).aminmax(dim=0)
         self.centre.copy_((low + high) / 2)
         self.reach.copy_((high - low) / 2 + MARGIN * (high - low + 1) / len(states))
         self.vote.fill_(2 * share - 1)

@@ -8,6 +8,7 @@ from torch import nn
 
 from irl.config.agents import StartConfig
 from irl.config.presets import Settings
+from irl.config.schema import Config
 from irl.core.optim import polyak_update
 from irl.core.spaces import Spaces
 from irl.errors import InputError
@@ -38,10 +39,18 @@ def start_from_saved(trainer: Trainer, start: StartConfig, network: OwnEncoder |
 
 
 def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settings:
-    """The default activation differs from job to job, so a run takes that of the actor it starts from."""
-    if not start.actor:
-        return {}
-    return {"policy": {"activation": _saved_policy(start.actor, network).actor.config.activation}}
+    """What decides the meaning of saved weights, and has other defaults in other jobs."""
+    settings: Settings = {}
+    if start.actor:
+        settings["policy"] = {"activation": _saved_policy(start.actor, network).actor.config.activation}
+    if start.critic and (units := _value_units(config := runs.Run(Path(start.critic)).config)):
+        settings[str(config.agent)] = units
+    return settings
+
+
+def _value_units(config: Config) -> Settings:
+    own = config.agent_settings
+    return {name: getattr(own, name) for name in ("critic_scale", "centering") if hasattr(own, name)}
 
 
 def _saved_policy(source: str, network: OwnEncoder | None) -> TrainedPolicy:
@@ -80,6 +89,10 @@ def _load_critic(trainer: Trainer, run: Path) -> None:
         weights: Weights = state["training"]["weights"]
     if config.policy.trunk != trainer.actor.config.trunk:
         raise InputError(f"The saved critic has policy.trunk {config.policy.trunk}. Give the run the same.")
+    units = _value_units(trainer.context.config)
+    for name, value in _value_units(config).items():
+        if units.get(name, value) != value:
+            raise InputError(f"The saved critic has {config.agent}.{name} {value}. Give the run the same.")
     for name, part in trainer.modules["agent"].named_children():
         if "actor" not in name and "optimizer" not in name:
             _load(part, _under(weights, f"agent.{name}."), f"The critic in {run}", "agent, critic and policy")

@@ -10,6 +10,7 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
+from irl.config.migrations import RUN_VERSION
 from irl.config.resolve import dotted, nested, validate
 from irl.config.schema import ImitationConfig
 from irl.errors import InputError
@@ -95,6 +96,11 @@ class Manifest:
                 self.folder / SWEEP_FILE,
                 " or ".join(sorted(trusted)),
             )
+        begun = [stored_runs(self.folder / name) for name in entries]
+        if not all(begun) and any(_has_other_defaults(run) for own in begun for run in own):
+            log.warning(
+                "Some runs are from a release with other defaults, and new ones will differ from them."
+            )
         self.entries.update(entries)
         self._write()
         return points
@@ -127,6 +133,10 @@ class Manifest:
         stored = {"format": SWEEP_FORMAT, "format_version": SWEEP_VERSION, "runs": self.entries}
         with atomic_write(self.folder / SWEEP_FILE) as partial:
             partial.write_bytes(msgspec.json.format(msgspec.json.encode(stored)))
+
+
+def _has_other_defaults(run: Run) -> bool:
+    return read_json(run.path / runs.CONFIG_FILE).get("format_version") != RUN_VERSION
 
 
 def stored_runs(folder: Path) -> list[Run]:

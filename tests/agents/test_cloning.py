@@ -12,7 +12,7 @@ from irl.methods.bc import Cloning
 from irl.nets.actor import Actor
 from irl.nets.committee import Committee
 from tests.support import oracle
-from tests.support.runs import box_spaces, tiny
+from tests.support.runs import box_spaces, tiny, tiny_expert
 
 
 def regularizer(actor, cloning):
@@ -110,3 +110,12 @@ def test_the_anchor_holds_the_policy_as_it_is_when_training_begins():
     actor.normalizer.observe(obs)  # as loading a saved actor does, after the anchor is built
     bc.warm_start()
     assert torch.equal(bc.anchor.cloned(obs).mode(), actor(obs).mode())
+
+
+def test_a_saved_critic_keeps_its_units(line_demos, tmp_path):
+    expert = irl.train_expert("StayAlive-v0", out=tmp_path / "a", **tiny_expert())
+    start = {"critic": str(expert.path)}
+    sac = irl.train(line_demos, out=tmp_path / "b", **tiny(start=start)).config.sac
+    assert (sac.critic_scale, sac.centering) == (1, False)
+    with pytest.raises(irl.InputError, match=r"sac\.critic_scale 1"):
+        irl.train(line_demos, out=tmp_path / "c", **tiny(start=start, sac={"critic_scale": 5}))

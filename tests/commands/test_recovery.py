@@ -143,3 +143,8 @@ def test_a_true_reward_that_is_undefined_between_real_states_costs_only_a_map(ai
 
     found = irl.measure_recovery(airl_run, true_reward=on_the_circle, out=tmp_path / "page.html")
     assert 0 < found["epic"] < 1 and any("only visited cells" in note for note in found["notes"])
+
+
+def test_a_reward_with_endings_has_exact_distances_on_a_finite_mdp(tmp_path):
+    run = irl.train(env="irl/Gridworld-v0", out=tmp_path, **tiny())
+    assert 0 < irl.measure_recovery(run)["starc"] <= 2

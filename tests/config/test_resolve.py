@@ -59,3 +59,10 @@ def test_an_empty_file_is_not_taken_for_the_defaults(tmp_path):
     (tmp_path / "empty.toml").touch()
     with pytest.raises(InputError, match="holds no settings"):
         read_settings(tmp_path / "empty.toml")
+
+
+@pytest.mark.parametrize("change", [{"shaped": True}, {"loss": "wasserstein"}])
+def test_the_default_method_made_into_another_keeps_a_plain_reward(change):
+    config = resolve_imitation({"discriminator": change}, Traits())
+    assert config.discriminator.reward == "logit" and config.sac.backup_entropy
+    assert resolve_imitation({}, Traits()).discriminator.reward == "asinh"

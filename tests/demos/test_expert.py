@@ -40,3 +40,8 @@ def test_time_outs_never_absorb_even_when_marked_terminal():
     demos, warnings = fit_to_env(numbered([40, 12, 40]), box_spaces(1, 1), 40, "the env")
     assert np.flatnonzero(demos.terminated).tolist() == [51] and demos.truncated.sum() == 2
     assert len(warnings) == 1 and "2 episodes are marked terminal at the time limit" in warnings[0]
+
+
+def test_the_ends_cover_every_step_from_which_a_held_action_can_terminate():
+    data = expert_data(numbered([2, 6]), box_spaces(1, 1), 5, seed=0, action_repeat=3)
+    assert data.ends.squeeze(-1).tolist() == [[1, 0, 0], [7, 6, 5]] and data.end_share == 1

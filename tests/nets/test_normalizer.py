@@ -36,3 +36,5 @@ def test_a_sparse_column_stays_small_and_the_others_are_standardised():
     np.testing.assert_allclose(scaled.std(0, correction=0)[[0, *range(3, 12)]], 1, rtol=1e-4)
     np.testing.assert_allclose(scaled[:, 1].max(), 1 / 3, rtol=1e-4)
     assert normalizer.scale[2] == 1
+    normalizer.observe(rows[:4])
+    assert normalizer(rows)[:, 1].max() < 0.35

@@ -135,3 +135,10 @@ def test_a_sweep_of_version_1_goes_on_and_notices_other_demos():
     assert irl.Run("study/small,seed=1").metrics[:2] == logged
     assert json.loads(Path("study/sweep.json").read_text())["format_version"] == 2
     assert len(irl.sweep("sweep.toml", out="study")["skipped"]) == 2
+
+
+def test_adding_to_a_sweep_of_an_earlier_release_warns_that_the_defaults_differ(caplog):
+    shutil.copytree(ROOT / "tests/released/sweep-v1", ".", dirs_exist_ok=True)
+    shutil.rmtree("study/small,seed=1")
+    assert irl.sweep("sweep.toml", out="study")["finished"] == ["small,seed=1"]
+    assert "other defaults" in caplog.text
