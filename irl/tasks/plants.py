@@ -26,9 +26,13 @@ class Tank(gym.Env):
         return self._observe(), {}
 
     def step(self, action: np.ndarray) -> Step:
+        before = self._observe()
         self.level += INFLOW * float(action[0].clip(0, 1)) - LEAK * self.level
-        miss = abs(self.level - self.set_point)
-        return self._observe(), -miss, False, False, {"is_success": miss < 0.01}
+        reward = float(self.true_reward(before, action, after := self._observe()))
+        return after, reward, False, False, {"is_success": reward > -0.01}
+
+    def true_reward(self, obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
+        return -abs(next_obs[..., 0] - next_obs[..., 1])
 
     def _observe(self) -> np.ndarray:
         return np.array([self.level, self.set_point], np.float32)
@@ -46,10 +50,17 @@ class Dock(gym.Env):
         return self._observe(), {}
 
     def step(self, action: np.ndarray) -> Step:
+        before = self._observe()
         self.velocity += TICK * (0.5 * float(action[0].clip(-10, 10)) - 0.2 * self.velocity)
         self.position += TICK * self.velocity
-        miss, hit = abs(self.position - BERTH), not BUFFERS[0] < self.position < BUFFERS[1]
-        return self._observe(), -miss - (60 if hit else 0), hit, False, {"is_success": miss < 0.05}
+        reward = float(self.true_reward(before, action, after := self._observe()))
+        return after, reward, bool(self._hits(after)), False, {"is_success": reward > -0.05}
+
+    def true_reward(self, obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
+        return -abs(next_obs[..., 0] - BERTH) - 60 * self._hits(next_obs)
+
+    def _hits(self, obs: np.ndarray) -> np.ndarray:
+        return (obs[..., 0] <= BUFFERS[0]) | (obs[..., 0] >= BUFFERS[1])
 
     def _observe(self) -> np.ndarray:
         return np.array([self.position, self.velocity], np.float32)

@@ -9,6 +9,7 @@ import irl
 from irl.envs.factory import EnvFactory
 from irl.tasks import CHANGED_ROBOTS
 from irl.tasks.maze import cell_of
+from irl.tasks.plants import driver
 from irl.tasks.reach import go_to_goal, go_to_green
 
 FOR_AGENTS = [f"irl/{name}-v0" for name in ("GoalReach", "PixelReach", "Recall", "SparseMaze", "PointTasks")]
@@ -34,7 +35,8 @@ def test_each_env_for_agents_passes_the_checker(env_id):
 
 
 @pytest.mark.parametrize(
-    ("env_id", "expert"), [("irl/GoalReach-v0", go_to_goal), ("irl/PixelReach-v0", go_to_green)]
+    ("env_id", "expert"),
+    [("irl/GoalReach-v0", go_to_goal), ("irl/PixelReach-v0", go_to_green), ("irl/Dock-v0", driver(0))],
 )
 def test_the_scripted_experts_always_arrive(env_id, expert):
     assert irl.evaluate(expert, env_id)["success_rate"] == 1
@@ -50,7 +52,7 @@ def test_the_mazes_walls_hold_and_its_far_end_pays():
     )
 
 
-@pytest.mark.filterwarnings("ignore:.*infinity")
+@pytest.mark.filterwarnings("ignore:.*(infinity|symmetric)")
 @pytest.mark.parametrize("env_id", IDS)
 def test_each_env_passes_the_checker_and_pays_its_true_reward(env_id):
     env = make(env_id).unwrapped
