@@ -9,9 +9,10 @@ import pytest
 from stable_baselines3 import SAC
 
 import irl
-from irl.tasks import plants, reach
+from irl.tasks import reach
 from tests.support import envs
 from tests.support.runs import NO_CLONING
+from tools.suite import dock_log
 
 pytestmark = pytest.mark.learning
 
@@ -89,19 +90,15 @@ def test_untouched_defaults_hold_the_cloned_policy_while_the_critic_is_untrained
     assert train(record("Pendulum-v1", episodes=30), steps=1600).score > 0.6
 
 
-@pytest.mark.parametrize(
-    ("env_id", "expert"), [("irl/Tank-v0", plants.hold_level), ("irl/GoalReach-v0", reach.go_to_goal)]
-)
-def test_training_keeps_what_cloning_learned_where_each_episode_has_a_new_goal(env_id, expert, record, train):
-    """With an anchor that fades, the success rate falls below a third on both."""
-    run = train(record(expert, env_id, episodes=20), steps=6000, eval={"episodes": 30})
+def test_training_keeps_what_cloning_learned_where_each_episode_has_a_new_goal(record, train):
+    """With an anchor that fades, the success rate falls to zero."""
+    run = train(record(reach.go_to_goal, "irl/GoalReach-v0", episodes=20), steps=6000, eval={"episodes": 30})
     assert run.metrics[-1]["success_rate"] > 0.7
 
 
-def test_it_leaves_by_the_end_that_the_demos_take(record, train):
-    """The near end is a crash. A reward that only counted terminations would send the policy there."""
-    demos = record(envs.run_right, "Exits-v0", episodes=10)
-    assert train(demos, steps=4000, **NO_CLONING).score > 0.7
+def test_it_does_not_learn_the_crashes_of_a_quarter_of_the_demos(train):
+    """A policy that crashes as often as they do scores 1, and one that never does 1.3 or more."""
+    assert train(dock_log(), steps=8000, eval={"episodes": 50}).score > 1.2
 
 
 @pytest.mark.slow

@@ -50,19 +50,6 @@ class Line(gym.Env):
         return np.array([self.x], np.float32), self.wage, abs(self.x) > 1, False, {}
 
 
-class Exits(Line):
-    """It starts near the left end, which is a crash. Only the right end pays."""
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.x = self.np_random.uniform(-0.8, -0.6)
-        return np.array([self.x], np.float32), {}
-
-    def step(self, action):
-        obs, _, terminated, *rest = super().step(action)
-        return obs, float(self.x > 1), terminated, *rest
-
-
 class Homing(Line):
     """Pays for being near `home`, and never terminates."""
 
@@ -212,7 +199,6 @@ def run_right(obs):
 gym.register("Counting-v0", Counting, max_episode_steps=5)
 gym.register("StayAlive-v0", Line, max_episode_steps=40, kwargs={"wage": 1.0, "drift": 0.1})
 gym.register("FinishFast-v0", Line, max_episode_steps=40, kwargs={"wage": -1.0, "drift": -0.05})
-gym.register("Exits-v0", Exits, max_episode_steps=40)
 gym.register("Homing-v0", Homing, max_episode_steps=25)
 gym.register("Lamp-v0", Lamp, max_episode_steps=10)
 gym.register("Nested-v0", Nested, max_episode_steps=10)
