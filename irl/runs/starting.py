@@ -43,7 +43,9 @@ def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settin
     settings: Settings = {}
     if start.actor:
         settings["policy"] = {"activation": _saved_policy(start.actor, network).actor.config.activation}
-    if start.critic and (units := _value_units(config := runs.Run(Path(start.critic)).config)):
+    # A missing run is refused later, once it is clear that this one needs a critic at all.
+    config = runs.Run(Path(start.critic)).config if start.critic and Path(start.critic).exists() else None
+    if config and (units := _value_units(config)):
         settings[str(config.agent)] = units
     return settings
 
