@@ -145,7 +145,7 @@ METHODS: dict[str, Row] = {
         papers.FAIRL,
         policy={"initial_std": 1.0},
     ),
-    "dac": replace(_adversarial({}, papers.DAC), preset={}, on_demos=STEADY),
+    "dac": replace(_adversarial({}, papers.DAC), on_demos=STEADY),
     "w1": _adversarial({"loss": "wasserstein", "penalty_weight": 10.0}),
     # A free-form reward is right only where the policy has been, and a fresh agent goes elsewhere. One
     # hill slopes towards the demos everywhere. Cloning would hide the bad states that set its slopes.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -81,7 +81,8 @@ class Validation(Learner):
         # Its own stream, so that the result is the same in a resumed run that did not save the committee.
         rng, episodes = stream(context.config.seed, "validation"), context.expert_data.folds
         if len(known := rng.permutation(np.unique(episodes))) > 1:
-            pairs = zip(committee.actors, np.array_split(known, min(len(known), FOLDS)), strict=False)
+            folds = np.array_split(known, min(len(known), FOLDS))
+            pairs = zip(cast(Sequence[Actor], committee.members), folds, strict=False)
             held_out = [self._fit(member, np.isin(episodes, fold), rng) for member, fold in pairs]
             committee.validate(context.actor, held_out)
         return {}

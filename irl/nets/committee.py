@@ -25,8 +25,7 @@ class Committee(nn.Module):
 
     def __init__(self, actor: Actor) -> None:
         super().__init__()
-        self.actors = [actor.sibling() for _ in range(MEMBERS)]
-        self.members = nn.ModuleList(self.actors)
+        self.members = nn.ModuleList(actor.sibling() for _ in range(MEMBERS))
         self.register_buffer("fitted", torch.tensor(False))
         self.register_buffer("validation_error", torch.zeros(()))
         self.register_buffer("least_doubt", torch.ones(()))

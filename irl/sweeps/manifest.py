@@ -71,10 +71,11 @@ class Manifest:
         It takes `force` to outdate a run. No run is touched.
         """
         points = self._under_known_names(points)
-        entries, refused, trusted = {}, {}, set()
+        entries, refused, trusted, begun = {}, {}, set(), []
         for checked in points:
             name, asked = checked.point.name, _identity(checked)
             known, stored = self.entries.get(name, Entry({})), stored_runs(self.folder / name)
+            begun.append(stored)
             found = {run: _with_digests(known.settings_of(run), checked, run) for run in stored}
             outdated = {_run_id(run): settings for run, settings in found.items() if settings != asked}
             entries[name] = entry = Entry(asked, checked.point.case, outdated)
@@ -96,7 +97,6 @@ class Manifest:
                 self.folder / SWEEP_FILE,
                 " or ".join(sorted(trusted)),
             )
-        begun = [stored_runs(self.folder / name) for name in entries]
         if not all(begun) and any(_has_other_defaults(run) for own in begun for run in own):
             log.warning(
                 "Some runs are from a release with other defaults, and new ones will differ from them."
