@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from irl.external import ExternalEnv
     from irl.policies.loading import load_policy
     from irl.policies.playing import record
+    from irl.pretraining.command import pretrain
     from irl.recovery.study import measure_recovery
     from irl.reports.page import report
     from irl.rewards.saved import LearnedReward, load_reward
@@ -49,6 +50,7 @@ __all__ = [
     "load_policy",
     "load_reward",
     "measure_recovery",
+    "pretrain",
     "record",
     "report",
     "resume",
@@ -77,6 +79,7 @@ _HOMES = {
     "load_policy": "policies.loading",
     "load_reward": "rewards.saved",
     "measure_recovery": "recovery.study",
+    "pretrain": "pretraining.command",
     "record": "policies.playing",
     "report": "reports.page",
     "resume": "commands.train",

@@ -13,6 +13,7 @@ from irl.config.schema import Config
 from irl.context import Context
 from irl.core.batch import Batch
 from irl.core.protocols import Metrics, Policy, Reward, RowReward
+from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.nets.acting import Acting
 from irl.rewards.network import RewardNet
@@ -88,6 +89,11 @@ class Agent(Part):
     """A policy optimizer. It trains `context.actor`, and does not know where its reward comes from."""
 
     offers: ClassVar[Sequence[Offer]] = ("continuous", "log_prob")
+    keeps_statistics: ClassVar[bool] = False  # without demos, it updates the actor's normalizer itself
+
+    def actor_spaces(self, config: Config, env: Spaces) -> Spaces:
+        """What the actor is shown. An agent that adds to the observation does so in its own batches."""
+        return env
 
     def collection(self, config: Config) -> Collection:
         return Collection()

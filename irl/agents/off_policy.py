@@ -60,7 +60,7 @@ class OffPolicyLearner(Learner):
         hindsight = None
         if share := context.config.replay.hindsight:
             rules = EnvGoalRules(context.env, rewarded=without_bonus(signal.reward) is stored_reward)
-            hindsight = Hindsight(context.replay, context.spaces, share, rules)
+            hindsight = Hindsight(context.replay, context.env.spaces, share, rules)
         demos = context.demos if signal.replays_demos else None
         self.sampler = Sampler(
             context.replay, self.config, context.rng, context.augment, context.priorities, hindsight, demos

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from irl.agents.bc_regularizer import BCRegularizer
@@ -23,14 +24,18 @@ from irl.nets.memory import Memory
 from irl.nets.normalizer import Normalizer
 
 ACTOR, CRITIC = 0, 1
+LEAST_VARIANCE = 1e-6  # of a standardised return
+VARIANCE_FLOOR = 0.1  # as a share of the rollout's mean, so that no sure state outweighs all others
 
 
-class PPOAgent(Agent):
+class OnPolicyAgent(Agent):
     def collection(self, config: Config) -> Collection:
-        steps = config.ppo.rollout_steps
-        kept = config.ppo.kept_rollouts * config.n_envs * steps
-        return Collection(steps, None, warmup=0, replay_size=kept, sized_by="ppo.rollout-steps")
+        steps = config.agent_settings.rollout_steps
+        kept = config.agent_settings.kept_rollouts * config.n_envs * steps
+        return Collection(steps, None, warmup=0, replay_size=kept, sized_by=f"{config.agent}.rollout-steps")
 
+
+class PPOAgent(OnPolicyAgent):
     def learners(self, context: Context[Any], signal: Signal) -> Sequence[Learner]:
         regularizer = BCRegularizer(context)
         return [PPOLearner(context, signal, regularizer), regularizer]
@@ -44,7 +49,8 @@ class PPOLearner(Learner):
     def __init__(self, context: Context[Any], signal: Signal, regularizer: BCRegularizer) -> None:
         assert signal.reward
         self.context, self.reward, self.regularizer = context, signal.reward, regularizer
-        config, kind = context.config.ppo, RecurrentPPO if context.actor.memory else PPO
+        config = context.config.ppo
+        kind = RecurrentPPO if context.actor.memory else VariancePPO if config.variance_critic else PPO
         self.ppo = kind(context.actor, config, context.config.gamma)
         self.modules = {self.name: self.ppo}
         self.step = context.compile(self._step, "ppo", context.budget * config.epochs / config.batch_size)
@@ -78,10 +84,12 @@ class Rollout(NamedTuple):
 
 
 class PPO(nn.Module):
+    critic_outputs = 1
+
     def __init__(self, actor: Actor, config: PPOConfig, gamma: float) -> None:
         super().__init__()
         self.actor, self.config, self.gamma = actor, config, gamma
-        self.critic = actor.new_head(config.critic_hidden, 1)
+        self.critic = actor.new_head(config.critic_hidden, self.critic_outputs)
         self.minibatch_size = config.batch_size  # in entries of a rollout
         # The critic predicts standardised returns, so one learning rate serves any scale of reward.
         self.returns = Normalizer(1)
@@ -104,12 +112,16 @@ class PPO(nn.Module):
     def targets(self, window: Batch, log_prob: Tensor, value: Tensor, next_value: Tensor) -> Rollout:
         """The values are the critic's, standardised."""
         value, next_value = self.returns.restore(value), self.returns.restore(next_value)
-        if self.config.temperature:
-            window = window._replace(reward=window.reward - self.config.temperature * log_prob)
-        advantage = gae(window, value, next_value, self.gamma, self.config.gae_lambda)
+        advantage = gae(
+            self.with_entropy(window, log_prob), value, next_value, self.gamma, self.config.gae_lambda
+        )
         self.returns.observe(value + advantage)
-        standardised = (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
-        return Rollout(window.obs, window.action, log_prob, standardised, self.returns(value + advantage))
+        value_target = self.returns(value + advantage)
+        return Rollout(window.obs, window.action, log_prob, standardised(advantage), value_target)
+
+    def with_entropy(self, window: Batch, log_prob: Tensor) -> Batch:
+        temperature = self.config.temperature
+        return window._replace(reward=window.reward - temperature * log_prob) if temperature else window
 
     def critic_loss(self, rollout: Rollout) -> Tensor:
         return (self.standardised_value(rollout.obs) - rollout.value_target).square().mean()
@@ -142,6 +154,51 @@ def gae(window: Batch, value: Tensor, next_value: Tensor, gamma: float, lam: flo
     for t in reversed(range(len(advantage) - 1)):
         advantage[t] += decay[t] * advantage[t + 1]
     return advantage
+
+
+def standardised(advantage: Tensor) -> Tensor:
+    return (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
+
+
+class VariancePPO(PPO):
+    """A second head predicts the variance of the return, and each advantage is divided by its deviation.
+
+    That variance is a value too, of the squared TD errors at the discount gamma^2 (Sherstan et al., 2018).
+    A `value_target` here holds the targets of both heads.
+    """
+
+    critic_outputs = 2
+
+    def moments(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance of the standardised return."""
+        mean, spread = self.critic(self.actor.normalizer(obs)).unbind(-1)
+        return mean, F.softplus(spread) + LEAST_VARIANCE
+
+    def standardised_value(self, obs: Tensor) -> Tensor:
+        return self.moments(obs)[0]
+
+    def targets(self, window: Batch, log_prob: Tensor, value: Tensor, next_value: Tensor) -> Rollout:
+        variance, next_variance = (
+            self.moments(obs)[1] * self.returns.scale.square() for obs in (window.obs, window.next_obs)
+        )
+        value, next_value = self.returns.restore(value), self.returns.restore(next_value)
+        window, lam = self.with_entropy(window, log_prob), self.config.gae_lambda
+        advantage = gae(window, value, next_value, self.gamma, lam)
+        squared_errors = window._replace(reward=gae(window, value, next_value, self.gamma, lam=0).square())
+        variance_target = variance + gae(squared_errors, variance, next_variance, self.gamma**2, lam)
+        self.returns.observe(value + advantage)
+        both = self.returns(value + advantage), variance_target / self.returns.scale.square()
+        scaled = standardised(advantage / (variance + VARIANCE_FLOOR * variance.mean()).sqrt())
+        return Rollout(window.obs, window.action, log_prob, scaled, torch.stack(both, dim=-1))
+
+    def critic_loss(self, rollout: Rollout) -> Tensor:
+        """The variance's term is a Gaussian's negative log-likelihood, weighted not to drown the mean's.
+
+        The weight is the variance itself (beta-NLL at 1; Seitzer et al., 2022), which moves no minimum.
+        """
+        (mean, variance), targets = self.moments(rollout.obs), rollout.value_target.unbind(-1)
+        likelihood = variance.detach() * (variance.log() + targets[1] / variance) / 2
+        return ((mean - targets[0]).square() + likelihood).mean()
 
 
 class RecurrentPPO(PPO):

@@ -33,29 +33,36 @@ class TD3Agent(OffPolicyAgent):
 class TD3(nn.Module):
     """It trains only the actor's mode. `noise` is standard normal, [B, action_size]."""
 
-    def __init__(self, actor: Actor, config: TD3Config) -> None:
+    def __init__(self, actor: Actor, config: TD3Config, critics: nn.Module | None = None) -> None:
         super().__init__()
         self.actor, self.config = actor, config
-        self.critics = new_critics(actor, config)
+        self.critics = new_critics(actor, config) if critics is None else critics
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.target_actor = actor.target_network()
         self.critic_optimizer = Adam(self.critics)
         self.actor_optimizer = Adam(self.actor, max_grad_norm=config.max_grad_norm)
 
+    def next_action(self, batch: NStepBatch, noise: Tensor) -> Tensor:
+        clip = self.config.target_noise_clip
+        smoothing = (self.config.target_noise * noise).clamp(-clip, clip)
+        return (self.target_actor(batch.next_obs).mode() + smoothing).clamp(-1, 1)
+
+    def value(self, obs: Tensor, action: Tensor) -> Tensor:
+        """What the actor climbs."""
+        return q_values(self.critics, self.actor, obs, action)[0]
+
     def critic_loss(
         self, batch: NStepBatch, noise: Tensor, weights: Tensor | None = None
     ) -> tuple[Tensor, Metrics]:
         with torch.no_grad():
-            clip = self.config.target_noise_clip
-            smoothing = (self.config.target_noise * noise).clamp(-clip, clip)
-            next_action = (self.target_actor(batch.next_obs).mode() + smoothing).clamp(-1, 1)
+            next_action = self.next_action(batch, noise)
             value = clipped_double_q(q_values(self.target_critics, self.actor, batch.next_obs, next_action))
         q = q_values(self.critics, self.actor, batch.obs, batch.action)
         return td_loss(q, value, batch, weights)
 
     def actor_loss(self, obs: Tensor, penalty: Penalty = no_penalty) -> Tensor:
         policy = self.actor(obs)
-        q = q_values(self.critics, self.actor, obs, policy.mode())[0]
+        q = self.value(obs, policy.mode())
         # With no entropy to hold it back, the mean would run far into tanh, where it has no slope.
         saturation = self.config.saturation_weight * policy.mean.square().mean()
         return saturation - q.mean() + penalty(obs, policy)

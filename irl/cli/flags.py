@@ -10,7 +10,12 @@ from msgspec import inspect as types
 
 from irl.config.fields import Section
 from irl.config.presets import Settings
+from irl.config.registry import MORE_AGENTS, MORE_METHODS
 from irl.config.resolve import choices, dotted, members, merge
+from irl.config.schema import ImitationConfig
+
+# Choices, sections and settings that only --help-more shows.
+MORE = {*MORE_AGENTS, *MORE_METHODS, "ppo.variance_critic", "start.encoder", "encoder.pretrained"}
 
 
 def number(text: str) -> int | float:
@@ -23,6 +28,17 @@ class _OneOrList(argparse.Action):
         setattr(namespace, self.dest, values[0] if len(values) == 1 else values)
 
 
+class MoreHelp(argparse.Action):
+    """Shows the settings that the usual help leaves out."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        choices = f"[--agent {'|'.join(MORE_AGENTS)}] [--method {'|'.join(MORE_METHODS)}]"
+        other = argparse.ArgumentParser(usage=f"{parser.prog} {choices} [options]", add_help=False)
+        add_settings(other, ImitationConfig, more=True)
+        other.print_help()
+        parser.exit()
+
+
 SEVERAL: dict[str, Any] = {"nargs": "+", "action": _OneOrList}
 
 _PARSERS: dict[type, tuple[Callable[[str], Any], str]] = {
@@ -32,10 +48,12 @@ _PARSERS: dict[type, tuple[Callable[[str], Any], str]] = {
 }
 
 
-def add_settings(parser: argparse.ArgumentParser, schema: type[Section], *usual: Settings) -> None:
+def add_settings(
+    parser: argparse.ArgumentParser, schema: type[Section], *usual: Settings, more: bool = False
+) -> None:
     """A flag for each setting. One that is not given stays absent, so that presets and files can fill it.
 
-    The help shows the defaults under the `usual` presets.
+    The help shows the defaults under the `usual` presets. With `more`, it lists only what is in `MORE`.
     """
     defaults = dotted(merge(*usual))
     info = types.type_info(schema)
@@ -43,19 +61,23 @@ def add_settings(parser: argparse.ArgumentParser, schema: type[Section], *usual:
     for field in info.fields:
         kind = members(field.type)[0]
         if isinstance(kind, types.StructType):
-            add_section(parser, field.name, kind.cls, defaults)
+            add_section(parser, field.name, kind.cls, defaults, more)
         elif isinstance(field.type, types.Metadata):
-            _add_flag(parser, field.name, field, defaults)
+            _add_flag(parser, field.name, field, defaults, more)
 
 
 def add_section(
-    parser: argparse.ArgumentParser, name: str, schema: type[Any], defaults: Settings | None = None
+    parser: argparse.ArgumentParser,
+    name: str,
+    schema: type[Any],
+    defaults: Settings | None = None,
+    more: bool = False,
 ) -> None:
     info = types.type_info(schema)
     assert isinstance(info, types.StructType)
     group = parser.add_argument_group(f"{name} settings")
     for field in info.fields:
-        _add_flag(group, f"{name}.{field.name}", field, defaults or {})
+        _add_flag(group, f"{name}.{field.name}", field, defaults or {}, more)
 
 
 def json_object(text: str) -> dict[str, Any]:
@@ -68,13 +90,15 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
-def _add_flag(parser: Any, name: str, field: types.Field, defaults: Settings) -> None:
+def _add_flag(parser: Any, name: str, field: types.Field, defaults: Settings, more: bool) -> None:
     assert isinstance(field.type, types.Metadata) and field.type.extra_json_schema
     description = field.type.extra_json_schema["description"]
     if (default := defaults.get(name, field.default)) not in (None, (), NODEFAULT):
         shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
         description += f" [{str(shown).lower()}]"
-    known = choices(field.type)
+    if MORE.isdisjoint([name, name.partition(".")[0]]) == more:
+        description = argparse.SUPPRESS
+    known = [choice for choice in choices(field.type) if choice not in MORE]
     options = {"metavar": "|".join(known)} if known else _value_options(members(field.type)[0])
     if (field.type.extra or {}).get("several"):
         options = SEVERAL | {"metavar": field.name.upper()}

@@ -29,6 +29,7 @@ COMMANDS: dict[str, tuple[str, Callable[..., str]]] = {
     "distill": ("distill_reward", summaries.distill),
     "ask": ("ask_preferences", summaries.ask),
     "fit": ("fit_discriminator", summaries.fit),
+    "pretrain": ("pretrain", summaries.pretrain),
     "export": ("export", summaries.export),
     "sweep": ("sweep", summaries.sweep),
     "report": ("report", summaries.report),

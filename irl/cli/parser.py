@@ -4,8 +4,9 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from irl.cli.flags import SEVERAL, add_section, add_settings, json_object
+from irl.cli.flags import SEVERAL, MoreHelp, add_section, add_settings, json_object
 from irl.config import presets, registry
+from irl.config.pretraining import PretrainConfig
 from irl.config.reading import ReadConfig
 from irl.config.resolve import PLUGIN_KEYS, REWARD_KEYS
 from irl.config.schema import SELECT_HELP, Config, FitConfig, ImitationConfig, WorkersConfig
@@ -64,6 +65,9 @@ def build_parser() -> Parser:
     )
     _add_training(expert, Config, presets.EXPERT, registry.AGENTS["sac"].on_rewards)
     _add_plugins(expert, REWARD_KEYS)
+    expert.add_argument("--method", help=argparse.SUPPRESS)  # one that needs no demos
+    for method in registry.MORE_METHODS:
+        add_section(expert, method, type(getattr(ImitationConfig(), method)))
 
     record = command("record", "roll a policy out into a demo file")
     _add_rollouts(record, episodes_required=True)
@@ -139,6 +143,17 @@ def build_parser() -> Parser:
     _add_output(fit, "FILE.png", "picture to write")
     add_settings(fit, FitConfig)
 
+    pretrain = command(
+        "pretrain",
+        "learn an encoder of images from demos",
+        usage="irl pretrain DEMOS --out FILE.safetensors [options]",
+    )
+    pretrain.add_argument("demos", metavar="DEMOS", help=DEMOS_HELP, **SEVERAL)
+    _add_output(pretrain, "FILE.safetensors", "encoder to write, with a page of pictures beside it")
+    pretrain.add_argument("--resume", action="store_true", help="go on with that file, or extend it")
+    add_settings(pretrain, PretrainConfig)
+    _add_json(pretrain)
+
     export = command("export", "write a policy as an ONNX file")
     export.add_argument("policy", metavar="POLICY", help="a run folder, a policy file or a bundled expert")
     _add_no_planning(export)
@@ -178,6 +193,7 @@ def build_parser() -> Parser:
 
 
 def _add_training(parser: argparse.ArgumentParser, schema: type[Config], *usual: presets.Settings) -> None:
+    parser.add_argument("--help-more", action=MoreHelp, nargs=0, help="show the rarer learners' settings")
     _add_output(parser, "RUN", "run folder to write")
     parser.add_argument(
         "--config", metavar="FILE", help="settings in TOML or JSON, or a bundled preset's name"
@@ -267,6 +283,8 @@ def _add_rollouts(parser: argparse.ArgumentParser, episodes_required: bool) -> N
         help="a Stable-Baselines3 zip's statistics, or none; by default found",
     )
     parser.add_argument("--reward", help="for a planner: a run or module:callable to plan on [its own]")
+    parser.add_argument("--skill", type=int, metavar="N", help="for diayn: the skill to play, from 0")
+    parser.add_argument("--task-demos", metavar="DEMOS", help="for pearl: a demonstration of the task")
     _add_no_planning(parser)
 
 

@@ -19,12 +19,18 @@ LEVELS, SPARKLINE_WIDTH = "_.,-~^", 21  # ASCII, which every terminal and pipe c
 
 
 def expert(run: "Run", arguments: Arguments) -> str:
+    if run.config.demo_free:
+        return train(run, arguments)
     best = _quoted(run.path / "best.safetensors")
     return _finished(run, [f"irl record {best}{_env_flag(run)} --episodes 10 --out demos.h5"])
 
 
 def train(run: "Run", arguments: Arguments) -> str:
     folder, config = _quoted(run.path), run.config
+    if config.demo_free:
+        skill = " --skill 0" if config.skills else ""
+        recording = f"irl record {folder}{_env_flag(run)}{skill} --episodes 10 --out demos.h5"
+        return _finished(run, [f"irl eval {folder}{_env_flag(run)}", recording])
     if not config.has_env:
         return _finished(run, [f"irl export {folder} --out policy.onnx", f"irl eval {folder} --env ID"])
     commands = [f"irl eval {folder}{_env_flag(run)}"]
@@ -133,6 +139,13 @@ def ask(result: dict[str, Any], arguments: Arguments) -> str:
 
 def fit(fitted: "FittedDiscriminator", arguments: Arguments) -> str:
     return f"The logit's sign tells {fitted.accuracy:.0%} of the points apart. Wrote {arguments['out']}."
+
+
+def pretrain(result: dict[str, Any], arguments: Arguments) -> str:
+    return (
+        f"Wrote {result['encoder']}, and pictures of what it keeps to {result['page']}.\nNext:\n"
+        f"  irl train --demos DEMOS --start.encoder {_quoted(result['encoder'])} --out runs/imitation"
+    )
 
 
 def export(path: Path, arguments: Arguments) -> str:

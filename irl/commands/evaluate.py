@@ -25,7 +25,7 @@ from irl.evaluation.rollouts import by_task, figures, random_play, true_returns
 from irl.io.files import PathLike
 from irl.io.outputs import claim
 from irl.policies.given_rewards import RewardSource
-from irl.policies.loading import LoadedPolicy, PolicySource, as_policy
+from irl.policies.loading import LoadedPolicy, PolicySource, as_policy, for_task
 from irl.policies.playing import env_of, play_with_progress
 from irl.policies.trained import TrainedPolicy
 from irl.runs import folder as runs
@@ -49,6 +49,8 @@ def evaluate(
     vecnormalize: PathLike | None = None,
     planning: bool = True,
     reward: RewardSource | None = None,
+    skill: int | None = None,
+    task_demos: DemoSource | None = None,
     demos: DemoSource | None = None,
     read: dict[str, Any] | None = None,
     select: Any = None,
@@ -59,10 +61,11 @@ def evaluate(
     """A policy's true return. It has a score where it was learned from demos in the same env, or in none.
 
     With `demos`, which `read` says how to read and `select` picks from, it also has a `match`. A run folder
-    supplies its own. With `single_env`, one instance of the env does all the work.
+    supplies its own. With `single_env`, one instance of the env does all the work. `skill` and `task_demos`
+    are as for `record`.
     """
     with keeping(env, single_env) as keeper:
-        controller = as_policy(policy, vecnormalize, planning, reward)
+        controller = for_task(as_policy(policy, vecnormalize, planning, reward), skill, task_demos)
         reading = validate(read or {}, ReadConfig)
         given = None if demos is None else read_chosen(demos, reading, None, select)
         if given is None and select is not None:
@@ -124,7 +127,8 @@ def _target(
 ) -> tuple[Target | None, ImitationConfig]:
     """What the policy is compared with, and the settings that say how."""
     try:
-        if isinstance(config := _config_of(policy), ImitationConfig) and demos is None:
+        config = _config_of(policy)
+        if isinstance(config, ImitationConfig) and not config.demo_free and demos is None:
             return _own_target(Path(cast(PathLike, policy), runs.CHECKPOINT_FILE), config, factory), config
     except InputError as error:
         config = None

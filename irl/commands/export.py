@@ -20,6 +20,7 @@ from irl.io.files import PathLike
 from irl.io.outputs import Kind, atomic_write, claim
 from irl.nets.actor import Actor
 from irl.nets.deciding import Deciding
+from irl.policies.conditioned import ConditionedPolicy
 from irl.policies.loading import find_policy
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
@@ -40,6 +41,10 @@ def export(
         raise InputError(
             "Only policies trained by irl are exported, and not a scripted controller or another library's "
             "model. Record it, and train on the demos."
+        )
+    if isinstance(loaded, ConditionedPolicy):
+        raise InputError(
+            "A policy of tdm or pearl, or a single skill, is not exported. Record it, and train on the demos."
         )
     import_extra("onnxscript", extra="onnx")
     # A run's folder is not listed as an input, since it is a natural place for the export.

@@ -111,7 +111,9 @@ def train(
         if own.counts_updates and files and not any(isinstance(file, Demos) for file in files):
             # It has no reward to recover, and a copy of long logs would cost their size again.
             own = replace(own, demos=",".join(str(locate(file).resolve()) for file in files))
-        if copy_demos := own.demos is None:  # they have no file, and `recovery` will need one
+        if (
+            copy_demos := own.demos is None and not own.demo_free
+        ):  # no file has them, and `recovery` needs one
             copy = None if demos is None else str(Path(out, runs.DEMOS_FILE).resolve())
             own = replace(own, demos=copy, read=ReadConfig(max_gb=own.read.max_gb))  # it needs no mapping
         _start(setup._replace(config=own), team, out, force, started, callback, [demos, *files], copy_demos)
@@ -256,7 +258,7 @@ def _start(
     copy_demos: bool = False,
 ) -> None:
     config = setup.config
-    inputs = [config.start.actor, config.start.critic, config.reward, getattr(config, "expert", None)]
+    inputs = [*asdict(config.start).values(), config.reward, getattr(config, "expert", None)]
     if not follows(team):
         check_output(out, force, [*demos, *inputs], copy_demos)
     with cpu_settings(config.threads), connected(config.workers):

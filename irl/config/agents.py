@@ -55,6 +55,7 @@ class EncoderConfig(Section, frozen=True):
     features: Annotated[Count, doc("size of an image's embedding")] = 32
     shift: Annotated[Natural, doc("random shift augmentation (DrQ), in pixels")] = 1
     own: Annotated[bool, doc("set by irl when a `network` is passed from Python")] = False
+    pretrained: Annotated[bool, doc("set by irl with start.encoder: one frozen CNN serves all")] = False
 
 
 class OffPolicyConfig(Section, frozen=True):
@@ -136,6 +137,7 @@ class ModelConfig(Section, frozen=True):
 class StartConfig(Section, frozen=True):
     actor: Annotated[str | None, doc("start from the weights of this run or policy file")] = None
     critic: Annotated[str | None, doc("start from the critics in this run's checkpoint")] = None
+    encoder: Annotated[str | None, doc("see images through this file of `irl pretrain`")] = None
     cloning: Annotated[
         bool, doc("clone the demos from that actor on; off for one that was learned offline")
     ] = True
@@ -200,5 +202,6 @@ class PPOConfig(Section, frozen=True):
     max_grad_norm: Annotated[Positive, doc("gradient clipping norm")] = 0.5
     rollout_steps: Annotated[Count, doc("steps of each env in a rollout")] = 256
     kept_rollouts: Annotated[Count, doc("latest rollouts from which a discriminator draws")] = 1
+    variance_critic: Annotated[bool, doc("also predict the return's variance, and scale advantages")] = False
     sequence_steps: Annotated[Count, doc("length of truncated backpropagation (BPTT)")] = 16
     n_envs: Annotated[Count, doc("parallel envs")] = 8

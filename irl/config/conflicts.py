@@ -28,8 +28,19 @@ def network_conflicts(config: Config, task: Traits) -> Iterator[str]:
     elif policy.trunk == "orthogonal" and any(hidden[-1] < policy.experts for hidden in widths):
         yield f"{policy.experts} experts can be orthogonal only in last hidden layers at least that wide."
     yield from _head_conflicts(config, task)
+    yield from _pretraining_conflicts(config, task)
     if config.start.critic and not config.has_critic:
         yield "start.critic needs a run that learns a critic, and this one does not."
+
+
+def _pretraining_conflicts(config: Config, task: Traits) -> Iterator[str]:
+    start, pretrained = config.start, config.encoder.pretrained
+    if (start.encoder or pretrained) and not task.images:
+        yield "start.encoder needs observations that hold an image, and this env's have none."
+    if pretrained != bool(start.encoder) and not (pretrained and start.actor):
+        yield "encoder.pretrained follows from start.encoder, so leave it out."
+    if pretrained and start.critic:
+        yield "start.critic cannot be combined with a pretrained encoder."
 
 
 def _head_conflicts(config: Config, task: Traits) -> Iterator[str]:
@@ -56,8 +67,11 @@ def agent_conflicts(config: Config, task: Traits) -> Iterator[str]:
     elif kind not in offers:
         other = "continuous" if task.discrete else "discrete"
         yield f"{agent} needs {other} actions, not {kind} ones. Use --agent {agents_offering(kind)}."
+    yield from _unfit_env(str(agent), config.agent_row, task)
     if config.policy.memory and "memory" not in offers:
         yield f"policy.memory needs --agent {agents_offering('memory')}, since {agent} replays single steps."
+    if config.policy.memory and config.ppo.variance_critic:
+        yield "ppo.variance_critic has no recurrent state. Use policy.frames in place of policy.memory."
     if (replay.priority or replay.hindsight) and "replay" not in offers:
         cure = agents_offering("replay", "planner" if config.has_planner else kind)
         yield f"{agent} has no replay to prioritize or relabel." + (f" Use --agent {cure}." if cure else "")
@@ -74,6 +88,21 @@ def agent_conflicts(config: Config, task: Traits) -> Iterator[str]:
     yield from _fixed(config, str(agent), config.agent_row)
 
 
+def _unfit_env(name: str, row: Row, task: Traits) -> Iterator[str]:
+    if "vectors" in row.needs and task.images:
+        yield f"{name} needs observations that are vectors, and this env's hold an image."
+    if "plain envs" in row.needs and task.vector:
+        yield f"{name} needs envs that it resets itself, not a vector env. For speed, use --workers.enabled."
+    if "goals" in row.needs and not task.goals:
+        yield f"{name} needs an observation with the keys achieved_goal and desired_goal."
+    if "continuous" in row.needs and _actions(task) != "continuous":
+        yield f"{name} needs continuous actions, and this env's hold a choice."
+    if "family" in row.needs and task.tasks == 1:
+        yield f"{name} needs a family of tasks. Name them with commas, as in --env A,B."
+    if "one task" in row.needs and task.tasks > 1:
+        yield f"{name} needs a single task, and this env is a family of {task.tasks}."
+
+
 def _planner_conflicts(config: Config, task: Traits) -> Iterator[str]:
     if task.images or task.tasks > 1:
         yield f"{config.agent} models one env's state vector, not images or a family. Use --agent sac."
@@ -85,6 +114,9 @@ def _planner_conflicts(config: Config, task: Traits) -> Iterator[str]:
 
 def imitation_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
     method, row, cloning = config.method, config.method_row, config.cloning
+    yield from _unfit_env(method, row, task)
+    if config.demo_free:
+        yield from _demo_free_conflicts(config, task)
     if config.reward:
         yield "--reward is for `irl expert`. Here the reward is learned from the demos."
     if "points" in row.needs and task.tasks > 1:
@@ -113,6 +145,20 @@ def imitation_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
     yield from _fixed(config, method, row)
     if "discriminator" in row.offers:
         yield from _reward_conflicts(config, task)
+
+
+def _demo_free_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
+    method, unset = config.method, ImitationConfig()
+    for key in ("demos", "weights", "select", "episodes", "hold_last", "reward", "stop.match"):
+        if attrgetter(key)(config) != attrgetter(key)(unset):
+            yield f"{method} learns from the env alone, so leave out --{key.replace('_', '-')}."
+    yield from _fixed(config, method, config.method_row)  # before the agent's own conflicts
+    if config.skills and (config.has_planner or "one task" in config.agent_row.needs or config.policy.memory):
+        yield f"{method} learns its skills as a family of tasks, with no memory. Use --agent sac or ppo."
+    if config.overlap:
+        yield f"{method} learns between env steps, so leave out --overlap."
+    if "family" in config.method_row.needs and task.factored:
+        yield f"{method} is built on sac, which cannot learn actions that hold several choices."
 
 
 def _offline_conflicts(config: ImitationConfig) -> Iterator[str]:
@@ -165,8 +211,10 @@ def discriminator_conflicts(config: DiscriminatorConfig) -> Iterator[str]:
 def _fixed(config: Config, name: str, row: Row) -> Iterator[str]:
     for reason, values in row.fixes.items():
         for key, value in values.items():
-            if attrgetter(key)(config) != value:
-                yield f"{name} {reason}, so the setting {key} must be {str(value).lower()}."
+            has_it = hasattr(config, key.partition(".")[0])  # an expert's run has no settings for demos
+            if has_it and attrgetter(key)(config) != value:
+                shown = "empty" if value in ((), None) else str(value).lower()
+                yield f"{name} {reason}, so the setting {key} must be {shown}."
 
 
 def _actions(task: Traits) -> Offer:

@@ -25,6 +25,12 @@ Need = Literal[
     "motion",  # clips, in place of demos
     "replay",  # an agent that learns values from a replay
     "log_prob",  # an agent whose policy has a density
+    "vectors",  # observations without images
+    "one task",  # an env that is no family
+    "family",  # or one that is
+    "plain envs",  # and no vector env
+    "goals",  # an achieved and a desired one in the observation
+    "continuous",  # actions
 ]
 Offer = Literal[
     # Of a method:
@@ -32,6 +38,7 @@ Offer = Literal[
     "policy",  # it trains the policy itself, with no agent
     "offline",  # it takes no env steps
     "updates",  # so its steps are updates on the demos, with a policy of any head
+    "demo-free",  # it learns from the env alone
     # Of an agent:
     "continuous",
     "discrete",
@@ -77,6 +84,56 @@ _TD3 = Row(
     on_rewards={"exploration": {"random_steps": 2000}},
 )
 
+_PPO = Row(
+    "irl.agents.ppo:PPOAgent",
+    offers=(*_EITHER, "factored", "log_prob", "memory", "critic"),
+    preset={
+        "steps": 300_000,
+        "averaging": 0,
+        "policy": {"activation": "tanh", "initial_std": 0.5, "state_dependent_std": False},
+    },
+    on_demos={
+        "discriminator": {"updates_per_step": 0.05, "lr_schedule": "constant"},
+        "cloning": {"weight": 1.0, "anchor_weight": 1.0},
+    },
+    paper=papers.PPO,
+)
+_PG = replace(_PPO, code="irl.agents.a2c:PGAgent", offers=(*_EITHER, "factored", "log_prob"), paper=None)
+
+
+def _search(**policy: object) -> Row:
+    """It has no loss for cloning to join, so cloning is only its start."""
+    return Row(
+        "irl.agents.search:SearchAgent",
+        needs=("plain envs",),
+        offers=(*_EITHER, "factored"),
+        preset={"steps": 500_000, "averaging": 0, "policy": _DETERMINISTIC["policy"] | policy},
+        on_demos={"discriminator": _PPO.on_demos["discriminator"], "cloning": {"weight": 0}},
+        fixes={"follows no gradient": {"cloning.weight": 0}},
+    )
+
+
+def _bandit(code: str) -> Row:
+    return Row(
+        code,
+        needs=("vectors", "one task"),
+        offers=("discrete",),
+        preset={"steps": 10_000, "averaging": 0, "eval": {"episodes": 200, "random_episodes": 200}}
+        | {"policy": _DETERMINISTIC["policy"] | {"hidden": []}},
+        on_demos=NO_CLONING,
+        fixes={"is linear in the observation": {"policy.hidden": ()}},
+    )
+
+
+# Those of docs/more-learners.md, which the default help leaves out.
+MORE_AGENTS: dict[str, Row] = {
+    "a2c": replace(_PG, offers=(*_PG.offers, "critic")),
+    "pg": _PG,
+    "es": _search(hidden=[32], activation="tanh"),
+    "ars": _search(hidden=[]),
+    "linucb": _bandit("irl.agents.bandits:LinUCBAgent"),
+    "lints": _bandit("irl.agents.bandits:LinTSAgent"),
+}
 AGENTS: dict[str, Row] = {
     "sac": Row(
         "irl.agents.sac:SACAgent",
@@ -84,20 +141,7 @@ AGENTS: dict[str, Row] = {
         on_rewards=STEADY_EXPERT,
         paper=papers.SAC,
     ),
-    "ppo": Row(
-        "irl.agents.ppo:PPOAgent",
-        offers=(*_EITHER, "factored", "log_prob", "memory", "critic"),
-        preset={
-            "steps": 300_000,
-            "averaging": 0,
-            "policy": {"activation": "tanh", "initial_std": 0.5, "state_dependent_std": False},
-        },
-        on_demos={
-            "discriminator": {"updates_per_step": 0.05, "lr_schedule": "constant"},
-            "cloning": {"weight": 1.0, "anchor_weight": 1.0},
-        },
-        paper=papers.PPO,
-    ),
+    "ppo": _PPO,
     "td3": replace(_TD3, paper=papers.TD3),
     "ddpg": replace(_TD3, paper=papers.DDPG),
     "dqn": Row(
@@ -121,6 +165,7 @@ AGENTS: dict[str, Row] = {
         fixes={"plans single steps": _SINGLE_STEPS},
         on_rewards={"hybrid": _PLAIN_SAC},
     ),
+    **MORE_AGENTS,
 }
 SOFT_DQN = replace(
     AGENTS["dqn"],
@@ -151,6 +196,45 @@ def _offline(code: str, *needs: Need, **preset: object) -> Row:
     )
 
 
+def _demo_free(code: str, *needs: Need, agent: str, preset: Settings, fixes: dict[str, Settings]) -> Row:
+    nothing_to_clone = {"has no demos": {"cloning.steps": 0, "cloning.weight": 0}}
+    return Row(
+        code, ("vectors", *needs), ("demo-free",), preset | NO_CLONING, nothing_to_clone | fixes, agent
+    )
+
+
+def _own_agent(agent: str) -> dict[str, Settings]:
+    """For a method that changes an agent's networks and batches."""
+    plain = {"start.actor": None, "start.critic": None, "replay.priority": 0, "novelty.weight": 0}
+    return {f"has its own form of {agent}": {"agent": agent, **plain}, "acts on single steps": _SINGLE_STEPS}
+
+
+MORE_METHODS: dict[str, Row] = {
+    "diayn": _demo_free(
+        "irl.methods.diayn:DIAYN",
+        agent="sac",
+        preset={"steps": 30_000, "gamma": 0.95, "policy": {"initial_std": 1.0}, "eval": {"episodes": 1}}
+        | {"sac": {"learn_temperature": False, "calm_share": 0, "updates_per_step": 0.25, "burst_steps": 5}},
+        fixes={},
+    ),
+    "tdm": _demo_free(
+        "irl.agents.tdm:TDMMethod",
+        "goals",
+        "continuous",
+        agent="td3",
+        preset={"steps": 30_000, "replay": {"hindsight": 0.8}, "td3": {"n_steps": 1, "recency": 1}}
+        | _TD3.on_rewards,
+        fixes=_own_agent("td3") | {"backs up one step of the horizon": {"td3.n_steps": 1}},
+    ),
+    "pearl": _demo_free(
+        "irl.agents.pearl:PEARLMethod",
+        "family",
+        agent="sac",
+        preset={"steps": 60_000, "gamma": 0.9, "policy": {"initial_std": 1.0}, "eval": {"episodes": 1}}
+        | {"sac": {"n_steps": 1, "recency": 1, "updates_per_step": 0.25, "burst_steps": 2}},
+        fixes=_own_agent("sac") | {"hides the task": {"policy.trunk": "shared"}},
+    ),
+}
 METHODS: dict[str, Row] = {
     "gail": _adversarial({"reward": "softplus"}, papers.GAIL),
     # The agent's entropy term stands in for the -log pi of AIRL's reward.
@@ -213,6 +297,7 @@ METHODS: dict[str, Row] = {
         agent="sac",
     ),
     "sqil": Row("irl.methods.sqil:SQIL", needs=("actions", "replay")),
+    **MORE_METHODS,
 }
 VALIDATED_BC = _offline(
     "irl.methods.bc:ValidatedBC",
@@ -255,6 +340,8 @@ def method_row(config: "ImitationConfig") -> Row:
 def default_agent(asked: "Config", task: Traits) -> str:
     if asked.paper and (paper := asked.method_row.paper) and paper.agent:
         return paper.agent
+    if agent := next((own["agent"] for own in asked.method_row.fixes.values() if "agent" in own), None):
+        return agent
     if task.factored:
         return "ppo"
     if "replay" in asked.method_row.needs or asked.replay.priority or asked.replay.hindsight:

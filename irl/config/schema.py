@@ -35,6 +35,16 @@ from irl.config.fields import (
     doc,
     one_of,
 )
+from irl.config.learners import (
+    A2CConfig,
+    ARSConfig,
+    BanditConfig,
+    DIAYNConfig,
+    ESConfig,
+    PEARLConfig,
+    PGConfig,
+    TDMConfig,
+)
 from irl.config.methods import (
     CloningConfig,
     DAggerConfig,
@@ -122,6 +132,12 @@ class Config(Section, frozen=True):
     dqn: DQNConfig = field(default_factory=DQNConfig)
     mpc: MPCConfig = field(default_factory=MPCConfig)
     hybrid: HybridConfig = field(default_factory=HybridConfig)
+    a2c: A2CConfig = field(default_factory=A2CConfig)
+    pg: PGConfig = field(default_factory=PGConfig)
+    es: ESConfig = field(default_factory=ESConfig)
+    ars: ARSConfig = field(default_factory=ARSConfig)
+    linucb: BanditConfig = field(default_factory=BanditConfig)
+    lints: BanditConfig = field(default_factory=BanditConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     start: StartConfig = field(default_factory=StartConfig)
     exploration: ExplorationConfig = field(default_factory=ExplorationConfig)
@@ -157,6 +173,16 @@ class Config(Section, frozen=True):
     def counts_updates(self) -> bool:
         """Whether a step is an update on the demos."""
         return "updates" in self.method_row.offers
+
+    @property
+    def demo_free(self) -> bool:
+        """Whether the method learns from the env alone."""
+        return "demo-free" in self.method_row.offers
+
+    @property
+    def skills(self) -> int:
+        """How many the policy learns, as the tasks of a family. Most learn none."""
+        return getattr(getattr(self, "method_settings", None), "skills", 0) if self.demo_free else 0
 
     @property
     def has_env(self) -> bool:
@@ -229,6 +255,9 @@ class ImitationConfig(Config, frozen=True):
     dagger: DAggerConfig = field(default_factory=DAggerConfig)
     firl: FIRLConfig = field(default_factory=FIRLConfig)
     maxent: MaxEntConfig = field(default_factory=MaxEntConfig)
+    diayn: DIAYNConfig = field(default_factory=DIAYNConfig)
+    tdm: TDMConfig = field(default_factory=TDMConfig)
+    pearl: PEARLConfig = field(default_factory=PEARLConfig)
     stop: StopConfig = field(default_factory=StopConfig)
     read: ReadConfig = field(default_factory=ReadConfig)
 

@@ -14,6 +14,7 @@ from irl.core.trees import Tree
 from irl.errors import InputError
 from irl.tasks.family import Tasks
 from irl.tasks.simplex import Simplex
+from irl.tasks.skills import Skills
 
 MOST_CHANNELS = 4  # a longer last axis is an image's width
 
@@ -142,6 +143,8 @@ def describe(space: Space) -> dict[str, Any]:
             return {"type": "Image", "shape": list(space.shape)}
         case Box() | MultiBinary():
             return {"type": "Box", "shape": list(space.shape)}
+        case Skills():
+            return {"type": "Skills", "n": int(space.n)}
         case Tasks():
             return {"type": "Tasks", "n": int(space.n)}
         case Discrete():
@@ -167,6 +170,8 @@ def rebuild(description: dict[str, Any]) -> Space:
             return Box(0, 255, tuple(shape), np.uint8)
         case {"type": "Box", "shape": shape}:
             return Box(-np.inf, np.inf, tuple(shape))
+        case {"type": "Skills", "n": n}:
+            return Skills(n)
         case {"type": "Tasks", "n": n}:
             return Tasks([str(task) for task in range(n)])
         case {"type": "Discrete", "n": n, "start": start}:

@@ -23,7 +23,7 @@ def inferred_spaces(demos: Demos, action_kind: str | None = None) -> Spaces:
             "another name, give it with --read.actions."
         )
     require_finite(demos)
-    observation = _nested(map_leaves(_observed, demos.observations))
+    observation = observation_space(demos.observations)
     if isinstance(observation, Dict) and observation.keys() == {OBSERVATION, TASK}:
         tasks = Tasks([str(task) for task in range(int(demos.observations[TASK].max()) + 1)])
         observation = Dict({**observation, TASK: tasks})
@@ -35,6 +35,10 @@ def inferred_spaces(demos: Demos, action_kind: str | None = None) -> Spaces:
         observation = _choices(states) if np.ptp(states) < MOST_OPTIONS else observation
     action = _nested(map_leaves(lambda values: _acted(values, action_kind), demos.actions))
     return Spaces(observation, action, inferred=True)
+
+
+def observation_space(observations: Tree) -> Space:
+    return _nested(map_leaves(_observed, observations))
 
 
 def takes_shares(space: Space, actions: Tree) -> bool:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -63,14 +64,21 @@ def play(
     rng, tasks = stream(seed, purpose), task_count(env)
     policy.seed(draw_seed(rng))
     player = Player(policy, deterministic, info_key)
+
+    def episode(task: int, policy: Controller, deterministic: bool = deterministic) -> list[Transition]:
+        return Player(policy, deterministic, info_key).whole_episode(
+            env, seed_for_task(draw_seed(rng), task, tasks)
+        )
+
     if isinstance(env, FirstEnv):
         for played in range(0, episodes, env.guard.n_envs):
             yield from player.together(env, draw_seed(rng), min(env.guard.n_envs, episodes - played))
         return
     if isinstance(driven := env.unwrapped, DrivenEnv) and driven.elapsed and driven.episodic:
         player.whole_episode(env, 0)  # it cannot be reset, so its episode is played out first
+    explored = getattr(policy, "explored", None)  # an adaptive policy first has episodes that do not count
     for number in range(episodes * tasks):
-        yield player.whole_episode(env, seed_for_task(draw_seed(rng), number, tasks))
+        yield episode(number, explored(partial(episode, number, deterministic=False)) if explored else policy)
 
 
 def true_returns(episodes: Iterable[list[Transition]]) -> np.ndarray:

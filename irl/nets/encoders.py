@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import gymnasium as gym
 import torch
@@ -13,6 +13,9 @@ from irl.config.agents import EncoderConfig
 from irl.core.parts import Part
 from irl.core.spaces import Spaces
 from irl.errors import InputError
+from irl.io.saving import StateFormat
+
+ENCODER_FORMAT = StateFormat("irl-encoder", version=1)
 
 # Given the observation space, makes a module from a batch of observations to [B, features].
 OwnEncoder = Callable[[gym.Space], nn.Module]
@@ -20,10 +23,14 @@ OwnEncoder = Callable[[gym.Space], nn.Module]
 
 @dataclass(frozen=True)
 class Encoding:
-    """Each network gets an encoder of its own, so that no loss spoils the features of another."""
+    """Each network gets an encoder of its own, so that no loss spoils the features of another.
+
+    One that is pretrained never changes, so all share it.
+    """
 
     config: EncoderConfig = field(default_factory=EncoderConfig)
     own: OwnEncoder | None = None
+    pretrained: list["Frozen"] = field(default_factory=list, init=False)  # made with the first network
 
     def __post_init__(self) -> None:
         if self.config.own and self.own is None:
@@ -43,11 +50,17 @@ class Encoding:
         """
         if not (self.own or spaces.images):
             return body(frames * spaces.obs_size + extra)
-        encoder = Own(spaces, self.own) if self.own else Convolutional(spaces, frames, self.config)
-        stem = Stem(encoder, frames, spaces.obs_size)
+        stem = Stem(self._encoder(spaces, frames), frames, spaces.obs_size)
         with torch.no_grad():
             size = stem(torch.zeros(2, frames * spaces.obs_size + extra)).shape[-1]
         return nn.Sequential(stem, *body(size))
+
+    def _encoder(self, spaces: Spaces, frames: int) -> nn.Module:
+        if not self.config.pretrained:
+            return Own(spaces, self.own) if self.own else Convolutional(spaces, frames, self.config)
+        if not self.pretrained:
+            self.pretrained.append(Frozen(spaces, self.config))
+        return self.pretrained[0]
 
 
 class Stem(nn.Module):
@@ -77,6 +90,21 @@ class Convolutional(nn.Module):
             for tower, part in zip(self.towers, self.images, strict=True)
         ]
         return torch.cat([*seen, *(obs[..., part.columns].flatten(1) for part in self.others)], dim=-1)
+
+
+class Frozen(Convolutional):
+    """Towers that were learned beforehand from single frames, and so are applied to each."""
+
+    def __init__(self, spaces: Spaces, config: EncoderConfig) -> None:
+        super().__init__(spaces, 1, config)
+        self.requires_grad_(False)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return super().forward(obs.flatten(0, 1)[:, None]).reshape(len(obs), -1)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Target networks and averages share it too."""
+        return self
 
 
 class Own(nn.Module):

@@ -5,18 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from irl import bundled
+from irl.core.conditioning import without_condition
 from irl.core.extras import import_named
 from irl.core.origin import Origin
+from irl.demos.loading import DemoSource
 from irl.envs.factory import EnvFactory
 from irl.errors import InputError
 from irl.io.files import PathLike, as_path
 from irl.io.naming import require_harmless
 from irl.nets.encoders import OwnEncoder
+from irl.policies.conditioned import AdaptivePolicy, SkillPolicy
 from irl.policies.given_rewards import RewardSource
 from irl.policies.planning import PlanningPolicy, load_trained
 from irl.policies.sb3.archive import find_archive, load_sb3
 from irl.policies.sb3.policy import SB3Policy
 from irl.policies.trained import TrainedPolicy
+from irl.tasks.skills import skill_count
 
 POLICY_FILE = "policy.safetensors"
 
@@ -48,14 +52,15 @@ def load_policy(
     network: OwnEncoder | None = None,
     planning: bool = True,
     reward: RewardSource | None = None,
+    skill: int | None = None,
 ) -> LoadedPolicy:
     """A run folder, a policy file, a Stable-Baselines3 zip, a bundled expert's name, or `module:callable`.
 
     `vecnormalize` names a zip's observation statistics, or is "none". By default they are looked for.
     `network` is the one that the run was given, if any. A planner plans on `reward`, by default its run's;
-    without `planning`, its policy network acts alone.
+    without `planning`, its policy network acts alone. `skill` picks one of those that diayn learned.
     """
-    return _adjusted(find_policy(source, vecnormalize, network), planning, reward)
+    return for_task(_adjusted(find_policy(source, vecnormalize, network), planning, reward), skill)
 
 
 def find_policy(
@@ -91,6 +96,19 @@ def as_policy(
     return _adjusted(source if isinstance(source, LoadedPolicy) else ScriptedPolicy(source), planning, reward)
 
 
+def for_task(policy: LoadedPolicy, skill: int | None, task_demos: DemoSource | None = None) -> LoadedPolicy:
+    """One skill of a policy that has several, or an adaptive policy for the task that the demos show."""
+    if skill is not None:
+        if not (isinstance(policy, TrainedPolicy) and skill_count(policy.actor.spaces.observation)):
+            raise InputError("--skill picks one of the skills that diayn learns, and this policy has none.")
+        policy = SkillPolicy(policy, skill)
+    if task_demos is not None:
+        if not isinstance(policy, AdaptivePolicy):
+            raise InputError("--task-demos shows a task to a policy that pearl trained, and this is not one.")
+        policy = policy.imitating(task_demos)
+    return policy
+
+
 def load_expert(given: PolicySource | None, saved: str | None) -> LoadedPolicy | None:
     """The expert that the user gave, or else the one that a file names, unless that would run code."""
     if given is not None:
@@ -99,7 +117,9 @@ def load_expert(given: PolicySource | None, saved: str | None) -> LoadedPolicy |
 
 
 def require_fit(policy: LoadedPolicy, factory: EnvFactory) -> None:
-    if isinstance(policy, TrainedPolicy):
+    if isinstance(policy, AdaptivePolicy) and factory.spaces.task:
+        policy.spaces.require_same(without_condition(factory.spaces), "The policy")
+    elif isinstance(policy, TrainedPolicy):
         policy.spaces.require_same(factory.spaces, "The policy")
     elif isinstance(policy, SB3Policy):
         policy.require_fit(factory.spaces)

@@ -24,6 +24,7 @@ from irl.nets.actor import Actor
 from irl.nets.dynamics import Dynamics
 from irl.nets.encoders import OwnEncoder
 from irl.policies import trained
+from irl.policies.conditioned import RESTORERS, conditioned_by
 from irl.policies.given_rewards import (
     ENV_REWARD,
     RewardSource,
@@ -122,7 +123,7 @@ def policy_of(trainer: Trainer, origin: Origin, planned_calls: float) -> Trained
     """It shares the run's tensors, and so keeps up with it. It leaves out all that only serves exploring."""
     backend, saved = trainer.context.backend, trainer.signal.saved
     if not (planning := planning_of(trainer.learners)):
-        return TrainedPolicy(trainer.policy, origin, backend, planned_calls)
+        return conditioned_by(trainer.learners, TrainedPolicy(trainer.policy, origin, backend, planned_calls))
     planning = dataclasses.replace(
         planning,
         reward=FrozenReward(saved) if saved else without_bonus(planning.reward),
@@ -134,6 +135,8 @@ def policy_of(trainer: Trainer, origin: Origin, planned_calls: float) -> Trained
 
 def load_trained(path: Path, network: OwnEncoder | None = None) -> TrainedPolicy:
     with POLICY_FORMAT.read(path) as saved:
+        if restore := RESTORERS.get(saved["kind"]):
+            return restore(TrainedPolicy(*restored_actor(saved, network)), saved["conditioning"])
         if saved["kind"] != KIND:
             require_kind(path, saved, trained.KIND)
             return TrainedPolicy(*restored_actor(saved, network))

@@ -14,17 +14,20 @@ from irl.config.resolve import plain
 from irl.core.runtime import cpu_settings, versions
 from irl.core.signals import immediate_signals
 from irl.demos.dataset import Demos
+from irl.demos.loading import DemoSource
 from irl.demos.write.hdf5 import COPY_IN_RUN, DEMO_FILE, save_demos
 from irl.envs.factory import EnvFactory, EnvSource, choose_env
-from irl.errors import require_at_least
+from irl.envs.skills import with_skills
+from irl.errors import InputError, require_at_least
 from irl.evaluation.rollouts import Transition, as_demos, play, task_count
 from irl.io.files import PathLike
 from irl.io.outputs import claim
 from irl.io.progress import progress_bar
 from irl.policies.given_rewards import RewardSource
-from irl.policies.loading import LoadedPolicy, PolicySource, as_policy, require_fit
+from irl.policies.loading import LoadedPolicy, PolicySource, as_policy, for_task, require_fit
 from irl.policies.trained import TrainedPolicy
 from irl.tasks.simplex import Simplex
+from irl.tasks.skills import skill_count
 
 log = logging.getLogger(__name__)
 
@@ -40,18 +43,24 @@ def record(
     vecnormalize: PathLike | None = None,
     planning: bool = True,
     reward: RewardSource | None = None,
+    skill: int | None = None,
+    task_demos: DemoSource | None = None,
     out: PathLike | None = None,
     force: bool = False,
 ) -> Demos:
     """Roll a policy out into demos, and save them if `out` is given.
 
-    If it is interrupted or fails, the episodes that it has finished are saved.
+    If it is interrupted or fails, the episodes that it has finished are saved. `skill` picks one of diayn's,
+    and `task_demos` shows a pearl policy its task.
     """
-    controller = as_policy(policy, vecnormalize, planning, reward)
+    controller = for_task(as_policy(policy, vecnormalize, planning, reward), skill, task_demos)
+    if skills := _skills_of(controller):
+        raise InputError(f"The policy has {skills} skills. Say which to record: --skill 0 to {skills - 1}.")
     factory = env_of(controller, env, env_kwargs)
     name = os.fspath(policy) if isinstance(policy, str | os.PathLike) else type(policy).__name__
-    path = None if out is None else claim(out, DEMO_FILE, force, [Path(name, COPY_IN_RUN)])
+    path = None if out is None else claim(out, DEMO_FILE, force, [Path(name, COPY_IN_RUN), task_demos])
     provenance = {"policy": name, "seed": seed, "stochastic": stochastic, "versions": versions()}
+    provenance |= {} if skill is None else {"skill": skill}
     details = {"env_id": factory.id, "env_kwargs": plain(factory.kwargs), "provenance": provenance}
     finished: list[list[Transition]] = []
     try:
@@ -83,10 +92,16 @@ def env_of(
 ) -> EnvFactory:
     naming = demos if demos and not policy.origin.env_id else policy.origin
     factory = choose_env(env, env_kwargs, naming.env_id, naming.env_kwargs, keeper=keeper)
+    factory = with_skills(factory, _skills_of(policy))
     require_fit(policy, factory)
     if isinstance(policy, TrainedPolicy) and isinstance(policy.spaces.action, Simplex):
         factory.spaces = factory.spaces.with_action(policy.spaces.action)  # for random play's shares
     return factory
+
+
+def _skills_of(policy: LoadedPolicy) -> int:
+    """Among which it has yet to choose."""
+    return skill_count(policy.spaces.observation) if isinstance(policy, TrainedPolicy) else 0
 
 
 def play_with_progress(

@@ -44,12 +44,8 @@ class TrainedPolicy:
 
         The state is None, unless the policy has frames, memory, chunks or action repeat. Then pass it in.
         """
-        obs = self.spaces.encode_obs(observation)
-        inputs = [torch.from_numpy(obs), torch.from_numpy(self._state(obs.shape[:-1], state, episode_start))]
-        if not (deterministic or self.actor.config.deterministic):
-            inputs.append(self.actor.noise(self._rng, obs.shape[:-1]))
-        results = {name: value.cpu().numpy().copy() for name, value in self._decide(*inputs).items()}
-        return self.spaces.decode_action(results["action"]), results.get("state")
+        obs = self._encode(observation)
+        return self._act(obs, self._state(obs.shape[:-1], state, episode_start), deterministic)
 
     @torch.no_grad()
     def log_prob(self, observation: Any, action: Any) -> np.ndarray:
@@ -59,7 +55,7 @@ class TrainedPolicy:
             raise InputError(
                 "A deterministic policy, or one with frames, memory or chunks, has no density for one step."
             )
-        obs, coded = self.spaces.encode_obs(observation), self.spaces.encode_action(action)
+        obs, coded = self._encode(observation), self.spaces.encode_action(action)
         log_prob = self.actor.log_prob(torch.from_numpy(obs), torch.from_numpy(coded)).numpy()
         return log_prob - self.spaces.coding.log_jacobian(coded)
 
@@ -72,8 +68,18 @@ class TrainedPolicy:
 
     def contents(self) -> State:
         networks = {"network": self.actor.config, "encoder": self.actor.encoding.config}
-        header = {"kind": KIND, "spaces": self.spaces.state(), **networks, "origin": self.origin}
+        header = {"kind": KIND, "spaces": self.actor.spaces.state(), **networks, "origin": self.origin}
         return header | {"weights": weights_of(self.actor)}
+
+    def _encode(self, observation: Any) -> np.ndarray:
+        return self.spaces.encode_obs(observation)
+
+    def _act(self, obs: np.ndarray, state: np.ndarray, deterministic: bool) -> tuple[Any, Any]:
+        inputs = [torch.from_numpy(obs), torch.from_numpy(state)]
+        if not (deterministic or self.actor.config.deterministic):
+            inputs.append(self.actor.noise(self._rng, obs.shape[:-1]))
+        results = {name: value.cpu().numpy().copy() for name, value in self._decide(*inputs).items()}
+        return self.spaces.decode_action(results["action"]), results.get("state")
 
     def _state(self, batch: tuple[int, ...], state: Any, episode_start: Any) -> np.ndarray:
         shape = (*batch, self._state_size)

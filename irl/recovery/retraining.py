@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import torch
+from msgspec.structs import replace
 from torch import Tensor
 
 from irl.config import presets
@@ -101,6 +102,7 @@ def fresh_agent(
     plugins: Plugins = NO_PLUGINS,
 ) -> tuple[Trainer, Controller]:
     log.info("Training a fresh agent in %s on the %s.", env.name, label)
+    config = replace(config, encoder=replace(config.encoder, pretrained=False))  # it starts from nothing
     trainer = build_trainer(config, env, FixedReward(reward), encoder=network, plugins=plugins)
     with progress_bar(label, config.steps, "step") as bar:
         for steps in trainer.rounds():

@@ -13,6 +13,7 @@ from irl.demos.dataset import Demos
 from irl.demos.inferring import inferred_spaces, takes_shares
 from irl.envs.absent import NoEnv
 from irl.envs.factory import EnvFactory, EnvSource, as_one, choose_env, same_id
+from irl.envs.skills import with_skills
 from irl.errors import InputError
 from irl.tasks.simplex import Simplex
 
@@ -37,7 +38,7 @@ def env_for(
         log.warning("Learning without the env that the demos name. %s", error)
         return _without_env(asked, demos)
     _settle_action_kind(factory, asked, demos.actions if isinstance(demos, Demos) else None)
-    return factory
+    return with_skills(factory, asked.skills)
 
 
 def _can_do_without(asked: Config) -> bool:

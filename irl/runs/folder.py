@@ -17,6 +17,7 @@ from irl.config.schema import Config, ImitationConfig
 from irl.core.runtime import versions
 from irl.demos.write.hdf5 import COPY_IN_RUN
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
+from irl.envs.skills import with_skills
 from irl.errors import InputError
 from irl.io.files import PathLike, read_json, require_format
 from irl.io.outputs import atomic_write, remove_partial
@@ -144,7 +145,7 @@ def own_env(run: Run, named: EnvSource | None, keeper: ExitStack | None = None) 
     factory = choose_env(named, None, config.env, config.env_kwargs, keeper=keeper)
     if not same_id(factory.name, trained_on):
         raise InputError(f"{run.path} was trained on {trained_on}, not on {factory.name}.")
-    return factory
+    return with_skills(factory, config.skills)
 
 
 def method_label(config: Config) -> str:

@@ -184,7 +184,7 @@ class Monitor:
 
     def _merit(self, measures: Row) -> float:
         """The true reward may choose among policies that learned from it, but never among an imitator's."""
-        if not self.config.has_env:
+        if not self.config.has_env or self.config.skills:
             return self.trainer.step
         mixed = isinstance(self.config, ImitationConfig) and self.config.task_weight > 0
         if not self.target or "rewards" in self.config.method_row.needs or mixed:

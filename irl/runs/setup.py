@@ -30,6 +30,7 @@ from irl.demos.selection import known_returns, return_weights, selected, weighte
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.envs.families import changed_kwargs
 from irl.envs.opening import open_env
+from irl.envs.skills import with_skills
 from irl.errors import InputError
 from irl.io.files import read_json
 from irl.io.naming import name_of
@@ -84,13 +85,17 @@ class Setup(NamedTuple):
 
     def build(self, team: Team | None = None) -> Trainer:
         require_trackers(self.config.log)
-        method = method_of(self.config, self.plugins) if self.target else self.reward
+        method = method_of(self.config, self.plugins) if self.target or self.config.demo_free else self.reward
         demos = self.target.expert if self.target else None
         own = self.encoder, self.teacher, self.plugins
         return build_trainer(self.config, self.env, method, demos, *own, team)
 
 
 def set_up_expert(env: EnvSource | None, settings: Settings, given: Given = NOTHING_GIVEN) -> Setup:
+    if "method" in settings:
+        if not validate(settings, ImitationConfig).demo_free:
+            raise InputError(f"The method {settings['method']} learns from demos. Use `irl train`.")
+        return set_up_imitation(None, env, settings, given)
     factory = env_for(env, asked := validate(settings, Config), None, given.keeper)
     settings = merge(inherited_settings(asked.start, given.network), settings)
     if given.reward is not None:
@@ -109,6 +114,8 @@ def set_up_imitation(
     source = asked.demos if demos is None else demos
     if (expert := asked.expert if given.expert is None else given.expert) is not None:
         settings = settings | {"expert": name_of(expert)}
+    if asked.demo_free:
+        return _add_given(_set_up_without_demos(source, env, asked, settings, given), given)
     if asked.matches_points:
         return _add_given(_set_up_matching(source, env, asked, settings, given.keeper), given)
     file, loaded = _read(source, asked)
@@ -221,7 +228,7 @@ def _add_given(setup: Setup, given: Given) -> Setup:
     if setup.teacher:
         require_fit(setup.teacher, setup.env)
     if given.test_env is not None or config.test_env or config.test_env_kwargs is not None:
-        test_env = _test_env(config, setup.env, given)
+        test_env = with_skills(_test_env(config, setup.env, given), config.skills)
         setup.env.spaces.require_same(test_env.spaces, "The policy", flag="--test-env")
         named = test_env.id or f"{FACTORY}:{test_env.name}"
         config = replace(config, test_env=named, test_env_kwargs=test_env.kwargs)
@@ -242,6 +249,18 @@ def _test_env(config: Config, env: EnvFactory, given: Given) -> EnvFactory:
             "The run's test env was a factory, which no file holds. Pass it again, as `test_env`."
         )
     return choose_env(named, kwargs, saved, flag="--test-env")
+
+
+def _set_up_without_demos(
+    source: DemoSource | None, env: EnvSource | None, asked: ImitationConfig, settings: Settings, given: Given
+) -> Setup:
+    if source is not None or given.reward is not None:
+        unread = "--reward" if source is None else "--demos"
+        raise InputError(f"{asked.method} learns from the env alone, so leave out {unread}.")
+    factory = env_for(env, asked, None, given.keeper)
+    config = resolve_imitation(settings | _env_settings(factory), factory.traits)
+    _centre_on_a_start(factory, config)
+    return Setup(config, factory)
 
 
 def _set_up_matching(

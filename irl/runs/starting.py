@@ -14,7 +14,7 @@ from irl.config.presets import Settings
 from irl.config.schema import Config
 from irl.context import Context
 from irl.core.optim import polyak_update
-from irl.core.parts import nest
+from irl.core.parts import Image, nest
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
 from irl.demos.points import stationary
@@ -22,7 +22,7 @@ from irl.errors import InputError
 from irl.io.saving import load_weights, weights_of
 from irl.methods.bc import Cloning, pretrain
 from irl.nets.actor import Actor
-from irl.nets.encoders import OwnEncoder
+from irl.nets.encoders import ENCODER_FORMAT, OwnEncoder
 from irl.policies.loading import load_policy
 from irl.policies.trained import TrainedPolicy
 from irl.runs import folder as runs
@@ -41,6 +41,8 @@ _STRUCTURE = [name for name in PolicyConfig.__struct_fields__ if name not in ("i
 
 def start_from_saved(trainer: Trainer, start: StartConfig, network: OwnEncoder | None) -> None:
     """Each network is only right with the observation statistics that it learned with, so they come too."""
+    if start.encoder:
+        _load_encoder(trainer.actor, Path(start.encoder))
     if start.critic:
         _load_critic(trainer, Path(start.critic))
     if start.actor:
@@ -56,9 +58,19 @@ def start_from_saved(trainer: Trainer, start: StartConfig, network: OwnEncoder |
 def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settings:
     """What decides the meaning of saved weights, and has other defaults in other jobs."""
     settings: Settings = {}
+    if start.encoder:
+        if network:
+            raise InputError("start.encoder and `network` each give the first layers. Leave one out.")
+        with ENCODER_FORMAT.read(Path(start.encoder)) as file:
+            sizes = {name: file["encoder"][name] for name in ("channels", "features")}
+        settings["encoder"] = sizes | {"pretrained": True}
     if start.actor:
         saved = _saved_policy(start.actor, network)
         settings["policy"] = {"activation": saved.actor.config.activation}
+        if (encoder := saved.actor.encoding.config).pretrained:
+            settings["encoder"] = {
+                name: getattr(encoder, name) for name in ("channels", "features", "pretrained")
+            }
         if saved.origin.offline:  # cloning would undo what it made of a selection, or of the rewards
             settings["policy"] = {name: getattr(saved.actor.config, name) for name in _STRUCTURE}
             settings["start"] = {"cloning": False}
@@ -80,6 +92,18 @@ def _saved_policy(source: str, network: OwnEncoder | None) -> TrainedPolicy:
     if not isinstance(saved, TrainedPolicy):
         raise InputError(f"start.actor needs a policy that irl trained, and {source} is another library's.")
     return saved
+
+
+def _load_encoder(actor: Actor, path: Path) -> None:
+    with ENCODER_FORMAT.read(path) as saved:
+        images, towers = [Image(*shape) for shape in saved["images"]], saved["towers"]
+    if images != (seen := [part.image for part in actor.spaces.images if part.image]):
+        theirs, ours = (
+            " and ".join(f"{each.height}x{each.width}x{each.before * each.after}" for each in own)
+            for own in (images, seen)
+        )
+        raise InputError(f"The encoder in {path} takes images of {theirs}, and the env's are {ours}.")
+    _load(actor.encoding.pretrained[0].towers, towers, f"The encoder in {path}", "encoder")
 
 
 def _load_actor(trainer: Trainer, source: str, network: OwnEncoder | None) -> None:

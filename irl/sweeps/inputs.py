@@ -57,6 +57,7 @@ def model_digests(asked: ImitationConfig) -> Digests:
         "reward": (asked.reward, REWARD_FILE),
         "start.actor": (asked.start.actor, runs.POLICY_FILE),
         "start.critic": (asked.start.critic, runs.CHECKPOINT_FILE),
+        "start.encoder": (asked.start.encoder, ""),
     }
     found = {key: _model_digest(key, name, inner) for key, (name, inner) in sources.items() if name}
     return {key: digest for key, digest in found.items() if digest}

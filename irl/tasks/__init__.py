@@ -34,7 +34,10 @@ def register() -> None:
     add("Detour", "detour:Detour", 60)
     add("Homing", "homing:Homing", 25)
     add("Recall", "recall:Recall", 1000)
+    add("LinearBandit", "bandit:LinearBandit", 1)
     add("PointTasks", "point_tasks:point_tasks", 30)
+    add("PointGoals", "point_goals:point_goals", 20)
+    add("HiddenGoal", "point_goals:HiddenGoal", 20)
     add("MT10", "meta_world:mt10", 500)
     for name, (robot, change) in CHANGED_ROBOTS.items():
         add(name, f"mujoco:{robot}", 1000, **change)

@@ -71,7 +71,9 @@ def build_trainer(
     replay = _replay(config, env, demos, min(collection.replay_size, budget), collection, backend.device)
     priorities = Priorities(replay, config.replay) if config.replay.priority else None
     with seeded_torch(config.seed):
-        actor = new_actor(env.spaces, config.policy, Encoding(config.encoder, encoder))
+        actor = new_actor(
+            agent.actor_spaces(config, env.spaces), config.policy, Encoding(config.encoder, encoder)
+        )
         schedule = stream(seed, "updates"), backend, budget, collection.warmup
         context: Context[Any] = Context(
             config, env, actor, replay, *schedule, priorities, demos, expert, plugins
@@ -85,7 +87,8 @@ def build_trainer(
     acting = _with_own_actor(context) if config.overlap else context
     collector = _collector(context, agent.explorer(acting, agents), seed)
     # After the agent, so that PPO's targets use the statistics that its policy acted with.
-    normalizer = [] if method.warm_starts else [RunningStatistics(context, collection)]
+    has_statistics = method.warm_starts or agent.keeps_statistics
+    normalizer = [] if has_statistics else [RunningStatistics(context, collection)]
     has_steps = config.counts_updates or not config.offline
     ema = [EMA(actor, config.averaging)] if config.averaging and has_steps else []
     validates = demos and demos.weights is not None and not demos.weights.all()

@@ -59,8 +59,10 @@ def method_of(config: Config, plugins: Plugins) -> Method:
 
 
 def agent_of(config: Config, plugins: Plugins, method: Method) -> Agent:
+    if isinstance(method, Agent) and (config.demo_free or not config.has_agent):
+        return method
     if not config.has_agent:  # the method trains the policy itself
-        return method if isinstance(method, Agent) else NoAgent()
+        return NoAgent()
     if "agent" in plugins:
         return _configured(Agent, plugins["agent"], config.agent_kwargs)
     return resolve_name(config.agent_row.code)()

@@ -11,7 +11,7 @@ import torch
 from safetensors.numpy import load_file
 
 import irl
-from irl.config.registry import AGENTS as NAMES
+from irl.config.registry import AGENTS, MORE_AGENTS
 from irl.config.resolve import merge
 from irl.errors import Interrupted, TrainingError
 from irl.io import saving
@@ -20,6 +20,7 @@ from irl.runs.setup import set_up_imitation
 from tests.support import killing
 from tests.support.runs import IRL, NO_CLONING, learned_arrays, tiny, tiny_expert, untimed
 
+NAMES = [name for name in AGENTS if name not in MORE_AGENTS]  # those are resumed in tests/learners
 HOPPER = {"env": "Hopper-v5"}  # it has physics state, terminations and long episodes
 CARTPOLE = {"env": "CartPole-v1"}
 GOALS = {"env": "irl/GoalReach-v0", "env_kwargs": {"max_episode_steps": 9}}

@@ -92,3 +92,20 @@ def _slope(function, w, name, step=1e-5):
 
 def one_step(batch, gamma):
     return fold_steps(batch.unflatten(1, -1), gamma)
+
+
+def relu_net(w, prefix, x):
+    """A network with one ReLU layer."""
+    hidden = np.maximum(x @ w[f"{prefix}.0.0.weight"].T + w[f"{prefix}.0.0.bias"], 0)
+    return hidden @ w[f"{prefix}.1.weight"].T + w[f"{prefix}.1.bias"]
+
+
+def discounted_sums(terms, window, discount):
+    """For each step of a [T, N] window, over the rest of its episode."""
+    sums = np.zeros_like(terms)
+    for start, env in np.ndindex(terms.shape):
+        for t in range(start, len(terms)):
+            sums[start, env] += discount ** (t - start) * terms[t, env]
+            if window.terminated[t, env] or window.truncated[t, env]:
+                break
+    return sums

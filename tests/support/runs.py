@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -11,9 +12,11 @@ import pytest
 from gymnasium.spaces import Box
 from safetensors.numpy import load_file
 
+import irl
 from irl.config.resolve import dotted, merge
 from irl.core.spaces import Spaces
 from irl.core.table import Table
+from irl.errors import Interrupted
 from irl.replay.buffer import Replay
 
 ROOT = Path(__file__).parents[2]
@@ -85,6 +88,24 @@ def learned_arrays(run):
 
 def untimed(rows):
     return [{key: value for key, value in row.items() if not key.endswith("seconds")} for row in rows]
+
+
+def assert_resumes_exactly(job, folder, at=48, meanwhile=lambda: None, **settings):
+    """A run that is interrupted at a row of its metrics ends as an unbroken one. Returns the run."""
+
+    def interrupt(row):
+        if row["step"] == at:
+            signal.raise_signal(signal.SIGINT)
+
+    unbroken = job(out=folder / "unbroken", **settings)
+    with pytest.raises(Interrupted):
+        job(out=folder / "broken", callback=interrupt, **settings)
+    before = learned_arrays(folder / "broken")
+    meanwhile()
+    resumed = irl.resume(folder / "broken")
+    assert before != learned_arrays(resumed) == learned_arrays(unbroken)
+    assert untimed(resumed.metrics) == untimed(unbroken.metrics)
+    return resumed
 
 
 needs_compiler = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "c++")), reason="no C++ compiler")

@@ -1,0 +1,1 @@
+"""Encoders of images that are learned from demos alone, before a run."""

@@ -1,0 +1,140 @@
+"""`irl pretrain`: fit a model to the demos' images, and save it for `--start.encoder`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from torch import nn
+
+from irl.compile.backend import find_device
+from irl.config.pretraining import PretrainConfig
+from irl.config.resolve import dotted, merge, read_settings, validate
+from irl.core.optim import Adam
+from irl.core.protocols import State
+from irl.core.runtime import cpu_settings, seeded_torch
+from irl.core.seeding import stream
+from irl.demos.loading import DemoSource, read_demos
+from irl.errors import InputError, TrainingError
+from irl.io.files import PathLike
+from irl.io.outputs import Kind, claim, require_replaceable
+from irl.io.progress import progress_bar
+from irl.io.saving import load_weights, weights_of
+from irl.nets.encoders import ENCODER_FORMAT
+from irl.pretraining.footage import Footage
+from irl.pretraining.models import MODELS, Clips
+from irl.pretraining.page import PAGE, write_page
+
+SAVE_SECONDS = 60
+MAY_CHANGE = ("steps", "threads", "device")  # on resuming
+
+
+def pretrain(
+    demos: DemoSource, *, out: PathLike, force: bool = False, resume: bool = False, **settings: Any
+) -> dict[str, Any]:
+    """Learn an encoder of images, for a run's `start.encoder`. Returns the errors on held-out episodes.
+
+    Args:
+        demos: as for `train`. Only their images are read.
+        out: the encoder file to write. A page of the model's pictures is written beside it, as .html.
+        resume: go on with `out`, to its own `steps` or to a new total.
+        **settings: any flag of `irl pretrain`, such as `model="recurrent"`.
+    """
+    path, given = Path(out), read_settings(None, settings)
+    if (page := path.with_suffix(".html")) == path:
+        raise InputError(
+            "--out names the encoder, such as encoder.safetensors. Its page is written beside it."
+        )
+    saved = _saved(path) if resume else None
+    config = _resumed_config(saved, given) if saved else validate(given, PretrainConfig)
+    if config.encoder.own or config.encoder.pretrained:
+        raise InputError("encoder.own and encoder.pretrained describe a run. Leave them out here.")
+    require_replaceable(page, PAGE, force or resume, [demos])
+    claim(path, Kind("an encoder that irl wrote", _is_encoder), force or resume, [demos])
+    footage = Footage(read_demos(demos, config.read), config.clip_steps)
+    with cpu_settings(config.threads):
+        fitting = Fitting(footage, config)
+        if saved:
+            fitting.restore(saved, path)
+        fitting.run(path)
+        errors = write_page(page, fitting.model.cpu(), footage)
+    return {"encoder": str(path), "page": str(page), "model": config.model, "steps": config.steps, **errors}
+
+
+class Fitting(nn.Module):
+    """Each update draws from a stream of its own, so the weights and Adam's moments are all of its state."""
+
+    def __init__(self, footage: Footage, config: PretrainConfig) -> None:
+        super().__init__()
+        self.footage, self.config, self.device = footage, config, find_device(config.device)
+        with seeded_torch(config.seed):
+            self.model = MODELS[config.model](footage.spaces, config)
+        self.optimizer = Adam(self.model)
+        self.to(self.device)
+
+    def run(self, path: Path) -> None:
+        done, saved_at = int(self.optimizer.count), time.monotonic()
+        for number in progress_bar(
+            "pretrain", self.config.steps, "update", range(done, self.config.steps), done
+        ):
+            self.update(number)
+            if time.monotonic() - saved_at > SAVE_SECONDS:
+                self.save(path)
+                saved_at = time.monotonic()
+        self.save(path)
+
+    def update(self, number: int) -> None:
+        config, rng = self.config, stream(self.config.seed, f"update {number}")
+        starts = self.footage.draw(max(config.batch_size // config.clip_steps, 1), rng)
+        clips = Clips(
+            *(each.to(self.device) for each in self.footage.clips(starts, config.encoder.shift, rng))
+        )
+        noise = torch.from_numpy(rng.standard_normal((*clips.weight.shape, config.latent), np.float32))
+        loss = torch.stack([*self.model(clips, noise.to(self.device)).values()]).sum()
+        if not loss.isfinite():
+            raise TrainingError(f"Pretraining diverged at update {number + 1}. Lower --lr.")
+        self.optimizer.minimize(loss, torch.tensor(config.lr))
+
+    def save(self, path: Path) -> None:
+        images, towers = (
+            [part.image for part in self.footage.spaces.images],
+            weights_of(self.model.encoder.towers),
+        )
+        for_runs = {"images": images, "encoder": self.config.encoder, "towers": towers}
+        for_resuming = {
+            "settings": self.config,
+            "demos": self.footage.demos.digest,
+            "weights": weights_of(self),
+        }
+        ENCODER_FORMAT.write(path, for_runs | for_resuming)
+
+    def restore(self, saved: State, path: Path) -> None:
+        if saved["demos"] != self.footage.demos.digest:
+            raise InputError(f"{path} was learned from other demos. Give the same, or leave out --resume.")
+        load_weights(self, saved["weights"])
+        if (done := int(self.optimizer.count)) > self.config.steps:
+            raise InputError(f"{path} has taken {done} updates, and --steps is the new total: give more.")
+
+
+def _saved(path: Path) -> State:
+    with ENCODER_FORMAT.read(path) as saved:
+        return {key: saved[key] for key in ("settings", "demos", "weights")}
+
+
+def _resumed_config(saved: State, given: State) -> PretrainConfig:
+    configs = [validate(merge(saved["settings"], own), PretrainConfig) for own in ({}, given)]
+    before, after = (dotted(msgspec.to_builtins(config)) for config in configs)
+    if key := next((key for key in before if before[key] != after[key] and key not in MAY_CHANGE), None):
+        raise InputError(
+            f"The encoder's {key} is {before[key]}, and cannot change to {after[key]} on the way."
+        )
+    return configs[1]
+
+
+def _is_encoder(path: Path) -> bool:
+    try:
+        return bool(_saved(path))
+    except InputError:
+        return False
