@@ -20,6 +20,7 @@ from irl.config.fields import (
 
 Head = Literal["gaussian", "mixture", "flow"]
 Trunk = Literal["shared", "mixture", "orthogonal"]
+Agents = Literal["joint", "separate", "shared"]
 
 
 class PolicyConfig(Section, frozen=True):
@@ -42,6 +43,10 @@ class PolicyConfig(Section, frozen=True):
     trunk: Annotated[Trunk, doc("multi-task network; orthogonal is MOORE's mixture")] = "shared"
     experts: Annotated[Count, doc("networks in the mixture of experts")] = 4
     task_heads: Annotated[bool, doc("give each task an output layer of its own")] = False
+    agents: Annotated[
+        Agents,
+        doc("several agents: one policy that sees all, one for each (PettingZoo's default), or a shared one"),
+    ] = "joint"
 
 
 class EncoderConfig(Section, frozen=True):

@@ -41,6 +41,8 @@ IMITATING_IMAGES: Settings = {
 
 FAMILY: Settings = {"policy": {"task_heads": True}}
 
+SEVERAL_AGENTS: Settings = {"policy": {"agents": "separate"}}
+
 POINT_SETS: Settings = {
     "discriminator": {"inputs": "state", "absorbing": False, "updates_per_step": 1, "lr_schedule": "linear"}
 }

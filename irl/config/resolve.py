@@ -246,6 +246,7 @@ def _refuse(conflicts: Iterator[str]) -> None:
 
 def _over_presets(settings: Settings, layers: list[Settings], asked: C, task: Traits) -> C:
     chosen, schema = {"agent": asked.agent}, type(asked)
+    layers = [*layers, presets.SEVERAL_AGENTS] if task.agents else layers
     if task.vector or task.n_envs:
         layers = [*layers, _for_envs(validate(merge(*layers, chosen), schema), asked, task, settings)]
     config, untouched = (validate(merge(*layers, own, chosen), schema) for own in (settings, {}))

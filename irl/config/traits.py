@@ -13,6 +13,7 @@ class Traits(NamedTuple):
     has_actions: bool = True  # the demos
     factored: bool = False  # actions with several choices, or with choices beside numbers
     has_env: bool = True  # otherwise all of these come from the demos
+    agents: bool = False  # several, of a PettingZoo env
     vector: bool = False  # a VectorEnv
     n_envs: int | None = None  # that a vector env or a single instance has, whatever the agent asks for
     device: str | None = None  # of a vector env's tensors

@@ -19,6 +19,7 @@ from irl.config.reading import ReadConfig
 from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
 from irl.core.trees import named_leaves
+from irl.demos.agents import per_agent_sources, side_by_side
 from irl.demos.assemble.boundaries import cut_off
 from irl.demos.assemble.names import role_of
 from irl.demos.assemble.records import assemble
@@ -87,6 +88,8 @@ def read_lean(source: DemoSource, read: ReadConfig, at_most: int | None = None) 
         names = [f"recording {n}" if isinstance(one, Demos) else str(one) for n, one in enumerate(several)]
         parts = [read_lean(one, read, at_most) for one in several]
         return together(parts, names) if len(parts) > 1 else parts[0]
+    if agents := per_agent_sources(source):
+        return side_by_side({agent: read_lean(own, read, at_most) for agent, own in agents.items()})
     if not isinstance(source, str | os.PathLike):
         return assemble(read_objects(source, "memory"), read, at_most)
     path = locate(source)

@@ -2,10 +2,10 @@
 
 import copy
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib import import_module
 from typing import Any, cast
 
@@ -15,12 +15,13 @@ from gymnasium.wrappers import TimeLimit
 
 from irl.config.traits import Traits
 from irl.core.spaces import Spaces
-from irl.envs import pools
+from irl.envs import pools, zoo
 from irl.envs.driven import DrivenEnv
-from irl.envs.families import family_maker, kwargs_of_tasks
+from irl.envs.families import family_maker, kwargs_of_tasks, sampled_maker
 from irl.envs.finite import FiniteMDP
 from irl.envs.guard import Guard
 from irl.errors import InputError
+from irl.tasks.sampled import SAMPLED
 from irl.tasks.simplex import Simplex
 
 log = logging.getLogger(__name__)
@@ -51,11 +52,14 @@ class EnvFactory:
     vector: bool = field(default=False, init=False)
     n_envs: int | None = field(default=None, init=False)  # of a vector env, unless it comes in any size
     device: str | None = field(default=None, init=False)  # of a vector env's tensors
+    agents: bool = field(default=False, init=False)  # whether it is PettingZoo's
     instance: Any = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         is_family = isinstance(self.source, str) and "," in self.source
         self._family = _family(str(self.source).split(","), self.kwargs) if is_family else None
+        if isinstance(self.kwargs.get(SAMPLED), Mapping) and not is_family:
+            self._family = _sampled(str(self.source), self.kwargs, single=bool(self.keeper))
         if isinstance(self.source, gym.Env | VectorEnv):
             self.instance = self.source
         elif self.keeper:
@@ -64,6 +68,7 @@ class EnvFactory:
             self.spaces = Spaces(env.observation_space, env.action_space)
             self.time_limit = _time_limit(env) or FALLBACK_TIME_LIMIT
             self.name = self.id or getattr(first.spec, "id", None) or type(first.unwrapped).__name__
+            self.agents = zoo.is_zoo_env(first.unwrapped)
             if isinstance(first, VectorEnv):
                 self._meet_vector(env)
         if callable(self.source) and not (self.shared or self.vector):
@@ -103,6 +108,7 @@ class EnvFactory:
             tasks=spaces.tasks,
             finite=mdp is not None,
             terminates=bool(mdp and mdp.terminates),
+            agents=self.agents,
             vector=self.vector,
             n_envs=n_envs,
             device=self.device,
@@ -121,6 +127,7 @@ class EnvFactory:
             return self.instance
         source: Any = self._family or self.source
         env = _make_registered(source, self.kwargs, n_envs) if isinstance(source, str) else source()
+        env = zoo.joined(env) if zoo.is_zoo_env(env) else env
         if not isinstance(env, gym.Env | VectorEnv):
             raise InputError(
                 f"The env factory must return one gymnasium.Env or VectorEnv, not {type(env).__name__}."
@@ -231,6 +238,12 @@ def _family(sources: Sequence[OneEnv], kwargs: dict[str, Any]) -> Callable[[], g
     return family_maker(members)
 
 
+def _sampled(env_id: str, kwargs: dict[str, Any], single: bool) -> Callable[[], gym.Env]:
+    if single:
+        raise InputError("Sampled parameters need a new env for each episode, which single_env forbids.")
+    return sampled_maker(partial(EnvFactory, env_id), partial(_make_registered, env_id, n_envs=1), kwargs)
+
+
 def _bare(env_id: str) -> str:
     return ",".join(member.rpartition(":")[2] for member in env_id.split(","))
 
@@ -253,6 +266,8 @@ def _make_registered(env_id: str, kwargs: dict[str, Any], n_envs: int) -> gym.En
     try:
         if env_id.startswith(pools.PREFIX):
             return pools.SeededPool(env_id, {"num_envs": n_envs, **kwargs})
+        if env_id.startswith(zoo.PREFIX):
+            return zoo.make(env_id, **kwargs)
         if _is_vector_only(env_id):
             return gym.make_vec(_bare(env_id), **{"num_envs": n_envs, **kwargs})
         return gym.make(env_id, **{"disable_env_checker": True, **kwargs})

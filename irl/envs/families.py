@@ -1,4 +1,4 @@
-"""A family of tasks, from the envs that the user lists."""
+"""A family of tasks, from the envs that the user lists, or from the ranges of one env's parameters."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,12 +12,15 @@ from gymnasium.wrappers import TimeLimit
 from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.tasks.family import EACH_TASK, TaskFamily
+from irl.tasks.sampled import SAMPLED, SampledTasks, corner, parse_ranges
 
 
 class Member(Protocol):
     name: str
     spaces: Spaces
     time_limit: int
+    vector: bool
+    agents: bool
 
     def make(self) -> gym.Env: ...
 
@@ -42,6 +45,8 @@ def family_maker(members: Sequence[Member]) -> Callable[[], gym.Env]:
     for member in members:
         if member.spaces.task:
             raise InputError(f"{member.name} is a family already, and cannot be a task of another.")
+        if member.agents:
+            raise InputError(f"{member.name} has several agents, and cannot be a task of a family.")
         try:
             members[0].spaces.require_same(member.spaces, members[0].name)
         except InputError as error:
@@ -54,6 +59,35 @@ def family_maker(members: Sequence[Member]) -> Callable[[], gym.Env]:
     makers = {name: member.make for name, member in zip(names, members, strict=True)}
     space = _widest([member.spaces.observation for member in members])
     return partial(_make, makers, space, max(member.time_limit for member in members))
+
+
+def sampled_maker(
+    describe: Callable[[dict[str, Any]], Member],
+    make: Callable[[dict[str, Any]], Any],
+    kwargs: dict[str, Any],
+) -> Callable[[], gym.Env]:
+    """Both functions take the kwargs of one env. It is tried at the low and the high end of the ranges."""
+    ranges = parse_ranges(kwargs[SAMPLED])
+    fixed = {key: value for key, value in kwargs.items() if key != SAMPLED}
+    if both := sorted(fixed.keys() & ranges.keys()):
+        raise InputError(
+            f"The kwargs both fix and sample {both[0]!r}. Give its value under {SAMPLED!r} alone."
+        )
+    low, high = (describe(fixed | corner(ranges, end)) for end in (np.min, np.max))
+    if low.vector or low.spaces.task or low.agents:
+        raise InputError(
+            f"Sampled parameters need one env of one task and one agent, which {low.name} is not."
+        )
+    if low.spaces.description != high.spaces.description:
+        raise InputError(
+            f"The sampled parameters change the spaces of {low.name}, which one policy must share."
+        )
+    space = _widest([low.spaces.observation, high.spaces.observation])
+
+    def make_one(**drawn: float) -> gym.Env:
+        return make(fixed | drawn)
+
+    return lambda: TimeLimit(SampledTasks(make_one, ranges, space), max(low.time_limit, high.time_limit))
 
 
 def _make(makers: dict[str, Callable[[], gym.Env]], space: gym.Space, time_limit: int) -> gym.Env:
