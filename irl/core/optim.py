@@ -44,11 +44,11 @@ class Adam(nn.Module):
             if self.max_grad_norm is not None:
                 gradient = gradient * (self.max_grad_norm / (gradient.norm() + 1e-6)).clamp(max=1)
             self.count.add_(1)
+            # The corrections for bias come first, so that the rest is one loop with one division.
+            rate, correction = lr / (1 - BETA1**self.count), 1 / (1 - BETA2**self.count)
             self.mean.lerp_(gradient, 1 - BETA1)
             self.square.lerp_(gradient.square(), 1 - BETA2)
-            mean = self.mean / (1 - BETA1**self.count)
-            square = self.square / (1 - BETA2**self.count)
-            change = lr * mean / (square.sqrt() + EPSILON)
+            change = rate * self.mean / ((correction * self.square).sqrt() + EPSILON)
             for weight, part in zip(weights, change.split([w.numel() for w in weights]), strict=True):
                 weight.sub_(part.view_as(weight))
 

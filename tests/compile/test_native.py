@@ -17,7 +17,7 @@ pytestmark = needs_compiler
 
 UNARY = [
     *(torch.exp, torch.tanh, torch.sigmoid, torch.relu, torch.abs, torch.neg, torch.reciprocal, torch.square),
-    *(torch.sqrt, torch.log, torch.atanh, F.softplus),
+    *(torch.sqrt, torch.log, torch.atanh, torch.asinh, F.softplus),
     lambda x: F.softplus(x, beta=2),
     lambda x: x.clamp(-1, 2),
     lambda x: x.clamp(min=0.5),
@@ -54,6 +54,22 @@ def test_functions_are_accurate_and_pass_on_what_is_not_finite():
     assert len(program.stages) == 1, "nothing was left to torch"
 
 
+def test_logarithms_keep_their_precision_at_any_size():
+    x = torch.logspace(-44, 38, 2000, dtype=torch.float64).float()
+    x = torch.cat([x, -x, torch.linspace(-2, 2, 4001)])
+    assert_as_eager(lambda x: [x.log(), x.asinh(), x.atanh()], [x * 0], [x], rtol=1e-6, atol=1e-37)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64])
+def test_folds_along_rows_and_columns_of_any_length(dtype):
+    def folds(x):
+        for part in (x[:rows, :columns] for rows, columns in [(2, 1), (20, 3), (3, 11), (17, 16), (5, 37)]):
+            yield from (fold(axis) for fold in (part.sum, part.amax, (part * 2).amin) for axis in (0, 1))
+
+    examples, inputs = ([(9 * x).to(dtype) for x in random((20, 40), seed=seed)] for seed in (0, 1))
+    assert_as_eager(folds, examples, inputs, rtol=1e-4, atol=1e-4)
+
+
 def test_gradients_and_gradients_of_gradients():
     def derivatives(x, weight):
         x = x.detach().requires_grad_()
@@ -67,7 +83,8 @@ def test_gradients_and_gradients_of_gradients():
 
 def test_products_of_awkward_sizes_and_layouts():
     def products(a, b):
-        sizes = [(1, 1, 1), (7, 300, 17), (13, 5, 40), (6, 256, 32), (40, 257, 3)]
+        sizes = [(1, 1, 1), (7, 300, 17), (13, 5, 40), (6, 256, 32), (40, 257, 3), (9, 130, 101)]
+        sizes += [(1, 9, 20), (20, 9, 1), (9, 1, 20)]
         lefts, rights = (a, a.mT, a[:1].expand(2, -1, -1)), (b, b.mT, b[:, ::2, 1::2])
         for rows, depth, columns in sizes:
             yield from (x[:, :rows, :depth] @ y[:, :depth, :columns] for x in lefts for y in rights)
@@ -138,7 +155,7 @@ def test_the_cache_follows_the_code_and_its_numbers(tmp_path, monkeypatch):
             Program(lambda x, k=factor: {"y": k * x}, "test", [torch.rand(())])(torch.tensor(1.0))["y"]
             == factor
         )
-    assert len(list(tmp_path.glob("*.so"))) == 2
+    assert len(list(tmp_path.glob("test-*.so"))) == 2
 
 
 def test_a_compiler_that_fails_is_quoted_and_leaves_nothing(tmp_path, monkeypatch):

@@ -68,19 +68,27 @@ Kernel = Loop | Product | Call
 
 
 def fuse(statements: Iterable[Statement]) -> list[Kernel]:
-    """Each assignment joins the last loop that it depends on if it can, and else starts a new one."""
+    """Each assignment joins a loop with which it shares a tensor if it can, and else starts a new one."""
     kernels: list[Kernel] = []
     for statement in statements:
         if not isinstance(statement, Assign):
             kernels.append(statement)
             continue
         loop = Loop.of(statement)
-        last = next((kernel for kernel in reversed(kernels) if _must_precede(kernel, loop)), None)
-        if isinstance(last, Loop) and last.can_absorb(loop):
-            last.absorb(loop)
+        if host := _host(kernels, loop):
+            host.absorb(loop)
         else:
             kernels.append(loop)
     return kernels
+
+
+def _host(kernels: list[Kernel], loop: Loop) -> Loop | None:
+    for kernel in reversed(kernels):
+        if isinstance(kernel, Loop) and kernel.accesses.keys() & loop.accesses and kernel.can_absorb(loop):
+            return kernel
+        if _must_precede(kernel, loop):
+            break
+    return None
 
 
 def _must_precede(kernel: Kernel, loop: Loop) -> bool:

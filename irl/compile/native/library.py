@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 # None of these lets the compiler assume that values are finite.
 FLAGS = "-std=c++17 -O2 -march=native -fopenmp-simd -ffp-contract=fast -fno-math-errno -fno-trapping-math -w"
+if platform.machine() == "x86_64":  # compilers leave half of an AVX-512 register unused
+    FLAGS += " -mprefer-vector-width=512"
 
 
 def cache_folder() -> Path:

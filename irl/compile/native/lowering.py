@@ -59,9 +59,9 @@ ELEMENTWISE = {
     "lerp": "{self} + {weight} * ({end} - {self})",
     "abs": "__builtin_fabsf({self})",
     "sqrt": "__builtin_sqrtf({self})",
-    "log": "__builtin_logf({self})",
-    "asinh": "__builtin_asinhf({self})",
-    "atanh": "__builtin_atanhf({self})",
+    "log": "logarithm({self})",
+    "asinh": "inverse_sinh({self})",
+    "atanh": "inverse_tanh({self})",
     "exp": "exponential({self})",
     "sigmoid": "sigmoid({self})",
     "sigmoid_backward": "{grad_output} * {output} * (1 - {output})",
@@ -71,9 +71,9 @@ ELEMENTWISE = {
     "tanh_backward": "{grad_output} * (1 - {output} * {output})",
     "softplus": "{beta} * {self} > {threshold} ? {self} : softplus({beta} * {self}) / {beta}",
     "softplus_backward": "{grad_output} * sigmoid({beta} * {self})",
-    "relu": "larger({self}, 0)",
+    "relu": "at_least({self}, 0)",
     "threshold_backward": "{self} <= {threshold} ? 0 : {grad_output}",
-    "clamp": "smaller(larger({self}, {min}), {max})",
+    "clamp": "at_most(at_least({self}, {min}), {max})",
     "minimum": "smaller({self}, {other})",
     "maximum": "larger({self}, {other})",
     "where": "{condition} ? {self} : {other}",
@@ -134,7 +134,16 @@ def _reduction(fold: str, averaged: bool = False) -> Rule:
 
 def _mm(out: Tensor, self: Tensor, mat2: Tensor, **_: Any) -> Iterator[Statement]:
     threaded = torch.get_num_threads() > 1 and out.numel() * self.shape[-1] >= THREADED_PRODUCT_SIZE
-    if out.dtype == torch.float32 and out.is_contiguous() and not threaded:
+    if out.dtype != torch.float32 or not out.is_contiguous() or threaded:
+        return
+    # With a vector on either side it is a loop, which may join its neighbours.
+    if self.shape[-1] == 1:
+        yield assign(out, "{left} * {right}", left=self, right=mat2)
+    elif out.shape[-1] == 1:
+        yield assign(out, "{left} * {right}", "sum", left=self, right=mat2.mT)
+    elif out.shape[-2] == 1:
+        yield assign(out, "{left} * {right}", "sum", left=self.mT, right=mat2)
+    else:
         yield Product(*(matrix if matrix.ndim == 3 else matrix[None] for matrix in (out, self, mat2)))
 
 

@@ -15,7 +15,7 @@ from irl.compile.native.fusion import Kernel, Loop, fuse
 from irl.compile.native.library import load_or_build
 from irl.compile.native.lowering import Product, lower
 from irl.compile.native.recording import Call, Recorder, block_of, tensors_in
-from irl.compile.native.source import Source
+from irl.compile.native.source import Source, header
 from irl.core.protocols import Metrics
 
 
@@ -76,8 +76,9 @@ def _link(kernels: list[Kernel], memory: dict[int, UntypedStorage], name: str) -
             stages.append(source.add_entry(cast(Iterable[Loop | Product], stretch)))
 
     library = load_or_build(source.text(), name)
+    multiply = load_or_build(header("kernels") + header("products"), "products").multiply
     table = (ctypes.c_void_p * len(memory))(*(storage.data_ptr() for storage in memory.values()))
-    return [partial(library[stage], table) if isinstance(stage, str) else stage for stage in stages]
+    return [partial(library[stage], table, multiply) if isinstance(stage, str) else stage for stage in stages]
 
 
 def _run_in_torch(call: Call) -> None:

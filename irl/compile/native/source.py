@@ -1,24 +1,24 @@
 """Writes loops and products as C++."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from importlib.resources import files
 
 from torch import Tensor
 
 from irl.compile.native.fusion import Access, Loop
-from irl.compile.native.lowering import C_TYPES, Product
+from irl.compile.native.lowering import C_TYPES, Assign, Product
 
-FOLDS = {
-    None: "{0} = {1};",
-    "sum": "{0} += {1};",
-    "min": "{0} = smaller({0}, {1});",
-    "max": "{0} = larger({0}, {1});",
-}
 FOLD_STARTS = {"sum": "0", "min": "INFINITE", "max": "-INFINITE"}
+MOST_LANES = 16
+NARROW = 6  # rows no longer than this, such as actions, are taken a column at a time
+
+
+def header(name: str) -> str:
+    return (files(__package__) / f"{name}.h").read_text(encoding="utf-8")
 
 
 class Source:
-    """A file in the making. Each of its entry points takes the table of the blocks' addresses."""
+    """A file in the making. Each entry point takes the table of the blocks' addresses, and `multiply`."""
 
     def __init__(self, slots: dict[int, int]) -> None:
         """`slots` gives each block's place in the table. A block without one lives in a register."""
@@ -29,13 +29,13 @@ class Source:
     def add_entry(self, kernels: Iterable[Loop | Product]) -> str:
         name = f"run{len(self.entries)}"
         calls = [self._loop(k) if isinstance(k, Loop) else self._product(k) for k in kernels]
-        self.entries.append("\n".join([f'extern "C" void {name}(char** blocks) {{', *calls, "}"]))
+        opening = f'extern "C" void {name}(char** blocks, Multiply* multiply) {{'
+        self.entries.append("\n".join([opening, *calls, "}"]))
         return name
 
     def text(self) -> str:
-        header = (files(__package__) / "kernels.h").read_text(encoding="utf-8")
         functions = [f"KERNEL {name}{definition}" for definition, name in self.functions.items()]
-        return "\n".join([header, *functions, *self.entries])
+        return "\n".join([header("kernels"), *functions, *self.entries])
 
     def _pointer(self, access: Access) -> str:
         return f"({C_TYPES[access.dtype]}*)blocks[{self.slots[access.block]}] + {access.offset}"
@@ -60,35 +60,56 @@ class Source:
 def _loop_lines(loop: Loop, accesses: list[Access], stored: list[Access]) -> Iterator[str]:
     """Access N has the pointer pN, and the value vN at the current index."""
     sizes, strides = _axes(loop.shape, stored)
-    value = {access: f"v{number}" for number, access in enumerate(accesses)}
-    element = {access: f"p{accesses.index(access)}[{_index(strides[access])}]" for access in stored}
+    number = {access: number for number, access in enumerate(accesses)}
+    element = {access: f"p{number[access]}[{_index(strides[access])}]" for access in stored}
     folds = {Access.of(assign.target, loop.shape): assign for assign in loop.body if assign.fold}
-    # A sum along the innermost axis is kept in a register, where it can be vectorised.
-    totals = [access for access, a in folds.items() if a.fold == "sum" and strides[access][-1] == 0]
+    starts = {access: FOLD_STARTS[str(assign.fold)] for access, assign in folds.items()}
+    # A fold along the innermost axis keeps a partial result in each lane.
+    totals = {access: f"lanes{number[access]}" for access in folds if strides[access][-1] == 0}
+    inner, size = f"i{len(sizes) - 1}", sizes[-1]
+    lanes = min(1 << (size - 1).bit_length(), MOST_LANES)
 
     for access, assign in folds.items():
-        start = FOLD_STARTS[str(assign.fold)]
-        yield f"for (long i = 0; i < {assign.target.numel()}; i++) p{accesses.index(access)}[i] = {start};"
-    yield from (f"for (long i{n} = 0; i{n} < {size}; i{n}++)" for n, size in enumerate(sizes[:-1]))
+        yield f"for (long i = 0; i < {assign.target.numel()}; i++) p{number[access]}[i] = {starts[access]};"
+    yield from (f"for (long i{n} = 0; i{n} < {outer}; i{n}++)" for n, outer in enumerate(sizes[:-1]))
     yield "{"
-    yield from (f"{C_TYPES[access.dtype]} {value[access]} = 0;" for access in totals)
-    if all(access in totals or strides[access][-1] for access in folds):
-        yield "#pragma omp simd" + "".join(f" reduction(+: {value[access]})" for access in totals)
-    inner = f"i{len(sizes) - 1}"
-    yield f"for (long {inner} = 0; {inner} < {sizes[-1]}; {inner}++) {{"
-    for access in accesses:
+    for access, name in totals.items():
+        yield f"{C_TYPES[access.dtype]} {name}[] = {{{', '.join([starts[access]] * lanes)}}};"
+    if totals or size < MOST_LANES:  # a short row is one masked vector, and not so many scalars
+        yield f"for (int first = 0; first < {size}; first += {lanes})\n#pragma omp simd"
+        yield f"for (int lane = 0; lane < {lanes}; lane++) {{ long {inner} = long(first) + lane;"
+        yield from (f"auto v{number[access]} = {name}[lane];" for access, name in totals.items())
+        yield f"if (first + lane < {size}) {{" if size % lanes else "{"
+    else:
+        yield f"#pragma omp simd\nfor (long {inner} = 0; {inner} < {size}; {inner}++) {{{{"
+    yield from _body(loop, number, element, totals)
+    yield "}"
+    yield from (f"{name}[lane] = v{number[access]};" for access, name in totals.items())
+    yield "}"
+    for access, name in totals.items():
+        fold = _fold(folds[access])
+        yield f"{element[access]} = {fold}({element[access]}, across<{lanes}, {fold}>({name}));"
+    yield "}"
+
+
+def _body(
+    loop: Loop, number: dict[Access, int], element: dict[Access, str], totals: Container[Access]
+) -> Iterator[str]:
+    for access in number:
         if access not in totals:
-            yield f"{C_TYPES[access.dtype]} {value[access]} = {element.get(access, 0)};"
+            yield f"{C_TYPES[access.dtype]} v{number[access]} = {element.get(access, 0)};"
     for assign in loop.body:
-        names = {name: value[Access.of(tensor, loop.shape)] for name, tensor in assign.operands.items()}
+        names = {name: f"v{number[Access.of(each, loop.shape)]}" for name, each in assign.operands.items()}
         access, formula = Access.of(assign.target, loop.shape), assign.formula.format_map(names)
-        target = value[access]
-        yield FOLDS[assign.fold].format(target, formula)
+        value = f"v{number[access]}"
+        yield f"{value} = {_fold(assign)}({value}, {formula});" if assign.fold else f"{value} = {formula};"
         if access in element and access not in totals:
-            yield f"{element[access]} = {target};"
-    yield "}"
-    yield from (f"{element[access]} += {value[access]};" for access in totals)
-    yield "}"
+            yield f"{element[access]} = {value};"
+
+
+def _fold(assign: Assign) -> str:
+    functions = {"sum": f"plus<{C_TYPES[assign.target.dtype]}>", "min": "smaller", "max": "larger"}
+    return functions[str(assign.fold)]
 
 
 def _index(strides: list[int]) -> str:
@@ -103,4 +124,6 @@ def _axes(shape: tuple[int, ...], accesses: list[Access]) -> tuple[list[int], di
         continues = merged and merged[-1][1] == [size * stride for stride in strides]
         merged.append((merged.pop()[0] * size if continues else size, strides))
     merged = merged or [(1, [0] * len(accesses))]
+    if len(merged) > 1 and merged[-1][0] <= NARROW and merged[-2][0] >= MOST_LANES:
+        merged[-2:] = merged[:-3:-1]
     return [size for size, _ in merged], {a: [s[n] for _, s in merged] for n, a in enumerate(accesses)}
