@@ -119,15 +119,16 @@ class Optimism:
 
     def __init__(self, arms: Arms, context: Context[Any], deviations: Deviations) -> None:
         self.deviations, self.one_hot = deviations, np.eye(context.spaces.action_size, dtype=np.float32)
-        self._values = context.compile(arms, "acting", context.budget / context.replay.n_envs)
+        self._values = context.backend.compile_for_arrays(
+            arms, "acting", context.budget / context.replay.n_envs
+        )
 
     def act(
         self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
         shape = len(obs), len(self.one_hot)
         deviations = np.zeros(shape, np.float32) if rng is None else self.deviations(rng, shape)
-        values = self._values(torch.from_numpy(obs), torch.from_numpy(deviations))["values"]
-        return self.one_hot[values.cpu().numpy().argmax(-1)], carry
+        return self.one_hot[self._values(obs, deviations)["values"].argmax(-1)], carry
 
 
 def _require_single_steps(factory: EnvFactory, agent: str) -> None:

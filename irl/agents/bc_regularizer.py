@@ -1,6 +1,7 @@
 """What behavioural cloning adds to an agent's loss: a term on the demos, and a pull to the cloned policy."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -38,6 +39,12 @@ class BCRegularizer(Learner):
 
     def sample(self) -> Tensor:
         return self.context.sample_demos(self.config.batch_size if self.config.weight else 0)
+
+    def samples(self, count: int) -> Sequence[Tensor]:
+        """Drawing several at once takes little longer than drawing one."""
+        if not (self.config.weight and count) or self.context.spaces.images:  # which would fill the memory
+            return [self.sample() for _ in range(count)]
+        return self.context.sample_demos(count * self.config.batch_size).chunk(count)
 
     def loss(self, expert_rows: Tensor, obs: Tensor, policy: Distribution) -> Tensor | float:
         """`policy` is the actor's distribution at the agent's own `obs`."""

@@ -53,12 +53,13 @@ class SearchLearner(Learner):
         assert signal.reward
         self.search, self.context, self.reward = search, context, signal.reward
         self.population = Population(search)
-        self._act = context.compile(self.population, "acting", context.budget / search.config.n_envs)
+        calls = context.budget / search.config.n_envs
+        self._act = context.backend.compile_for_arrays(self.population, "acting", calls)
 
     def act(
         self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        return self._act(torch.from_numpy(obs))["action"].cpu().numpy().copy(), carry
+        return self._act(obs)["action"], carry
 
     def warm_start(self) -> Metrics:
         for env in range(self.search.config.n_envs):

@@ -11,7 +11,9 @@ import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from textwrap import shorten
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -24,6 +26,8 @@ from irl.errors import InputError
 log = logging.getLogger(__name__)
 
 Step = Callable[..., Metrics]
+ArrayStep = Callable[..., dict[str, np.ndarray]]
+T = TypeVar("T")
 
 # Compiling costs about as much time as this many compiled updates save.
 WORTHWHILE_CALLS = 1000
@@ -40,21 +44,24 @@ class Backend:
 
     def compile(self, step: Step, name: str, calls: float) -> Step:
         """`calls` is about how often it will be called. A step that is a module may change itself too."""
-        # The cache has no say here: the same seed must give the same weights, warm or cold.
-        if self.mode == "never" or (self.mode == "auto" and calls < WORTHWHILE_CALLS):
+        if not self._is_worthwhile(calls):
             return self.eager(step)
-        by_shapes: dict[tuple[torch.Size, ...], Step] = {}
+        return _for_each_shape(lambda inputs: self._accelerate(step, name, inputs))
 
-        def run(*inputs: Tensor) -> Metrics:
-            shapes = tuple(tensor.shape for tensor in inputs)
-            if shapes not in by_shapes:
-                by_shapes[shapes] = self._accelerate(step, name, inputs)
-            return by_shapes[shapes](*inputs)
-
-        return run
+    def compile_for_arrays(self, step: Step, name: str, calls: float) -> ArrayStep:
+        """As `compile`, for a caller that has NumPy arrays, and keeps those that it gets back."""
+        if not self._is_worthwhile(calls):
+            return _on_arrays(self.eager(step))
+        return _for_each_shape(
+            lambda inputs: _on_arrays(self._accelerate(step, name, [*map(torch.from_numpy, inputs)]))
+        )
 
     def eager(self, step: Step) -> Step:
         return partial(_run_eagerly, step, self.device)
+
+    def _is_worthwhile(self, calls: float) -> bool:
+        """The cache has no say here: the same seed must give the same weights, warm or cold."""
+        return self.mode == "always" or (self.mode == "auto" and calls >= WORTHWHILE_CALLS)
 
     def _accelerate(self, step: Step, name: str, inputs: Sequence[Tensor]) -> Step:
         """Each step is judged alone, so that a resumed run, which meets them in another order, agrees."""
@@ -95,6 +102,25 @@ def find_device(name: str) -> torch.device:
             f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs. Use --device cpu."
         )
     return device
+
+
+def _for_each_shape(build: Callable[[Sequence[Any]], Callable[..., T]]) -> Callable[..., T]:
+    built: dict[tuple[Any, ...], Callable[..., T]] = {}
+
+    def run(*inputs: Any) -> T:
+        if (shapes := tuple([each.shape for each in inputs])) not in built:
+            built[shapes] = build(inputs)
+        return built[shapes](*inputs)
+
+    return run
+
+
+def _on_arrays(step: Step) -> ArrayStep:
+    def through_tensors(*inputs: np.ndarray) -> dict[str, np.ndarray]:
+        results = step(*map(torch.from_numpy, inputs))
+        return {name: result.cpu().numpy().copy() for name, result in results.items()}
+
+    return step.on_arrays if isinstance(step, Program) else through_tensors
 
 
 def _run_eagerly(step: Step, device: torch.device, *inputs: Tensor) -> Metrics:

@@ -67,6 +67,9 @@ class EvalConfig(Section, frozen=True):
     every: Annotated[Count | None, doc("env steps between evaluations; by default a tenth of the run")] = None
     episodes: Annotated[Count, doc("episodes in an evaluation")] = 10
     random_episodes: Annotated[Natural, doc("episodes of random play; with 0, no score or match")] = 20
+    background: Annotated[
+        bool | None, doc("evaluate on a second core; by default only in Gymnasium's envs and irl's")
+    ] = None
 
 
 class StopConfig(Section, frozen=True):

@@ -12,8 +12,8 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim
 
-from irl.core.parts import Part, describe, flatten, map_parts, members, nest, parts_of, unflatten
-from irl.core.trees import Tree
+from irl.core.parts import Part, describe, flatten, is_vector, map_parts, members, nest, parts_of, unflatten
+from irl.core.trees import Tree, all_finite
 from irl.errors import InputError
 from irl.tasks.simplex import Simplex
 
@@ -40,6 +40,7 @@ class ActionCoding:
         self.space, self.description = space, describe_action(space)
         self._coded = map_parts(_bits_as_choices, space)
         self.parts, self.size = list(parts_of(self._coded)), flatdim(self._coded)
+        self._is_vector = is_vector(space)
         self._dtypes = [part.space.dtype for part in parts_of(space)]
         kinds = [int(options) for part in self.parts for options in _options(part.space)]
         self.blocks = [Block(options, len(list(run))) for options, run in groupby(kinds)]
@@ -85,7 +86,9 @@ class ActionCoding:
     def decode(self, action: np.ndarray) -> Tree:
         if self.any_unbounded:
             action = action / np.sqrt(self._slack(action))
-        flat = (self.centre + action * self.scale).clip(self.low, self.high)
+        flat = np.minimum(np.maximum(self.centre + action * self.scale, self.low), self.high)
+        if self._is_vector:
+            return flat.astype(self.space.dtype)
         values = (
             _decoded(part, flat if isinstance(part.space, Box) else action).astype(dtype)
             for part, dtype in zip(self.parts, self._dtypes, strict=True)
@@ -117,7 +120,7 @@ class ActionCoding:
 
 def as_action(given: Any, space: Space) -> Any:
     """A scripted policy may give a list, a bool or a bare number."""
-    if isinstance(space, Dict | Tuple):
+    if space.shape is None and isinstance(space, Dict | Tuple):  # the first test is the quicker
         keys = set(given) if isinstance(given, Mapping) else None
         keys = set(range(len(given))) if isinstance(given, tuple | list) else keys
         if keys != {key for key, _ in members(space)}:
@@ -127,7 +130,7 @@ def as_action(given: Any, space: Space) -> Any:
     values, shape = np.asarray(given), space.shape or ()
     if values.shape != shape and not {values.shape, shape} <= {(), (1,)}:
         raise InputError(f"The policy's action has the shape {values.shape}, and the env takes {space}.")
-    if values.dtype.kind in "biuf" and np.isfinite(values).all():
+    if values.dtype.kind in "biuf" and all_finite(values):
         action = values.astype(space.dtype).reshape(shape)[()]
         if isinstance(space, Box) or (np.all(action == values) and space.contains(action)):
             return action

@@ -76,6 +76,11 @@ def map_parts(function: Callable[[Space], Space], space: Space) -> Space:
     )
 
 
+def is_vector(space: Space) -> bool:
+    """Whether its values are flat as they are. Most are, and converting them is much of a step's time."""
+    return type(space) is Box and len(space.shape) == 1
+
+
 def _is_image(space: Space) -> bool:
     """A grid of small numbers, such as a mask, is a plain array."""
     return (

@@ -8,7 +8,18 @@ from gymnasium import Space
 from gymnasium.spaces import Box, flatdim
 
 from irl.core.actions import ActionCoding, choice_ranges, describe_action
-from irl.core.parts import Part, brief, describe, flatten, map_parts, nest, parts_of, rebuild, unflatten
+from irl.core.parts import (
+    Part,
+    brief,
+    describe,
+    flatten,
+    is_vector,
+    map_parts,
+    nest,
+    parts_of,
+    rebuild,
+    unflatten,
+)
 from irl.core.trees import Tree
 from irl.errors import InputError
 from irl.tasks.family import Tasks
@@ -42,7 +53,7 @@ class Spaces:
         self.description = {"observation": described, "action": self.coding.description}
         self.obs_size, self.action_size = flatdim(observation), self.coding.size
         self.offset = np.zeros(self.obs_size) if offset is None else np.reshape(offset, self.obs_size)
-        self._has_offset = bool(self.offset.any())
+        self._has_offset, self._is_vector = bool(self.offset.any()), is_vector(observation)
         self.continuous = not any(block.options for block in self.coding.blocks)
         self.discrete = not self.continuous and self.coding.dimensions == 1  # one choice, and nothing else
         self.parts = list(parts_of(observation))
@@ -116,6 +127,8 @@ class Spaces:
             return (flatten(self.observation, raw, "observation", np.float64) - self.offset).astype(
                 np.float32
             )
+        if self._is_vector and type(raw) is np.ndarray and raw.shape[-1:] == (self.obs_size,):
+            return raw.astype(np.float32)
         return flatten(self.observation, raw, "observation")
 
     def encode_action(self, raw: Tree) -> np.ndarray:

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 Tree = Any
 
 
@@ -22,6 +24,11 @@ def named_leaves(tree: Tree, name: str) -> Iterator[tuple[str, Any]]:
             yield from named_leaves(tree[key], f"{name}/{key}")
     else:
         yield name, tree
+
+
+def all_finite(values: np.ndarray) -> bool:
+    """This is asked at every step, and counting takes a third of the time of `all`."""
+    return np.count_nonzero(np.isfinite(values)) == values.size
 
 
 def take(tree: Tree, rows: Any) -> Tree:

@@ -8,6 +8,7 @@ import numpy as np
 
 from irl.core.protocols import Policy, State
 from irl.core.seeding import draw_seed, stream
+from irl.core.trees import all_finite
 from irl.envs.cluster import EpisodeLost
 from irl.envs.guard import require_finite
 from irl.envs.stepping import FlatEnv, Outcome
@@ -120,7 +121,7 @@ class Collector:
                 self.episodes[index], self.carry[index] = self._new_episode(index), 0
 
     def _step_envs(self, actions: np.ndarray, carry: np.ndarray) -> list[Outcome]:
-        if not np.isfinite(actions).all():
+        if not all_finite(actions):
             raise TrainingError("Training diverged: the actor gave a non-finite action.")
         for env, action in zip(self.envs, actions, strict=True):
             env.begin_step(action)

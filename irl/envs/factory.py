@@ -53,6 +53,7 @@ class EnvFactory:
     n_envs: int | None = field(default=None, init=False)  # of a vector env, unless it comes in any size
     device: str | None = field(default=None, init=False)  # of a vector env's tensors
     agents: bool = field(default=False, init=False)  # whether it is PettingZoo's
+    stock: bool = field(default=False, init=False)  # whether all its code is Gymnasium's or ours
     instance: Any = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -69,6 +70,7 @@ class EnvFactory:
             self.time_limit = _time_limit(env) or FALLBACK_TIME_LIMIT
             self.name = self.id or getattr(first.spec, "id", None) or type(first.unwrapped).__name__
             self.agents = zoo.is_zoo_env(first.unwrapped)
+            self.stock = bool(self.id) and not self._family and _is_stock(first)
             if isinstance(first, VectorEnv):
                 self._meet_vector(env)
         if callable(self.source) and not (self.shared or self.vector):
@@ -242,6 +244,12 @@ def _sampled(env_id: str, kwargs: dict[str, Any], single: bool) -> Callable[[], 
     if single:
         raise InputError("Sampled parameters need a new env for each episode, which single_env forbids.")
     return sampled_maker(partial(EnvFactory, env_id), partial(_make_registered, env_id, n_envs=1), kwargs)
+
+
+def _is_stock(env: Any) -> bool:
+    """One that renders holds a graphics context, which is not its own."""
+    is_known = type(env).__module__.startswith(("gymnasium.", "irl.")) and not env.render_mode
+    return is_known and (not isinstance(env, gym.Wrapper) or _is_stock(env.env))
 
 
 def _bare(env_id: str) -> str:

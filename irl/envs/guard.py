@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from irl.core.trees import all_finite
 from irl.errors import EnvError, InputError, TrainingError
 
 _OLD_API = "That is the API of the old gym package, which shimmy's GymV21CompatibilityV0 converts."
@@ -49,7 +50,8 @@ class Guard(gym.Wrapper):
 
 
 def require_finite(values: np.ndarray, source: str = "an observation") -> np.ndarray:
-    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+    if values.dtype.kind == "f" and not all_finite(values):
+        finite = np.isfinite(values)
         raise EnvError(f"The env gave {values[~finite][0]} in column {finite.argmin()} of {source}.")
     return values
 

@@ -32,8 +32,11 @@ def plot_curves(rows: Sequence[dict[str, Any]], title: str, path: Path, unit: st
     logged = {key for key, count in counts.items() if count > 1 or len(rows) == 1}  # not the warm start's
     panels = {name: found for name, keys in PANELS.items() if (found := [k for k in keys if k in logged])}
     shape = math.ceil(len(panels) / COLUMNS) or 1, min(len(panels), COLUMNS) or 1
-    figure = Figure(figsize=(4.2 * shape[1], 3.1 * shape[0]), layout="constrained")
-    figure.suptitle(title, parse_math=False)
+    width, height = 4.2 * shape[1], 3.1 * shape[0] + 0.3
+    figure = Figure(figsize=(width, height))
+    # Margins are in inches. Fitting them to the labels would take as long as drawing.
+    figure.subplots_adjust(0.8 / width, 0.55 / height, 1 - 0.2 / width, 1 - 0.7 / height, 0.25, 0.42)
+    figure.suptitle(title, y=1 - 0.1 / height, parse_math=False)
     for index, (name, keys) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(*shape, index, title=name, xlabel=unit)
         for key in keys:

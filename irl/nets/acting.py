@@ -22,32 +22,39 @@ class Acting:
         self.actor, self.calm_share = actor, calm_share
         assert not (calm_share and actor.memory)
         self.carry_size = 1 if calm_share else actor.config.memory
-        self._step = backend.compile(ActingStep(actor), "acting", planned_calls)
+        self._on_arrays = backend.compile_for_arrays(ActingStep(actor), "acting", planned_calls)
+        self._on_tensors = backend.compile(ActingStep(actor), "acting", planned_calls)
 
     def act(
         self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        action, carry = self._decide_action(torch.from_numpy(obs), carry, rng)
-        return action.cpu().numpy().copy(), carry
+        noise, carry = self._noise(obs.shape[:-1], carry, rng)
+        results = self._on_arrays(
+            np.concatenate([obs, carry], -1) if self.actor.config.memory else obs, *noise
+        )
+        return results["action"], results.get("memory", carry)
 
     def act_on_device(
         self, obs: Tensor, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[Tensor, np.ndarray]:
-        action, carry = self._decide_action(obs, carry, rng)
-        return action.clone(), carry
+        noise, carry = self._noise(tuple(obs.shape[:-1]), carry, rng)
+        inputs = torch.cat([obs, torch.from_numpy(carry).to(obs)], -1) if self.actor.memory else obs
+        results = self._on_tensors(inputs, *map(torch.from_numpy, noise))
+        return results["action"].clone(), results[
+            "memory"
+        ].cpu().numpy().copy() if self.actor.memory else carry
 
-    def _decide_action(
-        self, obs: Tensor, carry: np.ndarray, rng: np.random.Generator | None
-    ) -> tuple[Tensor, np.ndarray]:
-        """The next call overwrites the action."""
-        inputs = [torch.cat([obs, torch.from_numpy(carry).to(obs)], -1) if self.actor.memory else obs]
-        if rng is not None:
-            inputs.append(self.actor.noise(rng, tuple(obs.shape[:-1])))
-            if self.calm_share:
-                carry = carry if carry.all() else self._decide_kind(carry, rng)
-                inputs[1].numpy()[carry[:, 0] == CALM] = 0
-        results = self._step(*inputs)
-        return results["action"], results["memory"].cpu().numpy().copy() if self.actor.memory else carry
+    def _noise(
+        self, envs: tuple[int, ...], carry: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[list[np.ndarray], np.ndarray]:
+        """The step's optional input, and the carry with each episode's kind decided."""
+        if rng is None:
+            return [], carry
+        noise = self.actor.noise(rng, envs).numpy()
+        if self.calm_share:
+            carry = carry if np.count_nonzero(carry) == carry.size else self._decide_kind(carry, rng)
+            noise *= carry == NOISY
+        return [noise], carry
 
     def _decide_kind(self, carry: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         drawn = np.where(rng.random(carry.shape) < self.calm_share, CALM, NOISY)

@@ -34,7 +34,8 @@ class TrainedPolicy:
         self.actor, self.spaces, self.origin = actor, actor.spaces, origin
         deciding = Deciding(actor)
         self._state_size = deciding.state_size
-        self._decide = (backend or Backend(actor.device, "never")).compile(deciding, "acting", planned_calls)
+        backend = backend or Backend(actor.device, "never")
+        self._decide = backend.compile_for_arrays(deciding, "acting", planned_calls)
         self._rng = np.random.default_rng()
 
     def predict(
@@ -75,10 +76,10 @@ class TrainedPolicy:
         return self.spaces.encode_obs(observation)
 
     def _act(self, obs: np.ndarray, state: np.ndarray, deterministic: bool) -> tuple[Any, Any]:
-        inputs = [torch.from_numpy(obs), torch.from_numpy(state)]
+        inputs = [obs, state]
         if not (deterministic or self.actor.config.deterministic):
-            inputs.append(self.actor.noise(self._rng, obs.shape[:-1]))
-        results = {name: value.cpu().numpy().copy() for name, value in self._decide(*inputs).items()}
+            inputs.append(self.actor.noise(self._rng, obs.shape[:-1]).numpy())
+        results = self._decide(*inputs)
         return self.spaces.decode_action(results["action"]), results.get("state")
 
     def _state(self, batch: tuple[int, ...], state: Any, episode_start: Any) -> np.ndarray:

@@ -3,9 +3,11 @@
 import logging
 import math
 import shlex
+import shutil
 import time
 import uuid
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import msgspec
@@ -18,10 +20,12 @@ from irl.core.plugins import importable
 from irl.core.protocols import State
 from irl.core.signals import Abandoned, deferred_signals, unhurried
 from irl.errors import EnvError, Interrupted, TrainingError
+from irl.io.outputs import atomic_write
 from irl.io.progress import progress_bar
 from irl.policies.given_rewards import frozen_state
 from irl.rewards.saved import REWARD_FILE, save_reward
 from irl.runs import folder as runs
+from irl.runs.background import BackgroundEvaluation, suits_background
 from irl.runs.evaluator import Evaluator
 from irl.runs.logs import Callback, MetricsFile, Row, json_safe, open_trackers
 from irl.runs.setup import Setup
@@ -66,6 +70,11 @@ class Monitor:
         self.evaluator = Evaluator(setup.config, setup.env, trainer, setup.target, setup.test_env)
         self.metrics = MetricsFile(folder / runs.METRICS_FILE)
         self.ledger = Ledger(best_by="match")
+        self.trackers: list[Callback] = []
+        self._background: BackgroundEvaluation | None = None
+        self._may_fork = suits_background(self.config, *filter(None, [setup.env, setup.test_env]))
+        self._has_evaluated = False  # and so holds all that a fork would otherwise have to make anew
+        self._headline: Row = {}
         self._clock_zero = time.monotonic()
         self._next_checkpoint = time.monotonic() + setup.config.checkpoint.seconds
 
@@ -80,12 +89,18 @@ class Monitor:
         try:
             self.metrics.keep_first(self.ledger.rows)
             first_new_step = self.trainer.step + (self.trainer.warmed_up and not self.ledger.owes_evaluation)
-            with open_trackers(self.config, self.folder, self.ledger.run_id, first_new_step) as trackers:
+            with open_trackers(self.config, self.folder, self.ledger.run_id, first_new_step) as self.trackers:
                 try:
-                    self._run_rounds(trackers, callback)
+                    self._run_rounds(callback)
                 except EnvError:
                     self.save_checkpoint()
                     raise
+                except TrainingError:
+                    self._catch_up()  # the last rows may show the cause
+                    raise
+                finally:
+                    if self._background:
+                        self._background.close()
         except (TrainingError, OSError) as error:
             cause = error if isinstance(error, TrainingError) else f"Reading or writing failed: {error}."
             raise TrainingError(f"{cause}\n{self._kept()}".rstrip()) from error
@@ -95,6 +110,7 @@ class Monitor:
 
     @unhurried()
     def save_checkpoint(self) -> None:
+        self._catch_up()
         began = time.monotonic()
         self.trainer.require_finite_weights()
         ledger = msgspec.structs.replace(
@@ -118,7 +134,7 @@ class Monitor:
         self.ledger = msgspec.convert(state["ledger"], Ledger)
         self.trainer.restore(state["training"])
 
-    def _run_rounds(self, trackers: list[Callback], callback: Callback | None) -> None:
+    def _run_rounds(self, callback: Callback | None) -> None:
         config, trainer, total = self.config, self.trainer, self.config.budget
         bar = progress_bar("training", total, "step", done=trainer.step)
 
@@ -127,7 +143,7 @@ class Monitor:
 
         with bar, deferred_signals() as signals, closing(trainer.rounds(pause=must_save)) as rounds:
             if self.ledger.owes_evaluation:
-                self._log(self._evaluate(), trackers, callback)
+                self._log(self._evaluate(), callback)
                 self.save_checkpoint()
             while not self.finished:
                 steps = next(rounds)
@@ -137,9 +153,8 @@ class Monitor:
                     self.ledger.stopped = True
                 evaluating = self.finished or steps.stop == 0 or passes_multiple(steps, config.eval.every)
                 if evaluating or passes_multiple(steps, config.log.every):
-                    row = self._log(self._evaluate() if evaluating else {}, trackers, callback)
-                    if results := {key: row[key] for key in ("score", "match") if row.get(key) is not None}:
-                        bar.set_postfix(results)
+                    self._report(evaluating, callback)
+                    bar.set_postfix(self._headline, refresh=False)
                 if self.finished or must_save() or passes_multiple(steps, config.checkpoint.every):
                     self.save_checkpoint()
                     if signals:
@@ -151,29 +166,66 @@ class Monitor:
             compiled = "partly compiled" if backend.declined else "compiled"
             log.info("Updates ran %s.", compiled if backend.accelerated - aside else "eagerly")
 
-    def _evaluate(self) -> Row:
-        began = time.monotonic()
-        self.trainer.require_finite_weights()
-        self.ledger.owes_evaluation = True
-        measures = self.evaluator.measure()
-        self.ledger.owes_evaluation = False
-        self.ledger.eval_seconds += time.monotonic() - began
-        shown = [
-            f"   {label} {measures[key]:8.2f}"
-            for key, label in SHOWN.items()
-            if measures.get(key) is not None
-        ]
-        if stopping := self.trainer.early_stopping:
-            shown.append(f"   validation error {stopping.record.latest:.4g}")
-        log.info("step %9d%s", self.trainer.step, "".join(shown))
+    def _report(self, evaluating: bool, callback: Callback | None) -> None:
+        """A callback may end the run at any row, so with one nothing is put off."""
+        if self._background and (evaluating or self._background.ready):
+            self._catch_up()
+        if self._background:
+            self._background.rows.append(self._row(self.trainer.take_metrics()))
+        elif evaluating and self._may_fork and self._has_evaluated and not (callback or self.finished):
+            with self._evaluating():
+                self.trainer.require_finite_weights()
+                row = self._row(self.trainer.take_metrics())
+                self._background = BackgroundEvaluation(self.evaluator.measure, row)
+            self._save_models()
+        else:
+            self._log(self._evaluate() if evaluating else {}, callback)
 
+    def _catch_up(self) -> None:
+        """Wait for any evaluation in the background, and log the rows that it has held up."""
+        background, self._background = self._background, None
+        if background:
+            with closing(background), self._evaluating():
+                measures = background.result()
+            first, *later = background.rows
+            for row in first | json_safe(self._judge(measures, first["step"])), *later:
+                self._append(row)
+                self._track(row)
+
+    def _evaluate(self) -> Row:
+        with self._evaluating():
+            self.trainer.require_finite_weights()
+            self.ledger.owes_evaluation = True
+            measures = self.evaluator.measure()
+            self.ledger.owes_evaluation, self._has_evaluated = False, True
+        self._save_models()
+        return self._judge(measures, self.trainer.step)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.ledger.eval_seconds += time.monotonic() - began
+
+    def _save_models(self) -> None:
         self.evaluator.policy.save(self.folder / runs.POLICY_FILE)
         if self.trainer.signal.saved is not None:
             save_reward(self.trainer.signal.saved, self.env.id, self.folder / REWARD_FILE)
-        merit = self._merit(measures)
+
+    def _judge(self, measures: Row, step: int) -> Row:
+        """Act on the measures of the policy that was saved last, and give the entries of its row."""
+        known = {key: value for key, value in measures.items() if value is not None}
+        shown = [f"   {label} {known[key]:8.2f}" for key, label in SHOWN.items() if key in known]
+        if stopping := self.trainer.early_stopping:
+            shown.append(f"   validation error {stopping.record.latest:.4g}")
+        log.info("step %9d%s", step, "".join(shown))
+        self._headline = {key: known[key] for key in ("score", "match") if key in known}
+
+        merit = self._merit(measures, step)
         if math.isfinite(merit) and (self.ledger.best is None or merit >= self.ledger.best):
             self.ledger.best = merit
-            self.evaluator.policy.save(self.folder / runs.BEST_POLICY_FILE)
+            with atomic_write(self.folder / runs.BEST_POLICY_FILE) as best:
+                shutil.copyfile(self.folder / runs.POLICY_FILE, best)
         if isinstance(self.config, ImitationConfig) and (stop := self.config.stop).match:
             self.ledger.matched = self.ledger.matched + 1 if (measures["match"] or 0) >= stop.match else 0
             self.ledger.stopped |= self.ledger.matched >= stop.evaluations and not self.finished
@@ -182,21 +234,20 @@ class Monitor:
             "checkpoint_seconds": self.ledger.checkpoint_seconds,
         }
 
-    def _merit(self, measures: Row) -> float:
+    def _merit(self, measures: Row, step: int) -> float:
         """The true reward may choose among policies that learned from it, but never among an imitator's."""
         if not self.config.has_env or self.config.skills:
-            return self.trainer.step
+            return step
         mixed = isinstance(self.config, ImitationConfig) and self.config.task_weight > 0
         if not self.target or "rewards" in self.config.method_row.needs or mixed:
             return measures["eval_return"]
         if self.ledger.best_by == "match" and measures["match"] is not None:
             return measures["match"]
-        return self.trainer.step if measures["demo_distance"] is None else -measures["demo_distance"]
+        return step if measures["demo_distance"] is None else -measures["demo_distance"]
 
-    def _log(self, measures: Row, trackers: list[Callback], callback: Callback | None) -> Row:
+    def _log(self, measures: Row, callback: Callback | None) -> None:
         row = self._write(self.trainer.take_metrics() | measures)
-        for tracker in trackers:
-            tracker(dict(row))
+        self._track(row)
         answer = callback(dict(row)) if callback else None
         if (answer is False or answer is np.False_) and not self.finished:
             # The run ends with an evaluation, which joins the row that the callback saw.
@@ -206,18 +257,26 @@ class Monitor:
             self.metrics.keep_first(self.ledger.rows)
             row = self._write(row | final)
             if final:
-                for tracker in trackers:
-                    tracker({"step": row["step"], **final})
-        return row
+                self._track({"step": row["step"], **final})
+
+    def _row(self, values: Row) -> Row:
+        stopped = {"stopped": 1} if self.ledger.stopped else {}
+        return json_safe({"step": self.trainer.step, "seconds": self._seconds(), **values, **stopped})
 
     def _write(self, values: Row) -> Row:
-        stopped = {"stopped": 1} if self.ledger.stopped else {}
-        row = json_safe({"step": self.trainer.step, "seconds": self._seconds(), **values, **stopped})
+        row = self._row(values)
         if self.finished:
             self._plot(row)  # before the last row, which marks the run as finished
+        self._append(row)
+        return row
+
+    def _append(self, row: Row) -> None:
         self.metrics.append(row)
         self.ledger.rows += 1
-        return row
+
+    def _track(self, row: Row) -> None:
+        for tracker in self.trackers:
+            tracker(dict(row))
 
     def _plot(self, last_row: Row) -> None:
         from irl.evaluation.curves import plot_curves  # matplotlib would delay the first update

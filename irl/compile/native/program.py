@@ -3,10 +3,11 @@
 import ctypes
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
 from torch.utils import _pytree as pytree
@@ -39,6 +40,19 @@ class Program:
         for stage in self.stages:
             stage()
         return self.results
+
+    def on_arrays(self, *inputs: np.ndarray) -> dict[str, np.ndarray]:
+        """The same call without torch, whose dispatch takes longer than a policy does. Results are copies."""
+        slots, results = self._arrays
+        for slot, array in zip(slots, inputs, strict=True):
+            slot[...] = array
+        for stage in self.stages:
+            stage()
+        return {name: result.copy() for name, result in results.items()}
+
+    @cached_property
+    def _arrays(self) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
+        return [slot.numpy() for slot in self.inputs], {k: v.numpy() for k, v in self.results.items()}
 
 
 def _plan_memory(kernels: list[Kernel], temporaries: set[int]) -> dict[int, UntypedStorage]:

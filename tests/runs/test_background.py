@@ -1,0 +1,88 @@
+"""Evaluation in a fork of the run."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from functools import partial
+
+import gymnasium as gym
+import pytest
+
+import irl
+from irl.config.schema import Config, EvalConfig
+from irl.envs.factory import choose_env
+from irl.errors import Interrupted, TrainingError
+from irl.runs.background import suits_background
+from irl.runs.evaluator import Evaluator
+from irl.training.trainer import Trainer
+from tests.support.runs import learned_arrays, tiny, untimed
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+
+
+@pytest.fixture
+def run(line_demos, tmp_path):
+    def start(name, background=True):
+        settings = tiny(eval={"every": 24, "background": background}, log={"every": 8})
+        return irl.train(line_demos, out=tmp_path / name, **settings)
+
+    return start
+
+
+def in_forks(monkeypatch, action):
+    measure, parent = Evaluator.measure, os.getpid()
+    monkeypatch.setattr(
+        Evaluator, "measure", lambda self: (os.getpid() != parent and action(), measure(self))[1]
+    )
+
+
+def test_it_changes_no_result(run, monkeypatch, tmp_path):
+    in_forks(monkeypatch, lambda: (tmp_path / f"fork-{os.getpid()}").touch())
+    runs = run("forked"), run("in place", background=False)
+    assert len(list(tmp_path.glob("fork-*"))) == 3, "all but the first evaluation and the last"
+    assert untimed(runs[0].metrics) == untimed(runs[1].metrics)
+    assert learned_arrays(runs[0]) == learned_arrays(runs[1])
+    assert len({(each.path / "best.safetensors").read_bytes() for each in runs}) == 1
+
+
+def test_a_signal_to_both_processes_loses_no_row(run, monkeypatch, tmp_path):
+    unbroken, store, stopped = run("unbroken"), Trainer._store, multiprocessing.Event()
+
+    def interrupting(self, *step):
+        store(self, *step)
+        if self.step == 40:
+            signal.raise_signal(signal.SIGINT)
+            stopped.set()
+
+    with monkeypatch.context() as patch, pytest.raises(Interrupted, match="Saved step 41"):
+        in_forks(patch, lambda: stopped.wait(30) and signal.raise_signal(signal.SIGINT))
+        patch.setattr(Trainer, "_store", interrupting)
+        run("broken")
+    assert untimed(irl.resume(tmp_path / "broken").metrics) == untimed(unbroken.metrics)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [(lambda: 1 / 0, "ZeroDivisionError"), (partial(os._exit, 1), "Its process was killed")],
+)
+def test_a_failure_stops_the_run_which_can_go_on(fault, message, run, monkeypatch, tmp_path):
+    with monkeypatch.context() as patch, pytest.raises(TrainingError, match=f"step 24 failed. {message}"):
+        in_forks(patch, fault)
+        run("broken")
+    assert not multiprocessing.active_children()
+    assert untimed(irl.resume(tmp_path / "broken").metrics) == untimed(run("unbroken").metrics)
+
+
+def test_by_default_no_code_of_the_users_runs_in_a_fork(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1})
+    envs = [
+        "Pendulum-v1",
+        "irl/Recall-v0",
+        "StayAlive-v0",
+        lambda: gym.make("Pendulum-v1"),
+        "Pendulum-v1,Pendulum-v1",
+    ]
+    config = Config(agent="sac", eval=EvalConfig(episodes=1000))
+    suited = [suits_background(config, choose_env(env, None)) for env in envs]
+    assert suited == [True, True, False, False, False]
