@@ -79,12 +79,12 @@ def _greedy(discrete: bool, obs: dict[str, Any]) -> Any:
 
 
 def agents(train: Runs) -> Rows:
-    """Each task has 200 episodes of a scripted team, whose members see only their own observations."""
+    """Each task has 1000 episodes of a scripted team, whose members see only their own observations."""
     for name, (env_id, kwargs, member, policies) in TEAMS.items():
         env, team = choose_env(f"pettingzoo:mpe2.{env_id}", kwargs).make, partial(_each, member)
-        demos = irl.record(team, env, episodes=200)
+        demos = irl.record(team, env, episodes=1000)
         for policy in policies:
-            settings = {"steps": 20_000, "policy": {"agents": policy}}
+            settings = {"steps": 5000, "cloning": {"steps": 20_000}, "policy": {"agents": policy}}
             runs = train(f"{name}-{policy}", irl.train, demos, env, **settings)
             yield f"{name}, {policy}", scores(runs, team, env)
 
@@ -117,7 +117,7 @@ def _pushes(target: np.ndarray, velocity: np.ndarray) -> np.ndarray:
 
 
 TEAMS: dict[str, tuple[str, dict[str, Any], Callable[[np.ndarray], Any], list[str]]] = {
-    "spread": ("simple_spread_v4", {"continuous_actions": True}, _spread, ["shared", "separate"]),
+    "spread": ("simple_spread_v4", {"N": 2, "continuous_actions": True}, _spread, ["shared", "separate"]),
     "speaker": ("simple_speaker_listener_v4", {}, _speak_or_listen, ["separate"]),
 }
 

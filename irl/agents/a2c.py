@@ -107,7 +107,8 @@ class A2C(PG):
         )
         advantage = gae(window, value, next_value, self.gamma, self.config.gae_lambda)
         self.returns.observe(value + advantage)
-        return standardised(advantage), self.returns(value + advantage)
+        # By the returns' deviation and not their own, which would blow up mere noise once the task is solved.
+        return advantage / self.returns.scale, self.returns(value + advantage)
 
     def critic_loss(self, obs: Tensor, value_target: Tensor) -> Tensor:
         return (self.standardised_value(obs) - value_target).square().mean()
@@ -115,5 +116,5 @@ class A2C(PG):
     def update(self, rollout: Sequence[Tensor], lr: Tensor, penalty: Penalty = no_penalty) -> Metrics:
         obs, *_, value_target = rollout
         loss = self.critic_loss(obs, value_target)
-        self.critic_optimizer.minimize(loss, lr)
+        self.critic_optimizer.minimize(loss, self.config.critic_lr_ratio * lr)
         return {"critic_loss": loss.detach(), **super().update(rollout, lr, penalty)}

@@ -15,7 +15,8 @@ from irl.config.resolve import choices, dotted, members, merge
 from irl.config.schema import ImitationConfig
 
 # Choices, sections and settings that only --help-more shows.
-MORE = {*MORE_AGENTS, *MORE_METHODS, "ppo.variance_critic", "start.encoder", "encoder.pretrained"}
+MORE = {*MORE_AGENTS, *MORE_METHODS}
+MORE |= {"ppo.variance_critic", "start.encoder", "encoder.pretrained", "policy.agents"}
 
 
 def number(text: str) -> int | float:

@@ -39,6 +39,7 @@ class A2CConfig(PGConfig, frozen=True):
     rollout_steps: RolloutSteps = 16
     kept_rollouts: KeptRollouts = 16
     critic_hidden: Annotated[tuple[Count, ...], doc("widths of the value network's hidden layers")] = (64, 64)
+    critic_lr_ratio: Annotated[Positive, doc("the critic's learning rate over the actor's")] = 4.0
     gae_lambda: Annotated[Fraction, doc("GAE's lambda; 1 gives the n-step returns of the paper")] = 1.0
 
 

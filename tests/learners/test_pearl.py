@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.special import rel_entr
 from scipy.stats import norm
 
 import irl
@@ -47,7 +48,7 @@ def test_the_loss_of_the_critics_and_the_encoder_matches_numpy():
         density /= 0.1 * density.sum(0)
         mean = 0.1 * (density * z).sum(0)
         drawn = mean + np.sqrt(0.1 * (density * (z - mean) ** 2).sum(0)) * latent_noise
-        return drawn.repeat(3, axis=0), 0.1 * (density * np.log(density / norm.pdf(z))).sum((0, 2)).mean()
+        return drawn.repeat(3, axis=0), 0.1 * rel_entr(density, norm.pdf(z)).sum((0, 2)).mean()
 
     def q(w, name, obs, action):
         return oracle.ensemble(w, name, np.c_[oracle.standardise(w, "actor.normalizer", obs), action])[..., 0]

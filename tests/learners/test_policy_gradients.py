@@ -20,6 +20,8 @@ AGENTS = "a2c", "pg"
 def make(kind, config):
     actor = Actor(Spaces(Box(-1, 1, (3,)), Discrete(2)), PolicyConfig(hidden=(4,), activation="tanh"))
     window = oracle.random_batch(np.random.default_rng(0), (6, 2), 3, 2)
+    goes_on = (window.terminated + window.truncated)[:-1] == 0
+    window.next_obs[:-1][goes_on] = window.obs[1:][goes_on]
     return oracle.scramble(kind(actor, config, gamma=0.9)), window
 
 
@@ -44,7 +46,7 @@ def test_a2c_matches_numpy():
     )
     cut = (b.terminated == 0) & ((b.truncated == 1) | (np.arange(6)[:, None] == 5))
     returns = oracle.discounted_sums(b.reward + 0.9 * later * cut, b, 0.9)
-    expected = zscore(returns - value, axis=None), zscore(returns, axis=None)
+    expected = (returns - value) / returns.std(), zscore(returns, axis=None)
     with torch.no_grad():
         advantage, target = agent.targets(window)
     np.testing.assert_allclose([advantage, target], expected, atol=1e-5)

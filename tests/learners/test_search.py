@@ -49,7 +49,7 @@ def test_each_return_is_that_of_an_episode_with_its_own_weights():
     settings = {"agent": "ars", "steps": 100, "ars": {"n_envs": 2, "directions": 3}}
     trainer = set_up_expert("Homing-v0", settings).build()
     list(trainer.rounds())
-    search, steps = trainer.learners[0].search, trainer.context.latest(100).unflatten(2, 25, 2)
+    search, steps = trainer.learners[1].search, trainer.context.latest(100).unflatten(50, 2).unflatten(2, 25)
     np.testing.assert_allclose(search.returns[:2], steps.reward.sum(1).T, rtol=1e-5)
     for side, env in np.ndindex(2, 2):
         slope, bias = (search.weights() + (0.1, -0.1)[side] * search.directions[env]).detach()
