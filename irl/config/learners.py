@@ -36,8 +36,9 @@ class PGConfig(Section, frozen=True):
 
 
 class A2CConfig(PGConfig, frozen=True):
-    rollout_steps: RolloutSteps = 16
-    kept_rollouts: KeptRollouts = 16
+    lr: Rate = 1.5e-3
+    rollout_steps: RolloutSteps = 64
+    kept_rollouts: KeptRollouts = 4
     critic_hidden: Annotated[tuple[Count, ...], doc("widths of the value network's hidden layers")] = (64, 64)
     critic_lr_ratio: Annotated[Positive, doc("the critic's learning rate over the actor's")] = 4.0
     gae_lambda: Annotated[Fraction, doc("GAE's lambda; 1 gives the n-step returns of the paper")] = 1.0
@@ -88,9 +89,9 @@ class TDMConfig(Section, frozen=True):
 class PEARLConfig(Section, frozen=True):
     """Policy files store these."""
 
-    latent: Annotated[Count, doc("size of the latent task z")] = 5
-    hidden: Annotated[tuple[Count, ...], doc("widths of the encoder's hidden layers")] = (64, 64)
-    kl_weight: Annotated[Weight, doc("weight of the KL divergence from the posterior to the prior")] = 0.01
+    latent: Annotated[Count, doc("size of the latent task z")] = 10
+    hidden: Annotated[tuple[Count, ...], doc("widths of the encoder's hidden layers")] = (128, 128, 128)
+    kl_weight: Annotated[Weight, doc("weight of the KL divergence from the posterior to the prior")] = 3e-4
     meta_batch: Annotated[Count, doc("tasks in an update, which share sac.batch-size")] = 8
     context_steps: Annotated[Count, doc("transitions in a context, in training")] = 32
     context_recency: Annotated[Recency, doc("1 draws contexts from all of the replay; more, newer")] = 2.5

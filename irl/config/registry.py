@@ -230,8 +230,11 @@ MORE_METHODS: dict[str, Row] = {
         "irl.agents.pearl:PEARLMethod",
         "family",
         agent="sac",
-        preset={"steps": 60_000, "gamma": 0.9, "policy": {"initial_std": 1.0}, "eval": {"episodes": 1}}
-        | {"sac": {"n_steps": 1, "recency": 1, "updates_per_step": 0.25, "burst_steps": 2}},
+        preset={"steps": 150_000, "gamma": 0.9, "policy": {"initial_std": 1.0}, "eval": {"episodes": 1}}
+        | {
+            "sac": {"n_steps": 1, "recency": 1, "updates_per_step": 1 / 3, "burst_steps": 3}
+            | {"lr": 2e-3, "lr_schedule": "linear", "target_entropy": 0.35}
+        },
         fixes=_own_agent("sac") | {"hides the task": {"policy.trunk": "shared"}},
     ),
 }

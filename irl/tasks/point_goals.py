@@ -37,7 +37,7 @@ def goals_of(tasks: int, draw: int) -> np.ndarray:
     return np.random.default_rng(draw).uniform(-0.8, 0.8, (tasks, 2))
 
 
-def point_goals(tasks: int = 32, draw: int = 0) -> TaskFamily:
+def point_goals(tasks: int = 256, draw: int = 0) -> TaskFamily:
     """`draw` seeds the goals, so another gives unseen ones."""
     goals = enumerate(goals_of(tasks, draw))
     return TaskFamily({f"goal {number}": partial(HiddenGoal, goal) for number, goal in goals})
