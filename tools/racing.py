@@ -1,16 +1,20 @@
 """Runs the scripts in contestants/ and times them from outside, all by one clock."""
 
+import io
 import json
 import os
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 import venv
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 CONTESTANTS = Path(__file__).resolve().parent / "contestants"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -23,14 +27,24 @@ def ours(job: str, settings: dict[str, Any]) -> Command:
     return [sys.executable, CONTESTANTS / "run_irl.py", job, json.dumps(settings)]
 
 
-def peer(name: str, work: Path) -> Command:
+def peer(name: str, work: Path, script: str | None = None) -> Command:
     """The peer's script, in an environment of its own that is installed on first use."""
     home, requirements = work / f"peer-{name}", CONTESTANTS / f"{name}.txt"
     if not (home / "installed").exists():
         venv.create(home, with_pip=True)
         subprocess.run([home / "bin/pip", "install", "--quiet", "-r", requirements], check=True)
         (home / "installed").touch()
-    return [home / "bin/python", CONTESTANTS / f"run_{name}.py"]
+    return [home / "bin/python", CONTESTANTS / f"run_{script or name}.py"]
+
+
+def released(commit: str, work: Path) -> Path:
+    """The source of an earlier commit, for PYTHONPATH."""
+    archive = subprocess.run(
+        ["git", "archive", commit], cwd=CONTESTANTS.parents[1], capture_output=True, check=True
+    )
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(work / commit, filter="data")
+    return work / commit
 
 
 @contextmanager
@@ -60,6 +74,29 @@ def running(command: Command, **variables: str) -> Iterator[Iterator[Row]]:
                 process.kill()
 
 
+def whole_seconds(command: Command, cores: Sequence[int], **variables: str) -> float:
+    began = time.monotonic()
+    with running(_on(cores, command), **variables) as rows:
+        list(rows)
+    return time.monotonic() - began
+
+
+def peak_megabytes(command: Command, cores: Sequence[int]) -> float:
+    """Of the command and its forks together. A page that they share counts once."""
+    peak = 0
+    with psutil.Popen([str(word) for word in _on(cores, command)], stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                forks = sum(fork.memory_full_info().uss for fork in process.children())
+                peak = max(peak, process.memory_info().rss + forks)
+            time.sleep(0.02)
+    return peak / 1e6
+
+
+def _on(cores: Sequence[int], command: Command) -> Command:
+    return ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
+
+
 def steps_per_second(command: Command, seconds: float) -> float:
     """Timed from the second row that follows an env step, which is past warm-up and compiling."""
     with running(command) as rows:
@@ -71,15 +108,15 @@ def steps_per_second(command: Command, seconds: float) -> float:
 
 
 def evaluations_until(
-    level: float, command: Command, most_steps: int, label: str, **variables: str
+    level: float, command: Command, patience: float, label: str, **variables: str
 ) -> list[Row]:
-    """Up to the second evaluation in a row whose return reaches the level, or to the step limit."""
+    """Up to the second evaluation in a row whose return reaches the level, or for `patience` seconds."""
     seen: list[Row] = []
     with running(command, **variables) as rows:
         for row in (row for row in rows if "eval_return" in row):
             seen.append({key: row[key] for key in ("step", "seconds", "eval_return")})
             print(label, json.dumps(seen[-1]), file=sys.stderr, flush=True)
-            if arrival(level, seen) or row["step"] >= most_steps:
+            if arrival(level, seen) or (row["seconds"] >= patience and row["eval_return"] < level):
                 break
     return seen
 

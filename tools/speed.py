@@ -1,29 +1,46 @@
-"""Speed beside imitation and SBX, on one core: python tools/speed.py HOPPER_DEMOS [PART ...]
+"""Speed beside imitation, SBX and the last release: python tools/speed.py DEMOS [PART ...]
 
-It needs Linux, a quiet machine and up to two hours, most of them for imitation's runs to expert level,
-which print each evaluation as it comes. The figures go to WORK/speed.json.
+It needs Linux, a clone and a quiet machine. Most of its hours go to the peers' runs to expert level, which
+print each evaluation as it comes. All is on one core, unless it says two. The figures go to WORK/speed.json.
 """
 
 import argparse
 import json
 import math
 import os
-import resource
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
-from racing import Command, arrival, evaluations_until, ours, peer, running, steps_per_second
+from racing import (
+    Command,
+    Row,
+    arrival,
+    evaluations_until,
+    ours,
+    peak_megabytes,
+    peer,
+    released,
+    running,
+    steps_per_second,
+    whole_seconds,
+)
 
-EXPERT_SCORE = 0.9
+from irl.core.batch import Batch
+from irl.evaluation.rollouts import random_return
+from irl.runs.setup import set_up_imitation
+
+RELEASE = "9956af6"
+HOPPER, EXPERT_SCORE = "Hopper-v5", 0.9
 RATE_SECONDS, RATE_REPEATS = 10, 3
 
 WIDE = {"hidden": [256, 256]}
-UNWATCHED = {"env": "Hopper-v5", "steps": 10**6, "averaging": 0, "eval": {"episodes": 1, "every": 10**6}}
+UNWATCHED = {"env": HOPPER, "steps": 10**6, "averaging": 0, "eval": {"episodes": 1, "every": 10**6}}
 # Like for like: what the peers do not have is turned off.
 PLAIN_GAIL = {"method": "gail", "cloning": {"steps": 0, "weight": 0}}
 PLAIN_DISCRIMINATOR = {"activation": "relu", "penalty_weight": 0, "batch_size": 128}
@@ -48,18 +65,49 @@ PLAIN_PPO = {
 
 
 class Benchmark:
-    def __init__(self, demos: Path, work: Path, seeds: Sequence[int]) -> None:
-        self.demos, self.work, self.seeds = demos.resolve(), work.resolve(), seeds
-        self.task = {"demos": str(self.demos), "env": "Hopper-v5", "episodes": 4, "subsample": 20}
+    def __init__(self, demos: Path, work: Path, seeds: Sequence[int], patience: float) -> None:
+        self.demos, self.work, self.seeds, self.patience = demos.resolve(), work.resolve(), seeds, patience
+        self.cores = sorted(os.sched_getaffinity(0))[-2:]
+        os.sched_setaffinity(0, self.cores[-1:])
         # Bytecode is kept, as it is for an installed package.
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-    def memory(self) -> dict[str, Any]:
-        """A whole default run. It also fills the step cache for the parts after it."""
-        with running(ours("train", self.task)) as rows:
-            *_, last = rows
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6
-        return {"peak_megabytes": peak, "steps": last["step"], "seconds": last["seconds"]}
+    def task(self, env: str = HOPPER, **settings: Any) -> dict[str, Any]:
+        return {
+            "demos": str(self.demos / f"{env}.hdf5"),
+            "env": env,
+            "episodes": 4,
+            "subsample": 20,
+            **settings,
+        }
+
+    def release(self) -> dict[str, Any]:
+        """The release's whole default `irl train`, and then ours with the settings that it stored."""
+        old, new, source = self.work / "run-released", self.work / "run", released(RELEASE, self.work)
+        train = [sys.executable, "-m", "irl", "train", "--force"]
+        theirs = [
+            *train,
+            "--out",
+            old,
+            *(word for key, value in self.task().items() for word in (f"--{key}", value)),
+        ]
+        mine = [*train, "--out", new, "--config", old / "config.json"]
+        brief = "--steps", 2000  # fills both caches of compiled steps
+        whole_seconds([*theirs, *brief], self.cores, PYTHONPATH=str(source))
+        whole_seconds(mine, self.cores)
+        turns = [
+            [
+                whole_seconds([*theirs, "--seed", seed], self.cores, PYTHONPATH=str(source)),
+                *(whole_seconds(mine, cores) for cores in (self.cores[-1:], self.cores)),
+            ]
+            for seed in self.seeds
+        ]
+        before, one, two = np.transpose(turns)
+        return {
+            "seconds": {"released": before.tolist(), "one_core": one.tolist(), "two_cores": two.tolist()},
+            "times_faster": {"one_core": median(before / one), "two_cores": median(before / two)},
+            "peak_megabytes": peak_megabytes(mine, self.cores),
+        }
 
     def start(self) -> dict[str, Any]:
         """To the agent's first update, which comes after the whole of cloning and the warm-up."""
@@ -69,7 +117,7 @@ class Benchmark:
                 return next(row["seconds"] for row in rows if key in row)
 
         importing = [sys.executable, "-c", "import torch; print('{}', flush=True)"]
-        training = ours("train", self.task | {"log": {"every": 20}, "eval": {"episodes": 1}})
+        training = ours("train", self.task(log={"every": 20}, eval={"episodes": 1}))
         pairs = [(seconds(training, "agent/critic_loss"), seconds(importing, "seconds")) for _ in range(7)]
         return _compared(pairs, ["import_torch"])
 
@@ -86,53 +134,56 @@ class Benchmark:
         sbx = [*peer("sbx", self.work), 200]
         return _rates(ours("expert", UNWATCHED | PLAIN_SAC), sbx=[*sbx, "--layer-norm"], sbx_no_norm=sbx)
 
-    def time_to_expert(self) -> dict[str, Any]:
-        random_return, demo_return = self._references()
-        level = random_return + EXPERT_SCORE * (demo_return - random_return)
-        curves: dict[str, list[Any]] = {"irl": [], "irl_cold": [], "imitation": []}
+    def time_to_expert(self, env: str) -> dict[str, Any]:
+        """The contestants take turns. One whose median is already past the patience sits the rest out."""
+        chance, demo_return = self._references(env)
+        level = chance + EXPERT_SCORE * (demo_return - chance)
+        curves: dict[str, list[list[Row]]] = {}
+        seconds: dict[str, list[float]] = {}
         for seed in self.seeds:
-            command = ours("train", self.task | {"seed": seed, "eval": {"every": 2000}})
+            mine = ours("train", self.task(env, seed=seed, eval={"every": 2000}))
+            commands = {
+                "irl_cold": mine,
+                "irl": mine,
+                "imitation": [*self._imitation("ppo", env, seed), 5 * 4096, "--evaluate"],
+                "sbx_gail": [*peer("sbx", self.work, "sbx_gail"), env, self._kept(env, seed), seed, 2000],
+            }
             with tempfile.TemporaryDirectory() as cache:
-                for name in ("irl_cold", "irl"):
-                    label = f"{name} seed {seed}"
-                    curves[name].append(
-                        evaluations_until(level, command, 100_000, label, IRL_CACHE_DIR=cache)
-                    )
-        for seed in self.seeds:
-            theirs = [*self._imitation("ppo", seed), 5 * 4096, "--evaluate"]
-            curves["imitation"].append(evaluations_until(level, theirs, 1_500_000, f"imitation seed {seed}"))
-        seconds = {
-            name: [(arrival(level, run) or {"seconds": math.inf})["seconds"] for run in runs]
-            for name, runs in curves.items()
+                for name, command in commands.items():
+                    if seconds.setdefault(name, []).count(math.inf) <= len(self.seeds) // 2:
+                        label = f"{name} seed {seed}"
+                        curve = evaluations_until(level, command, self.patience, label, IRL_CACHE_DIR=cache)
+                        curves.setdefault(name, []).append(curve)
+                        seconds[name].append((arrival(level, curve) or {"seconds": math.inf})["seconds"])
+        ratios = {
+            f"{name} over {rival}": median(seconds[rival]) / median(seconds[name])
+            for name in ("irl", "irl_cold")
+            for rival in ("imitation", "sbx_gail")
         }
-        ratios = {name: median(seconds["imitation"]) / median(seconds[name]) for name in ("irl", "irl_cold")}
-        references = {"random_return": random_return, "demo_return": demo_return}
+        references = {"random_return": chance, "demo_return": demo_return}
         return {"seconds": seconds, "times_faster": ratios, **references, "curves": curves}
 
     def _gail_rates(self, settings: dict[str, Any], agent: str, every: int) -> dict[str, Any]:
-        command = ours("train", self.task | UNWATCHED | PLAIN_GAIL | settings)
-        return _rates(command, imitation=[*self._imitation(agent, 0), every])
+        command = ours("train", self.task() | UNWATCHED | PLAIN_GAIL | settings)
+        return _rates(command, imitation=[*self._imitation(agent, HOPPER, 0), every])
 
-    def _imitation(self, agent: str, seed: int) -> Command:
-        """The peer gets the very transitions that a run of this package keeps."""
-        from irl.core.batch import Batch
+    def _imitation(self, agent: str, env: str, seed: int) -> Command:
+        return [*peer("imitation", self.work), agent, env.replace("-v5", "-v4"), self._kept(env, seed), seed]
 
-        plan, file = self._plan(seed), self.work / f"demos-{seed}.npz"
+    def _kept(self, env: str, seed: int) -> Path:
+        """The peers get the very transitions that a run of this package keeps."""
+        plan, file = self._plan(env, seed), self.work / f"demos-{env}-{seed}.npz"
         kept = Batch.unpack(plan.target.expert.rows, plan.env.spaces)
         actions = plan.env.spaces.decode_action(kept.action.numpy())
         np.savez(file, obs=kept.obs, acts=actions, next_obs=kept.next_obs, dones=kept.terminated > 0)
-        return [*peer("imitation", self.work), agent, file, seed]
+        return file
 
-    def _references(self) -> tuple[float, float]:
-        from irl.evaluation.rollouts import random_return
-
-        plan = self._plan(0)
+    def _references(self, env: str) -> tuple[float, float]:
+        plan = self._plan(env, 0)
         return random_return(plan.env.make(), plan.config.eval.random_episodes), plan.target.mean_return
 
-    def _plan(self, seed: int) -> Any:
-        from irl.runs.setup import set_up_imitation  # late, since children inherit our peak memory
-
-        return set_up_imitation(None, None, self.task | {"seed": seed})
+    def _plan(self, env: str, seed: int) -> Any:
+        return set_up_imitation(None, None, self.task(env, seed=seed))
 
 
 def _rates(mine: Command, **rivals: Command) -> dict[str, Any]:
@@ -154,26 +205,28 @@ def _compared(turns: Sequence[Sequence[float]], rivals: Iterable[str]) -> dict[s
 
 
 PARTS: dict[str, Callable[[Benchmark], dict[str, Any]]] = {
-    "memory": Benchmark.memory,
+    "release": Benchmark.release,
     "start": Benchmark.start,
     "gail-sac": Benchmark.gail_sac,
     "gail-ppo": Benchmark.gail_ppo,
     "sac": Benchmark.sac,
-    "time-to-expert": Benchmark.time_to_expert,
+    "hopper": partial(Benchmark.time_to_expert, env=HOPPER),
+    "cheetah": partial(Benchmark.time_to_expert, env="HalfCheetah-v5"),
+    "walker": partial(Benchmark.time_to_expert, env="Walker2d-v5"),
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("demos", type=Path, help="at least four Hopper-v5 episodes, with rewards")
+    parser.add_argument("demos", type=Path, help="a folder of ENV.hdf5 files, as for suite.py")
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--work", type=Path, default=Path("runs/speed"), help="for the peers and the results")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="of time-to-expert")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument("--patience", type=float, default=1800, help="seconds in which to reach expert level")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"unknown part {unknown.pop()!r}")
     arguments.work.mkdir(parents=True, exist_ok=True)
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    benchmark, results = Benchmark(arguments.demos, arguments.work, arguments.seeds), {}
+    benchmark, results = Benchmark(arguments.demos, arguments.work, arguments.seeds, arguments.patience), {}
     for part in (part for part in PARTS if part in arguments.parts):
         results[part] = PARTS[part](benchmark)
         print(

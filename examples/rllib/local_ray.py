@@ -11,6 +11,7 @@ os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTE
 import numpy as np
 import ray
 import torch
+from gymnasium.wrappers import NormalizeReward
 from ray.rllib.algorithms.appo import APPOConfig
 from ray.tune import register_env
 
@@ -28,12 +29,14 @@ def local_ray() -> Iterator[None]:
 
 def train_appo(make_env: Callable, steps: int, seed: int, gamma: float) -> Callable:
     """An env runner samples in a process of its own while this one learns. The result maps obs to action."""
-    register_env("env", lambda config: make_env())
+    # APPO standardises neither values nor advantages, and its policy strays while its critic is far off.
+    register_env("env", lambda config: NormalizeReward(make_env(), gamma))
     algorithm = (
         APPOConfig()
         .environment("env")
         .env_runners(num_env_runners=1, num_envs_per_env_runner=8, rollout_fragment_length=25)
-        .training(gamma=gamma, lr=1e-3, train_batch_size_per_learner=400, entropy_coeff=0.003)
+        .training(gamma=gamma, lr=1e-3, train_batch_size_per_learner=400, entropy_coeff=0)
+        .training(circular_buffer_num_batches=2, circular_buffer_iterations_per_batch=4)
         .rl_module(model_config={"fcnet_hiddens": [64, 64], "vf_share_layers": False})
         .reporting(min_time_s_per_iteration=1)
         .debugging(seed=seed)
@@ -41,7 +44,8 @@ def train_appo(make_env: Callable, steps: int, seed: int, gamma: float) -> Calla
     )
     while algorithm.train().get("env_runners", {}).get("num_env_steps_sampled_lifetime", 0) < steps:
         pass
-    module = algorithm.get_module()
+    module = algorithm.get_module()  # APPO sends its weights only to the runners that sample
+    module.set_state(algorithm.learner_group.get_weights()["default_policy"])
     algorithm.stop()
 
     @torch.no_grad()

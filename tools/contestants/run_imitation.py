@@ -1,12 +1,13 @@
-"""GAIL on Hopper in `imitation`: python run_imitation.py sac|ppo DEMOS.npz SEED EVERY [--evaluate]
+"""GAIL in `imitation`: python run_imitation.py sac|ppo ENV DEMOS.npz SEED EVERY [--evaluate]
 
 It trains until it is stopped, and prints a JSON row every EVERY steps. `tools/speed.py` runs it in an
-environment of its own, where Hopper-v4 is the newest Hopper.
+environment of its own, where the newest MuJoCo envs are those of v4.
 """
 
 import json
 import sys
 import time
+from importlib.resources import files
 from itertools import count
 from typing import Any
 
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 from imitation.algorithms.adversarial.gail import GAIL
 from imitation.data.types import Transitions
-from imitation.policies.base import NormalizeFeaturesExtractor
+from imitation.policies.base import FeedForward32Policy, NormalizeFeaturesExtractor
 from imitation.policies.replay_buffer_wrapper import ReplayBufferRewardWrapper
 from imitation.rewards.reward_nets import BasicRewardNet, NormalizedRewardNet
 from imitation.util import logger
@@ -24,45 +25,35 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-ENV = "Hopper-v4"
+TUNED_AS = {"Hopper-v4": "hopper", "Walker2d-v4": "walker", "HalfCheetah-v4": "half_cheetah"}
+CHANGES = {"Hopper-v4": {"learning_rate": 3e-4}}  # from 4.4e-5
 
 
-def with_ppo(seed: int) -> dict[str, Any]:
-    """The package's tuned Hopper settings, with the learning rate raised from 4.4e-5."""
-    envs = make_vec_env(ENV, n_envs=8, seed=seed)
+def with_ppo(env: str, seed: int) -> dict[str, Any]:
+    """The settings that the package's authors tuned for the env, from the file that it ships."""
+    file = files("imitation") / f"scripts/config/tuned_hps/gail_seals_{TUNED_AS[env]}_best_hp_eval.json"
+    tuned, envs = json.loads(file.read_text()), make_vec_env(env, n_envs=8, seed=seed)
     reward = BasicRewardNet(envs.observation_space, envs.action_space, normalize_input_layer=RunningNorm)
-    policy = {"activation_fn": torch.nn.ReLU, "features_extractor_class": NormalizeFeaturesExtractor}
+    is_mlp = tuned["policy"]["policy_cls"] == "MlpPolicy"
     agent = PPO(
-        "MlpPolicy",
+        "MlpPolicy" if is_mlp else FeedForward32Policy,
         envs,
-        policy_kwargs=policy,
-        n_steps=512,
-        batch_size=512,
-        n_epochs=20,
-        learning_rate=3e-4,
-        clip_range=0.1,
-        ent_coef=0.0012553,
-        gae_lambda=0.98,
-        gamma=0.995,
-        max_grad_norm=0.9,
-        vf_coef=0.20316,
+        policy_kwargs={"features_extractor_class": NormalizeFeaturesExtractor}
+        | ({"activation_fn": torch.nn.ReLU} if is_mlp else {}),
+        n_steps=tuned["rl"]["batch_size"] // envs.num_envs,
         seed=seed,
+        **tuned["rl"]["rl_kwargs"] | CHANGES.get(env, {}),
     )
-    return {
-        "venv": envs,
-        "gen_algo": agent,
-        "reward_net": NormalizedRewardNet(reward, RunningNorm),
-        "demo_batch_size": 128,
-        "n_disc_updates_per_round": 8,
-    }
+    networks = {"gen_algo": agent, "reward_net": NormalizedRewardNet(reward, RunningNorm)}
+    return {"venv": envs, **networks, **tuned["algorithm_kwargs"]}
 
 
-def with_sac(seed: int) -> dict[str, Any]:
+def with_sac(env: str, seed: int) -> dict[str, Any]:
     """2x256 networks and one update of each a step, with rewards recomputed for the whole replay.
 
     Rounds of 100 steps spare it the cost of starting a round at every step.
     """
-    envs = make_vec_env(ENV, seed=seed)
+    envs = make_vec_env(env, seed=seed)
     spaces = envs.observation_space, envs.action_space
     reward = BasicRewardNet(*spaces, hid_sizes=(256, 256), normalize_input_layer=RunningNorm)
     agent = SAC(
@@ -84,17 +75,20 @@ def with_sac(seed: int) -> dict[str, Any]:
     }
 
 
-def main(agent: str, demos_file: str, seed: int, every: int, evaluate: bool) -> None:
+def main(agent: str, env: str, demos_file: str, seed: int, every: int, evaluate: bool) -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    arrays = dict(np.load(demos_file))
+    settings, demos = {"ppo": with_ppo, "sac": with_sac}[agent](env, seed), np.load(demos_file)
+    copies = -(-settings["demo_batch_size"] // len(demos["obs"]))  # it refuses fewer rows than a batch
+    arrays = {key: np.repeat(rows, copies, axis=0) for key, rows in demos.items()}
     trainer = GAIL(
         demonstrations=Transitions(**arrays, infos=np.array([{}] * len(arrays["obs"]))),
         allow_variable_horizon=True,
         custom_logger=logger.configure("log", format_strs=[]),
-        **{"ppo": with_ppo, "sac": with_sac}[agent](seed),
+        **settings,
     )
-    evaluation_env, eval_seconds = make_vec_env(ENV, n_envs=10, seed=seed + 1000), 0.0
+    evaluation_env, eval_seconds = make_vec_env(env, n_envs=10, seed=seed + 1000), 0.0
+    every -= every % trainer.gen_train_timesteps
     for step in count(every, every):
         trainer.train(every)
         row: dict[str, Any] = {"step": step}
@@ -106,4 +100,4 @@ def main(agent: str, demos_file: str, seed: int, every: int, evaluate: bool) -> 
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4]), "--evaluate" in sys.argv)
+    main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4]), int(sys.argv[5]), "--evaluate" in sys.argv)
