@@ -26,6 +26,7 @@ from msgspec.structs import replace
 import irl
 from irl.cli.parser import build_parser
 from irl.config.resolve import merge
+from irl.pretraining.command import Fitting
 from irl.runs import setup
 from irl.sweeps import runner
 from tests.support.runs import ROOT, tiny
@@ -43,6 +44,7 @@ MOST_IN_A_RUN = {
     "cloning": {"steps": 5},
     **dict.fromkeys(("sac", "td3", "ddpg", "dqn", "hybrid"), OFF_POLICY),
     "ppo": {"n_envs": 2, "rollout_steps": 12, "batch_size": 12, "epochs": 1},
+    "ars": {"directions": 1, "n_envs": 1},
     "mpc": {"horizon": 2, "candidates": 4, "elites": 2, "iterations": 1, "warmup_steps": 40},
     "model": {"updates": 2},
     "dagger": {"round_steps": 24, "updates_per_step": 0.25},
@@ -124,6 +126,8 @@ def tiny_budgets(monkeypatch):
         monkeypatch.setattr(irl, function, limited(getattr(irl, function), most))
     monkeypatch.setattr(gym.spec("Pendulum-v1"), "max_episode_steps", 20)
     monkeypatch.setattr(irl, "fit_discriminator", partial(irl.fit_discriminator, steps=5))
+    monkeypatch.setattr(Fitting, "run", Fitting.save)
+    monkeypatch.setitem(gym.spec("irl/PointGoals-v0").kwargs, "tasks", 2)
     for constant in ("BUNDLED_EPISODES", "HELD_OUT_EPISODES"):
         monkeypatch.setattr(setup, constant, 1)
     monkeypatch.setattr("irl.recovery.study.EPIC_TRANSITIONS", 64)

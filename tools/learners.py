@@ -1,4 +1,4 @@
-"""Measure the figures of docs/more-learners.md: python tools/learners.py [PATTERN ...] [--seeds 0 1 2]
+"""Measure the further learners: python tools/learners.py [PATTERN ...] [--seeds 0 1 2]
 
 Cases run one after another, in this process. Each prints its figures for each seed, and then their medians.
 """
