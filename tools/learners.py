@@ -93,7 +93,12 @@ def adaptation(seed: int, out: Path, **settings: Any) -> Figures:
         expert = partial(point_goals.go_to, goal)
         shown = play(expert, seed=1000 + number)
         unrewarded = irl.Demos.from_arrays(shown.observations, actions=shown.actions)
-        players = [lambda obs: random.uniform(-1, 1, 2), expert, policy, policy.imitating(unrewarded)]
+        players: list[Any] = [
+            lambda obs: random.uniform(-1, 1, 2),
+            expert,
+            policy,
+            policy.imitating(unrewarded),
+        ]
         players.append(lambda obs: policy.predict(obs, deterministic=True)[0])
         returns.append([np.sum(np.asarray(play(player, seed=number).rewards)) for player in players])
     chance, best, *found = np.mean(returns, axis=0)

@@ -126,7 +126,8 @@ class PEARLLearner(OffPolicyLearner):
         self.actor_step = context.compile(self.pearl.update_actor, "actor", self.calls)
 
     def update(self, steps: range) -> Metrics:
-        context, config, own, metrics = self.context, self.config, self.own, {}
+        context, config, own = self.context, self.config, self.own
+        metrics: Metrics = {}
         self._observe(context.latest(len(steps)))
         lr, each = context.learning_rate(config, steps), max(config.batch_size // own.meta_batch, 1)
         for number in context.updates_due(steps, config.updates_per_step):

@@ -68,9 +68,10 @@ class SearchLearner(Learner):
 
     @torch.no_grad()
     def update(self, steps: range) -> Metrics:
-        context, population, metrics = self.context, self.population, {}
+        context, population = self.context, self.population
         population.running.add_(self.reward(context.latest(len(steps))))
-        ended = np.flatnonzero(context.replay.ends_episode(context.replay.newest(len(steps))))
+        ended = np.flatnonzero(context.replay.ends_episode(context.replay.newest(len(steps)))).tolist()
+        metrics: Metrics = {}
         pairs = {env: pair for env in ended if (pair := population.end_episode(env))}
         for pair in pairs.values():
             metrics |= self.search.add(*pair, context.learning_rate(self.search.config, steps))

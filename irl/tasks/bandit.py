@@ -17,7 +17,7 @@ class LinearBandit(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self.context = self.np_random.standard_normal(self.weights.shape[1], np.float32)
+        self.context = self.np_random.standard_normal(len(self.weights.T), np.float32)
         return self.context.copy(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:

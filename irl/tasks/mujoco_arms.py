@@ -43,7 +43,7 @@ class Arms(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        arm = self.np_random.integers(len(self.arms))
+        arm = int(self.np_random.integers(len(self.arms)))
         self.model, self.data = self._models[arm], self._states[arm]
         self._body = _padded([(1, length) for length in self.arms[arm]])
         self.goal = self._random_pose()

@@ -23,8 +23,8 @@ class SampledTasks(gym.Env):
         """`ranges` are as `parse_ranges` gives them, and `space` holds the observations of all the envs."""
         self._make, self._ranges = make, ranges
         self._env = make(**corner(ranges, np.min))
-        bounds = {name: Box(-np.inf, np.inf, (1,)) for name in ranges}
-        self.observation_space = Dict({OBSERVATION: space, PARAMETERS: Dict(bounds)})
+        bounds = Dict({name: Box(-np.inf, np.inf, (1,)) for name in ranges})
+        self.observation_space = Dict({OBSERVATION: space, PARAMETERS: bounds})
         self.action_space = self._env.action_space
         self.metadata, self.render_mode = self._env.metadata, self._env.render_mode
 

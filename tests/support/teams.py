@@ -6,7 +6,7 @@ from pettingzoo import ParallelEnv
 
 
 class Homing(ParallelEnv):
-    """Each agent steers its own point to zero. Agent 1 may be `discrete`, and may `leave` after some steps."""
+    """Each agent steers its own point to zero. Agent 1 may be `discrete`, or `leave` after some steps."""
 
     metadata = {"name": "homing"}  # noqa: RUF012
 

@@ -29,6 +29,8 @@ OPTIMIZER = optax.adamw(2.778e-4, weight_decay=8.466)
 class Absorbing(gym.Wrapper):
     """A termination leads to a state of zeros, which a further column marks, and which leads to itself."""
 
+    info: dict[str, Any]
+
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         self.observation_space = gym.spaces.Box(
