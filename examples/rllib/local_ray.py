@@ -35,7 +35,7 @@ def train_appo(make_env: Callable, steps: int, seed: int, gamma: float) -> Calla
         APPOConfig()
         .environment("env")
         .env_runners(num_env_runners=1, num_envs_per_env_runner=8, rollout_fragment_length=25)
-        .training(gamma=gamma, lr=1e-3, train_batch_size_per_learner=400, entropy_coeff=0)
+        .training(gamma=gamma, train_batch_size_per_learner=400, entropy_coeff=0)
         .training(circular_buffer_num_batches=2, circular_buffer_iterations_per_batch=4)
         .rl_module(model_config={"fcnet_hiddens": [64, 64], "vf_share_layers": False})
         .reporting(min_time_s_per_iteration=1)

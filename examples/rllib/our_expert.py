@@ -13,7 +13,7 @@ ENV = "irl/PointMass-v0"
 
 def main(out: str = "runs/rllib-expert", steps: int = 100_000, seed: int = 0) -> float:
     with local_ray():
-        expert = train_appo(lambda: gym.make(f"irl:{ENV}"), steps, seed, gamma=0.95)
+        expert = train_appo(lambda: gym.make(f"irl:{ENV}"), steps, seed, gamma=0.8)
 
     # Any function from an observation to an action is a policy, also as DAgger's `expert`.
     demos = irl.record(expert, ENV, episodes=10, seed=seed)

@@ -20,14 +20,14 @@ def expert(position: np.ndarray) -> np.ndarray:
 
 def main(out: str = "runs/rllib-reward", steps: int = 100_000, seed: int = 0) -> float:
     demos = irl.record(expert, ENV, episodes=10, seed=seed)
-    run = irl.train(demos, method="concave", steps=steps // 10, seed=seed, out=out, force=True)
+    irl.train(demos, method="concave", steps=steps // 10, seed=seed, out=out, force=True)
     folder = Path(out).resolve()  # each env runner loads the file, so on a cluster they must all see it
 
     def make_env() -> gym.Env:
         return irl.LearnedReward(gym.make(ENV), irl.load_reward(folder))
 
     with local_ray():
-        policy = train_appo(make_env, steps, seed, run.config.gamma)
+        policy = train_appo(make_env, steps, seed, gamma=0.8)
 
     rng = np.random.default_rng(seed)
     players = policy, expert, lambda obs: rng.uniform(-1, 1, 2)

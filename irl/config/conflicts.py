@@ -24,7 +24,7 @@ def network_conflicts(config: Config, task: Traits) -> Iterator[str]:
         yield f"Critics for several tasks are always normalised. Give --{config.agent}.critic-norm true."
     widths = [policy.hidden, *filter(None, [getattr(config.agent_settings, "critic_hidden", None)])]
     if task.tasks > 1 and not policy.hidden:
-        yield "A policy for several tasks needs a trunk, so policy.hidden cannot be empty."
+        yield "A policy for several tasks needs a trunk, so policy.hidden cannot be empty: give it a width."
     elif policy.trunk == "orthogonal" and any(hidden[-1] < policy.experts for hidden in widths):
         yield f"{policy.experts} experts can be orthogonal only in last hidden layers at least that wide."
     yield from _head_conflicts(config, task)

@@ -72,7 +72,7 @@ def _agents(spaces: Spaces, config: PolicyConfig) -> list[Spaces]:
     if not (isinstance(obs, Dict) and isinstance(action, Dict) and obs.keys() == action.keys()):
         raise InputError(
             f"--policy.agents {config.agents} needs an observation and an action for each of several agents, "
-            "as a PettingZoo env has: two Dicts with the same keys."
+            "as a PettingZoo env has: two Dicts with the same keys. Otherwise use --policy.agents joint."
         )
     if config.memory or config.chunk > 1 or config.head != "gaussian":
         raise InputError(

@@ -16,8 +16,9 @@ from irl.core.optim import Adam
 from irl.core.protocols import State
 from irl.core.runtime import cpu_settings, seeded_torch
 from irl.core.seeding import stream
+from irl.core.signals import deferred_signals
 from irl.demos.loading import DemoSource, read_demos
-from irl.errors import InputError, TrainingError
+from irl.errors import InputError, Interrupted, TrainingError
 from irl.io.files import PathLike
 from irl.io.outputs import Kind, claim, require_replaceable
 from irl.io.progress import progress_bar
@@ -76,14 +77,16 @@ class Fitting(nn.Module):
 
     def run(self, path: Path) -> None:
         done, saved_at = int(self.optimizer.count), time.monotonic()
-        for number in progress_bar(
-            "pretrain", self.config.steps, "update", range(done, self.config.steps), done
-        ):
-            self.update(number)
-            if time.monotonic() - saved_at > SAVE_SECONDS:
-                self.save(path)
-                saved_at = time.monotonic()
-        self.save(path)
+        numbers = range(done, self.config.steps)
+        with deferred_signals() as signals:
+            for number in progress_bar("pretrain", self.config.steps, "update", numbers, done):
+                self.update(number)
+                if signals or time.monotonic() - saved_at > SAVE_SECONDS:
+                    self.save(path)
+                    saved_at = time.monotonic()
+                    if signals:
+                        raise Interrupted(signals[0], f"Saved update {number + 1}. Add --resume to go on.")
+            self.save(path)
 
     def update(self, number: int) -> None:
         config, rng = self.config, stream(self.config.seed, f"update {number}")

@@ -1,5 +1,6 @@
 """An evaluation on a second core, in a fork of the run. The fork is a snapshot, so timing changes nothing."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -12,10 +13,11 @@ from multiprocessing.connection import Connection
 from irl.config.schema import Config, ImitationConfig
 from irl.core.watchdog import STOP_SIGNALS
 from irl.envs.factory import EnvFactory
-from irl.errors import TrainingError
+from irl.errors import EnvError, TrainingError
 from irl.runs.logs import Row
 
 WORTHWHILE_STEPS = 2000  # in an evaluation
+PR_SET_PDEATHSIG = 1
 
 
 def suits_background(config: Config, *envs: EnvFactory) -> bool:
@@ -50,9 +52,9 @@ class BackgroundEvaluation:
         try:
             answer = self._answer.recv()
         except EOFError:
-            answer = "Its process was killed, as happens when memory runs out."
-        if isinstance(answer, str):
-            raise TrainingError(f"The evaluation of step {self.rows[0]['step']} failed. {answer}")
+            answer = TrainingError("Its process was killed, as happens when memory runs out.")
+        if isinstance(answer, TrainingError):
+            raise type(answer)(f"The evaluation of step {self.rows[0]['step']} failed. {answer}")
         return answer
 
     def close(self) -> None:
@@ -64,9 +66,12 @@ class BackgroundEvaluation:
 def _answer(measure: Callable[[], Row], connection: Connection) -> None:
     for number in STOP_SIGNALS:  # the run needs this answer before it can save and stop
         signal.signal(number, signal.SIG_IGN)
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # but it must not outlive a killed run
     try:
-        answer: Row | str = measure()
+        answer: Row | TrainingError = measure()
+    except EnvError as error:
+        answer = EnvError(str(error))
     except Exception as error:
-        answer = f"{type(error).__name__}: {error}"
+        answer = TrainingError(f"{type(error).__name__}: {error}")
     with suppress(BrokenPipeError):  # the run was killed
         connection.send(answer)

@@ -7,7 +7,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -93,6 +93,8 @@ class Monitor:
                 try:
                     self._run_rounds(callback)
                 except EnvError:
+                    with suppress(EnvError):  # the fork's env may have failed too
+                        self._catch_up()
                     self.save_checkpoint()
                     raise
                 except TrainingError:
@@ -184,11 +186,17 @@ class Monitor:
     def _catch_up(self) -> None:
         """Wait for any evaluation in the background, and log the rows that it has held up."""
         background, self._background = self._background, None
-        if background:
+        if not background:
+            return
+        try:
             with closing(background), self._evaluating():
                 measures = background.result()
-            first, *later = background.rows
-            for row in first | json_safe(self._judge(measures, first["step"])), *later:
+            background.rows[0] |= json_safe(self._judge(measures, background.rows[0]["step"]))
+        except EnvError:
+            self.ledger.owes_evaluation = True  # training has moved on, so a later step's stands in
+            raise
+        finally:
+            for row in background.rows:
                 self._append(row)
                 self._track(row)
 

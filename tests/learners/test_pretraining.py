@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from irl.config.pretraining import PretrainConfig
 from irl.config.resolve import validate
 from irl.io.saving import weights_of
 from irl.nets.encoders import ENCODER_FORMAT
+from irl.pretraining.command import Fitting
 from irl.pretraining.footage import Footage
 from irl.pretraining.models import Recurrent
 from irl.tasks.reach import go_to_green
@@ -95,10 +98,13 @@ def test_the_command_shows_reconstructions_and_predictions(demos, cli, tmp_path)
 
 
 @pytest.mark.parametrize("model", ["vae", "recurrent"])
-def test_pretraining_resumes_exactly(model, demos, tmp_path):
+def test_pretraining_resumes_exactly(model, demos, tmp_path, monkeypatch):
     unbroken, broken = tmp_path / "a.safetensors", tmp_path / "b.safetensors"
     irl.pretrain(demos, out=unbroken, model=model, **SMALL)
-    irl.pretrain(demos, out=broken, model=model, **SMALL | {"steps": 2})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="Saved update 1"):
+        update = Fitting.update
+        patch.setattr(Fitting, "update", lambda *given: update(*given) or signal.raise_signal(signal.SIGINT))
+        irl.pretrain(demos, out=broken, model=model, **SMALL | {"steps": 2})
     with pytest.raises(irl.InputError, match="latent is 2, and cannot change"):
         irl.pretrain(demos, out=broken, resume=True, latent=3)
     with pytest.raises(irl.InputError, match="other demos"):

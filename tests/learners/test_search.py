@@ -64,6 +64,11 @@ def test_it_resumes_exactly_as_the_generator(agent, tmp_path):
     assert_resumes_exactly(irl.train, tmp_path, demos=demos, **tiny(agent=agent, **{agent: SMALL[agent]}))
 
 
+def test_a_team_is_told_that_it_needs_one_joint_policy(tmp_path):
+    with pytest.raises(irl.InputError, match=r"policy\.agents must be joint"):
+        irl.train_expert("pettingzoo:tests.support.teams", agent="es", out=tmp_path)
+
+
 def test_workers_give_the_same_result(tmp_path):
     settings = tiny_expert(agent="ars", ars=SMALL["ars"], env_kwargs={"max_episode_steps": 7})
     here, there = (

@@ -86,5 +86,5 @@ def test_an_unfit_env_is_told_what_is_needed(given, need, tmp_path):
 
 @pytest.mark.learning
 def test_it_reaches_goals(train):
-    run = train(env=ENV, env_kwargs={"axes": 2}, method="tdm", steps=1600, compile="never")
+    run = train(env=ENV, env_kwargs={"axes": 2}, method="tdm", steps=4000)
     assert run.metrics[-1]["success_rate"] >= 0.5

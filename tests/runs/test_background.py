@@ -12,7 +12,7 @@ import pytest
 import irl
 from irl.config.schema import Config, EvalConfig
 from irl.envs.factory import choose_env
-from irl.errors import Interrupted, TrainingError
+from irl.errors import EnvError, Interrupted, TrainingError
 from irl.runs.background import suits_background
 from irl.runs.evaluator import Evaluator
 from irl.training.trainer import Trainer
@@ -72,6 +72,17 @@ def test_a_failure_stops_the_run_which_can_go_on(fault, message, run, monkeypatc
         run("broken")
     assert not multiprocessing.active_children()
     assert untimed(irl.resume(tmp_path / "broken").metrics) == untimed(run("unbroken").metrics)
+
+
+def test_an_env_that_fails_in_the_fork_costs_no_training(run, monkeypatch, tmp_path):
+    def fault():
+        raise EnvError("The simulator is gone.")
+
+    with monkeypatch.context() as patch, pytest.raises(TrainingError, match=r"is gone.\n.*irl resume"):
+        in_forks(patch, fault)
+        run("broken")
+    assert irl.Run(tmp_path / "broken").metrics[-1]["step"] >= 24
+    assert learned_arrays(irl.resume(tmp_path / "broken")) == learned_arrays(run("unbroken"))
 
 
 def test_by_default_no_code_of_the_users_runs_in_a_fork(monkeypatch):

@@ -1,8 +1,7 @@
-"""DAC with cloning, on SBX's SAC: python run_sbx_gail.py ENV DEMOS.npz SEED EVERY
+"""DAC on SBX's SAC: python run_sbx_gail.py ENV DEMOS.npz SEED EVERY
 
 The settings are those that Arulkumaran and Lillrank (2023, "A Pragmatic Look at Deep Imitation Learning")
-tuned for GAIL from five episodes, with their optional BC loss. It trains until it is stopped, and is
-evaluated every EVERY steps.
+tuned for GAIL from five episodes. It trains until it is stopped, and is evaluated every EVERY steps.
 """
 
 import json
@@ -22,7 +21,8 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-BATCH, HIDDEN, GRADIENT_PENALTY, ENTROPY_BONUS = 1024, 64, 0.2799, 0.2415
+BATCH, UPDATES_AT_ONCE = 1024, 20  # SBX is fastest with several updates in one compiled call
+HIDDEN, GRADIENT_PENALTY, ENTROPY_BONUS = 64, 0.2799, 0.2415
 OPTIMIZER = optax.adamw(2.778e-4, weight_decay=8.466)
 
 
@@ -67,30 +67,16 @@ def mixup_loss(weights: Any, expert: Any, own: Any, key: Any) -> Any:
 
 
 @jax.jit
-def learn_and_reward(state: Any, expert: Any, own: Any) -> Any:
-    weights, moments, key = state
-    key, drawing, mixing = jax.random.split(key, 3)
-    gradient = jax.grad(mixup_loss)(weights, jax.random.choice(drawing, expert, (BATCH,)), own, mixing)
-    change, moments = OPTIMIZER.update(gradient, moments, weights)
-    weights = optax.apply_updates(weights, change)
-    return (weights, moments, key), logits(weights, own)
+def learn_and_reward(state: Any, expert: Any, batches: Any) -> Any:
+    def update(state: Any, own: Any) -> Any:
+        weights, moments, key = state
+        key, drawing, mixing = jax.random.split(key, 3)
+        gradient = jax.grad(mixup_loss)(weights, jax.random.choice(drawing, expert, (BATCH,)), own, mixing)
+        change, moments = OPTIMIZER.update(gradient, moments, weights)
+        weights = optax.apply_updates(weights, change)
+        return (weights, moments, key), logits(weights, own)
 
-
-@jax.jit
-def cloned(actor: Any, obs: Any, actions: Any) -> Any:
-    def loss(weights: Any) -> Any:
-        return -actor.apply_fn(weights, obs).log_prob(actions.clip(-1 + 1e-6, 1 - 1e-6)).mean()
-
-    return actor.apply_gradients(grads=jax.grad(loss)(actor.params))
-
-
-class CloningSAC(SAC):
-    """Before each update, the actor takes a step up the likelihood of the demos."""
-
-    def train(self, gradient_steps: int, batch_size: int) -> None:
-        pairs = np.hsplit(np.asarray(self.replay_buffer.expert), self.observation_space.shape)
-        self.policy.actor_state = cloned(self.policy.actor_state, *pairs)
-        super().train(gradient_steps, batch_size)
+    return jax.lax.scan(update, state, batches)
 
 
 class Relabelling(ReplayBuffer):
@@ -106,7 +92,7 @@ class Relabelling(ReplayBuffer):
     def sample(self, batch_size: int, env: Any = None) -> Any:
         drawn = super().sample(batch_size, env)
         drawn.actions.mul_(1 - drawn.observations[:, -1:])  # none is taken in the absorbing state
-        rows = torch.cat([drawn.observations, drawn.actions], dim=1)
+        rows = torch.cat([drawn.observations, drawn.actions], dim=1).unflatten(0, (-1, BATCH))
         self.state, rewards = learn_and_reward(self.state, self.expert, rows.numpy())
         return drawn._replace(rewards=torch.from_numpy(np.array(rewards)))
 
@@ -116,7 +102,7 @@ def main(env: str, demos_file: str, seed: int, every: int) -> None:
     columns, actions = demos["obs"].shape[1], demos["acts"].shape[1]
     absorbed = np.eye(columns + 1 + actions)[[columns] * demos["dones"].sum()]
     expert = np.vstack([np.c_[demos["obs"], np.zeros(len(demos["obs"])), demos["acts"]], absorbed])
-    agent = CloningSAC(
+    agent = SAC(
         "MlpPolicy",
         make_vec_env(env, seed=seed, wrapper_class=Absorbing),
         learning_rate=2.532e-4,
@@ -125,6 +111,8 @@ def main(env: str, demos_file: str, seed: int, every: int) -> None:
         gamma=0.9774,
         tau=1 - 0.9711,
         target_entropy=-0.8084 * actions,
+        train_freq=UPDATES_AT_ONCE,
+        gradient_steps=UPDATES_AT_ONCE,
         replay_buffer_class=Relabelling,
         replay_buffer_kwargs={"expert": expert, "seed": seed},
         seed=seed,
