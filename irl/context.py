@@ -1,5 +1,6 @@
 """What a run gives its method, its agent and their learners."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, Protocol, TypeVar
@@ -23,6 +24,7 @@ from irl.nets.actor import Actor
 from irl.nets.committee import Committee
 from irl.replay.buffer import Replay
 from irl.replay.priorities import Priorities
+from irl.replay.sampler import GATHERED_NUMBERS
 from irl.replay.shifts import shifted
 from irl.replay.weighted import WeightedReplay
 
@@ -82,6 +84,15 @@ class Context(Generic[C_co]):
     def sample_demos(self, count: int) -> Tensor:
         """Rows of the demos, whose rewards are zero unless the method needs "rewards"."""
         return self.augment(self.demos.sample(count, self.rng)) if count else torch.empty(0)
+
+    def batches(self, sample: Callable[[int], Tensor], count: int, size: int) -> Iterator[Tensor]:
+        """`count` results of `sample(size)`. Drawing several at once takes little longer than drawing one."""
+        together = (
+            1 if self.spaces.images or not size else GATHERED_NUMBERS // (size * self.spaces.obs_size) + 1
+        )
+        for first in range(0, count, together):
+            some = min(together, count - first)
+            yield from sample(some * size).chunk(some)
 
     def augment(self, rows: Tensor) -> Tensor:
         return shifted(rows, self.spaces, self.config.encoder.shift, self.rng, self.config.policy.chunk)

@@ -1,24 +1,23 @@
-"""A policy of RLlib's APPO is the expert: it is recorded, and then imitated without cloning.
+"""A policy of RLlib's APPO is the expert: it is recorded, and then imitated.
 
 Run it with `python examples/rllib/our_expert.py`, after `pip install ".[rllib]"`.
 """
 
-import gymnasium as gym
-from local_ray import local_ray, train_appo
+from local_ray import local_ray, make_env, train_appo
 
 import irl
 
-ENV = "irl/PointMass-v0"
 
-
-def main(out: str = "runs/rllib-expert", steps: int = 100_000, seed: int = 0) -> float:
+def main(out: str = "runs/rllib-expert", steps: int = 60_000, seed: int = 0) -> float:
     with local_ray():
-        expert = train_appo(lambda: gym.make(f"irl:{ENV}"), steps, seed, gamma=0.8)
+        expert = train_appo(make_env, steps, seed)
 
     # Any function from an observation to an action is a policy, also as DAgger's `expert`.
-    demos = irl.record(expert, ENV, episodes=10, seed=seed)
+    demos = irl.record(expert, make_env, episodes=100, seed=seed)
     print(f"The expert's mean return: {demos.returns.mean():.1f}")
-    return irl.train(demos, config="no-cloning", steps=steps // 10, seed=seed, out=out, force=True).score
+    return irl.train(
+        demos, make_env, steps=10_000, eval={"episodes": 100}, seed=seed, out=out, force=True
+    ).score
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """What behavioural cloning adds to an agent's loss: a term on the demos, and a pull to the cloned policy."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -32,19 +32,17 @@ class BCRegularizer(Learner):
         """A `sibling` of the run's actor was not cloned, and so gets no anchor."""
         self.context, self.actor = context, sibling or context.actor
         self.config: CloningConfig = getattr(context.config, "cloning", NO_CLONING)
+        self.batch_size = self.config.batch_size if self.config.weight else 0
         kind = FadingAnchor if self.config.anchor_episodes else CalibratedAnchor
         anchored = self.config.steps and self.config.anchor_weight and not sibling
         self.anchor = kind(context, self.config) if anchored else None
         self.modules = {"guidance": nn.ModuleDict({"anchor": self.anchor})} if self.anchor else {}
 
     def sample(self) -> Tensor:
-        return self.context.sample_demos(self.config.batch_size if self.config.weight else 0)
+        return self.context.sample_demos(self.batch_size)
 
-    def samples(self, count: int) -> Sequence[Tensor]:
-        """Drawing several at once takes little longer than drawing one."""
-        if not (self.config.weight and count) or self.context.spaces.images:  # which would fill the memory
-            return [self.sample() for _ in range(count)]
-        return self.context.sample_demos(count * self.config.batch_size).chunk(count)
+    def samples(self, count: int) -> Iterator[Tensor]:
+        return self.context.batches(self.context.sample_demos, count, self.batch_size)
 
     def loss(self, expert_rows: Tensor, obs: Tensor, policy: Distribution) -> Tensor | float:
         """`policy` is the actor's distribution at the agent's own `obs`."""

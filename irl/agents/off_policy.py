@@ -115,7 +115,7 @@ class ActorCriticLearner(OffPolicyLearner):
         metrics = {"lr": lr}
         rate, schedule = config.actor_lr or config.lr, config.actor_lr_schedule or config.lr_schedule
         actor_lr = torch.tensor(scheduled(rate, schedule, steps.start, context.budget))
-        expert_rows = iter(self.regularizer.samples(sum(number % config.actor_period == 0 for number in due)))
+        expert_rows = self.regularizer.samples(sum(number % config.actor_period == 0 for number in due))
         for number, sample, critic_noise, actor_noise in zip(due, samples, *noises, strict=True):
             metrics |= self.sampler.feed(sample, self.critic_step, critic_noise, lr)
             if number % config.actor_period == 0:

@@ -109,7 +109,10 @@ def _search(**policy: object) -> Row:
         offers=(*_EITHER, "factored"),
         preset={"steps": 500_000, "averaging": 0, "policy": _DETERMINISTIC["policy"] | policy},
         on_demos={"discriminator": _PPO.on_demos["discriminator"], "cloning": {"weight": 0}},
-        fixes={"follows no gradient": {"cloning.weight": 0}, "searches one network": {"policy.agents": "joint"}},
+        fixes={
+            "follows no gradient": {"cloning.weight": 0},
+            "searches one network": {"policy.agents": "joint"},
+        },
     )
 
 

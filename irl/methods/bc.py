@@ -87,8 +87,8 @@ class WarmStart(Learner):
             return {}
         return pretrain(self.context, self.cloning, self.sample, config.cloning)
 
-    def sample(self) -> Tensor:
-        return self.context.sample_demos(self.context.config.cloning.batch_size)
+    def sample(self, count: int) -> Tensor:
+        return self.context.sample_demos(count)
 
 
 class Validation(Learner):
@@ -127,19 +127,21 @@ class Validation(Learner):
             return torch.from_numpy(context.demos[rng.choice(rows, count, replace)])
 
         if data.weights is None:
-            sample = partial(draw, np.flatnonzero(~held_out[data.folds]), config.batch_size)
+            sample = partial(draw, np.flatnonzero(~held_out[data.folds]))
         else:
             shown = WeightedReplay(data.table, data.folds, data.weights * ~held_out)
-            sample = partial(shown.sample, config.batch_size, rng)
+            sample = partial(shown.sample, rng=rng)
         pretrain(context, Cloning(member).to(device), sample, config)
         kept = np.flatnonzero(held_out[data.folds])
         return context.unpack(draw(kept, min(len(kept), MOST_HELD_OUT_ROWS), replace=False).to(device))
 
 
 def pretrain(
-    context: Context[Any], cloning: Cloning, sample: Callable[[], Tensor], config: CloningConfig
+    context: Context[Any], cloning: Cloning, sample: Callable[[int], Tensor], config: CloningConfig
 ) -> Metrics:
     step = context.compile(cloning, "cloning", config.steps)
-    for number in range(config.steps):
-        metrics = step(sample(), torch.tensor(scheduled(config.lr, config.lr_schedule, number, config.steps)))
+    rates = [scheduled(config.lr, config.lr_schedule, number, config.steps) for number in range(config.steps)]
+    batches = context.batches(sample, config.steps, config.batch_size)
+    for rows, lr in zip(batches, torch.tensor(rates), strict=True):
+        metrics = step(rows, lr)
     return metrics

@@ -86,8 +86,8 @@ class Distilling(WarmStart):
         self.states = Replay.holding(Table.holding(self.likelihood.teaching().pack().numpy()))
         return super().warm_start()
 
-    def sample(self) -> Tensor:
-        return self.states.sample(self.context.config.cloning.batch_size, self.context.rng)
+    def sample(self, count: int) -> Tensor:
+        return self.states.sample(count, self.context.rng)
 
 
 class Likelihood(nn.Module):

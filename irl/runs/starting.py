@@ -148,13 +148,11 @@ def _refit(context: Context[Any], saved: Actor) -> None:
     mean, scale = saved.normalizer.mean, saved.normalizer.scale
 
     @torch.no_grad()
-    def sample() -> torch.Tensor:
-        spread = scale * torch.from_numpy(
-            rng.standard_normal((REFIT.batch_size, len(mean)), dtype=np.float32)
-        )
+    def sample(count: int) -> torch.Tensor:
+        spread = scale * torch.from_numpy(rng.standard_normal((count, len(mean)), dtype=np.float32))
         obs = mean + spread
         if context.expert_data:
-            obs = context.unpack(context.demos.sample(REFIT.batch_size, rng)).obs + NEAR_DEMOS * spread
+            obs = context.unpack(context.demos.sample(count, rng)).obs + NEAR_DEMOS * spread
         raw = saved.spaces.decode_action(saved.act(obs).numpy())
         shaped = (
             part.of(raw).reshape(len(obs), *(part.space.shape or ())) for part in actor.spaces.coding.parts
