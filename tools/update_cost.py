@@ -32,8 +32,9 @@ def round_of_updates(demos: irl.Demos, width: int, batch_size: int, mode: str) -
     }
     trainer = set_up_imitation(demos, None, settings).build()
     *_, last_round = trainer.rounds()
+    burst = range(last_round.stop - UPDATES, last_round.stop)
     return lambda: [
-        each.update(last_round) for each in trainer.learners if each.name in ("discriminator", "agent")
+        each.update(burst) for each in trainer.learners if each.name in ("discriminator", "agent")
     ]
 
 

@@ -1,9 +1,10 @@
 """The `irl` command: parse, call one function, print."""
 
+import gc
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -41,7 +42,7 @@ MAY_NAME_MODULES = (*IMPORTING, "transfer_env", "policy", "true_reward", "plugin
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         with timing_command(), _messages_on_stderr():
-            return _run(sys.argv[1:] if argv is None else argv)
+            return _run(sys.argv[1:] if argv is None else argv, owns_process=argv is None)
     except (InputError, TrainingError, OSError) as error:
         print(f"irl: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
@@ -53,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-def _run(argv: Sequence[str]) -> int:
+def _run(argv: Sequence[str], owns_process: bool) -> int:
     arguments = nested(flags := vars(build_parser().parse_args(argv or ["--help"])))
     command = arguments.pop("command")
     function, summarise = COMMANDS[command]
@@ -61,9 +62,22 @@ def _run(argv: Sequence[str]) -> int:
     if any(":" in str(flags.get(key)) for key in MAY_NAME_MODULES):
         sys.path.append(str(Path.cwd()))  # a named module may lie in the working folder, as with `python -m`
     with redirect_stdout(sys.stderr):  # whatever an env prints must not spoil the result
-        result = resolve_name(f"irl:{function}")(**arguments)
+        with _kept_from_gc() if owns_process else nullcontext():
+            job = resolve_name(f"irl:{function}")
+        result = job(**arguments)
     print(msgspec.json.encode(result).decode() if as_json else summarise(result, arguments))
     return 1 if command == "sweep" and result["failed"] else 0
+
+
+@contextmanager
+def _kept_from_gc() -> Iterator[None]:
+    """What torch's import makes lives to the end, and searching it for cycles would take a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 class _AboveProgressBar(logging.Handler):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import torch
@@ -42,6 +43,13 @@ class Loop:
             loop.accesses.setdefault(block_of(tensor), set()).add(Access.of(tensor, assign.shape))
         return loop
 
+    @cached_property
+    def inner_axis(self) -> int | None:
+        """The one along which memory runs. A transposed square has the same shape, and another."""
+        strides = [access.strides for own in self.accesses.values() for access in own]
+        axes = [axis for axis, size in enumerate(self.shape) if size > 1]
+        return min(axes, key=lambda axis: sum(each[axis] for each in strides), default=None)
+
     def tensors(self) -> list[Tensor]:
         return [tensor for assign in self.body for tensor in assign.tensors()]
 
@@ -51,7 +59,7 @@ class Loop:
 
     def can_absorb(self, later: Self) -> bool:
         """Whether each index of the later loop needs only what the same index of this one did."""
-        return self.shape == later.shape and all(
+        return (self.shape, self.inner_axis) == (later.shape, later.inner_axis) and all(
             len(self.accesses[block] | later.accesses[block]) == 1 and block not in self.folded | later.folded
             for block in self.hazards(later)
         )

@@ -72,9 +72,12 @@ KERNEL multiply_panel(Matrices out, Matrices left, Matrices right, long rows, lo
             starts[i] = left.data + least(top + i, rows - 1) * left.row;
             UNROLLED for (long v = 0; v < WIDTH; v++) sums[i][v] = Vector{};
         }
-        for (long k = 0; k < depth; k++)
+        for (long k = 0; k < depth; k++) {
+            Vector row[WIDTH];  // read as volatile, or GCC loads it again for each row of the tile
+            UNROLLED for (long v = 0; v < WIDTH; v++) row[v] = *(volatile Vector*)&panel[k][v];
             UNROLLED for (long i = 0; i < ROWS; i++)
-                UNROLLED for (long v = 0; v < WIDTH; v++) sums[i][v] += starts[i][k * left.column] * panel[k][v];
+                UNROLLED for (long v = 0; v < WIDTH; v++) sums[i][v] += starts[i][k * left.column] * row[v];
+        }
         UNROLLED for (long i = 0; i < ROWS; i++) {
             if (top + i >= rows) break;
             float* to = out.data + (top + i) * out.row;
