@@ -14,7 +14,6 @@ The default departs from DAC by the preset STEADY, in config/presets.py.
 The gradient penalty is that of Gulrajani et al., 2017, arXiv:1704.00028.
 """
 
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -67,13 +66,13 @@ class DiscriminatorLearner(Learner):
 
     def update(self, steps: range) -> Metrics:
         context, config, size = self.context, self.config, self.config.batch_size
-        if not (count := len(context.updates_due(steps, config.updates_per_step))):
-            return {}
-        lr, own = context.learning_rate(config, steps), partial(context.sample_replay, last=config.memory)
-        sources = context.sample_demos, own, partial(interpolation_weights, context.rng)
-        for inputs in zip(*(context.batches(sample, count, size) for sample in sources), strict=True):
-            metrics = self.step(*inputs, lr, *self.discriminator.third_class(context.rng, size))
-        return metrics | {"lr": lr}
+        metrics, lr = {}, context.learning_rate(config, steps)
+        for _ in context.updates_due(steps, config.updates_per_step):
+            epsilon = interpolation_weights(context.rng, size)
+            rows = context.sample_demos(size), context.sample_replay(size, config.memory)
+            metrics = self.step(*rows, epsilon, lr, *self.discriminator.third_class(context.rng, size))
+            metrics = metrics | {"lr": lr}
+        return metrics
 
     def _step(
         self,

@@ -1,7 +1,7 @@
 """DAC on SBX's SAC: python run_sbx_gail.py ENV DEMOS.npz SEED EVERY
 
-The settings are those that Arulkumaran and Lillrank (2023, "A Pragmatic Look at Deep Imitation Learning")
-tuned for GAIL from five episodes. It trains until it is stopped, and is evaluated every EVERY steps.
+The settings are those that github.com/Kaixhin/imitation-learning tuned for GAIL from five episodes.
+It trains until it is stopped, and is evaluated every EVERY steps.
 """
 
 import json
