@@ -35,7 +35,7 @@ from irl.core.batch import Batch
 from irl.evaluation.rollouts import random_return
 from irl.runs.setup import set_up_imitation
 
-RELEASE = "9956af6"
+RELEASE, PEERS = "9956af6", ["imitation", "sbx_gail"]
 HOPPER, EXPERT_SCORE = "Hopper-v5", 0.9
 RATE_SECONDS, RATE_REPEATS = 10, 3
 
@@ -65,8 +65,9 @@ PLAIN_PPO = {
 
 
 class Benchmark:
-    def __init__(self, demos: Path, work: Path, seeds: Sequence[int], patience: float) -> None:
-        self.demos, self.work, self.seeds, self.patience = demos.resolve(), work.resolve(), seeds, patience
+    def __init__(self, demos: Path, work: Path, seeds: list[int], peers: list[str], patience: float) -> None:
+        self.demos, self.work = demos.resolve(), work.resolve()
+        self.seeds, self.peers, self.patience = seeds, peers, patience
         self.cores = sorted(os.sched_getaffinity(0))[-2:]
         os.sched_setaffinity(0, self.cores[-1:])
         # Bytecode is kept, as it is for an installed package.
@@ -149,16 +150,16 @@ class Benchmark:
                 "sbx_gail": [*peer("sbx", self.work, "sbx_gail"), env, self._kept(env, seed), seed, 2000],
             }
             with tempfile.TemporaryDirectory() as cache:
-                for name, command in commands.items():
+                for name in ("irl_cold", "irl", *self.peers):
                     if seconds.setdefault(name, []).count(math.inf) <= len(self.seeds) // 2:
-                        label = f"{name} seed {seed}"
+                        command, label = commands[name], f"{name} seed {seed}"
                         curve = evaluations_until(level, command, self.patience, label, IRL_CACHE_DIR=cache)
                         curves.setdefault(name, []).append(curve)
                         seconds[name].append((arrival(level, curve) or {"seconds": math.inf})["seconds"])
         ratios = {
             f"{name} over {rival}": median(seconds[rival]) / median(seconds[name])
             for name in ("irl", "irl_cold")
-            for rival in ("imitation", "sbx_gail")
+            for rival in self.peers
         }
         references = {"random_return": chance, "demo_return": demo_return}
         return {"seconds": seconds, "times_faster": ratios, **references, "curves": curves}
@@ -221,12 +222,18 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--work", type=Path, default=Path("runs/speed"), help="for the peers and the results")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument(
+        "--peers", nargs="+", choices=PEERS, default=PEERS, help="in the races to expert level"
+    )
     parser.add_argument("--patience", type=float, default=1800, help="seconds in which to reach expert level")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - PARTS.keys():
         parser.error(f"unknown part {unknown.pop()!r}")
     arguments.work.mkdir(parents=True, exist_ok=True)
-    benchmark, results = Benchmark(arguments.demos, arguments.work, arguments.seeds, arguments.patience), {}
+    benchmark = Benchmark(
+        arguments.demos, arguments.work, arguments.seeds, arguments.peers, arguments.patience
+    )
+    results = {}
     for part in (part for part in PARTS if part in arguments.parts):
         results[part] = PARTS[part](benchmark)
         print(

@@ -1,6 +1,7 @@
 """Feature matching (Abbeel and Ng, 2004), added to a discriminator's reward."""
 
 import math
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -30,9 +31,14 @@ class MatchingLearner(Learner):
     def __init__(self, context: Context[ImitationConfig], net: RewardNet) -> None:
         self.context, self.reward = context, MeanMatching(net, context.config.matching)
         self.modules = {}  # the trainer saves the reward
+        self.step_for = cache(lambda rows: context.compile(self._step, self.name, context.budget / rows))
 
     def update(self, steps: range) -> Metrics:
-        return self.reward.update(self.context.latest(len(steps)), steps.stop)
+        newest, strength = self.context.replay.latest(len(steps)), self.reward.strength(steps.stop)
+        return self.step_for(len(steps))(newest, strength)
+
+    def _step(self, rows: Tensor, strength: Tensor) -> Metrics:
+        return self.reward.update(self.context.unpack(rows), strength)
 
 
 class MeanMatching(nn.Module):
@@ -55,12 +61,14 @@ class MeanMatching(nn.Module):
         # Centred on the policy, so that it rewards neither surviving nor falling.
         return self.net(batch) + ((self.net.state(batch.obs) - self.learner_mean) * self.slope).sum(-1)
 
-    def update(self, newest: Batch, step: int) -> Metrics:
+    def strength(self, step: int) -> Tensor:
+        """It comes in late, since a policy that is still far off would chase the mean, not the behaviour."""
+        return torch.tensor(min(max(step / self.config.delay - 1, 0.0), 1.0))
+
+    def update(self, newest: Batch, strength: Tensor) -> Metrics:
         share = -math.expm1(-len(newest.obs) / self.config.memory)
         self.learner_mean.lerp_(self.net.state(newest.obs).mean(0), share)
-        gap = self.learner_mean.norm()
-        # It comes in late, since a policy that is still far off would chase the mean in place of
-        # the behaviour. It is never steeper than the gradient penalty lets the discriminator be.
-        strength = min(max(step / self.config.delay - 1, 0), 1)
+        gap = self.learner_mean.square().sum().sqrt()
+        # It is never steeper than the gradient penalty lets the discriminator be.
         self.slope.copy_(-strength * self.learner_mean / gap.clamp(min=1 / self.config.weight))
         return {"gap": gap}

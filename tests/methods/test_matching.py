@@ -14,7 +14,7 @@ def test_the_added_reward_matches_numpy(step, strength, weight):
     net = oracle.scramble(RewardNet(box_spaces(), RewardConfig(columns=(0, 2)), gamma=0.9))
     matching = MeanMatching(net, MatchingConfig(weight=weight, memory=20, delay=100))
     seen, paid = (oracle.random_batch(np.random.default_rng(seed), (10,), 3, 2) for seed in (0, 1))
-    matching.update(seen, step)
+    matching.update(seen, matching.strength(step))
 
     w = oracle.as_float64(net)
     seen_states, states = (
