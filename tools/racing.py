@@ -84,7 +84,8 @@ def whole_seconds(command: Command, cores: Sequence[int], **variables: str) -> f
 def peak_megabytes(command: Command, cores: Sequence[int]) -> float:
     """Of the command and its forks together. A page that they share counts once."""
     peak = 0
-    with psutil.Popen([str(word) for word in _on(cores, command)], stdout=subprocess.DEVNULL) as process:
+    words, silent = [str(word) for word in _on(cores, command)], subprocess.DEVNULL
+    with psutil.Popen(words, stdout=silent, stderr=silent) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
                 forks = sum(fork.memory_full_info().uss for fork in process.children())
