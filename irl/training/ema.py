@@ -2,11 +2,8 @@
 
 import copy
 import math
-from functools import cached_property
 
-import torch
-from torch import Tensor
-
+from irl.core.optim import copy_buffers, polyak_update
 from irl.core.protocols import Metrics
 from irl.interfaces import Learner
 from irl.nets.actor import Actor
@@ -30,17 +27,6 @@ class EMA(Learner):
         return self._follow(-math.expm1(-len(steps) / min(self.horizon, SHARE_OF_RUN * steps.stop)))
 
     def _follow(self, tau: float) -> Metrics:
-        weights, buffers = self._pairs
-        for slow, fast in weights:
-            slow.lerp_(fast, tau)
-        for copied, buffer in buffers:  # weights mean nothing without their statistics
-            copied.copy_(buffer)
+        polyak_update(self.average, self.actor, tau)
+        copy_buffers(self.average, self.actor)
         return {}
-
-    @cached_property
-    def _pairs(self) -> list[list[tuple[Tensor, Tensor]]]:
-        """Walking the modules takes longer than the arithmetic. By now they are on their device."""
-        kinds = torch.nn.Module.parameters, torch.nn.Module.buffers
-        return [
-            [(a, b.detach()) for a, b in zip(of(self.average), of(self.actor), strict=True)] for of in kinds
-        ]
