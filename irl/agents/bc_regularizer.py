@@ -108,8 +108,9 @@ class FadingAnchor(Anchor):
 
     def update(self, context: Context[Any], steps: range) -> Metrics:
         assert self.config.anchor_episodes
-        newest, spaces = context.latest(len(steps)), context.spaces
-        finished = torch.maximum(newest.terminated, newest.truncated).sum()
-        # The critic has a slope to learn for each dimension of the action, in each task.
-        episodes = self.config.anchor_episodes * spaces.action_size * spaces.tasks
-        return {"weight": self.weight.mul_((-finished / episodes).exp())}
+        replay, spaces = context.replay, context.spaces
+        if finished := replay.ends_episode(replay.newest(len(steps))).sum():
+            # The critic has a slope to learn for each dimension of the action, in each task.
+            episodes = self.config.anchor_episodes * spaces.action_size * spaces.tasks
+            self.weight.mul_((-self.weight.new_tensor(finished) / episodes).exp())
+        return {"weight": self.weight}

@@ -2,7 +2,7 @@
 
 from irl.config.presets import Settings
 
-RUN_FORMAT, RUN_VERSION = "irl-run", 6
+RUN_FORMAT, RUN_VERSION = "irl-run", 7
 
 # By the version that added them: the values under which a run behaves as it did without them.
 ADDED: dict[int, Settings] = {
@@ -19,6 +19,7 @@ ADDED_TO_IMITATION: dict[int, Settings] = {
         "cloning": {"lr_schedule": "constant"},
         "sac": {"centering": False, "critic_scale": 1.0, "backup_entropy": True},
     },
+    7: {"cloning": {"restarts": 0}},
 }
 
 

@@ -15,6 +15,7 @@ CLONING: Settings = {"policy": {"activation": "silu"}}
 STEADY: Settings = {
     "gamma": 0.98,
     "averaging": 5000,
+    "cloning": {"restarts": 12},
     "discriminator": {"reward": "asinh", "penalty": "zero-centred", "penalty_weight": 0.3}
     | {"endings": True, "absorbing_clamp": 10.0},
     "sac": {"centering": True, "critic_scale": 5.0, "backup_entropy": False},

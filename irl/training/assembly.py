@@ -40,6 +40,7 @@ from irl.training.normalizing import RunningStatistics
 from irl.training.novelty import with_novelty
 from irl.training.overlap import OverlappingTrainer
 from irl.training.parts import agent_of
+from irl.training.restarts import Restarts, suits_restarts
 from irl.training.task_reward import with_task_reward
 from irl.training.team import Team
 from irl.training.trainer import Trainer
@@ -85,7 +86,7 @@ def build_trainer(
     checks.require_learners(agents, "What an agent's learners() returns")
 
     acting = _with_own_actor(context) if config.overlap else context
-    collector = _collector(context, agent.explorer(acting, agents), seed)
+    explorer = agent.explorer(acting, agents)
     # After the agent, so that PPO's targets use the statistics that its policy acted with.
     has_statistics = method.warm_starts or agent.keeps_statistics
     normalizer = [] if has_statistics else [RunningStatistics(context, collection)]
@@ -94,6 +95,9 @@ def build_trainer(
     validates = demos and demos.weights is not None and not demos.weights.all()
     early_stopping = [EarlyStopping(context, ema[0].average if ema else actor)] if validates else []
     learners = [*cloning, *signal.learners, *agents, *normalizer, *ema, *early_stopping]
+    if cloning and suits_restarts(context, collection):
+        learners.append(explorer := Restarts(context, explorer, learners))
+    collector = _collector(context, explorer, seed)
 
     loop: Any = partial(OverlappingTrainer, acting=acting.actor) if config.overlap else Trainer
     loop = partial(DistributedTrainer, team=team) if team else loop

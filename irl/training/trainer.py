@@ -22,6 +22,7 @@ from irl.interfaces import Collection, Learner, Signal
 from irl.io.saving import load_weights, tensors_of, weights_of
 from irl.training.early_stopping import EarlyStopping
 from irl.training.ema import EMA
+from irl.training.restarts import Restarts
 
 Collected = tuple[Any, Sequence[int]]  # a row of each env, and the envs whose episodes were lost before it
 
@@ -38,6 +39,7 @@ class Trainer:
         self.context, self.collector, self.collection = context, collector, collection
         self.signal, self.learners, self.actor = signal, learners, context.actor
         self.early_stopping = next((each for each in learners if isinstance(each, EarlyStopping)), None)
+        self.restarts = next((each for each in learners if isinstance(each, Restarts)), None)
         average = next((each.average for each in learners if isinstance(each, EMA)), self.actor)
         # What is evaluated and saved.
         self.policy = self.early_stopping.record.best if self.early_stopping else average
@@ -151,6 +153,8 @@ class Trainer:
         self.context.replay.add(rows)
 
     def _learn(self, steps: range) -> None:
+        if self.restarts:
+            self.restarts.watch()
         # In bursts, envs and networks each stay in the cache for longer.
         if burst := self.collector.n_envs * (self.collection.burst_steps or 0):
             if steps.stop % burst:

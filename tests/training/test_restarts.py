@@ -1,0 +1,94 @@
+from functools import partial
+from itertools import pairwise
+
+import gymnasium as gym
+import pytest
+import torch
+
+import irl
+from irl.runs.setup import set_up_imitation
+from tests.support.envs import Homing, run_right
+from tests.support.runs import assert_resumes_exactly, tiny
+
+LIMIT = 40  # StayAlive's, so a trial has 80 steps
+
+
+class Tripping(Homing):
+    """Its first episodes end after these numbers of steps, whatever the actions."""
+
+    def __init__(self, lengths):
+        super().__init__()
+        self.lengths = iter(lengths)
+
+    def reset(self, **options):
+        self.left = next(self.lengths, None)
+        return super().reset(**options)
+
+    def step(self, action):
+        obs, reward, *_ = super().step(action)
+        self.left = self.left and self.left - 1
+        return obs, reward, self.left == 0, False, {}
+
+
+def tripping(demos, lengths, restarts=12):
+    """A trainer whose agent never updates, so that only a restart can change the actor."""
+    settings = tiny(steps=300, cloning={"restarts": restarts}, sac={"warmup_steps": 300, "calm_share": 0})
+    return set_up_imitation(demos, lambda: gym.wrappers.TimeLimit(Tripping(lengths), LIMIT), settings).build()
+
+
+def weights(actor):
+    return torch.nn.utils.parameters_to_vector(actor.parameters()).detach().clone()
+
+
+def adoptions(trainer):
+    """Train, and list the steps at which the actor changed."""
+    seen = [(trainer.step, weights(trainer.actor)) for _ in trainer.rounds()]
+    return [step for (_, old), (step, new) in pairwise(seen) if not old.equal(new)]
+
+
+@pytest.mark.parametrize(
+    ("lengths", "restarts", "expected"),
+    [
+        ([], 12, []),  # no fall
+        ([None, None, 5, 5, 5], 12, []),  # none until the agent has passed
+        ([5], 12, []),  # the first clone passes without noise
+        ([30, 10], 12, [30 + 10 + 11]),  # the agent's own 30 noisy steps set no record
+        ([5, 10, 7, 10, 20, 15], 12, [32 + 11, 67 + 21]),  # the fourth clone outlasts, and then the sixth
+        ([5, 10, 7, 10, 20, 15], 3, [32 + 11]),  # there is no fifth
+        ([5, 10, None, None, 3, 3], 12, [15 + 11]),  # the second passes, so later falls change nothing
+    ],
+)
+def test_a_clone_becomes_the_policy_when_it_outlasts_those_before_it(lengths, restarts, expected, line_demos):
+    assert adoptions(tripping(line_demos, lengths, restarts)) == expected
+
+
+def test_the_anchor_and_the_average_follow_the_new_clone(line_demos):
+    trainer = tripping(line_demos, [5, 10])
+    rounds = trainer.rounds()
+    while trainer.step < 26:
+        next(rounds)
+    anchored = trainer.modules["guidance"]["anchor"].cloned
+    for follower in (trainer.actor, trainer.policy, anchored):
+        torch.testing.assert_close(weights(follower), weights(trainer.restarts.clone))
+
+
+def test_a_trial_has_no_noise_and_its_steps_are_the_runs(line_demos):
+    trainer = tripping(line_demos, [5, 10])
+    list(trainer.rounds())
+    steps = trainer.context.latest(300)
+    noise = (steps.action - trainer.actor.act(steps.obs)).abs().squeeze(1).detach()
+    assert noise[15 : 15 + 2 * LIMIT].max() < 1e-5 and noise[15 + 2 * LIMIT :].median() > 0.01
+
+
+def test_where_the_demos_end_at_a_goal_an_ending_is_no_fall():
+    finishing = irl.record(run_right, "FinishFast-v0", episodes=3)
+    assert adoptions(tripping(finishing, [5, 10])) == []
+
+
+def test_a_run_that_is_stopped_in_a_trial_resumes_exactly(line_demos, trainers, tmp_path):
+    unstable = {"env": "StayAlive-v0", "env_kwargs": {"drift": 0.8}}
+    assert_resumes_exactly(
+        partial(irl.train, line_demos), tmp_path, **tiny(**unstable, cloning={"restarts": 50})
+    )
+    _, stopped, resumed = (int(trainer.restarts.trials.number) for trainer in trainers)
+    assert 2 < stopped < resumed
