@@ -85,12 +85,14 @@ def peak_megabytes(command: Command, cores: Sequence[int]) -> float:
     """Of the command and its forks together. A page that they share counts once."""
     peak = 0
     words, silent = [str(word) for word in _on(cores, command)], subprocess.DEVNULL
-    with psutil.Popen(words, stdout=silent, stderr=silent) as process:
+    with psutil.Popen(words, env=os.environ | ONE_THREAD, stdout=silent, stderr=silent) as process:
         while process.poll() is None:
             with suppress(psutil.Error):
                 forks = sum(fork.memory_full_info().uss for fork in process.children())
                 peak = max(peak, process.memory_info().rss + forks)
             time.sleep(0.02)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, words)
     return peak / 1e6
 
 

@@ -93,7 +93,7 @@ class Benchmark:
             *(word for key, value in self.task().items() for word in (f"--{key}", value)),
         ]
         mine = [*train, "--out", new, "--config", old / "config.json"]
-        brief = "--steps", 2000  # fills both caches of compiled steps
+        brief = "--steps", 20_000  # fills both caches of compiled steps
         whole_seconds([*theirs, *brief], self.cores, PYTHONPATH=str(source))
         whole_seconds(mine, self.cores)
         turns = [

@@ -53,8 +53,7 @@ class BCRegularizer(Learner):
 
     def warm_start(self) -> Metrics:
         if self.anchor:
-            polyak_update(self.anchor.cloned, self.actor, 1)
-            copy_buffers(self.anchor.cloned, self.actor)
+            self.anchor.hold(self.actor)
         return {}
 
     def update(self, steps: range) -> Metrics:
@@ -70,6 +69,10 @@ class Anchor(nn.Module):
         super().__init__()
         self.config, self.cloned = config, copy.deepcopy(context.actor).requires_grad_(False)
         self.register_buffer("weight", torch.tensor(float(config.anchor_weight)))
+
+    def hold(self, clone: Actor) -> None:
+        polyak_update(self.cloned, clone, 1)
+        copy_buffers(self.cloned, clone)
 
     def loss(self, obs: Tensor, policy: Distribution) -> Tensor:
         clone = self.cloned(obs)
@@ -105,6 +108,10 @@ class CalibratedAnchor(Anchor):
 
 class FadingAnchor(Anchor):
     """The same in every state. It fades with each finished episode, so a clone that falls is soon let go."""
+
+    def hold(self, clone: Actor) -> None:
+        super().hold(clone)
+        self.weight.fill_(self.config.anchor_weight)
 
     def update(self, context: Context[Any], steps: range) -> Metrics:
         assert self.config.anchor_episodes

@@ -228,7 +228,7 @@ def _add_recovery(parser: argparse.ArgumentParser) -> None:
     add("--transfer-env", metavar="ID", help="also train one in this env, whose dynamics differ")
     add("--transfer-env-kwargs", type=json_object, metavar="JSON", help="arguments for that env")
     add("--transfer-steps", type=int, metavar="N", help="steps there [--retrain-steps, or else the run's]")
-    add("--agent", metavar="A", help="kind of the fresh agents [the run's]")
+    add("--agent", metavar="A", help="kind of the fresh agents [the run's, or irl expert's with --reward]")
     add(
         "--no-controls",
         dest="controls",

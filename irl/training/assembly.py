@@ -95,7 +95,7 @@ def build_trainer(
     validates = demos and demos.weights is not None and not demos.weights.all()
     early_stopping = [EarlyStopping(context, ema[0].average if ema else actor)] if validates else []
     learners = [*cloning, *signal.learners, *agents, *normalizer, *ema, *early_stopping]
-    if cloning and suits_restarts(context, collection):
+    if cloning and not team and suits_restarts(context, collection):
         learners.append(explorer := Restarts(context, explorer, learners))
     collector = _collector(context, explorer, seed)
 

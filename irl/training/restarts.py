@@ -27,19 +27,27 @@ log = logging.getLogger(__name__)
 
 # A clone has passed once it lasts this many time limits without a fall, or this many steps.
 TRIAL_EPISODES, MOST_TRIAL_STEPS = 2, 2000
+# A new clone undoes what the actor has learned, so all trials end within the length of this many.
+DEADLINE = 5
 
 
 def suits_restarts(context: Context[ImitationConfig], collection: Collection) -> bool:
-    """They need an agent that learns from others' steps, and clones that are quick to make."""
-    config, spaces = context.config, context.spaces
-    assert context.expert_data
-    wanted = config.cloning.restarts > 0 and not config.start.actor
-    endings_are_slips = context.expert_data.end_share < 0.5
-    off_policy = config.has_agent and "replay" in config.agent_row.offers and not config.has_planner
-    stepwise = config.n_envs * collection.round_steps == 1 and not context.env.vector
-    return (
-        wanted and endings_are_slips and off_policy and stepwise and spaces.continuous and not spaces.images
+    config, env, spaces = context.config, context.env, context.spaces
+    wanted = (
+        config.cloning.restarts > 0 and not config.start.actor and spaces.continuous and not spaces.images
     )
+    off_policy = config.has_agent and "replay" in config.agent_row.offers and not config.has_planner
+    stepwise = config.n_envs * collection.round_steps == 1 and not (config.overlap or env.vector)
+    on_a_device = config.single_env or env.shared  # which cannot wait while a clone is trained
+    return wanted and off_policy and stepwise and not on_a_device and _demos_last(context)
+
+
+def _demos_last(context: Context[ImitationConfig]) -> bool:
+    """Otherwise an ending may be the goal, or a slip that a good clone shares. Not every file marks them."""
+    demos = context.expert_data
+    assert demos and demos.episodes is not None
+    mean_length = len(demos.episodes) * context.config.subsample / (demos.episodes.max() + 1)
+    return not demos.end_share and mean_length > context.env.time_limit / 2
 
 
 class Trials(nn.Module):
@@ -73,6 +81,7 @@ class Restarts(Learner):
         self.modules = {self.name: self.trials}
         limit = context.env.time_limit // context.config.policy.action_repeat
         self.length = min(TRIAL_EPISODES * limit, MOST_TRIAL_STEPS)
+        self.clones = 1 + context.config.cloning.restarts
         self.acting = Acting(self.clone, context.backend, self.length)
 
     def warm_start(self) -> Metrics:
@@ -82,30 +91,33 @@ class Restarts(Learner):
     def act(
         self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        if self._lasted() < self.length and 0 < int(self.trials.number) <= self._clones:
+        if self._is_open(self.context.replay.added + 1) and self.trials.number:
             return self.acting.act(obs, carry, None)
         return self.explorer.act(obs, carry, rng)
 
     def watch(self) -> None:
         """Called after every step, and not in bursts, so that each clone begins its own episode."""
         trials, replay = self.trials, self.context.replay
-        if (lasted := self._lasted()) > self.length or (number := int(trials.number)) > self._clones:
+        if not self._is_open(step := replay.added):
             return
+        number, lasted = int(trials.number), step - int(trials.began)
         if number > 1 and lasted == trials.record + 1:
             self._adopt(number)
         if replay[replay.newest(1)][0, TERMINATED]:
             trials.record.clamp_(min=lasted if number else 0)
-            trials.began.fill_(replay.added)
+            trials.began.fill_(step)
             trials.number.add_(1)
-            if 0 < number < self._clones:
+            if not number:
+                log.info("The policy fell early, so up to %d clones of the demos take turns.", self.clones)
+            elif self._is_open(step + 1):
                 self._clone_anew(number + 1)
 
-    @property
-    def _clones(self) -> int:
-        return 1 + self.context.config.cloning.restarts
-
-    def _lasted(self) -> int:
-        return self.context.replay.added - int(self.trials.began)
+    def _is_open(self, step: int) -> bool:
+        """Whether the step comes before the deadline, before any clone has passed, and with a clone left."""
+        began, number = self.trials.began, self.trials.number
+        return (
+            step <= DEADLINE * self.length and step - int(began) <= self.length and int(number) <= self.clones
+        )
 
     def _clone_anew(self, number: int) -> None:
         context, cloning = self.context, self.trials.cloning

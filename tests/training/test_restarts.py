@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import irl
+from irl.config.resolve import merge
 from irl.runs.setup import set_up_imitation
 from tests.support.envs import Homing, run_right
 from tests.support.runs import assert_resumes_exactly, tiny
@@ -30,9 +31,10 @@ class Tripping(Homing):
         return obs, reward, self.left == 0, False, {}
 
 
-def tripping(demos, lengths, restarts=12):
+def tripping(demos, lengths, restarts=12, **changes):
     """A trainer whose agent never updates, so that only a restart can change the actor."""
-    settings = tiny(steps=300, cloning={"restarts": restarts}, sac={"warmup_steps": 300, "calm_share": 0})
+    idle = {"warmup_steps": 500, "calm_share": 0, "burst_steps": 1}
+    settings = merge(tiny(steps=500, cloning={"restarts": restarts}, sac=idle), changes)
     return set_up_imitation(demos, lambda: gym.wrappers.TimeLimit(Tripping(lengths), LIMIT), settings).build()
 
 
@@ -56,6 +58,7 @@ def adoptions(trainer):
         ([5, 10, 7, 10, 20, 15], 12, [32 + 11, 67 + 21]),  # the fourth clone outlasts, and then the sixth
         ([5, 10, 7, 10, 20, 15], 3, [32 + 11]),  # there is no fifth
         ([5, 10, None, None, 3, 3], 12, [15 + 11]),  # the second passes, so later falls change nothing
+        ([5] + [39] * 10 + [None, 10], 12, []),  # the eleventh would outlast them, but after the deadline
     ],
 )
 def test_a_clone_becomes_the_policy_when_it_outlasts_those_before_it(lengths, restarts, expected, line_demos):
@@ -63,26 +66,37 @@ def test_a_clone_becomes_the_policy_when_it_outlasts_those_before_it(lengths, re
 
 
 def test_the_anchor_and_the_average_follow_the_new_clone(line_demos):
-    trainer = tripping(line_demos, [5, 10])
+    trainer = tripping(line_demos, [5, 10], cloning={"anchor_episodes": 1})
     rounds = trainer.rounds()
     while trainer.step < 26:
         next(rounds)
-    anchored = trainer.modules["guidance"]["anchor"].cloned
-    for follower in (trainer.actor, trainer.policy, anchored):
+    anchor = trainer.modules["guidance"]["anchor"]
+    assert anchor.weight == 100  # though it had faded with the others' falls
+    for follower in (trainer.actor, trainer.policy, anchor.cloned):
         torch.testing.assert_close(weights(follower), weights(trainer.restarts.clone))
 
 
 def test_a_trial_has_no_noise_and_its_steps_are_the_runs(line_demos):
     trainer = tripping(line_demos, [5, 10])
     list(trainer.rounds())
-    steps = trainer.context.latest(300)
+    steps = trainer.context.latest(500)
     noise = (steps.action - trainer.actor.act(steps.obs)).abs().squeeze(1).detach()
     assert noise[15 : 15 + 2 * LIMIT].max() < 1e-5 and noise[15 + 2 * LIMIT :].median() > 0.01
 
 
-def test_where_the_demos_end_at_a_goal_an_ending_is_no_fall():
-    finishing = irl.record(run_right, "FinishFast-v0", episodes=3)
-    assert adoptions(tripping(finishing, [5, 10])) == []
+@pytest.mark.parametrize("marked", [True, False])
+def test_where_the_demos_end_at_a_goal_an_ending_is_no_fall(marked):
+    demos = irl.record(run_right, "FinishFast-v0", episodes=3)
+    if not marked:
+        demos = irl.Demos.from_arrays(
+            observations=demos.observations, actions=demos.actions, truncated=demos.terminated
+        )
+    assert adoptions(tripping(demos, [5, 10])) == []
+
+
+@pytest.mark.parametrize("mode", ["overlap", "single_env"])
+def test_an_env_that_cannot_wait_for_a_clone_has_no_restarts(mode, line_demos):
+    assert tripping(line_demos, [5, 10], **{mode: True}).restarts is None
 
 
 def test_a_run_that_is_stopped_in_a_trial_resumes_exactly(line_demos, trainers, tmp_path):

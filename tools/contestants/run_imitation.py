@@ -29,10 +29,18 @@ TUNED_AS = {"Hopper-v4": "hopper", "Walker2d-v4": "walker", "HalfCheetah-v4": "h
 CHANGES = {"Hopper-v4": {"learning_rate": 3e-4}}  # from 4.4e-5
 
 
+def as_in_v5(env: Any) -> Any:
+    """The demos' Walker2d has the same friction on both feet, where v4's right foot has less."""
+    if env.spec.id == "Walker2d-v4":
+        model = env.unwrapped.model
+        model.geom("foot_geom").friction[:] = model.geom("foot_left_geom").friction
+    return env
+
+
 def with_ppo(env: str, seed: int) -> dict[str, Any]:
     """The settings that the package's authors tuned for the env, from the file that it ships."""
     file = files("imitation") / f"scripts/config/tuned_hps/gail_seals_{TUNED_AS[env]}_best_hp_eval.json"
-    tuned, envs = json.loads(file.read_text()), make_vec_env(env, n_envs=8, seed=seed)
+    tuned, envs = json.loads(file.read_text()), make_vec_env(env, 8, seed, wrapper_class=as_in_v5)
     reward = BasicRewardNet(envs.observation_space, envs.action_space, normalize_input_layer=RunningNorm)
     is_mlp = tuned["policy"]["policy_cls"] == "MlpPolicy"
     agent = PPO(
@@ -87,7 +95,7 @@ def main(agent: str, env: str, demos_file: str, seed: int, every: int, evaluate:
         custom_logger=logger.configure("log", format_strs=[]),
         **settings,
     )
-    evaluation_env, eval_seconds = make_vec_env(env, n_envs=10, seed=seed + 1000), 0.0
+    evaluation_env, eval_seconds = make_vec_env(env, 10, seed + 1000, wrapper_class=as_in_v5), 0.0
     every -= every % trainer.gen_train_timesteps
     for step in count(every, every):
         trainer.train(every)
