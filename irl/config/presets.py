@@ -24,6 +24,9 @@ STEADY: Settings = {
 # An env's own reward is sparser than a discriminator's, so it needs a longer horizon and more exploring.
 EXPERT: Settings = {"gamma": 0.99, "policy": {"initial_std": 1.0}}
 
+# GAIL, AIRL and FAIRL pull more gently than the default, whose anchor would hold them to a poor clone.
+LIGHT_ANCHOR: Settings = {"cloning": {"anchor_weight": 10.0, "restarts": 12}}
+
 # With less noise than this, a hopper settles for standing still or for one long dive.
 STEADY_EXPERT: Settings = {
     "averaging": 5000,

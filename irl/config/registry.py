@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from irl.config import papers
-from irl.config.presets import AMP, NO_CLONING, STEADY, STEADY_EXPERT, Settings
+from irl.config.presets import AMP, LIGHT_ANCHOR, NO_CLONING, STEADY, STEADY_EXPERT, Settings
 from irl.config.rows import Declared, Need, Offer, Row
 from irl.config.traits import Traits
 from irl.errors import InputError
@@ -188,9 +188,9 @@ MORE_METHODS: dict[str, Row] = {
     ),
 }
 METHODS: dict[str, Row] = {
-    "gail": _adversarial({"reward": "softplus"}, papers.GAIL),
+    "gail": _adversarial({"reward": "softplus"}, papers.GAIL, **LIGHT_ANCHOR),
     # The agent's entropy term stands in for the -log pi of AIRL's reward.
-    "airl": _adversarial({"shaped": True}, papers.AIRL, ppo={"entropy_weight": 0.01}),
+    "airl": _adversarial({"shaped": True}, papers.AIRL, ppo={"entropy_weight": 0.01}, **LIGHT_ANCHOR),
     # The formula peaks at h = -1, so the policy stays where the logit is about -1. Only a sharp
     # discriminator puts that close to the demos, and the floor keeps it from being repelled there.
     # Far away the formula is nearly flat, so the policy has to explore more.
@@ -198,6 +198,7 @@ METHODS: dict[str, Row] = {
         {"reward": "fairl", "reward_floor": 0, "penalty_weight": 0.003, "lr": 3e-3, "activation": "relu"},
         papers.FAIRL,
         policy={"initial_std": 1.0},
+        **LIGHT_ANCHOR,
     ),
     "dac": replace(_adversarial({}, papers.DAC), on_demos=STEADY),
     "amp": replace(_adversarial({}, papers.AMP), preset=AMP),
