@@ -40,7 +40,7 @@ IMAGES: Settings = dict.fromkeys(("sac", "td3", "ddpg", "dqn"), _FRUGAL)
 IMITATING_IMAGES: Settings = {
     **IMAGES,
     "discriminator": {"batch_size": 32},
-    "cloning": {"batch_size": 32},
+    "cloning": {"batch_size": 32, "lr": 1e-3},  # at the usual rate, a CNN sometimes learns nothing
 }
 
 FAMILY: Settings = {"policy": {"task_heads": True}}

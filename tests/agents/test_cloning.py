@@ -8,9 +8,11 @@ import irl
 from irl.agents.bc_regularizer import BCRegularizer
 from irl.config.agents import PolicyConfig
 from irl.config.methods import CloningConfig
+from irl.core.table import Table
 from irl.methods.bc import Cloning
 from irl.nets.actor import Actor
 from irl.nets.committee import Committee
+from irl.replay.buffer import Replay
 from tests.support import oracle
 from tests.support.runs import box_spaces, tiny, tiny_expert
 
@@ -46,7 +48,7 @@ def test_the_regularizer_and_its_gradients_match_numpy_as_the_anchor_fades():
     d, o = oracle.numpy_batch(demos), oracle.numpy_batch(own)
     bc.anchor.weight.fill_(3)
     weight = 3 * np.exp(-np.logical_or(o.terminated, o.truncated).sum() / 4)
-    bc.context.latest = lambda count: own
+    bc.context.replay = Replay.holding(Table.holding(own.pack().float().numpy()))
     assert bc.update(range(8))["weight"].item() == pytest.approx(weight) and weight < 3
     cloned_action = bc.anchor.cloned(own.obs).mode().double().numpy()
 
