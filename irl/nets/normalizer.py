@@ -59,13 +59,13 @@ class Normalizer(nn.Module):
     def fit(self, demos: Iterable[Tensor], spaces: Spaces) -> None:
         """Standardise by the demos' observations, given in pieces, but keep their sparse columns small.
 
-        A column that holds one value in most rows, as a contact force does, has a small deviation. Scaled by
-        that, each contact would be an outlier that drowns the other columns.
+        A column that is zero in most rows, as a contact force is, has a small deviation. Scaled by that, each
+        contact would be an outlier that drowns the other columns. One at rest elsewhere may be at its goal.
         """
         for piece in demos:
             self.observe(rows := piece[:, -len(self.mean) :])
         rows = rows[:, measured := self._measured(spaces)]  # one piece is sample enough
-        sparse = (rows == rows.median(0).values).float().mean(0) > 0.5
+        sparse = (rows == 0).float().mean(0) > 0.5
         least = sparse * (rows - self.mean[measured]).abs().amax(0) / SPARSE_REACH
         self.scale[measured] = self.scale[measured].maximum(least)
         # So that more rows move the scale on from here, and not back to the deviation.

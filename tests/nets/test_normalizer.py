@@ -38,3 +38,10 @@ def test_a_sparse_column_stays_small_and_the_others_are_standardised():
     assert normalizer.scale[2] == 1
     normalizer.observe(rows[:4])
     assert normalizer(rows)[:, 1].max() < 0.35
+
+
+def test_a_column_that_settles_at_a_set_point_is_standardised():
+    level = torch.linspace(0, 3, 100).clamp(max=0.6)[:, None]
+    normalizer = Normalizer(1)
+    normalizer.fit([level], Spaces(Box(0, 1, (1,)), Box(-1, 1, (1,))))
+    np.testing.assert_allclose(normalizer(level).std(correction=0), 1, rtol=1e-4)
