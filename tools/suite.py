@@ -186,7 +186,7 @@ def match_cells(folder: Path, scores: np.ndarray) -> list[str]:
 
 
 def table(out: Path) -> str:
-    header = ["Task", "Steps", "Cloning alone", "The default", "Its lowest", "No cloning", "Constant reward"]
+    header = ["Task", "Steps", "BC alone", "The default", "Its lowest", "Without BC", "Constant reward"]
     header += ["`match`: correlation", "`best`: shortfall"]
     return markdown(header, (row for name in TASKS for row in table_rows(name, out / name)))
 
