@@ -8,6 +8,7 @@ NO_CLONING: Settings = {"cloning": {"steps": 0, "weight": 0}}
 
 # A smooth network carries its few demos over to a new goal or start, where ReLUs go astray.
 CLONING: Settings = {"policy": {"activation": "silu"}}
+RESTARTS: Settings = {"restarts": 12}
 
 # What lets the default method reach the demos' level and stay there. A zero-centred penalty lets the
 # reward's slope vanish as the policy nears the demos. The worst ending is as bad as the worst state, so
@@ -15,7 +16,7 @@ CLONING: Settings = {"policy": {"activation": "silu"}}
 STEADY: Settings = {
     "gamma": 0.98,
     "averaging": 5000,
-    "cloning": {"restarts": 12},
+    "cloning": RESTARTS,
     "discriminator": {"reward": "asinh", "penalty": "zero-centred", "penalty_weight": 0.3}
     | {"endings": True, "absorbing_clamp": 10.0},
     "sac": {"centering": True, "critic_scale": 5.0, "backup_entropy": False},
@@ -25,7 +26,7 @@ STEADY: Settings = {
 EXPERT: Settings = {"gamma": 0.99, "policy": {"initial_std": 1.0}}
 
 # GAIL, AIRL and FAIRL pull more gently than the default, whose anchor would hold them to a poor clone.
-LIGHT_ANCHOR: Settings = {"cloning": {"anchor_weight": 10.0, "restarts": 12}}
+LIGHT_ANCHOR: Settings = {"cloning": {"anchor_weight": 10.0, **RESTARTS}}
 
 # With less noise than this, a hopper settles for standing still or for one long dive.
 STEADY_EXPERT: Settings = {
