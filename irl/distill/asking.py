@@ -60,6 +60,7 @@ def ask_preferences(
     preferences: PathLike | None = None,
     clips: PathLike | None = None,
     network: OwnEncoder | None = None,
+    random_actions: bool = False,
     seed: int = 0,
     threads: int = 1,
     force: bool = False,
@@ -71,6 +72,7 @@ def ask_preferences(
     Args:
         run: an imitation run.
         env, network: the run's own, where they were code.
+        random_actions: allow them, although the run was trained without random play.
         pairs, clip_steps: how many comparisons to ask for, and the env steps in a clip.
         video: show films above the plots.
         preferences, clips: earlier answers. The new pairs are chosen by the reward that those give.
@@ -83,7 +85,7 @@ def ask_preferences(
         raise InputError(f"--out names the page, so it must end in .html, and {Path(out).name!r} does not.")
     page = claim(out, PAGE, force, [preferences, clips])
     with cpu_settings(threads):
-        material = gather(Run(Path(run)), env, network, seed)
+        material = gather(Run(Path(run)), env, network, seed, random_actions)
         answers = read_preferences(preferences, clips, material, "state") if preferences else []
         reward = fit(material, "state", answers, seed)
         chosen = _choose(material, reward, pairs, clip_steps, stream(seed, f"pairs after {len(answers)}"))

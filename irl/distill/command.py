@@ -36,6 +36,7 @@ def distill_reward(
     clips: PathLike | None = None,
     inputs: Inputs = "state",
     network: OwnEncoder | None = None,
+    random_actions: bool = False,
     seed: int = 0,
     threads: int = 1,
     device: str = "cpu",
@@ -46,6 +47,7 @@ def distill_reward(
     Args:
         run: an imitation run. Neither its discriminator nor any true reward is used.
         env, network: the run's own, where they were code.
+        random_actions: allow them, although the run was trained without random play.
         rounds: how often to train a fresh agent on the reward, rank what it did below the demos, and refit.
         round_steps: each such agent's env steps; by default the run's, up to 100,000.
         preferences: a CSV of compared clips, as the page of `irl.ask_preferences` saves it.
@@ -65,7 +67,7 @@ def distill_reward(
         raise InputError(f"{out} is one of the run's own files. Choose another name.")
     file = claim(out, REWARD_KIND, force, [preferences, clips])
     with cpu_settings(threads):
-        material = gather(folder, env, network, seed)
+        material = gather(folder, env, network, seed, random_actions)
         answers = read_preferences(preferences, clips, material, inputs) if preferences else []
         reward, matches = fit(material, inputs, answers, seed), []
         steps = round_steps or min(material.config.steps or MOST_ROUND_STEPS, MOST_ROUND_STEPS)

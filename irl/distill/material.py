@@ -24,7 +24,7 @@ from irl.policies.planning import PlanningPolicy, load_trained
 from irl.policies.trained import TrainedPolicy
 from irl.recovery.behaviour import own_demos
 from irl.replay.buffer import Replay
-from irl.runs.folder import CHECKPOINT_FILE, CHECKPOINT_FORMAT, POLICY_FILE, Run, own_env
+from irl.runs.folder import CHECKPOINT_FILE, CHECKPOINT_FORMAT, POLICY_FILE, Run, own_env, require_random_play
 from irl.runs.target import Target
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,9 @@ class Material(NamedTuple):
         return late._replace(obs=ends[torch.arange(len(late.obs)) % len(ends)])
 
 
-def gather(folder: Run, env: EnvSource | None, network: OwnEncoder | None, seed: int) -> Material:
+def gather(
+    folder: Run, env: EnvSource | None, network: OwnEncoder | None, seed: int, random_actions: bool
+) -> Material:
     config = folder.config
     if not isinstance(config, ImitationConfig) or config.matches_points:
         raise InputError(f"{folder.path} did not learn from episodes of demos, which a reward is fitted to.")
@@ -60,6 +62,7 @@ def gather(folder: Run, env: EnvSource | None, network: OwnEncoder | None, seed:
         raise InputError(f"{folder.path} learned from windows of motion, and distilling needs whole demos.")
     if config.env == NO_ENV:
         raise InputError(f"{folder.path} learned without an env, and distilling plays in one. Train with it.")
+    require_random_play(folder, random_actions)
     factory = own_env(folder, env)
     if factory.spaces.images:
         raise InputError("A distilled reward is a sum over columns, so it cannot read images.")

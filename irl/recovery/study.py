@@ -30,7 +30,7 @@ from irl.recovery.retraining import changed_env, expert_config, retraining_study
 from irl.recovery.truth import true_reward_function
 from irl.rewards.additive import AdditiveReward
 from irl.rewards.saved import RewardFunction, load_reward, of_transitions
-from irl.runs.folder import POLICY_FILE, Run, method_label, own_env
+from irl.runs.folder import POLICY_FILE, Run, method_label, own_env, require_random_play
 
 
 def measure_recovery(
@@ -49,6 +49,7 @@ def measure_recovery(
     columns: Sequence[int] | None = None,
     network: OwnEncoder | None = None,
     discriminator: Mapping[str, Any] | None = None,
+    random_actions: bool = False,
     seed: int = 0,
     threads: int = 1,
     device: str = "cpu",
@@ -59,7 +60,8 @@ def measure_recovery(
 
     `env`, `demos`, `network` and `discriminator` are the run's own; give those that were code, or have moved.
     The fresh agents are of the run's kind, unless `agent` names another. Given another `reward` to study,
-    such as a distilled one, they have the settings of `irl expert`.
+    such as a distilled one, they have the settings of `irl expert`. `random_actions` allows those, although
+    the run was trained without random play.
     """
     require_at_least(1, retrain_steps=retrain_steps, transfer_steps=transfer_steps)
     transferring = transfer_env is not None or transfer_env_kwargs is not None
@@ -77,6 +79,7 @@ def measure_recovery(
     settings["workers"]["scheduler"] = None  # it answers in pickles, and only a file has named it
     settings |= {"single_env": False, "overlap": False}
     fresh = validate(settings, Config)
+    require_random_play(folder, random_actions)
     factory = own_env(folder, env)
     _, plugins = take_plugins({"agent": agent})
     of_transitions(learned).spaces.require_same(factory.spaces, "The reward")

@@ -148,6 +148,15 @@ def own_env(run: Run, named: EnvSource | None, keeper: ExitStack | None = None) 
     return with_skills(factory, config.skills)
 
 
+def require_random_play(run: Run, allowed: bool) -> None:
+    """For work that needs random actions, which the run may have been told to do without for safety."""
+    if not (allowed or run.config.eval.random_episodes):
+        raise InputError(
+            f"{run.path} was trained without random play (--eval.random-episodes 0), and this command plays "
+            "random actions in its env. If that is safe, add --random-actions."
+        )
+
+
 def method_label(config: Config) -> str:
     if not isinstance(config, ImitationConfig):
         return f"expert + {config.agent}"
