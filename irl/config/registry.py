@@ -245,7 +245,7 @@ METHODS: dict[str, Row] = {
         "irl.methods.dagger:DAgger",
         needs=("actions", "expert"),
         offers=("policy",),
-        preset={"steps": 10_000, "cloning": {"lr": 1e-3}},
+        preset={"steps": 10_000},
         fixes={"labels every step": {"policy.action_repeat": 1, "subsample": 1}},
         agent="sac",
     ),
