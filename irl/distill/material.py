@@ -53,7 +53,7 @@ class Material(NamedTuple):
 
 
 def gather(
-    folder: Run, env: EnvSource | None, network: OwnEncoder | None, seed: int, random_actions: bool
+    folder: Run, env: EnvSource | None, network: OwnEncoder | None, seed: int, random_actions: bool = False
 ) -> Material:
     config = folder.config
     if not isinstance(config, ImitationConfig) or config.matches_points:
