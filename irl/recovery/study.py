@@ -60,8 +60,8 @@ def measure_recovery(
 
     `env`, `demos`, `network` and `discriminator` are the run's own; give those that were code, or have moved.
     The fresh agents are of the run's kind, unless `agent` names another. Given another `reward` to study,
-    such as a distilled one, they have the settings of `irl expert`. `random_actions` allows those, although
-    the run was trained without random play.
+    such as a distilled one, they have the settings of `irl expert`. A run that was trained without random
+    play is refused, unless `random_actions` is true.
     """
     require_at_least(1, retrain_steps=retrain_steps, transfer_steps=transfer_steps)
     transferring = transfer_env is not None or transfer_env_kwargs is not None
