@@ -9,6 +9,7 @@ from irl.demos.check.shapes import require_finite
 from irl.demos.listing import episode_rows
 from irl.demos.loading import DemoSource, read_chosen, read_config
 from irl.envs.factory import EnvSource, choose_env
+from irl.envs.keeping import keeping
 from irl.errors import InputError
 from irl.runs.demo_checks import checked, unchecked
 
@@ -22,15 +23,19 @@ def inspect_demos(
     read: dict[str, Any] | None = None,
     select: Any = None,
     list: bool = False,
+    single_env: bool = False,
 ) -> dict[str, Any]:
     """Summarise demos. Given an env, also run the checks that training runs.
 
     `select` picks episodes, as in `irl.train`. With `list`, the result's "list" has a row for each episode.
+    With `single_env`, the env is taken for a device: it is opened once, and neither reset nor stepped.
     """
     demos = read_chosen(demos, read_config(read), episodes, select)
     rows = {"list": episode_rows(demos)} if list else {}
     if env is not None or env_kwargs is not None:
-        demos, warnings = checked(demos, choose_env(env, env_kwargs, demos.env_id, demos.env_kwargs))
+        with keeping(env, single_env) as keeper:
+            factory = choose_env(env, env_kwargs, demos.env_id, demos.env_kwargs, keeper=keeper)
+            demos, warnings = checked(demos, factory)
     else:
         warnings = unchecked(demos)
         try:

@@ -48,7 +48,7 @@ def checked(demos: Demos, env: EnvFactory) -> tuple[Demos, list[str]]:
     return demos, own_warnings(demos) + warnings + compared
 
 
-def checked_aloud(demos: Demos, env: EnvFactory) -> Demos:
+def checked_aloud(demos: Demos, env: EnvFactory, refuse: bool = False) -> Demos:
     demos, warnings = checked(demos, env)
     for warning in warnings:
         log.warning("%s", warning)
