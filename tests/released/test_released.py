@@ -10,6 +10,7 @@ import pytest
 import irl
 from irl.config.resolve import read_settings, resolve_imitation
 from irl.config.traits import Traits
+from tests.released import pump  # noqa: F401, registers its env
 
 VERSIONS = sorted(Path(__file__).parent.glob("v*"))
 each_run = pytest.mark.parametrize(
@@ -25,17 +26,22 @@ def test_demos_policies_and_rewards_give_what_they_gave(run):
     np.testing.assert_allclose(demos.returns, expected["returns"])
     actions, _ = irl.load_policy(run).predict(demos.observations, deterministic=True)
     np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
-    rewards = irl.load_reward(run)(
-        demos.observations, demos.actions, demos.next_observations, demos.truncated
-    )
-    np.testing.assert_allclose(rewards, expected["rewards"], rtol=1e-5, atol=1e-5)
+    if (run / "reward.safetensors").exists():
+        rewards = irl.load_reward(run)(
+            demos.observations, demos.actions, demos.next_observations, demos.truncated
+        )
+        np.testing.assert_allclose(rewards, expected["rewards"], rtol=1e-5, atol=1e-5)
 
 
 @each_run
 def test_checkpoints_go_on_as_they_did(run, tmp_path):
-    run = irl.resume(shutil.copytree(run, tmp_path / "run"), steps=48)
-    expected = json.loads((run.path / "expected.json").read_text())
-    assert run.metrics[-1]["agent/critic_loss"] == pytest.approx(expected["critic_loss_at_48"], rel=1e-3)
+    before, expected = irl.Run(run), json.loads((run / "expected.json").read_text())
+    steps = 2 * before.config.steps  # none for a run that only cloned
+    resumed = irl.resume(shutil.copytree(run, tmp_path / "run"), steps=steps or None)
+    assert resumed.metrics[: len(before.metrics)] == before.metrics
+    assert resumed.metrics[-1]["step"] == steps
+    if loss := expected.get("critic_loss_at_48"):
+        assert resumed.metrics[-1]["agent/critic_loss"] == pytest.approx(loss, rel=1e-3)
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
