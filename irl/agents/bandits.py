@@ -132,7 +132,7 @@ class Optimism:
 
 
 def _require_single_steps(factory: EnvFactory, agent: str) -> None:
-    if factory.time_limit == 1 or factory.driven:  # another program's env cannot be tried out
+    if factory.time_limit == 1 or factory.driven or not factory.gate.open:  # a device cannot be tried out
         return
     with closing(factory.make()) as env:
         env.reset(seed=0)

@@ -133,10 +133,8 @@ def build_parser() -> Parser:
     _add_preferences(ask)
     _add_output(ask, "FILE.html", "page to write, with the clips beside it")
 
-    for playing in (recovery, distill, ask):
-        playing.add_argument(
-            "--random-actions", action="store_true", help="allow them, though the run had no random play"
-        )
+    for playing in (resume, recovery, distill, ask):
+        playing.add_argument("--random-actions", action="store_true", help="allow them, also on a device")
 
     fit = command(
         "fit",

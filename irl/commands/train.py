@@ -128,6 +128,7 @@ def resume(
     threads: int | None = None,
     device: str | None = None,
     workers: Mapping[str, Any] | None = None,
+    random_actions: bool = False,
     callback: Callback | None = None,
     test_env: EnvSource | None = None,
     network: OwnEncoder | None = None,
@@ -144,6 +145,7 @@ def resume(
         steps: a new total of env steps or offline updates, to extend the run.
         threads, device: where to run from here on.
         workers: changes to that section. A Dask `scheduler` is used only if it is named again here.
+        random_actions: allow them from here on, although the env is a device.
         callback: called with each row of metrics. If it returns False, the run ends there, as finished.
         env, test_env, network, expert, reward, method, agent, discriminator: the run's own. Give again those
             that were code, since none is loaded from a file. Their settings stay as the run stored them.
@@ -164,6 +166,8 @@ def resume(
             saved, steps=steps or saved.steps, threads=threads or saved.threads, device=device or saved.device
         )
         config = replace(config, workers=_workers_again(saved.workers, workers or {}))
+        if random_actions:
+            config = replace(config, random_actions=True)
         plugins = _plugins_again(saved, {"method": method, "agent": agent, "discriminator": discriminator})
         given = Given(test_env, network, expert, reward, plugins, keeper)
         with cpu_settings(config.threads), connected(config.workers):

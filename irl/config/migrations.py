@@ -2,7 +2,7 @@
 
 from irl.config.presets import Settings
 
-RUN_FORMAT, RUN_VERSION = "irl-run", 7
+RUN_FORMAT, RUN_VERSION = "irl-run", 8
 
 # By the version that added them: the values under which a run behaves as it did without them.
 ADDED: dict[int, Settings] = {

@@ -66,10 +66,17 @@ SELECT_HELP = "episodes to use: numbers and ranges (0 2 4-7), not:3, success or 
 class EvalConfig(Section, frozen=True):
     every: Annotated[Count | None, doc("env steps between evaluations; by default a tenth of the run")] = None
     episodes: Annotated[Count, doc("episodes in an evaluation")] = 10
-    random_episodes: Annotated[Natural, doc("episodes of random play; with 0, no score or match")] = 20
+    random_episodes: Annotated[Natural, doc("of random play, for score and match; 0 marks a device")] = 20
     background: Annotated[
         bool | None, doc("evaluate on a second core; by default only in Gymnasium's envs and irl's")
     ] = None
+
+
+class GateConfig(Section, frozen=True):
+    noise: Annotated[Fraction, doc("most that a device's action strays from the policy's, of its range")] = (
+        0.1
+    )
+    margin: Annotated[Weight, doc("how far past the demos' range it may go, as a share of that range")] = 0.0
 
 
 class StopConfig(Section, frozen=True):
@@ -104,6 +111,9 @@ class Config(Section, frozen=True):
         None
     )
     single_env: Annotated[bool, doc("one instance serves training and evaluation, as on a device")] = False
+    random_actions: Annotated[
+        bool | None, doc("allow any action within the env's bounds; by default not on a device")
+    ] = None
     overlap: Annotated[bool, doc("update while a slow env steps; the policy acts one burst behind")] = False
     action_kind: Annotated[
         Literal["continuous", "discrete", "simplex"] | None,
@@ -146,6 +156,7 @@ class Config(Section, frozen=True):
     exploration: ExplorationConfig = field(default_factory=ExplorationConfig)
     replay: ReplayConfig = field(default_factory=ReplayConfig)
     novelty: NoveltyConfig = field(default_factory=NoveltyConfig)
+    gate: GateConfig = field(default_factory=GateConfig)
     eval: EvalConfig = field(default_factory=EvalConfig)
     log: LogConfig = field(default_factory=LogConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
@@ -190,6 +201,18 @@ class Config(Section, frozen=True):
     @property
     def has_env(self) -> bool:
         return self.env != NO_ENV
+
+    @property
+    def gated(self) -> bool:
+        """Whether the env is a device, which gets only the policy's actions with a little noise."""
+        if self.random_actions is None:
+            return self.single_env or not self.eval.random_episodes
+        return not self.random_actions
+
+    @property
+    def random_episodes(self) -> int:
+        """Those that are played."""
+        return 0 if self.gated else self.eval.random_episodes
 
     @property
     def matches_points(self) -> bool:

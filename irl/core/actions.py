@@ -20,6 +20,7 @@ from irl.tasks.simplex import Simplex
 NO_BOUND = 1e30  # envs write the largest float where they mean infinity
 LEAST_SLACK = 1e-6  # of 1 - x^2, so that an unbounded number reaches 1000 times its scale
 LEAST_SHARE = 1e-9  # so that shares that are all zero become equal ones
+LEAST_RANGE = 1e-5  # relative to a number's size, so that float32 tells its bounds apart
 
 
 class Block(NamedTuple):
@@ -33,11 +34,30 @@ class Block(NamedTuple):
         return self.count * max(self.options, 1)
 
 
+class Angle(NamedTuple):
+    """A column that the env spells from `first` to a `turn` further, and that is coded around `centre`."""
+
+    column: int
+    first: float
+    turn: float
+    centre: float
+
+
+class Reach(NamedTuple):
+    """Bounds of each column that stand in for the space's. A forbidden option has -1 as both."""
+
+    low: list[float]
+    high: list[float]
+    angles: list[Angle]
+
+
 class ActionCoding:
     """`units` holds a centre and a scale for each column. It counts only where a number is unbounded."""
 
-    def __init__(self, space: Space, units: Sequence[Sequence[float]] | None = None) -> None:
-        self.space, self.description = space, describe_action(space)
+    def __init__(
+        self, space: Space, units: Sequence[Sequence[float]] | None = None, reach: Reach | None = None
+    ) -> None:
+        self.space, self.description, self.reach = space, describe_action(space), reach
         self._coded = map_parts(_bits_as_choices, space)
         self.parts, self.size = list(parts_of(self._coded)), flatdim(self._coded)
         self._is_vector = is_vector(space)
@@ -45,6 +65,7 @@ class ActionCoding:
         kinds = [int(options) for part in self.parts for options in _options(part.space)]
         self.blocks = [Block(options, len(list(run))) for options, run in groupby(kinds)]
         self.dimensions = len(kinds)  # numbers and choices
+        self.choices = np.repeat(np.array(kinds) > 0, np.maximum(kinds, 1))  # whether a column is an option
 
         # A one-hot column passes through as a number between -1 and 1 would.
         boxes = [part for part in self.parts if isinstance(part.space, Box)]
@@ -53,9 +74,14 @@ class ActionCoding:
         for part in boxes:
             box: Any = part.space
             self.low[part.columns], self.high[part.columns] = box.low.ravel(), box.high.ravel()
+        self.bounds = self.low, self.high  # the env's own
+        self.angles = reach.angles if reach else []
+        if reach:
+            self.low, self.high = np.array([reach.low, reach.high], dtype)
         self.unbounded = np.maximum(-self.low, self.high) >= NO_BOUND
         self.any_unbounded = bool(self.unbounded.any())
         low, high = (np.where(self.unbounded, 0, bound) for bound in (self.low, self.high))
+        high[self.choices] = 1
         if units is None:
             units = [np.clip(0, self.low + 1, self.high - 1), np.ones(self.size)]  # type: ignore[list-item]
         self.centre, self.scale = np.where(
@@ -70,13 +96,34 @@ class ActionCoding:
         """Those in which a batch of raw actions spans -1 to 1."""
         if not self.any_unbounded:
             return None
-        flat = flatten(self._coded, actions, "action").reshape(-1, self.size)
+        flat = self.flat(actions)
         low, high = flat.min(0), flat.max(0)
         return [((high + low) / 2).tolist(), np.where(high > low, (high - low) / 2, 1).tolist()]
 
+    def reach_of(self, actions: np.ndarray, angles: list[Angle], margin: float | None) -> Reach:
+        """The range of `flat` actions, with `margin` of it more on each side. With None, the whole space."""
+        least, most = (bound.astype(float) for bound in self.bounds)
+        for angle in angles:
+            least[angle.column], most[angle.column] = angle.centre + np.array([-0.5, 0.5]) * angle.turn
+        if margin is None:
+            return Reach(least.tolist(), most.tolist(), angles)
+        actions = _unwrapped(actions, angles)
+        low, high = actions.min(0).clip(least, most), actions.max(0).clip(least, most)
+        # A number that never changes still needs a range, in which it is the middle.
+        more = np.where(high > low, margin * (high - low), LEAST_RANGE * (1 + abs(low)))
+        low, high = np.maximum(low - more, least), np.minimum(high + more, most)
+        options = np.where(actions.any(0) | (margin > 0), 1, -1)
+        return Reach(
+            np.where(self.choices, -1, low).tolist(), np.where(self.choices, options, high).tolist(), angles
+        )
+
+    def flat(self, actions: Tree) -> np.ndarray:
+        """A row for each raw action, in the env's units."""
+        return flatten(self._coded, actions, "action").reshape(-1, self.size)
+
     def encode(self, raw: Tree) -> np.ndarray:
         """Values past the bounds are clipped, as an env clips them."""
-        flat = flatten(self._coded, raw, "action")
+        flat = _unwrapped(flatten(self._coded, raw, "action"), self.angles)
         if not self.any_unbounded:
             return np.clip((flat - self.centre) / self.scale, -1, 1).astype(np.float32)
         scaled = (flat.clip(self.low, self.high) - self.centre) / self.scale
@@ -87,6 +134,10 @@ class ActionCoding:
         if self.any_unbounded:
             action = action / np.sqrt(self._slack(action))
         flat = np.minimum(np.maximum(self.centre + action * self.scale, self.low), self.high)
+        if self.angles:
+            for column, first, turn, _ in self.angles:
+                flat[..., column] = first + (flat[..., column] - first) % turn
+            flat = flat.clip(*self.bounds)
         if self._is_vector:
             return flat.astype(self.space.dtype)
         values = (
@@ -103,6 +154,7 @@ class ActionCoding:
             return [
                 coding.blocks,
                 starts,
+                coding.angles,
                 *(own.tolist() for own in (coding.centre, coding.scale, coding.unbounded)),
             ]
 
@@ -119,7 +171,7 @@ class ActionCoding:
 
 
 def as_action(given: Any, space: Space) -> Any:
-    """A scripted policy may give a list, a bool or a bare number."""
+    """What the env is sent, within its bounds. A scripted policy may give a list, a bool or a bare number."""
     if space.shape is None and isinstance(space, Dict | Tuple):  # the first test is the quicker
         keys = set(given) if isinstance(given, Mapping) else None
         keys = set(range(len(given))) if isinstance(given, tuple | list) else keys
@@ -132,7 +184,9 @@ def as_action(given: Any, space: Space) -> Any:
         raise InputError(f"The policy's action has the shape {values.shape}, and the env takes {space}.")
     if values.dtype.kind in "biuf" and all_finite(values):
         action = values.astype(space.dtype).reshape(shape)[()]
-        if isinstance(space, Box) or (np.all(action == values) and space.contains(action)):
+        if isinstance(space, Box):
+            return np.minimum(np.maximum(action, space.low), space.high)
+        if np.all(action == values) and space.contains(action):
             return action
     raise InputError(f"The policy gave the action {given}, and the env takes {space}.")
 
@@ -179,6 +233,14 @@ def without_simplex(space: Space) -> Space:
         ),
         space,
     )
+
+
+def _unwrapped(flat: np.ndarray, angles: list[Angle]) -> np.ndarray:
+    if angles:
+        flat = flat.copy()
+    for column, _, turn, centre in angles:
+        flat[..., column] -= turn * np.round((flat[..., column] - centre) / turn)
+    return flat
 
 
 def _bits_as_choices(space: Space) -> Space:

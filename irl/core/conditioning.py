@@ -16,11 +16,11 @@ def with_condition(spaces: Spaces, condition: Space | int) -> Spaces:
     condition = Box(-np.inf, np.inf, (condition,)) if isinstance(condition, int) else condition
     offset = np.pad(spaces.offset, (0, flatdim(condition)))
     observation = Dict({OBSERVATION: spaces.observation, TASK: condition})
-    return Spaces(observation, spaces.action, offset.tolist(), spaces.coding.units)
+    return spaces.with_observation(observation, offset)
 
 
 def without_condition(spaces: Spaces) -> Spaces:
     """Of a family's spaces, this gives those of its members."""
     assert isinstance(spaces.observation, Dict)
     offset = spaces.offset[: flatdim(observation := spaces.observation[OBSERVATION])]
-    return Spaces(observation, spaces.action, offset.tolist(), spaces.coding.units)
+    return spaces.with_observation(observation, offset)

@@ -23,3 +23,4 @@ class Origin(Struct, frozen=True):
     references: References | None = None
     gamma: float | None = None  # the discount that it was trained with
     offline: bool = False  # whether it was learned by updates on the demos alone
+    gated: bool = False  # whether its env is a device, which is sent no random actions

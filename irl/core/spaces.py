@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, flatdim
 
-from irl.core.actions import ActionCoding, choice_ranges, describe_action
+from irl.core.actions import ActionCoding, Reach, choice_ranges, describe_action
+from irl.core.masks import ActionMask
 from irl.core.parts import (
     Part,
     brief,
@@ -27,6 +29,7 @@ from irl.tasks.family import Tasks
 RESIDUE = 1e-14  # what float64 arithmetic leaves where it should leave zero
 FAR = 1e4  # this many deviations from zero, float32 has only a thousand values left for each deviation
 MOST_CENTRING_ROWS = 100_000
+MOST_EXCESS = 10  # logs often hold actions from before an env clipped them, at a few times its bounds
 
 
 class Spaces:
@@ -46,10 +49,11 @@ class Spaces:
         offset: Sequence[float] | None = None,
         action_units: Sequence[Sequence[float]] | None = None,
         inferred: bool = False,
+        reach: Reach | None = None,
     ) -> None:
         self.observation, self.action, self.inferred = observation, action, inferred
         described = describe(observation)
-        self.coding = ActionCoding(action, action_units)
+        self.coding = ActionCoding(action, action_units, reach)
         self.description = {"observation": described, "action": self.coding.description}
         self.obs_size, self.action_size = flatdim(observation), self.coding.size
         self.offset = np.zeros(self.obs_size) if offset is None else np.reshape(offset, self.obs_size)
@@ -57,6 +61,7 @@ class Spaces:
         self.continuous = not any(block.options for block in self.coding.blocks)
         self.discrete = not self.continuous and self.coding.dimensions == 1  # one choice, and nothing else
         self.parts = list(parts_of(observation))
+        self.mask = ActionMask(self.parts, self.coding, self.obs_size)
         self.images = [part for part in self.parts if part.image]
         self.task = next((part for part in self.parts if isinstance(part.space, Tasks)), None)
         self.tasks = flatdim(self.task.space) if self.task else 1
@@ -66,13 +71,17 @@ class Spaces:
             "offset": self._has_offset and self.offset.tolist(),
             "action_units": self.coding.units,
             "inferred": self.inferred,
+            "reach": self.coding.reach,
         }
         return self.description | {key: value for key, value in more.items() if value}
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> Self:
         spaces = rebuild(state["observation"]), rebuild(state["action"])
-        return cls(*spaces, state.get("offset"), state.get("action_units"), state.get("inferred", False))
+        reach = msgspec.convert(state.get("reach"), Reach | None)
+        return cls(
+            *spaces, state.get("offset"), state.get("action_units"), state.get("inferred", False), reach
+        )
 
     def centred_on(self, observations: Tree, actions: Tree = None) -> Self:
         """These spaces, with the offset that raw observations call for, and the units of any raw actions."""
@@ -87,17 +96,28 @@ class Spaces:
         if (goals := self.goals) and flatdim(goals[0].space) == flatdim(goals[1].space):
             offset[goals[1].columns] = offset[goals[0].columns]  # hindsight puts one in the other's place
         units = self.coding.units if actions is None else self.coding.units_for(actions)
-        return self.with_offset(offset).with_action(self.action, units)
+        return self.with_offset(offset).with_action(self.action, units, self.coding.reach)
 
     def with_offset(self, offset: np.ndarray) -> Self:
-        return type(self)(self.observation, self.action, offset.tolist(), self.coding.units, self.inferred)
+        return self.with_observation(self.observation, offset)
 
-    def with_action(self, action: Space, units: Sequence[Sequence[float]] | None = None) -> Self:
-        return type(self)(self.observation, action, self.offset.tolist(), units, self.inferred)
+    def with_observation(self, observation: Space, offset: np.ndarray) -> Self:
+        units, reach = self.coding.units, self.coding.reach
+        return type(self)(observation, self.action, offset.tolist(), units, self.inferred, reach)
+
+    def with_action(
+        self, action: Space, units: Sequence[Sequence[float]] | None = None, reach: Reach | None = None
+    ) -> Self:
+        return type(self)(self.observation, action, self.offset.tolist(), units, self.inferred, reach)
+
+    def with_reach(self, reach: Reach) -> Self:
+        return self.with_action(self.action, self.coding.units, reach)
 
     def coded_as(self, saved: "Spaces") -> Self:
         """These spaces, giving the same vectors as the saved ones of the same env did."""
-        return self.with_offset(saved.offset).with_action(saved.action, saved.coding.units)
+        return self.with_offset(saved.offset).with_action(
+            saved.action, saved.coding.units, saved.coding.reach
+        )
 
     @property
     def pixels(self) -> np.ndarray:
@@ -150,6 +170,11 @@ class Spaces:
                     f"{owner} was {made} the {part} space {brief(getattr(self, part))}, but the env has "
                     f"{brief(getattr(env, part))}. {cure}"
                 )
+        if self.inferred and (excess := _excess(self.coding, env.coding)) > MOST_EXCESS:
+            raise InputError(
+                f"{owner} was learned from actions that go {excess:.0f} times as far as the env's "
+                f"{brief(env.action)} allows, so most would be clipped. Convert the demos to the env's units."
+            )
 
     def _fits(self, env: "Spaces") -> dict[str, bool]:
         if self.inferred:
@@ -168,6 +193,13 @@ class Spaces:
         if self._has_offset and self.offset[part.columns].any():
             return (flat + self.offset[part.columns]).reshape(flat.shape[:-1] + (part.space.shape or ()))
         return unflatten(part.space, flat)
+
+
+def _excess(ours: ActionCoding, env: ActionCoding) -> float:
+    """How far our actions go from the middle of the env's bounds, which are at 1."""
+    if ours.size != env.size or env.unbounded.all():
+        return 0
+    return float((abs(np.array(ours.bounds) - env.centre) / env.scale)[:, ~env.unbounded].max())
 
 
 def _shapes(space: Space, lone: tuple[int, ...] = (1,)) -> list[Any]:

@@ -26,6 +26,10 @@ class TensorCoding:
             torch.tensor(values, dtype=torch.float32, device=device)
             for values in (coding.centre, coding.scale, coding.low, coding.high)
         )
+        self.first, self.turn = torch.zeros(2, coding.size, device=device)
+        for column, first, turn, _ in coding.angles:
+            self.first[column], self.turn[column] = first, turn
+        self.least, self.most = torch.tensor(np.array(coding.bounds), dtype=torch.float32, device=device)
 
     def encode_obs(self, raw: list[Tensor]) -> Tensor:
         parts = zip(self.spaces.parts, raw, self.offsets, strict=True)
@@ -37,6 +41,9 @@ class TensorCoding:
             slack = (1 - action.square()).clamp(min=LEAST_SLACK)
             action = torch.where(self.unbounded, action / slack.sqrt(), action)
         flat = (self.centre + action * self.scale).maximum(self.low).minimum(self.high)
+        if self.spaces.coding.angles:
+            turns = ((flat - self.first) / self.turn.clamp(min=1)).floor()
+            flat = (flat - turns * self.turn).maximum(self.least).minimum(self.most)
         return [_unflatten(part.space, flat[:, part.columns]) for part in self.spaces.coding.parts]
 
 

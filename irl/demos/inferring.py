@@ -1,8 +1,10 @@
 """Spaces from the demos alone, for a task that has no env."""
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple, flatdim
 
+from irl.core.actions import LEAST_RANGE
+from irl.core.masks import MASK_KEY
 from irl.core.spaces import Spaces
 from irl.core.trees import Tree, map_leaves
 from irl.demos.check.shapes import require_finite
@@ -34,6 +36,10 @@ def inferred_spaces(demos: Demos, action_kind: str | None = None) -> Spaces:
     ):
         observation = _choices(states) if np.ptp(states) < MOST_OPTIONS else observation
     action = _nested(map_leaves(lambda values: _acted(values, action_kind), demos.actions))
+    if isinstance(action, Discrete) and isinstance(observation, Dict) and MASK_KEY in observation.spaces:
+        options = flatdim(observation[MASK_KEY])  # of which the demos need not have chosen all
+        if action.start >= 0 and action.start + action.n <= options:
+            action = Discrete(options)
     return Spaces(observation, action, inferred=True)
 
 
@@ -41,12 +47,11 @@ def observation_space(observations: Tree) -> Space:
     return _nested(map_leaves(_observed, observations))
 
 
-def takes_shares(space: Space, actions: Tree) -> bool:
-    """Whether an env's Box may be a simplex, and any demos show that it is."""
+def takes_shares(space: Space) -> bool:
+    """Whether an env's Box may be a simplex."""
     if not (isinstance(space, Box) and len(space.shape) == 1 and space.shape > (1,)):
         return False
-    fits = actions is None or (getattr(actions, "shape", ())[1:] == space.shape and are_shares(actions))
-    return fits and bool((space.low == 0).all() and (space.high == 1).all())
+    return bool((space.low == 0).all() and (space.high == 1).all())
 
 
 def _observed(values: np.ndarray) -> Space:
@@ -69,7 +74,7 @@ def _acted(values: np.ndarray, kind: str | None) -> Space:
     if kind == "discrete" or (kind is None and whole and np.max(high - low) < MOST_GUESSED_OPTIONS):
         return _choices(values)
     # An action that never changes still needs a range, in which it is the middle.
-    margin = np.where(np.float32(low) < np.float32(high), 0, 1e-5 * (1 + np.abs(low)))
+    margin = np.where(np.float32(low) < np.float32(high), 0, LEAST_RANGE * (1 + np.abs(low)))
     return Box(
         np.atleast_1d(low - margin).astype(np.float32), np.atleast_1d(high + margin).astype(np.float32)
     )

@@ -19,6 +19,7 @@ from irl.envs import pools, zoo
 from irl.envs.driven import DrivenEnv
 from irl.envs.families import family_maker, kwargs_of_tasks, sampled_maker
 from irl.envs.finite import FiniteMDP
+from irl.envs.gate import Gate
 from irl.envs.guard import Guard
 from irl.errors import InputError
 from irl.tasks.sampled import SAMPLED
@@ -54,6 +55,8 @@ class EnvFactory:
     device: str | None = field(default=None, init=False)  # of a vector env's tensors
     agents: bool = field(default=False, init=False)  # whether it is PettingZoo's
     stock: bool = field(default=False, init=False)  # whether all its code is Gymnasium's or ours
+    simulated: bool = field(default=False, init=False)  # whether it is stock, or a family of such
+    gate: Gate = field(default=Gate(), init=False)  # until a run sets its own
     instance: Any = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -71,8 +74,11 @@ class EnvFactory:
             self.name = self.id or getattr(first.spec, "id", None) or type(first.unwrapped).__name__
             self.agents = zoo.is_zoo_env(first.unwrapped)
             self.stock = bool(self.id) and not self._family and _is_stock(first)
+            self.simulated = self.stock or _are_stock(self.id)
             if isinstance(first, VectorEnv):
                 self._meet_vector(env)
+        # A batch that is lent is a simulator, of which a process can often hold only one.
+        self.gate = Gate(open=not (self.keeper or (self.shared and (self.n_envs or 1) == 1)))
         if callable(self.source) and not (self.shared or self.vector):
             with closing(self._build()) as second:
                 if second.unwrapped is first.unwrapped:
@@ -250,6 +256,11 @@ def _is_stock(env: Any) -> bool:
     """One that renders holds a graphics context, which is not its own."""
     is_known = type(env).__module__.startswith(("gymnasium.", "irl.")) and not env.render_mode
     return is_known and (not isinstance(env, gym.Wrapper) or _is_stock(env.env))
+
+
+def _are_stock(ids: str | None) -> bool:
+    specs = [gym.registry.get(_bare(env_id)) for env_id in str(ids).split(",")]
+    return all(spec and str(spec.entry_point).startswith(("gymnasium.", "irl.")) for spec in specs)
 
 
 def _bare(env_id: str) -> str:

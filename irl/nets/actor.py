@@ -17,6 +17,7 @@ from irl.core.spaces import Spaces
 from irl.nets.distributions import Categorical, Distribution, Factored, SquashedGaussian
 from irl.nets.encoders import Encoding
 from irl.nets.layers import ACTIVATIONS, ensemble_mlp, mlp
+from irl.nets.masking import UNUSED_LOGIT, illegal_logits
 from irl.nets.memory import Memory
 from irl.nets.mixture import task_network
 from irl.nets.normalizer import Normalizer
@@ -39,6 +40,7 @@ class Actor(nn.Module):
     """
 
     log_std: Tensor  # None where every action is a choice
+    unused: Tensor | None
 
     def __init__(self, spaces: Spaces, config: PolicyConfig, encoding: Encoding | None = None) -> None:
         super().__init__()
@@ -47,6 +49,8 @@ class Actor(nn.Module):
         self.normalizer = Normalizer(self.obs_size, np.tile(spaces.pixels, config.frames))
         self.action_size, self.blocks = config.chunk * spaces.action_size, config.chunk * spaces.coding.blocks
         self.memory = self.new_memory() if config.memory else None
+        unused = torch.tensor(UNUSED_LOGIT * np.tile(spaces.mask.unused, config.chunk), dtype=torch.float32)
+        self.register_buffer("unused", unused if unused.any() else None)
         self.build()
 
     def build(self) -> None:
@@ -62,10 +66,24 @@ class Actor(nn.Module):
                 weight.mul_(0.01)
 
     def forward(self, obs: Tensor) -> Distribution:
-        out = self.net(obs if self.memory else self.normalizer(obs))
+        return self.distribution(self.net(obs if self.memory else self.normalizer(obs)), self.masking(obs))
+
+    def masking(self, obs: Tensor) -> Tensor | None:
+        """What is added to the logits, so that forbidden options are never chosen."""
+        if not self.spaces.mask.parts or self.memory or self.config.chunk > 1:
+            return self.unused
+        illegal = illegal_logits(obs, self.spaces)
+        return illegal if self.unused is None else illegal + self.unused
+
+    def distribution(self, out: Tensor, masking: Tensor | None) -> Distribution:
+        """From the network's output."""
+        mean, offset = out.chunk(2, dim=-1) if self.has_offsets else (out, None)
+        if masking is not None:
+            mean = mean + masking
         if self.spaces.discrete and self.config.chunk == 1:
-            return Categorical(out.log_softmax(-1))
-        mean, offset = out.chunk(2, dim=-1) if self.has_offsets else (out, torch.zeros_like(out))
+            return Categorical(mean.log_softmax(-1))
+        if offset is None:
+            offset = torch.zeros_like(out)
         log_std = offset if self.log_std is None else (self.log_std + offset).clamp(*LOG_STD_RANGE)
         if self.spaces.continuous:
             return SquashedGaussian(mean, log_std)

@@ -5,7 +5,7 @@ MADDPG (Lowe et al., 2017), MAPPO (Yu et al., 2022) and centralised MAGAIL (Song
 """
 
 from collections.abc import Iterable
-from itertools import cycle
+from itertools import cycle, repeat
 
 import numpy as np
 import torch
@@ -29,6 +29,7 @@ class DecentralisedActor(Actor):
             pixels = np.tile(self.spaces.pixels, self.config.frames)
             self.normalizer = PooledNormalizer(self.config.frames, len(agents), agents[0].obs_size, pixels)
         self.sizes = [own.obs_size for own in agents]
+        self.action_sizes = [own.action_size for own in agents]
         self.blocks = [block for own in agents for block in own.coding.blocks]
         distinct = agents[:1] if shared else agents
         self.members = nn.ModuleList(Actor(own, self.config, self.encoding) for own in distinct)
@@ -37,7 +38,12 @@ class DecentralisedActor(Actor):
 
     def forward(self, obs: Tensor) -> Distribution:
         seen = self.normalizer(obs).unflatten(-1, (self.config.frames, -1)).split(self.sizes, dim=-1)
-        policies = [member(own.flatten(-2)) for member, own in zip(cycle(self.members), seen)]
+        masking = self.masking(obs)
+        maskings = repeat(None) if masking is None else masking.split(self.action_sizes, dim=-1)
+        policies = [
+            member.distribution(member.net(own.flatten(-2)), added)
+            for member, own, added in zip(cycle(self.members), seen, maskings)
+        ]
         if self.spaces.continuous:
             return SquashedGaussian(*(torch.cat(each, dim=-1) for each in zip(*policies, strict=True)))
         return Factored(self.blocks, [factor for policy in policies for factor in _factors(policy)])

@@ -94,6 +94,8 @@ def env_of(
     factory = choose_env(env, env_kwargs, naming.env_id, naming.env_kwargs, keeper=keeper)
     factory = with_skills(factory, _skills_of(policy))
     require_fit(policy, factory)
+    if policy.origin.gated:
+        factory.gate = factory.gate._replace(open=False)
     if isinstance(policy, TrainedPolicy) and isinstance(policy.spaces.action, Simplex):
         factory.spaces = factory.spaces.with_action(policy.spaces.action)  # for random play's shares
     return factory

@@ -21,7 +21,7 @@ from irl.nets.deciding import Deciding
 from irl.nets.encoders import Encoding, OwnEncoder
 from irl.nets.heads import new_actor
 
-POLICY_FORMAT = StateFormat("irl-policy", version=3)
+POLICY_FORMAT = StateFormat("irl-policy", version=4)
 KIND = "actor"
 
 

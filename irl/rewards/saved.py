@@ -30,7 +30,7 @@ from irl.rewards.additive import AdditiveReward
 from irl.rewards.motion import MotionNet, window_batch
 from irl.rewards.network import RewardNet
 
-REWARD_FORMAT = StateFormat("irl-reward", version=4)
+REWARD_FORMAT = StateFormat("irl-reward", version=5)
 KIND = "discriminator"
 REWARD_FILE = "reward.safetensors"
 REWARD_KIND = Kind("a reward file", holds(b"irl-reward"))

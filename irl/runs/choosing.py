@@ -8,7 +8,6 @@ from gymnasium.spaces import flatdim
 from irl.config.registry import methods_offering
 from irl.config.schema import NO_ENV, Config
 from irl.core.origin import Origin
-from irl.core.trees import Tree
 from irl.demos.dataset import Demos
 from irl.demos.inferring import inferred_spaces, takes_shares
 from irl.envs.absent import NoEnv
@@ -37,7 +36,7 @@ def env_for(
             raise
         log.warning("Learning without the env that the demos name. %s", error)
         return _without_env(asked, demos)
-    _settle_action_kind(factory, asked, demos.actions if isinstance(demos, Demos) else None)
+    _settle_action_kind(factory, asked)
     return with_skills(factory, asked.skills)
 
 
@@ -55,19 +54,13 @@ def _without_env(asked: Config, demos: Demos | Origin | None) -> NoEnv:
     return NoEnv(inferred_spaces(demos, asked.action_kind), int(demos.lengths.max()) + 1)
 
 
-def _settle_action_kind(factory: EnvFactory, asked: Config, actions: Tree) -> None:
+def _settle_action_kind(factory: EnvFactory, asked: Config) -> None:
     """Gymnasium has no space for shares, so an env that takes them may declare a Box."""
     spaces, kind = factory.spaces, asked.action_kind
     fits = {"continuous": spaces.continuous, "discrete": not spaces.continuous}
-    if kind and not fits.get(kind, takes_shares(spaces.action, None)):
+    if kind and not fits.get(kind, takes_shares(spaces.action)):
         raise InputError(
             f"--action-kind {kind} does not fit {factory.name}, whose actions are {spaces.action}."
         )
-    shown = kind is None and actions is not None and takes_shares(spaces.action, actions)
-    if (kind == "simplex" or shown) and not isinstance(spaces.action, Simplex):
+    if kind == "simplex" and not isinstance(spaces.action, Simplex):
         factory.spaces = spaces.with_action(Simplex(flatdim(spaces.action), spaces.action.dtype))
-        if shown:
-            log.warning(
-                "The demos' actions sum to one, and so will the policy's. If they need not, pass "
-                "--action-kind continuous."
-            )

@@ -39,8 +39,10 @@ def motion_target(clips: Demos, config: ImitationConfig, factory: EnvFactory) ->
 
 
 def _entry_size(factory: EnvFactory, key: str) -> int:
-    """A step shows it, since a reset's info need not have the entry."""
     with factory.make() as env:
-        env.reset(seed=0)
-        *_, info = env.step(factory.spaces.decode_action(np.zeros(factory.spaces.action_size, np.float32)))
+        _, info = env.reset(seed=0)
+        if key not in info:
+            factory.gate.require_open(f"A reset's info lacks {key!r}, and to find its size in a step's")
+            middle = factory.spaces.decode_action(np.zeros(factory.spaces.action_size, np.float32))
+            *_, info = env.step(middle)
     return len(info_entry(info, key))

@@ -26,9 +26,11 @@ from irl.demos.families import first_of_each, for_tasks, per_task_sources
 from irl.demos.loading import DemoSource, locate, read_lean
 from irl.demos.points import SHAPES, as_rows, names_shape, read_points
 from irl.demos.pooling import file_of_episodes
+from irl.demos.rotations import in_one_spelling
 from irl.demos.selection import known_returns, return_weights, selected, weighted
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.envs.families import changed_kwargs
+from irl.envs.gate import Gate
 from irl.envs.opening import open_env
 from irl.envs.skills import with_skills
 from irl.errors import InputError
@@ -39,6 +41,7 @@ from irl.nets.encoders import OwnEncoder
 from irl.policies.given_rewards import ENV_REWARD, RewardSource, given_reward, resumed_reward
 from irl.policies.loading import LoadedPolicy, PolicySource, load_expert, require_fit
 from irl.policies.playing import record
+from irl.runs.actions import coded_for, with_gate
 from irl.runs.choosing import env_for
 from irl.runs.clips import USUAL_FRAMES, means_motion, motion_target
 from irl.runs.demo_checks import checked_aloud
@@ -100,7 +103,7 @@ def set_up_expert(env: EnvSource | None, settings: Settings, given: Given = NOTH
     settings = merge(inherited_settings(asked.start, given.network), settings)
     if given.reward is not None:
         settings = settings | {"reward": name_of(given.reward)}
-    config = resolve_expert(settings | _env_settings(factory), factory.traits)
+    config = with_gate(resolve_expert(settings | _env_settings(factory), factory.traits), factory)
     _centre_on_a_start(factory, config)
     reward = given_reward(given.reward, config.reward, factory.spaces, config.gamma, given.plugins)
     return _add_given(Setup(config, factory, reward=reward), given)
@@ -129,6 +132,7 @@ def set_up_imitation(
         settings = merge(settings, {"discriminator": {"frames": USUAL_FRAMES}})
     traits = factory.traits._replace(has_actions=loaded is None or loaded.actions is not None)
     config = resolve_imitation(settings | _env_settings(factory) | {"demos": file}, traits)
+    config = with_gate(config, factory)
     if asks_expert and teacher is None:
         config = replace(config, expert=_bundled_expert(factory, "No --expert was given", "--expert POLICY"))
         teacher = load_expert(None, config.expert)
@@ -163,7 +167,9 @@ def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory) -> Targ
         raise InputError("--weights is for pooled files of one env. The tasks of a family count equally.")
     chosen = for_tasks(chosen, factory.spaces, factory.name)
     used = checked_aloud(first_of_each(chosen, config.episodes, factory.spaces), factory)
-    factory.spaces = spaces = factory.spaces.centred_on(used.observations, used.actions)
+    if config.action_kind != "continuous":
+        used = in_one_spelling(used)
+    factory.spaces = spaces = coded_for(used, config, factory)
     policy, returns = config.policy, {}
     if "rewards" in config.method_row.needs:
         n_steps = getattr(config.method_settings, "n_steps", 1)
@@ -207,7 +213,7 @@ def _read(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | Non
 def set_up_resuming(config: Config, env: EnvFactory, saved: State, given: Given) -> Setup:
     """`saved` is the checkpoint."""
     target = saved["target"] and Target.restored(saved["target"], env.spaces, config.policy.frames)
-    env.info_key = target.info_key if target else None
+    env.info_key, env.gate = target.info_key if target else None, Gate.of(config)
     reward = resumed_reward(
         given.reward, config, saved.get("reward"), env.spaces, given.network, given.plugins
     )
@@ -258,7 +264,7 @@ def _set_up_without_demos(
         unread = "--reward" if source is None else "--demos"
         raise InputError(f"{asked.method} learns from the env alone, so leave out {unread}.")
     factory = env_for(env, asked, None, given.keeper)
-    config = resolve_imitation(settings | _env_settings(factory), factory.traits)
+    config = with_gate(resolve_imitation(settings | _env_settings(factory), factory.traits), factory)
     _centre_on_a_start(factory, config)
     return Setup(config, factory)
 
@@ -281,6 +287,7 @@ def _set_up_matching(
         file = locate(file).resolve()
     traits = factory.traits._replace(has_actions=False)
     config = resolve_imitation(settings | _env_settings(factory) | {"demos": file}, traits)
+    config = with_gate(config, factory)
     _centre_on_a_start(factory, config)
     spaces, frames = factory.spaces, config.policy.frames
     chosen = selected(points, config.select).at_most(config.episodes)

@@ -24,7 +24,7 @@ from irl.envs.factory import EnvFactory
 from irl.envs.stepping import FlatEnv
 from irl.envs.vector_collector import VectorCollector
 from irl.errors import InputError
-from irl.interfaces import Collection, Method
+from irl.interfaces import Collection, Method, sampling_actor
 from irl.methods.bc import warm_start
 from irl.nets.encoders import Encoding, OwnEncoder
 from irl.nets.heads import new_actor
@@ -86,7 +86,7 @@ def build_trainer(
     checks.require_learners(agents, "What an agent's learners() returns")
 
     acting = _with_own_actor(context) if config.overlap else context
-    explorer = agent.explorer(acting, agents)
+    explorer = _gated(acting, agent.explorer(acting, agents))
     # After the agent, so that PPO's targets use the statistics that its policy acted with.
     has_statistics = method.warm_starts or agent.keeps_statistics
     normalizer = [] if has_statistics else [RunningStatistics(context, collection)]
@@ -141,6 +141,19 @@ def _replay(
         return MotionReplay(new_table(rows, pixels), new_table, n_envs, demos.motion)
     tasks = 1 if n_envs % env.spaces.tasks else env.spaces.tasks  # a lone env meets them by chance
     return Replay(new_table(rows, pixels), n_envs, tasks)
+
+
+def _gated(context: Context[Any], explorer: Policy) -> Policy:
+    """Whatever an agent does to explore passes through here."""
+    env = context.env
+    if context.config.has_planner:
+        env.gate.require_open("A planner's search")
+    if (
+        context.actor.spaces.obs_size != env.spaces.obs_size
+    ):  # the agent adds to it, so the actor cannot act alone
+        env.gate.require_open(f"{context.config.method}'s exploration")
+        return explorer
+    return env.gate.around(explorer, sampling_actor(context), env.spaces)
 
 
 def _collector(context: Context[Any], explorer: Policy, seed: int) -> Collector | VectorCollector:

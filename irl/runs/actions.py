@@ -1,0 +1,102 @@
+"""What a new run may send to its env, settled before it starts."""
+
+import logging
+from typing import TypeVar
+
+import numpy as np
+from msgspec.structs import replace
+
+from irl.config.schema import Config, GateConfig, ImitationConfig
+from irl.core.masks import MASK_KEY
+from irl.core.spaces import Spaces
+from irl.core.trees import take
+from irl.demos.dataset import Demos
+from irl.demos.rotations import wrapped_angles
+from irl.envs.factory import EnvFactory
+from irl.envs.gate import ALLOW, Gate
+from irl.errors import InputError
+
+log = logging.getLogger(__name__)
+
+C = TypeVar("C", bound=Config)
+
+MOST_JUDGED_ROWS = 10_000
+MOST_ILLEGAL_SHARE = 0.1  # people misclick
+
+
+def with_gate(config: C, env: EnvFactory) -> C:
+    """Decides whether the env is a device, sets its gate, and refuses a run that cannot learn behind it."""
+    has_policy = config.offline or config.has_start
+    if config.random_actions is None:
+        if not env.gate.open and not config.single_env:
+            config = replace(config, random_actions=False)
+        elif config.gated and env.simulated and not (config.single_env or has_policy):
+            config = replace(config, random_actions=True)
+    env.gate = Gate.of(config)
+    _require_usable_mask(config, env.spaces)
+    if env.gate.open:
+        if config.gate != GateConfig():
+            raise InputError(
+                "The gate settings are for a device. Add --single-env or --random-actions false."
+            )
+    elif not has_policy:
+        raise InputError(
+            "This run begins with an untrained policy, whose random actions a device is not sent. Give it "
+            f"demos with actions to clone, or --start.actor. {ALLOW}"
+        )
+    elif isinstance(config, ImitationConfig) and config.stop.match:
+        env.gate.require_open("stop.match needs the zero of match, which")
+    return config
+
+
+def coded_for(demos: Demos, config: Config, env: EnvFactory) -> Spaces:
+    """The env's spaces, with the offsets, units and angles of the demos, and on a device their range."""
+    spaces = env.spaces.centred_on(demos.observations, demos.actions)
+    if demos.actions is None:
+        return spaces
+    _require_legal(demos, spaces)
+    narrowed = not env.gate.open and config.has_env
+    if not (narrowed or spaces.continuous):
+        return spaces
+
+    actions = spaces.coding.flat(demos.actions)
+    angles = [] if config.action_kind == "continuous" else wrapped_angles(actions)
+    for angle in angles:
+        log.info(
+            "Action column %d wraps around, and is taken as an angle. If it is a plain number, pass "
+            "--action-kind continuous.",
+            angle.column,
+        )
+    if narrowed:
+        return spaces.with_reach(spaces.coding.reach_of(actions, angles, config.gate.margin))
+    if angles:
+        margin = 0 if spaces.inferred else None
+        return spaces.with_reach(spaces.coding.reach_of(actions, angles, margin))
+    return spaces
+
+
+def _require_usable_mask(config: Config, spaces: Spaces) -> None:
+    if spaces.mask.misfits:
+        raise InputError(
+            f"The observation's {MASK_KEY} needs an entry for each of the {spaces.coding.choices.sum()} "
+            f"options of {spaces.action}. If it is not a mask of those, give it another name."
+        )
+    policy = config.policy
+    if spaces.mask.parts and (policy.memory or policy.chunk > 1 or policy.action_repeat > 1):
+        raise InputError(
+            f"A policy obeys the {MASK_KEY} only if it chooses from each observation itself. Leave out "
+            "--policy.memory, --policy.chunk and --policy.action-repeat. --policy.frames can be used."
+        )
+
+
+def _require_legal(demos: Demos, spaces: Spaces) -> None:
+    if not spaces.mask.parts:
+        return
+    rows = np.arange(0, demos.steps, 1 + demos.steps // MOST_JUDGED_ROWS)
+    forbidden = spaces.mask.forbidden(spaces.encode_obs(take(demos.observations, rows)))
+    illegal = (spaces.encode_action(take(demos.actions, rows)) * forbidden).any(-1).mean()
+    if illegal > MOST_ILLEGAL_SHARE:
+        raise InputError(
+            f"The {MASK_KEY} forbids {illegal:.0%} of the demos' own actions. It must hold 1 for each legal "
+            "option, in the observation that the action was taken from."
+        )
