@@ -76,6 +76,7 @@ def build_parser() -> Parser:
     inspect = command("inspect", "summarise a demo file, and with --env check it")
     _add_demos(inspect)
     inspect.add_argument("--list", action="store_true", help="show each episode, and flag the odd ones")
+    inspect.add_argument("--single-env", action="store_true", help="the env is a device, so do not move it")
     _add_json(inspect)
 
     convert = command("convert", "write demos in another format")

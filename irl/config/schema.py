@@ -271,6 +271,7 @@ class ImitationConfig(Config, frozen=True):
     episodes: Annotated[Count | None, doc("use the first N episodes of those; by default all")] = None
     subsample: Annotated[Count, doc("keep every K-th transition of each episode")] = 1
     hold_last: Annotated[bool, doc("pad demos that stop before the time limit with their last state")] = False
+    trust_demos: Annotated[bool, doc("learn from the demos even where the env contradicts them")] = False
     task_weight: Annotated[Fraction, doc("share of the env's own reward, beside the learned one")] = 0.0
     discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
     cloning: CloningConfig = field(default_factory=CloningConfig)
@@ -319,5 +320,6 @@ class StandaloneConfig(Section, frozen=True):
     seed: Natural = 0
     episodes: Count | None = None
     subsample: Count = 1
+    trust_demos: bool = False
     discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
     read: ReadConfig = field(default_factory=ReadConfig)

@@ -166,7 +166,8 @@ def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory) -> Targ
     if config.weights and factory.spaces.task:
         raise InputError("--weights is for pooled files of one env. The tasks of a family count equally.")
     chosen = for_tasks(chosen, factory.spaces, factory.name)
-    used = checked_aloud(first_of_each(chosen, config.episodes, factory.spaces), factory)
+    used = first_of_each(chosen, config.episodes, factory.spaces)
+    used = checked_aloud(used, factory, refuse=not config.trust_demos)
     if config.action_kind != "continuous":
         used = in_one_spelling(used)
     factory.spaces = spaces = coded_for(used, config, factory)
