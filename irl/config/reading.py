@@ -30,4 +30,7 @@ class ReadConfig(Section, frozen=True):
     separator: Annotated[Separator | None, doc("cell separator of a text file; by default detected")] = None
     decimal: Annotated[Literal["point", "comma"] | None, doc("its decimal mark; by default detected")] = None
     images: Annotated[bool, doc("keep images that stand beside other parts of the observation")] = False
+    without: Annotated[tuple[str, ...], doc("goals, tasks, cameras or timestamps to leave out, by name")] = ()
+    pairs: Annotated[bool, doc("take the rows as unrelated pairs of observation and action")] = False
+    pool_anyway: Annotated[bool, doc("pool files whose rates or column names differ")] = False
     max_gb: Annotated[Positive, doc("refuse to read more gigabytes than this")] = 4.0

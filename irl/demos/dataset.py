@@ -29,6 +29,10 @@ class Demos:
     places: np.ndarray | None = None  # each episode's number in all that was read, once some may be left out
     env_id: str | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
+    fps: float | None = None  # steps in a second, where the file states that
+    columns: dict[str, list[str]] = field(default_factory=dict)  # their names, by the path of their array
+    tasks: tuple[str, ...] = ()  # their names. If there are several, the observation holds each one's number.
+    unread: tuple[str, ...] = ()  # inputs that the file has and these lack, though nobody left them out
     provenance: dict[str, Any] = field(default_factory=dict)
     format: str = "memory"
     assumptions: tuple[str, ...] = ()  # what its reader had to assume
