@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,13 @@ from irl.demos.source import listed
 from irl.errors import InputError
 from irl.tasks.family import EACH_TASK, OBSERVATION, TASK
 
+MOST_COMMAS = 20  # in one path of a list
+
 
 def per_task_sources(source: Any) -> list[Any]:
     """The members of a list of files or Demos, or of names with commas between. Otherwise empty."""
-    if isinstance(source, str) and "," in source and not Path(source).exists():
-        names = [name.strip() for name in source.split(",")]
+    if isinstance(source, str) and "," in source and not _exists(source):
+        names = _names_in(source)
         if not all(names):
             raise InputError(f"{source!r} lists several demo files, and one of the names is empty.")
         return names
@@ -26,6 +27,21 @@ def per_task_sources(source: Any) -> list[Any]:
     return (
         list(source) if is_list and all(isinstance(one, str | os.PathLike | Demos) for one in source) else []
     )
+
+
+def _names_in(text: str) -> list[str]:
+    """Split at the commas, but for those within the name of a file that exists."""
+    pieces, names = text.split(","), []
+    while pieces:
+        counts = range(min(len(pieces), MOST_COMMAS + 1), 1, -1)
+        count = next((count for count in counts if _exists(",".join(pieces[:count]))), 1)
+        names.append(",".join(pieces[:count]).strip())
+        del pieces[:count]
+    return names
+
+
+def _exists(name: str) -> bool:
+    return os.path.exists(name.strip())  # noqa: PTH110, Path raises where a list is too long for a name
 
 
 def as_family(parts: list[Demos], names: list[str]) -> Demos:

@@ -55,9 +55,7 @@ def read_matrix(file: IO[bytes], read: ReadConfig, limit: SizeLimit, role: str) 
 
 
 def _open(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> tuple[Dialect, Iterator[str]]:
-    encoding = json.detect_encoding(file.read(4))  # UTF-8, 16 or 32, with or without a byte-order mark
-    file.seek(0)
-    lines = _lines(io.TextIOWrapper(file, encoding, errors="replace"), limit)
+    lines = text_lines(file, limit)
     sample = list(islice(lines, SAMPLE_LINES))
     if any("\0" in line for line in sample):
         raise InputError(
@@ -68,7 +66,10 @@ def _open(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> tuple[Dialect,
     return dialect, chain(sample[dialect.first_line - 1 :], lines)
 
 
-def _lines(text: IO[str], limit: SizeLimit) -> Iterator[str]:
+def text_lines(file: IO[bytes], limit: SizeLimit) -> Iterator[str]:
+    encoding = json.detect_encoding(file.read(4))  # UTF-8, 16 or 32, with or without a byte-order mark
+    file.seek(0)
+    text = io.TextIOWrapper(file, encoding, errors="replace")
     while line := text.readline(LONGEST_LINE):
         limit.spend(len(line))
         yield line
