@@ -5,23 +5,43 @@ from typing import Any
 from gymnasium.vector import VectorWrapper
 
 from irl.core.extras import import_extra
+from irl.envs.limits import layers
 
 PREFIX = "envpool:"
 
 
 class SeededPool(VectorWrapper):
-    """A pool takes its seed only when it is made, so a seeded reset makes it anew."""
+    """A pool takes its seed only when it is made, so a seeded reset makes another like it."""
 
-    def __init__(self, env_id: str, kwargs: dict[str, Any]) -> None:
-        self.env_id, self.kwargs = env_id.removeprefix(PREFIX), kwargs
-        super().__init__(self._make(0))
+    env: Any
+
+    def __init__(self, env: Any, kwargs: dict[str, Any] | None = None) -> None:
+        super().__init__(env if kwargs is None else make(env, kwargs))
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         if seed is not None:
-            self.env.close()
-            self.env = self._make(seed % 2**30)  # it adds each env's number, in 32 bits
+            spec = self.env.spec
+            config = spec.config._replace(
+                seed=seed % 2**30, env_seed=[]
+            )  # it adds each env's number, in 32 bits
+            self.env = type(self.env)(type(spec)(config))
         return self.env.reset(options=options)
 
-    def _make(self, seed: int) -> Any:
-        envpool = import_extra("envpool", extra="envpool")
-        return envpool.make_gymnasium(self.env_id, **self.kwargs | {"seed": seed})
+
+def make(env_id: str, kwargs: dict[str, Any]) -> Any:
+    return import_extra("envpool", extra="envpool").make_gymnasium(env_id.removeprefix(PREFIX), **kwargs)
+
+
+def holds_pool(env: Any) -> bool:
+    """By its attributes, so that no other env waits for envpool's import."""
+    return hasattr(getattr(env.unwrapped, "spec", None), "gen_config")
+
+
+def seeded(env: Any) -> Any:
+    """The pool, within any wrappers that it has, made to heed the seed of a reset."""
+    *wrappers, pool = layers(env)
+    if not wrappers:
+        return SeededPool(pool)
+    if not isinstance(wrappers[-1], SeededPool):
+        wrappers[-1].env = SeededPool(pool)
+    return env

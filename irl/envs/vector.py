@@ -5,9 +5,8 @@ SameStep   The last step gives the next episode's first observation, and the tru
 Disabled   The caller resets those that have ended, through the option `reset_mask`.
 """
 
+import logging
 from collections.abc import Mapping
-from contextlib import suppress
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -20,16 +19,16 @@ from irl.core.parts import nest, parts_of
 from irl.core.protocols import SUCCESS_KEYS
 from irl.core.trees import Tree, map_leaves
 from irl.envs.guard import failure, info_entry, missing_entry
-from irl.errors import InputError
+from irl.envs.limits import FALLBACK_TIME_LIMIT, declared_time_limit
+from irl.errors import EnvError, InputError
+
+log = logging.getLogger(__name__)
 
 FINAL_OBS = ("final_obs", "final_observation")  # the second is Gymnasium's older name, which ManiSkill keeps
-# Where batched simulators, Gymnasium and envpool keep their time limits.
-TIME_LIMITS = (
-    "max_episode_steps",
-    "max_episode_length",
-    "spec.max_episode_steps",
-    "spec.config.max_episode_steps",
-)
+
+
+class MalformedStep(EnvError, InputError):
+    """The env breaks Gymnasium's rules. Once a run is under way, that saves it, as any fault of its env does."""
 
 
 class VectorStep(NamedTuple):
@@ -41,6 +40,7 @@ class VectorStep(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     real: np.ndarray  # False where the step only reset the env
+    lost: np.ndarray  # True where the env kept what the action led to, so `successor` is what came before it
     info: dict[str, Tensor]  # the entries that are read, as they were before any reset
 
     @property
@@ -54,33 +54,47 @@ class VectorGuard:
     def __init__(self, env: VectorEnv, info_key: str | None = None) -> None:
         self.env, self.n_envs, self.mode, self.info_key = env, env.num_envs, autoreset_mode(env), info_key
         self.parts = list(parts_of(env.single_observation_space))
+        declared = declared_time_limit(env)
+        self.time_limit, self._limit_is_known = declared or FALLBACK_TIME_LIMIT, bool(declared)
         self.device: torch.device | None = None  # of its tensors, as the first reset shows
         self._last_entries: dict[str, Tensor] = {}
 
     def reset(self, seed: int | None) -> list[Tensor]:
-        self._ended = np.zeros(self.n_envs, bool)
+        self._resetting, self._elapsed = np.zeros(self.n_envs, bool), np.zeros(self.n_envs, int)
         raw, _ = self._call("reset", seed=seed)
-        obs = self._observation(raw)
-        self.device = obs[0].device if isinstance(self.parts[0].of(raw), Tensor) else None
-        return obs
+        self._obs = self._observation(raw)
+        self.device = self._obs[0].device if isinstance(self.parts[0].of(raw), Tensor) else None
+        return self._obs
 
     def step(self, action: Tree) -> VectorStep:
         """NumPy actions become tensors for an env that gives tensors."""
         if self.device:
             action = map_leaves(lambda leaf: torch.as_tensor(leaf, device=self.device), action)
-        raw, reward, terminated, truncated, info = self._call("step", action)
-        info = info or {}
-        real = ~self._ended if self.mode is AutoresetMode.NEXT_STEP else np.ones(self.n_envs, bool)
+        try:
+            step = self._within_time_limit(self._read(*self._call("step", action)))
+        except InputError as error:
+            raise MalformedStep(*error.args) from error
+        self._obs = step.obs
+        return step
+
+    def _read(self, raw: Tree, reward: Any, terminated: Any, truncated: Any, info: Any) -> VectorStep:
+        info, real, lost = info or {}, ~self._resetting, np.zeros(self.n_envs, bool)
+        if not isinstance(info, Mapping):
+            raise InputError(f"The vector env's info must be one dict, and is a {type(info).__name__}.")
         terminated, truncated = (self._flags(flags) & real for flags in (terminated, truncated))
-        self._ended = ended = terminated | truncated
+        ended = terminated | truncated
         obs = successor = self._observation(raw)
         reward, entries = self._each(reward, "reward", ()).float(), self._entries(info)
-        if ended.any() and self.mode is AutoresetMode.SAME_STEP:
-            successor = list(map(_put, obs, [ended] * len(obs), self._final_observation(info, ended)))
+        if self.mode is AutoresetMode.NEXT_STEP:
+            self._resetting = ended
+        elif ended.any() and self.mode is AutoresetMode.SAME_STEP:
+            final = self._final_observation(info, ended)
+            if final is None:
+                final, lost = [values[ended] for values in self._obs], ended
+            successor = [_put(values, ended, last) for values, last in zip(obs, final, strict=True)]
             entries |= self._final_entries(entries, info, ended)
-        elif ended.any() and self.mode is AutoresetMode.DISABLED:
-            fresh = self._observation(self._call("reset", options={"reset_mask": ended.copy()})[0])
-            obs = [_put(old, ended, new[ended]) for old, new in zip(obs, fresh, strict=True)]
+        elif ended.any():
+            obs = self._reset_some(obs, ended)
         if self.info_key and self.info_key not in entries:  # a step of nothing but resets need not have it
             if real.any():
                 raise missing_entry(self.info_key, info)
@@ -89,7 +103,25 @@ class VectorGuard:
         if gave is not None and (real & ~ended & ~self._flags(gave)).any():
             raise InputError(f"Only some of the envs gave {self.info_key!r} in a step's info.")
         self._last_entries = entries
-        return VectorStep(obs, successor, reward, terminated, truncated, real, entries)
+        return VectorStep(obs, successor, reward, terminated, truncated, real, lost, entries)
+
+    def _within_time_limit(self, step: VectorStep) -> VectorStep:
+        """End the episodes that the env lets run past it. One that resets itself can only be reset whole."""
+        self._elapsed = np.where(step.ended, 0, self._elapsed + step.real)
+        if not (overdue := self._elapsed >= self.time_limit).any():
+            return step
+        if not self._limit_is_known:
+            self._limit_is_known = True
+            message = "The vector env has no max_episode_steps, so episodes are cut at %d steps."
+            log.warning(message, self.time_limit)
+        if self.mode is AutoresetMode.DISABLED:
+            self._elapsed[overdue] = 0
+            return step._replace(obs=self._reset_some(step.obs, overdue), truncated=step.truncated | overdue)
+        return step._replace(obs=self.reset(None), truncated=step.truncated | (step.real & ~step.terminated))
+
+    def _reset_some(self, obs: list[Tensor], envs: np.ndarray) -> list[Tensor]:
+        fresh = self._observation(self._call("reset", options={"reset_mask": envs.copy()})[0])
+        return [_put(old, envs, new[envs]) for old, new in zip(obs, fresh, strict=True)]
 
     def _call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
         try:
@@ -97,22 +129,22 @@ class VectorGuard:
         except Exception as error:  # an env may raise anything
             raise failure(error, method) from error
         if not isinstance(result, tuple | list) or len(result) != (5 if method == "step" else 2):
-            raise InputError(f"The vector env's {method} must return Gymnasium's values, info last.")
+            raise MalformedStep(f"The vector env's {method} must return Gymnasium's values, info last.")
         return result
 
     def _observation(self, raw: Tree) -> list[Tensor]:
         try:
             return [self._each(part.of(raw), "observation", part.space.shape or ()) for part in self.parts]
         except (LookupError, TypeError) as error:
-            raise InputError(
+            raise MalformedStep(
                 f"The vector env's observation does not fit {self.env.single_observation_space}: {error!r}."
             ) from error
 
     def _each(self, values: Any, name: str, shape: tuple[int, ...]) -> Tensor:
         """A lone number may come as a column."""
-        tensor, wanted = _own_tensor(values), (self.n_envs, *shape)
+        tensor, wanted = _own_tensor(values, name), (self.n_envs, *shape)
         if tensor.shape != wanted and (shape or tensor.shape != (self.n_envs, 1)):
-            raise InputError(
+            raise MalformedStep(
                 f"The vector env's {name} has the shape {tuple(tensor.shape)}, where its {self.n_envs} envs "
                 f"call for {wanted}."
             )
@@ -125,17 +157,30 @@ class VectorGuard:
         keys = [key for key in (*SUCCESS_KEYS, self.info_key) if key and key in info]
         return {key: _entry(info[key], key) for key in keys if np.shape(info[key])[:1] == (self.n_envs,)}
 
-    def _final_observation(self, info: Mapping[str, Any], ended: np.ndarray) -> list[Tensor]:
+    def _final_observation(self, info: Mapping[str, Any], ended: np.ndarray) -> list[Tensor] | None:
         """Of the envs that have ended. Gymnasium gives an object for each, and simulators give a batch."""
-        if (final := next((info[key] for key in FINAL_OBS if key in info), None)) is None:
+        final = next((info[key] for key in FINAL_OBS if key in info), None)
+        if final is None and getattr(self.env.unwrapped, "is_vector_env", False):
+            return None  # older releases of Isaac Lab have none to give
+        if final is None:  # more likely, the env does not reset as it says
             raise InputError(
                 "The vector env resets in the same step, but its info has no final_obs, so the last "
                 "observation of an episode is lost. Add it to the info, or use another autoreset mode."
             )
-        if isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):
+        if not (isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object)):
+            return [values[ended] for values in self._observation(final)]
+        try:
             each = [final[env] for env in np.flatnonzero(ended)]
-            return [torch.stack([_own_tensor(part.of(own)) for own in each]) for part in self.parts]
-        return [values[ended] for values in self._observation(final)]
+            stacks = [
+                torch.stack([_own_tensor(part.of(own), "final_obs") for own in each]) for part in self.parts
+            ]
+            return [
+                stack.view(len(each), *old.shape[1:]) for stack, old in zip(stacks, self._obs, strict=True)
+            ]
+        except (LookupError, TypeError, RuntimeError) as error:
+            raise InputError(
+                f"The vector env's final_obs does not fit {self.env.single_observation_space}: {error!r}."
+            ) from error
 
     def _final_entries(
         self, entries: dict[str, Tensor], info: Mapping[str, Any], ended: np.ndarray
@@ -147,8 +192,8 @@ class VectorGuard:
 class FirstEnv(gym.Env):
     """A vector env as the first of its envs, for work that takes one. The others repeat its actions."""
 
-    def __init__(self, guard: VectorGuard, time_limit: int, owned: bool) -> None:
-        self.guard, self.time_limit, self._owned = guard, time_limit, owned
+    def __init__(self, guard: VectorGuard, time_limit: int | None = None, *, owned: bool) -> None:
+        self.guard, self.time_limit, self._owned = guard, guard.time_limit, owned
         self.observation_space = guard.env.single_observation_space
         self.action_space = guard.env.single_action_space
 
@@ -160,18 +205,15 @@ class FirstEnv(gym.Env):
 
     def reset_all(self, seed: int | None, count: int) -> list[Tree]:
         """The first observations of `count` envs, in NumPy."""
-        self._elapsed = 0
         return self._split(self.guard.reset(seed), count)
 
     def step_all(self, actions: list[Tree]) -> list[tuple[Tree, float, bool, bool, dict[str, Any]]]:
         """A step's five values for each action. They mean nothing once that env's episode has ended."""
         repeated = np.arange(self.guard.n_envs) % (count := len(actions))
         step = self.guard.step(map_leaves(lambda *leaves: np.stack(leaves)[repeated], *actions))
-        self._elapsed += 1
-        cut = step.truncated | (self._elapsed >= self.time_limit)
         info = {key: _on_host(values, count) for key, values in step.info.items()}
         infos = [{key: values[env] for key, values in info.items()} for env in range(count)]
-        values = step.reward[:count].tolist(), step.terminated.tolist(), cut.tolist()
+        values = step.reward[:count].tolist(), step.terminated.tolist(), step.truncated.tolist()
         return list(zip(self._split(step.successor, count), *values, infos, strict=False))
 
     def close(self) -> None:
@@ -197,19 +239,11 @@ def autoreset_mode(env: VectorEnv) -> AutoresetMode:
     return env.autoreset_mode if isinstance(env, SyncVectorEnv | AsyncVectorEnv) else mode
 
 
-def declared_time_limit(env: VectorEnv) -> int | None:
-    core = env.unwrapped
-    if isinstance(core, SyncVectorEnv | AsyncVectorEnv):
-        limited = all(core.call("has_wrapper_attr", "_max_episode_steps"))
-        return max(core.get_attr("_max_episode_steps")) if limited else None
-    for name in TIME_LIMITS:
-        with suppress(AttributeError, TypeError):
-            return int(attrgetter(name)(core))
-    return None
-
-
-def _own_tensor(values: Any) -> Tensor:
-    return values.detach().clone() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+def _own_tensor(values: Any, name: str) -> Tensor:
+    try:
+        return values.detach().clone() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    except (TypeError, ValueError) as error:
+        raise MalformedStep(f"The vector env's {name} is not an array of numbers: {error}") from error
 
 
 def _entry(values: Any, key: str) -> Tensor:
@@ -217,7 +251,7 @@ def _entry(values: Any, key: str) -> Tensor:
     if getattr(values, "dtype", None) == np.dtype(object):
         each = [0.0 if own is None else info_entry({key: own}, key).reshape(np.shape(own)) for own in values]
         values = np.stack(np.broadcast_arrays(*each))
-    return _own_tensor(values)
+    return _own_tensor(values, key)
 
 
 def _put(values: Tensor, envs: np.ndarray, new: Tensor) -> Tensor:

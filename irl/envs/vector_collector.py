@@ -23,7 +23,7 @@ MOST_WAITING = 32  # rows of one env, which bounds how old the policy behind an 
 class VectorCollector:
     """A vector env cannot be brought back to a saved state, so a resumed run starts new episodes."""
 
-    episodes = cut_short = ()
+    episodes = ()
 
     def __init__(
         self,
@@ -40,11 +40,13 @@ class VectorCollector:
         self.episode_seeds, self.exploration = stream(seed, "episodes"), stream(seed, "exploration")
         self.env: FirstEnv | None = None
         self.finished_returns: list[float] = []
+        self.cut_short: list[int] = []  # the envs whose episodes turned out to end before the last step
 
     def step(self) -> Tensor:
         """A transition of every env, as `Collector.step` gives them."""
         if self.env is None:
             self._open()
+        self.cut_short = []
         while not self.backlog.ready:
             self._advance()
         return self.backlog.pop()
@@ -76,6 +78,7 @@ class VectorCollector:
         self.obs = self._encode(self.guard.reset(draw_seed(self.episode_seeds))).repeat(1, self.frames)
         self.carry = np.zeros((self.n_envs, self.policy.carry_size), np.float32)
         self.returns = torch.zeros(self.n_envs, device=self.device)
+        self.under_way = np.zeros(self.n_envs, bool)  # whether the episode has a row yet
 
     def _advance(self) -> None:
         action = self._act()
@@ -86,10 +89,13 @@ class VectorCollector:
         reward = step.reward.to(self.device)
         flags = torch.from_numpy(np.stack([step.terminated, step.truncated], 1)).to(reward)
         entry = [step.info[key].to(reward).reshape(self.n_envs, -1)] if (key := self.guard.info_key) else []
-        self.backlog.push(
-            torch.cat([*entry, self.obs, action, next_obs, reward[:, None], flags], 1), step.real
-        )
-        self.obs = next_obs
+        rows = torch.cat([*entry, self.obs, action, next_obs, reward[:, None], flags], 1)
+        # A time-out needs its last observation. Without that, the episode ends one step sooner.
+        dropped = step.lost & ~step.terminated & self.under_way
+        if dropped.any():
+            self.cut_short += self.backlog.cut(dropped)
+        self.backlog.push(rows, step.real & ~dropped)
+        self.obs, self.under_way = next_obs, step.real & ~step.ended
         self.returns += reward
         if step.ended.any() or not step.real.all():
             self._begin_episodes(step)
@@ -104,6 +110,7 @@ class VectorCollector:
     def _act(self) -> Tensor:
         if act := getattr(self.policy, "act_on_device", None):
             action, self.carry = act(self.obs, self.carry, self.exploration)
+            action = action.to(self.device)  # the policy may be on a GPU where the env is not
         else:
             array, self.carry = self.policy.act(self.obs.numpy(force=True), self.carry, self.exploration)
             action = torch.as_tensor(array, dtype=torch.float32, device=self.device)
@@ -146,6 +153,13 @@ class Backlog:
         else:  # a row that is not real lands past the end of its queue
             self.ring[(self.first + self.waiting) % len(self.ring), self.envs] = rows
         self.waiting += real
+
+    def cut(self, envs: np.ndarray) -> list[int]:
+        """End these envs' episodes at their newest rows. Returns those that have handed that row over."""
+        assert self.ring is not None
+        here = envs & (self.waiting > 0)
+        self.ring[(self.first + self.waiting[here] - 1) % len(self.ring), self.envs[here], TRUNCATED] = 1
+        return self.envs[envs & ~here].tolist()
 
     def pop(self) -> Tensor:
         assert self.ring is not None

@@ -10,6 +10,7 @@ from gymnasium.wrappers import TimeLimit
 
 from irl.core.extras import import_extra
 from irl.core.protocols import SUCCESS_KEYS
+from irl.envs.limits import first_limit, layers
 from irl.errors import InputError
 
 PREFIX = "pettingzoo:"
@@ -76,10 +77,10 @@ def is_zoo_env(env: object) -> bool:
 
 
 def joined(parallel: Any, time_limit: int | None = None) -> gym.Env:
-    """PettingZoo has no wrapper for a time limit, but its envs call theirs `max_cycles`."""
+    """PettingZoo has no wrapper for a time limit, but its envs, or the games inside them, have `max_cycles`."""
     env = JointEnv(parallel)
-    time_limit = time_limit or getattr(env.unwrapped, "max_cycles", None)
-    return TimeLimit(env, time_limit) if time_limit else env
+    limits = [limit for limit in (time_limit, first_limit(layers(parallel), "max_cycles")) if limit]
+    return TimeLimit(env, min(limits)) if limits else env
 
 
 def make(env_id: str, max_episode_steps: int | None = None, **kwargs: Any) -> gym.Env:
