@@ -13,6 +13,7 @@ import shutil
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,6 +87,12 @@ def atomic_write(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, f"Cannot write {path}: {os.strerror(error.errno)}.") from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def unused_name(path: Path) -> Path:
+    """For the finished part of a result, which does not replace a whole one."""
+    names = (path.with_stem(f"{path.stem}-partial-{number}") if number else path for number in count())
+    return next(name for name in names if not name.exists())
 
 
 def remove_partial(folder: Path, name: str | None = None) -> None:
