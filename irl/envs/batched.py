@@ -102,7 +102,7 @@ class IsaacLabEnv(BatchedEnv):
         return *values, info
 
     def _observed(self, space: gym.Space) -> gym.Space:
-        """The other groups hold what only a simulator knows, so a policy that read them could not leave it."""
+        """Other groups hold what only a simulator knows, and a real robot would lack."""
         if not isinstance(space, Dict):
             return space
         groups = [name for name in space if name != "critic"]

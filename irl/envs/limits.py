@@ -5,6 +5,7 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any
 
+import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 # Given to an env that declares no limit, so that no evaluation runs for ever.
@@ -34,6 +35,14 @@ def first_limit(holders: Iterable[Any], *names: str) -> int | None:
                 if 0 < (limit := int(attrgetter(name)(holder))) < UNLIMITED:
                     return limit
     return None
+
+
+def wrapper_time_limits(env: gym.Env) -> Iterator[int]:
+    """Those of Gymnasium's `TimeLimit`, and of wrappers that imitate it, as ManiSkill's does."""
+    while isinstance(env, gym.Wrapper):
+        if limit := first_limit([env], "_max_episode_steps"):
+            yield limit
+        env = env.env
 
 
 def declared_time_limit(env: VectorEnv) -> int | None:

@@ -28,7 +28,7 @@ FINAL_OBS = ("final_obs", "final_observation")  # the second is Gymnasium's olde
 
 
 class MalformedStep(EnvError, InputError):
-    """The env breaks Gymnasium's rules. Once a run is under way, that saves it, as any fault of its env does."""
+    """The env breaks Gymnasium's rules. A run that is under way is saved, as on any fault of its env."""
 
 
 class VectorStep(NamedTuple):

@@ -77,7 +77,7 @@ def is_zoo_env(env: object) -> bool:
 
 
 def joined(parallel: Any, time_limit: int | None = None) -> gym.Env:
-    """PettingZoo has no wrapper for a time limit, but its envs, or the games inside them, have `max_cycles`."""
+    """PettingZoo has no wrapper for a time limit, but an env or the game inside it has `max_cycles`."""
     env = JointEnv(parallel)
     limits = [limit for limit in (time_limit, first_limit(layers(parallel), "max_cycles")) if limit]
     return TimeLimit(env, min(limits)) if limits else env

@@ -5,6 +5,7 @@ An observation holds the episode's age and the robot's position, so a step acros
 
 from dataclasses import dataclass, field
 from types import SimpleNamespace
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -60,7 +61,7 @@ class Lab(gym.Env):
     """
 
     is_vector_env, max_episode_length = True, LIMIT
-    metadata = {"render_modes": [None], "autoreset_mode": AutoresetMode.SAME_STEP}
+    metadata: ClassVar = {"render_modes": [None], "autoreset_mode": AutoresetMode.SAME_STEP}
     running = False
 
     def __init__(self, cfg, render_mode=None, **entry_points):
@@ -106,7 +107,7 @@ class Lab(gym.Env):
 class OlderLab(Lab):
     """The releases that name no autoreset mode, and never give an episode's last observation."""
 
-    metadata = {"render_modes": [None]}
+    metadata: ClassVar = {"render_modes": [None]}
 
     def _before_reset(self):
         pass
@@ -115,7 +116,7 @@ class OlderLab(Lab):
 class Skill(gym.Env):
     """ManiSkill's `BaseEnv`. It steps a batch of tensors, even of one, and neither truncates nor resets."""
 
-    metadata = {"render_modes": []}
+    metadata: ClassVar = {"render_modes": []}
 
     def __init__(self, num_envs=1, device="cpu"):
         self.num_envs, self.device, self.carts = num_envs, torch.device(device), Carts(num_envs, device)
