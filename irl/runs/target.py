@@ -25,6 +25,7 @@ from irl.envs.factory import EnvFactory
 from irl.evaluation.distance import survival
 from irl.evaluation.match import DEMO_POINTS, Match, MotionVisits, Visits
 from irl.evaluation.rollouts import Transition
+from irl.evaluation.yardsticks import demo_return, demo_success
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ class Target(NamedTuple):
     mean_return: float | None
     survival: float
     rewarded_at_once: bool = False  # whether the first step of every demo has a reward
+    success_rate: float | None = None  # where the demos carry marks
 
     @classmethod
     def of(cls, demos: Demos, expert: ExpertData, env: EnvFactory) -> Self:
@@ -44,7 +46,8 @@ class Target(NamedTuple):
         lasted = fmean(survival(demos.lengths[own], terminated[own], env.time_limit) for own in tasks)
         starts = demos.episode_ends - demos.lengths
         rewarded_at_once = demos.rewards is not None and bool(demos.rewards[starts].all())
-        return cls(expert, _mean_return(demos, tasks), lasted, rewarded_at_once)
+        mean_return = demo_return(demos, tasks, env.time_limit)
+        return cls(expert, mean_return, lasted, rewarded_at_once, demo_success(demos, tasks, env.time_limit))
 
     @property
     def info_key(self) -> str | None:
@@ -82,6 +85,7 @@ class Target(NamedTuple):
             "mean_return": self.mean_return,
             "survival": self.survival,
             "paid_at_once": self.rewarded_at_once,
+            "success_rate": self.success_rate,
             "end_rate": self.expert.end_rate,
             "episodes": self.expert.episodes,
             "ends": None if self.expert.ends is None else self.expert.ends.cpu().numpy(),
@@ -104,13 +108,5 @@ class Target(NamedTuple):
         ends = None if state.get("ends") is None else torch.tensor(state["ends"])
         endings = ends, state.get("end_share", 0)
         expert = ExpertData(table, state["end_rate"], state.get("episodes"), *endings, weights, chunk, motion)
-        return cls(expert, state["mean_return"], state["survival"], state.get("paid_at_once", False))
-
-
-def _mean_return(demos: Demos, tasks: list[np.ndarray]) -> float | None:
-    """The return that scores 1. Cut-off episodes would lower it, so count only if a task has no others."""
-    returns = demos.returns
-    if returns is None or not np.isfinite(returns).all():
-        return None
-    counted = (own[demos.finished[own]] if demos.finished[own].any() else own for own in tasks)
-    return fmean(returns[own].mean() for own in counted)
+        rewarded_at_once, success_rate = state.get("paid_at_once", False), state.get("success_rate")
+        return cls(expert, state["mean_return"], state["survival"], rewarded_at_once, success_rate)
