@@ -10,8 +10,9 @@ from irl.core.spaces import Spaces
 from irl.demos.dataset import Demos, joined
 from irl.demos.pooling import file_names, file_of_episodes, pooled
 from irl.demos.source import listed
+from irl.demos.tasks import is_labelled, with_labels, without_labels
 from irl.errors import InputError
-from irl.tasks.family import EACH_TASK, OBSERVATION, TASK
+from irl.tasks.family import EACH_TASK, TASK
 
 MOST_COMMAS = 20  # in one path of a list
 
@@ -48,14 +49,9 @@ def as_family(parts: list[Demos], names: list[str]) -> Demos:
     """As if recorded on the family of their envs, in this order: the tasks' episodes take turns."""
 
     def labelled(task: int, demos: Demos) -> Demos:
-        tasks = np.full(demos.steps, task)
-        return replace(
-            demos,
-            observations={OBSERVATION: demos.observations, TASK: tasks},
-            next_observations={OBSERVATION: demos.next_observations, TASK: tasks},
-            # The score needs the rewards of every task.
-            rewards=None if any(part.rewards is None for part in parts) else demos.rewards,
-        )
+        # The score needs the rewards of every task.
+        rewards = None if any(part.rewards is None for part in parts) else demos.rewards
+        return with_labels(replace(demos, rewards=rewards, tasks=()), np.full(demos.episodes, task))
 
     try:
         family = joined([labelled(*numbered) for numbered in enumerate(parts)], names)
@@ -70,6 +66,7 @@ def as_family(parts: list[Demos], names: list[str]) -> Demos:
         family.picked(turns.argsort(kind="stable")),
         env_id=",".join(map(str, ids)) if all(ids) else None,
         env_kwargs={EACH_TASK: kwargs} if any(kwargs) else {},
+        fps=parts[0].fps if all(part.fps == parts[0].fps for part in parts) else None,
         provenance={"task_sources": [part.provenance for part in parts]},
         format="memory",
     )
@@ -86,7 +83,7 @@ def for_tasks(demos: Demos, spaces: Spaces, env_name: str) -> Demos:
 
     A mismatch of tasks is named as such, before it shows as one of keys or ranges.
     """
-    labelled = isinstance(demos.observations, dict) and TASK in demos.observations
+    labelled = is_labelled(demos)
     ids = set(str(demos.env_id).split(","))
     if spaces.task and not labelled and (names := file_names(demos)):
         files = file_of_episodes(demos)
@@ -110,9 +107,7 @@ def _without_tasks(demos: Demos, env_id: str | None) -> Demos:
     kwargs = demos.env_kwargs.get(EACH_TASK, [{}])
     note = f"The pooled demos were recorded with different env kwargs: {listed(kwargs)}."
     return replace(
-        demos,
-        observations=demos.observations[OBSERVATION],
-        next_observations=demos.next_observations[OBSERVATION],
+        without_labels(demos),
         env_id=env_id,
         env_kwargs=kwargs[0],
         assumptions=(*demos.assumptions, *[note] * any(own != kwargs[0] for own in kwargs)),

@@ -9,6 +9,7 @@ import numpy as np
 from irl.core.trees import named_leaves
 from irl.demos.dataset import Demos
 from irl.demos.pooling import file_names, file_of_episodes
+from irl.demos.selection import failed
 
 OUTLYING = 5  # robust deviations from the median
 STILL = 0.02  # of a brisk step's size
@@ -38,7 +39,7 @@ def episode_rows(demos: Demos) -> list[dict[str, Any]]:
 def _by_outcome(demos: Demos) -> Iterator[tuple[int, str]]:
     terminated, usual = demos.terminated[demos.episode_ends - 1], np.median(demos.lengths)
     found = {
-        "failed": np.zeros(demos.episodes, bool) if demos.success is None else demos.success == 0,
+        "failed": failed(demos),
         "terminates": terminated & (terminated.mean() < 0.5),
         "does not terminate": ~terminated & (terminated.mean() > 0.5),
         "unfinished": ~demos.finished & (demos.finished.mean() > 0.5),

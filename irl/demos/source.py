@@ -72,7 +72,7 @@ def within(place: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"In {place}: {error}") from error
+        raise type(error)(f"In {place}: {error}") from error
 
 
 def load(tree: Tree, limit: SizeLimit, rows: int | None = None) -> Tree:

@@ -14,7 +14,7 @@ from irl.demos.source import SIZE_CURE, LazyArray, load, rows_of, shape_of
 from irl.errors import InputError
 from irl.io.untrusted import SizeLimit
 
-SAMPLED_ROWS = 32
+SAMPLED_ROWS, SMOOTHNESS_ROWS = 32, 1000
 SMOOTH = 0.5  # the roughness below which an axis is likely to be time
 
 
@@ -57,6 +57,11 @@ def steps_come_first(fields: Fields, read: ReadConfig, notes: list[str]) -> bool
     if marked == 0 or (shape[0] > 2 * shape[1] and second > SMOOTH):
         notes.append(f"The first axis is taken to count episodes. {question}")
     return False
+
+
+def is_smooth(observations: Tree) -> bool:
+    """Whether rows lie much nearer to their neighbours than to others, as those of a trajectory do."""
+    return _roughness(map_leaves(lambda leaf: leaf[:SMOOTHNESS_ROWS, None], observations), 0) < SMOOTH
 
 
 def _marked_time_axis(fields: Fields, observed: Tree, limit: SizeLimit) -> int | None:

@@ -15,7 +15,12 @@ from irl.demos.source import EPISODE_FORMATS, Source, rows_of, shape_of
 from irl.demos.successors import Successors
 from irl.errors import InputError
 
+_BOUNDARIES = (*MARKS, "episode", "starts", "ends", "lengths", "parts")
 _NONE = np.empty(0, np.int64)
+
+
+class NoBoundaries(InputError):
+    """Nothing marks the episodes of steps that have no rewards, and of which cloning needs no more."""
 
 
 def split_episodes(fields: Fields, source: Source, read: ReadConfig, notes: list[str]) -> Demos:
@@ -27,6 +32,8 @@ def split_episodes(fields: Fields, source: Source, read: ReadConfig, notes: list
     fields = tables.without_final_rows(fields, source.format, notes)
 
     steps = _steps(fields)
+    if read.pairs and fields.keys().isdisjoint(_BOUNDARIES):
+        return _pairs(fields, notes)
     stated = boundaries.stated_ends(fields, steps, steps)
     terminated, truncated = _end_flags(fields, steps, stated, notes)
     flagged = terminated | truncated
@@ -78,6 +85,16 @@ def split_episodes(fields: Fields, source: Source, read: ReadConfig, notes: list
     if "next_observations" in fields and "has_successor" not in fields:
         demos = _without_resets(demos, notes)
     return demos.timed_out_at(read.horizon, notes) if read.horizon else demos
+
+
+def _pairs(fields: Fields, notes: list[str]) -> Demos:
+    """One stretch of rows, none of which leads to the next. Rewards would give it a return, so they go."""
+    notes.append(
+        "Nothing marks episodes, so the rows are taken as unrelated pairs, which only cloning can use."
+    )
+    observations = fields["observations"]
+    demos = Demos.from_arrays(observations, actions=fields.get("actions"), next_observations=observations)
+    return replace(demos, has_successor=np.zeros(demos.steps, bool))
 
 
 def _steps(fields: Fields) -> int:
@@ -180,11 +197,15 @@ def _no_boundaries(fields: Fields, steps: int, read: ReadConfig) -> InputError:
         f"If the shape {shape} is (episodes, steps, ...), pass --read.first-axis episodes, or for "
         "(steps, envs, ...) --read.first-axis steps. Otherwise give"
     )
-    return InputError(
+    # Rewards are summed over episodes for the score, and a stack's rows may well be episodes.
+    bare = "actions" in fields and "rewards" not in fields and fields.keys().isdisjoint(_BOUNDARIES)
+    bare &= len(shape) < 3 or len(shape_of(fields.get("actions", []))) < 3
+    return (NoBoundaries if bare else InputError)(
         f"The episode boundaries are missing: it has no flags or ids to mark where episodes end{by_jumps}. "
         f"{stack if len(shape) > 2 else 'Give'} their length with --read.horizon N ({steps} for one episode)"
         + ("" if read.split_at_jumps else ", or split where the observations jump with --read.split-at-jumps")
         + ", or name a key with --read.episode or --read.terminated."
+        + (" To clone single steps, --method bc needs no episodes." if bare else "")
     )
 
 

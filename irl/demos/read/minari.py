@@ -14,6 +14,7 @@ import numpy as np
 
 from irl.core.protocols import SUCCESS_KEYS
 from irl.core.trees import named_leaves, take
+from irl.core.wrappers import WRAPPERS, wrappers_in
 from irl.demos.read.arrow import columns
 from irl.demos.read.hdf5 import attributes, read_hdf5
 from irl.demos.source import LazyArray, Record, Source, json_object, natural_order, rows_of
@@ -45,7 +46,9 @@ def read_minari(folder: Path, limit: SizeLimit) -> Iterator[Source]:
     metadata = _metadata(folder)
     space = json_object(metadata.get("observation_space"), "observation_space")
     actions = json_object(metadata.get("action_space"), "action_space")
-    details, notes = _env(json_object(metadata.get("env_spec"), "env_spec"))
+    # The env that collected may have no goal or no time limit. That for evaluating states the task.
+    spec = "eval_env_spec" if metadata.get("eval_env_spec") else "env_spec"
+    details, notes = _env(json_object(metadata.get(spec), spec))
     if ours := metadata.get(MARK):
         require_format(folder / METADATA_FILE, ours, FORMAT, VERSION)
         if not details["env_id"] and ours["env_id"]:
@@ -75,11 +78,11 @@ def _metadata(folder: Path) -> dict[str, Any]:
         return json_object(path.read_text(encoding="utf-8-sig"), METADATA_FILE)
     first_bytes(folder / HDF5_FILE)
     with h5py.File(folder / HDF5_FILE, "r", locking=False) as file:  # as before minari 0.5
-        return attributes(file, "observation_space", "action_space", "env_spec")
+        return attributes(file, "observation_space", "action_space", "env_spec", "eval_env_spec")
 
 
 def _env(spec: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """The id and kwargs alone are kept. The entry point and the wrappers name code."""
+    """Its entry point names code, and is passed over."""
     env_id, notes = spec.get("id") and str(spec["id"]), []
     kwargs = {key: value for key, value in (spec.get("kwargs") or {}).items() if key != "render_mode"}
     registered, limit = gym.registry.get(env_id or ""), spec.get("max_episode_steps")
@@ -87,11 +90,11 @@ def _env(spec: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
         kwargs["max_episode_steps"] = limit
         if registered:
             notes.append(
-                f"It was recorded with a time limit of {limit} steps, which {env_id} takes over unless "
+                f"It states a time limit of {limit} steps, which {env_id} takes over unless "
                 "--env-kwargs is given."
             )
-    if wrappers := [str(wrapper["name"]) for wrapper in spec.get("additional_wrappers") or ()]:
-        notes.append(f"It was recorded through {', '.join(wrappers)}, which --env does not apply.")
+    if wrappers := wrappers_in(spec.get(WRAPPERS) or ()):
+        kwargs[WRAPPERS] = wrappers
     return {"env_id": env_id, "env_kwargs": kwargs}, tuple(notes)
 
 

@@ -1,0 +1,89 @@
+"""Demos as a run reads them: with every input that their file has, and without its failures."""
+
+import logging
+from typing import Any
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from irl.config.presets import Settings
+from irl.config.reading import ReadConfig
+from irl.config.schema import ImitationConfig
+from irl.demos.assemble.axes import is_smooth
+from irl.demos.assemble.episodes import NoBoundaries
+from irl.demos.dataset import Demos
+from irl.demos.loading import DemoSource, read_lean
+from irl.demos.pooling import named
+from irl.demos.selection import ALL, NOT_FAILED, Terms, decides_on_failures, failed, selected
+from irl.demos.stated import require_every_input
+from irl.demos.tasks import is_labelled
+from irl.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def read_to_learn(source: DemoSource, asked: ImitationConfig, at_most: int | None) -> tuple[Demos, Settings]:
+    """The demos, and the settings that they call for. A run stores those, to find its rows again."""
+    settled: Settings = {}
+    read = asked.read
+    try:
+        demos = read_lean(source, read, at_most)
+    except NoBoundaries:
+        if not _clones_single_steps(asked):
+            raise
+        demos, read = _without_boundaries(source, read)
+        settled["read"] = {key: value for key, value in asdict(read).items() if value is True}
+    require_every_input(demos)
+
+    # The first episodes of a file need not be the first that are chosen.
+    marked_family = is_labelled(demos) and (demos.success is not None or bool(demos.tasks))
+    imitates = "rewards" not in asked.method_row.needs
+    select: Terms | None = asked.select
+    if asked.episodes and select is None and (marked_family or (imitates and failed(demos).any())):
+        demos = read_lean(source, read) if at_most else demos
+        settled["select"] = [NOT_FAILED if imitates else ALL]
+    if imitates and (terms := without_failures(demos, select)) != select:
+        settled["select"] = terms
+    return demos, settled
+
+
+def without_failures(demos: Demos, select: Terms | None) -> Any:
+    """The selection, narrowed so that no failure is imitated unless the user asks for it."""
+    if not failed(demos).any() or decides_on_failures(select):
+        return select
+    chosen = selected(demos, select)
+    failures = failed(chosen)
+    if failures.all():
+        raise InputError(
+            f"All {chosen.episodes} episodes are marked as failed, so there is no success to imitate. To "
+            f"learn from them all the same, add --select {ALL}."
+        )
+    if not failures.any():
+        return select
+    log.warning(
+        "Marked as failed, and so left out: %d of %d, %s. To imitate them too, add --select %s.",
+        np.count_nonzero(failures),
+        chosen.episodes,
+        named(chosen, failures),
+        ALL,
+    )
+    return [*(select or ()), NOT_FAILED]
+
+
+def _clones_single_steps(asked: ImitationConfig) -> bool:
+    """Whether nothing that is learned depends on where episodes end."""
+    by_cloning = asked.offline and not asked.has_agent and "rewards" not in asked.method_row.needs
+    by_episode = asked.episodes or asked.select
+    return by_cloning and not by_episode and asked.policy.frames == asked.policy.chunk == 1
+
+
+def _without_boundaries(source: DemoSource, read: ReadConfig) -> tuple[Demos, ReadConfig]:
+    """Rows that follow one another are kept as transitions, which the checks can hold against the env."""
+    as_pairs, as_walks = replace(read, pairs=True), replace(read, split_at_jumps=True)
+    pairs = read_lean(source, as_pairs)
+    if not is_smooth(pairs.observations):
+        return pairs, as_pairs
+    try:
+        return read_lean(source, as_walks), as_walks
+    except NoBoundaries:
+        return pairs, as_pairs
