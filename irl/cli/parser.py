@@ -112,7 +112,6 @@ def build_parser() -> Parser:
     add_section(evaluate, "read", ReadConfig)
     evaluate.add_argument("--video", metavar="FILE", help="film the episodes into an .mp4 or .gif")
     evaluate.add_argument("--force", action="store_true", help="replace an existing video")
-    evaluate.add_argument("--single-env", action="store_true", help="open the env once, as on a device")
     _add_json(evaluate)
 
     recovery = command("recovery", "compare a run's learned reward with the true one")
@@ -134,7 +133,7 @@ def build_parser() -> Parser:
     _add_preferences(ask)
     _add_output(ask, "FILE.html", "page to write, with the clips beside it")
 
-    for playing in (resume, recovery, distill, ask):
+    for playing in (resume, evaluate, recovery, distill, ask):
         playing.add_argument("--random-actions", action="store_true", help="allow them, also on a device")
 
     fit = command(
@@ -279,6 +278,7 @@ def _add_rollouts(parser: argparse.ArgumentParser, episodes_required: bool) -> N
     _add_env(parser)
     episodes_help = "episodes to play, of each task in a family" + ("" if episodes_required else " [10]")
     parser.add_argument("--episodes", type=int, metavar="N", required=episodes_required, help=episodes_help)
+    parser.add_argument("--single-env", action="store_true", help="open the env once, as on a device")
     parser.add_argument("--stochastic", action="store_true", help="sample actions instead of taking the mode")
     parser.add_argument("--seed", type=int, metavar="S", help="seed of the starts and the sampling [0]")
     parser.add_argument(

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -104,8 +105,18 @@ class _RawActor(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> list[Tensor]:
         """A policy that keeps a state takes it as a last input, and gives the next as a last output."""
-        decided = self.deciding(self.coding.encode_obs(inputs[: len(self.parts)]), inputs[-1])
+        obs = self.coding.encode_obs(inputs[: len(self.parts)])
+        decided = self.deciding(_failing_unless_known(obs, self.coding.spaces), inputs[-1])
         return [*self.coding.decode_action(decided.pop("action")), *decided.values()]
+
+
+def _failing_unless_known(obs: Tensor, spaces: Spaces) -> Tensor:
+    """ONNX cannot raise, so a discrete value outside its space becomes an index that is out of range."""
+    for part in spaces.parts:
+        if isinstance(part.space, Discrete | MultiDiscrete):
+            unknown = math.prod(part.space.shape) - obs[:, part.columns].sum(1)
+            obs = obs * torch.ones(1, 1).index_select(0, unknown.long())
+    return obs
 
 
 def _name(root: str, part: Part) -> str:

@@ -6,7 +6,8 @@ A log shows them by jumping between the spellings while the rotation itself hard
 import dataclasses
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
+from operator import itemgetter
 
 import numpy as np
 
@@ -66,27 +67,39 @@ def in_one_spelling(demos: Demos) -> Demos:
 def _respelled(actions: np.ndarray) -> np.ndarray:
     if actions.ndim != 2 or actions.dtype.kind != "f" or actions.shape[1] > MOST_COLUMNS:
         return actions
-    kinds: list[tuple[str, int, Callable[[np.ndarray], np.ndarray | None]]] = [
-        ("quaternion", 4, _other_quaternion),
-        ("rotation vector", 3, _other_rotation_vector),
-    ]
-    for name, width, other_spelling in kinds:
+    # Beside a column that is nearly zero, two windows can pass. The right one smooths the log more.
+    taken = np.zeros(actions.shape[1], bool)
+    for _, columns, respelled in sorted(_candidates(actions), key=itemgetter(0)):
+        if not taken[columns].any():
+            log.info(
+                "Action columns %d to %d are a rotation, and get one sign.", columns.start, columns.stop - 1
+            )
+            actions = actions.copy()
+            actions[:, columns], taken[columns] = respelled, True
+    return actions
+
+
+def _candidates(actions: np.ndarray) -> Iterator[tuple[float, slice, np.ndarray]]:
+    """Each window of columns that may be a rotation: how much rougher it gets, and its new values."""
+    for width, other_spelling in ((4, _other_quaternion), (3, _other_rotation_vector)):
         for start in range(actions.shape[1] - width + 1):
             values = actions[:, start : start + width]
             other = other_spelling(values)
             if other is not None and _flips(values):
-                log.info("Action columns %d to %d are a %s, given one sign.", start, start + width - 1, name)
-                actions = actions.copy()
-                actions[:, start : start + width] = np.where(_far_side(values), other, values)
-    return actions
+                respelled = np.where(_far_side(values), other, values)
+                before, after = (
+                    np.square(np.diff(own, axis=0)).sum(0) + 1e-12 for own in (values, respelled)
+                )
+                yield float(np.log(after / before).sum()), slice(start, start + width), respelled
 
 
 def _other_quaternion(values: np.ndarray) -> np.ndarray | None:
-    is_unit = abs(np.linalg.norm(values[0]) - 1) < 0.01 and np.all(
-        abs(np.linalg.norm(values, axis=1) - 1) < 0.01
-    )
-    # One number that is 1 or -1 beside three that rest is a switch, such as a gripper's.
-    return -values if is_unit and np.count_nonzero(np.ptp(abs(values), axis=0)) > 1 else None
+    if abs(np.linalg.norm(values[0]) - 1) > ROUNDING:
+        return None
+    squares = np.square(values)
+    error, lesser = abs(squares.sum(1) - 1).max(), (squares.sum(1) - squares.max(1)).max()
+    # A gripper's 1 or -1 beside three small moves has nearly that length too, but only without them.
+    return -values if error < min(2 * ROUNDING, lesser / 10) else None
 
 
 def _other_rotation_vector(values: np.ndarray) -> np.ndarray | None:
@@ -94,8 +107,9 @@ def _other_rotation_vector(values: np.ndarray) -> np.ndarray | None:
         return None
     angle = np.linalg.norm(values, axis=1, keepdims=True)
     reaches_half_turn = angle.min() > math.pi / 2 and abs(angle.max() / math.pi - 1) < ROUNDING
-    # Euler angles with one of them near a half turn look the same, but their length passes it.
-    return values * (1 - 2 * math.pi / angle) if reaches_half_turn and np.ptp(angle) > 0 else None
+    # One column that reaches it alone is an angle, whose neighbours may be anything.
+    is_alone = abs(values).max() > 0.99 * math.pi
+    return values * (1 - 2 * math.pi / angle) if reaches_half_turn and not is_alone else None
 
 
 def _flips(values: np.ndarray) -> bool:

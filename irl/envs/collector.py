@@ -12,7 +12,7 @@ from irl.core.trees import all_finite
 from irl.envs.cluster import EpisodeLost
 from irl.envs.guard import require_finite
 from irl.envs.stepping import FlatEnv, Outcome
-from irl.errors import EnvError, TrainingError
+from irl.errors import EnvError, InputError, TrainingError
 from irl.tasks.family import seed_for_task
 
 log = logging.getLogger(__name__)
@@ -46,6 +46,7 @@ class Collector:
         self.episode_seeds, self.exploration = stream(seed, "episodes"), stream(seed, "exploration")
         self.envs: list[FlatEnv] = []
         self.episodes: list[Episode] = []
+        self.has_stepped = False  # after which values that do not fit are a fault, and not a wrong env
         self.finished_returns: list[float] = []
         self.cut_short: list[int] = []  # the envs whose episodes turned out to end before the last step
         self.policy, self.carry = policy, np.zeros((n_envs, policy.carry_size), np.float32)
@@ -67,9 +68,12 @@ class Collector:
             fresh = {
                 index: self._new_episode(index) for index, outcome in enumerate(outcomes) if outcome.ends
             }
-        except EnvError:
+        except (EnvError, InputError) as error:
             streams[0].state, streams[1].state = before
+            if isinstance(error, InputError) and self.has_stepped:  # as with a short packet from a sensor
+                raise EnvError(str(error)) from error
             raise
+        self.has_stepped = True
         self.carry, rows = carry, []
         for episode, action, outcome in zip(self.episodes, actions, outcomes, strict=True):
             rows.append(np.concatenate([outcome.entry, episode.obs, action, outcome.next_obs, outcome[1:4]]))

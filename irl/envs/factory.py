@@ -35,6 +35,7 @@ OTHER_NAMES = {"MT10": "irl/MT10-v0", "Meta-World/MT10": "irl/MT10-v0"}
 # Given to an env that declares no limit, so that no evaluation runs for ever.
 FALLBACK_TIME_LIMIT = 10_000
 EVALUATED_ENVS = 10  # in a vector env of any size, so that the usual evaluation is one episode of each
+_ONLY_ONE = "If there is only one, pass single_env=True."
 
 
 @dataclass
@@ -80,11 +81,10 @@ class EnvFactory:
         # A batch that is lent is a simulator, of which a process can often hold only one.
         self.gate = Gate(open=not (self.keeper or (self.shared and (self.n_envs or 1) == 1)))
         if callable(self.source) and not (self.shared or self.vector):
-            with closing(self._build()) as second:
+            with closing(self._second()) as second:
                 if second.unwrapped is first.unwrapped:
                     raise InputError(
-                        "The env factory must build a new env on each call, and returned one twice. "
-                        "If there is only one, train with single_env=True."
+                        f"The env factory must build a new env on each call, and returned one twice. {_ONLY_ONE}"
                     )
 
     @property
@@ -141,6 +141,14 @@ class EnvFactory:
                 f"The env factory must return one gymnasium.Env or VectorEnv, not {type(env).__name__}."
             )
         return env
+
+    def _second(self) -> Any:
+        try:
+            return self._build()
+        except Exception as error:  # a user's factory may raise anything
+            raise InputError(
+                f"The env factory failed on its second call, with {error!r}. {_ONLY_ONE}"
+            ) from error
 
     def _guarded(self, env: Any) -> gym.Env:
         if not isinstance(env, VectorEnv):
@@ -204,7 +212,7 @@ def choose_env(
         if not (callable(named) or isinstance(named, VectorEnv) or (keeper and isinstance(named, gym.Env))):
             raise InputError(
                 "env must be an id, a vector env, or a function that makes an env anew, since several are "
-                "needed. If there is only one, train with single_env=True."
+                f"needed. {_ONLY_ONE}"
             )
         if kwargs:
             raise InputError("env_kwargs go with an env id. Give them to the env inside your factory.")

@@ -100,7 +100,7 @@ class Frozen(Convolutional):
         self.requires_grad_(False)
 
     def forward(self, obs: Tensor) -> Tensor:
-        return super().forward(obs.flatten(0, 1)[:, None]).reshape(len(obs), -1)
+        return super().forward(obs.flatten(0, 1)[:, None]).reshape(obs.shape[0], -1)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Target networks and averages share it too."""
@@ -133,7 +133,7 @@ class Own(nn.Module):
         return super().train(False)
 
     def forward(self, obs: Tensor) -> Tensor:
-        return self._features(obs.flatten(0, 1)).reshape(len(obs), -1)
+        return self._features(obs.flatten(0, 1)).reshape(obs.shape[0], -1)
 
     def _features(self, obs: Tensor) -> Any:
         return self.module(

@@ -17,6 +17,7 @@ from irl.demos.dataset import Demos
 from irl.demos.loading import DemoSource
 from irl.demos.write.hdf5 import COPY_IN_RUN, DEMO_FILE, save_demos
 from irl.envs.factory import EnvFactory, EnvSource, choose_env
+from irl.envs.keeping import keeping
 from irl.envs.skills import with_skills
 from irl.errors import InputError, require_at_least
 from irl.evaluation.rollouts import Transition, as_demos, play, task_count
@@ -47,21 +48,37 @@ def record(
     task_demos: DemoSource | None = None,
     out: PathLike | None = None,
     force: bool = False,
+    single_env: bool = False,
 ) -> Demos:
     """Roll a policy out into demos, and save them if `out` is given.
 
     If it is interrupted or fails, the episodes that it has finished are saved. `skill` picks one of diayn's,
-    and `task_demos` shows a pearl policy its task.
+    and `task_demos` shows a pearl policy its task. With `single_env`, the env is opened once, as a device is.
     """
-    controller = for_task(as_policy(policy, vecnormalize, planning, reward), skill, task_demos)
-    if skills := _skills_of(controller):
-        raise InputError(f"The policy has {skills} skills. Say which to record: --skill 0 to {skills - 1}.")
-    factory = env_of(controller, env, env_kwargs)
-    name = os.fspath(policy) if isinstance(policy, str | os.PathLike) else type(policy).__name__
-    path = None if out is None else claim(out, DEMO_FILE, force, [Path(name, COPY_IN_RUN), task_demos])
-    provenance = {"policy": name, "seed": seed, "stochastic": stochastic, "versions": versions()}
-    provenance |= {} if skill is None else {"skill": skill}
-    details = {"env_id": factory.id, "env_kwargs": plain(factory.kwargs), "provenance": provenance}
+    with keeping(env, single_env) as keeper:
+        controller = for_task(as_policy(policy, vecnormalize, planning, reward), skill, task_demos)
+        if skills := _skills_of(controller):
+            raise InputError(
+                f"The policy has {skills} skills. Say which to record: --skill 0 to {skills - 1}."
+            )
+        factory = env_of(controller, env, env_kwargs, keeper=keeper)
+        name = os.fspath(policy) if isinstance(policy, str | os.PathLike) else type(policy).__name__
+        path = None if out is None else claim(out, DEMO_FILE, force, [Path(name, COPY_IN_RUN), task_demos])
+        provenance = {"policy": name, "seed": seed, "stochastic": stochastic, "versions": versions()}
+        provenance |= {} if skill is None else {"skill": skill}
+        details = {"env_id": factory.id, "env_kwargs": plain(factory.kwargs), "provenance": provenance}
+        return _record(controller, factory, episodes, seed, stochastic, path, details)
+
+
+def _record(
+    controller: LoadedPolicy,
+    factory: EnvFactory,
+    episodes: int,
+    seed: int,
+    stochastic: bool,
+    path: Path | None,
+    details: dict[str, Any],
+) -> Demos:
     finished: list[list[Transition]] = []
     try:
         with immediate_signals(), cpu_settings(threads=1), factory.make() as world:

@@ -13,6 +13,7 @@ from irl.core.origin import Origin
 from irl.core.protocols import State
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
+from irl.core.trees import all_finite
 from irl.errors import InputError
 from irl.io.files import PathLike
 from irl.io.saving import StateFormat, rebuild, weights_of
@@ -46,6 +47,10 @@ class TrainedPolicy:
         The state is None, unless the policy has frames, memory, chunks or action repeat. Then pass it in.
         """
         obs = self._encode(observation)
+        if not all_finite(obs):
+            raise InputError(
+                "The observation holds a number that is not finite, so no action follows from it."
+            )
         return self._act(obs, self._state(obs.shape[:-1], state, episode_start), deterministic)
 
     @torch.no_grad()

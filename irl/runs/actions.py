@@ -15,6 +15,8 @@ from irl.demos.rotations import wrapped_angles
 from irl.envs.factory import EnvFactory
 from irl.envs.gate import ALLOW, Gate
 from irl.errors import InputError
+from irl.nets.encoders import OwnEncoder
+from irl.runs.starting import coded_as_start
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +26,7 @@ MOST_JUDGED_ROWS = 10_000
 MOST_ILLEGAL_SHARE = 0.1  # people misclick
 
 
-def with_gate(config: C, env: EnvFactory) -> C:
+def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
     """Decides whether the env is a device, sets its gate, and refuses a run that cannot learn behind it."""
     has_policy = config.offline or config.has_start
     if config.random_actions is None:
@@ -39,13 +41,15 @@ def with_gate(config: C, env: EnvFactory) -> C:
             raise InputError(
                 "The gate settings are for a device. Add --single-env or --random-actions false."
             )
-    elif not has_policy:
+        return config
+    if not has_policy:
         raise InputError(
             "This run begins with an untrained policy, whose random actions a device is not sent. Give it "
             f"demos with actions to clone, or --start.actor. {ALLOW}"
         )
-    elif isinstance(config, ImitationConfig) and config.stop.match:
+    if isinstance(config, ImitationConfig) and config.stop.match:
         env.gate.require_open("stop.match needs the zero of match, which")
+    env.spaces = coded_as_start(env.spaces, config.start, network)
     return config
 
 

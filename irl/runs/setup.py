@@ -103,7 +103,8 @@ def set_up_expert(env: EnvSource | None, settings: Settings, given: Given = NOTH
     settings = merge(inherited_settings(asked.start, given.network), settings)
     if given.reward is not None:
         settings = settings | {"reward": name_of(given.reward)}
-    config = with_gate(resolve_expert(settings | _env_settings(factory), factory.traits), factory)
+    config = resolve_expert(settings | _env_settings(factory), factory.traits)
+    config = with_gate(config, factory, given.network)
     _centre_on_a_start(factory, config)
     reward = given_reward(given.reward, config.reward, factory.spaces, config.gamma, given.plugins)
     return _add_given(Setup(config, factory, reward=reward), given)
@@ -120,7 +121,7 @@ def set_up_imitation(
     if asked.demo_free:
         return _add_given(_set_up_without_demos(source, env, asked, settings, given), given)
     if asked.matches_points:
-        return _add_given(_set_up_matching(source, env, asked, settings, given.keeper), given)
+        return _add_given(_set_up_matching(source, env, asked, settings, given), given)
     file, loaded = _read(source, asked)
     asks_expert = "expert" in asked.method_row.needs
     teacher = load_expert(given.expert, asked.expert) if asks_expert else None
@@ -132,7 +133,7 @@ def set_up_imitation(
         settings = merge(settings, {"discriminator": {"frames": USUAL_FRAMES}})
     traits = factory.traits._replace(has_actions=loaded is None or loaded.actions is not None)
     config = resolve_imitation(settings | _env_settings(factory) | {"demos": file}, traits)
-    config = with_gate(config, factory)
+    config = with_gate(config, factory, given.network)
     if asks_expert and teacher is None:
         config = replace(config, expert=_bundled_expert(factory, "No --expert was given", "--expert POLICY"))
         teacher = load_expert(None, config.expert)
@@ -265,7 +266,8 @@ def _set_up_without_demos(
         unread = "--reward" if source is None else "--demos"
         raise InputError(f"{asked.method} learns from the env alone, so leave out {unread}.")
     factory = env_for(env, asked, None, given.keeper)
-    config = with_gate(resolve_imitation(settings | _env_settings(factory), factory.traits), factory)
+    config = resolve_imitation(settings | _env_settings(factory), factory.traits)
+    config = with_gate(config, factory, given.network)
     _centre_on_a_start(factory, config)
     return Setup(config, factory)
 
@@ -275,20 +277,20 @@ def _set_up_matching(
     env: EnvSource | None,
     asked: ImitationConfig,
     settings: Settings,
-    keeper: ExitStack | None,
+    given: Given,
 ) -> Setup:
     if source is None:
         raise InputError(
             f"{asked.method} needs points to match. Pass --demos FILE, or one of: {', '.join(SHAPES)}."
         )
     points = read_points(source, asked.read, asked.episodes if asked.select is None else None)
-    factory = env_for(env, asked, points, keeper)
+    factory = env_for(env, asked, points, given.keeper)
     file = source if isinstance(source, str | os.PathLike) else None
     if file and not names_shape(file):
         file = locate(file).resolve()
     traits = factory.traits._replace(has_actions=False)
     config = resolve_imitation(settings | _env_settings(factory) | {"demos": file}, traits)
-    config = with_gate(config, factory)
+    config = with_gate(config, factory, given.network)
     _centre_on_a_start(factory, config)
     spaces, frames = factory.spaces, config.policy.frames
     chosen = selected(points, config.select).at_most(config.episodes)

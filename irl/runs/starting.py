@@ -82,6 +82,21 @@ def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settin
     return settings
 
 
+def coded_as_start(spaces: Spaces, start: StartConfig, network: OwnEncoder | None) -> Spaces:
+    """Without demos that have actions, those of the saved actor give the units, angles and range."""
+    if not start.actor:
+        return spaces
+    saved = _saved_policy(start.actor, network).spaces
+    if saved.action_size != spaces.action_size:
+        return spaces
+    coding = saved.coding
+    if saved.inferred:
+        return spaces.with_reach(
+            spaces.coding.reach_of(np.array([coding.low, coding.high]), coding.angles, 0)
+        )
+    return spaces.with_action(spaces.action, coding.units, coding.reach)
+
+
 def _value_units(config: Config) -> Settings:
     own = config.agent_settings
     return {name: getattr(own, name) for name in ("critic_scale", "centering") if hasattr(own, name)}
@@ -171,6 +186,11 @@ def _load_critic(trainer: Trainer, run: Path) -> None:
         spaces = Spaces.restored(state["spaces"])
         spaces.require_same(trainer.actor.spaces, "The saved critic")
         weights: Weights = state["training"]["weights"]
+    if not spaces.coding.codes_as(trainer.actor.spaces.coding) and not spaces.discrete:
+        raise InputError(
+            "The saved critic takes actions on another scale than this run, whose scale comes from its demos. "
+            "Train on the same demos, or leave out --start.critic."
+        )
     if config.policy.trunk != trainer.actor.config.trunk:
         raise InputError(f"The saved critic has policy.trunk {config.policy.trunk}. Give the run the same.")
     units = _value_units(trainer.context.config)
