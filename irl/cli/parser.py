@@ -103,7 +103,7 @@ def build_parser() -> Parser:
     add_section(resume, "workers", WorkersConfig)
     resume.add_argument("--steps", type=int, metavar="N", help="new total of env steps or offline updates")
 
-    evaluate = command("eval", "measure a policy's true return, score and match with the demos")
+    evaluate = command("eval", "measure a policy's success, return, score and match with the demos")
     _add_rollouts(evaluate, episodes_required=False)
     evaluate.add_argument(
         "--demos", help="also measure the match with these; a run folder supplies its own", **SEVERAL
@@ -112,6 +112,7 @@ def build_parser() -> Parser:
     add_section(evaluate, "read", ReadConfig)
     evaluate.add_argument("--video", metavar="FILE", help="film the episodes into an .mp4 or .gif")
     evaluate.add_argument("--force", action="store_true", help="replace an existing video")
+    evaluate.add_argument("--list", action="store_true", help="show each episode, with its seed")
     _add_json(evaluate)
 
     recovery = command("recovery", "compare a run's learned reward with the true one")

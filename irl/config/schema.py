@@ -67,6 +67,9 @@ class EvalConfig(Section, frozen=True):
     every: Annotated[Count | None, doc("env steps between evaluations; by default a tenth of the run")] = None
     episodes: Annotated[Count, doc("episodes in an evaluation")] = 10
     random_episodes: Annotated[Natural, doc("of random play, for score and match; 0 marks a device")] = 20
+    final_episodes: Annotated[
+        Natural | None, doc("most fresh episodes for each policy at the end; by default what the run affords")
+    ] = None
     background: Annotated[
         bool | None, doc("evaluate on a second core; by default only in Gymnasium's envs and irl's")
     ] = None
@@ -272,6 +275,8 @@ class ImitationConfig(Config, frozen=True):
     subsample: Annotated[Count, doc("keep every K-th transition of each episode")] = 1
     hold_last: Annotated[bool, doc("pad demos that stop before the time limit with their last state")] = False
     trust_demos: Annotated[bool, doc("learn from the demos even where the env contradicts them")] = False
+    keep_pauses: Annotated[bool, doc("also learn from the demos' pauses, which no visible cue ends")] = False
+    keep_noise: Annotated[bool, doc("also learn from observed columns that hold only noise")] = False
     task_weight: Annotated[Fraction, doc("share of the env's own reward, beside the learned one")] = 0.0
     discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
     cloning: CloningConfig = field(default_factory=CloningConfig)

@@ -128,6 +128,14 @@ class Spaces:
         return marked
 
     @property
+    def measured(self) -> np.ndarray:
+        """For each column of an observation, whether it is neither a pixel nor one-hot."""
+        marked = np.zeros(self.obs_size, bool)
+        for part in self.parts:
+            marked[part.columns] = isinstance(part.space, Box) and not part.image
+        return marked
+
+    @property
     def goals(self) -> tuple[Part, Part] | None:
         """The achieved and the desired goal, where the observation has both."""
         by_path = {part.path: part for part in self.parts}

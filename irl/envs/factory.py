@@ -15,12 +15,13 @@ from gymnasium.wrappers import TimeLimit
 
 from irl.config.traits import Traits
 from irl.core.spaces import Spaces
-from irl.envs import pools, zoo
+from irl.envs import batched, limits, pools, zoo
 from irl.envs.driven import DrivenEnv
 from irl.envs.families import family_maker, kwargs_of_tasks, sampled_maker
 from irl.envs.finite import FiniteMDP
 from irl.envs.gate import Gate
 from irl.envs.guard import Guard
+from irl.envs.limits import FALLBACK_TIME_LIMIT
 from irl.errors import InputError
 from irl.tasks.sampled import SAMPLED
 from irl.tasks.simplex import Simplex
@@ -32,8 +33,6 @@ EnvSource = OneEnv | Sequence[OneEnv]  # several, like ids with commas between, 
 
 OTHER_NAMES = {"MT10": "irl/MT10-v0", "Meta-World/MT10": "irl/MT10-v0"}
 
-# Given to an env that declares no limit, so that no evaluation runs for ever.
-FALLBACK_TIME_LIMIT = 10_000
 EVALUATED_ENVS = 10  # in a vector env of any size, so that the usual evaluation is one episode of each
 _ONLY_ONE = "If there is only one, pass single_env=True."
 
@@ -66,10 +65,13 @@ class EnvFactory:
         if isinstance(self.kwargs.get(SAMPLED), Mapping) and not is_family:
             self._family = _sampled(str(self.source), self.kwargs, single=bool(self.keeper))
         if isinstance(self.source, gym.Env | VectorEnv):
-            self.instance = self.source
+            self.instance = batched.as_vector(self.source)
         elif self.keeper:
             self.instance = self.keeper.enter_context(closing(self._build()))
-        with self._guarded(first := self._build()) as env:
+        lent, first = self.shared, self._build()
+        if isinstance(first, batched.IsaacLabEnv) and not lent:
+            self.instance = batched.keep(first)
+        with self._guarded(first) as env:
             self.spaces = Spaces(env.observation_space, env.action_space)
             self.time_limit = _time_limit(env) or FALLBACK_TIME_LIMIT
             self.name = self.id or getattr(first.spec, "id", None) or type(first.unwrapped).__name__
@@ -79,7 +81,7 @@ class EnvFactory:
             if isinstance(first, VectorEnv):
                 self._meet_vector(env)
         # A batch that is lent is a simulator, of which a process can often hold only one.
-        self.gate = Gate(open=not (self.keeper or (self.shared and (self.n_envs or 1) == 1)))
+        self.gate = Gate(open=not (self.keeper or (lent and (self.n_envs or 1) == 1)))
         if callable(self.source) and not (self.shared or self.vector):
             with closing(self._second()) as second:
                 if second.unwrapped is first.unwrapped:
@@ -133,9 +135,10 @@ class EnvFactory:
     def _build(self, n_envs: int = EVALUATED_ENVS) -> Any:
         if self.shared:
             return self.instance
+        batched.make_room()
         source: Any = self._family or self.source
         env = _make_registered(source, self.kwargs, n_envs) if isinstance(source, str) else source()
-        env = zoo.joined(env) if zoo.is_zoo_env(env) else env
+        env = zoo.joined(env) if zoo.is_zoo_env(env) else batched.as_vector(env)
         if not isinstance(env, gym.Env | VectorEnv):
             raise InputError(
                 f"The env factory must return one gymnasium.Env or VectorEnv, not {type(env).__name__}."
@@ -159,12 +162,13 @@ class EnvFactory:
         with ExitStack() as unless_sound:
             if not self.shared:
                 unless_sound.callback(env.close)
-            guard, limit = vector.VectorGuard(env, self.info_key), vector.declared_time_limit(env)
+            guard = vector.VectorGuard(env, self.info_key)
             unless_sound.pop_all()
-        return vector.FirstEnv(guard, limit or FALLBACK_TIME_LIMIT, owned=not self.shared)
+        return vector.FirstEnv(guard, owned=not self.shared)
 
     def _meet_vector(self, env: Any) -> None:
-        any_size = isinstance(self.source, str) and not self.shared and "num_envs" not in self.kwargs
+        by_id = isinstance(self.source, str) and not isinstance(env.guard.env, batched.BatchedEnv)
+        any_size = by_id and not self.shared and "num_envs" not in self.kwargs
         env.guard.reset(seed=None)
         self.vector, self.n_envs, self.time_limit = (
             True,
@@ -209,7 +213,7 @@ def choose_env(
         return copy.copy(named)
     named = as_one(named)
     if named is not None and not isinstance(named, str):
-        if not (callable(named) or isinstance(named, VectorEnv) or (keeper and isinstance(named, gym.Env))):
+        if not (callable(named) or batched.is_vector(named) or (keeper and isinstance(named, gym.Env))):
             raise InputError(
                 "env must be an id, a vector env, or a function that makes an env anew, since several are "
                 f"needed. {_ONLY_ONE}"
@@ -292,33 +296,25 @@ def _make_registered(env_id: str, kwargs: dict[str, Any], n_envs: int) -> gym.En
         _route_mujoco_warnings()
     try:
         if env_id.startswith(pools.PREFIX):
-            return pools.SeededPool(env_id, {"num_envs": n_envs, **kwargs})
+            return pools.make(env_id, {"num_envs": n_envs, **kwargs})
         if env_id.startswith(zoo.PREFIX):
             return zoo.make(env_id, **kwargs)
-        if _is_vector_only(env_id):
+        if module := env_id.rpartition(":")[0]:
+            import_module(module)  # which registers it
+        spec = gym.registry.get(_bare(env_id))
+        if spec and spec.entry_point is None:  # it has only a vector env
             return gym.make_vec(_bare(env_id), **{"num_envs": n_envs, **kwargs})
-        return gym.make(env_id, **{"disable_env_checker": True, **kwargs})
+        return gym.make(env_id, **{"disable_env_checker": True, **batched.with_config(spec, kwargs)})
     except Exception as error:  # an env's constructor may raise anything
         given = f" with {kwargs}" if kwargs else ""
         raise InputError(f"Cannot make the env {env_id!r}{given}: {error}") from error
 
 
-def _is_vector_only(env_id: str) -> bool:
-    if module := env_id.rpartition(":")[0]:
-        import_module(module)  # which registers it
-    spec = gym.registry.get(_bare(env_id))
-    return bool(spec and spec.entry_point is None)
-
-
 def _time_limit(env: gym.Env) -> int | None:
-    limits = []
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    if isinstance(env, DrivenEnv) and env.time_limit:
-        limits.append(env.time_limit)
-    return min(limits, default=None)
+    declared = list(limits.wrapper_time_limits(env))
+    if isinstance(core := env.unwrapped, DrivenEnv) and core.time_limit:
+        declared.append(core.time_limit)
+    return min(declared, default=None)
 
 
 def _route_mujoco_warnings() -> None:
