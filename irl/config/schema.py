@@ -60,7 +60,7 @@ from irl.config.reading import ReadConfig
 from irl.config.registry import AGENTS, FOR_POINTS, METHODS, STANDALONE, Declared, Row
 
 NO_ENV = "none"  # in the place of an env's id
-SELECT_HELP = "episodes to use: numbers and ranges (0 2 4-7), not:3, success or top:0.5"
+SELECT_HELP = "episodes to use: numbers and ranges (0 2 4-7), not:3, success, top:0.5, or all with the failed"
 
 
 class EvalConfig(Section, frozen=True):
@@ -324,6 +324,7 @@ class StandaloneConfig(Section, frozen=True):
     gamma: Discount = 0.99
     seed: Natural = 0
     episodes: Count | None = None
+    select: tuple[int | str, ...] | None = None
     subsample: Count = 1
     trust_demos: bool = False
     discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)

@@ -27,7 +27,7 @@ def inferred_spaces(demos: Demos, action_kind: str | None = None) -> Spaces:
     require_finite(demos)
     observation = observation_space(demos.observations)
     if isinstance(observation, Dict) and observation.keys() == {OBSERVATION, TASK}:
-        tasks = Tasks([str(task) for task in range(int(demos.observations[TASK].max()) + 1)])
+        tasks = Tasks(demos.tasks or [str(task) for task in range(int(demos.observations[TASK].max()) + 1)])
         observation = Dict({**observation, TASK: tasks})
     elif (
         isinstance(states := demos.observations, np.ndarray)

@@ -15,6 +15,7 @@ from gymnasium.wrappers import TimeLimit
 
 from irl.config.traits import Traits
 from irl.core.spaces import Spaces
+from irl.core.wrappers import WRAPPERS, wrapped
 from irl.envs import batched, limits, pools, zoo
 from irl.envs.driven import DrivenEnv
 from irl.envs.families import family_maker, kwargs_of_tasks, sampled_maker
@@ -224,8 +225,11 @@ def choose_env(
     env_id = named or saved_id
     if env_id is None:
         raise InputError("No env is named, by you or by the files. Pass --env ID.")
+    saved = saved_kwargs if saved_kwargs and same_id(env_id, saved_id) else {}
     if kwargs is None:
-        kwargs = saved_kwargs if same_id(env_id, saved_id) else None
+        kwargs = saved
+    elif WRAPPERS in saved:  # other kwargs for the env inside leave its wrappers on
+        kwargs = {WRAPPERS: saved[WRAPPERS]} | kwargs
     return EnvFactory(named or _without_import(env_id, flag), kwargs or {}, env_id, keeper)
 
 
@@ -304,7 +308,9 @@ def _make_registered(env_id: str, kwargs: dict[str, Any], n_envs: int) -> gym.En
         spec = gym.registry.get(_bare(env_id))
         if spec and spec.entry_point is None:  # it has only a vector env
             return gym.make_vec(_bare(env_id), **{"num_envs": n_envs, **kwargs})
-        return gym.make(env_id, **{"disable_env_checker": True, **batched.with_config(spec, kwargs)})
+        own = {key: value for key, value in kwargs.items() if key != WRAPPERS}
+        env = gym.make(env_id, **{"disable_env_checker": True, **batched.with_config(spec, own)})
+        return wrapped(env, kwargs.get(WRAPPERS, ()))
     except Exception as error:  # an env's constructor may raise anything
         given = f" with {kwargs}" if kwargs else ""
         raise InputError(f"Cannot make the env {env_id!r}{given}: {error}") from error

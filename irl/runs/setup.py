@@ -28,6 +28,8 @@ from irl.demos.points import SHAPES, as_rows, names_shape, read_points
 from irl.demos.pooling import file_of_episodes
 from irl.demos.rotations import in_one_spelling
 from irl.demos.selection import known_returns, return_weights, selected, weighted
+from irl.demos.tasks import in_turns
+from irl.demos.training import read_to_learn
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.envs.families import changed_kwargs
 from irl.envs.gate import Gate
@@ -113,7 +115,7 @@ def set_up_expert(env: EnvSource | None, settings: Settings, given: Given = NOTH
 def set_up_imitation(
     demos: DemoSource | None, env: EnvSource | None, settings: Settings, given: Given = NOTHING_GIVEN
 ) -> Setup:
-    asked = validate(settings, ImitationConfig)
+    given_settings, asked = settings, validate(settings, ImitationConfig)
     settings = merge(inherited_settings(asked.start, given.network), settings)
     source = asked.demos if demos is None else demos
     if (expert := asked.expert if given.expert is None else given.expert) is not None:
@@ -122,7 +124,8 @@ def set_up_imitation(
         return _add_given(_set_up_without_demos(source, env, asked, settings, given), given)
     if asked.matches_points:
         return _add_given(_set_up_matching(source, env, asked, settings, given), given)
-    file, loaded = _read(source, asked)
+    file, loaded, settled = _read(source, asked)
+    settings, asked = merge(settings, settled), validate(merge(given_settings, settled), ImitationConfig)
     asks_expert = "expert" in asked.method_row.needs
     teacher = load_expert(given.expert, asked.expert) if asks_expert else None
     chosen = loaded and chosen_demos(loaded, asked)
@@ -155,6 +158,8 @@ def set_up_imitation(
 
 def chosen_demos(demos: Demos, asked: ImitationConfig) -> Demos:
     chosen = weighted(selected(demos, asked.select), asked.weights)
+    if asked.episodes:
+        chosen = in_turns(chosen)
     if "rewards" in asked.method_row.needs:
         known_returns(chosen.at_most(asked.episodes), asked.method)
         # How an episode ends is often all that tells it from a good one, and needs no next observation.
@@ -200,16 +205,16 @@ def _episode_weights(demos: Demos, config: ImitationConfig, spaces: Spaces) -> n
     return weights
 
 
-def _read(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | None, Demos | None]:
-    """The file that holds all of the demos, if one does, and the demos."""
+def _read(source: DemoSource | None, asked: ImitationConfig) -> tuple[Path | None, Demos | None, Settings]:
+    """The file that holds all of the demos, if one does, the demos, and the settings that they call for."""
     if source is None:
-        return None, None
+        return None, None, {}
     episodes = asked.episodes if asked.select is None else None
     if len(several := per_task_sources(source)) > 1:
-        return None, read_lean(source, asked.read, episodes and episodes + HELD_OUT_EPISODES)
+        return None, *read_to_learn(source, asked, episodes and episodes + HELD_OUT_EPISODES)
     source = several[0] if several else source
     file = locate(source).resolve() if isinstance(source, str | os.PathLike) else None
-    return file, read_lean(source, asked.read, episodes if file else None)
+    return file, *read_to_learn(source, asked, episodes if file else None)
 
 
 def set_up_resuming(config: Config, env: EnvFactory, saved: State, given: Given) -> Setup:
