@@ -1,14 +1,26 @@
 """The errors that reach users as a message, without a traceback."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
+from irl.secrets import mask_chain
 
-class InputError(ValueError):
+
+class _WithoutSecrets(Exception):
+    """Its message holds no secret, and neither does the exception that it is raised for."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        mask_chain(self)
+        mask_chain(sys.exception())
+
+
+class InputError(_WithoutSecrets, ValueError):
     """A setting, file or env cannot be used. The message names the cause and the cure."""
 
 
-class TrainingError(RuntimeError):
+class TrainingError(_WithoutSecrets, RuntimeError):
     """A run had to stop part of the way through."""
 
 

@@ -15,6 +15,7 @@ from irl.cli import summaries
 from irl.cli.parser import build_parser
 from irl.config.resolve import IMPORTING, nested
 from irl.errors import InputError, Interrupted, TrainingError
+from irl.secrets import masked
 from irl.stopwatch import timing_command
 
 # The public function behind each command, by name, since looking one up imports torch.
@@ -44,10 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         with timing_command(), _messages_on_stderr():
             return _run(sys.argv[1:] if argv is None else argv, owns_process=argv is None)
     except (InputError, TrainingError, OSError) as error:
-        print(f"irl: error: {error}", file=sys.stderr)
+        print(f"irl: error: {masked(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except Interrupted as stop:
-        print(f"irl: {stop}", file=sys.stderr)
+        print(f"irl: {masked(str(stop))}", file=sys.stderr)
         return 128 + stop.signal_number
     except KeyboardInterrupt:
         print("irl: interrupted", file=sys.stderr)
@@ -83,7 +84,7 @@ def _kept_from_gc() -> Iterator[None]:
 class _AboveProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        tqdm.write(prefix + masked(record.getMessage()), file=sys.stderr)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The user's own code in a run. Files hold its name, and only the user's word ever imports it."""
 
+import shlex
 from collections.abc import Mapping
 from pkgutil import resolve_name
 from types import MappingProxyType
@@ -45,7 +46,7 @@ def require_plugins(settings: Mapping[str, Any], plugins: Plugins) -> None:
     if missing:
         wanted = " and ".join(f"the {key} {name}" for key, name in missing.items())
         keywords = " and ".join(dict.fromkeys(f"`{key.partition('.')[0]}`" for key in missing))
-        flags = " ".join(f"--{key} {name}" for key, name in missing.items())
+        flags = " ".join(f"--{key} {shlex.quote(name)}" for key, name in missing.items())
         by_flag = f", or if you trust it, name it yourself: {flags}" if importable(*missing.values()) else "."
         raise InputError(
             f"This needs {wanted}, and files load no code. From Python, pass {keywords}{by_flag}"

@@ -17,6 +17,7 @@ class NoEnv(EnvFactory):
     def __init__(self, spaces: Spaces, time_limit: int = FALLBACK_TIME_LIMIT) -> None:
         self.source = self.id = NO_ENV
         self.name, self.kwargs, self.spaces, self.time_limit = "offline", {}, spaces, time_limit
+        self.secrets = {}
 
     @property
     def traits(self) -> Traits:

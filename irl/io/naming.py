@@ -1,6 +1,7 @@
 """How files remember what the user handed over, without ever running code on a file's word."""
 
 import os
+import shlex
 from pathlib import Path
 
 from irl.errors import InputError
@@ -21,6 +22,6 @@ def require_harmless(saved: str, argument: str) -> str:
     if ":" in saved and not Path(saved).is_absolute():
         raise InputError(
             f"A file names the {argument} {saved!r}, which would import a module. "
-            f"If you trust it, name it yourself: --{argument} {saved}"
+            f"If you trust it, name it yourself: --{argument} {shlex.quote(saved)}"
         )
     return saved

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from irl.core.protocols import State
 from irl.errors import InputError
 from irl.io.files import require_file, require_format
-from irl.io.outputs import atomic_write
+from irl.io.outputs import Kind, atomic_write, holds
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -31,6 +31,10 @@ class StateFormat:
 
     name: str
     version: int
+
+    def kind(self, name: str) -> Kind:
+        """Such files as outputs. They are known by their header's first key, so also when cut off."""
+        return Kind(name, holds(rf"{{\"format\": \"{self.name}\"".encode()))
 
     def write(self, path: Path, state: State) -> None:
         arrays: dict[str, np.ndarray] = {}

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from irl.core.extras import import_extra
 from irl.errors import InputError, TrainingError
 from irl.io.outputs import atomic_write
 from irl.runs.folder import TENSORBOARD_FOLDER, home
+from irl.secrets import hidden_settings, masked
 
 Row = dict[str, Any]
 Callback = Callable[[Row], object]
@@ -84,6 +86,8 @@ def _tensorboard(folder: Path, first_step: int) -> Iterator[Callback]:
 @contextmanager
 def _wandb(config: Config, folder: Path, run_id: str) -> Iterator[Callback]:
     wandb = import_extra("wandb", extra="wandb")
+    settings = hidden_settings(msgspec.to_builtins(config))
+    in_command_line = any(masked(word) != word for word in sys.argv)
     try:
         # By default, `init` hands back the caller's active run, or in a notebook finishes it.
         # Where there is none, ours becomes `wandb.run`, so that a callback can add to it.
@@ -95,7 +99,8 @@ def _wandb(config: Config, folder: Path, run_id: str) -> Iterator[Callback]:
             resume="allow",
             reinit="create_new" if beside_another else "default",
             dir=folder,
-            config=msgspec.to_builtins(config),
+            config=settings,
+            settings={"x_disable_meta": True} if in_command_line else None,  # it would upload that line
         )
     except wandb.Error as error:
         raise TrainingError(

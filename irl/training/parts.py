@@ -1,5 +1,6 @@
 """From settings to the method and the agent that they name, built in or the user's own."""
 
+import shlex
 from collections.abc import Mapping
 from pkgutil import resolve_name
 from typing import Any, TypeVar
@@ -10,10 +11,12 @@ from irl.config.presets import Settings
 from irl.config.registry import Declared
 from irl.config.resolve import ConfigSource, dotted, merge, plain, read_settings, validate
 from irl.config.schema import Config
+from irl.core import credentials
 from irl.core.plugins import Plugin, Plugins, require_plugins, take_plugins
 from irl.errors import InputError
 from irl.interfaces import Agent, Method, Part
 from irl.methods.bc import NoAgent
+from irl.secrets import split
 
 P = TypeVar("P", bound=Part)
 
@@ -48,13 +51,14 @@ def _require_named_scheduler(config: ConfigSource | None, settings: Settings, na
     ):
         raise InputError(
             f"{config} names the Dask scheduler {address}, which could run code here. If you trust it, "
-            f'name it yourself: --{key} {address}. To keep the envs on this machine, give --{key} "".'
+            f"name it yourself: --{key} {shlex.quote(address)}. "
+            f'To keep the envs on this machine, give --{key} "".'
         )
 
 
 def method_of(config: Config, plugins: Plugins) -> Method:
     if "method" in plugins:
-        return _configured(Method, plugins["method"], getattr(config, "method_kwargs", {}))
+        return _with_secrets(Method, plugins["method"], getattr(config, "method_kwargs", {}))
     return resolve_name(config.method_row.code)()
 
 
@@ -64,8 +68,18 @@ def agent_of(config: Config, plugins: Plugins, method: Method) -> Agent:
     if not config.has_agent:  # the method trains the policy itself
         return NoAgent()
     if "agent" in plugins:
-        return _configured(Agent, plugins["agent"], config.agent_kwargs)
+        return _with_secrets(Agent, plugins["agent"], config.agent_kwargs)
     return resolve_name(config.agent_row.code)()
+
+
+def _with_secrets(base: type[P], plugin: Plugin, values: Settings) -> P:
+    """Those that a run's files lack come with the object, or as an env's do."""
+    name = base.__name__.lower()
+    public, given = split(values, name)
+    own = split(_changed_fields(plugin.value), name)[1]
+    secrets = credentials.secrets_for(plugin.name, public, own | given)
+    credentials.remember(plugin.name, public, secrets)
+    return _configured(base, plugin, credentials.filled(public, secrets))
 
 
 def _configured(base: type[P], plugin: Plugin, values: Settings) -> P:

@@ -1,0 +1,199 @@
+"""Finds the credentials in settings, and keeps them out of all that is stored or shown.
+
+A stored setting has a placeholder where each was, such as ${IRL_SECRET_ENV_API_TOKEN}, which names the
+variable that can give it again. `core/credentials.py` fills them in.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import quote, unquote
+
+Secrets = dict[str, Any]  # by the name of the variable
+
+PREFIX = "IRL_SECRET_"  # so that a file can name no variable that was set for another purpose
+PLACEHOLDER = re.compile(rf"\$\{{({PREFIX}\w+)\}}", re.ASCII)
+FREE_SETTINGS = ("env_kwargs", "test_env_kwargs", "agent_kwargs", "method_kwargs", "workers")
+MASK = "***"
+SHORTEST_MASKED = 4  # a shorter text turns up in messages by chance
+
+# These are matched against a name's words, in lower case and without digits.
+_PASSWORD = r"pass(word|wd|code|phrase)"
+_KEY = r"\b(api|access|account|app|auth|client|encryption|licen[cs]e|private|secret|session|signing) ?keys?\b"
+_SECRET_NAME = re.compile(
+    rf"{_PASSWORD}|{_KEY}|\b(api|access|auth) ?tokens?\b|(token|secrets?|credentials?)$"
+    r"|\b(o?auth|authorization|bearer|cookies?|creds|jwt|pass|psk|pwd?)$"
+)
+_HARMLESS_NAME = re.compile(
+    r"\b(dir|env|file|host|id|method|mode|name|path|scheme|type|url|user|username|var)$"
+    r"|\b(bos|cls|end|eos|mask|pad|sep|special|start|stop|unk) token$|\b(band|high|low|render) pass$"
+)
+_RANDOM_TEXT = re.compile(r"\b(?=[A-Za-z]*\d)[A-Za-z\d]{16,}")
+
+# Secrets that a text gives away by its own form, by the word that names them.
+_FORMS = {
+    "password": re.compile(r"(?:://|^)[^\s/:@]*:(?!//|\d+[/?])(?P<secret>[^\s/]+|\S+?)@"),
+    "user": re.compile(r"://(?P<secret>[^\s/:@]{12,})@"),
+    "bearer": re.compile(r"\bBearer +(?P<secret>[\w.~+/=-]{8,})"),
+    "key": re.compile(r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----.*)", re.DOTALL),
+}
+# Values that are named within a text: in a URL's query, in JSON, or as in a connection string.
+_QUERY = re.compile(r"[?&](?P<name>[\w.-]+)=(?P<secret>[^\s&#'\"]+)")
+_QUERY_NAMES = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")  # secret there alone
+_NAMED = (
+    _QUERY,
+    re.compile(r"(?<![\w-])(?P<name>[\w-]+)['\"]? ?[:=] ?(['\"])(?P<secret>(?:(?!\2).)+)"),
+    re.compile(r"(?<![\w-])(?P<name>[\w-]+)=(?P<secret>[^\s&;,'\"]+)"),
+)
+
+_seen: set[str] = set()  # each secret that this process has met, in the spellings that a message may give it
+
+
+def hidden(kwargs: Any, name: str = "env") -> Any:
+    """With a placeholder for each secret. `name` says whose arguments they are."""
+    return split(kwargs, name)[0]
+
+
+def split(kwargs: Any, name: str = "env") -> tuple[Any, Secrets]:
+    """The hidden arguments, and the secrets that were taken out of them."""
+    secrets: Secrets = {}
+    public = _without_secrets(kwargs, PREFIX + name, (), secrets)
+    note(secrets)
+    return public, secrets
+
+
+def split_settings(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Secrets]:
+    """As `split`, for a run's settings, which may be nested or dotted."""
+    public, secrets = dict(settings), {}
+    for key, value in settings.items():
+        section, _, name = key.partition(".")
+        if section not in FREE_SETTINGS:
+            continue
+        own, found = split({name: value} if name else value, section.removesuffix("_kwargs"))
+        public[key] = own[name] if name else own
+        secrets |= found
+    return public, secrets
+
+
+def hidden_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return split_settings(settings)[0]
+
+
+def note(secrets: Secrets) -> None:
+    """From here on, `masked` knows these, since an env's own exception may quote them."""
+    for value in secrets.values():
+        text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        spellings = text, repr(text)[1:-1], json.dumps(text)[1:-1], quote(text, safe=""), unquote(text)
+        _seen.update(spelling for spelling in spellings if len(spelling) >= SHORTEST_MASKED)
+
+
+def masked(message: str) -> str:
+    """Without the secrets that have been met, or that it gives away by its own form."""
+    for secret in sorted(_seen, key=len, reverse=True):
+        within_words = not secret.isalpha()  # a password such as "test" leaves "latest" alone
+        message = re.sub(re.escape(secret) if within_words else rf"\b{secret}\b", MASK, message)
+    for start, end, _ in reversed(_spans(message)):
+        message = message[:start] + MASK + message[end:]
+    return message
+
+
+def mask_chain(error: BaseException | None) -> None:
+    """Mask an exception and those that led to it, all of which a traceback shows."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        error.args = tuple(map(_masked_value, error.args))
+        if isinstance(error, OSError) and error.strerror:  # its text does not come from `args`
+            error.strerror = masked(error.strerror)
+        if isinstance(error, OSError) and error.filename:
+            error.filename = _masked_value(error.filename)
+        error = error.__cause__ or error.__context__
+
+
+def _masked_value(value: Any) -> Any:
+    text = masked(str(value))
+    return value if text == str(value) else text
+
+
+def _without_secrets(node: Any, variable: str, keys: tuple[str, ...], secrets: Secrets) -> Any:
+    """`keys` lead to the node. One that holds no secret is returned as it is, whatever its type."""
+    count = len(secrets)
+    if isinstance(node, dict):
+        public: Any = {
+            key: _without_secrets(value, f"{variable}_{key}", (*keys, str(key)), secrets)
+            for key, value in node.items()
+        }
+    elif isinstance(node, list | tuple):
+        public = [
+            _without_secrets(value, f"{variable}_{index}", (*keys, *_flag_before(node, index)), secrets)
+            for index, value in enumerate(node)
+        ]
+        public = tuple(public) if isinstance(node, tuple) else public
+    elif _is_secret(keys, node):
+        public = _taken(node, variable, secrets)
+    elif isinstance(node, str):
+        public = node
+        for start, end, word in reversed(_spans(node)):
+            public = public[:start] + _taken(node[start:end], f"{variable}_{word}", secrets) + public[end:]
+    return public if len(secrets) > count else node
+
+
+def _flag_before(words: list[Any] | tuple[Any, ...], index: int) -> tuple[str, ...]:
+    """In a command line, a flag names the word after it."""
+    before = words[index - 1] if index else None
+    return (before,) if isinstance(before, str) and before.startswith("--") else ()
+
+
+def _taken(value: Any, variable: str, secrets: Secrets) -> str:
+    variable = re.sub(r"\W+", "_", variable, flags=re.ASCII).upper()
+    while variable in secrets:  # two names that differ only in case or punctuation
+        variable += "_"
+    secrets[variable] = value
+    return f"${{{variable}}}"
+
+
+def _is_secret(keys: tuple[str, ...], value: Any) -> bool:
+    """Numbers such as `max_tokens` are common, so one is taken for a secret only as a password or a key."""
+    if not keys or isinstance(value, bool):
+        return False
+    name = _words(keys[-1])
+    if isinstance(value, int):
+        return bool(re.search(rf"({_PASSWORD}|{_KEY})$", name))
+    if _HARMLESS_NAME.search(name):
+        return False
+    if isinstance(value, str) and (value.lower() in ("", "none") or PLACEHOLDER.search(value)):
+        return False
+    if isinstance(value, str) and name.endswith("key") and _RANDOM_TEXT.search(value.replace("_", " ")):
+        return True
+    return isinstance(value, str | bytes) and any(map(_names_a_secret, keys))
+
+
+def _names_a_secret(key: str) -> bool:
+    words = _words(key)
+    return bool(_SECRET_NAME.search(words)) and not _HARMLESS_NAME.search(words)
+
+
+def _words(name: str) -> str:
+    """apiKey2, API_KEY and api-key are all "api key"."""
+    return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
+
+
+def _spans(text: str) -> list[tuple[int, int, str]]:
+    """Where a text holds secrets, from left to right, with a word for each."""
+    spans: list[tuple[int, int, str]] = []
+    for start, end, word in sorted(_candidates(text)):
+        overlaps = spans and start < spans[-1][1]
+        if not (overlaps or PLACEHOLDER.search(text, start, end) or text.startswith(MASK, start)):
+            spans.append((start, end, word))
+    return spans
+
+
+def _candidates(text: str) -> Iterator[tuple[int, int, str]]:
+    for word, form in _FORMS.items():
+        yield from ((*match.span("secret"), word) for match in form.finditer(text))
+    for form in _NAMED:
+        for match in form.finditer(text):
+            name = match["name"]
+            if _names_a_secret(name) or (form is _QUERY and name.lower() in _QUERY_NAMES):
+                yield *match.span("secret"), name
