@@ -94,6 +94,7 @@ def build_parser() -> Parser:
 
     resume = command("resume", "go on from a run's checkpoint, or extend a finished run")
     _add_saved_run(resume)
+    resume.add_argument("--env-kwargs", type=json_object, metavar="JSON", help="the secret ones, again")
     resume.add_argument("--test-env", metavar="ID", help="the run's test env, where that is a module:Id")
     resume.add_argument(
         "--expert", metavar="POLICY", help="dagger's, where it has moved or is module:callable"

@@ -1,6 +1,7 @@
 """Starting a run, on an env's reward or on demos, and going on with one."""
 
 import logging
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from irl.config.presets import Settings
 from irl.config.reading import ReadConfig
 from irl.config.resolve import ConfigSource, dotted, plain, validate
 from irl.config.schema import NO_ENV, Config, ImitationConfig, WorkersConfig
+from irl.core.credentials import given_again, supplying
 from irl.core.plugins import Plugins, require_plugins, take_plugins
 from irl.core.runtime import cpu_settings
 from irl.core.spaces import Spaces
@@ -37,6 +39,7 @@ from irl.runs.monitor import Monitor
 from irl.runs.replacing import check_output, continued_run, new_run
 from irl.runs.setup import Given, Setup, set_up_expert, set_up_imitation, set_up_resuming
 from irl.runs.starting import start_from_saved
+from irl.secrets import masked
 from irl.stopwatch import command_start
 from irl.training.distributed import DistributedTrainer
 from irl.training.parts import settings_and_plugins
@@ -128,6 +131,7 @@ def resume(
     threads: int | None = None,
     device: str | None = None,
     workers: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
     random_actions: bool = False,
     callback: Callback | None = None,
     test_env: EnvSource | None = None,
@@ -145,6 +149,7 @@ def resume(
         steps: a new total of env steps or offline updates, to extend the run.
         threads, device: where to run from here on.
         workers: changes to that section. A Dask `scheduler` is used only if it is named again here.
+        env_kwargs: those that are secrets, which no file holds. The others cannot change.
         random_actions: allow them from here on, although the env is a device.
         callback: called with each row of metrics. If it returns False, the run ends there, as finished.
         env, test_env, network, expert, reward, method, agent, discriminator: the run's own. Give again those
@@ -159,6 +164,9 @@ def resume(
             (runs.pending(home) or Run(home)) if follows(team) else held.enter_context(continued_run(run))
         )
         saved = folder.config
+        held.enter_context(
+            supplying(given_again(saved.env_kwargs or {}, dict(env_kwargs or {}), "env_kwargs"))
+        )
         keeper = held.enter_context(keeping(env, saved.single_env))
         if isinstance(saved, ImitationConfig) and saved.offline and not saved.counts_updates and steps:
             raise InputError(f"This {saved.method} run takes no env steps, so it cannot be extended.")
@@ -195,7 +203,7 @@ def _workers_again(saved: WorkersConfig, named: Mapping[str, Any]) -> WorkersCon
         log.warning(
             "The run's envs were on a Dask cluster, and will now be on this machine. To use that cluster "
             "again, name it yourself: --workers.scheduler %s",
-            saved.scheduler,
+            shlex.quote(masked(saved.scheduler)),
         )
     return validate({**asdict(saved), "scheduler": None, **named}, WorkersConfig, prefix="workers.")
 

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from gymnasium.vector import VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from irl.config.traits import Traits
+from irl.core import credentials
 from irl.core.spaces import Spaces
 from irl.core.wrappers import WRAPPERS, wrapped
 from irl.envs import batched, limits, pools, zoo
@@ -24,6 +26,7 @@ from irl.envs.gate import Gate
 from irl.envs.guard import Guard
 from irl.envs.limits import FALLBACK_TIME_LIMIT
 from irl.errors import InputError
+from irl.secrets import Secrets, hidden, split
 from irl.tasks.sampled import SAMPLED
 from irl.tasks.simplex import Simplex
 
@@ -46,10 +49,11 @@ class EnvFactory:
     """
 
     source: OneEnv
-    kwargs: dict[str, Any] = field(default_factory=dict)
+    kwargs: dict[str, Any] = field(default_factory=dict)  # once it is built, with their secrets hidden
     id: str | None = None  # as saved in files; None for an env made by a function
     keeper: ExitStack | None = None  # with one, the first env is shared too, and the keeper closes it
     info_key: str | None = None  # the entry of each step's info that a run reads
+    secrets: Secrets = field(default_factory=dict, repr=False)  # which only the env itself is given
 
     vector: bool = field(default=False, init=False)
     n_envs: int | None = field(default=None, init=False)  # of a vector env, unless it comes in any size
@@ -61,10 +65,13 @@ class EnvFactory:
     instance: Any = field(default=None, init=False)
 
     def __post_init__(self) -> None:
+        self.kwargs, given = split(self.kwargs)
+        owner = _bare(self.id or "")
+        self.secrets = credentials.secrets_for(owner, self.kwargs, self.secrets | given)
         is_family = isinstance(self.source, str) and "," in self.source
-        self._family = _family(str(self.source).split(","), self.kwargs) if is_family else None
+        self._family = _family(str(self.source).split(","), self._full_kwargs) if is_family else None
         if isinstance(self.kwargs.get(SAMPLED), Mapping) and not is_family:
-            self._family = _sampled(str(self.source), self.kwargs, single=bool(self.keeper))
+            self._family = _sampled(str(self.source), self._full_kwargs, single=bool(self.keeper))
         if isinstance(self.source, gym.Env | VectorEnv):
             self.instance = batched.as_vector(self.source)
         elif self.keeper:
@@ -89,6 +96,11 @@ class EnvFactory:
                     raise InputError(
                         f"The env factory must build a new env on each call, and returned one twice. {_ONLY_ONE}"
                     )
+        credentials.remember(owner, self.kwargs, self.secrets)
+
+    @property
+    def _full_kwargs(self) -> dict[str, Any]:
+        return credentials.filled(self.kwargs, self.secrets)
 
     @property
     def shared(self) -> bool:
@@ -138,7 +150,7 @@ class EnvFactory:
             return self.instance
         batched.make_room()
         source: Any = self._family or self.source
-        env = _make_registered(source, self.kwargs, n_envs) if isinstance(source, str) else source()
+        env = _make_registered(source, self._full_kwargs, n_envs) if isinstance(source, str) else source()
         env = zoo.joined(env) if zoo.is_zoo_env(env) else batched.as_vector(env)
         if not isinstance(env, gym.Env | VectorEnv):
             raise InputError(
@@ -230,7 +242,8 @@ def choose_env(
         kwargs = saved
     elif WRAPPERS in saved:  # other kwargs for the env inside leave its wrappers on
         kwargs = {WRAPPERS: saved[WRAPPERS]} | kwargs
-    return EnvFactory(named or _without_import(env_id, flag), kwargs or {}, env_id, keeper)
+    kwargs, secrets = split(kwargs, flag.lstrip("-"))
+    return EnvFactory(named or _without_import(env_id, flag), kwargs, env_id, keeper, secrets=secrets)
 
 
 def same_id(first: str | None, second: str | None) -> bool:
@@ -289,7 +302,7 @@ def _without_import(saved_id: str, flag: str) -> str:
     if any(":" in member and _bare(member) not in gym.registry for member in saved_id.split(",")):
         raise InputError(
             f"A file names the env {saved_id!r}, which would import a module. "
-            f"If you trust it, name it yourself: {flag} {saved_id}"
+            f"If you trust it, name it yourself: {flag} {shlex.quote(saved_id)}"
         )
     return _bare(str(as_one(saved_id)))
 
@@ -312,7 +325,7 @@ def _make_registered(env_id: str, kwargs: dict[str, Any], n_envs: int) -> gym.En
         env = gym.make(env_id, **{"disable_env_checker": True, **batched.with_config(spec, own)})
         return wrapped(env, kwargs.get(WRAPPERS, ()))
     except Exception as error:  # an env's constructor may raise anything
-        given = f" with {kwargs}" if kwargs else ""
+        given = f" with {hidden(kwargs)}" if kwargs else ""
         raise InputError(f"Cannot make the env {env_id!r}{given}: {error}") from error
 
 

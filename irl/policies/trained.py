@@ -1,6 +1,5 @@
 """A trained policy as users hold it, and its file."""
 
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -16,13 +15,16 @@ from irl.core.spaces import Spaces
 from irl.core.trees import all_finite
 from irl.errors import InputError
 from irl.io.files import PathLike
+from irl.io.outputs import claim
 from irl.io.saving import StateFormat, rebuild, weights_of
 from irl.nets.actor import Actor
 from irl.nets.deciding import Deciding
 from irl.nets.encoders import Encoding, OwnEncoder
 from irl.nets.heads import new_actor
+from irl.secrets import hidden
 
 POLICY_FORMAT = StateFormat("irl-policy", version=4)
+POLICY_KIND = POLICY_FORMAT.kind("a policy file")
 KIND = "actor"
 
 
@@ -70,11 +72,13 @@ class TrainedPolicy:
         self._rng = stream(seed, "actions")
 
     def save(self, path: PathLike) -> None:
-        POLICY_FORMAT.write(Path(path), self.contents())
+        """Write a policy file, which `irl.load_policy` reads. It replaces only an earlier policy file."""
+        POLICY_FORMAT.write(claim(path, POLICY_KIND, force=True), self.contents())
 
     def contents(self) -> State:
         networks = {"network": self.actor.config, "encoder": self.actor.encoding.config}
-        header = {"kind": KIND, "spaces": self.actor.spaces.state(), **networks, "origin": self.origin}
+        origin = msgspec.structs.replace(self.origin, env_kwargs=hidden(self.origin.env_kwargs))
+        header = {"kind": KIND, "spaces": self.actor.spaces.state(), **networks, "origin": origin}
         return header | {"weights": weights_of(self.actor)}
 
     def _encode(self, observation: Any) -> np.ndarray:

@@ -22,7 +22,7 @@ from irl.core.protocols import State
 from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.io.files import PathLike
-from irl.io.outputs import Kind, claim, holds
+from irl.io.outputs import claim
 from irl.io.saving import StateFormat, rebuild, require_kind, tensors_of
 from irl.nets.encoders import Encoding, OwnEncoder
 from irl.rewards import additive, motion
@@ -33,7 +33,7 @@ from irl.rewards.network import RewardNet
 REWARD_FORMAT = StateFormat("irl-reward", version=5)
 KIND = "discriminator"
 REWARD_FILE = "reward.safetensors"
-REWARD_KIND = Kind("a reward file", holds(b"irl-reward"))
+REWARD_KIND = REWARD_FORMAT.kind("a reward file")
 
 
 class FrozenReward(nn.Module):

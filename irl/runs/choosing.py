@@ -7,6 +7,7 @@ from gymnasium.spaces import flatdim
 
 from irl.config.registry import methods_offering
 from irl.config.schema import NO_ENV, Config
+from irl.core.credentials import MissingSecret
 from irl.core.origin import Origin
 from irl.demos.dataset import Demos
 from irl.demos.inferring import inferred_spaces, takes_shares
@@ -30,6 +31,8 @@ def env_for(
     saved_kwargs = demos.env_kwargs if demos and same_id(saved_id, demos.env_id) else None
     try:
         factory = choose_env(named, asked.env_kwargs, saved_id, saved_kwargs, keeper=keeper)
+    except MissingSecret:
+        raise
     except InputError as error:
         # An id with a module is refused until the user names it, which is no sign that there is no env.
         if named or asked.env or asked.env_kwargs or ":" in str(saved_id) or not _can_do_without(asked):

@@ -16,6 +16,7 @@ from irl.config.presets import Settings
 from irl.config.resolve import merge, resolve_expert, resolve_imitation, validate
 from irl.config.schema import Config, ImitationConfig
 from irl.core.batch import pixel_columns
+from irl.core.credentials import supplying
 from irl.core.plugins import NO_PLUGINS, Plugins
 from irl.core.protocols import State
 from irl.core.spaces import Spaces
@@ -256,7 +257,9 @@ def _test_env(config: Config, env: EnvFactory, given: Given) -> EnvFactory:
     if named is None and (saved is None or saved == env.id):
         if env.shared:
             raise InputError("A test env is a second env. Name one with --test-env, or leave its kwargs out.")
-        return choose_env(env.source, changed_kwargs(env.kwargs if saved is None else {}, kwargs))
+        with supplying(env.secrets):
+            changed = changed_kwargs(env.kwargs if saved is None else {}, kwargs)
+            return choose_env(env.source, changed, flag="--test-env")
     if named is None and str(saved).startswith(f"{FACTORY}:"):
         raise InputError(
             "The run's test env was a factory, which no file holds. Pass it again, as `test_env`."

@@ -1,6 +1,7 @@
 """Starting a run from the actor or the critics of another."""
 
 import logging
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -104,6 +105,12 @@ def _value_units(config: Config) -> Settings:
 
 def _saved_policy(source: str, network: OwnEncoder | None) -> TrainedPolicy:
     # A config file may have named it, so it must never be read as module:callable.
+    if ":" in source and not Path(source).exists():
+        raise InputError(
+            f"start.actor takes the weights of a run or a policy file, and {source} is neither. To start "
+            f"from a function, record it: `irl record {shlex.quote(source)} --env ID --episodes 10 --out "
+            "demos.h5`. Then train on those demos, or on a clone of them (--method bc) as start.actor."
+        )
     saved = load_policy(Path(source).resolve() if ":" in source else source, network=network, planning=False)
     if not isinstance(saved, TrainedPolicy):
         raise InputError(f"start.actor needs a policy that irl trained, and {source} is another library's.")
