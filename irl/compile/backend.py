@@ -8,6 +8,7 @@ eager step's result on a batch that it was not built from.
 
 import logging
 import re
+import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from textwrap import shorten
@@ -31,6 +32,9 @@ T = TypeVar("T")
 
 # Compiling costs about as much time as this many compiled updates save.
 WORTHWHILE_CALLS = 1000
+
+# torch captures one CUDA graph at a time, and meanwhile no thread may draw random numbers on the GPU.
+capturing = threading.RLock()
 
 
 class Backend:
@@ -130,7 +134,7 @@ def _run_eagerly(step: Step, device: torch.device, *inputs: Tensor) -> Metrics:
 def _capture_cuda_graph(step: Step, examples: Sequence[Tensor], device: torch.device) -> Step:
     slots = [example.to(device, copy=True) for example in examples]
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.device(device):
+    with capturing, torch.cuda.device(device):
         # Capture needs a few real calls on a side stream first.
         side = torch.cuda.Stream()
         side.wait_stream(torch.cuda.current_stream())
@@ -138,8 +142,8 @@ def _capture_cuda_graph(step: Step, examples: Sequence[Tensor], device: torch.de
             for _ in range(3):
                 step(*slots)
         torch.cuda.current_stream().wait_stream(side)
-        # A failed capture does not put the stream back itself.
-        with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side):
+        # A failed capture does not put the stream back itself. With --overlap, another thread acts meanwhile.
+        with torch.cuda.stream(side), torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
             results = step(*slots)
 
     def replay(*inputs: Tensor) -> Metrics:

@@ -24,6 +24,7 @@ class Novelty(nn.Module):
     memory: Tensor
     unit: Tensor
     weight: Tensor
+    unaveraged = ("memory", "unit")  # several processes all take the first one's
 
     def __init__(self, base: Reward, actor: Actor, config: NoveltyConfig) -> None:
         super().__init__()

@@ -8,6 +8,8 @@ from collections.abc import Callable, Generator
 from contextlib import closing
 from typing import Any
 
+from torch import Tensor, nn
+
 from irl.core.protocols import State
 from irl.core.signals import deferred_signals
 from irl.errors import EnvError, Interrupted, TrainingError
@@ -57,8 +59,19 @@ class DistributedTrainer(Trainer):
             steps = next(rounds)
         except EnvError as error:  # the others are within their round, so there is no state to save
             raise TrainingError(f"In process {self.team.rank}: {error}") from error
-        # Clones that were trained apart for a whole warm start have no useful mean.
+        samples = _samples_in(self.modules)
         tensors = [tensor for tensor in tensors_of(self.modules).values() if tensor.is_floating_point()]
-        self.team.agree(tensors, average=bool(steps))
+        weights = [tensor for tensor in tensors if not any(tensor is sample for sample in samples)]
+        # Clones that were trained apart for a whole warm start have no useful mean.
+        self.team.agree(weights, average=bool(steps))
+        if samples:
+            self.team.agree(samples, average=False)
         self.team.in_round = False
         return steps
+
+
+def _samples_in(modules: nn.Module) -> list[Tensor]:
+    """The buffers that modules list as `unaveraged`. The mean of two remembered states was never visited."""
+    return [
+        module.get_buffer(name) for module in modules.modules() for name in getattr(module, "unaveraged", ())
+    ]

@@ -1,9 +1,11 @@
 """A trainer whose env does not wait: each round is collected while the one before it is learned from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any
 
+from irl.compile.backend import capturing
 from irl.core.runtime import cpu_settings
 from irl.nets.actor import Actor
 from irl.training.trainer import Collected, Trainer
@@ -32,6 +34,11 @@ class OverlappingTrainer(Trainer):
                 updating.result()
                 for step in collected:
                     self._store(*step)
+
+    def _steps_to(self, stop: int, pause: Callable[[], bool]) -> Iterator[Collected]:
+        """An env on the GPU draws its random numbers there, so no graph is captured while it steps."""
+        with capturing if str(self.context.env.device).startswith("cuda") else nullcontext():
+            yield from super()._steps_to(stop, pause)
 
     def _learn(self, steps: range) -> None:
         """That waits for the next round, unless there is none."""

@@ -4,6 +4,7 @@ import atexit
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from enum import IntEnum
 from typing import Any
 
@@ -12,6 +13,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from irl.errors import InputError, TrainingError
+
+# The others wait through the leader's evaluations, for which gloo's own 30 minutes may be too few. A process
+# that dies is noticed at once, by its closed connection.
+PATIENCE = timedelta(days=20)
 
 
 class Order(IntEnum):
@@ -25,11 +30,8 @@ class Team:
         if not dist.is_initialized():
             dist.init_process_group("gloo")
             atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
-        self.group, self.rank, self.size = (
-            dist.new_group(backend="gloo"),
-            dist.get_rank(),
-            dist.get_world_size(),
-        )
+        self.group = dist.new_group(backend="gloo", timeout=PATIENCE)
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self.in_round = False  # in which the others take no orders
 
     def own_device(self, name: str) -> str:

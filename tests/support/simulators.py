@@ -47,13 +47,13 @@ class Carts:
 
 
 @dataclass
-class LabConfig:
+class IsaacLabConfig:
     scene: SimpleNamespace = field(default_factory=lambda: SimpleNamespace(num_envs=3))
     sim: SimpleNamespace = field(default_factory=lambda: SimpleNamespace(device="cpu"))
     compute_final_obs: bool = False
 
 
-class Lab(gym.Env):
+class IsaacLab(gym.Env):
     """Isaac Lab's `ManagerBasedRLEnv` and `DirectRLEnv`.
 
     It is a `gym.Env` that steps a batch of tensors, and resets those that end within the same step. Its flags
@@ -65,9 +65,9 @@ class Lab(gym.Env):
     running = False
 
     def __init__(self, cfg, render_mode=None, **entry_points):
-        if Lab.running:
+        if IsaacLab.running:
             raise RuntimeError("There is a simulation context already.")
-        Lab.running, self.cfg, self.num_envs = True, cfg, cfg.scene.num_envs
+        IsaacLab.running, self.cfg, self.num_envs = True, cfg, cfg.scene.num_envs
         self.carts, self.extras = Carts(self.num_envs, cfg.sim.device), {}
         self.terminated, self.timed_out = self.carts.arrived, self.carts.arrived
         self.termination_manager = SimpleNamespace(
@@ -83,7 +83,7 @@ class Lab(gym.Env):
         return self._groups(), self.extras
 
     def step(self, action):
-        assert Lab.running
+        assert IsaacLab.running
         self.carts.push(action.to(self.cfg.sim.device))
         self.terminated[:], self.timed_out[:] = self.carts.arrived, self.carts.age >= LIMIT
         reward = self.carts.position.clone()
@@ -94,7 +94,7 @@ class Lab(gym.Env):
         return self._groups(), reward, self.terminated, self.timed_out, self.extras
 
     def close(self):
-        Lab.running = False
+        IsaacLab.running = False
 
     def _before_reset(self):
         if self.cfg.compute_final_obs:
@@ -104,7 +104,7 @@ class Lab(gym.Env):
         return {"policy": self.carts.seen(), "critic": self.carts.seen().repeat(1, 2)}
 
 
-class OlderLab(Lab):
+class OlderIsaacLab(IsaacLab):
     """The releases that name no autoreset mode, and never give an episode's last observation."""
 
     metadata: ClassVar = {"render_modes": [None]}
@@ -113,7 +113,7 @@ class OlderLab(Lab):
         pass
 
 
-class Skill(gym.Env):
+class ManiSkill(gym.Env):
     """ManiSkill's `BaseEnv`. It steps a batch of tensors, even of one, and neither truncates nor resets."""
 
     metadata: ClassVar = {"render_modes": []}
@@ -139,7 +139,7 @@ class Skill(gym.Env):
         return self.carts.seen(), self.carts.position.clone(), arrived, torch.zeros_like(arrived), info
 
 
-class SkillTimeLimit(gym.Wrapper):
+class ManiSkillTimeLimit(gym.Wrapper):
     """ManiSkill's own wrapper, which takes the place of Gymnasium's and is no subclass of it."""
 
     def __init__(self, env, max_episode_steps):
@@ -151,7 +151,7 @@ class SkillTimeLimit(gym.Wrapper):
         return obs, reward, terminated, self.unwrapped.elapsed_steps >= self._max_episode_steps, info
 
 
-class SkillVectorEnv(VectorEnv):
+class ManiSkillVectorEnv(VectorEnv):
     """`ManiSkillVectorEnv`. It writes its mode into the class of its env, even if it is told not to reset."""
 
     def __init__(self, env, auto_reset=True):
@@ -176,7 +176,7 @@ class SkillVectorEnv(VectorEnv):
         return obs, reward, terminated, truncated, info
 
 
-class SkillAsPlainEnv(gym.Wrapper):
+class ManiSkillAsPlainEnv(gym.Wrapper):
     """`CPUGymWrapper`, which makes an ordinary env of a batch of one."""
 
     def __init__(self, env):
@@ -191,15 +191,15 @@ class SkillAsPlainEnv(gym.Wrapper):
         return *(each[0].numpy() for each in values), {"success": bool(info["success"])}
 
 
-for lab in (Lab, OlderLab):
-    config = {"env_cfg_entry_point": f"{__name__}:LabConfig"}
+for lab in (IsaacLab, OlderIsaacLab):
+    config = {"env_cfg_entry_point": f"{__name__}:IsaacLabConfig"}
     gym.register(f"{lab.__name__}-v0", lab, disable_env_checker=True, kwargs=config)
 gym.register(
-    "Skill-v0",
-    Skill,
+    "ManiSkill-v0",
+    ManiSkill,
     max_episode_steps=LIMIT,
     disable_env_checker=True,
     additional_wrappers=(
-        WrapperSpec("SkillTimeLimit", f"{__name__}:SkillTimeLimit", {"max_episode_steps": LIMIT}),
+        WrapperSpec("ManiSkillTimeLimit", f"{__name__}:ManiSkillTimeLimit", {"max_episode_steps": LIMIT}),
     ),
 )

@@ -25,5 +25,6 @@ def test_two_processes_hold_equal_weights_and_resume_exactly(tmp_path):
     for agent in ("sac", "ppo"):
         assert learned_arrays(tmp_path / f"{agent}-broken") == learned_arrays(tmp_path / f"{agent}-whole")
     assert all("recurrent" in (tmp_path / f"refusal-{rank}.txt").read_text() for rank in (0, 1))
+    assert float((tmp_path / "strangest-memory-0.txt").read_text()) < 1e-5  # each state was visited
     with pytest.raises(InputError, match="of 2 processes, and is resumed in 1"):
         irl.resume(tmp_path / "sac-whole", steps=200)
