@@ -15,9 +15,6 @@ class SeededPool(VectorWrapper):
 
     env: Any
 
-    def __init__(self, env: Any, kwargs: dict[str, Any] | None = None) -> None:
-        super().__init__(env if kwargs is None else make(env, kwargs))
-
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         if seed is not None:
             spec = self.env.spec

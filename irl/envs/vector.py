@@ -192,7 +192,7 @@ class VectorGuard:
 class FirstEnv(gym.Env):
     """A vector env as the first of its envs, for work that takes one. The others repeat its actions."""
 
-    def __init__(self, guard: VectorGuard, time_limit: int | None = None, *, owned: bool) -> None:
+    def __init__(self, guard: VectorGuard, owned: bool) -> None:
         self.guard, self.time_limit, self._owned = guard, guard.time_limit, owned
         self.observation_space = guard.env.single_observation_space
         self.action_space = guard.env.single_action_space
