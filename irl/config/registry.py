@@ -128,6 +128,11 @@ def _adversarial(discriminator: Settings, paper: papers.Paper | None = None, **p
     return Row(_ADVERSARIAL, offers=("discriminator",), preset=preset, paper=paper)
 
 
+def _classic(discriminator: Settings, paper: papers.Paper, **preset: object) -> Row:
+    """Its light anchor lies under an agent's own, since PPO's loss is in other units than a critic's."""
+    return replace(_adversarial(discriminator, paper, **preset), on_demos=LIGHT_ANCHOR)
+
+
 _ONE_REWARD = {
     "learns one plain reward": {f"discriminator.{name}": False for name in ("shaped", "three_way", "endings")}
 }
@@ -188,17 +193,16 @@ MORE_METHODS: dict[str, Row] = {
     ),
 }
 METHODS: dict[str, Row] = {
-    "gail": _adversarial({"reward": "softplus"}, papers.GAIL, **LIGHT_ANCHOR),
+    "gail": _classic({"reward": "softplus"}, papers.GAIL),
     # The agent's entropy term stands in for the -log pi of AIRL's reward.
-    "airl": _adversarial({"shaped": True}, papers.AIRL, ppo={"entropy_weight": 0.01}, **LIGHT_ANCHOR),
+    "airl": _classic({"shaped": True}, papers.AIRL, ppo={"entropy_weight": 0.01}),
     # The formula peaks at h = -1, so the policy stays where the logit is about -1. Only a sharp
     # discriminator puts that close to the demos, and the floor keeps it from being repelled there.
     # Far away the formula is nearly flat, so the policy has to explore more.
-    "fairl": _adversarial(
+    "fairl": _classic(
         {"reward": "fairl", "reward_floor": 0, "penalty_weight": 0.003, "lr": 3e-3, "activation": "relu"},
         papers.FAIRL,
         policy={"initial_std": 1.0},
-        **LIGHT_ANCHOR,
     ),
     "dac": replace(_adversarial({}, papers.DAC), on_demos=STEADY),
     "amp": replace(_adversarial({}, papers.AMP), preset=AMP),
@@ -315,9 +319,10 @@ def paper_layers(asked: "Config") -> list[Settings]:
 
 
 def method_base(asked: "ImitationConfig") -> Settings:
-    """A method's lowest layer is for a plain classifier, and would bend AIRL's or a Wasserstein reward."""
+    """A method's lowest layer. One for a plain classifier would bend AIRL's or a Wasserstein reward."""
+    base = asked.method_row.on_demos
     plain = not asked.discriminator.shaped and asked.discriminator.loss != "wasserstein"
-    return asked.method_row.on_demos if plain else {}
+    return base if plain or "discriminator" not in base else {}
 
 
 def task_defaults(asked: "ImitationConfig", task: Traits) -> Settings:
