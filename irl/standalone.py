@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from irl.config.memory import Shape, discriminator_memory, require_memory
 from irl.config.resolve import resolve_standalone, validate
 from irl.config.schema import StandaloneConfig
 from irl.core.batch import Batch
 from irl.core.plugins import take_plugins
-from irl.core.runtime import seeded_torch
+from irl.core.runtime import memory_limit, seeded_torch
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
 from irl.demos.check.shapes import fit_to_env, own_warnings, require_finite
@@ -48,6 +49,8 @@ class AdversarialReward(RewardFunction):
         )
         self.config = config = resolve_standalone(named, has_actions=loaded.actions is not None)
         spaces = spaces.centred_on(loaded.observations, loaded.actions)
+        shape = Shape.of(spaces.pixels, spaces.action_size)
+        require_memory(discriminator_memory(config.discriminator, shape, rows=1), memory_limit())
         expert = expert_data(loaded, spaces, config.subsample, config.seed)
         with seeded_torch(config.seed):
             net = RewardNet(spaces, config.discriminator, config.gamma, plugins=plugins)

@@ -2,13 +2,15 @@
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from msgspec import NODEFAULT
 from msgspec import inspect as types
 
 from irl.config.fields import Section
+from irl.config.layers import flag_of
+from irl.config.limits import limit_of, require_within
 from irl.config.presets import Settings
 from irl.config.registry import MORE_AGENTS, MORE_METHODS
 from irl.config.resolve import choices, dotted, members, merge
@@ -27,6 +29,14 @@ def number(text: str) -> int | float:
 class _OneOrList(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
         setattr(namespace, self.dest, values[0] if len(values) == 1 else values)
+
+
+class _Limited(argparse.Action):
+    """Refuses a size past its limit, the `const`, without waiting for torch's import."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        require_within(self.dest, values, self.const)
+        setattr(namespace, self.dest, values)
 
 
 class MoreHelp(argparse.Action):
@@ -50,11 +60,16 @@ _PARSERS: dict[type, tuple[Callable[[str], Any], str]] = {
 
 
 def add_settings(
-    parser: argparse.ArgumentParser, schema: type[Section], *usual: Settings, more: bool = False
+    parser: argparse.ArgumentParser,
+    schema: type[Section],
+    *usual: Settings,
+    more: bool = False,
+    unused: Collection[str] = (),
 ) -> None:
     """A flag for each setting. One that is not given stays absent, so that presets and files can fill it.
 
     The help shows the defaults under the `usual` presets. With `more`, it lists only what is in `MORE`.
+    It leaves out the `unused`, which the command refuses with its reason.
     """
     defaults = dotted(merge(*usual))
     info = types.type_info(schema)
@@ -62,9 +77,9 @@ def add_settings(
     for field in info.fields:
         kind = members(field.type)[0]
         if isinstance(kind, types.StructType):
-            add_section(parser, field.name, kind.cls, defaults, more)
+            add_section(parser, field.name, kind.cls, defaults, more, unused)
         elif isinstance(field.type, types.Metadata):
-            _add_flag(parser, field.name, field, defaults, more)
+            _add_flag(parser, field.name, field, defaults, _is_shown(field.name, more))
 
 
 def add_section(
@@ -73,12 +88,14 @@ def add_section(
     schema: type[Any],
     defaults: Settings | None = None,
     more: bool = False,
+    unused: Collection[str] = (),
 ) -> None:
     info = types.type_info(schema)
     assert isinstance(info, types.StructType)
     group = parser.add_argument_group(f"{name} settings")
     for field in info.fields:
-        _add_flag(group, f"{name}.{field.name}", field, defaults or {}, more)
+        key = f"{name}.{field.name}"
+        _add_flag(group, key, field, defaults or {}, _is_shown(key, more) and key not in unused)
 
 
 def json_object(text: str) -> dict[str, Any]:
@@ -87,23 +104,33 @@ def json_object(text: str) -> dict[str, Any]:
     except ValueError:
         value = None
     if not isinstance(value, dict):
-        raise argparse.ArgumentTypeError(f"""expected a JSON object such as '{{"g": 9.8}}', not {text!r}""")
+        # The text is not repeated, since it may hold a secret.
+        raise argparse.ArgumentTypeError("""expected a JSON object such as '{"g": 9.8}', quotes included""")
     return value
 
 
-def _add_flag(parser: Any, name: str, field: types.Field, defaults: Settings, more: bool) -> None:
+def _is_shown(name: str, more: bool) -> bool:
+    is_rare = name in MORE or name.partition(".")[0] in MORE
+    return is_rare == more
+
+
+def _add_flag(parser: Any, name: str, field: types.Field, defaults: Settings, is_shown: bool) -> None:
     assert isinstance(field.type, types.Metadata) and field.type.extra_json_schema
     description = field.type.extra_json_schema["description"]
+    if limit := limit_of(field.type):
+        description += f" (at most {limit:,})"
     if (default := defaults.get(name, field.default)) not in (None, (), NODEFAULT):
         shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
         description += f" [{str(shown).lower()}]"
-    if MORE.isdisjoint([name, name.partition(".")[0]]) == more:
+    if not is_shown:
         description = argparse.SUPPRESS
     known = [choice for choice in choices(field.type) if choice not in MORE]
     options = {"metavar": "|".join(known)} if known else _value_options(members(field.type)[0])
     if (field.type.extra or {}).get("several"):
         options = SEVERAL | {"metavar": field.name.upper()}
-    parser.add_argument(f"--{name.replace('_', '-')}", dest=name, help=description, **options)
+    if limit:
+        options |= {"action": _Limited, "const": limit}
+    parser.add_argument(flag_of(name), dest=name, help=description, **options)
 
 
 def _value_options(kind: types.Type) -> dict[str, Any]:

@@ -11,13 +11,14 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from irl.compile.backend import Backend
+from irl.config.memory import Shape, discriminator_memory, require_memory
 from irl.config.resolve import read_settings, resolve_fit
 from irl.config.schema import FitConfig
 from irl.core.batch import Batch
 from irl.core.optim import scheduled
 from irl.core.plugins import Plugins, take_plugins
 from irl.core.protocols import Metrics
-from irl.core.runtime import cpu_settings, seeded_torch
+from irl.core.runtime import cpu_settings, memory_limit, seeded_torch
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
 from irl.core.table import Table
@@ -91,6 +92,8 @@ def fit_discriminator(
         raise InputError(
             f"One set of points has {sides[0].shape[1]} columns, and the other {sides[1].shape[1]}."
         )
+    shape, rows = Shape(sides[0].shape[1]), config.discriminator.batch_size
+    require_memory(discriminator_memory(config.discriminator, shape, rows), memory_limit())
     if out is not None and Path(out).suffix.lower() not in MARKING:
         raise InputError(
             f"--out names a picture, a .png, .jpg, .svg or .pdf, and {Path(out).name!r} is none."

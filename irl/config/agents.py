@@ -5,16 +5,24 @@ from typing import Annotated, Literal
 from irl.config.fields import (
     SCHEDULE,
     Activation,
+    BatchSize,
     Count,
     Discount,
+    EnvCount,
     Fraction,
+    Members,
     Natural,
     Positive,
+    Ratio,
     Recency,
     Schedule,
     Section,
     Signed,
+    Span,
     Weight,
+    Width,
+    Widths,
+    at_most,
     doc,
 )
 
@@ -24,7 +32,7 @@ Agents = Literal["joint", "separate", "shared"]
 
 
 class PolicyConfig(Section, frozen=True):
-    hidden: Annotated[tuple[Count, ...], doc("widths of the hidden layers")] = (64, 64)
+    hidden: Annotated[Widths, doc("widths of the hidden layers")] = (64, 64)
     activation: Annotated[Activation, doc("activation function")] = "relu"
     initial_std: Annotated[Positive, doc("initial std of the actions, before the tanh")] = 0.3
     state_dependent_std: Annotated[bool, doc("let the std depend on the observation")] = True
@@ -34,14 +42,18 @@ class PolicyConfig(Section, frozen=True):
     head: Annotated[
         Head, doc("action distribution; mixture and flow have several modes, and learn offline")
     ] = "gaussian"
-    components: Annotated[Count, doc("Gaussians in the mixture head")] = 5
-    flow_steps: Annotated[Count, doc("Euler steps from noise to an action in the flow head")] = 10
-    chunk: Annotated[Count, doc("action chunking: actions that are predicted at once, and then played")] = 1
-    frames: Annotated[Count, doc("frame stacking: observations that the policy sees at once")] = 1
-    memory: Annotated[Natural, doc("size of the recurrent (GRU) state, for ppo; 0 turns it off")] = 0
-    action_repeat: Annotated[Count, doc("frame skip: env steps for which each action is held")] = 1
+    components: Annotated[Members, doc("Gaussians in the mixture head")] = 5
+    flow_steps: Annotated[Span, doc("Euler steps from noise to an action in the flow head")] = 10
+    chunk: Annotated[Span, doc("action chunking: actions that are predicted at once, and then played")] = 1
+    frames: Annotated[Span, doc("frame stacking: observations that the policy sees at once")] = 1
+    memory: Annotated[
+        Natural, at_most(16_384), doc("size of the recurrent (GRU) state, for ppo; 0 turns it off")
+    ] = 0
+    action_repeat: Annotated[
+        Count, at_most(10_000), doc("frame skip: env steps for which each action is held")
+    ] = 1
     trunk: Annotated[Trunk, doc("multi-task network; orthogonal is MOORE's mixture")] = "shared"
-    experts: Annotated[Count, doc("networks in the mixture of experts")] = 4
+    experts: Annotated[Members, doc("networks in the mixture of experts")] = 4
     task_heads: Annotated[bool, doc("give each task an output layer of its own")] = False
     agents: Annotated[
         Agents,
@@ -52,13 +64,13 @@ class PolicyConfig(Section, frozen=True):
 class EncoderConfig(Section, frozen=True):
     """What comes before each network. Policy and reward files store these."""
 
-    channels: Annotated[tuple[Count, ...], doc("channels of the CNN's stride-2 convolutions")] = (
+    channels: Annotated[Widths, doc("channels of the CNN's stride-2 convolutions")] = (
         16,
         32,
         32,
     )
-    features: Annotated[Count, doc("size of an image's embedding")] = 32
-    shift: Annotated[Natural, doc("random shift augmentation (DrQ), in pixels")] = 1
+    features: Annotated[Width, doc("size of an image's embedding")] = 32
+    shift: Annotated[Natural, at_most(128), doc("random shift augmentation (DrQ), in pixels")] = 1
     own: Annotated[bool, doc("set by irl when a `network` is passed from Python")] = False
     pretrained: Annotated[bool, doc("set by irl with start.encoder: one frozen CNN serves all")] = False
 
@@ -66,23 +78,25 @@ class EncoderConfig(Section, frozen=True):
 class OffPolicyConfig(Section, frozen=True):
     """What the agents that learn from replay share."""
 
-    critic_hidden: Annotated[tuple[Count, ...], doc("widths of the critics' hidden layers")] = (64, 64)
+    critic_hidden: Annotated[Widths, doc("widths of the critics' hidden layers")] = (64, 64)
     critic_norm: Annotated[bool, doc("layer normalisation in the critics")] = True
     centering: Annotated[bool, doc("reward centering: learn values relative to the mean reward")] = False
-    batch_size: Annotated[Count, doc("transitions in an update")] = 128
+    batch_size: Annotated[BatchSize, doc("transitions in an update")] = 128
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
     lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
     tau: Annotated[Fraction, doc("Polyak averaging rate of the target networks")] = 0.01
-    updates_per_step: Annotated[Positive, doc("critic updates per env step (UTD ratio)")] = 1.0
-    n_steps: Annotated[Count, doc("length of the n-step return")] = 3
+    updates_per_step: Annotated[Ratio, doc("critic updates per env step (UTD ratio)")] = 1.0
+    n_steps: Annotated[Span, doc("length of the n-step return")] = 3
     recency: Annotated[Recency, doc("1 samples replay uniformly; more favours recent transitions")] = 2.5
-    burst_steps: Annotated[Count, doc("steps of each env between updates (train frequency)")] = 20
+    burst_steps: Annotated[
+        Count, at_most(1_000_000), doc("steps of each env between updates (train frequency)")
+    ] = 20
     warmup_steps: Annotated[Natural, doc("env steps before the first update")] = 1000
     replay_size: Annotated[Count, doc("capacity of the replay buffer, in transitions")] = 1_000_000
-    n_envs: Annotated[Count, doc("parallel envs")] = 1
+    n_envs: Annotated[EnvCount, doc("parallel envs")] = 1
 
 
-Critics = Annotated[Count, doc("Q-networks in the ensemble; 2 is clipped double Q")]
+Critics = Annotated[Members, doc("Q-networks in the ensemble; 2 is clipped double Q")]
 ActorPeriod = Annotated[Count, doc("critic updates per actor update (policy delay)")]
 TargetNoise = Annotated[Weight, doc("std of the target policy smoothing noise")]
 
@@ -107,16 +121,16 @@ class SACConfig(ActorCriticConfig, frozen=True):
 class HybridConfig(SACConfig, frozen=True):
     """SAC's, for the agents that advise the planner."""
 
-    agents: Annotated[Count, doc("SAC agents that propose plans")] = 1
+    agents: Annotated[Members, doc("SAC agents that propose plans")] = 1
 
 
 class MPCConfig(Section, frozen=True):
     """The planner of mpc and hybrid. Policy files store these."""
 
-    horizon: Annotated[Count, doc("steps in a plan")] = 20
-    candidates: Annotated[Count, doc("plans sampled in each CEM iteration")] = 64
+    horizon: Annotated[Span, doc("steps in a plan")] = 20
+    candidates: Annotated[Count, at_most(100_000), doc("plans sampled in each CEM iteration")] = 64
     elites: Annotated[Count, doc("best plans, to which CEM fits its next Gaussian")] = 8
-    iterations: Annotated[Count, doc("cross-entropy method (CEM) iterations per action")] = 3
+    iterations: Annotated[Span, doc("cross-entropy method (CEM) iterations per action")] = 3
     warm_start: Annotated[bool, doc("begin from what is left of the last plan")] = True
     std: Annotated[Positive, doc("std of the first candidates, where actions span -1 to 1")] = 0.6
     smoothness: Annotated[Discount, doc("autocorrelation of the candidates' noise over time")] = 0.7
@@ -129,13 +143,13 @@ class MPCConfig(Section, frozen=True):
 class ModelConfig(Section, frozen=True):
     """The dynamics that mpc and hybrid learn. Policy files store these."""
 
-    members: Annotated[Count, doc("networks in the ensemble")] = 4
-    hidden: Annotated[tuple[Count, ...], doc("widths of their hidden layers")] = (64, 64)
+    members: Annotated[Members, doc("networks in the ensemble")] = 4
+    hidden: Annotated[Widths, doc("widths of their hidden layers")] = (64, 64)
     sampled: Annotated[bool, doc("plan on samples of the predicted noise, and not on the means")] = False
     every: Annotated[Count, doc("env steps between retrainings")] = 100
-    updates: Annotated[Count, doc("updates in a retraining")] = 400
+    updates: Annotated[Count, at_most(100_000), doc("updates in a retraining")] = 400
     from_scratch: Annotated[bool, doc("start each retraining from new weights")] = False
-    batch_size: Annotated[Count, doc("transitions for each member in an update")] = 128
+    batch_size: Annotated[BatchSize, doc("transitions for each member in an update")] = 128
     lr: Annotated[Positive, doc("learning rate, which falls to zero in each retraining")] = 3e-3
 
 
@@ -190,23 +204,25 @@ class NoveltyConfig(Section, frozen=True):
     weight: Annotated[Weight, doc("initial weight of the RE3 exploration bonus; 0 turns it off")] = 0.0
     half_life: Annotated[Count, doc("env steps in which that weight halves")] = 50_000
     neighbour: Annotated[Count, doc("k of RE3's k-nearest-neighbour distance")] = 3
-    memory: Annotated[Count, doc("size of the uniform sample of states that RE3 searches")] = 256
-    features: Annotated[Count, doc("size of the random embedding")] = 32
+    memory: Annotated[
+        Count, at_most(1_000_000), doc("size of the uniform sample of states that RE3 searches")
+    ] = 256
+    features: Annotated[Width, doc("size of the random embedding")] = 32
 
 
 class PPOConfig(Section, frozen=True):
-    critic_hidden: Annotated[tuple[Count, ...], doc("widths of the value network's hidden layers")] = (64, 64)
-    batch_size: Annotated[Count, doc("transitions in an update")] = 256
+    critic_hidden: Annotated[Widths, doc("widths of the value network's hidden layers")] = (64, 64)
+    batch_size: Annotated[BatchSize, doc("transitions in an update")] = 256
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
     lr_schedule: Annotated[Schedule, SCHEDULE] = "linear"
-    epochs: Annotated[Count, doc("passes over each rollout")] = 10
+    epochs: Annotated[Span, doc("passes over each rollout")] = 10
     clip_range: Annotated[Positive, doc("clipping range (epsilon) of the probability ratio")] = 0.2
     gae_lambda: Annotated[Fraction, doc("GAE's lambda: 0 is one-step TD, and 1 is Monte Carlo")] = 0.95
     entropy_weight: Annotated[Weight, doc("weight of the entropy bonus")] = 0.0
     temperature: Annotated[Weight, doc("weight of -log pi in the reward (maximum-entropy RL)")] = 0.0
     max_grad_norm: Annotated[Positive, doc("gradient clipping norm")] = 0.5
-    rollout_steps: Annotated[Count, doc("steps of each env in a rollout")] = 256
+    rollout_steps: Annotated[Count, at_most(1_000_000), doc("steps of each env in a rollout")] = 256
     kept_rollouts: Annotated[Count, doc("latest rollouts from which a discriminator draws")] = 1
     variance_critic: Annotated[bool, doc("also predict the return's variance, and scale advantages")] = False
     sequence_steps: Annotated[Count, doc("length of truncated backpropagation (BPTT)")] = 16
-    n_envs: Annotated[Count, doc("parallel envs")] = 8
+    n_envs: Annotated[EnvCount, doc("parallel envs")] = 8

@@ -12,6 +12,7 @@ FULLY_USED_ENVS = 32
 LEAST_STEPS_OF_EACH = 1000
 LEAST_ROLLOUT_STEPS = 16
 PPO_BATCH = 64
+MOST_SEPARATE_ENVS = 4096
 
 
 def usual_batch(base: Config) -> int:
@@ -66,8 +67,11 @@ def env_conflicts(config: Config, task: Traits) -> Iterator[str]:
         yield f"--single-env has one instance, and {config.agent} is set to step {config.n_envs} envs."
     if config.overlap and (reason := why_lockstep(config)):
         yield f"--overlap is not possible, since {reason}."
-    if not config.eval.random_episodes and isinstance(config, ImitationConfig) and config.stop.match:
-        yield "stop.match needs random play as the zero of match, so eval.random_episodes cannot be 0."
+    if not task.vector and config.n_envs > MOST_SEPARATE_ENVS:
+        yield (
+            f"{config.agent} is set to step {config.n_envs:,} envs, and at most {MOST_SEPARATE_ENVS:,} are "
+            "made one by one. Lower its n_envs, or pass a vector env."
+        )
 
 
 def why_lockstep(config: Config) -> str | None:

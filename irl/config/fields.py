@@ -22,6 +22,20 @@ def doc(text: str) -> Meta:
     return Meta(description=text)
 
 
+def at_most(limit: int) -> Meta:
+    """A size's limit, which help shows. It is no constraint of the type, since stored files may pass it."""
+    return Meta(extra={"limit": limit})
+
+
+BatchSize = Annotated[Count, at_most(1_000_000)]
+Width = Annotated[Count, at_most(16_384)]
+Widths = Annotated[tuple[Count, ...], at_most(16_384)]
+Members = Annotated[Count, at_most(256)]  # networks side by side
+Span = Annotated[Count, at_most(1000)]  # steps or passes that one update or action takes in turn
+EnvCount = Annotated[Count, at_most(131_072)]
+Ratio = Annotated[Positive, at_most(1000)]  # updates for each env step
+Threads = Annotated[Count, at_most(1024)]
+
 OWN = "module:attr"  # among a setting's choices, it stands for any object of the user's own
 SEVERAL = Meta(extra={"several": True})  # a text that may be given as a list, which commas then join
 

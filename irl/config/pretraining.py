@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import field
 
 from irl.config.agents import EncoderConfig
-from irl.config.fields import Count, Natural, Positive, Section, Weight, doc
+from irl.config.fields import BatchSize, Count, Natural, Positive, Section, Span, Threads, Weight, Width, doc
 from irl.config.reading import ReadConfig
 
 
@@ -14,15 +14,15 @@ class PretrainConfig(Section, frozen=True):
 
     model: Annotated[Literal["vae", "recurrent"], doc("recurrent also predicts the next image")] = "vae"
     steps: Annotated[Count, doc("updates")] = 3000
-    batch_size: Annotated[Count, doc("images in an update")] = 64
+    batch_size: Annotated[BatchSize, doc("images in an update")] = 64
     lr: Annotated[Positive, doc("learning rate")] = 2e-3
-    latent: Annotated[Count, doc("size of the latent z")] = 8
+    latent: Annotated[Width, doc("size of the latent z")] = 8
     kl_weight: Annotated[Weight, doc("weight of the KL divergence to the prior (beta)")] = 1.0
-    hidden: Annotated[Count, doc("width of the decoder's first layer")] = 128
-    memory: Annotated[Count, doc("size of the recurrent (GRU) state")] = 64
-    sequence_steps: Annotated[Count, doc("length of the recurrent model's clips")] = 2
+    hidden: Annotated[Width, doc("width of the decoder's first layer")] = 128
+    memory: Annotated[Width, doc("size of the recurrent (GRU) state")] = 64
+    sequence_steps: Annotated[Span, doc("length of the recurrent model's clips")] = 2
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
-    threads: Annotated[Count, doc("CPU threads for torch")] = 1
+    threads: Annotated[Threads, doc("CPU threads for torch")] = 1
     device: Annotated[str, doc("cpu, cuda or cuda:N")] = "cpu"
     encoder: EncoderConfig = field(default_factory=EncoderConfig)
     read: ReadConfig = field(default_factory=ReadConfig)

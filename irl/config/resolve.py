@@ -25,10 +25,15 @@ from irl.config.conflicts import (
     network_conflicts,
 )
 from irl.config.fields import OWN
+from irl.config.layers import KWARGS_KEYS, dotted, flag_of, is_section, merge
+from irl.config.layers import nested as nested
+from irl.config.limits import require_within_limits
 from irl.config.migrations import missing_settings
 from irl.config.presets import Settings
+from irl.config.refusing import require_used
 from irl.config.schema import Config, FitConfig, ImitationConfig, StandaloneConfig
 from irl.config.traits import Traits
+from irl.config.warmups import for_short_run
 from irl.errors import InputError, suggest
 
 log = logging.getLogger(__name__)
@@ -39,8 +44,6 @@ C = TypeVar("C", bound=Config)
 
 # Keys of a run's config.json that describe the run and set nothing.
 RECORD_KEYS = ("format", "format_version", "versions", "task")
-# Their values are the env's own business, and no section of settings.
-KWARGS_KEYS = ("env_kwargs", "test_env_kwargs")
 REWARD_KEYS = ("discriminator.reward", "discriminator.network")  # the functions that a saved reward needs
 DISCRIMINATOR_KEYS = ("discriminator.loss", *REWARD_KEYS)
 # Settings that may name a module, which is imported only when the user, and not a file, names it.
@@ -50,8 +53,19 @@ IMPORTING = ("env", "test_env", "expert", "reward", *PLUGIN_KEYS)
 
 def read_settings(source: ConfigSource | None, arguments: Mapping[str, Any] | None = None) -> Settings:
     """The settings in a TOML or JSON file, a bundled preset or a mapping, with arguments laid over them."""
-    saved = dict(source or {}) if source is None or isinstance(source, Mapping) else _read_file(source)
-    given = {key: value for key, value in (arguments or {}).items() if value is not None}
+    return read_and_chosen(source, arguments or {})[0]
+
+
+def read_and_chosen(source: ConfigSource | None, arguments: Mapping[str, Any]) -> tuple[Settings, Settings]:
+    """Those settings, and by dotted name the ones that the user chose for this run, which it has to use.
+
+    A run's config.json lists every setting, and a bundled preset serves any run, so they choose none.
+    """
+    if source is None or isinstance(source, Mapping):
+        saved, is_bundled = dict(source or {}), False
+    else:
+        saved, is_bundled = _read_file(source), not Path(source).exists()
+    given = {key: value for key, value in arguments.items() if value is not None}
     for key in ("method", "agent", "paper"):
         if "format_version" in saved and given.get(key, saved.get(key)) != saved.get(key):
             raise InputError(
@@ -59,34 +73,8 @@ def read_settings(source: ConfigSource | None, arguments: Mapping[str, Any] | No
                 f"with --{key} {given[key]}. Write a config file with only the settings that you want."
             )
     own = {key: value for key, value in saved.items() if key not in RECORD_KEYS}
-    return merge(*missing_settings(saved), own, given)
-
-
-def merge(*layers: Mapping[str, Any]) -> Settings:
-    """Later layers win. Sections merge key by key; `env_kwargs` is one value."""
-    merged: Settings = {}
-    for layer in layers:
-        for key, value in layer.items():
-            both_sections = _is_section(key, value) and isinstance(merged.get(key), Mapping)
-            merged[key] = merge(merged[key], value) if both_sections else value
-    return merged
-
-
-def dotted(settings: Mapping[str, Any]) -> Settings:
-    """{"sac": {"lr": x}} as {"sac.lr": x}."""
-    flat: Settings = {}
-    for key, value in settings.items():
-        if _is_section(key, value):
-            flat |= {f"{key}.{name}": item for name, item in value.items()}
-        else:
-            flat[key] = value
-    return flat
-
-
-def nested(flat: Mapping[str, Any]) -> Settings:
-    """{"sac.lr": x} as {"sac": {"lr": x}}."""
-    parts = ((name.partition("."), value) for name, value in flat.items())
-    return merge(*({first: {rest: value} if rest else value} for (first, _, rest), value in parts))
+    chosen = dotted(given if is_bundled or "format_version" in saved else merge(own, given))
+    return merge(*missing_settings(saved), own, given), chosen
 
 
 def plain(settings: Settings) -> Settings:
@@ -145,8 +133,6 @@ def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
     config = _over_presets(settings, registry.paper_layers(asked) if asked.paper else layers, asked, task)
     _refuse(chain(style_conflicts(config, task), env_conflicts(config, task)))
     _refuse(chain(network_conflicts(config, task), imitation_conflicts(config, task)))
-    if "discriminator" not in config.method_row.offers and module_flags(config, DISCRIMINATOR_KEYS):
-        log.warning("The discriminator's functions have no effect, since the method is %s.", config.method)
     if config.offline and not config.counts_updates:
         config = replace(config, steps=0)
     return _with_eval_period(_with_envs_for(task, config), task)
@@ -168,6 +154,7 @@ def with_agent(config: Config, agent: str, task: Traits) -> Config:
 
 
 def resolve_fit(settings: Settings) -> FitConfig:
+    require_within_limits(settings, FitConfig)
     preset = registry.METHODS[validate(settings, FitConfig).method].preset
     method = {"discriminator": preset.get("discriminator", {})}
     config = validate(merge(method, presets.POINT_SETS, settings), FitConfig)
@@ -176,16 +163,19 @@ def resolve_fit(settings: Settings) -> FitConfig:
             "Points have no actions or successors, so the discriminator takes states alone, unshaped."
         )
     _refuse(discriminator_conflicts(config.discriminator))
+    require_used(dotted(settings), config)
     return config
 
 
 def resolve_standalone(settings: Settings, has_actions: bool) -> StandaloneConfig:
+    require_within_limits(settings, StandaloneConfig)
     layers = {} if has_actions else presets.WITHOUT_ACTIONS, registry.METHODS[settings["method"]].preset
     preset = {"discriminator": merge(*layers).get("discriminator", {})}
     config = validate(merge(preset, settings), StandaloneConfig)
     if not has_actions and (config.discriminator.shaped or config.discriminator.inputs == "state-action"):
         raise InputError("The demos hold no actions, which AIRL and a state-action discriminator need.")
     _refuse(discriminator_conflicts(config.discriminator))
+    require_used(dotted(settings), config)
     return config
 
 
@@ -193,9 +183,7 @@ def module_flags(config: Config, keys: Sequence[str]) -> list[str]:
     """The flags with which a later command on a run has to name its modules again."""
     settings = dotted(msgspec.to_builtins(config))
     named = {key: str(settings.get(key)) for key in keys}
-    return [
-        word for key, name in named.items() if ":" in name for word in (f"--{key.replace('_', '-')}", name)
-    ]
+    return [word for key, name in named.items() if ":" in name for word in (flag_of(key), name)]
 
 
 def members(info: types.Type) -> tuple[types.Type, ...]:
@@ -231,10 +219,6 @@ def _read_file(source: str | os.PathLike[str]) -> Settings:
     return _underscored(settings)
 
 
-def _is_section(key: str, value: Any) -> bool:
-    return key not in KWARGS_KEYS and isinstance(value, Mapping)
-
-
 def _with_agent_chosen(asked: C, task: Traits) -> C:
     return replace(asked, agent=asked.agent or registry.default_agent(asked, task))
 
@@ -249,13 +233,8 @@ def _over_presets(settings: Settings, layers: list[Settings], asked: C, task: Tr
     layers = [*layers, presets.SEVERAL_AGENTS] if task.agents else layers
     if task.vector or task.n_envs:
         layers = [*layers, _for_envs(validate(merge(*layers, chosen), schema), asked, task, settings)]
-    config, untouched = (validate(merge(*layers, own, chosen), schema) for own in (settings, {}))
-    used = (asked.agent, "mpc", "model") if config.has_planner else (asked.agent,)
-    for other in (*registry.AGENTS, "model"):
-        own = getattr(config, other)
-        if other not in used and own not in (getattr(untouched, other), type(own)()):
-            log.warning("The %s settings have no effect, since the agent is %s.", other, asked.agent)
-    return config
+    layers = [*layers, for_short_run(validate(merge(*layers, settings, chosen), schema))]
+    return validate(merge(*layers, settings, chosen), schema)
 
 
 def _for_envs(base: Config, asked: Config, task: Traits, settings: Settings) -> Settings:
@@ -302,7 +281,7 @@ def _check_names(value: Any, info: types.Type, prefix: str) -> None:
 def _underscored(settings: Settings) -> Settings:
     """Accept keys spelled as their flags are."""
     renamed = {key.replace("-", "_"): value for key, value in settings.items()}
-    return {key: _underscored(value) if _is_section(key, value) else value for key, value in renamed.items()}
+    return {key: _underscored(value) if is_section(key, value) else value for key, value in renamed.items()}
 
 
 def _in_stored_form(settings: Settings) -> Settings:

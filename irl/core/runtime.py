@@ -38,13 +38,19 @@ def seeded_torch(seed: int, purpose: str = "weights") -> Iterator[None]:
 
 
 def memory_limit() -> int:
-    """In bytes: the machine's memory, or its container's share of it.
+    """In bytes: the machine's memory, or its container's or its process's share of it.
 
     Windows gives neither, and needs no limit: it refuses an allocation that it cannot honour.
     """
     limits = [sys.maxsize]
     if hasattr(os, "sysconf"):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    if sys.platform != "win32":
+        import resource
+
+        address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
+        if address_space != resource.RLIM_INFINITY:
+            limits.append(address_space)
     for name in ("memory.max", "memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):
             limits.append(int(Path("/sys/fs/cgroup", name).read_bytes()))

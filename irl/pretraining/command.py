@@ -10,11 +10,14 @@ import torch
 from torch import nn
 
 from irl.compile.backend import find_device
+from irl.config.limits import require_within_limits
+from irl.config.memory import pretraining_memory, require_memory
 from irl.config.pretraining import PretrainConfig
+from irl.config.refusing import require_used
 from irl.config.resolve import dotted, merge, read_settings, validate
 from irl.core.optim import Adam
 from irl.core.protocols import State
-from irl.core.runtime import cpu_settings, seeded_torch
+from irl.core.runtime import cpu_settings, memory_limit, seeded_torch
 from irl.core.seeding import stream
 from irl.core.signals import deferred_signals
 from irl.demos.loading import DemoSource, read_demos
@@ -48,13 +51,17 @@ def pretrain(
         raise InputError(
             "--out names the encoder, such as encoder.safetensors. Its page is written beside it."
         )
+    require_within_limits(given, PretrainConfig)
     saved = _saved(path) if resume else None
     config = _resumed_config(saved, given) if saved else validate(given, PretrainConfig)
     if config.encoder.own or config.encoder.pretrained:
         raise InputError("encoder.own and encoder.pretrained describe a run. Leave them out here.")
+    if not resume:
+        require_used(dotted(given), config)
     require_replaceable(page, PAGE, force or resume, [demos])
     claim(path, Kind("an encoder that irl wrote", _is_encoder), force or resume, [demos])
     footage = Footage(read_demos(demos, config.read), config.clip_steps)
+    require_memory(pretraining_memory(config, footage.spaces.obs_size), memory_limit())
     with cpu_settings(config.threads):
         fitting = Fitting(footage, config)
         if saved:

@@ -164,11 +164,6 @@ def test_a_runs_config_cannot_pass_one_method_off_as_another(cli, airl_run, tmp_
     assert code == 2 and "cannot be combined with --method gail" in errors
 
 
-def test_settings_that_do_nothing_are_pointed_out(cli, pendulum_file, tmp_path):
-    errors = cli("train", "--demos", pendulum_file, "--out", tmp_path, *flags(tiny(steps=5)))[2]
-    assert "ppo settings have no effect" in errors and "within the warm-up" in errors
-
-
 @pytest.mark.parametrize(
     ("word", "hint"),
     [("--sed=1", "'--seed'"), ("--lr", "'--sac.lr'"), ("--zzzz", None), ("stray", None)],

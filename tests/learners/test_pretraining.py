@@ -19,8 +19,9 @@ from tests.support import oracle
 from tests.support.runs import assert_resumes_exactly, flags, tiny
 
 ENV = "irl/PixelReach-v0"
-SMALL = {"steps": 4, "batch_size": 6, "latent": 2, "hidden": 3, "memory": 3, "sequence_steps": 3}
+SMALL = {"steps": 4, "batch_size": 6, "latent": 2, "hidden": 3}
 SMALL["encoder"] = {"channels": [2], "features": 3}
+RECURRENT = SMALL | {"model": "recurrent", "memory": 3, "sequence_steps": 3}
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,7 @@ def test_clips_stop_counting_at_the_end_of_their_episode(demos):
 
 def test_the_losses_match_numpy(demos):
     footage = Footage(demos, clip_steps=3)
-    model = oracle.scramble(Recurrent(footage.spaces, validate(SMALL | {"kl_weight": 2}, PretrainConfig)))
+    model = oracle.scramble(Recurrent(footage.spaces, validate(RECURRENT | {"kl_weight": 2}, PretrainConfig)))
     clips, w = footage.clips(np.array([1, 3])), oracle.as_float64(model.requires_grad_(False))
     noise, features = np.random.default_rng(0).normal(size=(3, 2, 2)), model.features(clips.obs).numpy()
 
@@ -85,7 +86,7 @@ def test_the_losses_match_numpy(demos):
 @pytest.mark.pictures
 def test_the_command_shows_reconstructions_and_predictions(demos, cli, tmp_path):
     irl.convert_demos(demos, out=(file := tmp_path / "demos.h5"))
-    command = "pretrain", file, "--model", "recurrent", "--out", tmp_path / "e.safetensors", *flags(SMALL)
+    command = "pretrain", file, "--out", tmp_path / "e.safetensors", *flags(RECURRENT)
     code, printed, _ = cli(*command)
     page = (tmp_path / "e.html").read_text()
     assert code == 0 and "--start.encoder" in printed
@@ -97,14 +98,14 @@ def test_the_command_shows_reconstructions_and_predictions(demos, cli, tmp_path)
     assert "--force" in cli(*command)[2]
 
 
-@pytest.mark.parametrize("model", ["vae", "recurrent"])
-def test_pretraining_resumes_exactly(model, demos, tmp_path, monkeypatch):
+@pytest.mark.parametrize("settings", [SMALL, RECURRENT], ids=["vae", "recurrent"])
+def test_pretraining_resumes_exactly(settings, demos, tmp_path, monkeypatch):
     unbroken, broken = tmp_path / "a.safetensors", tmp_path / "b.safetensors"
-    irl.pretrain(demos, out=unbroken, model=model, **SMALL)
+    irl.pretrain(demos, out=unbroken, **settings)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="Saved update 1"):
         update = Fitting.update
         patch.setattr(Fitting, "update", lambda *given: update(*given) or signal.raise_signal(signal.SIGINT))
-        irl.pretrain(demos, out=broken, model=model, **SMALL | {"steps": 2})
+        irl.pretrain(demos, out=broken, **settings | {"steps": 2})
     with pytest.raises(irl.InputError, match="latent is 2, and cannot change"):
         irl.pretrain(demos, out=broken, resume=True, latent=3)
     with pytest.raises(irl.InputError, match="other demos"):

@@ -1,6 +1,5 @@
 """MPC plans in a model that it fits to its replay. The hybrid also trains SAC agents, which propose plans."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,8 +23,6 @@ from irl.nets.dynamics import Dynamics
 from irl.nets.exploring import Exploring
 from irl.rewards.novelty import without_bonus
 
-log = logging.getLogger(__name__)
-
 
 class MPCAgent(Agent):
     def collection(self, config: Config) -> Collection:
@@ -44,8 +41,6 @@ class MPCAgent(Agent):
 class HybridAgent(SACAgent):
     def learners(self, context: Context[Any], signal: Signal) -> Sequence[Learner]:
         config, learners, actors = context.config, [*super().learners(context, signal)], [context.actor]
-        if 0 < config.steps < (warmup := config.mpc.warmup_steps):
-            log.warning("The run ends within mpc.warmup_steps, %d, so it will never plan.", warmup)
         for number in range(2, config.hybrid.agents + 1):
             actors.append(context.actor.sibling())
             learners.append(

@@ -1,0 +1,51 @@
+"""The limits of single sizes, which their settings declare. They bind new work, and no stored file."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from msgspec import inspect as types
+
+from irl.config.layers import dotted, flag_of
+from irl.config.presets import Settings
+from irl.errors import InputError
+
+MOST_LAYERS = 64
+
+
+def require_within_limits(settings: Settings, schema: type) -> None:
+    limits = limits_of(schema)
+    for name, value in dotted(settings).items():
+        if name in limits:
+            require_within(name, value, limits[name])
+
+
+def require_within(name: str, value: Any, limit: int) -> None:
+    """A list holds the widths of layers. What is no number is left to validation."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    sizes = value if isinstance(value, list | tuple) else [value]
+    if len(sizes) > MOST_LAYERS:
+        raise InputError(f"{flag_of(name)} takes at most {MOST_LAYERS} layers, not {len(sizes):,}.")
+    for size in sizes:
+        if isinstance(size, int | float) and size > limit:
+            raise InputError(f"{flag_of(name)} can be at most {limit:,}, not {size:,}.")
+
+
+def limit_of(kind: types.Type) -> int | None:
+    return (kind.extra or {}).get("limit") if isinstance(kind, types.Metadata) else None
+
+
+@cache
+def limits_of(schema: type) -> dict[str, int]:
+    """By dotted name."""
+    return dict(_limits(types.type_info(schema), ""))
+
+
+def _limits(section: types.Type, prefix: str) -> Iterator[tuple[str, int]]:
+    assert isinstance(section, types.StructType)
+    for field in section.fields:
+        if isinstance(field.type, types.StructType):
+            yield from _limits(field.type, f"{field.name}.")
+        elif limit := limit_of(field.type):
+            yield prefix + field.name, limit

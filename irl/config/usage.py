@@ -1,0 +1,244 @@
+"""Which settings a run uses. Each rule names settings or whole sections that the run never reads, and why."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from irl.config.agents import DQNConfig, OffPolicyConfig, PPOConfig, SACConfig, TD3Config
+from irl.config.layers import dotted
+from irl.config.learners import PEARLConfig, TDMConfig
+from irl.config.methods import AdvantageWeightingConfig, DiscriminatorConfig
+from irl.config.presets import Settings
+from irl.config.pretraining import PretrainConfig
+from irl.config.registry import AGENTS, METHODS
+from irl.config.schema import Config, FitConfig, ImitationConfig, StandaloneConfig
+from irl.config.traits import Traits
+
+AnyConfig = Config | FitConfig | StandaloneConfig | PretrainConfig
+Rules = Iterator[tuple[str, tuple[str, ...]]]  # a reason, and the settings that it leaves unused
+
+ANY_TASK = Traits()
+
+_WINDOWS = ("discriminator.frames", "discriminator.info")
+_ENDINGS = ("discriminator.endings", "discriminator.absorbing_clamp")
+_SAMPLING = tuple(f"discriminator.{name}" for name in ("batch_size", "updates_per_step", "memory"))
+_ANCHOR = ("cloning.anchor_weight", "cloning.anchor_episodes")
+_NOISE = ("policy.initial_std", "policy.state_dependent_std")
+_CNN = ("encoder.channels", "encoder.features")
+
+NOT_FOR_POINTS = (
+    *_WINDOWS,
+    *_ENDINGS,
+    *("discriminator.absorbing", "discriminator.log_prob_clamp", "discriminator.memory"),
+)
+
+
+def unused_settings(config: AnyConfig, task: Traits = ANY_TASK) -> dict[str, str]:
+    """For each dotted name that the run does not read, the reason, which can follow "since"."""
+    reasons: dict[str, str] = {}
+    names = list(_all_settings(config))
+    for reason, unused in _rules(config, task):
+        for name in names:
+            if name in unused or name.partition(".")[0] in unused:
+                reasons.setdefault(name, reason)
+    return reasons
+
+
+def settings_in_use(config: AnyConfig, task: Traits = ANY_TASK) -> Settings:
+    """The values of all others, by dotted name."""
+    unused = unused_settings(config, task)
+    return {name: value for name, value in _all_settings(config).items() if name not in unused}
+
+
+def _all_settings(config: AnyConfig) -> Mapping[str, Any]:
+    return dotted(msgspec.to_builtins(config))
+
+
+def _rules(config: AnyConfig, task: Traits) -> Rules:
+    """Where two rules name a setting, the first gives the reason."""
+    match config:
+        case FitConfig():
+            yield "fixed points have no episodes, motion or policy", NOT_FOR_POINTS
+            yield from _discriminator(config.discriminator)
+        case StandaloneConfig():
+            yield "each update takes single transitions", _WINDOWS
+            yield "your own loop chooses the batches, and how often to update", _SAMPLING
+            yield "the learning rate is constant in your own loop", ("discriminator.lr_schedule",)
+            yield from _discriminator(config.discriminator)
+        case PretrainConfig(model="vae"):
+            yield "the model is vae, and not recurrent", ("memory", "sequence_steps")
+        case Config():
+            if isinstance(config, ImitationConfig):
+                yield from _method(config, task)
+                yield from _cloning(config, task)
+            yield from _agent(config, task)
+            yield from _networks(config, task)
+            yield from _env(config, task)
+
+
+def _method(config: ImitationConfig, task: Traits) -> Rules:
+    method = config.method
+    yield f"the method is {method}", tuple(name for name in METHODS if name != method)
+    if config.demo_free:
+        yield f"{method} learns from the env alone", ("cloning", "read", "subsample")
+    if task.bundled_demos:
+        yield "no --demos are given, and so no file is read", ("read",)
+    if config.offline and not config.counts_updates:
+        reason = f"{method} takes no env steps here, and clones for --cloning.steps updates"
+        yield reason, ("steps", "averaging")
+    if not config.validation.share:
+        yield "no episodes are held out by --validation.share", ("validation.every", "validation.patience")
+    if isinstance(config.method_settings, AdvantageWeightingConfig) and task.tasks > 1:
+        yield "the tasks of a family count equally", (f"{method}.return_weighting",)
+    if isinstance(config.method_settings, PEARLConfig):
+        yield f"{method} has its own form of sac", ("sac.calm_share", "sac.actor_lr", "sac.actor_lr_schedule")
+    if isinstance(config.method_settings, TDMConfig):
+        yield f"{method} has its own form of td3", ("td3.critic_scale",)
+    if not config.stop.match:
+        yield "--stop.match is not set", ("stop.evaluations",)
+    yield from _reward(config)
+
+
+def _reward(config: ImitationConfig) -> Rules:
+    if "discriminator" not in config.method_row.offers:
+        yield f"{config.method} has no discriminator", ("discriminator", "matching")
+    if config.maxent.exact:
+        training = (f"discriminator.{name}" for name in ("loss", "penalty", "penalty_weight", "lr_schedule"))
+        yield "maxent is exact, and classifies no samples", (*training, *_SAMPLING, *_ENDINGS, "matching")
+    else:
+        yield "maxent is not exact here", ("maxent.iterations", "maxent.prior_std")
+    if not config.matching.weight:
+        yield "--matching.weight is 0", ("matching.memory", "matching.delay")
+    yield from _discriminator(config.discriminator)
+
+
+def _discriminator(config: DiscriminatorConfig) -> Rules:
+    has_layers = config.network in ("mlp", "residual")
+    has_potential = config.shaped and ":" not in config.network  # which is an MLP, whatever the reward is
+    if not (has_layers or has_potential):
+        layers = ("discriminator.hidden", "discriminator.activation", "discriminator.norm")
+        yield f"the discriminator's network is {config.network}", layers
+    if not config.shaped:
+        yield "the discriminator is not shaped, as AIRL's is", ("discriminator.log_prob_clamp",)
+    if not config.three_way:
+        yield "the discriminator is not three-way", ("discriminator.uniform_range",)
+    if not config.penalty_weight:
+        yield "--discriminator.penalty-weight is 0", ("discriminator.penalty",)
+    if not config.absorbing:
+        yield "--discriminator.absorbing is off", _ENDINGS
+
+
+def _cloning(config: ImitationConfig, task: Traits) -> Rules:
+    method, cloning = config.method, config.cloning
+    if isinstance(config.method_settings, AdvantageWeightingConfig):
+        yield f"{method} learns for --steps updates, with the settings under --{method}.*", ("cloning",)
+    if config.counts_updates:
+        yield f"the updates of {method} are its --steps", ("cloning.steps",)
+    if not _has_regularizer(config):
+        learner = config.agent if config.has_agent else method
+        yield f"{learner} has no actor's loss for cloning to join", ("cloning.weight", *_ANCHOR)
+    if not cloning.steps:
+        yield "--cloning.steps is 0, and so there is no clone", (*_ANCHOR, "cloning.restarts")
+    if not cloning.steps and config.has_agent:
+        yield "--cloning.steps is 0", ("cloning.lr", "cloning.lr_schedule")
+        if not cloning.weight:
+            yield "--cloning.steps and --cloning.weight are 0", ("cloning.batch_size",)
+    if not cloning.anchor_weight:
+        yield "--cloning.anchor-weight is 0", ("cloning.anchor_episodes",)
+    if reason := _why_no_restarts(config, task):
+        yield reason, ("cloning.restarts",)
+
+
+def _has_regularizer(config: Config) -> bool:
+    """Whether the agent descends a loss of its actor. A plug-in is taken to."""
+    learns_by_gradient = not {"critic", "log_prob"}.isdisjoint(config.agent_row.offers)
+    return config.has_agent and (learns_by_gradient or config.agent not in AGENTS)
+
+
+def _why_no_restarts(config: ImitationConfig, task: Traits) -> str | None:
+    if not config.has_agent or "replay" not in config.agent_row.offers or config.has_planner:
+        return "restarts need an off-policy agent with no planner"
+    if task.discrete or task.factored or task.images:
+        return "restarts need continuous actions, and no images"
+    if config.n_envs > 1 or task.vector or config.overlap or config.single_env:
+        return "restarts need one plain env, which can wait while a clone is trained"
+    if config.start.actor:
+        return "restarts would discard the --start.actor"
+    return None
+
+
+def _agent(config: Config, task: Traits) -> Rules:
+    agent, own = config.agent, config.agent_settings
+    if not config.has_agent:
+        assert isinstance(config, ImitationConfig)
+        sections = (*AGENTS, "model", "exploration", "replay", "novelty")
+        yield f"{config.method} trains the policy itself, with no agent", ("agent", *sections)
+    in_use = (agent, "mpc", "model") if config.has_planner else (agent,)
+    yield f"the agent is {agent}", tuple(name for name in (*AGENTS, "model") if name not in in_use)
+    yield from _exploration(config, task)
+    if not config.replay.priority:
+        yield "--replay.priority is 0", ("replay.correction",)
+    elif isinstance(own, OffPolicyConfig):
+        yield "--replay.priority decides what is drawn", (f"{agent}.recency",)
+    if isinstance(own, SACConfig):
+        continuous, discrete = f"{agent}.target_entropy", f"{agent}.discrete_entropy"
+        if not own.learn_temperature:
+            yield "the temperature is not learned", (continuous, discrete)
+        if task.discrete:
+            yield f"discrete actions take --{agent}.discrete-entropy", (continuous,)
+        else:
+            yield f"continuous actions take --{agent}.target-entropy", (discrete,)
+    if isinstance(own, TD3Config) and not own.target_noise:
+        yield f"--{agent}.target-noise is 0", (f"{agent}.target_noise_clip",)
+    if isinstance(own, PPOConfig) and not config.policy.memory:
+        yield "the policy has no --policy.memory", ("ppo.sequence_steps",)
+    if not isinstance(config, ImitationConfig):
+        yield "no discriminator draws from the rollouts", (f"{agent}.kept_rollouts",)
+    if agent == "mpc" and not config.has_start:
+        yield "no cloned or saved policy proposes plans", ("mpc.proposal_share",)
+
+
+def _exploration(config: Config, task: Traits) -> Rules:
+    if config.agent in AGENTS and not isinstance(config.agent_settings, TD3Config | DQNConfig):
+        yield f"{config.agent} explores in its own way, unlike td3, ddpg and dqn", ("exploration",)
+    if task.discrete:
+        yield "discrete actions take no noise", ("exploration.noise", "exploration.std", "exploration.pull")
+    if config.exploration.noise != "ou":
+        yield "--exploration.noise is not ou", ("exploration.pull",)
+    if not config.novelty.weight:
+        bonus = tuple(f"novelty.{name}" for name in ("half_life", "neighbour", "memory", "features"))
+        yield "--novelty.weight is 0", bonus
+
+
+def _networks(config: Config, task: Traits) -> Rules:
+    policy = config.policy
+    if policy.head != "mixture":
+        yield "--policy.head is not mixture", ("policy.components",)
+    if policy.head != "flow":
+        yield "--policy.head is not flow", ("policy.flow_steps",)
+    if policy.head != "gaussian":
+        yield f"the {policy.head} head learns its own spread", _NOISE
+    if task.discrete:
+        yield "discrete actions have no std", _NOISE
+    if policy.deterministic and config.has_agent and isinstance(config.agent_settings, TD3Config):
+        yield f"{config.agent} has a deterministic policy, and its noise is --exploration.std", _NOISE[:1]
+    if not config.start.actor:
+        yield "--start.actor is not given", ("start.cloning",)
+    if not isinstance(config, ImitationConfig) or not config.cloning.steps:
+        yield "the run does not begin by cloning", ("start.cloning",)
+    if policy.trunk == "shared":
+        yield "--policy.trunk is no mixture of experts", ("policy.experts",)
+    if not task.images:
+        yield "the observations hold no image", (*_CNN, "encoder.shift")
+    if config.encoder.own:
+        yield "your own `network` is the encoder", _CNN
+
+
+def _env(config: Config, task: Traits) -> Rules:
+    if not task.has_env:
+        yield "the run has no env", ("workers", "env_kwargs", "single_env", "eval.background")
+    if not config.gated:
+        yield "the env is not a device", ("gate",)
+    if not (config.workers.enabled or config.workers.scheduler):
+        yield "the envs have no workers", ("workers.timeout",)

@@ -1,0 +1,48 @@
+"""Holds a new run's settings against its env and its machine, before any work."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from irl.config.layers import dotted
+from irl.config.memory import Shape, require_memory, run_memory
+from irl.config.refusing import Chosen, refuse_unused, require_used
+from irl.config.schema import Config
+from irl.config.traits import Traits
+from irl.config.usage import settings_in_use
+from irl.core.plugins import Plugins, take_plugins
+from irl.core.runtime import memory_limit
+from irl.core.spaces import Spaces
+from irl.training.restarts import Restarts
+from irl.training.trainer import Trainer
+
+
+def vet(chosen: Chosen, config: Config, task: Traits, spaces: Spaces, own_encoder: bool) -> None:
+    """Refuses a run that would pass over one of the user's `chosen` settings, or would not fit in memory."""
+    if own_encoder:
+        config = replace(config, encoder=replace(config.encoder, own=True))
+    require_used(chosen, config, task)
+    shape = Shape.of(spaces.pixels, spaces.action_size)
+    require_memory(run_memory(config, settings_in_use(config, task), shape), memory_limit())
+
+
+def require_restarts(chosen: Chosen, trainer: Trainer) -> None:
+    """They also depend on how the demos end, which settings do not tell."""
+    if chosen.get("cloning.restarts") and Restarts.name not in trainer.modules:
+        reason = (
+            "restarts need one process, and demos that go on for most of the time limit without an ending"
+        )
+        refuse_unused({"cloning.restarts": reason})
+
+
+def reward_functions(discriminator: Mapping[str, Any] | None, has_reward: bool) -> Plugins:
+    """Those that `irl expert` is given again, for a reward that was learned with them."""
+    named, functions = take_plugins({"discriminator": discriminator or {}})
+    names = [name for name, value in dotted(named).items() if value is not None]
+    if has_reward:
+        reasons = {name: "the reward's file holds its settings" for name in names if name not in functions}
+    else:
+        reasons = dict.fromkeys(names, "no --reward is given")
+    refuse_unused(reasons, can_ignore=False)
+    return functions
