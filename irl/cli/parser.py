@@ -10,6 +10,7 @@ from irl.config.pretraining import PretrainConfig
 from irl.config.reading import ReadConfig
 from irl.config.resolve import PLUGIN_KEYS, REWARD_KEYS
 from irl.config.schema import SELECT_HELP, Config, FitConfig, ImitationConfig, WorkersConfig
+from irl.config.usage import NOT_FOR_POINTS
 from irl.errors import InputError, nearest
 from irl.version import __version__
 
@@ -146,7 +147,7 @@ def build_parser() -> Parser:
     fit.add_argument("expert", metavar="EXPERT", help=f"the points with the label 1: {POINTS_HELP}")
     fit.add_argument("other", metavar="OTHER", help="the points with the label 0")
     _add_output(fit, "FILE.png", "picture to write")
-    add_settings(fit, FitConfig)
+    add_settings(fit, FitConfig, presets.POINT_SETS, unused=NOT_FOR_POINTS)
 
     pretrain = command(
         "pretrain",

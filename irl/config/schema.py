@@ -31,7 +31,9 @@ from irl.config.fields import (
     Natural,
     Positive,
     Section,
+    Threads,
     Weight,
+    at_most,
     doc,
     one_of,
 )
@@ -65,10 +67,14 @@ SELECT_HELP = "episodes to use: numbers and ranges (0 2 4-7), not:3, success, to
 
 class EvalConfig(Section, frozen=True):
     every: Annotated[Count | None, doc("env steps between evaluations; by default a tenth of the run")] = None
-    episodes: Annotated[Count, doc("episodes in an evaluation")] = 10
-    random_episodes: Annotated[Natural, doc("of random play, for score and match; 0 marks a device")] = 20
+    episodes: Annotated[Count, at_most(100_000), doc("episodes in an evaluation")] = 10
+    random_episodes: Annotated[
+        Natural, at_most(100_000), doc("of random play, for score and match; 0 marks a device")
+    ] = 20
     final_episodes: Annotated[
-        Natural | None, doc("most fresh episodes for each policy at the end; by default what the run affords")
+        Natural | None,
+        at_most(100_000),
+        doc("most fresh episodes for each policy at the end; by default what the run affords"),
     ] = None
     background: Annotated[
         bool | None, doc("evaluate on a second core; by default only in Gymnasium's envs and irl's")
@@ -126,6 +132,9 @@ class Config(Section, frozen=True):
         str | None, one_of(AGENTS, OWN), doc("by default sac, or ppo for discrete actions, memory or smm")
     ] = None
     paper: Annotated[bool, doc("the method and agent as published, in place of the tuned presets")] = False
+    ignore_unused: Annotated[bool, doc("accept settings that this run does not use, as in a shared file")] = (
+        False
+    )
     agent_kwargs: Annotated[dict[str, Any], doc("settings of an agent of your own, as JSON")] = field(
         default_factory=dict
     )
@@ -136,7 +145,7 @@ class Config(Section, frozen=True):
     averaging: Annotated[
         Natural, doc("env steps in the EMA of the saved policy's weights; 0 turns it off")
     ] = 2000
-    threads: Annotated[Count, doc("CPU threads for torch")] = 1
+    threads: Annotated[Threads, doc("CPU threads for torch")] = 1
     device: Annotated[str, doc("cpu, cuda or cuda:N")] = "cpu"
     compile: Annotated[Literal["auto", "always", "never"], doc("auto leaves short runs eager")] = "auto"
     policy: PolicyConfig = field(default_factory=PolicyConfig)

@@ -11,6 +11,7 @@ class Traits(NamedTuple):
     finite: bool = False  # an MDP that publishes its table
     terminates: bool = False  # known only of a finite MDP
     has_actions: bool = True  # the demos
+    bundled_demos: bool = False  # recorded from the env's bundled expert, and not read
     factored: bool = False  # actions with several choices, or with choices beside numbers
     has_env: bool = True  # otherwise all of these come from the demos
     agents: bool = False  # several, of a PettingZoo env

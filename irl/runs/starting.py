@@ -52,8 +52,9 @@ def start_from_saved(trainer: Trainer, start: StartConfig, network: OwnEncoder |
         _load_actor(trainer, start.actor, network)
         shift = (trainer.actor.normalizer.mean - critics_mean) / trainer.actor.normalizer.scale
         if start.critic and shift.abs().max() > 0.5:
-            log.warning(
-                "The saved actor and critic saw unlike observations. The actor's statistics are used."
+            raise InputError(
+                "The saved actor and critic saw unlike observations, and with the actor's statistics the "
+                "critic's values would be wrong. Take both from one run, or leave out --start.critic."
             )
 
 
