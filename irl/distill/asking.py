@@ -15,9 +15,10 @@ from irl.core.seeding import stream
 from irl.demos.write.hdf5 import save_demos
 from irl.distill.bradley_terry import most_informative
 from irl.distill.fitting import fit
-from irl.distill.material import Material, gather
-from irl.distill.preferences import CLIPS, COLUMNS, read_preferences
+from irl.distill.material import Material, gather, opened
+from irl.distill.preferences import read_preferences
 from irl.distill.ranking import Played, encoded
+from irl.distill.sheets import CLIPS, COLUMNS
 from irl.envs.factory import EnvFactory, EnvSource
 from irl.envs.video import filmed
 from irl.errors import InputError, require_at_least
@@ -33,6 +34,7 @@ from irl.runs.folder import Run
 
 PAGE = page_kind("a page of comparisons that irl wrote", b"<title>Which is better")
 MOST_PAIRS, CANDIDATES = 1000, 5000
+MOST_NUMBERS = 100_000_000  # in the observations of all clips
 PLOTS, PLOTTED_STEPS = 6, 100
 CERTAINTY = 4.0  # the log odds that people are taken to give the best kind of behaviour against the worst
 
@@ -72,7 +74,7 @@ def ask_preferences(
     Args:
         run: an imitation run.
         env, network: the run's own, where they were code.
-        random_actions: allow them, although the run was trained without random play.
+        random_actions: allow them on a device, which otherwise gets its policy's with a little noise.
         pairs, clip_steps: how many comparisons to ask for, and the env steps in a clip.
         video: show films above the plots.
         preferences, clips: earlier answers. The new pairs are chosen by the reward that those give.
@@ -84,13 +86,20 @@ def ask_preferences(
     if Path(out).suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out names the page, so it must end in .html, and {Path(out).name!r} does not.")
     page = claim(out, PAGE, force, [preferences, clips])
-    with cpu_settings(threads):
-        material = gather(Run(Path(run)), env, network, seed, random_actions)
-        answers = read_preferences(preferences, clips, material, "state") if preferences else []
+    with cpu_settings(threads), opened(Run(Path(run)), env, network, random_actions) as source:
+        _require_small_clips(source.env, pairs, clip_steps)
+        if video and source.env.keeper:
+            cure = "" if source.config.single_env else " If the env is a simulator, add --random-actions."
+            raise InputError(
+                f"A film plays its clip again from the seed, which a device cannot. Leave out --video.{cure}"
+            )
+        answers = read_preferences(preferences, clips, source, "state")
+        material = gather(source, seed)
         reward = fit(material, "state", answers, seed)
-        chosen = _choose(material, reward, pairs, clip_steps, stream(seed, f"pairs after {len(answers)}"))
+        rng = stream(seed, f"pairs after {len(answers.pairs)}")
+        chosen = _choose(material, reward, pairs, clip_steps, rng)
+        films = _films(chosen, material.env) if video else []
     batches = [encoded(clip.steps, material.env.spaces) for clip in chosen]
-    films = _films(chosen, material.env) if video else []
 
     # Named by their content, so that a later page never takes the clips from under earlier answers.
     digest = hashlib.sha256(torch.cat([batch.obs for batch in batches]).numpy().tobytes()).hexdigest()[:8]
@@ -109,6 +118,15 @@ def ask_preferences(
         save_demos(as_demos([clip.steps for clip in chosen], **origin), file)
     write_all({page: html})
     return {"pairs": len(chosen) // 2, "page": str(page), "clips": str(file)}
+
+
+def _require_small_clips(env: EnvFactory, pairs: int, clip_steps: int) -> None:
+    numbers = 2 * pairs * min(clip_steps, env.time_limit) * env.spaces.obs_size
+    if numbers > MOST_NUMBERS:
+        raise InputError(
+            f"The clips would hold {numbers:,} numbers, and a page's may hold {MOST_NUMBERS:,}. "
+            "Lower --pairs or --clip-steps."
+        )
 
 
 def _choose(

@@ -10,21 +10,27 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 
-def fit_weights(gaps: np.ndarray, wins: np.ndarray, counts: np.ndarray, penalty: float) -> np.ndarray:
+def fit_weights(
+    features: np.ndarray, pairs: np.ndarray, wins: np.ndarray, counts: np.ndarray, penalty: float
+) -> np.ndarray:
     """The most likely weights, none negative, under an elastic net of strength `penalty`.
 
     L1 alone keeps one of two features that agree here, and an agent then finds where they do not.
 
-    Each row of `gaps` is features(a) - features(b). It stands for `counts` answers, of which a won the
-    share `wins`.
+    Each row of `pairs` numbers two rows of `features`, a and b. It stands for `counts` answers, of which a
+    won the share `wins`.
     """
+    (items, size), (first, second) = features.shape, pairs.T
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = gaps @ weights
+        # einsum works in doubles without making a copy of the features in them.
+        scores = np.einsum("if,f", features, weights)
+        logits = scores[first] - scores[second]
         loss = counts @ (np.logaddexp(0, logits) - wins * logits) + penalty * weights @ (1 + weights / 2)
-        return loss, (counts * (expit(logits) - wins)) @ gaps + penalty * (1 + weights)
+        errors = counts * (expit(logits) - wins)
+        by_item = np.bincount(first, errors, items) - np.bincount(second, errors, items)
+        return loss, np.einsum("if,i", features, by_item) + penalty * (1 + weights)
 
-    size = gaps.shape[1]
     return minimize(loss_and_gradient, np.zeros(size), jac=True, bounds=[(0, None)] * size).x
 
 

@@ -1,28 +1,38 @@
 """`irl distill`: fit a reward to a run's ranked behaviour, and harden it against fresh agents."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from irl.config.methods import Inputs
 from irl.core.runtime import cpu_settings
 from irl.core.seeding import draw_seed, stream
+from irl.core.signals import immediate_signals
 from irl.distill.fitting import fit
-from irl.distill.material import Material, gather
+from irl.distill.material import Material, gather, opened
 from irl.distill.preferences import agreement, read_preferences
 from irl.distill.ranking import past
 from irl.envs.factory import EnvSource
+from irl.envs.gate import ALLOW
 from irl.errors import InputError, require_at_least
 from irl.evaluation.match import Visits
-from irl.evaluation.rollouts import play, random_play
+from irl.evaluation.rollouts import play, random_play, success_rate
 from irl.io.files import PathLike
-from irl.io.outputs import claim
+from irl.io.outputs import claim, unused_name
+from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
 from irl.recovery.retraining import expert_config, fresh_agent
 from irl.rewards.additive import AdditiveReward
 from irl.rewards.saved import REWARD_KIND, FrozenReward, save_reward
 from irl.runs.folder import OUTPUTS, Run
 
+log = logging.getLogger(__name__)
+
 MOST_ROUND_STEPS = 100_000
+DEVICE_NOTE = (
+    "The env is a device, so only the policy was played, with a little noise. The reward was not fitted to "
+    f"states far from those. {ALLOW}"
+)
 
 
 def distill_reward(
@@ -44,10 +54,12 @@ def distill_reward(
 ) -> dict[str, Any]:
     """Fit a reward that can be read and reused, write it to `out`, and say what it depends on.
 
+    If it is interrupted or fails, the reward of the last finished round is saved.
+
     Args:
         run: an imitation run. Neither its discriminator nor any true reward is used.
         env, network: the run's own, where they were code.
-        random_actions: allow them, although the run was trained without random play.
+        random_actions: allow them on a device, which otherwise gets its policy's with a little noise.
         rounds: how often to train a fresh agent on the reward, rank what it did below the demos, and refit.
         round_steps: each such agent's env steps; by default the run's, up to 100,000.
         preferences: a CSV of compared clips, as the page of `irl.ask_preferences` saves it.
@@ -66,38 +78,52 @@ def distill_reward(
     if any(Path(out).resolve() == (folder.path / name).resolve() for name in OUTPUTS):
         raise InputError(f"{out} is one of the run's own files. Choose another name.")
     file = claim(out, REWARD_KIND, force, [preferences, clips])
-    with cpu_settings(threads):
-        material = gather(folder, env, network, seed, random_actions)
-        answers = read_preferences(preferences, clips, material, inputs) if preferences else []
-        reward, matches = fit(material, inputs, answers, seed), []
-        steps = round_steps or min(material.config.steps or MOST_ROUND_STEPS, MOST_ROUND_STEPS)
-        for number in range(1, rounds + 1):
-            settings = {"steps": steps, "seed": draw_seed(stream(seed, f"round {number}")), "device": device}
-            matches.append(_add_fresh_agent(material, reward, f"round {number}", settings))
+    reward, played = None, []
+    try:
+        with (
+            immediate_signals(),
+            cpu_settings(threads),
+            opened(folder, env, network, random_actions) as source,
+        ):
+            if rounds:
+                source.env.gate.require_open("The fresh agent of each of --rounds")
+            answers = read_preferences(preferences, clips, source, inputs)
+            material = gather(source, seed)
             reward = fit(material, inputs, answers, seed)
+            steps = round_steps or min(material.config.steps or MOST_ROUND_STEPS, MOST_ROUND_STEPS)
+            for number in range(1, rounds + 1):
+                name = f"round {number}"
+                settings = {"steps": steps, "seed": draw_seed(stream(seed, name)), "device": device}
+                figures = _add_fresh_agent(material, reward, name, settings)
+                reward = fit(material, inputs, answers, seed)
+                played.append(figures)
+    except BaseException:
+        if reward is not None:
+            save_reward(reward, material.env.id, kept := unused_name(file))
+            log.warning("Stopped early. The reward of %d of %d rounds is in %s.", len(played), rounds, kept)
+        raise
     save_reward(reward, material.env.id, file)
     return reward.reading() | {
         "names": material.names[: material.env.spaces.obs_size],
-        "round_matches": matches,
-        "preferences": len(answers),
+        "round_successes": [success for success, _ in played],
+        "round_matches": [match for _, match in played],
+        "preferences": len(answers.pairs),
         "agreement": agreement(reward, answers),
+        "notes": [] if material.env.gate.open else [DEVICE_NOTE],
         "file": str(file),
     }
 
 
 def _add_fresh_agent(
     material: Material, reward: AdditiveReward, name: str, settings: dict[str, Any]
-) -> float | None:
-    """Rank a fresh agent's experience below the demos, and give its `match` with them."""
+) -> tuple[float | None, float | None]:
+    """Rank a fresh agent's experience below the demos, and give its rate of success and its `match`."""
     env, config = material.env, expert_config(material.config, material.env, settings)
-    trainer, policy = fresh_agent(f"reward of {name}", env, config, FrozenReward(reward))
+    trainer, policy = fresh_agent(f"reward of {name}", env, config, FixedReward(FrozenReward(reward)))
     # Its last stage counts too, since that is where it has found any flaw in the reward.
     material.ranking.add_worse(past(trainer.context.replay, env.spaces, name, stages=(0, 1 / 3, 2 / 3, 1)))
-    if not material.config.eval.random_episodes:
-        return None
     with env.make() as world:
         chance = Visits(env.spaces, env.time_limit, random_play(world, config.eval.random_episodes))
-        played = Visits(
-            env.spaces, env.time_limit, play(policy, world, config.eval.episodes, 0, "evaluation")
-        )
-    return material.target.match(chance, material.config)(played)
+        episodes = list(play(policy, world, config.eval.episodes, 0, "evaluation"))
+    match = material.target.match(chance, material.config)(Visits(env.spaces, env.time_limit, episodes))
+    return success_rate(episodes), match

@@ -5,7 +5,7 @@ lives through are compared. If its fall counted too, that alone would explain th
 still as good as walking. What the endings are worth is settled afterwards.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -16,15 +16,15 @@ from torch import Tensor
 
 from irl.config import presets
 from irl.config.methods import Inputs
-from irl.core.batch import Batch
 from irl.distill import terms
+from irl.distill.bags import BAG_SIZE, Bags, columns_of, draw_bags
 from irl.distill.bradley_terry import fit_weights
 from irl.distill.material import Material
-from irl.distill.ranking import Episodes, joined
+from irl.distill.preferences import Preferences
+from irl.distill.ranking import Episodes
 from irl.errors import InputError
 from irl.rewards.additive import AdditiveReward, Term
 
-BAGS, BAG_SIZE = 256, 8  # each kind of behaviour is compared in this many sets of so many states
 RANKING_WORTH = 30  # what the ranking counts for, in people's answers
 SPARSITY = 0.27  # the penalty on the slopes, which grows as the noise of the answers does, by their root
 LEAST_SHARE = 0.02  # a term that explains less is left out
@@ -36,12 +36,7 @@ ENDING_MARGIN = 0.15
 FAR, GUARD_COST = 2.0, 0.5
 RISING, FALLING = -1.0, 1.0  # the side of its knot on which a hinge costs
 STRAIGHT = 30.0  # a knot that no standardised value reaches
-
-
-class Preference(NamedTuple):
-    first: Batch
-    second: Batch
-    first_wins: float  # 1, 0, or a half for a tie
+NUMBERS_AT_ONCE = 2**20  # hinges take many times the memory of the states, so they are found in pieces
 
 
 class Guard(NamedTuple):
@@ -57,30 +52,42 @@ class Fit:
     def __init__(
         self,
         material: Material,
-        bags: dict[str, Batch],
+        bags: Bags,
         chosen: Sequence[Term],
         inputs: Inputs,
-        preferences: Sequence[Preference],
+        preferences: Preferences,
         maximised: int,
         guards: Sequence[Guard] = (),
     ) -> None:
-        self.material, self.preferences = material, preferences
-        hinges = 14 if preferences else 4
+        self.material, self.bags, self.preferences = material, bags, preferences
+        self.free = bool(preferences.clips)  # whether curves may bend anywhere
+        hinges = 14 if self.free else 4
         every, self.fitted = [*chosen, *(guard.term for guard in guards)], len(chosen)
         self.reward = AdditiveReward(material.env.spaces, inputs, presets.EXPERT["gamma"], every, hinges)
-        self.reward.normalizer.observe(torch.cat([own.obs for own in bags.values()]))
+        self.reward.normalizer.observe(bags.obs)
         self.curves = self.reward.curves
         self.curves.projection.copy_(terms.projection(self.reward))
-        self.values = {name: self._values(own) for name, own in bags.items()}
-        self.pooled = torch.cat(list(self.values.values()))
+        rows = bags.columns.flatten(0, 1)
+        self.pooled = self._in_pieces(self._values, rows, torch.empty(len(rows), len(every)))
+        self.values = dict(zip(bags.kinds, self.pooled.chunk(len(bags.kinds)), strict=True))
         self._place_knots(maximised)
         self._fit_slopes()
         self._set_levels()
         self._set_guards(guards)
         self._measure_terms()
 
-    def _values(self, batch: Batch) -> Tensor:
-        return self.reward.features(batch) @ self.curves.projection
+    def _values(self, columns: Tensor) -> Tensor:
+        return self.reward.standardised(columns) @ self.curves.projection
+
+    def _in_pieces(self, function: Callable[[Tensor], Tensor], rows: Tensor, out: Tensor) -> Tensor:
+        """Fills `out` with the function of the rows."""
+        size = max(NUMBERS_AT_ONCE // (rows[0].numel() * self.curves.knots.shape[1]), 1)
+        for piece, result in zip(rows.split(size), out.split(size), strict=True):
+            result.copy_(function(piece))
+        return out
+
+    def _by_term(self, values: Tensor) -> Tensor:
+        return self._in_pieces(self.curves.by_term, values, torch.empty_like(values))
 
     def _place_knots(self, maximised: int) -> None:
         """A curve rises to where the demos are heading, or a fresh agent would settle for less.
@@ -89,13 +96,12 @@ class Fit:
         met, and a hopper that gained from each inch of height would give up speed for it.
         """
         low, high = self.values["demos"].aminmax(dim=0)
-        middle = self._values(self.material.destination).median(0).values
+        middle = self._values(columns_of(self.material.destination)).median(0).values
         low[maximised:] = high[maximised:] = middle[maximised:]
         knots = [middle, middle, high, low]
-        if self.preferences:
-            knots += list(
-                self.pooled.quantile(torch.tensor([0.05, 0.3, 0.7, 0.95]), dim=0).repeat_interleave(2, 0)
-            )
+        if self.free:
+            quantiles = [np.quantile(values, [0.05, 0.3, 0.7, 0.95]) for values in self.pooled.numpy().T]
+            knots += list(torch.tensor(np.array(quantiles)).float().T.repeat_interleave(2, 0))
             knots += [torch.full_like(middle, STRAIGHT), torch.full_like(middle, -STRAIGHT)]
         self.curves.knots.copy_(torch.stack(knots, -1))
         self.curves.sides.copy_(torch.tensor([RISING, FALLING] * (len(knots) // 2)))
@@ -105,9 +111,7 @@ class Fit:
         # may be missed on either side, so a difference has only that peak.
         hinges = self.curves.knots.shape[1]
         shapes = torch.cat([(torch.arange(hinges) < 2)[None], torch.eye(hinges)])  # [shapes, hinges]
-        allowed = [
-            [True] + [term.reference is None or bool(self.preferences)] * hinges for term in self.reward.terms
-        ]
+        allowed = [[True] + [term.reference is None or self.free] * hinges for term in self.reward.terms]
         unit = (self.values["demos"].std(0) + self.pooled.std(0)) / 2 + 1e-6
         scale = torch.tensor(allowed) / unit[:, None]
         scale[self.fitted :] = 0
@@ -116,13 +120,18 @@ class Fit:
             """The mean of each shape over sets of states: [..., states, terms] to [..., terms * shapes]."""
             return -(self.curves.hinges(values).mean(-3) @ shapes.T * scale).flatten(-2)
 
-        means = {name: features(own.unflatten(0, (BAGS, -1))) for name, own in self.values.items()}
-        ranked = torch.cat([means[better] - means[worse] for better, worse in self.material.ranking.order])
-        asked = [features(self._values(p.first)) - features(self._values(p.second)) for p in self.preferences]
-        wins = np.append(np.ones(len(ranked)), [pair.first_wins for pair in self.preferences])
+        bags, clips = self.pooled.unflatten(0, (-1, BAG_SIZE)), self.preferences.clips
+        compared = torch.empty(len(bags) + len(clips), scale.numel())
+        self._in_pieces(features, bags, compared[: len(bags)])
+        for row, clip in enumerate(clips, start=len(bags)):
+            compared[row] = features(self._values(clip))
+
+        order, asked = self.material.ranking.order, self.preferences.pairs + len(bags)
+        ranked = np.vstack([np.column_stack([self.bags.numbers(kind) for kind in pair]) for pair in order])
+        wins = np.append(np.ones(len(ranked)), self.preferences.first_wins)
         counts = np.append(np.full(len(ranked), RANKING_WORTH / len(ranked)), np.ones(len(asked)))
-        gaps = torch.vstack([ranked, *asked]).double().numpy()
-        weights = torch.from_numpy(fit_weights(gaps, wins, counts, SPARSITY * counts.sum() ** 0.5))
+        pairs, penalty = np.vstack([ranked, asked]), SPARSITY * counts.sum() ** 0.5
+        weights = torch.from_numpy(fit_weights(compared.numpy(), pairs, wins, counts, penalty))
         self.curves.weights.copy_((weights.float().view_as(scale) * scale) @ shapes)
 
     def _set_guards(self, guards: Sequence[Guard]) -> None:
@@ -132,7 +141,7 @@ class Fit:
             self.curves.weights[index, :2] = GUARD_COST / len(guards) * scale / excess
 
     def _measure_terms(self) -> None:
-        variation = self.curves.by_term(self.pooled).std(0)
+        variation = self._by_term(self.pooled).std(0)
         spans, shares = torch.stack(self.pooled.aminmax(dim=0), -1).double(), variation / variation.sum()
         for index, term in enumerate(self.reward.terms):
             origin, unit = self.reward.units(term)
@@ -145,7 +154,7 @@ class Fit:
         So zero is the wanted ending, if there is one, and otherwise the unwanted.
         """
         reward, curves = self.reward, self.curves
-        levels = [float(curves.by_term(own).sum(-1).mean()) for own in self.values.values()]
+        levels = [float(self._by_term(own).sum(-1).mean()) for own in self.values.values()]
         if not (span := max(levels) - min(levels)):
             raise InputError("No column tells the demos from worse behaviour, so there is no reward to fit.")
         curves.weights.div_(span)
@@ -153,19 +162,19 @@ class Fit:
         assert reward.endings
         if (ends := self.material.wanted_ends) is not None:
             reward.endings.observe(reward.state(ends), share=1)
-            zero = float(curves.by_term(self.values["demos"]).sum(-1).max()) + ENDING_MARGIN
+            zero = float(self._by_term(self.values["demos"]).sum(-1).max()) + ENDING_MARGIN
         curves.bias.fill_(-zero)
         reward.endings.unwanted_logit.fill_(unwanted - zero)
 
 
-def fit(material: Material, inputs: Inputs, preferences: Sequence[Preference], seed: int) -> AdditiveReward:
+def fit(material: Material, inputs: Inputs, preferences: Preferences, seed: int) -> AdditiveReward:
     """With every term, and again with those that count, until all do."""
     rng, kinds, spaces = np.random.default_rng(seed), material.ranking.kinds, material.env.spaces
-    if inputs == "state-action" and not joined(kinds["demos"]).action.any():
+    if inputs == "state-action" and not any(episode.action.any() for episode in kinds["demos"]):
         raise InputError("The run's demos hold no actions, which a state-action reward needs.")
-    bags = {name: _bags(episodes, rng) for name, episodes in kinds.items()}
+    bags = draw_bags(kinds, spaces, rng)
     names = material.names[: None if inputs == "state-action" else spaces.obs_size]
-    every = terms.candidates(material.destination, joined(bags.values()), names, spaces)
+    every = terms.candidates(material.destination, bags, names, spaces)
     if not every:
         raise InputError("No column changes within an episode, so there is no reward to fit.")
     fit_to = partial(Fit, material, bags, inputs=inputs, preferences=preferences)
@@ -178,12 +187,10 @@ def fit(material: Material, inputs: Inputs, preferences: Sequence[Preference], s
     return fit_to(chosen, maximised=1, guards=list(_guards(spare, kinds, bags, far))).reward
 
 
-def _guards(
-    spare: Sequence[Term], kinds: dict[str, Episodes], bags: dict[str, Batch], far: float
-) -> Iterator[Guard]:
+def _guards(spare: Sequence[Term], kinds: dict[str, Episodes], bags: Bags, far: float) -> Iterator[Guard]:
     """Speed alone ranks a cheetah on its back rightly, but does not tell a fresh one to stay on its feet."""
-    low, high = joined(kinds["demos"] + kinds["start"]).obs.aminmax(dim=0)
-    stays = joined(bags.values()).obs.unflatten(0, (-1, BAG_SIZE)).median(1).values
+    low, high = torch.cat([episode.obs for episode in kinds["demos"] + kinds["start"]]).aminmax(dim=0)
+    stays = bags.obs.unflatten(0, (-1, BAG_SIZE)).median(1).values
     excess, width = torch.maximum(low - stays, stays - high).amax(0), high - low
     for term in spare:
         if (
@@ -198,11 +205,3 @@ def _counting(found: Sequence[Term]) -> list[Term]:
     """The largest first."""
     ranked = sorted(found, key=lambda term: -term.share)
     return [term for term in ranked if term.share >= min(LEAST_SHARE, ranked[0].share / 2)]
-
-
-def _bags(episodes: Episodes, rng: np.random.Generator) -> Batch:
-    """[BAGS * BAG_SIZE] rows, each bag from one episode. Bags need no neighbours, which subsampling drops."""
-    lengths = np.array([len(episode.obs) for episode in episodes])
-    chosen = rng.integers(len(episodes), size=(BAGS, 1))
-    rows = (lengths.cumsum() - lengths)[chosen] + rng.integers(lengths[chosen], size=(BAGS, BAG_SIZE))
-    return Batch(*(field[rows.ravel()] for field in joined(episodes)))

@@ -1,6 +1,8 @@
 """What a run holds for distilling: its demos, its policy, and the replay of the way there."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -13,22 +15,21 @@ from irl.config.schema import NO_ENV, ImitationConfig
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
 from irl.core.table import Table
-from irl.demos.check.shapes import fit_to_env
 from irl.demos.expert import ExpertData, expert_data
-from irl.demos.families import first_of_each, for_tasks
 from irl.distill.ranking import Episodes, Played, Ranking, encoded, joined, past, play_spoiled, single_steps
 from irl.envs.factory import EnvFactory, EnvSource
 from irl.errors import InputError
 from irl.nets.encoders import OwnEncoder
-from irl.policies.planning import PlanningPolicy, load_trained
+from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
-from irl.recovery.behaviour import own_demos
+from irl.recovery.revisiting import Revisited, imitation_config, own_demos, revisiting, split_demos
 from irl.replay.buffer import Replay
-from irl.runs.folder import CHECKPOINT_FILE, CHECKPOINT_FORMAT, POLICY_FILE, Run, own_env, require_random_play
+from irl.runs.folder import CHECKPOINT_FILE, CHECKPOINT_FORMAT, Run
 from irl.runs.target import Target
 
 log = logging.getLogger(__name__)
 
+MOST_COLUMNS = 4096  # of an observation
 MOST_DEMOS = 500  # episodes, evenly spread over a long log
 PLAYED_STEPS = 25_000  # about, which decides whether the policy is worth compiling
 
@@ -52,50 +53,62 @@ class Material(NamedTuple):
         return late._replace(obs=ends[torch.arange(len(late.obs)) % len(ends)])
 
 
-def gather(
-    folder: Run, env: EnvSource | None, network: OwnEncoder | None, seed: int, random_actions: bool = False
-) -> Material:
-    config = folder.config
-    if not isinstance(config, ImitationConfig) or config.matches_points:
-        raise InputError(f"{folder.path} did not learn from episodes of demos, which a reward is fitted to.")
+@contextmanager
+def opened(
+    run: Run, env: EnvSource | None, network: OwnEncoder | None, random_actions: bool = False
+) -> Iterator[Revisited]:
+    """A run that cannot be distilled is refused here, before anything is played."""
+    config = imitation_config(run)
     if config.reads_motion:
-        raise InputError(f"{folder.path} learned from windows of motion, and distilling needs whole demos.")
+        raise InputError(f"{run.path} learned from windows of motion, and distilling needs whole demos.")
     if config.env == NO_ENV:
-        raise InputError(f"{folder.path} learned without an env, and distilling plays in one. Train with it.")
-    require_random_play(folder, random_actions)
-    factory = own_env(folder, env)
-    if factory.spaces.images:
-        raise InputError("A distilled reward is a sum over columns, so it cannot read images.")
-    with CHECKPOINT_FORMAT.read(folder.path / CHECKPOINT_FILE) as saved:
-        spaces = Spaces.restored(saved["spaces"])
-        spaces.require_same(factory.spaces, "The run")
-        factory.spaces = spaces = factory.spaces.with_offset(spaces.offset)
-        target = Target.restored(saved["target"], spaces, config.policy.frames)
-        replay = Replay(Table.holding(saved["training"]["replay"]["rows"]), config.n_envs)
-        replay.added = saved["training"]["replay"]["added"]
-    with factory.make() as world:
-        played = play_spoiled(_policy(folder, network), world, seed)
+        raise InputError(f"{run.path} learned without an env, and distilling plays in one. Train with it.")
+    with revisiting(run, env, network, random_actions) as source:
+        spaces = source.env.spaces
+        if spaces.images:
+            raise InputError("A distilled reward is a sum over columns, so it cannot read images.")
+        if spaces.obs_size > MOST_COLUMNS:
+            raise InputError(
+                f"A distilled reward reads up to {MOST_COLUMNS} columns, and {source.env.name} has "
+                f"{spaces.obs_size}. For a reward of so many, train with --method airl."
+            )
+        yield source
 
-    expert = _read_again(folder, config, factory) if target.expert.episodes is None else target.expert
+
+def gather(source: Revisited, seed: int) -> Material:
+    run, env, spaces = source.run, source.env, source.env.spaces
+    config = imitation_config(run)
+    target, learned = _from_checkpoint(run, config, spaces)
+    expert = _read_again(run, config, env) if target.expert.episodes is None else target.expert
+    played = play_spoiled(_for_playing(source.policy, run), env, seed)
+
     demos, episodes = _episodes(expert, spaces), [one for own in played.values() for one in own]
     ranking = Ranking(demos, starts=[encoded(one.steps[:1], spaces) for one in episodes])
     del played["policy"]  # it may be as good as the demos
     ranking.add_worse({name: [encoded(one.steps, spaces) for one in own] for name, own in played.items()})
-    ranking.add_worse(learned := past(replay, spaces, "past"))
-    if not learned:
+    ranking.add_worse(learned)
+    if env.gate.open and not learned:
         log.warning("The run has kept none of its early play. If the reward is exploited, add --rounds 2.")
-    names = _names(spaces, _names_in_demos(folder, config))
+    names = _names(spaces, _names_in_demos(run, env))
     ends = expert.ends.flatten(0, -2) if expert.ends is not None and expert.end_share > 0.5 else None
-    return Material(folder, config, factory, target, names, ranking, episodes, ends)
+    return Material(run, config, env, target, names, ranking, episodes, ends)
 
 
-def _names_in_demos(run: Run, config: ImitationConfig) -> list[str]:
+def _from_checkpoint(run: Run, config: ImitationConfig, spaces: Spaces) -> tuple[Target, dict[str, Episodes]]:
+    """The demos, and the learner's past. The rest of the replay is freed on return."""
+    with CHECKPOINT_FORMAT.read(run.path / CHECKPOINT_FILE) as saved:
+        target = Target.restored(saved["target"], spaces, config.policy.frames)
+        replay = Replay(Table.holding(saved["training"]["replay"].pop("rows")), config.n_envs)
+        replay.added = saved["training"]["replay"]["added"]
+    return target, past(replay, spaces, "past")
+
+
+def _names_in_demos(run: Run, env: EnvFactory) -> list[str]:
     """None where their file has gone, which costs the reward nothing but its names."""
     try:
-        provenance = own_demos(run, config, None, at_most=1).provenance
+        return own_demos(run, None, env, at_most=1).columns.get("observations", [])
     except InputError:
         return []
-    return provenance.get("keys", {}).get("observations", [])
 
 
 def _names(spaces: Spaces, named: list[str]) -> list[str]:
@@ -113,8 +126,7 @@ def _names(spaces: Spaces, named: list[str]) -> list[str]:
     return [*names, *(f"action {index}" for index in range(spaces.action_size))]
 
 
-def _policy(run: Run, network: OwnEncoder | None) -> TrainedPolicy:
-    policy = load_trained(run.path / POLICY_FILE, network)
+def _for_playing(policy: TrainedPolicy, run: Run) -> TrainedPolicy:
     if isinstance(policy, PlanningPolicy):
         return policy.planning_on(run.path) if policy.awaited else policy
     return TrainedPolicy(policy.actor, policy.origin, Backend(policy.actor.device, "auto"), PLAYED_STEPS)
@@ -129,11 +141,9 @@ def _episodes(demos: ExpertData, spaces: Spaces) -> Episodes:
 
 def _read_again(run: Run, config: ImitationConfig, env: EnvFactory) -> ExpertData:
     """An earlier release's checkpoint does not say where the demos end."""
-    spaces = env.spaces
     try:
-        demos = own_demos(run, config, None, config.episodes and config.episodes * spaces.tasks)
+        demos, trained = split_demos(run, None, env, spare=0)
     except InputError as error:
         raise InputError(f"A run of an earlier release needs its demos at {config.demos}.") from error
-    used = first_of_each(for_tasks(demos, spaces, env.name), config.episodes, spaces)
-    used, _ = fit_to_env(used, spaces, env.time_limit, env.name)
-    return expert_data(used, spaces, config.subsample, config.seed, 1, config.policy.action_repeat)
+    used = demos.first(trained)
+    return expert_data(used, env.spaces, config.subsample, config.seed, 1, config.policy.action_repeat)

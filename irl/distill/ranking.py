@@ -17,8 +17,9 @@ from irl.core.protocols import Controller
 from irl.core.seeding import draw_seed, stream
 from irl.core.spaces import Spaces
 from irl.demos.expert import to_batch
-from irl.evaluation.rollouts import RandomController, Transition, as_demos, play_episode, task_count
-from irl.recovery.behaviour import Disturbed
+from irl.envs.factory import EnvFactory
+from irl.evaluation.rollouts import Transition, as_demos, play_episode, task_count
+from irl.recovery.behaviour import NOISE_STEPS, Disturbed
 from irl.replay.buffer import Replay
 from irl.tasks.family import seed_for_task
 
@@ -57,39 +58,63 @@ class Held:
     Noise averages out, but this is wrong in the same way at each step, as a badly trained policy is.
     """
 
-    def __init__(self, policy: Controller, space: gym.Space, share: float, at_rest: bool = False) -> None:
-        self.policy, self.space, self.share, self.at_rest = policy, space, share, at_rest
+    def __init__(self, policy: Controller, env: EnvFactory, share: float, at_rest: bool = False) -> None:
+        self.policy, self.spaces, self.share, self.at_rest = policy, env.spaces, share, at_rest
+        self.random = env.gate.random_policy(env.spaces)
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[Any, Any]:
         action, state = self.policy.predict(observation, state, episode_start, deterministic)
-        if isinstance(self.space, gym.spaces.Box):
+        if self._held is None or self._is_forbidden(observation):
+            self._held = self._choose(observation)
+        if isinstance(self.spaces.action, gym.spaces.Box):
             return action + self.share * (self._held - action), state
         return (self._held if self._rng.random() < self.share else action), state
 
     def seed(self, seed: int) -> None:
         self.policy.seed(seed)
-        self._rng, random = stream(seed, "disturbance"), RandomController(self.space)
-        random.seed(seed)
-        self._held = random.predict(None)[0]
-        if self.at_rest and type(self.space) is gym.spaces.Box:  # the shares of a simplex cannot all be zero
-            self._held = np.clip(0, self.space.low, self.space.high)
+        self.random.seed(seed)
+        self._rng = stream(seed, "disturbance")
+        self._held: Any = None
+
+    def _choose(self, observation: Any) -> Any:
+        space = self.spaces.action
+        if self.at_rest and type(space) is gym.spaces.Box:  # the shares of a simplex cannot all be zero
+            return np.clip(0, space.low, space.high)
+        return self.random.predict(observation)[0]
+
+    def _is_forbidden(self, observation: Any) -> bool:
+        spaces = self.spaces
+        if not spaces.mask.parts:
+            return False
+        forbidden = spaces.mask.forbidden(spaces.encode_obs(observation))
+        return bool((spaces.encode_action(self._held) * forbidden).any())
 
 
-def play_spoiled(policy: Controller, env: gym.Env, seed: int) -> dict[str, list[Played]]:
-    """Episodes of the policy, and of copies that are spoiled in several ways."""
-    space, random = env.action_space, RandomController(env.action_space)
-    players: dict[str, Controller] = {
-        "policy": policy,
+def play_spoiled(policy: Controller, env: EnvFactory, seed: int) -> dict[str, list[Played]]:
+    """Episodes of the policy, and of copies that are spoiled as far as the env's gate allows."""
+    players = {"policy": policy} | (_spoiled if env.gate.open else _slightly_spoiled)(policy, env)
+    with env.make() as world:
+        return {name: list(_enough(player, world, stream(seed, name))) for name, player in players.items()}
+
+
+def _spoiled(policy: Controller, env: EnvFactory) -> dict[str, Controller]:
+    random = env.gate.random_policy(env.spaces)
+    return {
         **{f"noisy {share}": Disturbed(policy, random, share) for share in (0.15, 0.4)},
         "random": random,
-        "weak": Held(policy, space, 0.4, at_rest=True),
-        "still": Held(random, space, 1, at_rest=True),
-        "biased": Held(policy, space, 0.25),
-        "stuck": Held(random, space, 1),
+        "weak": Held(policy, env, 0.4, at_rest=True),
+        "still": Held(random, env, 1, at_rest=True),
+        "biased": Held(policy, env, 0.25),
+        "stuck": Held(random, env, 1),
     }
-    return {name: list(_enough(player, env, stream(seed, name))) for name, player in players.items()}
+
+
+def _slightly_spoiled(policy: Controller, env: EnvFactory) -> dict[str, Controller]:
+    """Small noise moves a device only if it lasts."""
+    holds = {"noisy": NOISE_STEPS, "biased": env.time_limit}
+    return {name: env.gate.disturbance(policy, env.spaces, hold) for name, hold in holds.items()}
 
 
 def encoded(steps: list[Transition], spaces: Spaces) -> Batch:

@@ -1,5 +1,6 @@
 """The terms that a reward may use: each column, and the differences that the demos hold steady."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
+from irl.distill.bags import Bags
 from irl.rewards.additive import AdditiveReward, Term
 
 TRACKING = 0.9  # the correlation at which one column follows another
@@ -15,19 +17,16 @@ SAME_UNITS = 0.2  # a ratio this near 1 is taken as 1, since lag and few goals b
 LEAST_GOALS = 4  # fewer can lie on a line by chance
 
 
-def candidates(arrived: Batch, seen: Batch, names: Sequence[str], spaces: Spaces) -> list[Term]:
+def candidates(arrived: Batch, seen: Bags, names: Sequence[str], spaces: Spaces) -> list[Term]:
     """Of the named columns, those that the behaviour `seen` can change, and that copy no other."""
-    obs, moving = seen.obs.numpy(), (seen.next_obs != seen.obs).double().mean(0).numpy()
-    idle = np.ones(len(moving), bool)
-    idle[np.unique(obs, axis=1, return_index=True)[1]] = False
-    idle |= moving == 0
-    followed = dict(_followers(arrived, moving))
+    idle = set(_copies(seen.obs.numpy())) | set(np.flatnonzero(seen.changes == 0).tolist())
+    followed = dict(_followers(arrived, seen.changes))
     if spaces.goals:
         achieved, desired = (range(spaces.obs_size)[part.columns] for part in spaces.goals)
         followed |= {column: (goal, 1.0) for column, goal in zip(achieved, desired, strict=False)}
     every = [Term(name, column) for column, name in enumerate(names)]
     every += [_difference(names, column, *reference) for column, reference in followed.items()]
-    return [term for term in every if term.column not in np.flatnonzero(idle)]
+    return [term for term in every if term.column not in idle]
 
 
 def projection(reward: AdditiveReward) -> Tensor:
@@ -40,10 +39,19 @@ def projection(reward: AdditiveReward) -> Tensor:
     return matrix
 
 
+def _copies(obs: np.ndarray) -> Iterator[int]:
+    """The columns that equal an earlier one."""
+    firsts: dict[bytes, int] = {}
+    for column, values in enumerate(obs.T):
+        digest = hashlib.sha256(values + 0.0).digest()  # the sum has no negative zeros
+        if firsts.setdefault(digest, column) != column:
+            yield column
+
+
 def _followers(arrived: Batch, moving: np.ndarray) -> Iterator[tuple[int, tuple[int, float]]]:
     """The columns that have caught up with a goal where the demos have `arrived`, each with it and a ratio.
 
-    `moving` is the share of steps in which each column changes. A goal that never does may be in other
+    `moving` is the number of steps in which each column changes. A goal that never does may be in other
     units. A moving one may not, since the joints of a gait move in proportion too.
     """
     late = arrived.obs.double().numpy()

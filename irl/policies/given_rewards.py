@@ -3,16 +3,19 @@
 import copy
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from irl.config.schema import Config
-from irl.core.batch import pixel_columns
+from irl.core.batch import REWARD, Batch, pixel_columns
 from irl.core.plugins import NO_PLUGINS, Plugins
 from irl.core.protocols import Reward, State
 from irl.core.spaces import Spaces
+from irl.envs.factory import EnvFactory
 from irl.errors import InputError
 from irl.io.files import PathLike
 from irl.io.naming import FROM_PYTHON, name_of, require_harmless
@@ -47,27 +50,81 @@ def restored_frozen(state: State, network: OwnEncoder | None, plugins: Plugins =
 def given_reward(
     given: RewardSource | None, saved: str | None, spaces: Spaces, gamma: float, plugins: Plugins = NO_PLUGINS
 ) -> FixedReward:
-    """The user's, or else the one that a file names, unless that would run code."""
+    """The user's, or else the one that a file names, for an agent whose `spaces` are settled."""
+    return _for_agent(_named_reward(given, saved, plugins), spaces, gamma)
+
+
+def reward_to_train_on(
+    given: RewardSource | None,
+    saved: str | None,
+    env: EnvFactory,
+    gamma: float,
+    plugins: Plugins = NO_PLUGINS,
+) -> FixedReward:
+    """For a new agent. If a learned reward reads actions, the env's spaces take on its coding of them."""
+    source = _named_reward(given, saved, plugins)
+    if isinstance(source, RewardFunction) and _reads_actions(source):
+        source.spaces.require_same(env.spaces, "The reward")
+        if env.gate.open and not source.spaces.inferred:  # neither a device's range nor an env's may change
+            env.spaces = env.spaces.coded_as(source.spaces)
+    return _for_agent(source, env.spaces, gamma)
+
+
+def _named_reward(
+    given: RewardSource | None, saved: str | None, plugins: Plugins
+) -> RewardFunction | Callable[..., Any] | str | None:
+    """A file is read, and a function stays as it was given. One that only a file names is never run."""
     if given is None and saved is None:
-        return ENV_REWARD
+        return None
     source = require_harmless(str(saved), "reward") if given is None else given
     names_function = (
         given is not None and isinstance(source, str) and ":" in source and not Path(source).exists()
     )
     if isinstance(source, str | os.PathLike) and not names_function:
-        source = read_reward(Path(source), None, plugins)
-    if isinstance(source, RewardFunction):
-        of_transitions(source).spaces.require_same(spaces, "The reward")
-        net = copy.deepcopy(source.net)
-        net.normalizer.rebase(net.spaces, spaces)
-        net.spaces = spaces
-        net.gamma = gamma  # what a termination is worth depends on the agent's discount
-        return FixedReward(FrozenReward(net))
+        return read_reward(Path(source), None, plugins)
     assert not isinstance(source, os.PathLike)
-    formula = FormulaReward(named_formula(source, "reward"), name_of(source), spaces)
-    # A first call finds a faulty function at once.
-    formula(np.zeros((2, len(pixel_columns(spaces, frames=1))), np.float32))
-    return FixedReward(row_reward=formula)
+    return source
+
+
+def _for_agent(
+    source: RewardFunction | Callable[..., Any] | str | None, spaces: Spaces, gamma: float
+) -> FixedReward:
+    if source is None:
+        return ENV_REWARD
+    if not isinstance(source, RewardFunction):
+        formula = FormulaReward(named_formula(source, "reward"), name_of(source), spaces)
+        # A first call finds a faulty function at once.
+        formula(np.zeros((2, len(pixel_columns(spaces, frames=1))), np.float32))
+        return FixedReward(row_reward=formula)
+    of_transitions(source).spaces.require_same(spaces, "The reward")
+    net = copy.deepcopy(source.net)
+    net.normalizer.rebase(net.spaces, spaces)
+    net.spaces = spaces
+    net.gamma = gamma  # what a termination is worth depends on the agent's discount
+    if _reads_actions(source) and not source.spaces.coding.codes_as(spaces.coding):
+        return FixedReward(row_reward=_Recoded(FrozenReward(net), source.spaces))
+    return FixedReward(FrozenReward(net))
+
+
+def _reads_actions(reward: RewardFunction) -> bool:
+    return reward.net.config.inputs == "state-action"
+
+
+@dataclass(frozen=True)
+class _Recoded:
+    """Rewards packed rows, whose actions it first puts into the coding of the spaces that it `learned` in."""
+
+    reward: FrozenReward
+    learned: Spaces
+    name: str = FROM_PYTHON
+
+    @torch.no_grad()
+    def __call__(self, rows: np.ndarray) -> None:
+        spaces = self.reward.net.spaces
+        batch = Batch.unpack(torch.from_numpy(rows), spaces)
+        raw = spaces.decode_action(batch.action.numpy())
+        action = torch.from_numpy(self.learned.encode_action(raw))
+        rows[:, REWARD] = self.reward(batch._replace(action=action)).numpy()
 
 
 def resumed_reward(

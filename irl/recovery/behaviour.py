@@ -1,27 +1,22 @@
 """Behaviour that training never saw, from random to expert, on which rewards are compared."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
-from msgspec.structs import replace
 
-from irl.config.schema import ImitationConfig
 from irl.core.protocols import Controller
 from irl.core.seeding import draw_seed, stream
 from irl.core.trees import Tree, map_leaves, take
-from irl.demos.check.shapes import fit_to_env
 from irl.demos.dataset import Demos
 from irl.demos.expert import subsampled_rows, to_batch
-from irl.demos.loading import read_demos
-from irl.demos.selection import selected
 from irl.envs.factory import EnvFactory
 from irl.errors import InputError
-from irl.evaluation.rollouts import RandomController, Transition, as_demos, play
+from irl.evaluation.rollouts import Transition, as_demos, play
 from irl.io.files import PathLike
-from irl.runs.folder import DEMOS_FILE, Run, read_task
+from irl.recovery.revisiting import imitation_config, split_demos
+from irl.runs.folder import Run
 
 # Transitions from each kind of behaviour.
 SAMPLE_SIZE = 2000
@@ -29,13 +24,14 @@ SAMPLE_SIZE = 2000
 MOST_HELD_OUT = 100
 # For each kind of played behaviour: the share of random actions in each episode of a cycle.
 RANDOM_SHARES = {"learner": [0.0] * 2, "noisy": [0.05, 0.1, 0.2, 0.3, 0.5, 0.7], "random": [1.0] * 2}
+NOISE_STEPS = 10  # for which a draw of a device's noise lasts, where it does not last the episode
 
 
 class Transitions(NamedTuple):
     """Raw values, in the order that a reward takes them."""
 
     obs: Tree
-    action: np.ndarray
+    action: Tree
     next_obs: Tree
 
 
@@ -62,33 +58,36 @@ def pooled(sources: dict[str, Behaviour], most: int) -> Transitions:
     return Transitions(*map_leaves(lambda *leaves: np.concatenate(leaves), *parts))
 
 
-def collect(policy: Controller, env: gym.Env, seed: int) -> dict[str, Behaviour]:
-    """The learned policy, sampled, with ever more of its actions replaced by random ones."""
+def collect(policy: Controller, factory: EnvFactory, env: gym.Env, seed: int) -> dict[str, Behaviour]:
+    """The learned policy, disturbed ever more, as far as the gate allows. A device's is not sampled."""
     sources = {}
-    for name, shares in RANDOM_SHARES.items():
+    for name, players in _players(policy, factory).items():
         rng, steps = stream(seed, f"recovery {name}"), 0
         episodes: list[list[Transition]] = []
         while steps < SAMPLE_SIZE:
-            for share in shares:
-                disturbed = Disturbed(policy, RandomController(env.action_space), share)
-                episodes += play(disturbed, env, 1, draw_seed(rng), "recovery", deterministic=False)
+            for player in players:
+                episodes += play(player, env, 1, draw_seed(rng), "recovery", not factory.gate.open)
                 steps += len(episodes[-1])
         sources[name] = Behaviour.of(as_demos(episodes), np.arange(steps), 0, seed)
     return sources
+
+
+def _players(policy: Controller, env: EnvFactory) -> dict[str, list[Controller]]:
+    """For each kind of played behaviour, those that take turns."""
+    if not env.gate.open:
+        noisy = [env.gate.disturbance(policy, env.spaces, hold) for hold in (NOISE_STEPS, env.time_limit)]
+        return {"learner": [policy], "noisy": noisy}
+    random = env.gate.random_policy(env.spaces)
+    return {name: [Disturbed(policy, random, share) for share in own] for name, own in RANDOM_SHARES.items()}
 
 
 def held_out(
     run: Run, given: Demos | PathLike | None, factory: EnvFactory, seed: int, scored: bool
 ) -> Behaviour:
     """Later episodes of the demos, or else what subsampling dropped. If `scored`, they need rewards."""
-    config = run.config
-    assert isinstance(config, ImitationConfig)
-    if config.matches_points:
-        raise InputError("The run learned from points, which are no transitions.")
-    config = replace(config, episodes=config.episodes and config.episodes * factory.spaces.tasks)
-    enough = config.episodes and config.episodes + MOST_HELD_OUT
-    own = selected(own_demos(run, config, given, enough if config.select is None else None), config.select)
-    demos, _ = fit_to_env(own, factory.spaces, factory.time_limit, factory.name)
+    config = imitation_config(run)
+    demos, trained = split_demos(run, given, factory, spare=MOST_HELD_OUT)
+    demos = demos.with_arrays()
     has_actions = demos.actions is not None
     scored = scored or not has_actions
     if scored and demos.rewards is None:
@@ -97,7 +96,7 @@ def held_out(
         # The run's reward was learned without actions, so any will do.
         idle = factory.spaces.decode_action(np.zeros((demos.steps, factory.spaces.action_size)))
         demos = dataclasses.replace(demos, actions=idle)
-    used = demos.first(config.episodes)
+    used = demos.first(trained)
     rows = np.arange(used.steps, demos.steps)
     if len(rows) == 0:
         rows = np.setdiff1d(np.arange(used.steps), subsampled_rows(used, config.subsample, config.seed))
@@ -108,25 +107,6 @@ def held_out(
     if not all(field.isfinite().all() for field in (checked if scored else checked[:3])):
         raise InputError("The held-out demos hold values that are not finite.")
     return behaviour._replace(has_actions=has_actions)
-
-
-def own_demos(
-    run: Run, config: ImitationConfig, given: Demos | PathLike | None, at_most: int | None
-) -> Demos:
-    # A run's own copy comes first, since the path in its config is stale once the folder moves.
-    copy = run.path / DEMOS_FILE
-    uses_copy = config.demos is None or (Path(config.demos).name == DEMOS_FILE and copy.exists())
-    source = given or (copy if uses_copy else str(config.demos))
-    demos = source if isinstance(source, Demos) else read_demos(source, config.read, at_most)
-    digest = read_task(run).demos_digest
-    if demos.digest != digest and demos.format == "flat" and not isinstance(source, Demos):
-        # A version 1 run split a flat file at its flags alone, as a horizon that is never reached does.
-        demos = read_demos(source, replace(config.read, horizon=2**31), at_most)
-    if demos.digest != digest:
-        raise InputError(
-            f"{source} does not hold the demos that the run learned from. Name those with --demos."
-        )
-    return demos
 
 
 class Disturbed:

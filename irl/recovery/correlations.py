@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import mannwhitneyu
 
 from irl.demos.dataset import Demos
 from irl.envs.knowledge import RewardFormula
@@ -12,10 +13,9 @@ from irl.rewards.saved import RewardFunction
 
 
 class Rewards(NamedTuple):
-    """Each is [2, N]: the learned reward, then the true one."""
-
-    steps: np.ndarray
-    episodes: np.ndarray
+    steps: np.ndarray  # [2, N]: the learned reward, then the true one
+    episodes: np.ndarray  # likewise
+    success: np.ndarray  # of each episode: 1, 0, or NaN where nothing says
 
 
 def rewards_on(
@@ -24,7 +24,13 @@ def rewards_on(
     """Without a function, or the actions that it takes, the truth is what was logged."""
     true = true if source.has_actions else None
     steps = _pair(source.demos, source.rows, learned, true)
-    return Rewards(steps, episode_returns(source.demos, source.episodes, learned, true, time_limit))
+    returns, marks = (
+        episode_returns(source.demos, source.episodes, learned, true, time_limit),
+        source.demos.success,
+    )
+    return Rewards(
+        steps, returns, np.full(len(source.episodes), np.nan) if marks is None else marks[source.episodes]
+    )
 
 
 def episode_returns(
@@ -46,12 +52,26 @@ def correlations(sources: dict[str, Rewards], notes: list[str]) -> dict[str, Any
     episodes = np.concatenate([source.episodes for source in sources.values()], axis=1)
     if np.ptp(steps[1]) == 0:
         notes.append("The true reward is the same on every step, so no correlation is defined.")
+    success = np.concatenate([source.success for source in sources.values()])
     return {
+        **_by_success(episodes[0], success, notes),
         **_by_step(steps),
         "sources": {name: _by_step(source.steps) for name, source in sources.items()},
         "return_spearman": spearman(*episodes),
         "episodes": episodes.shape[1],
     }
+
+
+def _by_success(returns: np.ndarray, success: np.ndarray, notes: list[str]) -> dict[str, Any]:
+    """How often a success has a higher learned return than a failure. A tie counts half."""
+    succeeded, failed = returns[success == 1], returns[success == 0]
+    share = None
+    if len(succeeded) and len(failed):
+        share = float(mannwhitneyu(succeeded, failed).statistic / (len(succeeded) * len(failed)))
+    elif len(succeeded) or len(failed):
+        outcome = "succeeded" if len(succeeded) else "failed"
+        notes.append(f"Every episode {outcome}, so none shows whether the reward tells success from failure.")
+    return {"success_ranking": share, "successes": len(succeeded), "failures": len(failed)}
 
 
 def _by_step(pair: np.ndarray) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from irl.evaluation import reward_distances as distances
 from irl.evaluation.reward_distances import Branches, RewardAt, Sample
 from irl.evaluation.statistics import Estimate
 from irl.recovery.behaviour import Transitions
+from irl.rewards.formula import row_count
 from irl.rewards.saved import RewardFunction
 
 EPIC_TRANSITIONS, EPIC_DRAWS = 1024, 256
@@ -46,7 +47,7 @@ class Branching(gym.Wrapper):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         chosen = self.rng.random() < DARD_SHARE
         before = self._branches([action, *self.actions]) if chosen else []
-        result = self.env.step(copy.copy(action))
+        result = self.env.step(copy.deepcopy(action))
         obs, self._obs = self._obs, map_leaves(np.array, result[0])
         if before and not _alike(before[0], self._obs):
             self.failure = "a copy of the env does not repeat its step"
@@ -57,7 +58,9 @@ class Branching(gym.Wrapper):
 
     def _branches(self, actions: list[Any]) -> list[Tree]:
         try:
-            return [] if self.failure else [successor(self.env, self.spare, copy.copy(a)) for a in actions]
+            return (
+                [] if self.failure else [successor(self.env, self.spare, copy.deepcopy(a)) for a in actions]
+            )
         except Exception as error:  # copying a user's env may raise anything
             self.failure = f"the env cannot be copied ({error})"
             return []
@@ -73,7 +76,7 @@ def measure_distances(
     notes: list[str],
 ) -> dict[str, Any]:
     found: dict[str, Any] = dict.fromkeys(["epic", "epic_interval", "dard", "dard_interval", "starc"])
-    if true is None or branching is None:
+    if true is None:
         notes.append(
             "EPIC, DARD and STARC need the true reward as a function, also of transitions that never "
             "happened, and this env only logs it. Give one with --true-reward module:callable."
@@ -85,7 +88,9 @@ def measure_distances(
     else:
         found |= _entries("epic", _epic(rewards, coverage, learned.gamma, rng))
         notes.append("STARC needs a finite MDP.")
-    if branching.failure or len(branching.taken) < 2:
+    if branching is None:
+        notes.append("DARD tries other actions in copies of the env, so it is left out for a device.")
+    elif branching.failure or len(branching.taken) < 2:
         notes.append(f"DARD needs to try other actions, and {branching.failure or 'episodes end too soon'}.")
     else:
         found |= _entries("dard", _dard(rewards, branching, learned.gamma, rng))
@@ -118,7 +123,7 @@ def _epic(
     gamma: float,
     rng: np.random.Generator,
 ) -> Estimate | None:
-    rows = np.arange(len(coverage.action))
+    rows = np.arange(row_count(coverage.action))
     observed = map_leaves(lambda *ends: np.concatenate(ends), coverage.obs, coverage.next_obs)
     sample, draws = Sample(rows, rows, len(rows) + rows), rng.choice(rows, (2, EPIC_DRAWS))
     first, second = (
@@ -133,7 +138,7 @@ def _dard(
 ) -> Estimate | None:
     count, tried = len(branching.taken), len(branching.actions)
     observed = map_leaves(lambda *leaves: np.stack(leaves), *branching.observed)
-    actions = np.stack([*branching.taken, *branching.actions])
+    actions = map_leaves(lambda *leaves: np.stack(leaves), *branching.taken, *branching.actions)
     numbers = np.arange(len(branching.observed)).reshape(count, -1)
     sample = Sample(numbers[:, 0], np.arange(count), numbers[:, 1])
     branches = Branches(count + np.arange(tried), *np.split(numbers[:, 2:], 2, axis=1))
@@ -144,13 +149,15 @@ def _dard(
     return distances.sampled_distance(first, second, rng)
 
 
-def _by_number(reward: RewardFormula, observations: Tree, actions: np.ndarray) -> RewardAt:
+def _by_number(reward: RewardFormula, observations: Tree, actions: Tree) -> RewardAt:
     """The reward of row numbers, which broadcast where nested observations would not."""
 
     def at(obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
         numbers = np.array(np.broadcast_arrays(obs, action, next_obs))
         chunks = np.array_split(numbers.reshape(3, -1), -(-numbers[0].size // CHUNK), axis=1)
-        values = [reward(take(observations, s), actions[a], take(observations, t)) for s, a, t in chunks]
+        values = [
+            reward(take(observations, s), take(actions, a), take(observations, t)) for s, a, t in chunks
+        ]
         return np.concatenate(values, dtype=float).reshape(numbers.shape[1:])
 
     return at

@@ -8,12 +8,14 @@ from gymnasium.spaces import Box
 from scipy.stats import binned_statistic_2d
 
 from irl.core.spaces import Spaces
+from irl.core.trees import take
 from irl.envs.finite import FiniteMDP
 from irl.envs.knowledge import RewardFormula
 from irl.errors import InputError
 from irl.recovery.behaviour import Behaviour, Transitions, transitions
 from irl.recovery.correlations import Rewards
 from irl.recovery.distances import reward_table
+from irl.rewards.formula import row_count
 
 BINS, BACKGROUNDS = 32, 24
 
@@ -49,7 +51,8 @@ def where_visited(
         [spaces.encode_obs(transitions(source.demos, source.rows).obs) for source in sources.values()]
     )
     pairs = np.concatenate([compared[name].steps for name in sources], axis=1)
-    means, xs, ys, _ = binned_statistic_2d(*obs[:, columns].T.astype(float), list(pairs), bins=BINS)
+    places = obs[:, columns] + spaces.offset[list(columns)]  # in the env's units
+    means, xs, ys, _ = binned_statistic_2d(*places.T, list(pairs), bins=BINS)
     caption = "The mean reward of the held-out transitions in each cell. Blank cells were not visited."
     return HeatMaps(
         caption, {"learned": means[0].T, "true": means[1].T}, (*xs[[0, -1]], *ys[[0, -1]]), columns
@@ -65,13 +68,13 @@ def everywhere(
         return None
     left, right, bottom, top = visited.extent
     grid = np.stack(np.meshgrid(np.linspace(left, right, BINS), np.linspace(bottom, top, BINS)), axis=-1)
-    rows = np.linspace(0, len(coverage.action) - 1, BACKGROUNDS).astype(int).repeat(BINS**2)
+    rows = np.linspace(0, row_count(coverage.action) - 1, BACKGROUNDS).astype(int).repeat(BINS**2)
     obs, next_obs, columns = coverage.obs[rows], coverage.next_obs[rows], list(visited.columns)
     shift = np.zeros(obs.shape)
     shift[:, columns] = np.tile(grid.reshape(-1, 2), (BACKGROUNDS, 1)) - obs[:, columns]
     obs, next_obs = ((state + shift).clip(box.low, box.high) for state in (obs, next_obs))
     values = {
-        name: reward(obs, coverage.action[rows], next_obs).reshape(-1, BINS, BINS).mean(0)
+        name: reward(obs, take(coverage.action, rows), next_obs).reshape(-1, BINS, BINS).mean(0)
         for name, reward in rewards.items()
     }
     caption = (

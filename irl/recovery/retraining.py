@@ -1,14 +1,15 @@
 """Can the frozen reward teach a fresh agent, with no demos and no cloning?"""
 
-import copy
 import logging
 from contextlib import suppress
 from typing import Any
 
+import gymnasium as gym
 import msgspec
 import numpy as np
 import torch
 from msgspec.structs import replace
+from scipy.stats import binomtest
 from torch import Tensor
 
 from irl.config import presets
@@ -18,33 +19,46 @@ from irl.config.schema import Config
 from irl.core.batch import Batch
 from irl.core.origin import Origin, References
 from irl.core.plugins import NO_PLUGINS, Plugins
-from irl.core.protocols import Controller, Reward
-from irl.envs.factory import EnvFactory, EnvSource, choose_env
+from irl.core.protocols import Controller
+from irl.demos.dataset import Demos
+from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.envs.families import changed_kwargs
+from irl.envs.gate import Gate
 from irl.errors import InputError
-from irl.evaluation.rollouts import as_demos, play, random_return
-from irl.interfaces import stored_reward
+from irl.evaluation.rollouts import as_demos, play, random_play, success_rate, task_count
 from irl.io.progress import progress_bar
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
+from irl.policies.given_rewards import ENV_REWARD, reward_to_train_on
 from irl.policies.planning import policy_of
 from irl.recovery.correlations import episode_returns
-from irl.rewards.saved import FrozenReward, RewardFunction
+from irl.rewards.saved import RewardFunction
 from irl.training.assembly import build_trainer
 from irl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
+
+SUCCESS_EPISODES, EVALUATION_SHARE = 100, 0.2  # at most, and at most that share of an agent's training steps
 
 
 def changed_env(named: EnvSource | None, kwargs: dict[str, Any] | None, own: EnvFactory) -> EnvFactory:
     """An env that the reward fits. The run's kwargs are tried where it does not without them."""
     if named is None and not isinstance(own.source, str):
         raise InputError("The run's env is a factory, which takes no kwargs. Pass another as transfer_env.")
+    if named is None or (isinstance(named, str) and same_id(named, own.id)):
+        own.gate.require_open("The fresh agent of a transfer")
+        if own.keeper:
+            raise InputError(
+                "A transfer needs a second env, and the run has one. Name it with --transfer-env."
+            )
     env = choose_env(named or own.source, kwargs if named else changed_kwargs(own.kwargs, kwargs))
     if env.spaces.description != own.spaces.description and own.kwargs and isinstance(named, str):
         with suppress(InputError):
             env = choose_env(named, changed_kwargs(own.kwargs, kwargs))
     own.spaces.require_same(env.spaces, "The reward", flag="--transfer-env")
+    if not env.simulated:  # it may be the device under another name
+        own.gate.require_open("The fresh agent of a transfer")
+    env.spaces, env.gate = env.spaces.coded_as(own.spaces), Gate()
     return env
 
 
@@ -60,12 +74,12 @@ def retraining_study(
 ) -> dict[str, Any]:
     """The demos' `references` give the scale; in a `changed` env, the true reward's agent does."""
     env.spaces = env.spaces.with_offset(learned.spaces.offset)
-    frozen = FrozenReward(copy.deepcopy(learned.net))  # training moves it to its device
-    teachers: dict[str, tuple[Config, Reward]] = {"learned_reward": (config, frozen)}
+    frozen = reward_to_train_on(learned, None, env, learned.gamma)
+    teachers = {"learned_reward": (config, frozen)}
     if controls or changed:
-        teachers["true_reward"] = _as_expert(config), stored_reward
+        teachers["true_reward"] = _as_expert(config), ENV_REWARD
     if controls:
-        teachers["constant_reward"] = config, _constant
+        teachers["constant_reward"] = config, FixedReward(_constant)
     network = learned.net.encoding.own
     policies = {
         name: fresh_agent(name.replace("_", " "), env, *teacher, network, plugins)[1]
@@ -74,17 +88,42 @@ def retraining_study(
     agents: dict[str, dict[str, Any]] = {}
     with env.make() as world:
         for name, policy in (policies | {"imitating_policy": imitator}).items():
-            played = as_demos(play(policy, world, config.eval.episodes, config.seed, "evaluation"))
+            played = _evaluated(policy, world, config, env.time_limit)
             returns = episode_returns(played, np.arange(played.episodes), learned, None, env.time_limit)
-            agents[name] = dict(zip(("learned_return", "return"), returns.mean(1).tolist(), strict=True))
-        chance = random_return(world, config.eval.random_episodes or 1)
-    agents["random_policy"] = {"learned_return": None, "return": chance}
+            learned_return, true_return = returns.mean(1).tolist()
+            agents[name] = _success(played) | {"learned_return": learned_return, "return": true_return}
+        random = as_demos(random_play(world, config.eval.random_episodes or 1))
+    chance = float(np.mean(np.asarray(random.returns)))
+    agents["random_policy"] = _success(random) | {"learned_return": None, "return": chance}
     if changed:  # an agent that did no better than chance would turn the scale upside down
         references = References(chance, max(agents["true_reward"]["return"], chance))
     for row in agents.values():
         row["score"] = references.score(row["return"]) if references else None
     setting = {"env": env.name, "env_kwargs": env.kwargs, "agent": config.agent, "steps": config.steps}
     return setting | {"agents": agents}
+
+
+def _evaluated(policy: Controller, env: gym.Env, config: Config, time_limit: int) -> Demos:
+    """A rate of success needs more episodes than a return, and gets them for a share of the training."""
+    least, tasks = config.eval.episodes, task_count(env)
+    episodes = list(play(policy, env, least, config.seed, "evaluation"))
+    affordable = int(EVALUATION_SHARE * config.steps / (time_limit * tasks))
+    more = min(SUCCESS_EPISODES, affordable) - least
+    if more > 0 and success_rate(episodes) is not None:
+        episodes += play(policy, env, more, config.seed, "success")
+    return as_demos(episodes)
+
+
+def _success(played: Demos) -> dict[str, Any]:
+    if played.success is None:
+        return {"success_rate": None, "success_interval": None, "episodes": played.episodes}
+    test = binomtest(int(played.success.sum()), played.episodes)
+    low, high = test.proportion_ci(method="wilson")
+    return {
+        "success_rate": float(test.statistic),
+        "success_interval": [float(low), float(high)],
+        "episodes": played.episodes,
+    }
 
 
 def expert_config(run: Config, env: EnvFactory, settings: Settings) -> Config:
@@ -97,13 +136,13 @@ def fresh_agent(
     label: str,
     env: EnvFactory,
     config: Config,
-    reward: Reward,
+    reward: FixedReward,
     network: OwnEncoder | None = None,
     plugins: Plugins = NO_PLUGINS,
 ) -> tuple[Trainer, Controller]:
     log.info("Training a fresh agent in %s on the %s.", env.name, label)
     config = replace(config, encoder=replace(config.encoder, pretrained=False))  # it starts from nothing
-    trainer = build_trainer(config, env, FixedReward(reward), encoder=network, plugins=plugins)
+    trainer = build_trainer(config, env, reward, encoder=network, plugins=plugins)
     with progress_bar(label, config.steps, "step") as bar:
         for steps in trainer.rounds():
             bar.update(len(steps))

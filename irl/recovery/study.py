@@ -9,28 +9,31 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from irl.config.presets import Settings
 from irl.config.resolve import validate, with_agent
 from irl.config.schema import Config
-from irl.core.plugins import require_plugins, take_plugins
+from irl.core.plugins import Plugins, require_plugins, take_plugins
 from irl.core.runtime import cpu_settings
 from irl.demos.dataset import Demos
 from irl.envs.factory import EnvFactory, EnvSource
+from irl.envs.gate import ALLOW
 from irl.envs.knowledge import RewardFormula
 from irl.errors import InputError, require_at_least
 from irl.interfaces import Agent
 from irl.io.files import PathLike
 from irl.nets.encoders import OwnEncoder
-from irl.policies.planning import PlanningPolicy, load_trained
+from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
 from irl.recovery import behaviour, maps, page
 from irl.recovery.behaviour import Behaviour
 from irl.recovery.correlations import Rewards, correlations, rewards_on
 from irl.recovery.distances import EPIC_TRANSITIONS, Branching, measure_distances
 from irl.recovery.retraining import changed_env, expert_config, retraining_study
+from irl.recovery.revisiting import revisiting
 from irl.recovery.truth import true_reward_function
 from irl.rewards.additive import AdditiveReward
 from irl.rewards.saved import RewardFunction, load_reward, of_transitions
-from irl.runs.folder import POLICY_FILE, Run, method_label, own_env, require_random_play
+from irl.runs.folder import Run, method_label
 
 
 def measure_recovery(
@@ -60,8 +63,8 @@ def measure_recovery(
 
     `env`, `demos`, `network` and `discriminator` are the run's own; give those that were code, or have moved.
     The fresh agents are of the run's kind, unless `agent` names another. Given another `reward` to study,
-    such as a distilled one, they have the settings of `irl expert`. A run that was trained without random
-    play is refused, unless `random_actions` is true.
+    such as a distilled one, they have the settings of `irl expert`. A device gets only its policy's
+    actions with a little noise, and so no fresh agent, unless `random_actions` is true.
     """
     require_at_least(1, retrain_steps=retrain_steps, transfer_steps=transfer_steps)
     transferring = transfer_env is not None or transfer_env_kwargs is not None
@@ -73,42 +76,33 @@ def measure_recovery(
     saved, source = folder.config, folder if reward is None else reward
     if not isinstance(learned := source, RewardFunction):
         learned = load_reward(learned, network=network, discriminator=discriminator)
-    # Fresh agents get the reward under study and nothing else.
-    settings = {key: value for key, value in msgspec.to_builtins(saved).items() if hasattr(Config, key)}
-    settings |= {"seed": seed, "threads": threads, "device": device, "novelty": {}, "start": {}}
-    settings["workers"]["scheduler"] = None  # it answers in pickles, and only a file has named it
-    settings |= {"single_env": False, "overlap": False}
-    fresh = validate(settings, Config)
-    require_random_play(folder, random_actions)
-    factory = own_env(folder, env)
+    of_transitions(learned)
     _, plugins = take_plugins({"agent": agent})
-    of_transitions(learned).spaces.require_same(factory.spaces, "The reward")
-    if reward is not None and not plugins:
-        own = {"agent": agent, "eval": settings["eval"], "seed": seed, "threads": threads, "device": device}
-        fresh = expert_config(saved, factory, own)
-    elif isinstance(agent, str) and not plugins:
-        fresh = with_agent(fresh, agent, factory.traits)
-    if retrain_steps or transferring:
-        require_plugins({"agent": fresh.agent}, plugins)
-    policy = load_trained(folder.path / POLICY_FILE, network)
-    policy.spaces.require_same(factory.spaces, "The run")
-    if isinstance(policy, PlanningPolicy) and policy.awaited:
-        policy = policy.planning_on(learned)
-    changed = changed_env(transfer_env, transfer_env_kwargs, factory) if transferring else None
     notes: list[str] = []
-    if (held := fresh.policy.action_repeat) > 1:
-        notes.append(f"The reward was learned on spans of {held} steps, and is compared on single steps.")
-    true = true_reward_function(true_reward, factory, notes)
-    plotted = maps.choose_columns(columns, learned.net.config.columns, factory.spaces.obs_size)
-    file = None if out is None else page.named_page(out, force)
 
-    def study(place: EnvFactory, steps: int) -> dict[str, Any]:
-        config = msgspec.structs.replace(fresh, steps=steps)
-        return retraining_study(
-            config, place, learned, policy, policy.origin.references, controls, place is changed, plugins
-        )
+    with cpu_settings(threads), revisiting(folder, env, network, random_actions) as (_, _, factory, policy):
+        learned.spaces.require_same(factory.spaces, "The reward")
+        if retrain_steps:
+            factory.gate.require_open("The fresh agent of --retrain-steps")
+        running = {"seed": seed, "threads": threads, "device": device}
+        fresh = _fresh_config(saved, factory, running, agent, plugins, own_reward=reward is None)
+        if retrain_steps or transferring:
+            require_plugins({"agent": fresh.agent}, plugins)
+        if isinstance(policy, PlanningPolicy) and policy.awaited:
+            policy = policy.planning_on(learned)
+        changed = changed_env(transfer_env, transfer_env_kwargs, factory) if transferring else None
+        if (held := fresh.policy.action_repeat) > 1:
+            notes.append(f"The reward was learned on spans of {held} steps, and is compared on single steps.")
+        plotted = maps.choose_columns(columns, learned.net.config.columns, factory.spaces.obs_size)
+        file = None if out is None else page.named_page(out, force)
+        true = true_reward_function(true_reward, factory, policy, notes)
 
-    with cpu_settings(threads):
+        def study(place: EnvFactory, steps: int) -> dict[str, Any]:
+            config = msgspec.structs.replace(fresh, steps=steps)
+            return retraining_study(
+                config, place, learned, policy, policy.origin.references, controls, place is changed, plugins
+            )
+
         try:
             sources = {"expert": behaviour.held_out(folder, demos, factory, seed, scored=true is None)}
         except InputError as reason:
@@ -116,8 +110,10 @@ def measure_recovery(
                 raise
             sources = {}
             notes.append(f"Expert transitions are left out. {reason}")
-        played, branching = _play(policy, factory, seed, branch=true is not None)
+        played, branching = _play(policy, factory, seed, branch=true is not None and not factory.keeper)
         sources |= played
+        if not factory.gate.open:
+            notes.append(f"The env is a device, so random play is left out, and the noise is small. {ALLOW}")
         if true and true_reward and _differs_from_log(true, played["noisy"]):
             notes.append(
                 "The true reward function differs from the env's reward, which returns and scores use."
@@ -133,6 +129,8 @@ def measure_recovery(
         transfer = changed and study(changed, transfer_steps or retrain_steps or _usual_steps(fresh))
 
     result |= {
+        "retrain_success": retrain and retrain["agents"]["learned_reward"]["success_rate"],
+        "transfer_success": transfer and transfer["agents"]["learned_reward"]["success_rate"],
         "retrain_return": retrain and retrain["agents"]["learned_reward"]["return"],
         "retrain_score": retrain and retrain["agents"]["learned_reward"]["score"],
         "transfer_score": transfer and transfer["agents"]["learned_reward"]["score"],
@@ -153,13 +151,33 @@ def measure_recovery(
     return result | {"files": [str(file), str(file.with_suffix(".json"))]}
 
 
+def _fresh_config(
+    saved: Config,
+    env: EnvFactory,
+    running: Settings,
+    agent: Agent | str | None,
+    plugins: Plugins,
+    own_reward: bool,
+) -> Config:
+    """Fresh agents get the reward under study and nothing else."""
+    settings = {key: value for key, value in msgspec.to_builtins(saved).items() if hasattr(Config, key)}
+    settings |= running | {"novelty": {}, "start": {}, "single_env": False, "overlap": False}
+    settings["workers"]["scheduler"] = None  # it answers in pickles, and only a file has named it
+    fresh = validate(settings, Config)
+    if plugins:
+        return fresh
+    if not own_reward:
+        return expert_config(saved, env, running | {"agent": agent, "eval": settings["eval"]})
+    return with_agent(fresh, agent, env.traits) if isinstance(agent, str) else fresh
+
+
 def _play(
     policy: TrainedPolicy, factory: EnvFactory, seed: int, branch: bool
 ) -> tuple[dict[str, Behaviour], Branching | None]:
     with ExitStack() as envs:
         env = envs.enter_context(factory.make())
         branching = Branching(env, envs.enter_context(factory.make()), seed) if branch else None
-        return behaviour.collect(policy, branching or env, seed), branching
+        return behaviour.collect(policy, factory, branching or env, seed), branching
 
 
 def _differs_from_log(true: RewardFormula, source: Behaviour) -> bool:

@@ -82,6 +82,11 @@ class AdditiveReward(RewardNet):
     def curves(self) -> Curves:
         return cast(Curves, self.g[0])
 
+    def standardised(self, columns: Tensor) -> Tensor:
+        """The curves' input, from rows of an observation's columns and then an action's."""
+        state = self.state(columns[..., : self.state_size])
+        return torch.cat([state, columns[..., self.state_size : self.g_size]], -1)
+
     def units(self, term: Term) -> tuple[float, float]:
         """The origin and the unit of a term's curve, which takes (value - origin) / unit."""
         if term.column >= self.state_size:

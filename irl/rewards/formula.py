@@ -10,7 +10,7 @@ import torch
 from irl.core.batch import REWARD, Batch
 from irl.core.extras import import_named
 from irl.core.spaces import Spaces
-from irl.core.trees import Tree, map_leaves
+from irl.core.trees import Tree, map_leaves, named_leaves
 from irl.envs.knowledge import RewardFormula
 from irl.errors import InputError
 
@@ -24,16 +24,21 @@ def named_formula(given: Callable[..., Any] | str, what: str) -> RewardFormula:
     return function
 
 
+def row_count(batch: Tree) -> int:
+    return len(next(named_leaves(batch, ""))[1])
+
+
 def checked_formula(function: RewardFormula, what: str, finite: bool = True) -> RewardFormula:
-    def reward(obs: Tree, action: np.ndarray, next_obs: Tree) -> np.ndarray:
+    def reward(obs: Tree, action: Tree, next_obs: Tree) -> np.ndarray:
         try:
             # Copies, since a function may well change its arguments.
             values = np.asarray(function(*map_leaves(np.array, (obs, action, next_obs))), float)
         except Exception as error:  # a user's function may raise anything
             raise InputError(f"The {what} failed: {error!r}. It must be a function {MAPPING}.") from error
-        if values.shape not in ((len(action),), (len(action), 1)):
+        count = row_count(action)
+        if values.shape not in ((count,), (count, 1)):
             raise InputError(
-                f"The {what} gave the shape {values.shape} for {len(action)} transitions. "
+                f"The {what} gave the shape {values.shape} for {count} transitions. "
                 f"It must be a function {MAPPING}."
             )
         if finite and not np.isfinite(values).all():

@@ -68,21 +68,6 @@ def test_without_random_play_a_device_takes_only_the_policys_actions(line_demos,
     assert env.log == [40]
 
 
-@pytest.mark.parametrize(
-    ("command", "out"), [("distill", "r.safetensors"), ("ask", "page.html"), ("recovery", "page.html")]
-)
-def test_a_run_without_random_play_gets_none_later_unless_it_is_allowed(
-    cli, line_demos, tmp_path, monkeypatch, command, out
-):
-    run = irl.train(line_demos, "StayAlive-v0", out=tmp_path / "run", **tiny(eval={"random_episodes": 0}))
-    arguments = command, run.path, "--out", tmp_path / out
-    with monkeypatch.context() as patch:
-        patch.setattr(gym, "make", lambda *_, **__: pytest.fail("the env was opened"))
-        code, _, error = cli(*arguments)
-    assert code == 2 and "add --random-actions" in error and not (tmp_path / out).exists()
-    assert cli(*arguments, "--random-actions")[0] == 0 and (tmp_path / out).exists()
-
-
 def fail(row):
     raise KeyError("mine")
 

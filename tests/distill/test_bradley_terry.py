@@ -8,10 +8,17 @@ from hypothesis import strategies as st
 from irl.distill.bradley_terry import fit_weights, most_informative
 
 
+def fit_to_gaps(gaps, wins, counts, penalty):
+    """Each pair's second item is the same one."""
+    common = np.arange(gaps.shape[1])
+    pairs = np.column_stack([np.arange(len(gaps)), np.full(len(gaps), len(gaps))])
+    return fit_weights(np.vstack([gaps + common, common]), pairs, wins, counts, penalty)
+
+
 @pytest.mark.parametrize(("wins", "expected"), [(1 / (1 + math.exp(-1)) + 0.15, 0.5), (0.55, 0), (0.1, 0)])
 def test_one_weight_has_its_closed_form(wins, expected):
     """The slope of the loss is 10 * 2 * (sigmoid(2 w) - wins) + 2 * (1 + w), which is zero at the best w."""
-    found = fit_weights(np.array([[2.0]]), np.array([wins]), np.array([10.0]), penalty=2)
+    found = fit_to_gaps(np.array([[2.0]]), np.array([wins]), np.array([10.0]), penalty=2)
     assert found == pytest.approx([expected], abs=1e-4)
 
 
@@ -25,7 +32,7 @@ def test_no_nearby_weights_are_more_likely(seed):
         likelihood = counts @ (wins * np.log(chance) + (1 - wins) * np.log(1 - chance))
         return 1.5 * weights.sum() + 0.75 * (weights**2).sum() - likelihood
 
-    found = fit_weights(gaps, wins, counts, penalty=1.5)
+    found = fit_to_gaps(gaps, wins, counts, penalty=1.5)
     assert found.min() >= 0
     assert cost(found) <= min(map(cost, (found + rng.normal(0, 0.02, (50, 4))).clip(0))) + 1e-6
 

@@ -7,6 +7,7 @@ import torch
 from irl.core.batch import Batch
 from irl.distill.fitting import fit
 from irl.distill.material import Material
+from irl.distill.preferences import NO_PREFERENCES
 from irl.distill.ranking import Ranking
 from irl.rewards.saved import RewardFunction
 from tests.support.runs import box_spaces
@@ -24,7 +25,7 @@ def test_a_posture_that_the_demos_never_take_costs_though_another_column_ranks_i
     ranking.add_worse({"slow": episodes(0, [0] * 9 + [3])})
     env = SimpleNamespace(spaces=box_spaces(2, 1))
     material = Material(None, None, env, None, ["speed", "tilt"], ranking, [], None)
-    reward = RewardFunction(fit(material, "state", [], seed=0))
+    reward = RewardFunction(fit(material, "state", NO_PREFERENCES, seed=0))
     upright, leaning, flipped = reward(obs := np.float32([[0, 0], [0, 0.09], [0, 3]]), None, obs)
     assert leaning == pytest.approx(upright)
     assert flipped == pytest.approx(upright - 0.5, abs=0.02)

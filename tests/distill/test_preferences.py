@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import irl
-from irl.distill.material import gather
+from irl.distill.material import opened
 from irl.distill.preferences import ANSWERS, read_preferences
 
 ROWS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3), st.sampled_from(list(ANSWERS))), min_size=1)
@@ -18,19 +18,22 @@ sharing_a_folder = settings(suppress_health_check=[HealthCheck.function_scoped_f
 
 
 @pytest.fixture(scope="module")
-def material(homing_run):
-    return gather(homing_run, None, None, seed=0)
+def source(homing_run):
+    with opened(homing_run, None, None) as source:
+        yield source
 
 
 @pytest.fixture
-def read(material, tmp_path):
+def read(source, tmp_path):
     """The answers in a file's bytes, with each clip as its number among the run's demos."""
-    starts = [float(episode.obs[0]) for episode in material.ranking.kinds["demos"]]
+    demos = irl.load_demos(source.config.demos)
+    starts = demos.observations[demos.episode_ends - demos.lengths].ravel().tolist()
 
     def answers(data):
         (file := tmp_path / "answers.csv").write_bytes(data)
-        found = read_preferences(file, None, material, "state")
-        return [(starts.index(float(a.obs[0])), starts.index(float(b.obs[0])), wins) for a, b, wins in found]
+        found = read_preferences(file, None, source, "state")
+        numbers = np.array([starts.index(float(clip[0, 0])) for clip in found.clips])
+        return [(*pair, wins) for pair, wins in zip(numbers[found.pairs], found.first_wins, strict=True)]
 
     return answers
 
@@ -52,6 +55,31 @@ def test_answers_are_read_however_they_were_saved(
     writer = csv.writer(text := io.StringIO(), delimiter=separator, lineterminator=end, quoting=quoting)
     writer.writerows([style(str(row[column])) for column in order] for row in table)
     assert read((text.getvalue() + end).encode(encoding)) == [(a, b, ANSWERS[word]) for a, b, word in rows]
+
+
+@sharing_a_folder
+@given(
+    st.lists(
+        st.tuples(
+            ROWS,
+            st.sampled_from(",;\t"),
+            st.sampled_from(
+                ["", "sep={}\n", "Which is better{0}{0}\n\n", "Say if first or second is better\n"]
+            ),
+            st.permutations(range(3)),
+        ),
+        min_size=1,
+        max_size=3,
+    ),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_files_with_titles_that_are_joined_end_to_end_are_read_as_one(read, files, encoding):
+    data = b""
+    for rows, separator, title, order in files:
+        table = [("first", "second", "better"), *rows]
+        lines = (separator.join(str(row[column]) for column in order) + "\r\n" for row in table)
+        data += (title.format(separator) + "".join(lines)).encode(encoding)
+    assert read(data) == [(a, b, ANSWERS[word]) for rows, *_ in files for a, b, word in rows]
 
 
 @sharing_a_folder
@@ -112,11 +140,11 @@ def test_bad_requests_for_a_page_are_named(homing_run, tmp_path, arguments, caus
         irl.ask_preferences(homing_run.path, **{"out": tmp_path / "ask.html"} | arguments)
 
 
-def test_clips_that_moved_with_their_answers_are_found_and_never_mixed_up(material, homing_run, tmp_path):
+def test_clips_that_moved_with_their_answers_are_found_and_never_mixed_up(source, homing_run, tmp_path):
     for name in ("a.h5", "b.h5"):
         shutil.copy(homing_run.config.demos, tmp_path / name)
     rows = ["first,second,better,clips", "0,1,first,/gone/a.h5", "0,1,second,C:\\gone\\b.h5"]
     (file := tmp_path / "answers.csv").write_text("\n".join(rows))
-    assert [answer.first_wins for answer in read_preferences(file, None, material, "state")] == [1, 0]
+    assert read_preferences(file, None, source, "state").first_wins.tolist() == [1, 0]
     with pytest.raises(irl.InputError, match="several files"):
-        read_preferences(file, tmp_path / "a.h5", material, "state")
+        read_preferences(file, tmp_path / "a.h5", source, "state")
