@@ -17,6 +17,7 @@ from irl.config.presets import Settings
 from irl.config.resolve import merge, resolve_expert, validate
 from irl.config.schema import Config
 from irl.core.batch import Batch
+from irl.core.credentials import supplying
 from irl.core.origin import Origin, References
 from irl.core.plugins import NO_PLUGINS, Plugins
 from irl.core.protocols import Controller
@@ -51,7 +52,8 @@ def changed_env(named: EnvSource | None, kwargs: dict[str, Any] | None, own: Env
             raise InputError(
                 "A transfer needs a second env, and the run has one. Name it with --transfer-env."
             )
-    env = choose_env(named or own.source, kwargs if named else changed_kwargs(own.kwargs, kwargs))
+    with supplying({} if named else own.secrets):  # which go to no other env unasked
+        env = choose_env(named or own.source, kwargs if named else changed_kwargs(own.kwargs, kwargs))
     if env.spaces.description != own.spaces.description and own.kwargs and isinstance(named, str):
         with suppress(InputError):
             env = choose_env(named, changed_kwargs(own.kwargs, kwargs))

@@ -58,8 +58,9 @@ def _env_of(run: Run, named: EnvSource | None, keeper: ExitStack | None) -> EnvF
         return own_env(run, named, keeper)
     if named is None:
         raise InputError(
-            f"{run.path} was trained through an ExternalEnv, and this command plays its policy. Call the "
-            "method of the same name on a new ExternalEnv, or name an env that stands for it with --env ID."
+            f"{run.path} was trained through an ExternalEnv, and this command plays its policy. Name an "
+            "env that stands for it with --env ID, or in your own loop, call distill_reward, ask_preferences "
+            "or measure_recovery on a new ExternalEnv."
         )
     return choose_env(named, None, keeper=keeper)
 

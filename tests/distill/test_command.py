@@ -203,3 +203,25 @@ def test_an_offline_run_needs_an_env_to_play_in(homing_run, tmp_path):
     run = irl.train(homing_run.config.demos, "none", out=tmp_path / "alone", **offline)
     with pytest.raises(irl.InputError, match="without an env"):
         irl.distill_reward(run.path, out=tmp_path / "s.safetensors")
+
+
+def test_an_interrupted_round_keeps_the_reward_before_it_and_replaces_no_whole_one(
+    homing_run, tmp_path, monkeypatch
+):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    irl.distill_reward(homing_run, out=(out := tmp_path / "r.safetensors"), seed=1)
+    irl.distill_reward(homing_run, out=(expected := tmp_path / "expected.safetensors"))
+    whole = out.read_bytes()
+    monkeypatch.setattr("irl.distill.command.fresh_agent", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        irl.distill_reward(homing_run, out=out, rounds=1, force=True)
+    assert out.read_bytes() == whole
+    assert (tmp_path / "r-partial-1.safetensors").read_bytes() == expected.read_bytes()
+
+
+def test_a_method_without_demos_is_named_as_the_cause(tmp_path):
+    run = irl.train(env="irl/GoalReach-v0", method="tdm", out=tmp_path / "run", steps=10, eval=tiny()["eval"])
+    with pytest.raises(irl.InputError, match="did not learn from episodes"):
+        irl.distill_reward(run, out=tmp_path / "r.safetensors")
