@@ -109,6 +109,7 @@ def distill_reward(
         "round_matches": [match for _, match in played],
         "preferences": len(answers.pairs),
         "agreement": agreement(reward, answers),
+        "gated": not material.env.gate.open,
         "notes": [] if material.env.gate.open else [DEVICE_NOTE],
         "file": str(file),
     }

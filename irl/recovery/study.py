@@ -137,6 +137,7 @@ def measure_recovery(
         "retrain": retrain,
         "transfer": transfer,
         "reading": learned.net.reading() if isinstance(learned.net, AdditiveReward) else None,
+        "gated": not factory.gate.open,
         "notes": notes,
     }
     if transfer and result["transfer_score"] is None:
