@@ -11,10 +11,13 @@ import gymnasium as gym
 
 from irl.commands.train import resume, train, train_expert
 from irl.demos.loading import DemoSource
+from irl.distill.asking import ask_preferences
+from irl.distill.command import distill_reward
 from irl.envs.driven import HUNG_UP, DrivenEnv, HungUp
 from irl.errors import InputError, require_at_least
 from irl.io.files import PathLike
 from irl.policies.loading import load_policy
+from irl.recovery.study import measure_recovery
 from irl.runs.folder import Run
 
 log = logging.getLogger(__name__)
@@ -23,7 +26,7 @@ SINGLE: dict[str, Any] = {"single_env": True}
 
 
 class ExternalEnv:
-    """An env that is driven from outside. Use it in a `with` block, and call `train` or `resume` once.
+    """An env that is driven from outside. Use it in a `with` block, and start one job, such as `train`.
 
     Training and evaluation both go through `act` and `report`. Leaving the block early saves a checkpoint.
 
@@ -43,6 +46,7 @@ class ExternalEnv:
         self._state: Any = None
         self._steps = 0  # of the episode
         self._policy: Any = None  # the saved one, which acts once training has ended
+        self.result: Any = None  # of the job, once it has ended
 
     def train(self, demos: DemoSource, *, out: PathLike, **settings: Any) -> None:
         """Start `irl.train`, with its arguments, and return at once."""
@@ -55,6 +59,18 @@ class ExternalEnv:
     def resume(self, run: PathLike, **arguments: Any) -> None:
         """Start `irl.resume`."""
         self._start(partial(resume, run, **arguments), run, arguments)
+
+    def distill_reward(self, run: PathLike, **arguments: Any) -> None:
+        """Start `irl.distill_reward`. What it returns is in `result` once `training` is false."""
+        self._start(partial(distill_reward, run, **arguments), run, arguments)
+
+    def ask_preferences(self, run: PathLike, **arguments: Any) -> None:
+        """Start `irl.ask_preferences`, likewise."""
+        self._start(partial(ask_preferences, run, **arguments), run, arguments)
+
+    def measure_recovery(self, run: PathLike, **arguments: Any) -> None:
+        """Start `irl.measure_recovery`, likewise."""
+        self._start(partial(measure_recovery, run, **arguments), run, arguments)
 
     @property
     def training(self) -> bool:
@@ -103,12 +119,14 @@ class ExternalEnv:
         if self._thread and self.training:
             self._env.reports.put(HUNG_UP)
             self._thread.join()
-            if _hung_up(self._error):
+            if _hung_up(self._error) and self.run.finished:
+                log.warning("The block was left before the job's end.")
+            elif _hung_up(self._error):
                 log.warning("Training stopped before its end. Go on with resume(%r).", str(self.run.path))
             elif kind is None:
                 self._raise_any_error()
 
-    def _start(self, job: Callable[..., Run], out: PathLike, arguments: dict[str, Any]) -> None:
+    def _start(self, job: Callable[..., Any], out: PathLike, arguments: dict[str, Any]) -> None:
         if self._thread:
             raise InputError("An ExternalEnv serves one run. Make another for the next.")
         self.run, self._network = Run(out), arguments.get("network")  # type: ignore[arg-type]
@@ -116,9 +134,9 @@ class ExternalEnv:
         self._thread = threading.Thread(target=self._work, args=[job], daemon=True)
         self._thread.start()
 
-    def _work(self, job: Callable[..., Run]) -> None:
+    def _work(self, job: Callable[..., Any]) -> None:
         try:
-            job(env=self._env)
+            self.result = job(env=self._env)
         except BaseException as error:  # it is raised in the user's thread
             self._error = error
         finally:

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from irl.envs.skills import with_skills
 from irl.errors import InputError, require_at_least
 from irl.evaluation.rollouts import Transition, as_demos, play, task_count
 from irl.io.files import PathLike
-from irl.io.outputs import claim
+from irl.io.outputs import claim, unused_name
 from irl.io.progress import progress_bar
 from irl.policies.given_rewards import RewardSource
 from irl.policies.loading import LoadedPolicy, PolicySource, as_policy, for_task, require_fit
@@ -85,19 +84,13 @@ def _record(
             finished.extend(play_with_progress(controller, world, episodes, seed, "recording", stochastic))
     except BaseException:
         if path and finished:
-            save_demos(as_demos(finished, **details), path := _unused(path))
+            save_demos(as_demos(finished, **details), path := unused_name(path))
             log.warning("Stopped early. The finished episodes, %d in all, are in %s.", len(finished), path)
         raise
     demos = as_demos(finished, **details)
     if path:
         save_demos(demos, path)
     return demos
-
-
-def _unused(path: Path) -> Path:
-    """Part of a recording does not replace a whole one."""
-    names = (path.with_stem(f"{path.stem}-partial-{number}") if number else path for number in count())
-    return next(name for name in names if not name.exists())
 
 
 def env_of(

@@ -41,7 +41,7 @@ from irl.io.files import read_json
 from irl.io.naming import name_of
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
-from irl.policies.given_rewards import ENV_REWARD, RewardSource, given_reward, resumed_reward
+from irl.policies.given_rewards import ENV_REWARD, RewardSource, resumed_reward, reward_to_train_on
 from irl.policies.loading import LoadedPolicy, PolicySource, load_expert, require_fit
 from irl.policies.playing import record
 from irl.runs.actions import coded_for, with_gate
@@ -109,7 +109,7 @@ def set_up_expert(env: EnvSource | None, settings: Settings, given: Given = NOTH
     config = resolve_expert(settings | _env_settings(factory), factory.traits)
     config = with_gate(config, factory, given.network)
     _centre_on_a_start(factory, config)
-    reward = given_reward(given.reward, config.reward, factory.spaces, config.gamma, given.plugins)
+    reward = reward_to_train_on(given.reward, config.reward, factory, config.gamma, given.plugins)
     return _add_given(Setup(config, factory, reward=reward), given)
 
 
@@ -152,8 +152,8 @@ def set_up_imitation(
         chosen = chosen_demos(loaded, config)
         config = replace(config, episodes=episodes if config.select is None else asked.episodes)
     target = (motion_target if config.reads_motion else _target)(chosen, config, factory)
-    # Recovery finds the held-out episodes in the run's copy, by their order.
-    whole = for_tasks(loaded, factory.spaces, factory.name)
+    # Recovery chooses again from the run's copy, so a selection must find the episodes as they were read.
+    whole = for_tasks(loaded, factory.spaces, factory.name) if config.select is None else loaded
     return _add_given(Setup(config, factory, target, whole, teacher=teacher), given)
 
 
