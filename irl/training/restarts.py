@@ -13,9 +13,11 @@ import torch
 from torch import Tensor, nn
 
 from irl.agents.bc_regularizer import BCRegularizer
+from irl.agents.td3 import TD3
 from irl.config.schema import ImitationConfig
 from irl.context import Context
 from irl.core.batch import TERMINATED
+from irl.core.optim import polyak_update
 from irl.core.protocols import Metrics, Policy
 from irl.core.runtime import seeded_torch
 from irl.interfaces import Collection, Learner
@@ -76,6 +78,8 @@ class Restarts(Learner):
     ) -> None:
         self.context, self.explorer, self.carry_size = context, explorer, explorer.carry_size
         self.followers = [each for each in learners if isinstance(each, BCRegularizer | EMA)]
+        modules = (module for learner in learners for module in learner.modules.values())
+        self.target_actors = [module.target_actor for module in modules if isinstance(module, TD3)]
         self.clone = copy.deepcopy(context.actor)
         self.trials = Trials(Cloning(self.clone))
         self.modules = {self.name: self.trials}
@@ -124,10 +128,12 @@ class Restarts(Learner):
         with seeded_torch(context.config.seed, f"clone {number}"):
             self.clone.load_state_dict(self.clone.sibling().state_dict())
             cloning.optimizer.restart()
-            pretrain(context, cloning, context.sample_demos, context.config.cloning)
+            pretrain(context, cloning, context.sample_cloned, context.config.cloning)
 
     def _adopt(self, number: int) -> None:
         log.info("Clone %d lasts longer without a fall than those before it, and becomes the policy.", number)
         self.context.actor.load_state_dict(self.clone.state_dict())
+        for target in self.target_actors:
+            polyak_update(target, self.clone, 1)
         for follower in self.followers:
             follower.warm_start()

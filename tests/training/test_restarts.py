@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import irl
+from irl.agents.td3 import TD3
 from irl.config.resolve import merge
 from irl.runs.setup import set_up_imitation
 from tests.support.envs import Homing, run_right
@@ -74,6 +75,13 @@ def test_the_anchor_and_the_average_follow_the_new_clone(line_demos):
     assert anchor.weight == 100  # though it had faded with the others' falls
     for follower in (trainer.actor, trainer.policy, anchor.cloned):
         torch.testing.assert_close(weights(follower), weights(trainer.restarts.clone))
+
+
+def test_so_does_td3s_target_actor(line_demos):
+    trainer = tripping(line_demos, [5, 10], agent="td3", td3={"warmup_steps": 500, "burst_steps": 1})
+    assert adoptions(trainer) == [26]
+    td3 = next(module for module in trainer.modules.values() if isinstance(module, TD3))
+    assert weights(td3.target_actor).equal(weights(trainer.actor))
 
 
 def test_a_trial_has_no_noise_and_its_steps_are_the_runs(line_demos):
