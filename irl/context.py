@@ -65,11 +65,20 @@ class Context(Generic[C_co]):
 
     @cached_property
     def demos(self) -> Replay:
-        data = self.expert_data
-        assert data, "This run has no demos."
-        if data.weights is None:
-            return Replay.holding(data.table, self.spaces.tasks)
-        return WeightedReplay(data.table, data.folds, data.weights, self.spaces.tasks)
+        assert self.expert_data, "This run has no demos."
+        return self._replay_of(self.expert_data)
+
+    @cached_property
+    def cloned(self) -> Replay:
+        """The demos' rows that have an action, whether or not they have a next observation."""
+        if self.expert_data and self.expert_data.with_lone_rows:
+            return self._replay_of(self.expert_data.with_lone_rows)
+        return self.demos
+
+    def _replay_of(self, data: ExpertData) -> Replay:
+        if weighted := data.weighted_groups():
+            return WeightedReplay(data.table, *weighted, self.spaces.tasks)
+        return Replay.holding(data.table, self.spaces.tasks)
 
     @cached_property
     def committee(self) -> Committee:
@@ -84,6 +93,10 @@ class Context(Generic[C_co]):
     def sample_demos(self, count: int) -> Tensor:
         """Rows of the demos, whose rewards are zero unless the method needs "rewards"."""
         return self.augment(self.demos.sample(count, self.rng)) if count else torch.empty(0)
+
+    def sample_cloned(self, count: int) -> Tensor:
+        """Rows of the demos to clone, of which only the observation and the action are sure to be real."""
+        return self.augment(self.cloned.sample(count, self.rng)) if count else torch.empty(0)
 
     def batches(self, sample: Callable[[int], Tensor], count: int, size: int) -> Iterator[Tensor]:
         """`count` results of `sample(size)`. Drawing several at once takes little longer than drawing one."""

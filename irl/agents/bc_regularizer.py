@@ -39,10 +39,10 @@ class BCRegularizer(Learner):
         self.modules = {"guidance": nn.ModuleDict({"anchor": self.anchor})} if self.anchor else {}
 
     def sample(self) -> Tensor:
-        return self.context.sample_demos(self.batch_size)
+        return self.context.sample_cloned(self.batch_size)
 
     def samples(self, count: int) -> Iterator[Tensor]:
-        return self.context.batches(self.context.sample_demos, count, self.batch_size)
+        return self.context.batches(self.context.sample_cloned, count, self.batch_size)
 
     def loss(self, expert_rows: Tensor, obs: Tensor, policy: Distribution) -> Tensor | float:
         """`policy` is the actor's distribution at the agent's own `obs`."""

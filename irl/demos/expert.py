@@ -22,6 +22,9 @@ from irl.errors import InputError
 NUMBERS_AT_ONCE = 2**22  # as floats, images take four times their memory
 # Packed rows are quicker to sample, and take about twice the memory of a log with no next observations.
 MOST_PACKED_BYTES = 2**27
+# Fewer whole episodes than this say more about their own luck than about a clone, and are missed in training.
+LEAST_HELD_OUT_EPISODES = 1
+HELD_OUT_STRETCHES = 20  # which take their place
 
 
 class ExpertData(NamedTuple):
@@ -33,6 +36,15 @@ class ExpertData(NamedTuple):
     weights: np.ndarray | None = None  # how often each fold's rows are drawn. One of 0 is held out.
     chunk: int = 1  # actions in a row
     motion: Motion | None = None  # of clips, whose rows hold its windows as their observations
+    # The same with the rows that have an action and no next observation, if there are any.
+    with_lone_rows: "ExpertData | None" = None
+    held_rows: np.ndarray | None = None  # held out, though their episodes are not
+    noise: np.ndarray | None = None  # marks the observed columns that networks ignore
+
+    @property
+    def cloned(self) -> "ExpertData":
+        """Every row that has an action. Not all of them are transitions."""
+        return self.with_lone_rows or self
 
     @property
     def folds(self) -> np.ndarray:
@@ -53,21 +65,34 @@ class ExpertData(NamedTuple):
         return (self.batch(some, spaces).obs for some in _pieces(self.table))
 
     def holding_out(self, share: float, seed: int, tasks: int) -> Self:
-        """With a share of the folds held out. They are evenly spaced, and so from every file and task."""
-        folds = self.folds
-        spare = np.setdiff1d(folds, folds[:tasks])  # each task keeps its first
-        if not (count := min(math.ceil(share * (len(spare) + tasks)), len(spare))):
-            return self
+        """With a share of what is cloned held out, evenly from every file and task."""
+        if self.with_lone_rows:
+            return self._replace(with_lone_rows=self.with_lone_rows.holding_out(share, seed, tasks))
+        assert self.episodes is not None
+        spare = np.setdiff1d(self.episodes, self.episodes[:tasks])  # each task keeps its first
+        count = min(math.ceil(share * (len(spare) + tasks)), len(spare))
+        if count < LEAST_HELD_OUT_EPISODES:
+            return self._replace(held_rows=_stretches(self.episodes, share, seed, tasks))
         spaced = (np.arange(count) + stream(seed, "validation").random()) * len(spare) / count
-        weights = np.ones(folds.max() + 1) if self.weights is None else self.weights.copy()
+        weights = np.ones(self.episodes.max() + 1) if self.weights is None else self.weights.copy()
         weights[spare[spaced.astype(int)]] = 0
         return self._replace(weights=weights)
 
+    def weighted_groups(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """Each row's group, and how often each group's rows are drawn. None where all count alike."""
+        if self.held_rows is None:
+            return None if self.weights is None else (self.folds, self.weights)
+        groups = self.folds.copy()
+        weights = np.ones(groups.max() + 1) if self.weights is None else self.weights
+        groups[self.held_rows] = len(weights)
+        return groups, np.append(weights, 0)
+
     def held_out(self, most: int) -> np.ndarray:
         """An even sample of the rows that are held out. Empty where none are."""
-        if self.weights is None:
+        if not (weighted := self.weighted_groups()):
             return np.empty(0, int)
-        rows = np.flatnonzero((self.weights == 0)[self.folds])
+        groups, weights = weighted
+        rows = np.flatnonzero((weights == 0)[groups])
         return (
             rows if len(rows) <= most else np.sort(stream(0, "validation").choice(rows, most, replace=False))
         )
@@ -81,15 +106,27 @@ def expert_data(
     frames: int = 1,
     action_repeat: int = 1,
     weights: np.ndarray | None = None,
+    skipped: np.ndarray | None = None,
+    lone: bool = False,
     **more: Any,
 ) -> ExpertData:
-    """As the learner sees the env. `weights` are the episodes', and the other keywords are `Layout`'s."""
+    """As the learner sees the env. `weights` are the episodes', and the other keywords are `Layout`'s.
+
+    `skipped` marks rows to leave out. With `lone`, those that have no next observation stay in.
+    """
     layout = Layout(frames, action_repeat, **more)
-    table = Transitions(demos, spaces, layout, subsampled_rows(demos, subsample, seed))
-    pieces = (table.starts[some] for some in _pieces(table))
-    kept = np.concatenate(
-        [table.starts[:0], *(rows[demos.has_successor[table.spans(rows)[2]]] for rows in pieces)]
-    )
+    table = Transitions(demos, spaces, layout, subsampled_rows(demos, subsample, seed, lone))
+    kept = table.starts
+    if not lone:
+        kept = np.concatenate(
+            [kept[:0], *(kept[some][table.is_whole(kept[some])] for some in _pieces(table))]
+        )
+    if skipped is not None:
+        kept = kept[~skipped[kept]]
+    if not lone and not demos.has_successor.any():
+        raise InputError(
+            "No transition is left, since no step has a next observation. --method bc needs none."
+        )
     if len(kept) == 0:
         raise InputError(f"No transition is left of {demos.steps} steps with --subsample {subsample}.")
 
@@ -118,12 +155,12 @@ def expert_data(
     )
 
 
-def subsampled_rows(demos: Demos, every: int, seed: int) -> np.ndarray:
-    """Every K-th row of each episode, from a random offset, leaving out rows with no successor."""
+def subsampled_rows(demos: Demos, every: int, seed: int, lone: bool = False) -> np.ndarray:
+    """Every K-th row of each episode, from a random offset. Only with `lone` may a row lack a successor."""
     rng, kept = stream(seed, "subsample"), np.zeros(demos.steps, bool)
     for start, end in zip(demos.episode_ends - demos.lengths, demos.episode_ends, strict=True):
         kept[start + rng.integers(every) : end : every] = True
-    return np.arange(demos.steps, dtype=np.int32)[kept & demos.has_successor]
+    return np.arange(demos.steps, dtype=np.int32)[kept & (demos.has_successor | lone)]
 
 
 def to_batch(demos: Demos, rows: np.ndarray, spaces: Spaces) -> Batch:
@@ -150,6 +187,17 @@ def _endings(
     # A held action can begin at any of the last steps.
     rows = last[:, None] - np.minimum(np.arange(action_repeat), demos.lengths[:, None] - 1)
     return to_batch(demos, rows[terminated], spaces).obs, float(shares.max())
+
+
+def _stretches(episodes: np.ndarray, share: float, seed: int, tasks: int) -> np.ndarray:
+    """Short runs of rows from all over the demos. Each episode keeps the rows that begin and end it."""
+    inner = tasks + np.flatnonzero(episodes[: -2 * tasks] == episodes[2 * tasks :])
+    length = max(int(share * len(inner) / HELD_OUT_STRETCHES), 1)
+    stretches = inner[: len(inner) // length * length].reshape(-1, length)
+    count = int(share * len(stretches))
+    # One from each part, and not at a fixed spacing, which could be the same moment of every episode.
+    edges = np.linspace(0, len(stretches), count + 1).astype(int)
+    return stretches[stream(seed, "validation").integers(edges[:-1], edges[1:])].ravel()
 
 
 def _in_turns(task_of_row: np.ndarray, tasks: int) -> np.ndarray:

@@ -15,13 +15,15 @@ from irl.demos.dataset import Demos
 from irl.demos.successors import Successors
 
 _FLAGS = ("has_successor", "terminated", "truncated", "episode_ends")
+NO_OUTCOME = -1.0
 
 
 class Layout(NamedTuple):
     """What a transition holds. By default it is one step, with a reward of zero.
 
     With a `gamma`, it spans `n_steps`, or all that are left of its episode. Its reward is then their
-    discounted sum, and `terminated` the chance of stopping before the last, as in `NStepBatch`.
+    discounted sum, and `terminated` the chance of stopping before the last, as in `NStepBatch`. Where the
+    log lacks the observation that it leads to, `terminated` is `NO_OUTCOME`.
     """
 
     frames: int = 1
@@ -37,7 +39,9 @@ class Transitions(Table):
     def __init__(self, demos: Demos, spaces: Spaces, layout: Layout, starts: np.ndarray) -> None:
         self.demos, self.spaces, self.layout, self.starts = demos, spaces, layout, starts
         self.pixels = pixel_columns(spaces, layout.frames, layout.chunk)
-        self._first, self._last = demos.episode_ends - demos.lengths, demos.episode_ends - 1
+        # Nothing reaches across a gap in an episode, so each unbroken stretch counts as one.
+        self._last = np.union1d(demos.episode_ends - 1, np.flatnonzero(~demos.has_successor))
+        self._first = np.append(0, self._last[:-1] + 1)
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -62,13 +66,17 @@ class Transitions(Table):
         return self[index][..., -columns:]
 
     def spans(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The first and last row of their episodes, and the last row of the transitions that they start."""
-        episode = self.demos.episode_ends.searchsorted(rows, side="right")
-        first, last = self._first[episode], self._last[episode]
+        """The first and last row of their stretches, and the last row of the transitions that they start."""
+        stretch = self._last.searchsorted(rows)
+        first, last = self._first[stretch], self._last[stretch]
         if self.layout.gamma is None:
             return first, last, np.minimum(rows + self.layout.action_repeat - 1, last)
         usable = np.maximum(last - ~self.demos.has_successor[last], rows)
         return first, last, np.minimum(rows + self.layout.n_steps - 1, usable)
+
+    def is_whole(self, rows: np.ndarray) -> np.ndarray:
+        """Whether the demos show where the transitions that start at these rows lead."""
+        return self.demos.has_successor[self.spans(rows)[2]]
 
     def _frames(self, newest: np.ndarray, first: np.ndarray, count: int) -> np.ndarray:
         rows = newest[:, None] - self.layout.action_repeat * np.arange(count)[::-1]
@@ -82,14 +90,15 @@ class Transitions(Table):
             return np.zeros(len(rows)), terminated
         carried = gamma ** (reached - rows)
         beyond = np.where(reached < last, self._to_go[np.minimum(reached + 1, last)], 0)
-        return self._to_go[rows] - gamma * carried * beyond, 1 - carried * ~terminated
+        stopping = np.where(self.is_whole(rows), 1 - carried * ~terminated, NO_OUTCOME)
+        return self._to_go[rows] - gamma * carried * beyond, stopping
 
     @cached_property
     def _to_go(self) -> np.ndarray:
-        """Each row's discounted return, up to its episode's end."""
+        """Each row's discounted return, up to its stretch's end."""
         assert self.demos.rewards is not None and self.layout.gamma is not None
         returns = np.empty(self.demos.steps, np.float32)
-        for first, end in zip(self._first, self.demos.episode_ends, strict=True):
+        for first, end in zip(self._first, self._last + 1, strict=True):
             own = self.demos.rewards[first:end].astype(float)
             for doubling in range(int(end - first - 1).bit_length()):  # each sum covers twice as many steps
                 reach = 2**doubling

@@ -105,6 +105,8 @@ class Discriminator(nn.Module):
     def for_demos(cls, net: RewardNet, config: DiscriminatorConfig, demos: ExpertData) -> Self:
         """Its inputs are standardised by the demos."""
         net.normalizer.fit(demos.observations(net.spaces), net.spaces)
+        if demos.noise is not None:
+            net.normalizer.ignore(demos.noise)
         if net.endings and demos.ends is not None:
             net.endings.observe(net.state(demos.ends), demos.end_share)
         return cls(net, config, demos.end_rate)

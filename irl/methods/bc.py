@@ -54,8 +54,11 @@ class NoAgent(Agent):
 
 def warm_start(context: Context[ImitationConfig]) -> list[Learner]:
     """Standardise the actor's inputs by the demos, and give the learners that will clone them."""
-    assert context.expert_data
-    context.actor.normalizer.fit(context.expert_data.observations(context.spaces), context.spaces)
+    data, spaces = context.expert_data, context.spaces
+    assert data
+    context.actor.normalizer.fit(data.cloned.observations(spaces), spaces)
+    if data.noise is not None:
+        context.actor.normalizer.ignore(data.noise)
     return [WarmStart(context), Validation(context)] if context.config.cloning.steps else []
 
 
@@ -88,7 +91,7 @@ class WarmStart(Learner):
         return pretrain(self.context, self.cloning, self.sample, config.cloning)
 
     def sample(self, count: int) -> Tensor:
-        return self.context.sample_demos(count)
+        return self.context.sample_cloned(count)
 
 
 class Validation(Learner):
@@ -103,7 +106,7 @@ class Validation(Learner):
         context, committee = self.context, self.context.committee.to(self.context.backend.device)
         assert context.expert_data
         # Its own stream, so that the result is the same in a resumed run that did not save the committee.
-        rng, episodes = stream(context.config.seed, "validation"), context.expert_data.folds
+        rng, episodes = stream(context.config.seed, "validation"), context.expert_data.cloned.folds
         if len(known := rng.permutation(np.unique(episodes))) > 1:
             folds = np.array_split(known, min(len(known), FOLDS))
             pairs = zip(cast(Sequence[Actor], committee.members), folds, strict=False)
@@ -119,12 +122,13 @@ class Validation(Learner):
 
     def _fit(self, member: Actor, fold: np.ndarray, rng: np.random.Generator) -> Batch:
         """Returns transitions that it was not shown."""
-        context, device, data = self.context, self.context.backend.device, self.context.expert_data
-        assert data
+        context, device = self.context, self.context.backend.device
+        assert context.expert_data
+        data = context.expert_data.cloned
         config, held_out = context.config.cloning, np.isin(np.arange(data.folds.max() + 1), fold)
 
         def draw(rows: np.ndarray, count: int, replace: bool = True) -> Tensor:
-            return torch.from_numpy(context.demos[rng.choice(rows, count, replace)])
+            return torch.from_numpy(context.cloned[rng.choice(rows, count, replace)])
 
         if data.weights is None:
             sample = partial(draw, np.flatnonzero(~held_out[data.folds]))

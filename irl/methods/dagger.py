@@ -81,11 +81,11 @@ class AggregatedCloning(Learner):
         # One demo can be so narrow that its statistics would clip all else that the policy meets.
         context.actor.normalizer.observe(context.latest(len(steps)).obs)
         metrics, due = {}, len(context.updates_due(steps, self.per_step))
-        labelled_share = steps.stop / (steps.stop + len(context.demos))
+        labelled_share = steps.stop / (steps.stop + len(context.cloned))
         for number in range(due):
             # Each round ends in a settled fit, since that is the policy that plays the next.
             lr = torch.tensor(scheduled(config.lr, "linear", number, due))
             count = max(context.rng.binomial(config.batch_size, labelled_share), 1)
-            rows = torch.cat([context.sample_replay(count), context.sample_demos(config.batch_size - count)])
+            rows = torch.cat([context.sample_replay(count), context.sample_cloned(config.batch_size - count)])
             metrics = self.step(rows, lr)
         return metrics

@@ -19,7 +19,7 @@ from irl.core.batch import Batch
 from irl.core.optim import Adam, polyak_update
 from irl.core.protocols import Metrics
 from irl.interfaces import Method, Signal
-from irl.methods.offline import AdvantageWeighting, Backup, OfflineLearner, value_networks
+from irl.methods.offline import AdvantageWeighting, Backup, OfflineLearner, value_networks, where_known
 from irl.nets.actor import Actor
 
 CRITICS = 2
@@ -51,14 +51,14 @@ class ImplicitQLearning(nn.Module):
 
     def value_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, and the advantages."""
-        advantage = self.q(self.target_critics, batch).amin(0) - self.v(batch.obs)
+        advantage = where_known(batch, self.q(self.target_critics, batch).amin(0) - self.v(batch.obs))
         weights = torch.where(advantage > 0, self.config.expectile, 1 - self.config.expectile)
         return (weights * advantage.square()).mean(), advantage.detach()
 
     def critic_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad():
             target = self.backup(batch, self.v(batch.next_obs))
-        return (self.q(self.critics, batch) - target).square().mean()
+        return where_known(batch, self.q(self.critics, batch) - target).square().mean()
 
     def update(self, batch: Batch, noise: Tensor, lr: Tensor) -> Metrics:
         (value_loss, advantage), critic_loss = self.value_loss(batch), self.critic_loss(batch)

@@ -16,7 +16,7 @@ from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics
 from irl.interfaces import Method, Signal
-from irl.methods.offline import AdvantageWeighting, Backup, OfflineLearner, value_networks
+from irl.methods.offline import AdvantageWeighting, Backup, OfflineLearner, value_networks, where_known
 from irl.nets.actor import Actor
 
 
@@ -41,7 +41,7 @@ class MonteCarloAdvantages(nn.Module):
         """The loss, and the advantages."""
         with torch.no_grad():
             returns = self.backup(batch, self.v(batch.next_obs))
-        advantage = returns - self.v(batch.obs)
+        advantage = where_known(batch, returns - self.v(batch.obs))
         return advantage.square().mean(), advantage.detach()
 
     def update(self, batch: Batch, noise: Tensor, lr: Tensor) -> Metrics:

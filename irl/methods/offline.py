@@ -15,6 +15,7 @@ from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics
 from irl.core.seeding import stream
+from irl.demos.transitions import NO_OUTCOME
 from irl.interfaces import Learner
 from irl.nets.actor import Actor
 
@@ -47,12 +48,17 @@ class OfflineLearner(Learner):
         context, size = self.context, self.config.batch_size
         lr = context.learning_rate(self.config, steps)
         for _ in steps:
-            rows, noise = context.sample_demos(size), context.actor.cloning_noise(context.rng, size)
+            rows, noise = context.sample_cloned(size), context.actor.cloning_noise(context.rng, size)
             metrics = self.step(rows, noise, lr)
         return metrics
 
     def _step(self, rows: Tensor, noise: Tensor, lr: Tensor) -> Metrics:
         return self.algorithm.update(self.context.unpack(rows), noise, lr)
+
+
+def where_known(batch: Batch, errors: Tensor) -> Tensor:
+    """Zero for rows with no next observation. They teach a value nothing, and are cloned as they are."""
+    return errors * (batch.terminated != NO_OUTCOME)
 
 
 def value_networks(actor: Actor, count: int, config: AdvantageWeightingConfig, extra: int = 0) -> nn.Module:

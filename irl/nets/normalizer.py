@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor, nn
 
 from irl.core.spaces import RESIDUE, Spaces
@@ -14,6 +13,7 @@ RELATIVE_ROUNDING = 2**-22
 CLIP = 10.0  # saved models rely on this value
 MID_GREY = 127.5
 SPARSE_REACH = 1 / 3  # the most that a sparse column departs from its mean, once scaled
+IGNORED = 1e15  # the scale of a column that is to have no effect, whatever its unit
 
 
 class Normalizer(nn.Module):
@@ -64,18 +64,18 @@ class Normalizer(nn.Module):
         """
         for piece in demos:
             self.observe(rows := piece[:, -len(self.mean) :])
-        rows = rows[:, measured := self._measured(spaces)]  # one piece is sample enough
+        rows = rows[:, measured := self._in_each_frame(spaces.measured)]  # one piece is sample enough
         sparse = (rows == 0).float().mean(0) > 0.5
         least = sparse * (rows - self.mean[measured]).abs().amax(0) / SPARSE_REACH
         self.scale[measured] = self.scale[measured].maximum(least)
         # So that more rows move the scale on from here, and not back to the deviation.
         self.variance[measured] = self.variance[measured].maximum(least.square())
 
-    def _measured(self, spaces: Spaces) -> Tensor:
-        """The columns that are neither pixels nor one-hot."""
-        marked = np.zeros(spaces.obs_size, bool)
-        for part in spaces.parts:
-            marked[part.columns] = isinstance(part.space, Box) and not part.image
+    def ignore(self, columns: np.ndarray) -> None:
+        """Give the marked columns of the observation no effect, until more rows are observed."""
+        self.scale[self._in_each_frame(columns)] = IGNORED
+
+    def _in_each_frame(self, marked: np.ndarray) -> Tensor:
         return torch.from_numpy(np.resize(marked, len(self.mean)))
 
     def rebase(self, old: Spaces, new: Spaces) -> None:

@@ -81,32 +81,59 @@ class Target(NamedTuple):
         return References(zero, self.mean_return)
 
     def state(self) -> State:
-        return self.expert.table.state() | {
+        state: State = _rows_state(self.expert) | {
             "mean_return": self.mean_return,
             "survival": self.survival,
             "paid_at_once": self.rewarded_at_once,
             "success_rate": self.success_rate,
-            "end_rate": self.expert.end_rate,
-            "episodes": self.expert.episodes,
             "ends": None if self.expert.ends is None else self.expert.ends.cpu().numpy(),
             "end_share": self.expert.end_share,
-            "fold_weights": self.expert.weights,
             "chunk": self.expert.chunk,
             "motion": self.expert.motion,
+            "noise": self.expert.noise,
         }
+        if self.expert.with_lone_rows:
+            state["with_lone_rows"] = _rows_state(self.expert.with_lone_rows)
+            if "log" in state:  # they share it
+                del state["with_lone_rows"]["log"]
+        return state
 
     @classmethod
     def restored(cls, state: State, spaces: Spaces, frames: int) -> Self:
-        chunk, weights = state.get("chunk", 1), state.get("fold_weights")
-        if motion := msgspec.convert(state.get("motion"), Motion | None):
-            spaces, frames = motion.spaces(), motion.frames
-        if "log" in state:
-            table: Table = Transitions.restored(state, spaces)
-        else:
-            table = Table(len(state["rows"]), pixel_columns(spaces, frames, chunk))
-            table.restore(state)
-        ends = None if state.get("ends") is None else torch.tensor(state["ends"])
-        endings = ends, state.get("end_share", 0)
-        expert = ExpertData(table, state["end_rate"], state.get("episodes"), *endings, weights, chunk, motion)
+        expert = _restored_rows(state, spaces, frames)
+        if own := state.get("with_lone_rows"):
+            expert = expert._replace(with_lone_rows=_restored_rows(state | own, spaces, frames))
         rewarded_at_once, success_rate = state.get("paid_at_once", False), state.get("success_rate")
         return cls(expert, state["mean_return"], state["survival"], rewarded_at_once, success_rate)
+
+
+def _rows_state(expert: ExpertData) -> State:
+    return expert.table.state() | {
+        "end_rate": expert.end_rate,
+        "episodes": expert.episodes,
+        "fold_weights": expert.weights,
+        "held_rows": expert.held_rows,
+    }
+
+
+def _restored_rows(state: State, spaces: Spaces, frames: int) -> ExpertData:
+    chunk = state.get("chunk", 1)
+    if motion := msgspec.convert(state.get("motion"), Motion | None):
+        spaces, frames = motion.spaces(), motion.frames
+    if "log" in state:
+        table: Table = Transitions.restored(state, spaces)
+    else:
+        table = Table(len(state["rows"]), pixel_columns(spaces, frames, chunk))
+        table.restore(state)
+    return ExpertData(
+        table,
+        state["end_rate"],
+        state.get("episodes"),
+        ends=None if state.get("ends") is None else torch.tensor(state["ends"]),
+        end_share=state.get("end_share", 0),
+        weights=state.get("fold_weights"),
+        chunk=chunk,
+        motion=motion,
+        held_rows=state.get("held_rows"),
+        noise=state.get("noise"),
+    )

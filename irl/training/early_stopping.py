@@ -44,8 +44,8 @@ class EarlyStopping(Learner):
         self.record, self.stops = Record(policy), False
         self.modules = {self.name: self.record}
         # The same rows and noise each time, so that only the policy moves the error.
-        rows, device = context.expert_data.held_out(MOST_ROWS), context.backend.device
-        self.batch = context.unpack(torch.from_numpy(context.demos[rows]).to(device))
+        rows, device = context.expert_data.cloned.held_out(MOST_ROWS), context.backend.device
+        self.batch = context.unpack(torch.from_numpy(context.cloned[rows]).to(device))
         self.noise = policy.cloning_noise(stream(context.config.seed, "validation"), len(rows)).to(device)
 
     def warm_start(self) -> Metrics:
@@ -60,7 +60,9 @@ class EarlyStopping(Learner):
         if passes_multiple(steps, self.config.every) or steps.stop == self.context.budget:
             error = self._measure()
             record.least.clamp_(max=error)
-            if error <= record.least.lerp(record.first, TOLERANCE):
+            # An error that has never fallen below the untrained network's cannot tell which weights are best.
+            has_fallen = record.least < record.first
+            if not has_fallen or error <= record.least.lerp(record.first, TOLERANCE):
                 self._keep()
             if error < record.last_fall - FALLING * record.last_fall.abs():
                 record.last_fall.copy_(error)

@@ -1,0 +1,136 @@
+"""Finds the observed columns that hold nothing but noise, such as the angle of a joint that never moved.
+
+Standardising would magnify such a column until the least offset in it steers the policy. Its size says
+nothing, since units are unknown. It is known by changing at random, and by having no bearing on the actions.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from irl.core.batch import Batch
+from irl.core.optim import Adam
+from irl.core.runtime import seeded_torch
+from irl.core.seeding import stream
+from irl.core.spaces import Spaces
+from irl.demos.dataset import Demos
+from irl.demos.expert import NUMBERS_AT_ONCE
+from irl.demos.transitions import Layout, Transitions
+
+LEAST_ROWS, MOST_ROWS = 100, 4096
+PERSISTENT = 0.9  # a column's correlation with its next value, above which it is a state or a goal
+RARE = 0.1  # a column that leaves its usual value in fewer rows than this holds events
+CHANCE = 4.5  # standard errors within which a correlation is none
+NEGLIGIBLE = 1e-3  # of the actions' variance
+WIDTH, UPDATES, BATCH_SIZE, LR = 64, 500, 256, 1e-2  # of the network that looks for other dependence
+
+
+class _Sample(NamedTuple):
+    """Standardised, and without pixels."""
+
+    seen: Tensor  # [rows, frames, columns]
+    actions: Tensor
+    following: Tensor  # the next frame
+
+
+def noise_columns(demos: Demos, spaces: Spaces, layout: Layout) -> np.ndarray:
+    """Marks them. The `layout` says which frames the policy sees, and which actions it gives for them."""
+    noise, measured = np.zeros(spaces.obs_size, bool), spaces.measured
+    if demos.steps < LEAST_ROWS or not measured.any():
+        return noise
+    rows = stream(0, "noise").choice(demos.steps, min(demos.steps, MOST_ROWS), replace=False)
+    sample = seen, actions, following = _sample(Transitions(demos, spaces, layout, rows))
+    goes_on = torch.from_numpy(demos.has_successor[rows] & ~np.isin(rows + 1, demos.episode_ends))
+    now = seen[:, -1]
+
+    persistence = _correlation(now[goes_on], following[goes_on])
+    memory = persistence.abs()
+    independent_rows = (demos.steps * (1 - memory) / (1 + memory)).clamp(1, len(rows))
+    chance = CHANCE / independent_rows.sqrt()
+    # Noise is always there, where contacts come in bursts.
+    is_even = _correlation(now[goes_on].abs(), following[goes_on].abs()) < memory + chance
+    varies = (now != now.median(0).values).float().mean(0) > RARE
+    is_random = varies & is_even & (memory < PERSISTENT) & (independent_rows >= LEAST_ROWS)
+    suspects = is_random & torch.from_numpy(measured[~spaces.pixels])
+    suspects = _uncorrelated(suspects, persistence, chance, sample)
+    if suspects.any():
+        suspects = _unused(suspects, seen, actions)
+    if (varies & ~suspects).any() or spaces.images:  # or nothing shows what the actions do depend on
+        noise[~spaces.pixels] = suspects.numpy()
+    return noise
+
+
+def _sample(table: Transitions) -> _Sample:
+    spaces, pieces = table.spaces, []
+    count = len(table) * len(table.pixels) // NUMBERS_AT_ONCE + 1
+    for some in np.array_split(np.arange(len(table)), count):
+        batch = Batch.unpack(torch.from_numpy(table[some]), spaces, table.layout.chunk)
+        frames = torch.hstack([batch.obs, batch.next_obs[:, -spaces.obs_size :]])
+        frames = frames.unflatten(1, (-1, spaces.obs_size))[..., ~spaces.pixels]
+        pieces.append((frames, batch.action.clone()))
+    frames, actions = (_standardised(torch.cat(each)) for each in zip(*pieces, strict=True))
+    return _Sample(frames[:, :-1], actions, frames[:, -1])
+
+
+def _standardised(values: Tensor) -> Tensor:
+    centred = values.double() - values.double().mean(0)
+    return (centred / centred.square().mean(0).sqrt().clamp(min=1e-30)).float()
+
+
+def _correlation(first: Tensor, second: Tensor) -> Tensor:
+    """Of each column with its like. Zero if there are no rows."""
+    return (_standardised(first) * _standardised(second)).mean(0).nan_to_num()
+
+
+def _uncorrelated(suspects: Tensor, persistence: Tensor, chance: Tensor, sample: _Sample) -> Tensor:
+    """The suspects that go with nothing but each other, as an idle joint's angle and speed may."""
+    seen, actions, following = sample
+    # What is new in each step is independent from row to row, so a weaker correlation of it counts.
+    innovations = _standardised(following - persistence * seen[:, -1]) * len(seen) ** 0.5 / CHANCE
+    # In units of what chance allows.
+    frames = [frame / chance for frame in (*seen.unbind(1), following)] + [innovations]
+    changes = _standardised(following - seen[:, -1])  # which give away a velocity
+    others = torch.hstack([actions, seen[:, -1, ~suspects], changes[:, ~suspects]])
+    while others.shape[1] and suspects.any():
+        products = torch.stack([others.T @ frame[:, suspects] for frame in frames])
+        cleared = torch.zeros_like(suspects)
+        cleared[suspects] = products.abs().amax((0, 1)) / len(seen) > 1
+        suspects, others = suspects & ~cleared, seen[:, -1, cleared]
+    return suspects
+
+
+def _unused(suspects: Tensor, seen: Tensor, actions: Tensor) -> Tensor:
+    """The suspects that have no permutation importance for a small network, on held-out rows."""
+    half = len(seen) // 2
+    with seeded_torch(0, "noise"):
+        net = _fitted(seen[:half].flatten(1), actions[:half])
+    seen, actions = seen[half:], actions[half:]
+
+    @torch.no_grad()
+    def errors(seen: Tensor) -> Tensor:
+        return (net(seen.flatten(1)) - actions).square().mean(1)
+
+    usual = errors(seen)
+
+    def matter(columns: Tensor) -> bool:
+        rise = errors(torch.where(columns, seen.roll(1, 0), seen)) - usual
+        return bool(rise.mean() > NEGLIGIBLE + 3 * rise.std() / len(rise) ** 0.5)
+
+    unused = suspects.clone()
+    for column in suspects.nonzero():
+        unused[column] = not matter(torch.arange(len(suspects)) == column)
+    if matter(unused):  # many columns can each count for little
+        return torch.zeros_like(unused)
+    return unused
+
+
+def _fitted(inputs: Tensor, targets: Tensor) -> nn.Module:
+    hidden = nn.Linear(inputs.shape[1], WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU()
+    net = nn.Sequential(*hidden, nn.Linear(WIDTH, targets.shape[1]))
+    optimizer = Adam(net)
+    for lr in torch.linspace(LR, 0, UPDATES):
+        rows = torch.randint(len(inputs), (BATCH_SIZE,))
+        optimizer.minimize((net(inputs[rows]) - targets[rows]).square().mean(), lr)
+    return net

@@ -1,0 +1,68 @@
+"""Chooses the rows and columns of the demos that a run learns from."""
+
+import logging
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from irl.config.schema import ImitationConfig
+from irl.core.spaces import Spaces
+from irl.demos.dataset import Demos
+from irl.demos.expert import ExpertData, expert_data
+from irl.demos.source import listed
+from irl.demos.transitions import Layout
+from irl.methods.noise import noise_columns
+from irl.methods.pauses import pauses
+
+log = logging.getLogger(__name__)
+
+
+def training_data(
+    demos: Demos, spaces: Spaces, config: ImitationConfig, weights: np.ndarray, time_limit: int
+) -> ExpertData:
+    """`weights` are the episodes'."""
+    policy = config.policy
+    layout: dict[str, Any] = {"chunk": policy.chunk}
+    if "rewards" in config.method_row.needs:
+        n_steps = getattr(config.method_settings, "n_steps", 1)
+        layout |= {"gamma": config.gamma, "n_steps": max(n_steps, policy.chunk)}
+
+    noise = _noise(demos, spaces, config)
+    if config.hold_last:
+        demos = demos.held_until(time_limit)
+    settings = config.subsample, config.seed, policy.frames, policy.action_repeat, weights
+    rows = partial(expert_data, demos, spaces, *settings, _pauses(demos, spaces, config, noise), **layout)
+
+    if demos.actions is None or demos.has_successor.all():
+        expert = rows()
+    elif config.method == "bc" and not demos.has_successor.any():
+        expert = rows(lone=True)
+    else:
+        expert = rows()._replace(with_lone_rows=rows(lone=True))
+    if share := config.validation.share:
+        expert = expert.holding_out(share, config.seed, spaces.tasks)
+    return expert._replace(noise=noise)
+
+
+def _noise(demos: Demos, spaces: Spaces, config: ImitationConfig) -> np.ndarray:
+    if demos.actions is None or config.keep_noise:
+        return np.zeros(spaces.obs_size, bool)
+    policy = config.policy
+    noise = noise_columns(demos, spaces, Layout(policy.frames, policy.action_repeat, policy.chunk))
+    if noise.any():
+        message = "Ignoring observed columns that hold only noise: %s. --keep-noise uses them."
+        log.info(message, listed(np.flatnonzero(noise)))
+    return noise
+
+
+def _pauses(demos: Demos, spaces: Spaces, config: ImitationConfig, noise: np.ndarray) -> np.ndarray | None:
+    if demos.actions is None or config.keep_pauses:
+        return None
+    paused = pauses(demos, spaces, noise, memory=(config.policy.frames - 1) * config.policy.action_repeat)
+    if paused.any():
+        message = (
+            "Skipping %d steps of pauses, in which a policy would wait for ever. --keep-pauses uses them."
+        )
+        log.info(message, paused.sum())
+    return paused
