@@ -6,16 +6,21 @@ from irl.config.fields import (
     OWN,
     SCHEDULE,
     Activation,
+    BatchSize,
     Count,
     Discount,
     Fraction,
     Logit,
     Natural,
     Positive,
+    Ratio,
     Schedule,
     Section,
     Signed,
+    Span,
     Weight,
+    Widths,
+    at_most,
     doc,
     one_of,
 )
@@ -35,7 +40,7 @@ class RewardConfig(Section, frozen=True):
     inputs: Annotated[Inputs, doc("what the reward depends on")] = "state-action"
     columns: Annotated[tuple[Natural, ...], doc("observation columns to use; none means all")] = ()
     network: Annotated[str, Network, doc("architecture")] = "mlp"
-    hidden: Annotated[tuple[Count, ...], doc("widths of the hidden layers or residual blocks")] = (64, 64)
+    hidden: Annotated[Widths, doc("widths of the hidden layers or residual blocks")] = (64, 64)
     activation: Annotated[Activation, doc("activation function")] = "tanh"
     norm: Annotated[Norm, doc("normalisation inside the network")] = "none"
     shaped: Annotated[bool, doc("AIRL's structure: g + gamma V(s') - V(s) - log pi")] = False
@@ -51,7 +56,9 @@ class DiscriminatorConfig(RewardConfig, frozen=True):
     """With how it is trained."""
 
     frames: Annotated[
-        Count | None, doc("read windows of this many frames of motion, in place of transitions")
+        Count | None,
+        at_most(1000),
+        doc("read windows of this many frames of motion, in place of transitions"),
     ] = None
     info: Annotated[str | None, doc("read the frames from this entry of the env's info")] = None
     loss: Annotated[str, Loss, doc("objective; logistic is binary cross-entropy")] = "logistic"
@@ -59,10 +66,10 @@ class DiscriminatorConfig(RewardConfig, frozen=True):
     log_prob_clamp: Annotated[Positive, doc("bound on the log pi in AIRL's logit")] = 3.0
     penalty: Annotated[Penalty, doc("gradient penalty; two-sided is WGAN-GP's, r1 AMP's")] = "two-sided"
     penalty_weight: Annotated[Weight, doc("weight of the gradient penalty")] = 1.0
-    batch_size: Annotated[Count, doc("size of the expert batch, and of the policy batch")] = 128
+    batch_size: Annotated[BatchSize, doc("size of the expert batch, and of the policy batch")] = 128
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
     lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
-    updates_per_step: Annotated[Positive, doc("updates for each env step")] = 0.25
+    updates_per_step: Annotated[Ratio, doc("updates for each env step")] = 0.25
     memory: Annotated[Count | None, doc("draw policy batches from the last N env steps; by default all")] = (
         None
     )
@@ -77,25 +84,29 @@ class DiscriminatorConfig(RewardConfig, frozen=True):
 
 class FIRLConfig(Section, frozen=True):
     divergence: Annotated[Divergence, doc("f-divergence between the state marginals")] = "reverse-kl"
-    horizon: Annotated[Count, doc("steps in a trajectory")] = 16
-    trajectories: Annotated[Count, doc("expert trajectories in an update, and as many policy ones")] = 16
+    horizon: Annotated[Span, doc("steps in a trajectory")] = 16
+    trajectories: Annotated[
+        Count, at_most(100_000), doc("expert trajectories in an update, and as many policy ones")
+    ] = 16
     memory: Annotated[Count, doc("draw policy trajectories from the last N env steps")] = 5000
     penalty_weight: Annotated[Weight, doc("weight of the reward's squared gradient norm")] = 0.1
     lr: Annotated[Positive, doc("learning rate of the reward")] = 3e-4
     lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
-    updates_per_step: Annotated[Positive, doc("updates of the reward for each env step")] = 0.05
+    updates_per_step: Annotated[Ratio, doc("updates of the reward for each env step")] = 0.05
 
 
 class MaxEntConfig(Section, frozen=True):
     exact: Annotated[bool | None, doc("solve the MDP, with no env steps; by default where it is finite")] = (
         None
     )
-    iterations: Annotated[Count, doc("gradient steps of the exact method")] = 500
+    iterations: Annotated[Count, at_most(10_000_000), doc("gradient steps of the exact method")] = 500
     prior_std: Annotated[Positive, doc("std of its Gaussian prior on the reward's weights")] = 3.0
 
 
 class CloningConfig(Section, frozen=True):
-    steps: Annotated[Natural, doc("updates of behavioural cloning (BC) pretraining; 0 turns it off")] = 2000
+    steps: Annotated[
+        Natural, at_most(10_000_000), doc("updates of behavioural cloning (BC) pretraining; 0 turns it off")
+    ] = 2000
     weight: Annotated[Weight, doc("weight of the BC regulariser in the actor's loss; 0 turns it off")] = 5.0
     anchor_weight: Annotated[
         Weight, doc("weight of the anchor, a penalty towards the BC policy; 0 turns it off")
@@ -103,7 +114,7 @@ class CloningConfig(Section, frozen=True):
     anchor_episodes: Annotated[
         Positive | None, doc("make it uniform, and fade by 1/e in this many episodes per action dimension")
     ] = None
-    batch_size: Annotated[Count, doc("demo transitions in an update")] = 64
+    batch_size: Annotated[BatchSize, doc("demo transitions in an update")] = 64
     lr: Annotated[Positive, doc("learning rate of BC pretraining")] = 5e-3
     lr_schedule: Annotated[Schedule, doc("its schedule, over the updates")] = "linear"
     restarts: Annotated[Natural, doc("further clones to try in the env, if the first falls early")] = 0
@@ -129,8 +140,8 @@ class AdvantageWeightingConfig(Section, frozen=True):
     return_weighting: Annotated[
         Weight, doc("log of how much more often the best episode is drawn than the worst")
     ] = 5.0
-    critic_hidden: Annotated[tuple[Count, ...], doc("widths of the value networks' hidden layers")] = (64, 64)
-    batch_size: Annotated[Count, doc("transitions in an update")] = 256
+    critic_hidden: Annotated[Widths, doc("widths of the value networks' hidden layers")] = (64, 64)
+    batch_size: Annotated[BatchSize, doc("transitions in an update")] = 256
     lr: Annotated[Positive, doc("learning rate")] = 3e-3
     lr_schedule: Annotated[Schedule, doc("its schedule, over the updates")] = "linear"
 
@@ -149,7 +160,7 @@ class IQLConfig(AdvantageWeightingConfig, frozen=True):
 
 class DAggerConfig(Section, frozen=True):
     round_steps: Annotated[Count, doc("env steps between rounds of labelling and cloning")] = 250
-    updates_per_step: Annotated[Positive, doc("updates for each env step")] = 8.0
+    updates_per_step: Annotated[Ratio, doc("updates for each env step")] = 8.0
 
 
 class MatchingConfig(Section, frozen=True):
