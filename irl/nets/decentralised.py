@@ -65,6 +65,10 @@ class PooledNormalizer(Normalizer):
         for values in self.scale.view(self.shape), self.variance.view(self.shape):  # of sparse columns
             values.copy_(values.amax(1, keepdim=True))
 
+    def ignore(self, columns: np.ndarray) -> None:
+        """Only those that are marked for every agent."""
+        super().ignore(np.all(columns.reshape(self.shape[1:]), axis=0, keepdims=True))
+
 
 def _factors(policy: Distribution) -> Iterable[SquashedGaussian | Categorical]:
     if isinstance(policy, Categorical):

@@ -22,7 +22,7 @@ from irl.core.protocols import State
 from irl.core.spaces import Spaces
 from irl.core.table import Table
 from irl.demos.dataset import Demos
-from irl.demos.expert import ExpertData, expert_data
+from irl.demos.expert import ExpertData
 from irl.demos.families import first_of_each, for_tasks, per_task_sources
 from irl.demos.loading import DemoSource, locate, read_lean
 from irl.demos.points import SHAPES, as_rows, names_shape, read_points
@@ -51,6 +51,7 @@ from irl.runs.demo_checks import checked_aloud
 from irl.runs.logs import require_trackers
 from irl.runs.starting import inherited_settings
 from irl.runs.target import Target
+from irl.runs.training_data import training_data
 from irl.training.assembly import build_trainer
 from irl.training.parts import method_of
 from irl.training.team import Team
@@ -178,23 +179,7 @@ def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory) -> Targ
     if config.action_kind != "continuous":
         used = in_one_spelling(used)
     factory.spaces = spaces = coded_for(used, config, factory)
-    policy, returns = config.policy, {}
-    if "rewards" in config.method_row.needs:
-        n_steps = getattr(config.method_settings, "n_steps", 1)
-        returns = {"gamma": config.gamma, "n_steps": max(n_steps, policy.chunk)}
-    expert = expert_data(
-        used.held_until(factory.time_limit) if config.hold_last else used,
-        spaces,
-        config.subsample,
-        config.seed,
-        policy.frames,
-        policy.action_repeat,
-        _episode_weights(used, config, spaces),
-        chunk=policy.chunk,
-        **returns,
-    )
-    if share := config.validation.share:
-        expert = expert.holding_out(share, config.seed, spaces.tasks)
+    expert = training_data(used, spaces, config, _episode_weights(used, config, spaces), factory.time_limit)
     return Target.of(used, expert, factory)
 
 

@@ -92,7 +92,7 @@ def build_trainer(
     normalizer = [] if has_statistics else [RunningStatistics(context, collection)]
     has_steps = config.counts_updates or not config.offline
     ema = [EMA(actor, config.averaging)] if config.averaging and has_steps else []
-    validates = demos and demos.weights is not None and not demos.weights.all()
+    validates = demos and len(demos.cloned.held_out(1))
     early_stopping = [EarlyStopping(context, ema[0].average if ema else actor)] if validates else []
     learners = [*cloning, *signal.learners, *agents, *normalizer, *ema, *early_stopping]
     if cloning and not team and suits_restarts(context, collection):
