@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from irl import bundled
@@ -13,6 +14,8 @@ from irl.envs.factory import EnvFactory
 from irl.errors import InputError
 from irl.io.files import PathLike, as_path
 from irl.io.naming import require_harmless
+from irl.io.outputs import holds
+from irl.io.untrusted import reading
 from irl.nets.encoders import OwnEncoder
 from irl.policies.conditioned import AdaptivePolicy, SkillPolicy
 from irl.policies.given_rewards import RewardSource
@@ -72,6 +75,8 @@ def find_policy(
     if not is_run and str(source) not in bundled.experts() and (archive := find_archive(path)):
         return load_sb3(archive, vecnormalize)
     _refuse_statistics(vecnormalize)
+    if path.is_file():
+        _refuse_other_weights(path)
     if path.is_file() or is_run:
         return load_trained(path / POLICY_FILE if is_run else path, network)
     if str(source) in bundled.experts():
@@ -131,6 +136,18 @@ def _adjusted(policy: LoadedPolicy, planning: bool, reward: RewardSource | None)
     if reward is not None:
         raise InputError("--reward is what a planner plans on, and this policy does not plan.")
     return policy.without_planning() if isinstance(policy, PlanningPolicy) else policy
+
+
+def _refuse_other_weights(path: Path) -> None:
+    """A file of irl's own, or an empty one, gets the message of its reader."""
+    with reading(path, "policy"):
+        is_ours = holds(b"irl-")(path) or not path.stat().st_size
+    if not is_ours:
+        raise InputError(
+            f"{path} is not an irl-policy file, nor a Stable-Baselines3 zip. If it holds the weights of "
+            "another network, as from torch.save, load them in a function from an observation to an action, "
+            "and give that as module:callable."
+        )
 
 
 def _refuse_statistics(vecnormalize: PathLike | None) -> None:

@@ -4,21 +4,24 @@ A run that is to replace another trains in a folder inside it, and takes its pla
 """
 
 import logging
-import re
+import shlex
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from irl.demos.write.hdf5 import DEMO_FILE, is_run_copy
 from irl.errors import InputError
 from irl.io.files import PathLike, make_folder, read_json
 from irl.io.outputs import existing_paths, holds
+from irl.rewards.saved import REWARD_KIND
 from irl.runs import folder as runs
 from irl.runs.folder import Run
 
 log = logging.getLogger(__name__)
 
+EARLIER_FOLDER = "earlier-run"
 _MOVING = ".moving"  # a finished replacement, once the run that it replaces has gone
 
 
@@ -30,7 +33,7 @@ def check_output(out: PathLike, force: bool, inputs: Iterable[object] = (), copy
     if not folder.is_dir():
         raise InputError(f"{folder} is a file. A run needs a folder.")
     if not force and any(entry.name != runs.LOCK_FILE for entry in folder.iterdir()):
-        resume = f" go on with `irl resume {folder}`," if _is_run(folder) else ""
+        resume = f" go on with `irl resume {shlex.quote(str(folder))}`," if _is_run(folder) else ""
         raise InputError(f"{folder} exists and is not empty. Choose another --out,{resume} or pass --force.")
 
     names = [*runs.OUTPUTS, runs.REPLACEMENT_FOLDER, *([runs.DEMOS_FILE] if copy_demos else [])]
@@ -91,8 +94,9 @@ def continued_run(path: PathLike) -> Iterator[Run]:
 
 def _take_over(folder: Path) -> None:
     """Each step can be repeated after a kill. The config goes first and comes last, so no mixture reads."""
+    _set_aside(folder)
     events = (folder / runs.TENSORBOARD_FOLDER).glob("events.out.tfevents.*")
-    for path in [*(folder / name for name in runs.OUTPUTS), *events, *_recovery_files(folder)]:
+    for path in [*(folder / name for name in runs.OUTPUTS), *events]:
         path.unlink(missing_ok=True)
     (folder / runs.REPLACEMENT_FOLDER).rename(folder / _MOVING)
     _finish_moving(folder)
@@ -112,11 +116,34 @@ def _merge(source: Path, target: Path) -> None:
     source.rmdir()
 
 
-def _recovery_files(folder: Path) -> Iterator[Path]:
-    """They measure the reward that is about to go."""
-    for path in folder.iterdir():
-        if re.fullmatch(rf"{runs.RECOVERY_STEM}(-\d+)?\.json", path.name) and _format(path) == "irl-recovery":
-            yield from (path, path.with_suffix(".html"))
+def _set_aside(folder: Path) -> None:
+    """What was made from the old run took work, but must not pass for the new run's."""
+    successor = Run(folder / runs.REPLACEMENT_FOLDER).config
+    kept = [*(folder / name for name in runs.OUTPUTS), *existing_paths([successor.reward])]
+    derived = [path for path in _derived_files(folder) if path.resolve() not in map(Path.resolve, kept)]
+    if not derived:
+        return
+    places = (folder / f"{EARLIER_FOLDER}-{number}" for number in count(1))
+    make_folder(place := next(place for place in places if not place.exists()))
+    for path in derived:
+        path.rename(place / path.name)
+    names = ", ".join(path.name for path in derived)
+    log.warning("The files that were made from the replaced run are now in %s: %s.", place, names)
+
+
+def _derived_files(folder: Path) -> Iterator[Path]:
+    """Distilled rewards, exported policies, and each recovery page with its numbers."""
+    for path in sorted(filter(Path.is_file, folder.iterdir())):
+        if path.suffix == ".onnx" or _is_reward(path):
+            yield path
+        elif path.suffix == ".json" and _format(path) == "irl-recovery":
+            yield from filter(Path.exists, map(path.with_suffix, (".html", ".htm", ".json")))
+
+
+def _is_reward(path: Path) -> bool:
+    with suppress(OSError):
+        return REWARD_KIND.matches(path)
+    return False
 
 
 def _is_run(folder: Path) -> bool:

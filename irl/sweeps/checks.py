@@ -1,6 +1,7 @@
 """Resolves every run of a sweep before any starts, since one mistake would fail a whole slice of the grid."""
 
 import logging
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,11 +11,13 @@ from irl.config import resolve
 from irl.config.presets import Settings
 from irl.config.resolve import PLUGIN_KEYS
 from irl.config.schema import ImitationConfig
+from irl.core.credentials import secrets_for
 from irl.envs.factory import same_id
 from irl.errors import InputError
 from irl.policies.loading import load_expert
 from irl.runs.choosing import env_for
 from irl.runs.setup import chosen_demos
+from irl.secrets import Secrets, split_settings
 from irl.sweeps import inputs
 from irl.sweeps.job import Point
 from irl.training.parts import settings_and_plugins
@@ -47,6 +50,7 @@ class Checked(NamedTuple):
     point: Point
     inputs: inputs.Digests
     first_episode: str | None  # the digest of the demos that a run's config.json holds
+    secrets: Secrets  # all that the run needs, since its process may see other variables
 
 
 def check_points(points: Sequence[Point], named: Named) -> list[Checked]:
@@ -56,7 +60,7 @@ def check_points(points: Sequence[Point], named: Named) -> list[Checked]:
         if asked.workers.scheduler:  # the runs would exchange pickles with an address that a file chose
             raise InputError(
                 "A sweep file cannot set workers.scheduler. To use a cluster, send it the runs: "
-                f"--scheduler {asked.workers.scheduler}"
+                f"--scheduler {shlex.quote(asked.workers.scheduler)}"
             )
         kind = asked.matches_points, asked.offline, "rewards" in asked.method_row.needs
         tasks[repr([kind, *map(point.settings.get, TASK_KEYS)])].append(point)
@@ -71,17 +75,19 @@ def _check_task(points: list[Point], named: Named) -> Iterator[Checked]:
         asked, used = resolve.validate(point.settings, ImitationConfig), named.used_by(point)
         demos, teacher = inputs.demos_of(asked), load_expert(used.get("expert"), asked.expert)
         chosen = demos and chosen_demos(demos, asked)
-        traits = env_for(used.get("env"), asked, chosen or (teacher.origin if teacher else None)).traits
+        env = env_for(used.get("env"), asked, chosen or (teacher.origin if teacher else None))
         has_actions = not asked.matches_points and (demos is None or demos.actions is not None)
         of_demos = inputs.demo_digests(asked, demos)
         for point in points:
             settings = _with_plugins(point, named)
             if point.command == "train":
-                resolve.resolve_imitation(settings, traits._replace(has_actions=has_actions))
+                resolve.resolve_imitation(settings, env.traits._replace(has_actions=has_actions))
             else:
-                resolve.resolve_expert(settings, traits)
+                resolve.resolve_expert(settings, env.traits)
             of_models = inputs.model_digests(resolve.validate(point.settings, ImitationConfig))
-            yield Checked(point, of_demos | of_models, demos.digest if demos else None)
+            public, given = split_settings(point.settings)
+            secrets = env.secrets | secrets_for("It", public, env.secrets | given)
+            yield Checked(point, of_demos | of_models, demos.digest if demos else None, secrets)
     except InputError as error:
         raise InputError(f"In the run {point.name}: {error}") from error
 
@@ -90,7 +96,9 @@ def _with_plugins(point: Point, named: Named) -> Settings:
     settings = resolve.dotted(point.settings)
     wanted = {key: settings[key] for key in PLUGIN_KEYS if ":" in str(settings.get(key))}
     if name := next((name for name in wanted.values() if name not in named.plugins), None):
-        raise InputError(f"The file names {name}, which is code. If you trust it, add: --plugin {name}")
+        raise InputError(
+            f"The file names {name}, which is code. If you trust it, add: --plugin {shlex.quote(name)}"
+        )
     return settings_and_plugins(point.settings, resolve.nested(wanted))[0]
 
 

@@ -19,6 +19,7 @@ from irl.demos.points import names_shape
 from irl.errors import InputError
 from irl.io.files import PathLike
 from irl.io.naming import name_of
+from irl.secrets import hidden_settings, split_settings
 from irl.sweeps.job import Point
 
 MAX_NAME_LENGTH = 120
@@ -32,7 +33,7 @@ def read_grid(file: PathLike) -> list[Point]:
     for case_name, case in _cases(common.pop("case", None)):
         for values in product(*axes.values()):
             chosen = dict(zip(axes, values, strict=True))
-            labels = [case_name, *(f"{key}={_label(key, value)}" for key, value in chosen.items())]
+            labels = [case_name, *(_choice(key, value, axes[key]) for key, value in chosen.items())]
             name = ",".join(filter(None, labels)) or "run"
             points.append(_point(name, case_name, _with_choices(merge(common, case), chosen)))
     return _with_distinct_names(points)
@@ -96,6 +97,13 @@ def _point(name: str, case: str, settings: Settings) -> Point:
     return Point(re.sub(r"[^\w=,.+-]+", "_", name).strip("._") or "run", command, settings, case)
 
 
+def _choice(key: str, value: Any, axis: list[Any]) -> str:
+    """A value that holds a secret goes by its place in the list."""
+    if split_settings({key: value})[1]:
+        return f"{key}-{axis.index(value) + 1}"
+    return f"{key}={_label(key, value)}"
+
+
 def _label(key: str, value: Any) -> str:
     if isinstance(value, str):
         return Path(value).stem if key == "demos" else value
@@ -109,7 +117,8 @@ def _with_distinct_names(points: list[Point]) -> list[Point]:
     for point in points:
         name = point.name
         if uses[name.casefold()] > 1 or len(name) > MAX_NAME_LENGTH:
-            digest = hashlib.sha256(json.dumps(point.settings, sort_keys=True).encode()).hexdigest()
+            settings = json.dumps(hidden_settings(point.settings), sort_keys=True)
+            digest = hashlib.sha256(settings.encode()).hexdigest()
             name = f"{name[:MAX_NAME_LENGTH]}-{digest[:8]}"
         if name in named:
             raise InputError(f"The sweep lists the run {point.name} twice.")

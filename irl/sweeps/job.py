@@ -20,7 +20,9 @@ import msgspec
 from irl.config.presets import Settings
 from irl.config.resolve import nested, validate
 from irl.config.schema import ImitationConfig
+from irl.core.credentials import supplying
 from irl.errors import InputError, Interrupted, TrainingError
+from irl.secrets import Secrets, mask_chain
 
 ATTEMPTS = 3  # for a run whose process is killed
 POLL_SECONDS = 0.1
@@ -44,6 +46,7 @@ class Job(msgspec.Struct, frozen=True):
     working_folder: str
     inputs: dict[str, str]  # the digests that the sweep has noted for the run
     outdated: list[str]  # the ids of runs in the folder that have other settings
+    secrets: Secrets = {}  # they reach its process through a pipe, and no file
 
 
 def run_job(job: Job, stopped: Callable[[], bool]) -> str | None:
@@ -93,6 +96,7 @@ def _serve() -> int:
         signal.signal(stop.signal_number, signal.SIG_DFL)
         signal.raise_signal(stop.signal_number)
     except Exception as error:
+        mask_chain(error)
         expected = isinstance(error, InputError | TrainingError)
         logging.error("error: %s", error if expected else repr(error), exc_info=not expected)
         return 2 if isinstance(error, InputError) else 1
@@ -106,8 +110,10 @@ def _finish(job: Job) -> None:
 
     while True:
         stored = stored_runs(Path(job.folder))
+        goes_on = stored and not is_outdated(stored[-1], job.outdated)
         try:
-            return _resume(job) if stored and not is_outdated(stored[-1], job.outdated) else _start(job)
+            with supplying(job.secrets):
+                return _resume(job) if goes_on else _start(job)
         except RunInUse:  # the child of a killed worker may still be saving
             time.sleep(1)
 

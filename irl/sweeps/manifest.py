@@ -18,6 +18,7 @@ from irl.io.files import read_json, require_format
 from irl.io.outputs import atomic_write
 from irl.runs import folder as runs
 from irl.runs.folder import Run
+from irl.secrets import hidden_settings
 from irl.sweeps import inputs
 from irl.sweeps.checks import Checked
 from irl.sweeps.grid import without_digest
@@ -58,18 +59,19 @@ class Manifest:
         try:
             if stored["format_version"] == 1:
                 given = msgspec.convert(stored.get("runs", {}), dict[str, Identity])
-                return cls(
-                    folder, {name: Entry(settings, _case_in(name)) for name, settings in given.items()}
-                )
-            return cls(folder, msgspec.convert(stored.get("runs", {}), dict[str, Entry]))
+                entries = {name: Entry(settings, _case_in(name)) for name, settings in given.items()}
+            else:
+                entries = msgspec.convert(stored.get("runs", {}), dict[str, Entry])
         except msgspec.ValidationError as error:
             raise InputError(f"{path} is damaged: {error}") from error
+        return cls(folder, entries)
 
     def register(self, points: Sequence[Checked], force: bool) -> list[Checked]:
         """Note what the runs are to be, and return them under the names of their folders.
 
         It takes `force` to outdate a run. No run is touched.
         """
+        self._hide_secrets(points)
         points = self._under_known_names(points)
         entries, refused, trusted, begun = {}, {}, set(), []
         for checked in points:
@@ -99,7 +101,8 @@ class Manifest:
             )
         if not all(begun) and any(_has_other_defaults(run) for own in begun for run in own):
             log.warning(
-                "Some runs are from a release with other defaults, and new ones will differ from them."
+                "Some runs are from a release with other defaults. Where new ones differ from them, a report "
+                "shows two variants. To train them all alike, choose another --out."
             )
         self.entries.update(entries)
         self._write()
@@ -112,6 +115,26 @@ class Manifest:
         if self.entries[name].outdated:
             self.entries[name] = replace(self.entries[name], outdated={})
             self._write()
+
+    def _hide_secrets(self, points: Sequence[Checked]) -> None:
+        """Earlier releases wrote them here, and into the names of a grid's runs, which get today's names."""
+        for name, entry in list(self.entries.items()):
+            outdated = {run: hidden_settings(settings) for run, settings in entry.outdated.items()}
+            self.entries[name] = Entry(hidden_settings(entry.settings), entry.case, outdated)
+            if self.entries[name] == entry or name in (checked.point.name for checked in points):
+                continue
+            for checked in points:
+                is_same = set(_differences(entry.settings, _asked(checked))) <= checked.inputs.keys()
+                if is_same and entry.case == checked.point.case and checked.point.name not in self.entries:
+                    self._rename(name, checked.point.name)
+                    break
+
+    def _rename(self, old: str, new: str) -> None:
+        for pattern in ("{}", "logs/{}.log"):
+            if (path := self.folder / pattern.format(old)).exists():
+                path.rename(self.folder / pattern.format(new))
+        self.entries[new] = self.entries.pop(old)
+        self._write()
 
     def _under_known_names(self, points: Sequence[Checked]) -> list[Checked]:
         """The digest in a name depends on paths, so after a move the run is found by its settings."""
@@ -164,6 +187,11 @@ def _is_finished(folder: Path, entry: Entry) -> bool:
 
 
 def _identity(checked: Checked) -> Identity:
+    """A secret is no part of it, so it can be renewed."""
+    return hidden_settings(_asked(checked))
+
+
+def _asked(checked: Checked) -> Identity:
     point = checked.point
     settings = {k: value for k, value in point.settings.items() if k not in ("log", "checkpoint", "workers")}
     return dotted({"command": point.command, **settings}) | checked.inputs

@@ -79,4 +79,5 @@ def _job(checked: Checked, manifest: Manifest, named: Named) -> Job:
         working_folder=str(Path.cwd()),
         inputs=checked.inputs,
         outdated=list(manifest.entries[point.name].outdated),
+        secrets=checked.secrets,
     )

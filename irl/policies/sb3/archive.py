@@ -26,11 +26,17 @@ def find_archive(path: Path) -> Path | None:
     """The zip that a path means: itself, itself less its suffix, or the only one in that folder."""
     if path.is_file():
         with reading(path, "policy"):
-            return path if first_bytes(path).startswith(ZIP) else None
+            return path if first_bytes(path).startswith(ZIP) and not _is_torch_file(path) else None
     found = [Path(f"{path}.zip")] if Path(f"{path}.zip").is_file() else sorted(path.glob("[!.]*.zip"))
     if len(found) > 1:
         raise InputError(f"{path} holds {', '.join(file.name for file in found)}. Name one of them.")
     return find_archive(found[0]) if found and found[0].is_file() else None
+
+
+def _is_torch_file(path: Path) -> bool:
+    """`torch.save` writes a zip too."""
+    with ZipFile(path) as archive:
+        return any(name.endswith("/data.pkl") for name in archive.namelist())
 
 
 def load_sb3(path: Path, vecnormalize: PathLike | None) -> SB3Policy:
@@ -39,9 +45,17 @@ def load_sb3(path: Path, vecnormalize: PathLike | None) -> SB3Policy:
         spaces = Spaces(observation_space(data["observation_space"]), action_space(data["action_space"]))
         network = build_network(data, weights, spaces.discrete)
         _require_sizes(network, spaces)
-    # An on-policy model keeps the observation from before normalising only if there was any.
-    normalized = "n_steps" in data and "gae_lambda" in data and data.get("_last_original_obs") is not None
-    return SB3Policy(network, spaces, statistics_for(path, vecnormalize, spaces.observation, normalized))
+    statistics = statistics_for(path, vecnormalize, spaces.observation, _was_normalized(data))
+    return SB3Policy(network, spaces, statistics)
+
+
+def _was_normalized(data: dict[str, Any]) -> bool | None:
+    """Only an on-policy model shows it, by keeping the observation from before any normalising."""
+    if "n_steps" not in data or "gae_lambda" not in data:
+        return None
+    if data.get("_last_original_obs") is not None:
+        return True
+    return False if data.get("_last_obs") is not None else None  # otherwise it has never stepped an env
 
 
 def _contents(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -24,8 +24,13 @@ KNOWN_KWARGS = {
     *("n_critics", "n_quantiles", "device"),
 }
 # Critics, and the target copies of off-policy networks.
-_NOT_ACTING = re.compile(r"critic|actor_target|q_net_target|value_net|mlp_extractor\.value_net")
+_NOT_ACTING = re.compile(r"critic|actor_target|q_net_target|value_net|mlp_extractor\.value_net|vf_features")
 _PLAIN_EXTRACTOR = re.compile(r"'stable_baselines3\.common\.torch_layers\.(Flatten|Combined)Extractor'")
+# The imitation library's policies only fix the sizes of Stable-Baselines3's, and its extractor standardizes.
+_IMITATION = "imitation.policies.base"
+_NORMALIZING_EXTRACTOR = f"'{_IMITATION}.NormalizeFeaturesExtractor'"
+_RUNNING_NORM = re.compile(r"'imitation\.util\.networks\.(Running|EMA)Norm'")
+NORM_EPSILON = 1e-5
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -66,6 +71,9 @@ class _Weights:
 
 def build_network(data: dict[str, Any], arrays: dict[str, np.ndarray], discrete: bool) -> Network:
     module = data["policy_class"].get("__module__")
+    if module == _IMITATION:
+        is_soft = "actor.latent_pi.0.weight" in arrays
+        module = "stable_baselines3.sac.policies" if is_soft else "stable_baselines3.common.policies"
     if module not in _FAMILIES:
         raise InputError(
             f"Its policy class, from {module}, is not supported. The MLP policies of PPO, A2C, TRPO, SAC, "
@@ -75,13 +83,28 @@ def build_network(data: dict[str, Any], arrays: dict[str, np.ndarray], discrete:
     extractor = str(kwargs.get("features_extractor_class", ""))
     if unknown := sorted(kwargs.keys() - KNOWN_KWARGS):
         raise InputError(f"Its policy_kwargs hold {', '.join(unknown)}, which is not supported.")
-    if extractor and not _PLAIN_EXTRACTOR.search(extractor):
+    normalizes = _NORMALIZING_EXTRACTOR in extractor
+    if extractor and not (normalizes or _PLAIN_EXTRACTOR.search(extractor)):
         raise InputError(f"Its features extractor, {extractor}, is not supported.")
     weights = _Weights(arrays)
     network = _FAMILIES[module](weights, data | kwargs, discrete)
+    if normalizes:
+        network = _normalizing(network, weights, str(kwargs.get("features_extractor_kwargs", "")))
     if weights.left:
         raise InputError(f"Its architecture is not supported: it has the unknown part {min(weights.left)}.")
     return network._replace(scales_images=bool(_setting(kwargs, "normalize_images", True)))
+
+
+def _normalizing(network: Network, weights: _Weights, extractor_kwargs: str) -> Network:
+    if "normalize_class" in extractor_kwargs and not _RUNNING_NORM.search(extractor_kwargs):
+        raise InputError(f"Its features extractor, with {extractor_kwargs}, is not supported.")
+    # One that is shared is saved under several names, of which the policy's own comes first here.
+    owners = ("actor.", "q_net.", "pi_", "")
+    places = [f"{owner}features_extractor.normalize." for owner in owners]
+    own = next((place for place in places if f"{place}running_mean" in weights.left), places[-1])
+    mean, variance = weights.tensor(f"{own}running_mean"), weights.tensor(f"{own}running_var")
+    weights.left = {name: array for name, array in weights.left.items() if not name.startswith(tuple(places))}
+    return network._replace(body=lambda x: network.body((x - mean) / (variance + NORM_EPSILON).sqrt()))
 
 
 def _actor_critic(weights: _Weights, settings: dict[str, Any], discrete: bool) -> Network:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,8 +31,8 @@ class Scaling(NamedTuple):
 Statistics = dict[str | None, Scaling]  # by the key of a Dict, or under None
 
 
-def statistics_for(model: Path, named: PathLike | None, space: Space, expected: bool) -> Statistics:
-    """`expected` says that the model itself shows signs of a VecNormalize."""
+def statistics_for(model: Path, named: PathLike | None, space: Space, expected: bool | None) -> Statistics:
+    """`expected` says whether the model was trained with a VecNormalize, where it shows that itself."""
     if str(named) == "none":
         return {}
     path = _find(model) if named is None else Path(named)
@@ -40,6 +41,11 @@ def statistics_for(model: Path, named: PathLike | None, space: Space, expected: 
             raise InputError(
                 f"{model} was trained with VecNormalize, and its vecnormalize.pkl is not beside it. Name it "
                 "with --vecnormalize FILE, or pass --vecnormalize none if observations were not normalised."
+            )
+        if expected is None and (unclaimed := _unclaimed(model.parent)):
+            raise InputError(
+                f"{unclaimed[0]} lies beside {model}, which does not show whether it needs it. If it does, "
+                f"pass --vecnormalize {shlex.quote(str(unclaimed[0]))}, and otherwise --vecnormalize none."
             )
         return {}
     require_file(path, "VecNormalize")
@@ -51,8 +57,7 @@ def statistics_for(model: Path, named: PathLike | None, space: Space, expected: 
 def _find(model: Path) -> Path | None:
     """In the folder named after the model, as RL Zoo saves it, then beside it, then in another folder."""
     beside = _pickles(model.parent)
-    # Checkpoints come in pairs: name_100_steps.zip, name_vecnormalize_100_steps.pkl.
-    twins = [path for path in beside if _letters(_NAME.sub("", path.stem)) == _letters(model.stem)]
+    twins = [path for path in beside if _are_twins(path, model)]
     general = [path for path in beside if _NAME.fullmatch(path.stem)]
     # RL Zoo's best model and checkpoints share the final model's folder, which has a config.yml.
     folders = [config.parent for config in model.parent.glob("*/config.yml")]
@@ -65,9 +70,18 @@ def _find(model: Path) -> Path | None:
             )
         if found:
             return found[0]
-    if beside:
-        log.warning("%s is not used. If it goes with this model, name it with --vecnormalize.", beside[0])
     return None
+
+
+def _unclaimed(folder: Path) -> list[Path]:
+    """The statistics there that are no other model's twin."""
+    models = list(folder.glob("*.zip"))
+    return [path for path in _pickles(folder) if not any(_are_twins(path, model) for model in models)]
+
+
+def _are_twins(statistics: Path, model: Path) -> bool:
+    """Checkpoints come in pairs: name_100_steps.zip, name_vecnormalize_100_steps.pkl."""
+    return _letters(_NAME.sub("", statistics.stem)) == _letters(model.stem)
 
 
 def _letters(name: str) -> str:
