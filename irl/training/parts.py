@@ -3,14 +3,15 @@
 import shlex
 from collections.abc import Mapping
 from pkgutil import resolve_name
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from irl.config.limits import require_within_limits
 from irl.config.presets import Settings
 from irl.config.registry import Declared
-from irl.config.resolve import ConfigSource, dotted, merge, plain, read_settings, validate
-from irl.config.schema import Config
+from irl.config.resolve import ConfigSource, dotted, merge, plain, read_and_chosen, validate
+from irl.config.schema import Config, ImitationConfig
 from irl.core import credentials
 from irl.core.plugins import Plugin, Plugins, require_plugins, take_plugins
 from irl.errors import InputError
@@ -21,12 +22,26 @@ from irl.secrets import split
 P = TypeVar("P", bound=Part)
 
 
+class Request(NamedTuple):
+    settings: Settings
+    plugins: Plugins
+    chosen: Settings  # the user's own settings, by dotted name
+
+
 def settings_and_plugins(
     config: ConfigSource | None, arguments: Mapping[str, Any]
 ) -> tuple[Settings, Plugins]:
+    return read_request(config, arguments)[:2]
+
+
+def read_request(config: ConfigSource | None, arguments: Mapping[str, Any]) -> Request:
     """A plug-in's preset and fields become settings, so that a run's files describe it without its code."""
     named, plugins = take_plugins(arguments)
-    settings = read_settings(config, named)
+    settings, chosen = read_and_chosen(config, named)
+    if settings.get("ignore_unused") is True:  # it says nothing of the run, and so is not stored
+        del settings["ignore_unused"]
+        chosen = {}
+    require_within_limits(settings, ImitationConfig)
     require_plugins(dotted(settings), plugins)
     _require_named_scheduler(config, settings, named)
     for key, base in {"method": Method, "agent": Agent}.items():
@@ -38,7 +53,7 @@ def settings_and_plugins(
         part = _configured(base, plugin, values)
         declared = validate({"needs": part.needs, "offers": part.offers}, Declared, prefix=f"{plugin.name}.")
         settings = merge(part.preset, settings, {kwargs: _fields(part), "plugins": {key: declared}})
-    return settings, plugins
+    return Request(settings, plugins, chosen)
 
 
 def _require_named_scheduler(config: ConfigSource | None, settings: Settings, named: Settings) -> None:
