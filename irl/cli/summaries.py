@@ -26,6 +26,8 @@ def expert(run: "Run", arguments: Arguments) -> str:
 
 
 def train(run: "Run", arguments: Arguments) -> str:
+    from irl.runs.advice import can_distill, can_recover  # torch would slow --help
+
     folder, config = _quoted(run.path), run.config
     if config.demo_free:
         skill = " --skill 0" if config.skills else ""
@@ -34,11 +36,11 @@ def train(run: "Run", arguments: Arguments) -> str:
     if not config.has_env:
         return _finished(run, [f"irl export {folder} --out policy.onnx", f"irl eval {folder} --env ID"])
     commands = [f"irl eval {folder}{_env_flag(run)}"]
-    if (run.path / "reward.safetensors").exists():
+    if can_recover(run):
         commands.append(f"irl recovery {folder}{_env_flag(run, *REWARD_KEYS)}")
-        if isinstance(config, ImitationConfig) and not config.matches_points:
-            env, out = module_flags(config, ["env"]), run.path / "distilled.safetensors"
-            commands.append(f"irl distill {' '.join(map(_quoted, [run.path, *env, '--out', out]))}")
+    if can_distill(run):
+        env, out = module_flags(config, ["env"]), run.path / "distilled.safetensors"
+        commands.append(f"irl distill {' '.join(map(_quoted, [run.path, *env, '--out', out]))}")
     return _finished(run, commands)
 
 
@@ -81,13 +83,27 @@ def inspect(found: dict[str, Any], arguments: Arguments) -> str:
 
 
 def evaluate(result: dict[str, Any], arguments: Arguments) -> str:
-    rows = [("return", f"{_mean_and_spread(result)} over {result['episodes']} episodes")]
-    keys = "discounted_return", "score", "match", "success_rate", "mean_length", "terminated_share"
-    known = [key for key in keys if result[key] is not None]
-    overall = _table([*rows, *((key.replace("_", " "), _number(result[key])) for key in known)])
-    tasks = [(name, *map(_number, figures.values())) for name, figures in result["tasks"].items()]
-    header = "task", "return", "discounted return", "success rate"
-    return f"{overall}\n\n{_table([header, *tasks])}" if tasks else overall
+    spread = f"{_mean_and_spread(result)} over {result['episodes']} episodes"
+    rows = [
+        ("success rate", _number(result["success_rate"]), _interval(result["success_interval"], 2)),
+        ("return", spread, _interval(result["return_interval"], 1)),
+        ("score", _number(result["score"]), _interval(result["score_interval"], 2)),
+        *(
+            (key.replace("_", " "), _number(result[key]), "")
+            for key in ("match", "discounted_return", "mean_length", "terminated_share")
+        ),
+    ]
+    known = [
+        (name, value, bounds and f"95% interval {bounds}") for name, value, bounds in rows if value != "-"
+    ]
+    parts = [_table(known)]
+    if result["tasks"]:
+        keys = "success_rate", "mean_return", "discounted_return"
+        tasks = [(name, *(_number(own[key]) for key in keys)) for name, own in result["tasks"].items()]
+        parts.append(_table([("task", "success rate", "return", "discounted return"), *tasks]))
+    if "list" in result:
+        parts.append(_episodes(result["list"]))
+    return "\n\n".join(parts)
 
 
 def recovery(result: dict[str, Any], arguments: Arguments) -> str:
@@ -223,8 +239,9 @@ def _finished(run: "Run", next_commands: list[str]) -> str:
     if not run.metrics:
         return f"{run.path} has no metrics to summarise."
     last, config = run.metrics[-1], run.config
-    score = "" if run.score is None else f", score {run.score:.2f}"
-    result = f": return {_number(run.eval_return)}{score}" if config.has_env else ""
+    figures = {"success": run.success_rate, "return": run.eval_return, "score": run.score}
+    known = ", ".join(f"{name} {value:.2f}" for name, value in figures.items() if value is not None)
+    result = f": {known}" if known else ""
     unit = "updates" if config.counts_updates else "steps"
     return "\n".join(
         [
@@ -265,8 +282,8 @@ def _number(value: float | None, digits: int = 2) -> str:
     return "-" if value is None else f"{value:.{digits}f}"
 
 
-def _interval(bounds: list[float] | None) -> str:
-    return f"[{bounds[0]:.3f}, {bounds[1]:.3f}]" if bounds else ""
+def _interval(bounds: list[float] | None, digits: int = 3) -> str:
+    return f"[{bounds[0]:.{digits}f}, {bounds[1]:.{digits}f}]" if bounds else ""
 
 
 def _table(rows: list[Any]) -> str:

@@ -1,7 +1,9 @@
 """Measuring a policy: by the env's reward, and by how like the demos it behaves."""
 
 import logging
+import math
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,18 +12,30 @@ from msgspec.structs import replace
 
 from irl.config.reading import ReadConfig
 from irl.config.resolve import validate
-from irl.config.schema import Config, ImitationConfig
+from irl.config.schema import Config, EvalConfig, ImitationConfig
+from irl.core.origin import References
 from irl.core.runtime import cpu_settings
 from irl.core.spaces import Spaces
 from irl.demos.dataset import Demos
 from irl.demos.expert import expert_data
 from irl.demos.loading import DemoSource, read_chosen
 from irl.envs.factory import EnvFactory, EnvSource, same_id
+from irl.envs.gate import ALLOW
 from irl.envs.keeping import keeping
 from irl.envs.video import VIDEO, filmed
 from irl.errors import InputError
+from irl.evaluation.intervals import Sample
 from irl.evaluation.match import Visits
-from irl.evaluation.rollouts import by_task, figures, random_play, true_returns
+from irl.evaluation.rollouts import (
+    Episode,
+    by_task,
+    figures,
+    play_at_random,
+    succeeded,
+    successes,
+    true_return,
+    true_returns,
+)
 from irl.io.files import PathLike
 from irl.io.outputs import claim
 from irl.policies.given_rewards import RewardSource
@@ -57,13 +71,18 @@ def evaluate(
     video: PathLike | None = None,
     force: bool = False,
     single_env: bool = False,
+    random_actions: bool = False,
+    list: bool = False,
 ) -> dict[str, Any]:
     """A policy's true return. It has a score where it was learned from demos in the same env, or in none.
 
     With `demos`, which `read` says how to read and `select` picks from, it also has a `match`. A run folder
     supplies its own. With `single_env`, one instance of the env does all the work. `skill` and `task_demos`
-    are as for `record`.
+    are as for `record`. A device gets no random play, and so no `match`, unless `random_actions` is true.
+    With `list`, the result's "list" has a row for each episode.
     """
+    run = _run_of(policy)
+    single_env = single_env or bool(run and run.single_env)
     with keeping(env, single_env) as keeper:
         controller = for_task(as_policy(policy, vecnormalize, planning, reward), skill, task_demos)
         reading = validate(read or {}, ReadConfig)
@@ -71,9 +90,12 @@ def evaluate(
         if given is None and select is not None:
             raise InputError("--select picks episodes of --demos, and none were given.")
         factory = env_of(controller, env, env_kwargs, given, keeper)
+        is_gated = not factory.gate.open or single_env or bool(run and run.gated)
+        factory.gate = factory.gate._replace(open=random_actions or not is_gated)
         target, config = _target(policy, given, factory)
         film = None if video is None else claim(video, VIDEO, force)
-        return _measure(controller, factory, target, config, episodes, seed, stochastic, film)
+        result = _measure(controller, factory, target, config, episodes, seed, stochastic, film)
+    return {key: value for key, value in result.items() if list or key != "list"}
 
 
 def _measure(
@@ -90,7 +112,8 @@ def _measure(
     visits = target.visits(factory) if target else Visits(factory.spaces, factory.time_limit)
     factory.info_key, outcomes, match = target.info_key if target else None, [], None
     same_env = same_id(factory.id, origin.env_id) or factory.id == origin.env_id
-    references = origin.references if same_env and factory.kwargs == origin.env_kwargs else None
+    same_task = same_env and factory.kwargs == origin.env_kwargs
+    references = origin.references if same_task else None
     opened = filmed(factory, film) if film else factory.make()
     with cpu_settings(threads=1):
         with opened as world:
@@ -99,18 +122,26 @@ def _measure(
             for episode in play_with_progress(controller, world, episodes, seed, *how):
                 visits.add(episode)
                 # The observations are let go at once, since they may be images.
-                outcomes.append([s._replace(observations=None, next_observations=None) for s in episode])
-        if target and config.eval.random_episodes:
+                steps = (step._replace(observations=None, next_observations=None) for step in episode)
+                outcomes.append(Episode(steps, episode.seed))
+        if target and not factory.gate.open:
+            log.info("There is no match, since the env is sent no random actions. %s", ALLOW)
+        elif target:
+            count = config.eval.random_episodes or EvalConfig().random_episodes
             with factory.make() as world:
-                at_random = random_play(world, config.eval.random_episodes, factory.info_key)
-                chance = target.visits(factory, at_random)
+                chance = target.visits(factory, play_at_random(factory, world, count))
             match = target.match(chance, config)(visits)
-            if isinstance(controller, TrainedPolicy) and controller.spaces.inferred:  # it has met no env
+            met_no_env = isinstance(controller, TrainedPolicy) and controller.spaces.inferred
+            if met_no_env or (same_task and origin.gated and not references):
                 references = target.references(chance)
 
     returns, gamma = true_returns(outcomes), USUAL_GAMMA if origin.gamma is None else origin.gamma
     tasks = by_task(outcomes, observation)
+    ends = _interval(Sample.of(returns))
     return figures(outcomes, gamma) | {
+        "success_interval": _interval(successes([succeeded(episode) for episode in outcomes])),
+        "return_interval": ends,
+        "score_interval": _scored(ends, references),
         "std_return": float(returns.std()),
         "episodes": len(returns),
         "score": references.score(float(returns.mean())) if references else None,
@@ -119,7 +150,35 @@ def _measure(
         "terminated_share": float(np.mean(visits.terminated)),
         "returns": returns.tolist(),
         "tasks": {name: figures(own, gamma) for name, own in tasks.items()},
+        "list": _episode_rows(outcomes, [*tasks]),
     }
+
+
+def _interval(sample: Sample | None) -> list[float] | None:
+    _, low, high = sample.estimate() if sample else (None, None, None)
+    return None if low is None or high is None or math.isnan(low) else [low, high]
+
+
+def _scored(interval: list[float] | None, references: References | None) -> list[float] | None:
+    scores = [references.score(end) for end in interval] if interval and references else []
+    return sorted(score for score in scores if score is not None) or None
+
+
+def _episode_rows(episodes: list[Episode], tasks: list[str]) -> list[dict[str, Any]]:
+    marks = [succeeded(episode) for episode in episodes]
+    reported = any(mark is not None for mark in marks)
+    return [
+        {
+            "episode": number,
+            "task": tasks[number % len(tasks)] if tasks else None,
+            "seed": episode.seed,
+            "return": true_return(episode),
+            "length": len(episode),
+            "success": bool(marks[number]) if reported else None,
+            "terminated": episode[-1].terminated,
+        }
+        for number, episode in enumerate(episodes)
+    ]
 
 
 def _target(
@@ -137,15 +196,23 @@ def _target(
     if demos is None:
         return None, ImitationConfig()
     usual = ImitationConfig()
-    if config and not config.eval.random_episodes:  # which may be unsafe in this env
-        log.warning("There is no match, since it needs random play, and the run was told to do without.")
-        usual = replace(usual, eval=config.eval)
     if isinstance(config, ImitationConfig) and config.reads_motion:
         return motion_target(demos, replace(config, episodes=None, subsample=1), factory), usual
     demos = checked_aloud(demos, factory)
     factory.spaces = factory.spaces.centred_on(demos.observations)
     expert = expert_data(demos, factory.spaces, subsample=1, seed=0)
     return Target.of(demos, expert, factory), usual
+
+
+def _run_of(policy: PolicySource) -> Config | None:
+    """The settings of the run that is named, or whose own policy file is."""
+    if not isinstance(policy, str | os.PathLike):
+        return None
+    path = Path(policy)
+    folder = path.parent if path.name in (runs.POLICY_FILE, runs.BEST_POLICY_FILE) else path
+    with suppress(InputError, OSError):  # a policy needs no run
+        return runs.Run(folder).config
+    return None
 
 
 def _config_of(policy: PolicySource) -> Config | None:

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
 
+from irl.evaluation.axes import set_progress_axis, set_value_axis
+from irl.evaluation.comparison import Comparison
 from irl.io.outputs import atomic_write
 
 PANELS = {
+    "Success rate": ["success_rate", "test_success_rate"],
     "Score and match (random 0, demos 1)": ["score", "match"],
     "True return": ["eval_return", "train_return"],
     "Distance to the demos": ["demo_distance"],
@@ -27,7 +30,13 @@ PANELS = {
 COLUMNS = 4
 
 
-def plot_curves(rows: Sequence[dict[str, Any]], title: str, path: Path, unit: str = "env steps") -> None:
+def plot_curves(
+    rows: Sequence[dict[str, Any]],
+    title: str,
+    path: Path,
+    unit: str = "env steps",
+    comparison: Comparison | None = None,
+) -> None:
     counts = Counter(key for row in rows for key, value in row.items() if value is not None)
     logged = {key for key, count in counts.items() if count > 1 or len(rows) == 1}  # not the warm start's
     panels = {name: found for name, keys in PANELS.items() if (found := [k for k in keys if k in logged])}
@@ -44,9 +53,22 @@ def plot_curves(rows: Sequence[dict[str, Any]], title: str, path: Path, unit: st
             axes.plot(
                 *zip(*points, strict=True), marker="." if len(points) < 30 else "", label=key.split("/")[-1]
             )
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        marked = comparison is not None and _mark_fresh_episodes(axes, comparison, keys[0])
+        set_progress_axis(axes)
+        set_value_axis(axes, keys[0])
         axes.grid(alpha=0.3)
-        if len(keys) > 1:
+        if len(keys) > 1 or marked:
             axes.legend()
     with atomic_write(path) as partial:
         figure.savefig(partial, format="png", dpi=100)
+
+
+def _mark_fresh_episodes(axes: Axes, comparison: Comparison, metric: str) -> bool:
+    """Each compared policy with its interval, beside the few episodes that the curve rests on."""
+    trials = [trial for trial in comparison.trials.values() if comparison.fresh and metric in trial.samples]
+    for trial in trials:
+        value, low, high = trial.samples[metric].estimate()
+        reach = None if low is None or high is None else [[value - low], [high - value]]
+        label = "fresh episodes" if trial is trials[0] else None
+        axes.errorbar(trial.step, value, reach, fmt="D", color="black", markersize=4, capsize=3, label=label)
+    return bool(trials)

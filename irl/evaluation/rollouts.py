@@ -1,7 +1,7 @@
 """Whole episodes of a policy, on an env and a random stream that training never sees."""
 
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -17,8 +17,10 @@ from irl.core.trees import Tree, map_leaves
 from irl.demos.dataset import Demos
 from irl.envs.cluster import EpisodeLost
 from irl.envs.driven import DrivenEnv
+from irl.envs.factory import EnvFactory
 from irl.envs.guard import info_entry, require_finite
 from irl.envs.vector import FirstEnv
+from irl.evaluation.intervals import Sample
 from irl.tasks.family import seed_for_task, task_names
 
 
@@ -33,6 +35,14 @@ class Transition(NamedTuple):
     truncated: bool
     success: bool | None = None  # where the env says
     entry: np.ndarray | None = None  # of the info, where one is read
+
+
+class Episode(list[Transition]):
+    """Its steps, and its reset's seed. In a vector env that is the whole batch's. A driven env has none."""
+
+    def __init__(self, steps: Iterable[Transition], seed: int | None) -> None:
+        super().__init__(steps)
+        self.seed = seed
 
 
 class RandomController:
@@ -56,7 +66,7 @@ def play(
     purpose: str,
     deterministic: bool = True,
     info_key: str | None = None,
-) -> Iterator[list[Transition]]:
+) -> Iterator[Episode]:
     """Each purpose has its own starts, so a policy is never evaluated on the episodes of its demos.
 
     A family's tasks take turns, and each gets that many episodes.
@@ -65,7 +75,7 @@ def play(
     policy.seed(draw_seed(rng))
     player = Player(policy, deterministic, info_key)
 
-    def episode(task: int, policy: Controller, deterministic: bool = deterministic) -> list[Transition]:
+    def episode(task: int, policy: Controller, deterministic: bool = deterministic) -> Episode:
         return Player(policy, deterministic, info_key).whole_episode(
             env, seed_for_task(draw_seed(rng), task, tasks)
         )
@@ -81,18 +91,34 @@ def play(
         yield episode(number, explored(partial(episode, number, deterministic=False)) if explored else policy)
 
 
+def true_return(episode: list[Transition]) -> float:
+    return sum(step.rewards for step in episode)
+
+
 def true_returns(episodes: Iterable[list[Transition]]) -> np.ndarray:
-    return np.array([sum(step.rewards for step in episode) for episode in episodes])
+    return np.array([true_return(episode) for episode in episodes])
 
 
-def success_rate(episodes: list[list[Transition]]) -> float | None:
-    """The share of episodes whose last step the env calls a success. None where it never says."""
-    if all(step.success is None for episode in episodes for step in episode):
+def succeeded(episode: list[Transition]) -> bool | None:
+    """Whether the env calls the last step a success. None where it says nothing in the whole episode."""
+    if all(step.success is None for step in episode):
         return None
-    return float(np.mean([bool(episode[-1].success) for episode in episodes]))
+    return bool(episode[-1].success)
 
 
-def figures(episodes: list[list[Transition]], gamma: float) -> dict[str, Any]:
+def successes(marks: Sequence[bool | None]) -> Sample | None:
+    """Of what `succeeded` gave. Some envs mark only successes, so one mark makes all episodes count."""
+    if all(mark is None for mark in marks):
+        return None
+    return Sample.of(map(bool, marks), binary=True)
+
+
+def success_rate(episodes: Iterable[list[Transition]]) -> float | None:
+    sample = successes([succeeded(episode) for episode in episodes])
+    return sample.mean if sample else None
+
+
+def figures(episodes: Sequence[list[Transition]], gamma: float) -> dict[str, Any]:
     discounted = [sum(gamma**time * step.rewards for time, step in enumerate(steps)) for steps in episodes]
     return {
         "mean_return": float(true_returns(episodes).mean()),
@@ -105,10 +131,16 @@ def task_count(env: gym.Env) -> int:
     return len(task_names(env.observation_space)) or 1
 
 
-def by_task(episodes: list[list[Transition]], space: gym.Space) -> dict[str, list[list[Transition]]]:
+def by_task(episodes: list[Episode], space: gym.Space) -> dict[str, list[Episode]]:
     """The episodes that `play` gave, by their task's name. Empty for a single env."""
     names = task_names(space)
     return {name: episodes[number :: len(names)] for number, name in enumerate(names)}
+
+
+def play_at_random(factory: EnvFactory, env: gym.Env, episodes: int) -> Iterator[Episode]:
+    """If the factory's gate allows it. The seed is fixed, so that all runs on an env share one scale."""
+    policy = factory.gate.random_policy(factory.spaces)
+    return play(policy, env, episodes, 0, "random", info_key=factory.info_key)
 
 
 def random_play(env: gym.Env, episodes: int, info_key: str | None = None) -> Iterator[list[Transition]]:
@@ -147,15 +179,17 @@ class Player(NamedTuple):
             yield (step := self._transition(obs, action, *env.step(map_leaves(copy.copy, action))))
             obs, start, ended = step.next_observations, False, step.terminated or step.truncated
 
-    def whole_episode(self, env: gym.Env, seed: int) -> list[Transition]:
+    def whole_episode(self, env: gym.Env, seed: int) -> Episode:
         while True:
             with suppress(EpisodeLost):  # a part of an episode would understate the return
-                return list(self.episode(env, seed))
+                return Episode(
+                    self.episode(env, seed), None if isinstance(env.unwrapped, DrivenEnv) else seed
+                )
 
-    def together(self, env: FirstEnv, seed: int, count: int) -> list[list[Transition]]:
+    def together(self, env: FirstEnv, seed: int, count: int) -> list[Episode]:
         """The first episode of each of so many envs. Taking the first to end would favour short ones."""
         obs = [map_leaves(_own_copy, own) for own in env.reset_all(seed, count)]
-        episodes: list[list[Transition]] = [[] for _ in obs]
+        episodes = [Episode([], seed) for _ in obs]
         actions, states, playing = [None] * count, [None] * count, list(range(count))
         while playing:
             for each in playing:

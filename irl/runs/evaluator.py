@@ -1,6 +1,7 @@
 """Measures a policy in training. It has its own random stream, and its own env unless that is shared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -11,14 +12,17 @@ from irl.config.schema import Config, ImitationConfig
 from irl.core.origin import Origin, References
 from irl.envs.factory import EnvFactory
 from irl.envs.opening import open_env
+from irl.errors import EnvError, InputError
+from irl.evaluation.comparison import MATCH
 from irl.evaluation.distance import sampled_rows, state_distance, survival
 from irl.evaluation.match import Match, Visits
 from irl.evaluation.rollouts import (
+    Episode,
     Transition,
     by_task,
     figures,
     play,
-    random_play,
+    play_at_random,
     success_rate,
     true_returns,
 )
@@ -50,11 +54,25 @@ class Evaluator:
         gamma, offline = self.config.gamma, self.config.counts_updates
         if not self.config.has_env:
             return policy_of(self.trainer, Origin(gamma=gamma, offline=offline), planned_calls=0)
-        origin = Origin(self.env.id, self.env.kwargs, self._references(), gamma, offline)
+        origin = Origin(self.env.id, self.env.kwargs, self._references(), gamma, offline, self.config.gated)
         calls = self.config.eval.episodes * self.env.spaces.tasks * self.env.time_limit
         return policy_of(self.trainer, origin, calls)
 
     def measure(self) -> dict[str, Any]:
+        with self.blaming_the_env():
+            return self._measure()
+
+    @contextmanager
+    def blaming_the_env(self) -> Iterator[None]:
+        """Once training has begun, a value that does not fit is a fault on the way, and no bad input."""
+        try:
+            yield
+        except InputError as error:
+            if not self.trainer.step:
+                raise
+            raise EnvError(str(error)) from error
+
+    def _measure(self) -> dict[str, Any]:
         if not self.config.has_env:  # `eval_return` marks the rows at which the policy was saved
             return {"eval_return": None} | self._validation()
         episodes = self._play(self.env)
@@ -62,12 +80,12 @@ class Evaluator:
         measures = {
             "eval_return": float(returns.mean()),
             "eval_std": float(returns.std()),
+            "eval_length": float(np.mean([len(episode) for episode in episodes])),
             "score": references.score(float(returns.mean())) if references else None,
         }
         if self.target:
             measures["demo_distance"] = None if self.config.reads_motion else self.demo_distance(episodes)
-            has_zero = self.config.eval.random_episodes
-            measures["match"] = self._match(self.target.visits(self.env, episodes)) if has_zero else None
+            measures["match"] = self.match(episodes) if self.config.random_episodes else None
         measures |= self._validation()
         rates = {"success_rate": success_rate(episodes)}
         if tasks := by_task(episodes, self.env.spaces.observation):
@@ -81,7 +99,14 @@ class Evaluator:
             rates["test_success_rate"] = success_rate(tests)
         return measures | {name: rate for name, rate in rates.items() if rate is not None}
 
-    def demo_distance(self, episodes: list[list[Transition]]) -> float:
+    def likeness(self, measure: str, episodes: list[Episode]) -> float | None:
+        return self.match(episodes) if measure == MATCH else self.demo_distance(episodes)
+
+    def match(self, episodes: list[Episode]) -> float | None:
+        assert self.target
+        return self._match(self.target.visits(self.env, episodes))
+
+    def demo_distance(self, episodes: Sequence[list[Transition]]) -> float:
         """The distance between visited and demonstrated states, plus the gap in how long episodes last."""
         assert self.target
         spaces = self.env.spaces
@@ -105,7 +130,7 @@ class Evaluator:
         """Random play's return and states, which are the zero of the score and of `match`."""
         assert self.target
         with open_env(self.env, self.config.workers) as env:
-            at_random = random_play(env, self.config.eval.random_episodes, self.env.info_key)
+            at_random = play_at_random(self.env, env, self.config.random_episodes)
             visits = self.target.visits(self.env, at_random)
         return visits
 
@@ -115,11 +140,11 @@ class Evaluator:
         return self.target.match(self._chance, self.config)
 
     def _references(self) -> References | None:
-        if not self.target or self.target.mean_return is None or not self.config.eval.random_episodes:
+        if not self.target or self.target.mean_return is None or not self.config.random_episodes:
             return None
         return self.target.references(self._chance)
 
-    def _play(self, factory: EnvFactory) -> list[list[Transition]]:
+    def _play(self, factory: EnvFactory) -> list[Episode]:
         policy = self.policy  # first, since it may open an env of its own
         with open_env(factory, self.config.workers) as env:
             count, seed = self.config.eval.episodes, self.config.seed

@@ -3,35 +3,44 @@
 import json
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from filelock import FileLock, Timeout
+from msgspec.structs import replace
 
 from irl.config.migrations import RUN_FORMAT, RUN_VERSION
 from irl.config.resolve import read_settings, validate
 from irl.config.schema import Config, ImitationConfig
+from irl.core.origin import Origin
 from irl.core.runtime import versions
+from irl.core.spaces import Spaces
 from irl.demos.write.hdf5 import COPY_IN_RUN
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
+from irl.envs.gate import Gate
 from irl.envs.skills import with_skills
 from irl.errors import InputError
+from irl.evaluation.comparison import CLONE, FINAL, Comparison, Trial
 from irl.io.files import PathLike, read_json, require_format
 from irl.io.outputs import atomic_write, remove_partial
 from irl.io.saving import StateFormat
 from irl.policies.loading import POLICY_FILE
+from irl.policies.trained import POLICY_FORMAT
 from irl.rewards.saved import REWARD_FILE
-from irl.runs.verdict import verdict
+from irl.runs.verdict import verdict, verdict_without_env
 
-CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=3)
+CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=4)
 
 CONFIG_FILE = "config.json"
 METRICS_FILE = "metrics.jsonl"
 BEST_POLICY_FILE = "best.safetensors"
 CHECKPOINT_FILE = "checkpoint/state.safetensors"
+CLONE_FILE = "checkpoint/clone.safetensors"
+FAVOURITE_FILE = "checkpoint/favourite.safetensors"  # the policy that the evaluations rank highest
+COMPARISON_FILE = "comparison.json"
 DEMOS_FILE = COPY_IN_RUN
 CURVES_FILE = "curves.png"
 ACTIONS_FILE = "actions.png"
@@ -46,6 +55,9 @@ OUTPUTS = (
     BEST_POLICY_FILE,
     REWARD_FILE,
     CHECKPOINT_FILE,
+    CLONE_FILE,
+    FAVOURITE_FILE,
+    COMPARISON_FILE,
     CURVES_FILE,
     ACTIONS_FILE,
 )
@@ -104,24 +116,73 @@ class Run:
         return last.get("step") == self.config.budget or bool(rows and rows[-1].get("stopped"))
 
     @property
+    def success_rate(self) -> float | None:
+        """That of the final policy, where the env reports success."""
+        return final_figures(self).get("success_rate")
+
+    @property
     def eval_return(self) -> float | None:
-        """The true return at the last evaluation."""
-        return last_evaluation(self.metrics).get("eval_return")
+        """The true return of the final policy."""
+        return final_figures(self).get("eval_return")
 
     @property
     def score(self) -> float | None:
-        """The score at the last evaluation; None without demos that have rewards."""
-        return last_evaluation(self.metrics).get("score")
+        """The score of the final policy; None without demos that have rewards."""
+        return final_figures(self).get("score")
 
     @property
     def match(self) -> float | None:
-        """How like the demos the policy behaved at the last evaluation, with no use of a reward."""
-        return last_evaluation(self.metrics).get("match")
+        """How like the demos the final policy behaves, with no use of a reward."""
+        return final_figures(self).get("match")
 
     @property
     def verdict(self) -> str | None:
         """How the result compares with cloning and with the demos, and what to try next."""
-        return verdict(rows := self.metrics, cloned=bool(rows) and "cloning/loss" in rows[0])
+        if not last_evaluation(rows := self.metrics):
+            return None
+        config = self.config
+        if not config.has_env:
+            return verdict_without_env(rows)
+        if config.skills:  # which are meant to differ, and not to do well
+            return None
+        comparison = stored_comparison(self, rows) or _comparison_of_rows(self, rows)
+        imitates = isinstance(config, ImitationConfig) and not config.demo_free
+        return verdict(comparison, imitates, extends=not config.offline)
+
+
+def final_figures(run: Run) -> dict[str, Any]:
+    """The last evaluation's row, in which the final comparison's means take the place of its own."""
+    last = last_evaluation(rows := run.metrics)
+    comparison = stored_comparison(run, rows)
+    if comparison is None:
+        return last
+    return last | {name: sample.mean for name, sample in comparison.final.samples.items()}
+
+
+def stored_comparison(run: Run, rows: list[dict[str, Any]]) -> Comparison | None:
+    """None unless it is of the latest policy. A run that is being extended has left it behind."""
+    if not (path := run.path / COMPARISON_FILE).is_file():
+        return None
+    comparison = Comparison.load(path)
+    return comparison if comparison.final.step == last_evaluation(rows).get("step") else None
+
+
+def entrants(rows: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """The evaluations of the final policy, and of the clone if training went on from one."""
+    first, last = rows[0], last_evaluation(rows)
+    cloned = first["step"] == 0 < last["step"] and {"cloning/loss", "eval_return"} <= first.keys()
+    return {FINAL: last, CLONE: first} if cloned else {FINAL: last}
+
+
+def _comparison_of_rows(run: Run, rows: list[dict[str, Any]]) -> Comparison:
+    """For a run that is unfinished, or of an earlier release."""
+    references, tasks = None, 1
+    with suppress(InputError), POLICY_FORMAT.read(run.path / POLICY_FILE) as policy:
+        references = msgspec.convert(policy["origin"], Origin).references
+        tasks = Spaces.restored(policy["spaces"]).tasks
+    episodes = run.config.eval.episodes * tasks
+    trials = {name: Trial.of_row(row, episodes, references) for name, row in entrants(rows).items()}
+    return Comparison(trials, references=references)
 
 
 def last_evaluation(rows: list[dict[str, Any]]) -> dict[str, Any]:
@@ -135,8 +196,13 @@ def read_task(run: Run) -> Task:
         raise InputError(f"The task in {run.path / CONFIG_FILE} is damaged: {error}") from error
 
 
-def own_env(run: Run, named: EnvSource | None, keeper: ExitStack | None = None) -> EnvFactory:
-    """The run's env. The user may have to name it, but cannot swap it for another."""
+def own_env(
+    run: Run, named: EnvSource | None, keeper: ExitStack | None = None, random_actions: bool = False
+) -> EnvFactory:
+    """The run's env, behind the run's gate unless `random_actions` opens it.
+
+    The user may have to name it, but cannot swap it for another.
+    """
     config, trained_on = run.config, read_task(run).env_name
     if not config.has_env:
         raise InputError(
@@ -145,12 +211,14 @@ def own_env(run: Run, named: EnvSource | None, keeper: ExitStack | None = None) 
     factory = choose_env(named, None, config.env, config.env_kwargs, keeper=keeper)
     if not same_id(factory.name, trained_on):
         raise InputError(f"{run.path} was trained on {trained_on}, not on {factory.name}.")
-    return with_skills(factory, config.skills)
+    factory = with_skills(factory, config.skills)
+    factory.gate = Gate.of(replace(config, random_actions=True) if random_actions else config)
+    return factory
 
 
 def require_random_play(run: Run, allowed: bool) -> None:
     """For work that needs random actions, which the run may have been told to do without for safety."""
-    if not (allowed or run.config.eval.random_episodes):
+    if run.config.gated and not allowed:
         raise InputError(
             f"{run.path} was trained without random play (--eval.random-episodes 0), and this command plays "
             "random actions in its env. If that is safe, add --random-actions."

@@ -3,7 +3,6 @@
 import logging
 import math
 import shlex
-import shutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -16,16 +15,17 @@ import numpy as np
 from irl.config.resolve import IMPORTING, module_flags
 from irl.config.schema import ImitationConfig
 from irl.context import passes_multiple
-from irl.core.plugins import importable
 from irl.core.protocols import State
 from irl.core.signals import Abandoned, deferred_signals, unhurried
+from irl.envs.gate import ALLOW
 from irl.errors import EnvError, Interrupted, TrainingError
-from irl.io.outputs import atomic_write
 from irl.io.progress import progress_bar
 from irl.policies.given_rewards import frozen_state
 from irl.rewards.saved import REWARD_FILE, save_reward
 from irl.runs import folder as runs
+from irl.runs.advice import needs_python
 from irl.runs.background import BackgroundEvaluation, suits_background
+from irl.runs.candidates import Candidates
 from irl.runs.evaluator import Evaluator
 from irl.runs.logs import Callback, MetricsFile, Row, json_safe, open_trackers
 from irl.runs.setup import Setup
@@ -37,12 +37,12 @@ log = logging.getLogger(__name__)
 CHECKPOINT_TIME_SHARE = 0.02
 
 SHOWN = {
-    "eval_return": "return",
     "success_rate": "success",
+    "eval_return": "return",
     "match": "match",
     "score": "score",
-    "test_return": "test return",
     "test_success_rate": "test success",
+    "test_return": "test return",
 }
 
 
@@ -60,6 +60,7 @@ class Ledger(msgspec.Struct):
     stopped: bool = False  # before its budget, and as finished
     checkpoint_step: int = 0
     owes_evaluation: bool = False  # of the checkpoint's step, in which the env failed
+    held_row: Row | None = None  # the last one, which waits for the final comparison
 
 
 class Monitor:
@@ -67,6 +68,7 @@ class Monitor:
         self.folder, self.trainer = folder, trainer
         self.config, self.env, self.target = setup.config, setup.env, setup.target
         self.given_reward = setup.reward.reward
+        self.candidates = Candidates(folder, setup)
         self.evaluator = Evaluator(setup.config, setup.env, trainer, setup.target, setup.test_env)
         self.metrics = MetricsFile(folder / runs.METRICS_FILE)
         self.ledger = Ledger(best_by="match")
@@ -74,21 +76,28 @@ class Monitor:
         self._background: BackgroundEvaluation | None = None
         self._may_fork = suits_background(self.config, *filter(None, [setup.env, setup.test_env]))
         self._has_evaluated = False  # and so holds all that a fork would otherwise have to make anew
-        self._headline: Row = {}
+        self._headline: dict[str, str] = {}
+        self._signals: list[int] = []
         self._clock_zero = time.monotonic()
         self._next_checkpoint = time.monotonic() + setup.config.checkpoint.seconds
 
     @property
     def finished(self) -> bool:
         at_budget = self.trainer.warmed_up and self.trainer.step == self.config.budget
-        return (at_budget or self.ledger.stopped) and not self.ledger.owes_evaluation
+        return (at_budget or self.ledger.stopped) and not self._owes_row
+
+    @property
+    def _owes_row(self) -> bool:
+        return self.ledger.owes_evaluation or self.ledger.held_row is not None
 
     def train(self, started: float, callback: Callback | None) -> None:
         """Run to the budget. `started` is when this command began, on the monotonic clock."""
         self._clock_zero = started - self.ledger.seconds
+        if self.target and self.config.has_env and self.config.gated:
+            log.info("There is no score or match, since the env is sent no random actions. %s", ALLOW)
         try:
             self.metrics.keep_first(self.ledger.rows)
-            first_new_step = self.trainer.step + (self.trainer.warmed_up and not self.ledger.owes_evaluation)
+            first_new_step = self.trainer.step + (self.trainer.warmed_up and not self._owes_row)
             with open_trackers(self.config, self.folder, self.ledger.run_id, first_new_step) as self.trackers:
                 try:
                     self._run_rounds(callback)
@@ -139,13 +148,21 @@ class Monitor:
     def _run_rounds(self, callback: Callback | None) -> None:
         config, trainer, total = self.config, self.trainer, self.config.budget
         bar = progress_bar("training", total, "step", done=trainer.step)
+        # An untrained policy's actions are as good as random.
+        plays_at_start = config.has_start or not (config.gated and config.has_env)
 
         def must_save() -> bool:
-            return bool(signals) or time.monotonic() >= self._next_checkpoint
+            return bool(self._signals) or time.monotonic() >= self._next_checkpoint
 
-        with bar, deferred_signals() as signals, closing(trainer.rounds(pause=must_save)) as rounds:
+        with bar, deferred_signals() as self._signals, closing(trainer.rounds(pause=must_save)) as rounds:
             if self.ledger.owes_evaluation:
                 self._log(self._evaluate(), callback)
+                self.save_checkpoint()
+            elif held := self.ledger.held_row:
+                self.ledger.held_row = None
+                self._log(
+                    {key: value for key, value in held.items() if key not in ("seconds", "stopped")}, callback
+                )
                 self.save_checkpoint()
             while not self.finished:
                 steps = next(rounds)
@@ -153,20 +170,25 @@ class Monitor:
                 if trainer.early_stopping and trainer.early_stopping.stops and not self.finished:
                     log.info("Stopping, since the error on the held-out episodes no longer falls.")
                     self.ledger.stopped = True
-                evaluating = self.finished or steps.stop == 0 or passes_multiple(steps, config.eval.every)
+                is_due = plays_at_start if steps.stop == 0 else passes_multiple(steps, config.eval.every)
+                evaluating = self.finished or is_due
                 if evaluating or passes_multiple(steps, config.log.every):
                     self._report(evaluating, callback)
                     bar.set_postfix(self._headline, refresh=False)
                 if self.finished or must_save() or passes_multiple(steps, config.checkpoint.every):
                     self.save_checkpoint()
-                    if signals:
-                        message = f"Saved step {trainer.step}. Go on with: {self._resume_command()}"
-                        raise Interrupted(signals[0], message)
+                    self._stop_if_asked()
         if total:
             backend = trainer.context.backend
             aside = {"acting"} if config.counts_updates else {"acting", "cloning"}
             compiled = "partly compiled" if backend.declined else "compiled"
             log.info("Updates ran %s.", compiled if backend.accelerated - aside else "eagerly")
+
+    def _stop_if_asked(self) -> None:
+        """For when the checkpoint is up to date."""
+        if self._signals:
+            message = f"Saved step {self.trainer.step}. Go on with: {self._resume_command()}"
+            raise Interrupted(self._signals[0], message)
 
     def _report(self, evaluating: bool, callback: Callback | None) -> None:
         """A callback may end the run at any row, so with one nothing is put off."""
@@ -227,13 +249,15 @@ class Monitor:
         if stopping := self.trainer.early_stopping:
             shown.append(f"   validation error {stopping.record.latest:.4g}")
         log.info("step %9d%s", step, "".join(shown))
-        self._headline = {key: known[key] for key in ("score", "match") if key in known}
+        headline = [key for key in ("success_rate", "score", "match") if key in known]
+        self._headline = {SHOWN[key]: f"{known[key]:.2f}" for key in headline}
 
-        merit = self._merit(measures, step)
+        merit = self.candidates.merit(measures | {"step": step}, self.ledger.best_by)
         if math.isfinite(merit) and (self.ledger.best is None or merit >= self.ledger.best):
             self.ledger.best = merit
-            with atomic_write(self.folder / runs.BEST_POLICY_FILE) as best:
-                shutil.copyfile(self.folder / runs.POLICY_FILE, best)
+            self.candidates.keep_as_favourite()
+        if step == 0 and self.config.has_start and self.config.budget:
+            self.candidates.keep_as_clone()
         if isinstance(self.config, ImitationConfig) and (stop := self.config.stop).match:
             self.ledger.matched = self.ledger.matched + 1 if (measures["match"] or 0) >= stop.match else 0
             self.ledger.stopped |= self.ledger.matched >= stop.evaluations and not self.finished
@@ -241,17 +265,6 @@ class Monitor:
             "eval_seconds": self.ledger.eval_seconds,
             "checkpoint_seconds": self.ledger.checkpoint_seconds,
         }
-
-    def _merit(self, measures: Row, step: int) -> float:
-        """The true reward may choose among policies that learned from it, but never among an imitator's."""
-        if not self.config.has_env or self.config.skills:
-            return step
-        mixed = isinstance(self.config, ImitationConfig) and self.config.task_weight > 0
-        if not self.target or "rewards" in self.config.method_row.needs or mixed:
-            return measures["eval_return"]
-        if self.ledger.best_by == "match" and measures["match"] is not None:
-            return measures["match"]
-        return step if measures["demo_distance"] is None else -measures["demo_distance"]
 
     def _log(self, measures: Row, callback: Callback | None) -> None:
         row = self._write(self.trainer.take_metrics() | measures)
@@ -273,10 +286,26 @@ class Monitor:
 
     def _write(self, values: Row) -> Row:
         row = self._row(values)
-        if self.finished:
-            self._plot(row)  # before the last row, which marks the run as finished
+        if self.finished:  # before the last row, which marks the run as finished
+            self._compare(row)
+            self._plot(row)
         self._append(row)
         return row
+
+    def _compare(self, last_row: Row) -> None:
+        if not self.config.has_env or self.config.skills:
+            return
+        rows = [*runs.Run(self.folder).metrics, last_row]
+        finals = self.candidates.finals(self.evaluator, rows, self.ledger.best_by)
+        comparison = finals.so_far
+        if finals.plays:
+            self.ledger.held_row = last_row
+            self.save_checkpoint()
+            with self._evaluating():
+                comparison = finals.play(self.candidates.files, between_episodes=self._stop_if_asked)
+            self.ledger.held_row = None
+            last_row |= {"seconds": self._seconds(), "eval_seconds": self.ledger.eval_seconds}
+        self.candidates.settle(comparison)
 
     def _append(self, row: Row) -> None:
         self.metrics.append(row)
@@ -292,7 +321,9 @@ class Monitor:
 
         title = f"{self.env.name}: {runs.method_label(self.config)}, seed {self.config.seed}"
         unit = "updates" if self.config.counts_updates else "env steps"
-        plot_curves([*runs.Run(self.folder).metrics, last_row], title, self.folder / runs.CURVES_FILE, unit)
+        run = runs.Run(self.folder)
+        rows = [*run.metrics, last_row]
+        plot_curves(rows, title, self.folder / runs.CURVES_FILE, unit, runs.stored_comparison(run, rows))
         if self.target and self.config.counts_updates:
             plot_actions(self.trainer.policy, self.target.expert, title, self.folder / runs.ACTIONS_FILE)
 
@@ -302,9 +333,14 @@ class Monitor:
         return f"The last good checkpoint, of step {step}, is kept. Go on with: {self._resume_command()}"
 
     def _resume_command(self) -> str:
-        folder = runs.home(self.folder)
-        if not importable(*(flags := module_flags(self.config, IMPORTING))):
-            return f"irl.resume({str(folder)!r}, ...), with your own code as you passed it before"
+        folder, flags = runs.home(self.folder), module_flags(self.config, IMPORTING)
+        if self.env.driven:
+            return f"resume({str(folder)!r}) of a new irl.ExternalEnv"
+        if needs_python(self.config, IMPORTING):
+            return (
+                f"irl.resume({str(folder)!r}, ...), with your own code as you passed it before, "
+                "which the command irl resume cannot name"
+            )
         if scheduler := self.config.workers.scheduler:
             flags += ["--workers.scheduler", scheduler]
         return shlex.join(["irl", "resume", str(folder), *flags])

@@ -1,45 +1,161 @@
-"""What a run's evaluations say, plainly: how it compares with cloning and the demos, and what to try."""
+"""What a run's evidence says, plainly: how it compares with cloning and the demos, and what to try."""
 
 from typing import Any
 
-GOOD, NOISE = 0.9, 0.05
+from irl.evaluation.comparison import (
+    CLONE,
+    DISTANCE,
+    FINAL,
+    MATCH,
+    NEAR,
+    RETURN,
+    SCORE,
+    SUCCESS,
+    SURE,
+    Claim,
+    Comparison,
+    standing,
+)
+from irl.evaluation.intervals import CONFIDENCE, Estimate
+
+# By the rule of three, a failure in one episode of ten can hide in fewer.
+ENOUGH_EPISODES = 30
+
+NOUNS = {
+    SUCCESS: "success rate",
+    SCORE: "score",
+    RETURN: "return",
+    MATCH: "match",
+    DISTANCE: "distance from the demos",
+}
+CHANGES = {
+    "better": "training improved on it",
+    "worse": "training lost ground",
+    "same": "training kept that level",
+    "open": "the difference is too close to tell",
+}
 
 
-def verdict(rows: list[dict[str, Any]], cloned: bool) -> str | None:
-    """By the score, or by `match` where there is none. Without an env, by the validation error, if any."""
-    evaluations = [row for row in rows if "eval_return" in row]
-    known = [name for name in ("score", "match") if evaluations and evaluations[-1].get(name) is not None]
-    if not known:
-        return _by_validation(rows) if evaluations and "eval_std" not in evaluations[-1] else None
-    curve = {row["step"]: row[known[0]] for row in evaluations if row.get(known[0]) is not None}
-    values, clone = list(curve.values()), curve.get(0) if cloned and len(curve) > 1 else None
-    final, peak, trained = values[-1], max(values), max(curve) > 0
-
-    found = f"The policy's {known[0]} is {final:.2f}, where random play has 0 and the demos 1."
-    if clone is not None:
-        change = "kept that level"
-        if abs(final - clone) > NOISE:
-            change = "improved on it" if final > clone else "lost ground"
-        found += f" Cloning alone reached {clone:.2f}, and training {change}."
-    if clone is not None and final < clone - NOISE and peak <= clone + NOISE:
-        advice = "Use --method bc on this task, or try best.safetensors."
-    elif final < peak - 2 * NOISE:
-        advice = f"It was at {peak:.2f} on the way, so try best.safetensors."
-    elif final >= GOOD:
-        advice = "It does about as well as the demos."
-    elif not trained:
-        advice = "Cloning falls short of the demos. Train with the default method, or record more of them."
-    elif final > max(values[: len(values) // 2 + 1]) + NOISE:
-        advice = "It was still improving, so extend it with `irl resume` and a larger --steps."
-    else:
-        advice = "It has levelled off. Check the warnings of `irl inspect --env`, or record more demos."
-    return f"{found} {advice}"
+def verdict(comparison: Comparison, imitates: bool, extends: bool) -> str | None:
+    """`extends` is whether more steps can be added to the run."""
+    if not comparison.measures:
+        return None
+    sentences = [_result(comparison), *_change(comparison)]
+    if imitates:
+        sentences.append(_beside_demos(comparison))
+    sentences.append(_advice(comparison, imitates, extends))
+    return " ".join(filter(None, sentences))
 
 
-def _by_validation(rows: list[dict[str, Any]]) -> str | None:
+def verdict_without_env(rows: list[dict[str, Any]]) -> str | None:
     if not (errors := [row["validation_error"] for row in rows if row.get("validation_error") is not None]):
         return None
     falling = len(errors) > 1 and errors[-1] == min(errors) and not rows[-1].get("stopped")
     advice = " It was still falling, so extend the run with `irl resume` and a larger --steps." * falling
     found = f"The least error on held-out episodes is {min(errors):.3g}.{advice}"
     return f"{found} Only an env can show how well the policy acts."
+
+
+def _result(comparison: Comparison) -> str:
+    final = comparison.final
+    names = list(dict.fromkeys([*comparison.measures, *(c.measure for c in comparison.beside_demos())]))
+    estimates = {name: final.samples[name].estimate() for name in names}
+    figures = " and its ".join(f"{NOUNS[name]} is {_shown(name, own)}" for name, own in estimates.items())
+    episodes = f"{final.episodes}{' fresh' * comparison.fresh} episode{'s' * (final.episodes > 1)}"
+    scale = ", where random play has 0 and the demos 1" if names[-1] in (SCORE, MATCH) else ""
+    if names[-1] == RETURN and RETURN in comparison.demos:
+        scale = f", where the demos have {_number(RETURN, comparison.demos[RETURN])}"
+    has_intervals = any(estimate.low is not None for estimate in estimates.values())
+    brackets = " Brackets are 95% intervals." if has_intervals else ""
+    return f"Over {episodes}, the policy's {figures}{scale}.{brackets}"
+
+
+def _change(comparison: Comparison) -> list[str]:
+    if CLONE not in comparison.trials:
+        return []
+    first, *others = comparison.between(FINAL, CLONE)
+    clone = _shown(first.measure, comparison.trials[CLONE].samples[first.measure].estimate())
+    found = f"Cloning alone reached a {NOUNS[first.measure]} of {clone}"
+    if first.difference.low is None:
+        return [f"{found}, and without an interval that is too close to tell."]
+    sentences = [f"{found}, and {CHANGES[first.finding]}: {_difference(first)}."]
+    for claim in others:
+        if claim.finding in ("better", "worse"):
+            moved = "rose" if claim.finding == "better" else "fell"
+            sentences.append(f"The {NOUNS[claim.measure]} {moved} in training: {_difference(claim)}.")
+    return sentences
+
+
+def _beside_demos(comparison: Comparison) -> str | None:
+    claims, theirs = comparison.beside_demos(), comparison.demos.get(SUCCESS)
+    found, short = standing(claims), [claim.measure for claim in claims if claim.finding == "worse"]
+    if short == [SUCCESS] and theirs is None:
+        return "It often fails, and the demos have no marks of success to compare that with."
+    if SUCCESS in short and theirs is not None:
+        return f"It falls short of the demos, of which {theirs:.0%} succeed."
+    if SUCCESS in short:
+        return f"It often fails, and its {NOUNS[short[-1]]} falls short of the demos'."
+    if short:
+        return f"Its {NOUNS[short[-1]]} falls short of the demos'."
+    if found != "same":
+        return found and "Whether it reaches the demos' level is too close to tell."
+    if claims[0].measure == SUCCESS and _demos_fail(comparison):
+        return f"That is no worse than the demos, but only {theirs:.0%} of those succeed."
+    if comparison.final.episodes < ENOUGH_EPISODES:
+        return "It is at the demos' level in these episodes, which are too few to show rare failures."
+    if claims[0].measure == MATCH:
+        return "It behaves much as the demos do."
+    return "It does about as well as the demos."
+
+
+def _advice(comparison: Comparison, imitates: bool, extends: bool) -> str | None:
+    if better := _better_file(comparison):
+        return better
+    change = comparison.between(FINAL, CLONE)[0].finding if CLONE in comparison.trials else None
+    if change == "worse":
+        return "Use --method bc on this task."
+    found = standing(comparison.beside_demos()) if imitates else None
+    if found == "same" and _demos_fail(comparison):
+        return "Learn from the good ones with --select success, or record better demos."
+    if found == "open":
+        return "For a closer look, run `irl eval` with more --episodes."
+    if found != "worse":
+        return None
+    if not extends:
+        return "Train with the default method, or record more demos."
+    if change == "better":
+        return "To go further, extend the run with `irl resume` and a larger --steps, or record more demos."
+    return "Check the warnings of `irl inspect --env`, record more demos, or extend it with `irl resume`."
+
+
+def _better_file(comparison: Comparison) -> str | None:
+    if comparison.best is None or comparison.best == FINAL:
+        return None
+    # Episodes that chose a policy also flatter it.
+    claims = comparison.between(comparison.best, FINAL, CONFIDENCE if comparison.fresh else SURE)
+    name = next((claim.measure for claim in claims if claim.finding == "better"), None)
+    if name is None:
+        return None
+    trial = comparison.trials[comparison.best]
+    which = "The clone" if comparison.best == CLONE else f"The policy of step {trial.step}"
+    figure = _shown(name, trial.samples[name].estimate())
+    return f"{which} does better, with a {NOUNS[name]} of {figure}, so try best.safetensors."
+
+
+def _demos_fail(comparison: Comparison) -> bool:
+    return comparison.demos.get(SUCCESS, 1) < 1 - NEAR
+
+
+def _difference(claim: Claim) -> str:
+    return _shown(claim.measure, claim.difference, sign="+")
+
+
+def _shown(measure: str, estimate: Estimate, sign: str = "") -> str:
+    value, low, high = (None if each is None else _number(measure, each, sign) for each in estimate)
+    return f"{value}" if low is None else f"{value} [{low}, {high}]"
+
+
+def _number(measure: str, value: float, sign: str = "") -> str:
+    if measure == SUCCESS:
+        return f"{value:{sign}z.0%}"
+    return f"{value:{sign}z.{0 if abs(value) >= 1000 else 2}f}"

@@ -1,0 +1,74 @@
+"""The policies that a run keeps beside its latest, and which of them best.safetensors holds.
+
+In training that is the favourite, which an imitator picks without the true reward. At the end it is the
+winner of the final comparison. The favourite keeps a file of its own, so that the run can go on unchanged.
+"""
+
+import math
+import shutil
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from irl.config.schema import ImitationConfig
+from irl.evaluation.comparison import CLONE, FAVOURITE, FINAL, Comparison
+from irl.io.outputs import atomic_write
+from irl.runs import folder as runs
+from irl.runs.evaluator import Evaluator
+from irl.runs.finals import Finals
+from irl.runs.logs import Row
+from irl.runs.setup import Setup
+
+
+class Candidates:
+    def __init__(self, folder: Path, setup: Setup) -> None:
+        self.folder, self.config, self.encoder = folder, setup.config, setup.encoder
+        self.imitates = setup.target is not None
+        names = {FINAL: runs.POLICY_FILE, CLONE: runs.CLONE_FILE, FAVOURITE: runs.FAVOURITE_FILE}
+        self.files = {name: folder / file for name, file in names.items()}
+        self._best = folder / runs.BEST_POLICY_FILE
+        self._favourite = FINAL  # the name under which it is compared
+
+    def merit(self, row: Row, likeness: str) -> float:
+        """The true reward may choose among policies that learned from it, but never among an imitator's."""
+        config = self.config
+        if not config.has_env or config.skills:
+            return row["step"]
+        mixed = isinstance(config, ImitationConfig) and config.task_weight > 0
+        if not self.imitates or "rewards" in config.method_row.needs or mixed:
+            return math.nan if row["eval_return"] is None else row["eval_return"]
+        if likeness == "match" and row.get("match") is not None:
+            return row["match"]
+        return row["step"] if row.get("demo_distance") is None else -row["demo_distance"]
+
+    def keep_as_clone(self) -> None:
+        _copy(self.files[FINAL], self.files[CLONE])
+
+    def keep_as_favourite(self) -> None:
+        _copy(self.files[FINAL], self.files[FAVOURITE])
+        _copy(self.files[FINAL], self._best)
+
+    def finals(self, evaluator: Evaluator, rows: list[Row], likeness: str) -> Finals:
+        if self._best.exists() and not self.files[FAVOURITE].exists():  # an earlier release kept it there
+            _copy(self._best, self.files[FAVOURITE])
+        evaluations = [row for row in rows if "eval_return" in row]
+        entrants = runs.entrants(rows)
+        ranked = [row for row in reversed(evaluations) if math.isfinite(self.merit(row, likeness))]
+        if ranked and self.files[FAVOURITE].exists():
+            favourite = max(ranked, key=lambda row: self.merit(row, likeness))
+            self._favourite = next((name for name, row in entrants.items() if row is favourite), FAVOURITE)
+            entrants[self._favourite] = favourite
+        if not self.files[CLONE].exists() and CLONE in entrants and self._favourite == CLONE:
+            _copy(self.files[FAVOURITE], self.files[CLONE])
+        kept = {name: row for name, row in entrants.items() if self.files[name].exists()}
+        return Finals(evaluator, kept, evaluations, self.encoder)
+
+    def settle(self, comparison: Comparison) -> None:
+        winner = comparison.winner(self._favourite)
+        _copy(self.files[winner], self._best)
+        replace(comparison, best=winner).save(self.folder / runs.COMPARISON_FILE)
+
+
+def _copy(source: Path, target: Path) -> None:
+    with atomic_write(target) as partial:
+        shutil.copyfile(source, partial)
