@@ -50,7 +50,7 @@ def resume(run: "Run", arguments: Arguments) -> str:
 
 def record(demos: "Demos", arguments: Arguments) -> str:
     returns = "" if demos.returns is None else f", mean return {demos.returns.mean():.1f}"
-    env_flag = f" --env {demos.env_id or 'ID'}" if ":" in (demos.env_id or ":") else ""
+    env_flag = f" --env {_quoted(demos.env_id or 'ID')}" if ":" in (demos.env_id or ":") else ""
     return (
         f"Wrote {demos.episodes} episodes ({demos.steps} steps{returns}) to {arguments['out']}.\nNext:\n"
         f"  irl train --demos {_quoted(arguments['out'])}{env_flag} --out runs/imitation"

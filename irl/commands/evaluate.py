@@ -46,6 +46,7 @@ from irl.runs import folder as runs
 from irl.runs.clips import motion_target
 from irl.runs.demo_checks import checked_aloud
 from irl.runs.target import Target
+from irl.secrets import hidden
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +113,7 @@ def _measure(
     visits = target.visits(factory) if target else Visits(factory.spaces, factory.time_limit)
     factory.info_key, outcomes, match = target.info_key if target else None, [], None
     same_env = same_id(factory.id, origin.env_id) or factory.id == origin.env_id
-    same_task = same_env and factory.kwargs == origin.env_kwargs
+    same_task = same_env and factory.kwargs == hidden(origin.env_kwargs)
     references = origin.references if same_task else None
     opened = filmed(factory, film) if film else factory.make()
     with cpu_settings(threads=1):

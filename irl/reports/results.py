@@ -8,14 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 
+from irl.config.resolve import validate
 from irl.config.schema import Config
 from irl.errors import InputError
 from irl.io.files import PathLike
 from irl.reports.labels import short_labels, variants_of
 from irl.runs.folder import CONFIG_FILE, METRICS_FILE, Run, Task, home, last_evaluation, read_task
 from irl.runs.logs import Row
+from irl.secrets import hidden_settings
 from irl.sweeps.manifest import Manifest
 
 log = logging.getLogger(__name__)
@@ -99,7 +102,8 @@ def _run_folders(path: Path) -> list[Path]:
 
 
 def _read(run: Run) -> _Stored:
-    stored = _Stored(run.path, run.config, read_task(run), run.metrics, run.finished)
+    config = validate(hidden_settings(msgspec.to_builtins(run.config)), type(run.config))
+    stored = _Stored(run.path, config, read_task(run), run.metrics, run.finished)
     if any(row.get("step") is None or row.get("seconds") is None for row in stored.rows):
         raise InputError(f"A row of {run.path / METRICS_FILE} has no step or no time.")
     return stored

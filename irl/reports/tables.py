@@ -13,6 +13,7 @@ import numpy as np
 from irl.evaluation.statistics import Estimate, interquartile_mean, probability_of_improvement
 from irl.io.outputs import Kind
 from irl.reports.results import Result, grouped
+from irl.secrets import masked
 
 Table = list[dict[str, Any]]
 
@@ -41,7 +42,7 @@ def run_table(results: Sequence[Result]) -> Table:
     return [
         {"task": r.task, "variant": r.variant, "seed": r.config.seed, "finished": r.finished}
         | {name: r.final.get(name) for name in measures}
-        | {"run": str(r.path), "case": r.case, "settings": r.settings, "match": r.final.get("match")}
+        | {"run": masked(str(r.path)), "case": r.case, "settings": r.settings, "match": r.final.get("match")}
         for r in results
     ]
 
@@ -49,7 +50,7 @@ def run_table(results: Sequence[Result]) -> Table:
 def curve_table(results: Sequence[Result]) -> Table:
     """Every logged row of every run."""
     return [
-        {"task": r.task, "variant": r.variant, "seed": r.config.seed, "run": str(r.path), **row}
+        {"task": r.task, "variant": r.variant, "seed": r.config.seed, "run": masked(str(r.path)), **row}
         for r in results
         for row in r.rows
     ]

@@ -1,6 +1,7 @@
 """The run folder."""
 
 import json
+import shlex
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -31,6 +32,7 @@ from irl.policies.loading import POLICY_FILE
 from irl.policies.trained import POLICY_FORMAT
 from irl.rewards.saved import REWARD_FILE
 from irl.runs.verdict import verdict, verdict_without_env
+from irl.secrets import hidden_settings
 
 CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=4)
 
@@ -206,7 +208,8 @@ def own_env(
     config, trained_on = run.config, read_task(run).env_name
     if not config.has_env:
         raise InputError(
-            f"{run.path} was learned without an env. To go on in one, train with --start.actor {run.path}."
+            f"{run.path} was learned without an env. To go on in one, train with "
+            f"--start.actor {shlex.quote(str(run.path))}."
         )
     factory = choose_env(named, None, config.env, config.env_kwargs, keeper=keeper)
     if not same_id(factory.name, trained_on):
@@ -273,8 +276,9 @@ def write_config(run: Run, config: Config, task: Task) -> None:
         "versions": versions(),
         "task": msgspec.to_builtins(task),
     }
+    settings = hidden_settings(msgspec.to_builtins(config))
     with atomic_write(run.path / CONFIG_FILE) as partial:
-        partial.write_text(json.dumps(record | msgspec.to_builtins(config), indent=2) + "\n")
+        partial.write_text(json.dumps(record | settings, indent=2) + "\n")
 
 
 def read_record(folder: Path) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from irl.envs.gate import ALLOW
 from irl.errors import EnvError, Interrupted, TrainingError
 from irl.io.progress import progress_bar
 from irl.policies.given_rewards import frozen_state
+from irl.policies.trained import POLICY_FORMAT
 from irl.rewards.saved import REWARD_FILE, save_reward
 from irl.runs import folder as runs
 from irl.runs.advice import needs_python
@@ -29,6 +30,7 @@ from irl.runs.candidates import Candidates
 from irl.runs.evaluator import Evaluator
 from irl.runs.logs import Callback, MetricsFile, Row, json_safe, open_trackers
 from irl.runs.setup import Setup
+from irl.secrets import masked
 from irl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -238,7 +240,7 @@ class Monitor:
         self.ledger.eval_seconds += time.monotonic() - began
 
     def _save_models(self) -> None:
-        self.evaluator.policy.save(self.folder / runs.POLICY_FILE)
+        POLICY_FORMAT.write(self.folder / runs.POLICY_FILE, self.evaluator.policy.contents())
         if self.trainer.signal.saved is not None:
             save_reward(self.trainer.signal.saved, self.env.id, self.folder / REWARD_FILE)
 
@@ -342,7 +344,7 @@ class Monitor:
                 "which the command irl resume cannot name"
             )
         if scheduler := self.config.workers.scheduler:
-            flags += ["--workers.scheduler", scheduler]
+            flags += ["--workers.scheduler", masked(scheduler)]
         return shlex.join(["irl", "resume", str(folder), *flags])
 
     def _seconds(self) -> float:

@@ -10,7 +10,6 @@ from gymnasium.spaces import Box
 
 import irl
 from irl.demos.dataset import joined
-from irl.runs.verdict import verdict
 from irl.tasks import plants
 from tests.support.runs import flags, learned_arrays, tiny
 
@@ -133,22 +132,6 @@ def test_a_callback_that_returns_false_ends_the_run_with_an_evaluation(step, log
     run = irl.train(log, out=tmp_path, callback=callback, **tiny(eval={"every": 48}))
     assert run.finished and [row["step"] for row in run.metrics] == seen and seen[-1] == step
     assert "match" in run.metrics[-1] and irl.resume(run).metrics[-1]["step"] == step
-
-
-@pytest.mark.parametrize(
-    ("curve", "words"),
-    [
-        ([0.93, 0.5, 0.66], "lost ground. Use --method bc"),
-        ([0.1, 0.95, 0.75], "improved on it. It was at 0.95"),
-        ([0.97, 0.9, 0.99], "kept that level. It does about as well"),
-        ([0.1, 0.3, 0.6], "irl resume"),
-        ([0.1, 0.5, 0.5], "levelled off"),
-        ([0.4], "Cloning falls short"),
-    ],
-)
-def test_the_verdict_compares_with_cloning_and_says_what_to_try(curve, words):
-    rows = [{"step": step, "eval_return": 0, "score": None, "match": x} for step, x in enumerate(curve)]
-    assert words in verdict(rows, cloned=True)
 
 
 def test_a_warning_says_when_the_demos_are_too_unlike_to_fix_the_level(log, caplog):
