@@ -25,6 +25,7 @@ from irl.errors import EnvError, InputError
 log = logging.getLogger(__name__)
 
 FINAL_OBS = ("final_obs", "final_observation")  # the second is Gymnasium's older name, which ManiSkill keeps
+NO_FINAL_OBS = "no_final_obs"  # in the info of `FirstEnv`, where the observation is the one before the step
 
 
 class MalformedStep(EnvError, InputError):
@@ -213,6 +214,8 @@ class FirstEnv(gym.Env):
         step = self.guard.step(map_leaves(lambda *leaves: np.stack(leaves)[repeated], *actions))
         info = {key: _on_host(values, count) for key, values in step.info.items()}
         infos = [{key: values[env] for key, values in info.items()} for env in range(count)]
+        for env in np.flatnonzero(step.lost[:count]):
+            infos[env][NO_FINAL_OBS] = True
         values = step.reward[:count].tolist(), step.terminated.tolist(), step.truncated.tolist()
         return list(zip(self._split(step.successor, count), *values, infos, strict=False))
 
