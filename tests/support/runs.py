@@ -24,6 +24,7 @@ IRL = [sys.executable, "-m", "irl"]
 
 NO_CLONING = {"cloning": {"steps": 0, "weight": 0}}
 TINY = {
+    "ignore_unused": True,  # it shrinks every part, whichever of them a run has
     "steps": 96,
     "averaging": 10,
     "policy": {"hidden": [8]},
