@@ -86,6 +86,7 @@ class AggregatedCloning(Learner):
             # Each round ends in a settled fit, since that is the policy that plays the next.
             lr = torch.tensor(scheduled(config.lr, "linear", number, due))
             count = max(context.rng.binomial(config.batch_size, labelled_share), 1)
-            rows = torch.cat([context.sample_replay(count), context.sample_cloned(config.batch_size - count)])
+            labelled = context.sample_replay(count)  # on the GPU, where the env's tensors are
+            rows = torch.cat([labelled, context.sample_cloned(config.batch_size - count).to(labelled)])
             metrics = self.step(rows, lr)
         return metrics
