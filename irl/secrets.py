@@ -17,6 +17,7 @@ PLACEHOLDER = re.compile(rf"\$\{{({PREFIX}\w+)\}}", re.ASCII)
 FREE_SETTINGS = ("env_kwargs", "test_env_kwargs", "agent_kwargs", "method_kwargs", "workers")
 MASK = "***"
 SHORTEST_MASKED = 4  # a shorter text turns up in messages by chance
+LEAST_SECRET_NUMBER = 1_000_000
 
 # These are matched against a name's words, in lower case and without digits.
 _PASSWORD = r"pass(word|wd|code|phrase)"
@@ -154,12 +155,12 @@ def _taken(value: Any, variable: str, secrets: Secrets) -> str:
 
 
 def _is_secret(keys: tuple[str, ...], value: Any) -> bool:
-    """Numbers such as `max_tokens` are common, so one is taken for a secret only as a password or a key."""
     if not keys or isinstance(value, bool):
         return False
     name = _words(keys[-1])
-    if isinstance(value, int):
-        return bool(re.search(rf"({_PASSWORD}|{_KEY})$", name))
+    if isinstance(value, int):  # a small `token` or `secret` is a part of the task, such as a word's number
+        is_long = value >= LEAST_SECRET_NUMBER and _names_a_secret(keys[-1])
+        return is_long or bool(re.search(rf"({_PASSWORD}|{_KEY})$", name))
     if _HARMLESS_NAME.search(name):
         return False
     if isinstance(value, str) and (value.lower() in ("", "none") or PLACEHOLDER.search(value)):

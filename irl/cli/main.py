@@ -15,7 +15,7 @@ from irl.cli import summaries
 from irl.cli.parser import build_parser
 from irl.config.resolve import IMPORTING, nested
 from irl.errors import InputError, Interrupted, TrainingError
-from irl.secrets import masked
+from irl.secrets import mask_chain, masked
 from irl.stopwatch import timing_command
 
 # The public function behind each command, by name, since looking one up imports torch.
@@ -53,6 +53,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("irl: interrupted", file=sys.stderr)
         return 130
+    except Exception as error:  # the traceback of an env or a plug-in may quote a secret
+        mask_chain(error)
+        raise
 
 
 def _run(argv: Sequence[str], owns_process: bool) -> int:
