@@ -48,5 +48,8 @@ def side_by_side(agents: dict[str, Demos]) -> Demos:
         truncated=merged("truncated", np.any),
         provenance={"agents": {name: own.provenance for name, own in agents.items()}},
         format="memory",
+        columns={},
+        tasks=(),
+        unread=tuple(dict.fromkeys(name for own in agents.values() for name in own.unread)),
         assumptions=tuple(dict.fromkeys(note for own in agents.values() for note in own.assumptions)),
     )

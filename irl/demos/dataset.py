@@ -11,6 +11,7 @@ from irl.core.trees import Tree, map_leaves, named_leaves, take
 from irl.demos.source import listed
 from irl.demos.successors import Successors
 from irl.errors import InputError, require_at_least
+from irl.tasks.family import OBSERVATION
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -117,7 +118,8 @@ class Demos:
     @property
     def digest(self) -> str:
         """Tells one recording from another by its first episode, however many episodes are read."""
-        leaves = named_leaves(self.first(1).observations, "")
+        observations = self.first(1).observations
+        leaves = named_leaves(observations[OBSERVATION] if len(self.tasks) > 1 else observations, "")
         return hashlib.sha256(b"".join(leaf.astype("<f4").tobytes() for _, leaf in leaves)).hexdigest()[:16]
 
     def first(self, episodes: int | None) -> Self:
@@ -138,11 +140,9 @@ class Demos:
 
     def _taken(self, episodes: np.ndarray | slice, rows: np.ndarray | slice) -> Self:
         def following(successors: Any, observations: np.ndarray) -> Any:
-            return (
-                successors.among(rows, observations)
-                if isinstance(successors, Successors)
-                else successors[rows]
-            )
+            if isinstance(successors, Successors):
+                return successors.among(rows, observations)
+            return successors[rows]
 
         kept = take(_held(self, _PER_STEP), rows) | take(_held(self, ("success", "places")), episodes)
         kept["next_observations"] = map_leaves(following, self.next_observations, kept["observations"])
@@ -238,6 +238,7 @@ def joined(parts: list[Demos], names: Sequence[object] = ()) -> Demos:
         episode_ends=np.cumsum(np.concatenate([part.lengths for part in parts])),
         success=None if all(part.success is None for part in parts) else np.concatenate(marks),
         places=None,
+        unread=tuple(dict.fromkeys(name for part in parts for name in part.unread)),
         assumptions=tuple(dict.fromkeys(note for part in parts for note in part.assumptions)),
     )
 

@@ -72,10 +72,10 @@ def as_family(parts: list[Demos], names: list[str]) -> Demos:
     )
 
 
-def together(parts: list[Demos], names: list[str]) -> Demos:
+def together(parts: list[Demos], names: list[str], anyway: bool) -> Demos:
     """A task for each recording if they name different envs, and otherwise pooled. See `for_tasks`."""
     envs = [(part.env_id.rpartition(":")[2], part.env_kwargs) for part in parts if part.env_id]
-    return pooled(parts, names) if all(env == envs[0] for env in envs) else as_family(parts, names)
+    return pooled(parts, names, anyway) if all(env == envs[0] for env in envs) else as_family(parts, names)
 
 
 def for_tasks(demos: Demos, spaces: Spaces, env_name: str) -> Demos:

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -12,7 +12,6 @@ from typing import Any
 from zipfile import ZipFile
 
 import h5py
-from msgspec import structs
 from numpy.lib.format import MAGIC_PREFIX as NPY
 
 from irl.config.reading import ReadConfig
@@ -20,13 +19,17 @@ from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
 from irl.core.trees import named_leaves
 from irl.demos.agents import per_agent_sources, side_by_side
+from irl.demos.agreement import joined_as_stated
 from irl.demos.assemble.boundaries import cut_off
-from irl.demos.assemble.names import role_of
+from irl.demos.assemble.inputs import is_left_out
+from irl.demos.assemble.names import OtherNames, role_of
 from irl.demos.assemble.records import assemble
-from irl.demos.dataset import Demos, joined
+from irl.demos.dataset import Demos
 from irl.demos.families import per_task_sources, together
 from irl.demos.read import arrow, minari
-from irl.demos.read.hdf5 import read_hdf5
+from irl.demos.read.hdf5 import is_written_by_irl, read_hdf5
+from irl.demos.read.json_text import is_json, load_json
+from irl.demos.read.lerobot import read_lerobot
 from irl.demos.read.npz import read_npy, read_npz, refuse_zarr
 from irl.demos.read.objects import read_objects
 from irl.demos.read.text import read_matrix, read_text
@@ -42,6 +45,8 @@ from irl.demos.source import (
     natural_order,
     within,
 )
+from irl.demos.stated import with_unread
+from irl.demos.tasks import with_present_tasks
 from irl.errors import InputError, require_at_least
 from irl.io.files import PathLike
 from irl.io.torch_files import is_torch_zip, load_pickle, load_torch_zip
@@ -51,7 +56,6 @@ DemoSource = Demos | PathLike | Mapping[str, Any] | Sequence[Any]
 
 # Later protocols announce themselves. The first two start with a list, a dict or a class.
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|[\]}]q[\0\1]|\(+[ld]p[01]\n|c[\w.]+\n\w+\n(p\d\n|q|\()")
-_JSON = re.compile(rb'\s*(\{\s*"|\[\s*[\[{])')
 _NOT_DATA = re.compile(r"[._]|readme|licen[cs]e|.*\.(md|json|ya?ml|png|mp4|py)$", re.IGNORECASE)
 
 
@@ -66,7 +70,8 @@ def load_demos(path: DemoSource, *, episodes: int | None = None, select: Any = N
 
 def read_chosen(source: DemoSource, read: ReadConfig, episodes: int | None, select: Any) -> Demos:
     terms = validate({"select": select}, ImitationConfig).select
-    return selected(read_lean(source, read, episodes if terms is None else None), terms).first(episodes)
+    demos = read_lean(source, read, episodes if terms is None else None)
+    return with_present_tasks(selected(demos, terms).first(episodes))
 
 
 def read_config(settings: Mapping[str, Any] | None) -> ReadConfig:
@@ -81,15 +86,13 @@ def read_lean(source: DemoSource, read: ReadConfig, at_most: int | None = None) 
     """Where a file holds no next observations, they are left as `Successors`."""
     require_at_least(1, episodes=at_most)
     if isinstance(source, Demos):
-        if structs.replace(read, max_gb=ReadConfig().max_gb) != ReadConfig():
-            raise InputError("These demos are already read. Give the `read` settings to irl.load_demos.")
-        return source
+        return _already_read(source, read)
     if several := per_task_sources(source):
         names = [f"recording {n}" if isinstance(one, Demos) else str(one) for n, one in enumerate(several)]
-        parts = [read_lean(one, read, at_most) for one in several]
-        return together(parts, names) if len(parts) > 1 else parts[0]
+        parts = _read_several(several, read, at_most)
+        return together(parts, names, read.pool_anyway) if len(parts) > 1 else parts[0]
     if agents := per_agent_sources(source):
-        return side_by_side({agent: read_lean(own, read, at_most) for agent, own in agents.items()})
+        return side_by_side(dict(zip(agents, _read_several([*agents.values()], read, at_most), strict=True)))
     if not isinstance(source, str | os.PathLike):
         return assemble(read_objects(source, "memory"), read, at_most)
     path = locate(source)
@@ -103,6 +106,70 @@ def read_lean(source: DemoSource, read: ReadConfig, at_most: int | None = None) 
             return _read_folder(path, read, limit, at_most)
         with _open_file(path, read, limit) as opened:
             return assemble(opened, read, at_most)
+
+
+def _already_read(demos: Demos, read: ReadConfig) -> Demos:
+    """Only the inputs that could not be read can still be left out."""
+    usual = ReadConfig(max_gb=read.max_gb, pool_anyway=read.pool_anyway, without=read.without)
+    if read != usual or (read.without and not demos.unread):
+        raise InputError("These demos are already read. Give the `read` settings to irl.load_demos.")
+    if not read.without:
+        return demos
+    return with_unread(demos, [name for name in demos.unread if not is_left_out(name, read)])
+
+
+def _read_several(sources: list[Any], read: ReadConfig, at_most: int | None) -> list[Demos]:
+    """Settings that describe a layout are for the files that need them. `max_gb` is for all together."""
+    described = [not _states_its_layout(source) for source in sources]
+    if not any(described):
+        described = [True] * len(sources)
+    usual = _without_layout(read)
+    kept = SizeLimit(read.max_gb, "That counts the files before it. " + SIZE_CURE)
+    parts, mismatches = [], []
+    for source, is_described in zip(sources, described, strict=True):
+        if isinstance(source, Demos) and not all(isinstance(one, Demos) for one in sources):
+            parts.append(source)
+            continue
+        try:
+            parts.append(read_lean(source, read if is_described else usual, at_most))
+        except OtherNames as mismatch:
+            mismatches.append(mismatch)
+            if len(mismatches) == sum(described):
+                raise mismatches[0] from None
+            try:
+                parts.append(read_lean(source, usual, at_most))
+            except InputError:
+                raise mismatch from None
+        if not isinstance(source, Demos):
+            with reading(Path(source), "demos"):
+                kept.spend(_size(parts[-1]))
+    return parts
+
+
+def _states_its_layout(source: Any) -> bool:
+    if isinstance(source, Demos):
+        return True
+    path = locate(source)
+    with suppress(Exception):  # reading it says what is wrong
+        return bool(minari.data_folder(path)) or is_written_by_irl(path)
+    return False
+
+
+def _without_layout(read: ReadConfig) -> ReadConfig:
+    """Only what the user leaves out, and the limit."""
+    left_out = {role: getattr(read, role) for role in ("actions", "rewards", "success")}
+    return ReadConfig(
+        **{role: value for role, value in left_out.items() if value in ("none", ("none",))},
+        images=read.images,
+        without=read.without,
+        pairs=read.pairs,
+        max_gb=read.max_gb,
+    )
+
+
+def _size(demos: Demos) -> int:
+    arrays = (demos.observations, demos.next_observations, demos.actions, demos.rewards)
+    return sum(getattr(leaf, "nbytes", 0) for _, leaf in named_leaves(arrays, ""))
 
 
 def locate(source: PathLike) -> Path:
@@ -134,13 +201,13 @@ def _open_file(path: Path, read: ReadConfig, limit: SizeLimit) -> Iterator[Sourc
     else:
         limit.fresh().spend(path.stat().st_size)
         with open_decompressed(path) as file:
-            head = file.read(64)
+            head = file.read(512)
             file.seek(0)
             if _PICKLE.match(head):
                 format = "torch" if head[2:4] == b"\x8a\n" else "pickle"
                 yield read_objects(load_pickle(file, limit), format)
-            elif _JSON.match(head):
-                raise InputError("It is JSON, which is not read. Load it in Python and pass it as `demos`.")
+            elif is_json(head):
+                yield read_objects(load_json(file, limit), "json")
             else:
                 yield read_text(file, read, limit)
 
@@ -157,24 +224,25 @@ def _read_zip(archive: ZipFile, limit: SizeLimit) -> Source:
 
 def _read_folder(path: Path, read: ReadConfig, limit: SizeLimit, at_most: int | None) -> Demos:
     if data := minari.data_folder(path):
-        with minari.read_minari(data, limit) as source:
+        with minari.read_minari(data, read, limit) as source:
             return assemble(source, read, at_most)
     if (path / "state.json").is_file():
         return assemble(arrow.read_saved_dataset(path, limit), read, at_most)
     if tables := [*path.glob("data/**/[!.]*.parquet"), *path.glob("chunk-*/[!.]*.parquet")]:
-        return assemble(arrow.read_lerobot(path, sorted(tables, key=natural_order), limit), read, at_most)
+        return assemble(read_lerobot(path, sorted(tables, key=natural_order), limit), read, at_most)
 
     names = sorted((entry.name for entry in path.iterdir()), key=natural_order)
     refuse_zarr(names)
     entries = [path / name for name in names if not _NOT_DATA.match(name)]
+    # JSON beside other files describes them.
+    entries = entries or [path / name for name in names if name.endswith(".json") and name[0] not in "._"]
     files = [entry for entry in entries if entry.is_file()]
     if not files:
         cure = " Name one of its folders, or put their files together in one." if entries else ""
         raise InputError(f"It has no file of demos. It holds: {listed(names)}.{cure}")
     parts = {file.name.partition(".")[0]: file for file in files}
     if _has_parts(parts) or parts.keys() & read.observations:
-        record = LazyRecord(parts, cache(lambda name: read_array(parts[name], read, limit)))
-        return assemble(Source("csv" if files[0].suffix != ".npy" else "npy", [record]), read, at_most)
+        return assemble(_arrays_in(parts, read, limit), read, at_most)
     return _read_logs(entries, read, limit, at_most)
 
 
@@ -183,12 +251,28 @@ def _has_parts(parts: Mapping[str, Path]) -> bool:
     return any(role_of(name) == "observations" and not name[-1].isdecimal() for name in parts)
 
 
+def _arrays_in(files: Mapping[str, Path], read: ReadConfig, limit: SizeLimit) -> Source:
+    headers: dict[str, list[str]] = {}
+
+    @cache
+    def array(name: str) -> Any:
+        content, headers[name] = _with_header(files[name], read, limit)
+        return content
+
+    format = "npy" if next(iter(files.values())).suffix == ".npy" else "csv"
+    return Source(format, [LazyRecord(files, array)], columns=headers)
+
+
 def read_array(path: Path, read: ReadConfig, limit: SizeLimit) -> Any:
+    return _with_header(path, read, limit)[0]
+
+
+def _with_header(path: Path, read: ReadConfig, limit: SizeLimit) -> tuple[Any, list[str]]:
     with blaming(path), within(path.name):
         limit.fresh().spend(path.stat().st_size)
         if first_bytes(path).startswith(NPY):
             content = read_npy(lambda: path.open("rb"), limit)
-            return load(content, limit.fresh()) if isinstance(content, LazyArray) else content
+            return load(content, limit.fresh()) if isinstance(content, LazyArray) else content, []
         with open_decompressed(path) as file:
             return read_matrix(file, read, limit, role_of(path.name.partition(".")[0]) or "")
 
@@ -203,16 +287,17 @@ def _read_logs(entries: list[Path], read: ReadConfig, limit: SizeLimit, at_most:
     for path in files:
         with blaming(path), within(path.name), _open_file(path, read, limit) as source:
             parts.append(assemble(replace(source, whole=True), read, at_most))
-        kept.spend(2 * sum(leaf.nbytes for _, leaf in named_leaves(parts[-1].observations, "")))
+        kept.spend(_size(parts[-1]))
         if at_most and sum(part.episodes for part in parts) >= at_most:
             break
-    demos = _without_cut_off_tail(joined(parts, [file.name for file in files[: len(parts)]]))
+    names = [file.name for file in files[: len(parts)]]
+    demos = _without_cut_off_tail(joined_as_stated(parts, names, read.pool_anyway))
     notes = list(demos.assumptions)
     if others := [entry.name for entry in entries if suffixes.get(entry) != usual]:
         notes.append(f"Left out of the folder: {listed(others)}.")
     if len(envs := {part.env_id for part in parts if part.env_id}) > 1:
         notes.append(f"Its files were recorded on different envs: {listed(sorted(envs))}.")
-    return replace(demos, assumptions=tuple(notes)).at_most(at_most)
+    return with_present_tasks(replace(demos, assumptions=tuple(notes)).at_most(at_most))
 
 
 def _without_cut_off_tail(demos: Demos) -> Demos:

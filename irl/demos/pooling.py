@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from irl.demos.dataset import Demos, joined
+from irl.demos.agreement import joined_as_stated
+from irl.demos.dataset import Demos
 from irl.demos.source import listed
 from irl.errors import InputError
 
 FILES = "files"  # in the provenance of pooled demos: the name and number of episodes of each recording
 
 
-def pooled(parts: list[Demos], names: list[str]) -> Demos:
+def pooled(parts: list[Demos], names: list[str], anyway: bool = False) -> Demos:
     """Their episodes, one recording after another. Rewards that only some have are NaN in the rest."""
     if any(part.rewards is not None for part in parts):
         parts = [replace(p, rewards=np.full(p.steps, np.nan)) if p.rewards is None else p for p in parts]
     try:
-        demos = joined([_shaped_like(parts[0], part) for part in parts], names)
+        demos = joined_as_stated([_shaped_like(parts[0], part) for part in parts], names, anyway)
     except InputError as error:
         raise InputError(f"The demos cannot be pooled. {error}") from error
     files = [

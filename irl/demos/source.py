@@ -20,7 +20,10 @@ Record = Mapping[Any, Any]
 # Formats that define each record as one whole episode. Elsewhere that is a guess, which marks overrule.
 EPISODE_FORMATS = ("robomimic", "minari", "imitation", "d3rlpy")
 
-SIZE_CURE = "If the file is sound, raise --read.max-gb, or take fewer --episodes of an HDF5 file."
+SIZE_CURE = (
+    "If the file is sound, raise --read.max-gb, take fewer --episodes of an HDF5 file, or leave its cameras "
+    "out with --read.images false."
+)
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,11 @@ class Source:
     records: Iterable[Record]
     episodic: bool = False  # an episode ends with each record; otherwise there is one record
     whole: bool = False  # its last row is known to end an episode
-    details: dict[str, Any] = field(default_factory=dict)  # env_id, env_kwargs, provenance
+    details: dict[str, Any] = field(default_factory=dict)  # keywords of `Demos`, such as env_id and fps
     assumptions: tuple[str, ...] = ()
     packed: Any = None  # where it is one array without names, whose columns may be picked by number
+    columns: dict[str, list[str]] = field(default_factory=dict)  # the names of a key's columns
+    tasks: dict[str, str] = field(default_factory=dict)  # the names of the tasks that it gives by number
 
 
 class LazyRecord(Mapping[str, Any]):

@@ -2,6 +2,8 @@
 
 import json
 import shlex
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -12,6 +14,7 @@ from irl.demos.source import json_object, listed
 from irl.errors import InputError
 
 STATED = "stated"  # the key under which irl's own files keep it
+_UNREAD = "The demos have inputs that cannot be read"
 
 
 class _Stated(msgspec.Struct):
@@ -30,14 +33,21 @@ def from_stated_json(text: Any) -> dict[str, Any]:
     return msgspec.structs.asdict(msgspec.convert(json_object(text, STATED), _Stated))
 
 
-def unread_note(unread: tuple[str, ...]) -> str:
+def with_unread(demos: Demos, names: Sequence[str]) -> Demos:
+    """With a note that names them, in place of any earlier one."""
+    notes = [note for note in demos.assumptions if not note.startswith(_UNREAD)]
+    notes += [_unread_note(names)] if names else []
+    return replace(demos, unread=tuple(names), assumptions=tuple(notes))
+
+
+def _unread_note(unread: Sequence[str]) -> str:
     return (
-        f"The demos have inputs that cannot be read, such as videos or text: {listed(unread)}. A policy "
-        "would not see them, so training is refused. If the task can do without them, leave them out: "
+        f"{_UNREAD}: {listed(unread)}. Videos, text, and tasks that change within an episode are not read. A "
+        "policy would not see them, so training is refused. If the task can do without them, leave them out: "
         f"--read.without {shlex.join(unread)}"
     )
 
 
 def require_every_input(demos: Demos) -> None:
     if demos.unread:
-        raise InputError(unread_note(demos.unread))
+        raise InputError(_unread_note(demos.unread))

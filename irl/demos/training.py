@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 import numpy as np
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from irl.config.presets import Settings
 from irl.config.reading import ReadConfig
@@ -14,7 +14,8 @@ from irl.demos.assemble.episodes import NoBoundaries
 from irl.demos.dataset import Demos
 from irl.demos.loading import DemoSource, read_lean
 from irl.demos.pooling import named
-from irl.demos.selection import ALL, NOT_FAILED, Terms, decides_on_failures, failed, selected
+from irl.demos.selection import ALL, NOT_FAILED, Terms, decides_on_failures, failed, selected, weighted
+from irl.demos.source import listed
 from irl.demos.stated import require_every_input
 from irl.demos.tasks import is_labelled
 from irl.errors import InputError
@@ -32,7 +33,7 @@ def read_to_learn(source: DemoSource, asked: ImitationConfig, at_most: int | Non
         if not _clones_single_steps(asked):
             raise
         demos, read = _without_boundaries(source, read)
-        settled["read"] = {key: value for key, value in asdict(read).items() if value is True}
+        settled["read"] = {"pairs": read.pairs, "split_at_jumps": read.split_at_jumps}
     require_every_input(demos)
 
     # The first episodes of a file need not be the first that are chosen.
@@ -44,7 +45,20 @@ def read_to_learn(source: DemoSource, asked: ImitationConfig, at_most: int | Non
         settled["select"] = [NOT_FAILED if imitates else ALL]
     if imitates and (terms := without_failures(demos, select)) != select:
         settled["select"] = terms
+    if len(demos.tasks) > 1:
+        _name_tasks(weighted(selected(demos, settled.get("select", select)), asked.weights).tasks)
     return demos, settled
+
+
+def read_to_imitate(
+    source: DemoSource, read: ReadConfig, select: Terms | None, episodes: int | None
+) -> Demos:
+    """The chosen episodes, for a learner that stores no settings."""
+    demos = read_lean(source, read, episodes if select is None else None)
+    require_every_input(demos)
+    if episodes and select is None and failed(demos).any():
+        demos = read_lean(source, read)
+    return selected(demos, without_failures(demos, select)).first(episodes).with_arrays()
 
 
 def without_failures(demos: Demos, select: Terms | None) -> Any:
@@ -68,6 +82,16 @@ def without_failures(demos: Demos, select: Terms | None) -> Any:
         ALL,
     )
     return [*(select or ()), NOT_FAILED]
+
+
+def _name_tasks(tasks: tuple[str, ...]) -> None:
+    if len(tasks) > 1:
+        log.warning(
+            "The episodes are of %d tasks, so the policy is given {'observation': ..., 'task': N}: %s. To "
+            "take them as one task, pass --read.without '*task*'.",
+            len(tasks),
+            listed(f"{number} for {name!r}" for number, name in enumerate(tasks)),
+        )
 
 
 def _clones_single_steps(asked: ImitationConfig) -> bool:

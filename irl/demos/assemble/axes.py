@@ -7,7 +7,7 @@ import numpy as np
 
 from irl.config.reading import ReadConfig
 from irl.core.trees import Tree, map_leaves, named_leaves
-from irl.demos.assemble.boundaries import LABELS, MARKS, PER_STEP
+from irl.demos.assemble.boundaries import ASIDES, HELD, LABELS, MARKS, PER_STEP
 from irl.demos.assemble.fields import Fields
 from irl.demos.dataset import layout, numbers
 from irl.demos.source import SIZE_CURE, LazyArray, load, rows_of, shape_of
@@ -113,7 +113,7 @@ def _roughness(observed: Tree, axis: int) -> float:
 
 def transposed(fields: Fields, read: ReadConfig) -> Fields:
     """From (steps, envs, ...) to (envs, steps, ...)."""
-    kept = {role: fields[role] for role in (*PER_STEP, *LABELS, "lengths") if role in fields}
+    kept = {role: fields[role] for role in (*PER_STEP, *LABELS, *ASIDES, *HELD, "lengths") if role in fields}
     loaded = load(kept, SizeLimit(read.max_gb, SIZE_CURE))
     steps = {role: tree for role, tree in loaded.items() if role != "lengths" and len(shape_of(tree)) > 1}
     if "success" in loaded and "success" not in steps:  # it is not known which axis they run along

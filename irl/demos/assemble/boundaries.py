@@ -2,21 +2,28 @@
 
 import numpy as np
 
+from irl.core.trees import Tree
 from irl.demos.assemble.fields import Fields
 from irl.demos.dataset import flags
-from irl.demos.source import rows_of
+from irl.demos.source import LazyArray, rows_of
 from irl.errors import InputError
 
 MARKS = ("terminated", "truncated", "done")
 PER_STEP = ("observations", "next_observations", "actions", "rewards", *MARKS, "has_successor")
 LABELS = ("episode", "step", "starts", "last", "success")  # the other marks that a step may have
+HELD = ("goal", "task")  # given for each step, for each episode, or once
+ASIDES = ("time", "timed_out", "discount")  # only a help, so they count only with a value for each step
 
 
 def rows_by_role(fields: Fields) -> Fields:
     """Without the fields that have a value for each episode."""
-    return {
-        role: tree for role, tree in fields.items() if role not in ("ends", "lengths", "parts", "outcomes")
-    }
+    return {role: tree for role, tree in fields.items() if role not in ("ends", "lengths", "parts", "apart")}
+
+
+def is_column(tree: Tree, *rows: int | None) -> bool:
+    """Whether it is one array of numbers or times, with a single value in each of so many rows."""
+    is_array = isinstance(tree, np.ndarray | LazyArray) and tree.dtype.kind in "biufmM"
+    return is_array and rows_of(tree) in rows and tree.shape[1:] in ((), (1,))
 
 
 def step_count(fields: Fields) -> int:
@@ -85,7 +92,11 @@ def marked_ends(fields: Fields, rows: int, total: int, horizon: int | None) -> n
 
 
 def _flagged_ends(fields: Fields, rows: int) -> np.ndarray:
-    flagged = [np.flatnonzero(flags(fields[role], role, rows)) + 1 for role in MARKS if role in fields]
+    flagged = [
+        np.flatnonzero(flags(fields[role], role, rows)) + 1
+        for role in (*MARKS, "timed_out")
+        if role in fields
+    ]
     return np.unique(np.concatenate([*flagged, [rows]]))
 
 

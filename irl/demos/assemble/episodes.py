@@ -6,7 +6,7 @@ import numpy as np
 
 from irl.config.reading import ReadConfig
 from irl.core.trees import Tree, map_leaves, named_leaves, take
-from irl.demos.assemble import boundaries, jumps, tables
+from irl.demos.assemble import boundaries, clocks, inputs, jumps, tables
 from irl.demos.assemble.boundaries import MARKS
 from irl.demos.assemble.fields import Fields
 from irl.demos.assemble.success import with_success
@@ -23,17 +23,27 @@ class NoBoundaries(InputError):
     """Nothing marks the episodes of steps that have no rewards, and of which cloning needs no more."""
 
 
-def split_episodes(fields: Fields, source: Source, read: ReadConfig, notes: list[str]) -> Demos:
-    """What had to be assumed is added to `notes`."""
+def split_episodes(
+    fields: Fields, source: Source, read: ReadConfig, notes: list[str]
+) -> tuple[Demos, Fields]:
+    """The demos, and the fields with their rows as those have them. What was assumed is added to `notes`."""
     if not rows_of(numbers(fields.get("observations", []), "observations")):
         raise InputError("There are no steps: observations is empty.")
     if "episode" in fields:
         fields = tables.without_idle_id(tables.in_order(fields, notes))
     fields = tables.without_final_rows(fields, source.format, notes)
 
-    steps = _steps(fields)
     if read.pairs and fields.keys().isdisjoint(_BOUNDARIES):
-        return _pairs(fields, notes)
+        return _pairs(fields, notes), fields
+    chained, lone = inputs.parts_without_successors(fields)
+    demos = _episodes(chained, source, read, notes)
+    if lone:
+        demos = inputs.with_following_rows(demos, numbers(lone, "observations", demos.steps), held=False)
+    return demos, fields
+
+
+def _episodes(fields: Fields, source: Source, read: ReadConfig, notes: list[str]) -> Demos:
+    steps = _steps(fields)
     stated = boundaries.stated_ends(fields, steps, steps)
     terminated, truncated = _end_flags(fields, steps, stated, notes)
     flagged = terminated | truncated
@@ -117,6 +127,8 @@ def _end_flags(
         truncated |= done & ~terminated
     else:
         terminated = done & ~truncated
+    timed_out = flag("timed_out")  # Gym sets `done` too
+    terminated, truncated = terminated & ~timed_out, truncated | timed_out
     if "parts" in fields and len(inner := boundaries.lone_flags(fields, steps)):
         off = " ".join(f"--read.{role} none" for role in MARKS if flag(role)[inner - 1].any())
         notes.append(
@@ -234,12 +246,9 @@ def _successors(
 
     real = np.ones(steps, bool)
     real[ends - 1] = False if at is None else np.append(final, False)[at[ends - 1] + 1]
-    if (count := boundaries.step_numbers(fields, steps)) is not None and steps > 1:
-        gaps = np.append(np.diff(count) > 1, False) & real
-        gaps[ends - 1] = False
-        if gaps.any() and np.median(np.diff(count)) == 1:
-            notes.append(f"Steps are missing after {gaps.sum()} rows, which so have no next observation.")
-            real &= ~gaps
+    if (gaps := clocks.gaps(fields, steps, ends) & real).any():
+        notes.append(f"Steps are missing after {gaps.sum()} rows, which so have no next observation.")
+        real &= ~gaps
     breaks = np.union1d(ends - 1, np.flatnonzero(~real))
     if at is not None:
         breaks = np.union1d(breaks, np.flatnonzero(np.diff(at) > 1))

@@ -40,7 +40,8 @@ def select(record: Record, keys: Keys, limit: SizeLimit, images: set[str] | None
             continue
         trees = [as_tree(value, limit, images) for path in paths if (value := _at(record, path)) is not None]
         # A lone obs_0 is still a column of a vector.
-        numbered = role in VECTORS and paths[0][-1:].isdecimal() and all(len(shape_of(t)) == 1 for t in trees)
+        is_vector = role.partition("/")[0] in (*VECTORS, "goal")
+        numbered = is_vector and paths[0][-1:].isdecimal() and all(len(shape_of(t)) == 1 for t in trees)
         if trees:
             fields[role] = _side_by_side(trees, paths) if numbered or len(trees) > 1 else trees[0]
     if images and not any(named_leaves(fields.get("observations", {}), "")):
@@ -79,9 +80,12 @@ def as_tree(value: Any, limit: SizeLimit, images: set[str] | None) -> Tree:
             return as_tree({key: [item[key] for item in value] for key in value[0]}, limit, images)
         limit.fresh().spend(8 * _count(value))
         try:
-            return np.asarray([*map(from_tensor, value)])
+            array = np.asarray([*map(from_tensor, value)])
         except ValueError:
             return value
+        with suppress(ValueError, TypeError):  # None is a missing number, as JSON's null is
+            return array.astype(float) if array.dtype.hasobject else array
+        return array
     return value if isinstance(value, LazyArray) else np.asarray(from_tensor(value))
 
 

@@ -37,16 +37,24 @@ _OTHER_BOUNDARIES = ("done", "episode", "step", "starts", "ends", "lengths")
 Keys = dict[str, list[str]]  # for each role that the file has, the keys to join
 
 
-def _squashed(name: str) -> str:
+class OtherNames(InputError):
+    """The file does not have the observations that the user named."""
+
+
+def squashed(name: str) -> str:
     """Without case, punctuation, or a unit in brackets."""
     return re.sub(r"[\W_]+", "", _without_unit(name)).casefold()
+
+
+def unit_of(name: str) -> str:
+    return name.removeprefix(_without_unit(name)).strip(" ()[]").casefold()
 
 
 def _without_unit(name: str) -> str:
     return re.sub(r"\s*[(\[]\d*[^\d)\]][^)\]]*[)\]]$", "", name)
 
 
-_ALIASES = {role: [_squashed(alias) for alias in aliases.split()] for role, aliases in ALIASES.items()}
+_ALIASES = {role: [squashed(alias) for alias in aliases.split()] for role, aliases in ALIASES.items()}
 
 
 def find_keys(names: Sequence[str], read: ReadConfig, flat: Record | None = None) -> Keys:
@@ -57,7 +65,7 @@ def find_keys(names: Sequence[str], read: ReadConfig, flat: Record | None = None
     settled = flat if "observations" in names and ("terminals" in names or "timeouts" in names) else None
     keys = {role: _named(role, patterns, names) for role, patterns in asked_names(read).items()}
     if "observations" in keys and "next_observations" not in keys:
-        keys["next_observations"] = _successors(keys["observations"], names)
+        keys["next_observations"] = successor_names(keys["observations"], names)
     taken = {name for found in keys.values() for name in found}
     free = [name for name in names if name not in taken and not _is_nested(name, names)]
     free = [name for name in free if not (settled and _only_looks_like_a_mark(name, settled))]
@@ -75,7 +83,7 @@ def find_keys(names: Sequence[str], read: ReadConfig, flat: Record | None = None
 
 def role_of(name: str) -> str | None:
     """The role that a name suggests, with or without a number at its end."""
-    stems = (_squashed(name), _numbered(name)[0])
+    stems = (squashed(name), _numbered(name)[0])
     return next((role for role, aliases in _ALIASES.items() if not set(stems).isdisjoint(aliases)), None)
 
 
@@ -112,7 +120,7 @@ def _named(role: str, patterns: tuple[str, ...], names: Sequence[str]) -> list[s
             or [name for name in names if fnmatchcase(name.casefold(), wanted)]
         )
         if not matches:
-            raise InputError(
+            raise (OtherNames if role == "observations" and not found else InputError)(
                 f"--read.{role.replace('_', '-')} names {pattern!r}, which is not there. "
                 f"It holds: {listed(names, 40)}."
             )
@@ -122,17 +130,17 @@ def _named(role: str, patterns: tuple[str, ...], names: Sequence[str]) -> list[s
     return found
 
 
-def _successors(observed: list[str], names: Sequence[str]) -> list[str]:
+def successor_names(observed: list[str], names: Sequence[str]) -> list[str]:
     """`next_x` goes with `x`, and `next_obs/x` with `obs/x`."""
-    by_squashed = {_squashed(name): name for name in names}
-    found = [by_squashed.get(f"next{_squashed(name)}", "") for name in observed]
+    by_squashed = {squashed(name): name for name in names}
+    found = [by_squashed.get(f"next{squashed(name)}", "") for name in observed]
     return found if all(found) else []
 
 
 def _usual(role: str, names: list[str]) -> list[str]:
     whole, numbered = defaultdict(list), defaultdict(list)
     for name in names:
-        whole[_squashed(name)].append(name)
+        whole[squashed(name)].append(name)
         stem, number = _numbered(name)
         numbered[stem].append((number, name))
     for alias in _ALIASES[role]:
@@ -155,7 +163,7 @@ def _usual(role: str, names: list[str]) -> list[str]:
 
 def _numbered(name: str) -> tuple[str, int]:
     match = re.fullmatch(r"(\D*)(\d{1,9})[)\]]?", _without_unit(name))
-    return (_squashed(match[1]), int(match[2])) if match else ("", 0)
+    return (squashed(match[1]), int(match[2])) if match else ("", 0)
 
 
 def _refuse_unordered(role: str, names: list[str]) -> None:

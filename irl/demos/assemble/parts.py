@@ -6,8 +6,9 @@ from itertools import islice
 import numpy as np
 
 from irl.core.trees import map_leaves
-from irl.demos.assemble.boundaries import LABELS, PER_STEP, step_count, step_numbers
+from irl.demos.assemble.boundaries import ASIDES, HELD, LABELS, PER_STEP, is_column, step_count, step_numbers
 from irl.demos.assemble.fields import Fields
+from irl.demos.assemble.inputs import over_steps
 from irl.demos.dataset import layout, numbers
 from irl.demos.source import listed, load, rows_of, shape_of, within
 from irl.errors import InputError
@@ -30,7 +31,7 @@ def end_to_end(given: Iterable[Fields], limit: SizeLimit, at_most: int | None, w
     while batch := tuple(islice(wanted, OPEN_PARTS)):
         for fields in load(batch, limit):
             with within(f"episode {len(parts)}"):
-                labels.append(_labels(fields))
+                labels.append(_labels(fields) | _held(fields, limit))
                 parts.append(_checked({role: fields[role] for role in PER_STEP if role in fields}))
                 if (ours := layout(parts[-1])) != (firsts := layout(parts[0])):
                     raise InputError(
@@ -40,12 +41,14 @@ def end_to_end(given: Iterable[Fields], limit: SizeLimit, at_most: int | None, w
         raise InputError("There are no steps in its episodes.")
     lengths = [step_count(part) for part in parts]
     table = map_leaves(lambda *leaves: np.concatenate(leaves), *parts)
-    if any("success" in own for own in labels):
-        labels = [
-            {"success": np.full(steps, np.nan)} | own for steps, own in zip(lengths, labels, strict=True)
-        ]
-    shared = [role for role in LABELS if all(role in own for own in labels)]
-    table |= {role: np.concatenate([own[role] for own in labels]) for role in shared}
+    for role, unmarked in (("success", np.nan), ("timed_out", 0)):
+        if any(role in own for own in labels):
+            labels = [
+                {role: np.full(steps, unmarked)} | own for steps, own in zip(lengths, labels, strict=True)
+            ]
+    for role in (*LABELS, *ASIDES, *HELD):
+        if all(role in own and layout(own[role]) == layout(labels[0][role]) for own in labels):
+            table[role] = map_leaves(lambda *leaves: np.concatenate(leaves), *(own[role] for own in labels))
     if "episode" in table:
         return table | {"episode": _across_parts(table, lengths)}
     return table | {"ends" if whole else "parts": np.cumsum(lengths)}
@@ -66,7 +69,8 @@ def _of_steps(fields: Fields, whole: bool) -> Fields:
     kept = PER_STEP if whole else (*PER_STEP, *marks, "ends")
     if "success" in marks or ("success" in fields and shape_of(fields["success"]) in ((), (1,))):
         kept = (*kept, "success")
-    return {role: fields[role] for role in kept if role in fields}
+    asides = [role for role in ASIDES if is_column(fields.get(role), steps, steps + 1)]
+    return {role: fields[role] for role in (*kept, *asides, *HELD) if role in fields}
 
 
 def _labels(fields: Fields) -> Fields:
@@ -75,7 +79,16 @@ def _labels(fields: Fields) -> Fields:
         labels["success"] = np.broadcast_to(labels["success"], step_count(fields))
     if "ends" in fields:
         labels["starts"] = np.isin(np.arange(step_count(fields)), fields["ends"])
+    steps = step_count(fields)
+    for role in fields.keys() & ASIDES:  # a clock may also time the final observation, and others the reset
+        labels[role] = fields[role].ravel()[:steps] if role == "time" else fields[role].ravel()[-steps:]
     return labels
+
+
+def _held(fields: Fields, limit: SizeLimit) -> Fields:
+    """Its goal and its task, with a row for each step."""
+    held = {role: fields[role] for role in HELD if role in fields}
+    return load(map_leaves(lambda leaf: over_steps(leaf, step_count(fields)), held), limit)
 
 
 def _checked(fields: Fields) -> Fields:

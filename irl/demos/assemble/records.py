@@ -1,6 +1,6 @@
 """The step that every reader's records go through: map the names, find the episodes, validate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -10,15 +10,20 @@ import numpy as np
 from irl.config.reading import ReadConfig
 from irl.demos.assemble.axes import as_stack, steps_come_first, transposed
 from irl.demos.assemble.boundaries import MARKS, marked_ends, rows_by_role, stated_ends
+from irl.demos.assemble.clocks import clock_keys, stated_rate
 from irl.demos.assemble.episodes import split_episodes
 from irl.demos.assemble.fields import Fields, key_paths, select
-from irl.demos.assemble.names import find_keys, unused
+from irl.demos.assemble.infos import info_keys, marks_in_infos
+from irl.demos.assemble.inputs import input_keys, usable, with_parts
+from irl.demos.assemble.names import Keys, find_keys, unused
 from irl.demos.assemble.numbered import by_number
 from irl.demos.assemble.parts import end_to_end
 from irl.demos.assemble.stacks import is_stacked, unstacked
-from irl.demos.assemble.success import with_outcomes_apart
+from irl.demos.assemble.statements import with_statements
+from irl.demos.assemble.tables import with_rest_apart
 from irl.demos.dataset import Demos
-from irl.demos.source import EPISODE_FORMATS, SIZE_CURE, Source, listed, load, rows_of, within
+from irl.demos.source import EPISODE_FORMATS, SIZE_CURE, Record, Source, listed, load, rows_of, within
+from irl.demos.tasks import with_present_tasks
 from irl.errors import InputError
 from irl.io.untrusted import SizeLimit
 
@@ -31,43 +36,74 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
     records = iter(source.records)
     if (first := next(records, None)) is None:
         raise InputError("It holds no episodes.")
+    keys, unread = _keys(first, source, read)
+    ignored = unused(key_paths(first, ()), keys)
+    notes = list(source.assumptions)
+    fields = _as_table(source, chain([first], records), keys, read, episodes, notes)
+    demos, fields = split_episodes(fields, source, read, notes)
+    if demos.actions is None and ignored and not read.actions:
+        notes.append(f"If one of {listed(ignored)} is the action, name it with --read.actions.")
+    details: dict[str, Any] = {"provenance": {"keys": keys, "ignored": ignored}} | source.details
+    details["unread"] = (*details.get("unread", ()), *unread)
+    details["fps"] = details.get("fps") or stated_rate(first)
+    demos = replace(demos, format=source.format, assumptions=tuple(notes), **details)
+    return with_present_tasks(with_statements(demos, fields, keys, source, read).at_most(episodes))
+
+
+def further_keys(names: Sequence[str], keys: Keys, read: ReadConfig) -> tuple[Keys, Keys]:
+    """Beside the `keys` of the usual roles: those of further marks, and those of further inputs."""
+    return clock_keys(names, keys, read) | info_keys(names, keys, read), input_keys(names, keys, read)
+
+
+def _keys(first: Record, source: Source, read: ReadConfig) -> tuple[Keys, list[str]]:
+    """By role, and the names of the inputs that cannot be read."""
     patterns = (*read.observations, *read.next_observations, *read.actions, *filter(None, [read.success]))
     keys = find_keys(list(key_paths(first, patterns)), read, first if source.format == "flat" else None)
-    ignored = unused(key_paths(first, ()), keys)
-    limit, notes = SizeLimit(read.max_gb, SIZE_CURE), list(source.assumptions)
-    # A robot's log often holds cameras that the task does not need. These formats hold what was observed.
+    marks, inputs = further_keys(list(key_paths(first, ())), keys, read)
+    unread: list[str] = []
+    if inputs:
+        looked_at = inputs | {"observations": keys["observations"]}
+        fields = select(first, looked_at, SizeLimit(read.max_gb, SIZE_CURE), None)
+        inputs, unread = usable(inputs, fields, source.episodic)
+    return keys | marks | inputs, unread
+
+
+def _as_table(
+    source: Source,
+    records: Iterator[Record],
+    keys: Keys,
+    read: ReadConfig,
+    episodes: int | None,
+    notes: list[str],
+) -> Fields:
+    """The arrays by role, read, with the episodes end to end."""
+    limit = SizeLimit(read.max_gb, SIZE_CURE)
+    # These formats hold exactly what an env gave as its observation.
     images: set[str] | None = None if read.images or source.format in ("native", "minari") else set()
 
+    def fields_of(record: Record) -> Fields:
+        fields = select(record, keys, limit, images) | marks_in_infos(record, keys, read)
+        return with_parts(fields, keys, read)
+
     def selected() -> Iterator[Fields]:
-        for index, record in enumerate(chain([first], records)):
+        for index, record in enumerate(records):
             with within(f"episode {index}"):
-                fields = select(record, keys, limit, images)
+                fields = fields_of(record)
             yield fields
 
     if source.episodic:
         whole = source.format in EPISODE_FORMATS
         listed_in_memory = not whole and source.format != "hdf5"
         parts = _with_axes_in_order(selected(), read, notes) if listed_in_memory else selected()
-        fields = end_to_end(parts, limit, episodes, whole)
-    elif is_stacked(fields := select(first, keys, limit, images), read):
+        return end_to_end(parts, limit, episodes, whole)
+    if is_stacked(fields := fields_of(next(records)), read):
         if steps_come_first(fields, read, notes):
             fields = transposed(fields, read)
-        fields = end_to_end(unstacked(fields, limit, episodes, notes), limit, episodes)
-    else:
-        fields = with_outcomes_apart(fields)
-        in_part = "outcomes" not in fields
-        fields = (
-            _first_episodes(fields, read, limit, episodes) if episodes and in_part else load(fields, limit)
-        )
-    demos = split_episodes(fields, source, read, notes)
-
-    if images:
-        notes.append(f"Images are left out of the observations: {listed(sorted(images))}. {KEEP_IMAGES}")
-    if demos.actions is None and ignored and not read.actions:
-        notes.append(f"If one of {listed(ignored)} is the action, name it with --read.actions.")
-    details: dict[str, Any] = {"provenance": {"keys": keys, "ignored": ignored}} | source.details
-    demos = replace(demos, format=source.format, assumptions=tuple(notes), **details)
-    return demos.at_most(episodes)
+        return end_to_end(unstacked(fields, limit, episodes, notes), limit, episodes)
+    fields = with_rest_apart(fields)
+    if episodes and "apart" not in fields:
+        return _first_episodes(fields, read, limit, episodes)
+    return load(fields, limit)
 
 
 def _with_axes_in_order(parts: Iterator[Fields], read: ReadConfig, notes: list[str]) -> Iterator[Fields]:
@@ -83,7 +119,9 @@ def _first_episodes(fields: Fields, read: ReadConfig, limit: SizeLimit, episodes
     total = rows_of(fields.get("observations", [])) or 0
     per_row = rows_by_role(fields)
     spans = load({role: tree for role, tree in fields.items() if role not in per_row}, limit)
-    marks = {role: fields[role] for role in (*MARKS, "starts", "step", "episode") if role in fields}
+    marks = {
+        role: fields[role] for role in (*MARKS, "timed_out", "starts", "step", "episode") if role in fields
+    }
     # A jump is judged against all the others, and rows with episode ids may come in any order.
     usable = not read.split_at_jumps and all(rows_of(tree) == total for tree in per_row.values())
     if usable and "episode" in marks:

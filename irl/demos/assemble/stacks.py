@@ -1,14 +1,16 @@
 """Arrays whose first axis counts episodes, padded to one length or not."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from irl.config.reading import ReadConfig
-from irl.core.trees import Tree, named_leaves, take
-from irl.demos.assemble.boundaries import LABELS, MARKS, PER_STEP, step_count
+from irl.core.trees import Tree, map_leaves, named_leaves, take
+from irl.demos.assemble.boundaries import ASIDES, HELD, LABELS, MARKS, PER_STEP, step_count
 from irl.demos.assemble.fields import Fields, as_tree
+from irl.demos.assemble.inputs import over_steps
 from irl.demos.dataset import numbers
 from irl.demos.source import load, rows_of, shape_of
 from irl.errors import InputError
@@ -40,11 +42,17 @@ def unstacked(fields: Fields, limit: SizeLimit, at_most: int | None, notes: list
     for role, tree in stacks.items():
         if rows_of(tree) != count:
             raise InputError(f"{role} has {rows_of(tree)} episodes, and observations has {count}.")
-    stacks |= {role: fields[role] for role in LABELS if role in fields and rows_of(fields[role]) == count}
+    stacks |= {
+        role: fields[role]
+        for role in (*LABELS, *ASIDES, *HELD)
+        if role in fields and rows_of(fields[role]) == count
+    }
     even = {role: tree for role, tree in stacks.items() if not isinstance(tree, list)}
     stacks |= load(even, limit.fresh(), at_most)
     for index in range(min(count, at_most or count)):
         episode = {role: as_tree(take(tree, index), limit, None) for role, tree in stacks.items()}
+        for role in episode.keys() & HELD:
+            episode[role] = map_leaves(partial(over_steps, steps=step_count(episode)), episode[role])
         if "lengths" in episode:
             episode = _cut(episode, episode.pop("lengths").item())
         elif "observations" in even and (length := _filled_steps(episode)) < step_count(episode):

@@ -2,10 +2,14 @@
 
 import numpy as np
 
-from irl.core.trees import take
+from irl.core.trees import map_leaves, take
 from irl.demos.assemble.boundaries import (
+    ASIDES,
+    HELD,
     MARKS,
+    is_column,
     lone_flags,
+    marked_ends,
     rows_by_role,
     stated_ends,
     step_count,
@@ -16,6 +20,23 @@ from irl.demos.assemble.jumps import resets_follow
 from irl.demos.dataset import flags, numbers
 from irl.demos.source import rows_of
 from irl.errors import InputError
+
+_TEXT_LIKE = ("csv", "json", "dataframe")
+_FILLER_NOTE = (
+    "Each episode's first action is a filler, so a row's action and reward are taken as what led to it."
+)
+
+
+def with_rest_apart(fields: Fields) -> Fields:
+    """In a table, what does not have a value for each row is set `apart`, and goes with the episodes."""
+    rows = rows_of(fields.get("observations", []))
+    steps = rows_of(fields["actions"]) if "actions" in fields else rows
+    apart = {role: fields[role] for role in HELD if role in fields and rows_of(fields[role]) != rows}
+    if "success" in fields and rows_of(fields["success"]) != steps:
+        apart["success"] = fields["success"]
+    odd = {role for role in ASIDES if role in fields and not is_column(fields[role], steps)}
+    kept = {role: tree for role, tree in fields.items() if role not in odd.union(apart)}
+    return kept | {"apart": apart} if apart else kept
 
 
 def in_order(fields: Fields, notes: list[str]) -> Fields:
@@ -64,7 +85,12 @@ def without_final_rows(fields: Fields, format: str, notes: list[str]) -> Fields:
         if even and "next_observations" not in fields:
             return _rlds_steps(fields, rows, notes)
         return {"done": fields["last"]} | fields
-    if even and format == "csv" and (final := _blank_last_rows(fields, rows)).any():
+    if even and (final := _ends_after_fillers(fields, rows)) is not None:
+        notes.append(_FILLER_NOTE)
+        if "discount" in fields and fields.keys().isdisjoint(MARKS):
+            fields = fields | {"terminated": final & (np.ravel(fields["discount"]) == 0)}
+        return _without(_moved_up(fields), final)
+    if even and format in _TEXT_LIKE and (final := _blank_last_rows(fields, rows)).any():
         return _without(fields, final)
     if even and "parts" in fields and (final := _autoreset_rows(fields, rows)).any():
         notes.append(
@@ -82,9 +108,13 @@ def _rlds_steps(fields: Fields, rows: int, notes: list[str]) -> Fields:
     fields = fields | {"terminated": terminated, "truncated": final & ~terminated}
     given = {role: numbers(fields[role], role) for role in ("actions", "rewards") if role in fields}
     # Dreamer has the same keys, and leaves each episode's first action empty in place of its last.
-    if "actions" in given and not given["actions"][first].any() and given["actions"][final].all():
+    if (
+        "actions" in given
+        and not np.nan_to_num(given["actions"][first]).any()
+        and given["actions"][final].all()
+    ):
         notes.append("Each first action is zero, so a row's action and reward are taken as what led to it.")
-        fields |= {role: np.roll(array, -1, axis=0) for role, array in given.items()}
+        fields = _moved_up(fields)
     elif any(np.nan_to_num(array[final]).any() for array in given.values()):
         notes.append(
             "is_last marks each final observation, as in RLDS, so the action and reward on its row are left "
@@ -93,9 +123,39 @@ def _rlds_steps(fields: Fields, rows: int, notes: list[str]) -> Fields:
     return _without(fields, final)
 
 
+def _moved_up(fields: Fields) -> Fields:
+    """With each action and reward in the row of the observation that it was taken from."""
+    given = {role: fields[role] for role in ("actions", "rewards") if role in fields}
+    return fields | map_leaves(lambda array: np.roll(array, -1, axis=0), given)
+
+
+def _ends_after_fillers(fields: Fields, rows: int) -> np.ndarray | None:
+    """The final observations, where each episode opens with its reset, to which no action has led.
+
+    Its filler is NaN. In dm_env's layout, which has a `discount`, it may be zeros.
+    """
+    actions, rewards = fields.get("actions"), fields.get("rewards")
+    if "next_observations" in fields or not isinstance(actions, np.ndarray) or actions.dtype.kind != "f":
+        return None
+    actions = actions.reshape(rows, -1)
+    if np.nan_to_num(actions[0]).any():
+        return None
+    ends = np.append(marked_ends(fields, rows, rows, None), rows)
+    first = np.isin(np.arange(rows), np.append(0, ends[:-1]))
+    filled = np.isnan(actions).all(axis=1)
+    if isinstance(rewards, np.ndarray) and rewards.size == rows and rewards.dtype.kind == "f":
+        unpaid = np.isnan(rewards.ravel()) | ((rewards.ravel() == 0) & ("discount" in fields))
+        filled |= first & unpaid & ~actions.any(axis=1)
+    if not np.array_equal(filled, first) or (np.diff(ends, prepend=0) < 2).all():
+        return None
+    return np.roll(first, -1)
+
+
 def _blank_last_rows(fields: Fields, rows: int) -> np.ndarray:
     """Those that end an episode, and have no action and no reward."""
     given = [fields[role] for role in ("actions", "rewards") if role in fields]
+    if not all(isinstance(array, np.ndarray) and array.dtype.kind in "biuf" for array in given):
+        return np.zeros(rows, bool)
     blank = np.all([np.isnan(array.reshape(rows, -1)).all(axis=1) for array in given], axis=0)
     if not given or not blank.any():
         return np.zeros(rows, bool)
@@ -118,7 +178,7 @@ def _autoreset_rows(fields: Fields, rows: int) -> np.ndarray:
 def _without(fields: Fields, final: np.ndarray) -> Fields:
     rows = len(final)
     # A flag on the final observation belongs to the step that led there.
-    marks = {role: flags(fields[role], role, rows) for role in MARKS if role in fields}
+    marks = {role: flags(fields[role], role, rows) for role in (*MARKS, "timed_out") if role in fields}
     marks = {role: flag | np.append((flag & final)[1:], False) for role, flag in marks.items()}
     if np.size(fields.get("success", ())) == rows:
         success = np.ravel(fields["success"]).astype(float)
@@ -129,5 +189,5 @@ def _without(fields: Fields, final: np.ndarray) -> Fields:
     steps |= {"observations": fields["observations"], "final": final}
     role = "parts" if "parts" in fields else "ends"
     ends = fields["parts"] if "parts" in fields else stated_ends(fields, rows, rows)
-    steps |= {role: fields[role] for role in fields.keys() & {"outcomes"}}
+    steps |= {role: fields[role] for role in fields.keys() & {"apart"}}
     return steps if ends is None else steps | {role: ends - np.cumsum(final)[ends - 1]}

@@ -1,7 +1,6 @@
-"""Parquet and Arrow: LeRobot datasets, imitation's folders, and plain tables with a row for each step."""
+"""Parquet and Arrow: imitation's folders, and tables with a row for each step."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,33 +8,25 @@ from typing import Any
 import numpy as np
 
 from irl.core.extras import import_extra
-from irl.demos.source import LazyRecord, Record, Source, json_object
+from irl.demos.read.pictures import are_pictures, pictures
+from irl.demos.source import LazyRecord, Record, Source
 from irl.errors import InputError
 from irl.io.files import read_json
 from irl.io.untrusted import SizeLimit, blaming, first_bytes
 
 PARQUET, ARROW_FILE, ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
-INFO = "meta/info.json"
 
 
 def read_table(files: list[Path], limit: SizeLimit) -> Source:
-    record = columns(files, limit)
+    table = columns(files, limit)
+    record = LazyRecord(table, lambda name: _decoded(table[name]))
     return Source("lerobot" if "episode_index" in record and "frame_index" in record else "table", [record])
 
 
-def read_lerobot(folder: Path, files: list[Path], limit: SizeLimit) -> Source:
-    """The tables in a dataset's folder or in its data/, held against what meta/info.json promises."""
-    source = read_table(files, limit)
-    (record,) = source.records
-    info = next((path for root in (folder, folder.parent) if (path := root / INFO).is_file()), None)
-    if info is None or "episode_index" not in record:
-        return source
-    stated, ids = json_object(info.read_bytes(), INFO), record["episode_index"]
-    for what, count in (("episodes", len(np.unique(ids))), ("frames", len(ids))):
-        if (total := stated.get(f"total_{what}", count)) != count:
-            note = f"Its {INFO} counts {total} {what}, and its files hold {count}. Is the copy whole?"
-            return replace(source, assumptions=(note,))
-    return source
+def _decoded(column: Any) -> Any:
+    """Hugging Face stores a picture as its file's bytes beside its path."""
+    rows = column.get("bytes") if isinstance(column, dict) else column
+    return pictures(rows) if are_pictures(rows) else column
 
 
 def read_saved_dataset(folder: Path, limit: SizeLimit) -> Source:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
@@ -16,6 +17,7 @@ from irl.errors import InputError
 
 BLOCK_CELLS = 50_000
 OUTCOMES = dict.fromkeys(("success", "ok", "y"), 1.0) | dict.fromkeys(("failure", "fail", "failed", "n"), 0.0)
+_PLAIN_NUMBERS = (*VECTORS, "rewards", "goal")
 _HASHED_VALUE = re.compile(r"#[A-Z][A-Z/0]*[!?]|#N/[AD]|#NV|#+#")  # spreadsheets' error values
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
@@ -29,6 +31,7 @@ class CellParser:
         self.dialect, self.names, self.roles = dialect, dialect.names, roles
         self.width = max(index for index, name in enumerate(self.names) if name) + 1
         self.labels: dict[str, float] = {}
+        self.tasks: dict[str, int] = {}
 
     def columns(self, lines: Iterator[str]) -> Columns:
         """`lines` starts at the dialect's first line of data."""
@@ -44,7 +47,15 @@ class CellParser:
             if len({part.shape[1:] for part in parts}) > 1:
                 raise InputError(f"The lists in the column {self.names[index]} differ in length.")
             columns[index] = np.concatenate(parts)
+            if self.roles[index] == "task":
+                columns[index] = self._tasks(columns[index].astype(int))
         return columns
+
+    def _tasks(self, places: np.ndarray) -> np.ndarray:
+        """Numbers if all are, since those have an order of their own, and otherwise text."""
+        with suppress(ValueError, TypeError):
+            return np.array([float(_number(task, self.dialect.decimal_comma)) for task in self.tasks])[places]
+        return np.array(list(self.tasks))[places]
 
     def _quickly(self, block: list[str]) -> Columns | None:
         """NumPy's parser, which takes tidy rows only."""
@@ -53,7 +64,9 @@ class CellParser:
             return None
         fields = [(str(index), float if index in self.roles else "U1") for index in range(len(self.names))]
         # Flags and ids may be words, and have few values.
-        wordy = [index for index, role in self.roles.items() if role not in (*VECTORS, "rewards")]
+        wordy = [
+            index for index, role in self.roles.items() if role not in _PLAIN_NUMBERS and "/" not in role
+        ]
         converters: Any = {i: lru_cache(2048)(partial(self._swapped_back, i, swap)) for i in wordy}
         with suppress(ValueError):
             table = np.loadtxt(
@@ -104,10 +117,14 @@ class CellParser:
             try:
                 values.append(self._value(index, cells[index]))
             except ValueError:
+                optional = self.roles[index] == "goal" or "/" in self.roles[index]
+                cure = (
+                    f"leave the column out with --read.without {name}" if optional else "set --read.decimal"
+                )
                 mark = "comma" if self.dialect.decimal_comma else "point"
                 raise InputError(
                     f"Line {line} has {cells[index][:40]!r} in the column {name}, which is not a number "
-                    f"with a decimal {mark}. Mend or remove it, or set --read.decimal."
+                    f"with a decimal {mark}. Mend or remove it, or {cure}."
                 ) from None
         if (vector := next((value for value in values if isinstance(value, list)), None)) is None:
             return np.array(values, float)
@@ -120,20 +137,24 @@ class CellParser:
 
     def _value(self, index: int, cell: str) -> Any:
         role = self.roles[index]
+        if role == "task":
+            return self.tasks.setdefault(cell.strip(), len(self.tasks))
         try:
             value = _number(cell, self.dialect.decimal_comma)
         except ValueError:
             if role == "episode":  # a name becomes a number of its own
                 return self.labels.setdefault(cell.strip(), len(self.labels) + 0.5)
-            if role == "step":  # a date or a time, which is of no help
+            if role == "time":
+                return _seconds(cell)
+            if role in ("step", "discount"):  # a date or a word, which is of no help
                 return np.nan
             if role == "success":  # any other word is no mark, and is reported as such
                 return OUTCOMES.get(cell.strip().casefold(), -1.0)
             raise
-        if role == "success" and isinstance(value, list):
+        if role in ("success", "time", "discount") and isinstance(value, list):
             return -1.0
         # A flag is often written only where it is set.
-        return 0.0 if role in (*MARKS, "starts", "last") and value != value else value
+        return 0.0 if role in (*MARKS, "starts", "last", "timed_out") and value != value else value
 
 
 def _number(cell: str, decimal_comma: bool) -> Any:
@@ -145,6 +166,15 @@ def _number(cell: str, decimal_comma: bool) -> Any:
     if word.startswith("[") and word.endswith("]"):  # a whole vector in one cell
         return [float(part) for part in word[1:-1].replace(",", " ").split()]
     return float(word.translate(_SWAP_MARKS) if decimal_comma else word)
+
+
+def _seconds(cell: str) -> float:
+    """Of an ISO date and time, or of a time of day. NaN for anything else."""
+    for text in (cell.strip(), f"2000-01-01 {cell.strip()}"):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(text)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return np.nan
 
 
 def _through_a_quote(lines: Iterator[str]) -> Iterator[str]:

@@ -4,7 +4,8 @@ import math
 import re
 from collections import ChainMap
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import unquote
@@ -12,14 +13,17 @@ from urllib.parse import unquote
 import h5py
 import numpy as np
 
+from irl.demos.assemble.clocks import PERIODS, RATES, stated_rate
 from irl.demos.assemble.names import role_of
 from irl.demos.source import LazyArray, LazyRecord, Record, Source, json_object, listed, natural_order
+from irl.demos.stated import STATED, from_stated_json
 from irl.errors import InputError
 from irl.io.files import require_format
 from irl.io.isolation import isolated
 
 NATIVE_FORMAT, FLAT_FORMAT, VERSION = "irl-demos", "irl-flat", 1
 NATIVE_ARRAYS = {"terminated", "truncated", "episode_ends", "has_successor"}
+FILES_AT_ONCE = 100  # within the time and memory of an isolated call
 
 
 @contextmanager
@@ -27,6 +31,11 @@ def read_hdf5(path: Path) -> Iterator[Source]:
     """The file stays open, since its arrays are read only as far as they are needed."""
     with h5py.File(path, "r", locking=False) as file:
         yield _source(file, path)
+
+
+def is_written_by_irl(path: Path) -> bool:
+    with h5py.File(path, "r", locking=False) as file:
+        return attributes(file, "format").get("format") in (NATIVE_FORMAT, FLAT_FORMAT)
 
 
 def attributes(node: h5py.HLObject, *names: str) -> dict[str, Any]:
@@ -46,11 +55,15 @@ def _plain(value: Any) -> Any:
 
 
 def _source(file: h5py.File, path: Path) -> Source:
-    header = attributes(file, "format", "format_version", "env_id", "env_kwargs", "provenance")
-    details = {
+    header = attributes(file, "format", "format_version", "env_id", "env_kwargs", "provenance", STATED)
+    details: dict[str, Any] = {
         "env_id": str(header.get("env_id") or "") or None,
         "env_kwargs": json_object(header.get("env_kwargs"), "attribute env_kwargs"),
     }
+    if header.get("format") in (NATIVE_FORMAT, FLAT_FORMAT):
+        details |= from_stated_json(header.get(STATED))
+    else:
+        details["fps"] = stated_rate(attributes(file, *RATES, *PERIODS))
     names = list(file)
     if header.get("format") == FLAT_FORMAT:
         require_format(path, header, FLAT_FORMAT, VERSION)
@@ -64,7 +77,8 @@ def _source(file: h5py.File, path: Path) -> Source:
     if not any(role_of(name) == "observations" for name in names):
         if "data" in names and isinstance(data := _open(file, "data"), h5py.Group):
             if _episode_names(data) or len(data) == 0:
-                notes = tuple(_selections(file, data))
+                notes = tuple(_subsets(file))
+                details["fps"] = details["fps"] or _control_rate(data)
                 return Source("robomimic", _episodes(data), episodic=True, details=details, assumptions=notes)
             return Source("hdf5", [_record(data)], details=details)
         if _episode_names(file):
@@ -72,16 +86,14 @@ def _source(file: h5py.File, path: Path) -> Source:
     return Source("flat", [_record(file)], details=details)
 
 
-def _selections(file: h5py.File, data: h5py.Group) -> Iterator[str]:
-    """What the file says of which episodes to use, since all of them are read."""
-    names = _episode_names(data)
-    if names and "success" in _open(data, names[0]).attrs:
-        marks = {name: attributes(_open(data, name), "success").get("success", True) for name in names}
-        if failed := [name for name, success in marks.items() if not success]:
-            yield (
-                f"{len(failed)} of its {len(names)} episodes have success set to false: {listed(failed)}. "
-                "They are left out only with --select success."
-            )
+def _control_rate(data: h5py.Group) -> float | None:
+    """robomimic keeps its env's arguments as JSON."""
+    with suppress(InputError, LookupError, TypeError):
+        return stated_rate(json_object(attributes(data, "env_args")["env_args"], "env_args")["env_kwargs"])
+    return None
+
+
+def _subsets(file: h5py.File) -> Iterator[str]:
     if "mask" in file and isinstance(masks := _open(file, "mask"), h5py.Group) and len(masks):
         yield f"Its mask/ lists subsets of the episodes ({listed(masks)}). None is applied, so all are read."
 
@@ -122,9 +134,27 @@ def _tree(node: h5py.Group | h5py.Dataset) -> Any:
     # A chunk is unpacked whole, however little of it is asked for.
     if layout.get_layout() == h5py.h5d.CHUNKED and math.prod(layout.get_chunk()) > max(node.size, 2**24):
         raise ValueError(f"the chunks of {node.name} are far larger than it is")
+    if h5py.check_vlen_dtype(node.dtype) == np.uint8 and node.ndim == 1:
+        return LazyArray(node.shape, np.dtype(object), lambda rows: _files(node, rows))
     if node.dtype.kind not in "biuf":
-        return LazyArray(node.shape, np.dtype("S1"), lambda rows: _labels(node, rows))
+        kind = np.dtype(object if node.dtype.hasobject else "S1")
+        return LazyArray(node.shape, kind, lambda rows: _labels(node, rows))
     return LazyArray(node.shape, node.dtype, node.__getitem__)
+
+
+def _files(node: h5py.Dataset, rows: slice) -> list[bytes]:
+    """Minari's JPEG pictures. They declare no size, but together cannot be larger than what holds them."""
+
+    def as_hex(some: range) -> list[str]:
+        return [content.tobytes().hex() for content in node[some.start : some.stop]]
+
+    room, contents, wanted = node.file.id.get_filesize(), [], range(len(node))[rows]
+    for start in range(0, len(wanted), FILES_AT_ONCE):
+        batch = [*map(bytes.fromhex, isolated(partial(as_hex, wanted[start : start + FILES_AT_ONCE])))]
+        if (room := room - sum(map(len, batch))) < 0:
+            raise ValueError(f"the rows of {node.name} overlap")
+        contents += batch
+    return contents
 
 
 def _labels(node: h5py.Dataset, rows: Any) -> np.ndarray:

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,15 @@ import gymnasium as gym
 import h5py
 import numpy as np
 
+from irl.config.reading import ReadConfig
 from irl.core.protocols import SUCCESS_KEYS
 from irl.core.trees import named_leaves, take
 from irl.core.wrappers import WRAPPERS, wrappers_in
 from irl.demos.read.arrow import columns
 from irl.demos.read.hdf5 import attributes, read_hdf5
+from irl.demos.read.pictures import pictures
 from irl.demos.source import LazyArray, Record, Source, json_object, natural_order, rows_of
+from irl.demos.stated import STATED, from_stated_json
 from irl.errors import InputError
 from irl.io.files import require_format
 from irl.io.untrusted import SizeLimit, first_bytes
@@ -42,7 +46,7 @@ def data_folder(path: Path) -> Path | None:
 
 
 @contextmanager
-def read_minari(folder: Path, limit: SizeLimit) -> Iterator[Source]:
+def read_minari(folder: Path, read: ReadConfig, limit: SizeLimit) -> Iterator[Source]:
     metadata = _metadata(folder)
     space = json_object(metadata.get("observation_space"), "observation_space")
     actions = json_object(metadata.get("action_space"), "action_space")
@@ -53,14 +57,15 @@ def read_minari(folder: Path, limit: SizeLimit) -> Iterator[Source]:
         require_format(folder / METADATA_FILE, ours, FORMAT, VERSION)
         if not details["env_id"] and ours["env_id"]:
             details = {"env_id": str(ours["env_id"]), "env_kwargs": dict(ours["env_kwargs"])}
+        details |= from_stated_json(ours.get(STATED))
 
     def source(records: Any) -> Source:
-        lost: list[str] = []
-        shaped = (_shaped(record, space, actions, lost) for record in _all_of(records, metadata))
+        parts = _Parts(decodes=read.images)
+        shaped = (parts.shaped(record, space, actions) for record in _all_of(records, metadata))
         first = list(islice(shaped, 1))  # it shows what is left out of all
-        loss = [f"Left out, since only arrays of numbers are read: {', '.join(lost)}."] if lost else []
+        unread = {"unread": (*details.get("unread", ()), *parts.texts)}
         return Source(
-            "minari", chain(first, shaped), episodic=True, details=details, assumptions=(*notes, *loss)
+            "minari", chain(first, shaped), episodic=True, details=details | unread, assumptions=notes
         )
 
     if (folder / HDF5_FILE).is_file():
@@ -135,36 +140,43 @@ def _success(record: Record) -> Record:
     return {"success": marks[-steps:]} if marks.shape in ((steps,), (steps + 1,)) else {}
 
 
-def _shaped(record: Record, observation: dict[str, Any], action: dict[str, Any], lost: list[str]) -> Record:
-    """`lost` is filled with the names of the parts that are left out."""
-    lost.clear()
-    shaped = {**{key: record[key] for key in _PER_STEP}, **_success(record)}
-    for key, space in (("observations", observation), ("actions", action)):
-        shaped[key] = _as_space(record[key], space, key, lost)
-        if lost and all(leaf is None for _, leaf in named_leaves(shaped[key], "")):
-            raise InputError(f"Only arrays of numbers are read, and it holds {', '.join(lost)}.")
-    return shaped
+@dataclass
+class _Parts:
+    """Gives arrays the form of their spaces."""
 
+    decodes: bool  # whether JPEG pictures are wanted
+    texts: dict[str, None] = field(default_factory=dict)  # the paths of the parts that hold text
 
-def _as_space(value: Any, space: dict[str, Any], name: str, lost: list[str]) -> Any:
-    """Tuples are stored as groups, and Arrow stores each array flat. None for what is left out."""
-    match space:
-        case {"type": "Dict", "subspaces": parts}:
-            members = {key: _as_space(value[key], part, f"{name}/{key}", lost) for key, part in parts.items()}
-            return {key: member for key, member in members.items() if member is not None}
-        case {"type": "Tuple", "subspaces": parts}:
-            pairs = enumerate(zip(sorted(value, key=natural_order), parts, strict=True))
-            items = [_as_space(value[key], part, f"{name}/{index}", lost) for index, (key, part) in pairs]
-            return tuple(item for item in items if item is not None)
-        case {"type": "Text"}:
-            lost.append(f"{name} (text)")
-            return None
-        case {"dtype": "uint8", "shape": [_, _, *_] as shape} if _is_encoded(value, shape):
-            lost.append(f"{name} (JPEG)")
-            return None
-        case {"shape": shape} if hasattr(value, "reshape") and not isinstance(value, Mapping):
-            return value.reshape(len(value), *shape)
-    return value
+    def shaped(self, record: Record, observation: dict[str, Any], action: dict[str, Any]) -> Record:
+        shaped = {**{key: record[key] for key in _PER_STEP}, **_success(record)}
+        for key, space in (("observations", observation), ("actions", action)):
+            shaped[key] = self._as_space(record[key], space, key)
+            if all(leaf is None for _, leaf in named_leaves(shaped[key], "")):
+                raise InputError(
+                    f"Its {key} hold only text, which is not read, or pictures that are left out."
+                )
+        return shaped
+
+    def _as_space(self, value: Any, space: dict[str, Any], name: str) -> Any:
+        """Tuples are stored as groups, and Arrow stores each array flat. None for what is left out."""
+        match space:
+            case {"type": "Dict", "subspaces": parts}:
+                members = {
+                    key: self._as_space(value[key], own, f"{name}/{key}") for key, own in parts.items()
+                }
+                return {key: member for key, member in members.items() if member is not None}
+            case {"type": "Tuple", "subspaces": parts}:
+                pairs = enumerate(zip(sorted(value, key=natural_order), parts, strict=True))
+                items = [self._as_space(value[key], own, f"{name}/{index}") for index, (key, own) in pairs]
+                return tuple(item for item in items if item is not None)
+            case {"type": "Text"}:
+                self.texts[name] = None
+                return None
+            case {"dtype": "uint8", "shape": [_, _, *_] as shape} if _is_encoded(value, shape):
+                return pictures(value, shape) if self.decodes else None
+            case {"shape": shape} if hasattr(value, "reshape") and not isinstance(value, Mapping):
+                return value.reshape(len(value), *shape)
+        return value
 
 
 def _is_encoded(value: Any, shape: list[int]) -> bool:

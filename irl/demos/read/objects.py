@@ -1,4 +1,4 @@
-"""Python objects, from a pickle, a joblib or torch file, or memory."""
+"""Python objects, from a pickle, a joblib, torch or JSON file, or memory."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from irl.demos.assemble.fields import from_tensor
 from irl.demos.assemble.names import role_of
 from irl.demos.read.buffers import oldest_first, read_buffer
-from irl.demos.source import Record, Source, natural_order
+from irl.demos.source import Record, Source, listed, natural_order
 from irl.errors import InputError
 from irl.io.unpickling import StandIn
 
@@ -21,6 +21,7 @@ _TUPLES = {
 
 
 def read_objects(content: Any, format: str) -> Source:
+    format = "dataframe" if _is_frame(content) else format
     content = _unwrapped(content)
     if isinstance(content, np.ndarray) and content.ndim == 2:
         return _inside({"data": content}, format)
@@ -43,6 +44,8 @@ def read_objects(content: Any, format: str) -> Source:
 
 def _unwrapped(content: Any) -> Any:
     content = from_tensor(content)
+    if _is_frame(content):
+        return _frame_columns(content)
     if isinstance(content, np.ndarray) and content.dtype.hasobject:
         return content.tolist()
     if isinstance(content, StandIn) and content.elements:  # a subclass of list or deque
@@ -50,6 +53,27 @@ def _unwrapped(content: Any) -> Any:
     if isinstance(content, StandIn) and not content and len(content.arguments) > 1:  # a named tuple
         return content.arguments
     return vars(content) if hasattr(content, "__dataclass_fields__") else content
+
+
+def _is_frame(content: Any) -> bool:
+    """A table of pandas or polars, neither of which is imported for this."""
+    return hasattr(type(content), "columns") and hasattr(type(content), "to_numpy")
+
+
+def _frame_columns(frame: Any) -> Record:
+    if any(getattr(getattr(frame, "index", None), "names", ())):  # pandas' index may hold the episode
+        frame = (
+            frame.reset_index(allow_duplicates=True)
+            if set(frame.index.names).isdisjoint(frame.columns)
+            else frame
+        )
+    if len(set(names := list(frame.columns))) < len(names):
+        raise InputError(f"Two of its columns have one name: {listed(names, 40)}. Rename one.")
+    # Columns of several levels, such as ("obs", 0), are named as a CSV file would have them.
+    titles = (
+        "_".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in names
+    )
+    return {title: np.asarray(frame[name]) for title, name in zip(titles, names, strict=True)}
 
 
 def _record(content: Record) -> Record:
@@ -134,7 +158,10 @@ def _is_step(item: Any) -> bool:
         parts = dict(zip(_TUPLES[len(item)], item, strict=True))
     else:
         return False
-    if "observations" not in parts or _holds_steps(item):
+    if "observations" not in parts:  # the user names it, so only the other parts can tell
+        others = [parts["rewards"]] if "rewards" in parts else dict(item).values()
+        return all(_axes(value) == 0 for value in others)
+    if _holds_steps(item):
         return False
     observed, rewards = parts["observations"], parts.get("rewards")
     if rewards is not None and _axes(rewards) == 0:

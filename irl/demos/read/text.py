@@ -10,7 +10,9 @@ from typing import IO
 import numpy as np
 
 from irl.config.reading import ReadConfig
+from irl.demos.assemble.inputs import is_camera
 from irl.demos.assemble.names import find_keys, role_of
+from irl.demos.assemble.records import further_keys
 from irl.demos.read.cells import CellParser
 from irl.demos.read.dialect import Dialect, find_dialect
 from irl.demos.source import LazyRecord, Source, natural_order
@@ -38,20 +40,25 @@ def read_text(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> Source:
     except InputError as error:
         bare = not read.observations and not any(role_of(name) for name in names)
         raise BareTable(error) if bare else error from None
+    marks, inputs = further_keys([name for name in names if name], keys, read)
+    keys |= marks | {role: found for role, found in inputs.items() if not is_camera(found[0])}
     roles = {names.index(name): role for role, found in keys.items() for name in found}
     columns = CellParser(dialect, roles).columns(lines)
     return Source("csv", [LazyRecord(filter(None, names), lambda name: columns.get(names.index(name)))])
 
 
-def read_matrix(file: IO[bytes], read: ReadConfig, limit: SizeLimit, role: str) -> np.ndarray:
-    """A file that holds one array, such as observations.csv. A column with no name is a row index."""
+def read_matrix(
+    file: IO[bytes], read: ReadConfig, limit: SizeLimit, role: str
+) -> tuple[np.ndarray, list[str]]:
+    """The one array of a file such as observations.csv, and its header. A nameless column is a row index."""
     dialect, lines = _open(file, read, limit)
     names = dialect.names
     roles = {index: role for index, name in enumerate(names) if name}
     columns = CellParser(dialect, roles).columns(lines)
     numbered = len({re.sub(r"\d+", "", names[index]).casefold() for index in columns}) == 1
     order = sorted(columns, key=lambda index: natural_order(names[index])) if numbered else columns
-    return np.column_stack([columns[index] for index in order])
+    header = [names[index] for index in order] if dialect.header else []
+    return np.column_stack([columns[index] for index in order]), header
 
 
 def _open(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> tuple[Dialect, Iterator[str]]:

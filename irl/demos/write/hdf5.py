@@ -16,18 +16,14 @@ from irl.core.trees import Tree
 from irl.demos.assemble.boundaries import PER_STEP
 from irl.demos.dataset import Demos
 from irl.demos.pooling import recounted
-from irl.demos.read.hdf5 import FLAT_FORMAT, NATIVE_FORMAT, VERSION, attributes
+from irl.demos.read.hdf5 import FLAT_FORMAT, NATIVE_FORMAT, VERSION, is_written_by_irl
+from irl.demos.stated import STATED, stated_json
 from irl.io.outputs import Kind, atomic_write
 
 log = logging.getLogger(__name__)
 
 
-def _is_ours(path: Path) -> bool:
-    with h5py.File(path, "r", locking=False) as file:
-        return attributes(file, "format").get("format") in (NATIVE_FORMAT, FLAT_FORMAT)
-
-
-DEMO_FILE = Kind("a demo file that irl wrote", _is_ours)
+DEMO_FILE = Kind("a demo file that irl wrote", is_written_by_irl)
 COPY_IN_RUN = "demos-copy.h5"
 
 
@@ -78,6 +74,7 @@ def _write(demos: Demos, path: Path, format: str, arrays: dict[str, Tree], **mar
             env_id=demos.env_id or "",
             env_kwargs=json.dumps(demos.env_kwargs),
             provenance=json.dumps(recounted(demos)),
+            **{STATED: stated_json(demos)},
             **marks,
         )
         # A mark for each step, since other tools expect every array to have that many rows.

@@ -20,6 +20,7 @@ from irl.core.spaces import Spaces
 from irl.core.trees import Tree, map_leaves, take
 from irl.demos.dataset import Demos
 from irl.demos.read.minari import FORMAT, HDF5_FILE, MARK, METADATA_FILE, VERSION, datasets_root
+from irl.demos.stated import STATED, stated_json
 from irl.demos.write.hdf5 import new_hdf5
 from irl.errors import InputError
 from irl.io.files import PathLike, read_json
@@ -81,6 +82,7 @@ def save_minari(demos: Demos, path: Path, spaces: Spaces | None, spec: EnvSpec |
             "format_version": VERSION,
             "env_id": demos.env_id,
             "env_kwargs": demos.env_kwargs,
+            STATED: stated_json(demos),
         },
     }
     if spec:

@@ -1,0 +1,63 @@
+"""The marks that an env gave in each step's `info`: a time-out as Gym flagged it, and success."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from irl.config.reading import ReadConfig
+from irl.core.protocols import SUCCESS_KEYS
+from irl.demos.assemble.fields import Fields
+from irl.demos.assemble.inputs import matches
+from irl.demos.assemble.names import Keys, squashed, unused
+from irl.demos.source import LazyArray, Record
+
+_KEYS = {"timed_out": ("TimeLimit.truncated",), "success": SUCCESS_KEYS}
+_UNMARKED = {"timed_out": 0.0, "success": np.nan}
+
+
+def info_keys(names: Sequence[str], keys: Keys, read: ReadConfig) -> Keys:
+    """A table's columns such as info.is_success, and the key of any record of infos."""
+    free = [name for name in unused(names, keys) if not matches(name, read.without)]
+    found: Keys = {}
+    for role in _wanted(keys, read):
+        pattern = f"infos?({'|'.join(map(squashed, _KEYS[role]))})"
+        found[role] = [name for name in free if re.fullmatch(pattern, squashed(name))][:1]
+    # dm_env ends an episode for good with a discount of zero.
+    found["discount"] = [name for name in free if name == "discount"]
+    return {role: own for role, own in found.items() if own}
+
+
+def marks_in_infos(record: Record, keys: Keys, read: ReadConfig) -> Fields:
+    """Infos are a group of arrays, or a dict for each step."""
+    name = next((name for name in ("infos", "info") if name in record), None)
+    marks: Fields = {}
+    if name is None or matches(name, read.without):
+        return marks
+    for role in _wanted(keys, read):
+        with suppress(Exception):  # they may hold anything, and never keep a file from being read
+            if (found := _marks(record[name], role)) is not None:
+                marks[role] = found
+    return marks
+
+
+def _wanted(keys: Keys, read: ReadConfig) -> list[str]:
+    """The marks for which the file has no key of its own."""
+    has_own = {
+        "timed_out": "truncated" in keys or "timed_out" in keys or read.truncated,
+        "success": "success" in keys or read.success,
+    }
+    return [role for role in _KEYS if not has_own[role]]
+
+
+def _marks(infos: Any, role: str) -> np.ndarray | LazyArray | None:
+    by_step = isinstance(infos, list | tuple | np.ndarray) and isinstance(infos[-1], Mapping)
+    for key in _KEYS[role]:
+        if isinstance(infos, Mapping) and key in infos:
+            marks = infos[key]
+            return marks if isinstance(marks, LazyArray) else np.asarray(marks, float)
+        if by_step and any(key in info for info in infos):
+            return np.array([info.get(key, _UNMARKED[role]) for info in infos], float)
+    return None

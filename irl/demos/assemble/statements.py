@@ -1,0 +1,73 @@
+"""Completes demos with what their file states beside the steps: goals, tasks, a rate, and columns' names."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from irl.config.reading import ReadConfig
+from irl.core.trees import map_leaves, named_leaves
+from irl.demos.assemble import clocks, inputs
+from irl.demos.assemble.fields import Fields
+from irl.demos.assemble.names import Keys, role_of
+from irl.demos.dataset import Demos
+from irl.demos.source import Source
+from irl.demos.stated import with_unread
+from irl.demos.tasks import is_labelled, split_tasks, with_tasks
+from irl.tasks.family import TASK
+
+
+def with_statements(demos: Demos, fields: Fields, keys: Keys, source: Source, read: ReadConfig) -> Demos:
+    """`fields` are the rows that the demos were made of."""
+    fields = fields | fields.get("apart", {})
+    # A file of irl's own has its tasks already, unless the user leaves them out.
+    if not is_labelled(demos) and (len(demos.tasks) > 1 or inputs.matches(TASK, read.without)):
+        demos = replace(demos, tasks=())
+    if "goal" in keys:
+        demos = _with_goal(demos, fields, keys["goal"])
+    demos = replace(demos, fps=_rate(demos, fields, keys, read), columns=_columns(demos, keys, source))
+    if "task" in keys:
+        demos = _with_tasks(demos, fields, keys["task"], source)
+    unread = [name for name in demos.unread if not (read.observations or inputs.is_left_out(name, read))]
+    return with_unread(demos, unread)
+
+
+def _with_goal(demos: Demos, fields: Fields, names: list[str]) -> Demos:
+    if "goal" not in fields:
+        return replace(demos, unread=(*demos.unread, *names))
+    goal = map_leaves(lambda leaf: np.array(inputs.over_episodes(leaf, demos)), fields["goal"])
+    return inputs.with_following_rows(demos, {inputs.GOAL: goal}, held=True)
+
+
+def _with_tasks(demos: Demos, fields: Fields, names: list[str], source: Source) -> Demos:
+    found = "task" in fields and inputs.task_numbers(inputs.over_episodes(fields["task"], demos), demos)
+    if not found:
+        return replace(demos, unread=(*demos.unread, *names))
+    tasks, numbers = found
+    return with_tasks(demos, [source.tasks.get(task, task) for task in tasks], numbers)
+
+
+def _rate(demos: Demos, fields: Fields, keys: Keys, read: ReadConfig) -> float | None:
+    if any(inputs.matches(name, read.without) for name in (*clocks.RATES, *clocks.PERIODS)):
+        return None
+    if demos.fps or (elapsed := clocks.ticks(fields, demos.steps)) is None:
+        return demos.fps
+    no_steps = np.union1d(demos.unchained_rows(), demos.episode_ends[:-1] - 1)
+    return clocks.clock_rate(np.delete(elapsed, no_steps), keys.get("time", keys.get("step", [""]))[0])
+
+
+def _columns(demos: Demos, keys: Keys, source: Source) -> dict[str, list[str]]:
+    """The names of each array that has one for every column: those that the file gives, or else its keys."""
+    plain = split_tasks(demos)[0]
+    arrays = dict(
+        [*named_leaves(plain.observations, "observations"), *named_leaves(plain.actions, "actions")]
+    )
+    paths = {"goal": inputs.PART + inputs.GOAL}
+    if "observations" not in arrays:
+        paths["observations"] = inputs.PART + inputs.main_part(keys)
+    found = dict(demos.columns)
+    for role, own in keys.items():
+        names = [name for key in own for name in source.columns.get(key) or [key]]
+        if len(names) > 1 or role_of(names[0]) is None:
+            found[paths.get(role, role)] = names
+    shapes = {path: array.shape[1:] or (1,) for path, array in arrays.items() if array is not None}
+    return {path: names for path, names in found.items() if shapes.get(path) == (len(names),)}
