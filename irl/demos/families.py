@@ -12,6 +12,7 @@ from irl.demos.pooling import file_names, file_of_episodes, pooled
 from irl.demos.source import listed
 from irl.demos.tasks import is_labelled, with_labels, without_labels
 from irl.errors import InputError
+from irl.secrets import hidden
 from irl.tasks.family import EACH_TASK, TASK
 
 MOST_COMMAS = 20  # in one path of a list
@@ -74,7 +75,7 @@ def as_family(parts: list[Demos], names: list[str]) -> Demos:
 
 def together(parts: list[Demos], names: list[str], anyway: bool) -> Demos:
     """A task for each recording if they name different envs, and otherwise pooled. See `for_tasks`."""
-    envs = [(part.env_id.rpartition(":")[2], part.env_kwargs) for part in parts if part.env_id]
+    envs = [(part.env_id.rpartition(":")[2], hidden(part.env_kwargs)) for part in parts if part.env_id]
     return pooled(parts, names, anyway) if all(env == envs[0] for env in envs) else as_family(parts, names)
 
 
@@ -105,7 +106,7 @@ def for_tasks(demos: Demos, spaces: Spaces, env_name: str) -> Demos:
 
 def _without_tasks(demos: Demos, env_id: str | None) -> Demos:
     kwargs = demos.env_kwargs.get(EACH_TASK, [{}])
-    note = f"The pooled demos were recorded with different env kwargs: {listed(kwargs)}."
+    note = f"The pooled demos were recorded with different env kwargs: {listed(map(hidden, kwargs))}."
     return replace(
         without_labels(demos),
         env_id=env_id,

@@ -19,6 +19,7 @@ from irl.demos.pooling import recounted
 from irl.demos.read.hdf5 import FLAT_FORMAT, NATIVE_FORMAT, VERSION, is_written_by_irl
 from irl.demos.stated import STATED, stated_json
 from irl.io.outputs import Kind, atomic_write
+from irl.secrets import hidden
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +73,7 @@ def _write(demos: Demos, path: Path, format: str, arrays: dict[str, Tree], **mar
             format=format,
             format_version=VERSION,
             env_id=demos.env_id or "",
-            env_kwargs=json.dumps(demos.env_kwargs),
+            env_kwargs=json.dumps(hidden(demos.env_kwargs)),
             provenance=json.dumps(recounted(demos)),
             **{STATED: stated_json(demos)},
             **marks,

@@ -25,6 +25,7 @@ from irl.demos.write.hdf5 import new_hdf5
 from irl.errors import InputError
 from irl.io.files import PathLike, read_json
 from irl.io.outputs import Kind, atomic_write, claim, remove_partial
+from irl.secrets import PLACEHOLDER, hidden
 
 log = logging.getLogger(__name__)
 
@@ -81,13 +82,13 @@ def save_minari(demos: Demos, path: Path, spaces: Spaces | None, spec: EnvSpec |
             "format": FORMAT,
             "format_version": VERSION,
             "env_id": demos.env_id,
-            "env_kwargs": demos.env_kwargs,
+            "env_kwargs": hidden(demos.env_kwargs),
             STATED: stated_json(demos),
         },
     }
     if spec:
         with suppress(TypeError, ValueError):  # one that holds code has no JSON, and the mark names the env
-            metadata["env_spec"] = spec.to_json()
+            metadata["env_spec"] = _without_secrets(spec.to_json(), demos.env_kwargs)
 
     is_new = not path.exists()  # otherwise, whatever lies beside `data` stays
     with atomic_write(path if is_new else path / "data") as partial:
@@ -98,6 +99,14 @@ def save_minari(demos: Demos, path: Path, spaces: Spaces | None, spec: EnvSpec |
                 file[name].attrs.update(id=number, total_steps=len(episode["rewards"]))
         metadata["dataset_size"] = round((data / HDF5_FILE).stat().st_size / 1e6, 1)
         (data / METADATA_FILE).write_text(json.dumps(metadata), encoding="utf-8")
+
+
+def _without_secrets(spec_json: str, kwargs: dict[str, Any]) -> str:
+    """A spec holds what the env was really given, and what it was registered with."""
+    spec = json.loads(spec_json)
+    placeholders = {key: value for key, value in kwargs.items() if PLACEHOLDER.search(str(value))}
+    spec["kwargs"] = hidden(spec["kwargs"] | placeholders)
+    return json.dumps(hidden(spec))
 
 
 def _write_tree(group: h5py.Group, key: str, tree: Tree) -> None:
