@@ -212,13 +212,13 @@ def test_numbered_matrices_are_episodes_unless_they_are_named_as_parts():
     assert irl.load_demos(arrays | {"done": episodes[0].last}).observations.shape == (4, 6)
 
 
-def test_failed_episodes_and_masks_are_named(tmp_path):
+def test_failed_episodes_are_marked_and_masks_are_named(tmp_path):
     files.robomimic(tmp_path / "d", make_episodes())
     with h5py.File(tmp_path / "d", "a") as file:
         for name, episode in file["data"].items():
             episode.attrs["success"] = name != "demo_1"
-    failed, masks = irl.load_demos(tmp_path / "d").assumptions[:2]
-    assert re.search("1 of its 3 episodes have success set to false.*: demo_1", failed) and "(train)" in masks
+    demos = irl.load_demos(tmp_path / "d")
+    assert demos.success.tolist() == [1, 0, 1] and "(train)" in demos.assumptions[0]
 
 
 def test_lerobot_files_of_other_types_join_and_are_held_against_their_metadata(tmp_path):

@@ -223,7 +223,7 @@ def test_the_first_episodes_of_an_hdf5_file_are_all_that_is_read(kind, tmp_path)
     [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "LFS pointer.*git lfs pull"),
         (b"", "is empty"),
-        (b'{"obs": [[1, 2]]}', "It is JSON"),
+        (b'{"obs": [[1, 2]', "JSON is cut off or faulty.*line 1 column 16"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not an HDF5, npz"),
         (b"<html>Not found</html>", "no rows of numbers"),
         (pickle.dumps([]), "no episodes"),

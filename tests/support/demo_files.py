@@ -111,7 +111,6 @@ def robomimic(path, episodes):
                 "dones": "terminals",
             }
             demo = pick(path_of(episode), actions="actions", rewards="rewards", states="actions", **names)
-            demo["obs/camera"] = demo["next_obs/camera"] = np.zeros((len(episode.actions), 2, 2, 3), np.uint8)
             file.create_group(f"data/demo_{index}").update(demo)
         file["mask/train"] = np.array([b"demo_0"])
 
@@ -197,21 +196,32 @@ def minari_as(data_format):
     return write
 
 
-def lerobot(path, episodes):
+def lerobot(path, episodes, columns=None):
     arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     arrays, lengths = flat(episodes), [len(episode.actions) for episode in episodes]
     table = arrow.table(
         {
             "observation.state": list(arrays["observations"]),
-            "observation.images.top": [{"bytes": b"png", "path": "a.png"}] * sum(lengths),
             "action": arrow.FixedSizeListArray.from_arrays(arrays["actions"].ravel(), 2),
             "episode_index": np.repeat(range(len(lengths)), lengths),
             "frame_index": np.concatenate([np.arange(length) for length in lengths]),
+            "task_index": np.zeros(sum(lengths), int),
         }
+        | {name: list(values) for name, values in (columns or {}).items()}
     )
     (path / "data/chunk-000").mkdir(parents=True)
     for index, part in enumerate([table[: lengths[0]], table[lengths[0] :]]):
         parquet.write_table(part, path / f"data/chunk-000/file-{index:03}.parquet")
+
+
+def lerobot_dataset(path, episodes, columns=None, tasks=("swing",), features=None):
+    """With the files of meta/."""
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    lerobot(path, episodes, columns)
+    (path / "meta").mkdir()
+    (path / "meta/info.json").write_text(json.dumps({"fps": 20, "features": features}))
+    named = {"task_index": range(len(tasks)), "__index_level_0__": tasks}
+    parquet.write_table(arrow.table(named), path / "meta/tasks.parquet")
 
 
 def imitation_npz(path, episodes):
@@ -335,6 +345,22 @@ def csv_per_episode(path, episodes):
         (path / f"run{index}.tsv").write_text(csv_text([row[2:] for row in csv_rows([episode])], "\t"))
 
 
+def json_arrays(path, episodes):
+    path.write_text(json.dumps(flat(episodes), default=np.ndarray.tolist))
+
+
+def json_lines(path, episodes):
+    arrays = {key: value.tolist() for key, value in flat(episodes).items()}
+    steps = (dict(zip(arrays, row, strict=True)) for row in zip(*arrays.values(), strict=True))
+    path.write_text("".join(json.dumps(step) + "\n" for step in steps))
+
+
+def json_per_episode(path, episodes):
+    path.mkdir()
+    for index, episode in enumerate(episodes):
+        json_arrays(path / f"{index}.json", [episode])
+
+
 def file_per_array(path, episodes):
     path.mkdir()
     for key, array in flat(episodes).items():
@@ -376,6 +402,9 @@ KINDS = {
     "step-tuples": Kind(step_tuples, "pickle", ("rewards", "finals", "flags")),
     "csv": Kind(csv, "csv", ("finals",)),
     "csv-per-episode": Kind(csv_per_episode, "csv", ("finals",)),
+    "json": Kind(json_arrays, "json"),
+    "json-lines": Kind(json_lines, "json"),
+    "json-per-episode": Kind(json_per_episode, "json"),
     "file-per-array": Kind(file_per_array, "csv"),
 }
 

@@ -60,8 +60,11 @@ def steps_come_first(fields: Fields, read: ReadConfig, notes: list[str]) -> bool
 
 
 def is_smooth(observations: Tree) -> bool:
-    """Whether rows lie much nearer to their neighbours than to others, as those of a trajectory do."""
-    return _roughness(map_leaves(lambda leaf: leaf[:SMOOTHNESS_ROWS, None], observations), 0) < SMOOTH
+    """Whether some column moves from row to row by much less than its spread, as a trajectory's do."""
+    leaves = (leaf[:SMOOTHNESS_ROWS].astype(float) for _, leaf in named_leaves(observations, ""))
+    return any(
+        (np.abs(np.diff(rows, axis=0)).sum(0) < SMOOTH * len(rows) * rows.std(0)).any() for rows in leaves
+    )
 
 
 def _marked_time_axis(fields: Fields, observed: Tree, limit: SizeLimit) -> int | None:
