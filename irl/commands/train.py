@@ -39,10 +39,11 @@ from irl.runs.monitor import Monitor
 from irl.runs.replacing import check_output, continued_run, new_run
 from irl.runs.setup import Given, Setup, set_up_expert, set_up_imitation, set_up_resuming
 from irl.runs.starting import start_from_saved
+from irl.runs.vetting import require_restarts, reward_functions
 from irl.secrets import masked
 from irl.stopwatch import command_start
 from irl.training.distributed import DistributedTrainer
-from irl.training.parts import settings_and_plugins
+from irl.training.parts import Request, read_request
 from irl.training.team import Team, follows, require_size, team_for
 
 log = logging.getLogger(__name__)
@@ -67,10 +68,11 @@ def train_expert(
     learned with functions of your own, give them again as `discriminator`.
     """
     started = command_start()
-    with _beginning(env, out, force, config, settings) as (settings, plugins, keeper, team):
-        plugins = {**plugins, **take_plugins({"discriminator": discriminator})[1]}
-        setup = set_up_expert(env, settings, Given(test_env, network, None, reward, plugins, keeper))
-        _start(setup, team, out, force, started, callback)
+    with _beginning(env, out, force, config, settings) as ((settings, plugins, chosen), keeper, team):
+        has_reward = reward is not None or bool(settings.get("reward"))
+        plugins = {**plugins, **reward_functions(discriminator, has_reward)}
+        setup = set_up_expert(env, settings, Given(test_env, network, None, reward, plugins, keeper, chosen))
+        _start(setup, chosen, team, out, force, started, callback)
     return Run(Path(out))
 
 
@@ -105,9 +107,9 @@ def train(
             `discriminator` may be functions.
     """
     started = command_start()
-    with _beginning(env, out, force, config, settings) as (settings, plugins, keeper, team):
+    with _beginning(env, out, force, config, settings) as ((settings, plugins, chosen), keeper, team):
         setup = set_up_imitation(
-            demos, env, settings, Given(test_env, network, expert, None, plugins, keeper)
+            demos, env, settings, Given(test_env, network, expert, None, plugins, keeper, chosen)
         )
         assert isinstance(setup.config, ImitationConfig)
         own, files = setup.config, per_task_sources(settings.get("demos") if demos is None else demos)
@@ -119,7 +121,17 @@ def train(
         ):  # no file has them, and `recovery` needs one
             copy = None if demos is None else str(Path(out, runs.DEMOS_FILE).resolve())
             own = replace(own, demos=copy, read=ReadConfig(max_gb=own.read.max_gb))  # it needs no mapping
-        _start(setup._replace(config=own), team, out, force, started, callback, [demos, *files], copy_demos)
+        _start(
+            setup._replace(config=own),
+            chosen,
+            team,
+            out,
+            force,
+            started,
+            callback,
+            [demos, *files],
+            copy_demos,
+        )
     return Run(Path(out))
 
 
@@ -186,15 +198,15 @@ def resume(
 @contextmanager
 def _beginning(
     env: EnvSource | None, out: PathLike, force: bool, config: ConfigSource | None, named: Settings
-) -> Iterator[tuple[Settings, Plugins, ExitStack | None, Team | None]]:
+) -> Iterator[tuple[Request, ExitStack | None, Team | None]]:
     """The settings and plugins of a new run, and what it holds to its end: a single env, and a team."""
     with ExitStack() as held:
         keeper = held.enter_context(keeping(env, named.get("single_env") is True))  # before anything can fail
         if not follows(team := held.enter_context(team_for(out))):
             check_output(out, force)
-        settings, plugins = settings_and_plugins(config, named)
-        keeper = keeper or held.enter_context(keeping(env, settings.get("single_env") is True))
-        yield settings, plugins, keeper, team
+        request = read_request(config, named)
+        keeper = keeper or held.enter_context(keeping(env, request.settings.get("single_env") is True))
+        yield request, keeper, team
 
 
 def _workers_again(saved: WorkersConfig, named: Mapping[str, Any]) -> WorkersConfig:
@@ -261,6 +273,7 @@ def _go_on(
 
 def _start(
     setup: Setup,
+    chosen: Settings,
     team: Team | None,
     out: PathLike,
     force: bool,
@@ -275,6 +288,7 @@ def _start(
         check_output(out, force, [*demos, *inputs], copy_demos)
     with cpu_settings(config.threads), connected(config.workers):
         trainer = setup.build(team)
+        require_restarts(chosen, trainer)
         start_from_saved(trainer, config.start, setup.encoder)
         if isinstance(trainer, DistributedTrainer) and follows(team):
             return trainer.follow()

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from irl import bundled
 from irl.config.methods import AdvantageWeightingConfig
 from irl.config.presets import Settings
-from irl.config.resolve import merge, resolve_expert, resolve_imitation, validate
+from irl.config.refusing import NONE_CHOSEN, Chosen
+from irl.config.resolve import C, merge, resolve_expert, resolve_imitation, validate
 from irl.config.schema import Config, ImitationConfig
 from irl.core.batch import pixel_columns
 from irl.core.credentials import supplying
@@ -52,6 +53,7 @@ from irl.runs.logs import require_trackers
 from irl.runs.starting import inherited_settings
 from irl.runs.target import Target
 from irl.runs.training_data import training_data
+from irl.runs.vetting import vet
 from irl.training.assembly import build_trainer
 from irl.training.parts import method_of
 from irl.training.team import Team
@@ -74,6 +76,7 @@ class Given(NamedTuple):
     reward: RewardSource | None = None
     plugins: Plugins = NO_PLUGINS
     keeper: ExitStack | None = None  # of a single env
+    chosen: Chosen = NONE_CHOSEN  # the user's own settings, which the run has to use
 
 
 NOTHING_GIVEN = Given()
@@ -107,8 +110,7 @@ def set_up_expert(env: EnvSource | None, settings: Settings, given: Given = NOTH
     settings = merge(inherited_settings(asked.start, given.network), settings)
     if given.reward is not None:
         settings = settings | {"reward": name_of(given.reward)}
-    config = resolve_expert(settings | _env_settings(factory), factory.traits)
-    config = with_gate(config, factory, given.network)
+    config = _settled(resolve_expert(settings | _env_settings(factory), factory.traits), factory, given)
     _centre_on_a_start(factory, config)
     reward = reward_to_train_on(given.reward, config.reward, factory, config.gamma, given.plugins)
     return _add_given(Setup(config, factory, reward=reward), given)
@@ -138,7 +140,7 @@ def set_up_imitation(
         settings = merge(settings, {"discriminator": {"frames": USUAL_FRAMES}})
     traits = factory.traits._replace(has_actions=loaded is None or loaded.actions is not None)
     config = resolve_imitation(settings | _env_settings(factory) | {"demos": file}, traits)
-    config = with_gate(config, factory, given.network)
+    config = _settled(config, factory, given, bundled_demos=source is None)
     if asks_expert and teacher is None:
         config = replace(config, expert=_bundled_expert(factory, "No --expert was given", "--expert POLICY"))
         teacher = load_expert(None, config.expert)
@@ -156,6 +158,13 @@ def set_up_imitation(
     # Recovery chooses again from the run's copy, so a selection must find the episodes as they were read.
     whole = for_tasks(loaded, factory.spaces, factory.name) if config.select is None else loaded
     return _add_given(Setup(config, factory, target, whole, teacher=teacher), given)
+
+
+def _settled(config: C, env: EnvFactory, given: Given, bundled_demos: bool = False) -> C:
+    config = with_gate(config, env, given.network)
+    task = env.traits._replace(bundled_demos=bundled_demos)
+    vet(given.chosen, config, task, env.spaces, own_encoder=given.network is not None)
+    return config
 
 
 def chosen_demos(demos: Demos, asked: ImitationConfig) -> Demos:
@@ -259,8 +268,7 @@ def _set_up_without_demos(
         unread = "--reward" if source is None else "--demos"
         raise InputError(f"{asked.method} learns from the env alone, so leave out {unread}.")
     factory = env_for(env, asked, None, given.keeper)
-    config = resolve_imitation(settings | _env_settings(factory), factory.traits)
-    config = with_gate(config, factory, given.network)
+    config = _settled(resolve_imitation(settings | _env_settings(factory), factory.traits), factory, given)
     _centre_on_a_start(factory, config)
     return Setup(config, factory)
 
@@ -283,7 +291,7 @@ def _set_up_matching(
         file = locate(file).resolve()
     traits = factory.traits._replace(has_actions=False)
     config = resolve_imitation(settings | _env_settings(factory) | {"demos": file}, traits)
-    config = with_gate(config, factory, given.network)
+    config = _settled(config, factory, given)
     _centre_on_a_start(factory, config)
     spaces, frames = factory.spaces, config.policy.frames
     chosen = selected(points, config.select).at_most(config.episodes)

@@ -150,13 +150,12 @@ def test_stored_rewards_may_be_numpy_and_must_cover_every_step(line_demos, tmp_p
         irl.train(line_demos, out=tmp_path / "b", **storing(1))
 
 
-def test_an_offline_method_needs_no_cloning_and_says_that_it_has_no_discriminator(
-    line_demos, tmp_path, caplog
-):
+def test_an_offline_method_needs_no_cloning_and_has_no_discriminator(line_demos, tmp_path):
     method = giving(None, [learner_with(warm_start=lambda: {"loss": 2})], offers=("policy", "offline"))
-    settings = tiny(method=method, cloning={"steps": 0}, discriminator={"loss": plugins.hinge})
+    with pytest.raises(irl.InputError, match="has no discriminator"):
+        irl.train(line_demos, out=tmp_path, method=method, discriminator={"loss": plugins.hinge})
+    settings = tiny(method=method, cloning={"steps": 0})
     assert irl.train(line_demos, out=tmp_path, **settings).metrics[-1]["learner/loss"] == 2
-    assert "functions have no effect" in caplog.text
 
 
 @pytest.mark.parametrize(
