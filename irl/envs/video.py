@@ -31,6 +31,8 @@ def filmed(factory: EnvFactory, path: Path) -> Iterator[gym.Env]:
         raise InputError(
             f"A video's name must end in one of {', '.join(SUFFIXES)}, and {path.name} does not."
         )
+    if factory.vector:
+        raise InputError("A video needs a plain env, and this is a vector env. Name a plain one with --env.")
     ffmpeg = import_extra("imageio_ffmpeg", extra="video")
     if isinstance(factory.source, str):
         factory = replace(factory, kwargs=factory.kwargs | {"render_mode": "rgb_array"})

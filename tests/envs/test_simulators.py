@@ -15,7 +15,7 @@ import irl
 from irl.core.batch import Batch
 from irl.envs import vector
 from irl.envs.factory import choose_env
-from irl.errors import TrainingError
+from irl.errors import InputError, TrainingError
 from tests.support.batches import MODES, vector_env
 from tests.support.runs import tiny, tiny_expert
 from tests.support.simulators import (
@@ -97,6 +97,11 @@ def test_one_isaac_lab_serves_each_command_in_turn_and_is_then_closed(tmp_path):
     assert 0 <= irl.evaluate(run, episodes=2)["success_rate"] <= 1
     gc.collect()
     assert not IsaacLab.running
+
+
+def test_a_batch_is_not_filmed(tmp_path):
+    with pytest.raises(InputError, match="A video needs a plain env"):
+        irl.evaluate(idle, "IsaacLab-v0", video=tmp_path / "carts.mp4")
 
 
 def test_an_isaac_lab_that_is_lent_stays_open():
