@@ -18,7 +18,8 @@ from irl.core.spaces import Spaces
 from irl.demos.check.shapes import fit_to_env, own_warnings, require_finite
 from irl.demos.dataset import Demos
 from irl.demos.expert import expert_data
-from irl.demos.loading import DemoSource, read_demos
+from irl.demos.loading import DemoSource
+from irl.demos.training import read_to_imitate
 from irl.envs.factory import FALLBACK_TIME_LIMIT, choose_env
 from irl.errors import InputError, TrainingError
 from irl.methods.adversarial import Discriminator
@@ -38,16 +39,16 @@ class AdversarialReward(RewardFunction):
         demos: anything that `irl.train` takes as demos.
         env: an id, a factory, or a running env, of which only the spaces are read. By default the demos'.
         method: gail, airl, fairl, dac, w1 or concave.
-        **settings: `discriminator`, `gamma` (your agent's), `seed`, `episodes`, `subsample` and `read`.
+        **settings: `discriminator`, `gamma` (your agent's), `seed`, `select`, `episodes`, `subsample`
+            and `read`.
     """
 
     def __init__(self, demos: DemoSource, env: Any = None, method: str = "gail", **settings: Any) -> None:
         named, plugins = take_plugins(settings)
         asked = validate(named := named | {"method": method}, StandaloneConfig)
-        loaded, spaces, env_id = _fitted(
-            read_demos(demos, asked.read, asked.episodes).first(asked.episodes), env
-        )
+        loaded = read_to_imitate(demos, asked.read, asked.select, asked.episodes)
         self.config = config = resolve_standalone(named, has_actions=loaded.actions is not None)
+        loaded, spaces, env_id = _fitted(loaded, env)
         spaces = spaces.centred_on(loaded.observations, loaded.actions)
         shape = Shape.of(spaces.pixels, spaces.action_size)
         require_memory(discriminator_memory(config.discriminator, shape, rows=1), memory_limit())

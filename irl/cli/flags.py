@@ -8,12 +8,12 @@ from typing import Any
 from msgspec import NODEFAULT
 from msgspec import inspect as types
 
-from irl.config.fields import Section
-from irl.config.layers import flag_of
+from irl.config.fields import Section, members
+from irl.config.layers import dotted, flag_of, merge
 from irl.config.limits import limit_of, require_within
 from irl.config.presets import Settings
 from irl.config.registry import MORE_AGENTS, MORE_METHODS
-from irl.config.resolve import choices, dotted, members, merge
+from irl.config.resolve import choices
 from irl.config.schema import ImitationConfig
 
 # Choices, sections and settings that only --help-more shows.

@@ -205,7 +205,7 @@ class NoveltyConfig(Section, frozen=True):
     half_life: Annotated[Count, doc("env steps in which that weight halves")] = 50_000
     neighbour: Annotated[Count, doc("k of RE3's k-nearest-neighbour distance")] = 3
     memory: Annotated[
-        Count, at_most(1_000_000), doc("size of the uniform sample of states that RE3 searches")
+        Count, at_most(100_000), doc("size of the uniform sample of states that RE3 searches")
     ] = 256
     features: Annotated[Width, doc("size of the random embedding")] = 32
 

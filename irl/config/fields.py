@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec import inspect as types
 
 Count = Annotated[int, Meta(ge=1)]
 Natural = Annotated[int, Meta(ge=0)]
@@ -43,6 +44,13 @@ SEVERAL = Meta(extra={"several": True})  # a text that may be given as a list, w
 def one_of(names: Iterable[str], *more: str) -> Meta:
     """For a string whose choices are kept elsewhere."""
     return Meta(extra={"choices": (*names, *more)})
+
+
+def members(info: types.Type) -> tuple[types.Type, ...]:
+    """The alternatives of a setting's type, without its annotations."""
+    if isinstance(info, types.Metadata):
+        return members(info.type)
+    return info.types if isinstance(info, types.UnionType) else (info,)
 
 
 SCHEDULE = doc("linear ends at 0; inverse is 1/2 at 50k steps and 1/3 at 100k; step halves every 100k")

@@ -6,11 +6,13 @@ from typing import Any
 
 from msgspec import inspect as types
 
+from irl.config.fields import members
 from irl.config.layers import dotted, flag_of
 from irl.config.presets import Settings
 from irl.errors import InputError
 
 MOST_LAYERS = 64
+MOST_OF_ANY_COUNT = 10**15  # so that sums and products stay within 64 bits
 
 
 def require_within_limits(settings: Settings, schema: type) -> None:
@@ -49,3 +51,5 @@ def _limits(section: types.Type, prefix: str) -> Iterator[tuple[str, int]]:
             yield from _limits(field.type, f"{field.name}.")
         elif limit := limit_of(field.type):
             yield prefix + field.name, limit
+        elif field.name != "seed" and isinstance(members(field.type)[0], types.IntType):
+            yield prefix + field.name, MOST_OF_ANY_COUNT

@@ -14,7 +14,8 @@ from irl.errors import InputError
 
 BYTES = 4  # of a number
 WEIGHT_COPIES = 4  # itself, its gradient and Adam's two moments
-ACTIVATION_COPIES = 2  # itself and its gradient
+ACTIVATION_COPIES = 3  # before and after its function, and its gradient
+ROW_COPIES = 2  # gathered, and then standardised
 ENV_BYTES = 10_000  # of a small env
 PROCESS_BYTES = 30_000_000  # of Python with NumPy and Gymnasium
 
@@ -67,8 +68,8 @@ def run_memory(config: Config, in_use: Settings, step: Shape) -> Iterator[Use]:
         imagined = config.mpc.candidates * config.mpc.horizon * config.model.members
         yield Use(BYTES * imagined * _row(seen), ["mpc.candidates", "mpc.horizon", "model.members"])
     if config.novelty.weight:
-        sample = config.novelty.memory * (config.novelty.features + _largest_batch(in_use)[1])
-        yield Use(BYTES * sample, ["novelty.memory", "novelty.features"])
+        distances = config.novelty.memory * (config.novelty.memory + config.novelty.features)
+        yield Use(BYTES * distances, ["novelty.memory", "novelty.features"])
     each_env = PROCESS_BYTES if config.workers.enabled else ENV_BYTES
     yield Use(config.n_envs * each_env, [f"{config.agent}.n_envs"])
 
@@ -138,7 +139,8 @@ def _by_section(in_use: Settings) -> dict[str, dict[str, Any]]:
 
 
 def _row(shape: Shape) -> int:
-    return 2 * (shape.columns + shape.pixels) + shape.action
+    """A transition also has a reward and two flags."""
+    return ROW_COPIES * (2 * (shape.columns + shape.pixels) + shape.action + 3)
 
 
 def _weights(layers: Sequence[int]) -> int:

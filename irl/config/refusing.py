@@ -20,7 +20,7 @@ SWITCHES = {
     *("cloning.steps", "cloning.weight", "cloning.anchor_weight", "cloning.restarts", "start.cloning"),
     *("discriminator.absorbing", "discriminator.endings", "discriminator.penalty_weight", "matching.weight"),
     *("novelty.weight", "replay.priority", "replay.hindsight", "policy.state_dependent_std"),
-    *("env_kwargs", "workers.scheduler"),
+    *("env_kwargs", "workers.scheduler", "trust_demos", "keep_pauses", "keep_noise"),
 }
 
 

@@ -24,7 +24,7 @@ from irl.config.conflicts import (
     imitation_conflicts,
     network_conflicts,
 )
-from irl.config.fields import OWN
+from irl.config.fields import OWN, members
 from irl.config.layers import KWARGS_KEYS, dotted, flag_of, is_section, merge
 from irl.config.layers import nested as nested
 from irl.config.limits import require_within_limits
@@ -184,13 +184,6 @@ def module_flags(config: Config, keys: Sequence[str]) -> list[str]:
     settings = dotted(msgspec.to_builtins(config))
     named = {key: str(settings.get(key)) for key in keys}
     return [word for key, name in named.items() if ":" in name for word in (flag_of(key), name)]
-
-
-def members(info: types.Type) -> tuple[types.Type, ...]:
-    """The alternatives of a setting's type, without its annotations."""
-    if isinstance(info, types.Metadata):
-        return members(info.type)
-    return info.types if isinstance(info, types.UnionType) else (info,)
 
 
 def choices(info: types.Type) -> tuple[str, ...]:

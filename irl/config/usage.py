@@ -81,7 +81,8 @@ def _method(config: ImitationConfig, task: Traits) -> Rules:
     method = config.method
     yield f"the method is {method}", tuple(name for name in METHODS if name != method)
     if config.demo_free:
-        yield f"{method} learns from the env alone", ("cloning", "read", "subsample")
+        of_demos = ("read", "subsample", "trust_demos", "keep_pauses", "keep_noise")
+        yield f"{method} learns from the env alone", ("cloning", *of_demos)
     if task.bundled_demos:
         yield "no --demos are given, and so no file is read", ("read",)
     if config.offline and not config.counts_updates:
