@@ -119,10 +119,15 @@ def recovery(result: dict[str, Any], arguments: Arguments) -> str:
         ),
         ("STARC", _number(result["starc"], 3), ""),
     ]
-    parts = [_table([("Per step", "Pearson", "Spearman", "transitions"), *rows]), _table(measures)]
+    if result["success_ranking"] is not None:
+        counts = f"{result['successes']} successes, {result['failures']} failures"
+        lead = [f"A success outranks a failure in {result['success_ranking']:.0%} of pairs ({counts})."]
+    else:
+        lead = []
+    parts = [*lead, _table([("Per step", "Pearson", "Spearman", "transitions"), *rows]), _table(measures)]
     parts += [_reading(result["reading"])] if result["reading"] else []
     parts += [_retraining(study) for study in (result["retrain"], result["transfer"]) if study]
-    untried = not (result["retrain"] or result["transfer"])
+    untried = not (result["retrain"] or result["transfer"] or result["gated"])
     hint = (
         ["To see whether the reward can teach a fresh agent, add --retrain-steps 50000."] if untried else []
     )
@@ -131,16 +136,23 @@ def recovery(result: dict[str, Any], arguments: Arguments) -> str:
 
 
 def distill(result: dict[str, Any], arguments: Arguments) -> str:
+    rounds = zip(result["round_successes"], result["round_matches"], strict=True)
     lines = [
-        f"The fresh agent of round {number} had a match of {_number(match)}."
-        for number, match in enumerate(result["round_matches"], start=1)
+        f"The fresh agent of round {number} had "
+        + ("" if success is None else f"a success rate of {success:.0%}, and ")
+        + f"a match of {_number(match)}."
+        for number, (success, match) in enumerate(rounds, start=1)
     ]
     if result["agreement"] is not None:
         lines.append(
             f"Of {result['preferences']} answers, it agrees with {result['agreement']:.0%}, ties aside."
         )
     test = f"irl recovery {_run_again(arguments)} --reward {_quoted(result['file'])}"
-    lines += [f"Wrote {result['file']}.", "Next:", f"  {test} --retrain-steps 100000"]
+    if arguments.get("random_actions"):
+        test += " --random-actions"
+    if not result["gated"]:
+        test += " --retrain-steps 100000"
+    lines += [*result["notes"], f"Wrote {result['file']}.", "Next:", f"  {test}"]
     return "\n".join([_reading(result), "", *lines])
 
 
@@ -228,11 +240,20 @@ def _sparkline(values: list[float], rewards: list[float]) -> str:
 def _retraining(study: dict[str, Any]) -> str:
     digits = {"return": 1, "score": 2, "learned_return": 1}
     rows = [
-        (name.replace("_", " "), *(_number(row[key], count) for key, count in digits.items()))
+        [name.replace("_", " "), *(_number(row[key], count) for key, count in digits.items())]
         for name, row in study["agents"].items()
     ]
-    title = f"{study['steps']} steps in {study['env']}, by {study['agent']}"
-    return _table([(title, "return", "score", "learned return"), *rows])
+    header = [
+        f"{study['steps']} steps in {study['env']}, by {study['agent']}",
+        "return",
+        "score",
+        "learned return",
+    ]
+    if any(row["success_interval"] for row in study["agents"].values()):
+        header.insert(1, "success")
+        for cells, row in zip(rows, study["agents"].values(), strict=True):
+            cells.insert(1, f"{_number(row['success_rate'])} {_interval(row['success_interval'])}")
+    return _table([header, *rows])
 
 
 def _finished(run: "Run", next_commands: list[str]) -> str:

@@ -18,6 +18,7 @@ POINTS, MOST_PANELS, COLUMNS = 1000, 32, 4
 @torch.no_grad()
 def plot_actions(actor: Actor, demos: ExpertData, title: str, path: Path) -> None:
     """A panel for each number of the action, in the demos' units. Of a chunk, the first action is shown."""
+    demos = demos.cloned
     spaces, seen = actor.spaces, not len(rows := demos.held_out(POINTS))
     if seen:
         rows = np.random.default_rng(0).choice(len(demos.table), min(POINTS, len(demos.table)), replace=False)
