@@ -87,11 +87,17 @@ class Match:
         lasted: float,
         chance: Visits,
         columns: Sequence[int] = (),
+        noise: np.ndarray | None = None,
     ) -> None:
-        """`states` are the demos', in random order, and `episodes` numbers the episode of each."""
+        """`states` are the demos', in random order, and `episodes` numbers the episode of each.
+
+        `noise` marks the columns that hold nothing else, in which no policy can be like the demos.
+        """
         self.lasted, self.columns = lasted, list(columns) or slice(None)
         self.normalizer = Normalizer(states.shape[1], chance.spaces.pixels)
         self.normalizer.observe(torch.from_numpy(states))
+        if noise is not None:
+            self.normalizer.ignore(noise)
         self.whitening: np.ndarray | None = None
         if (standardised := self._features(states)).shape[1] <= MOST_WHITENED:
             relative = standardised @ (removal := _without_goals(standardised, episodes))

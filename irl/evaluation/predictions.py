@@ -34,7 +34,7 @@ def plot_actions(actor: Actor, demos: ExpertData, title: str, path: Path) -> Non
     shape = math.ceil(len(names) / COLUMNS), min(len(names), COLUMNS)
     figure = Figure(figsize=(max(3.2 * shape[1], 6), 3.2 * shape[0] + 0.4), layout="constrained")
     figure.suptitle(
-        f"{title}, on {'episodes that it learned from' if seen else 'held-out episodes'}", parse_math=False
+        f"{title}, on {'steps that it learned from' if seen else 'held-out steps'}", parse_math=False
     )
     for index, name in enumerate(names, start=1):
         axes = figure.add_subplot(*shape, index, xlabel="logged", ylabel="predicted")

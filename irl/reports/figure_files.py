@@ -35,8 +35,10 @@ def folder_beside(page: Path) -> Path:
     return page.with_name(f"{page.stem}-figures")
 
 
-def contents(scores: Drawing | None, tasks: Mapping[str, Mapping[str, Drawing | None]]) -> dict[str, bytes]:
-    drawings = {"scores": scores} | {
+def contents(
+    overall: Mapping[str, Drawing | None], tasks: Mapping[str, Mapping[str, Drawing | None]]
+) -> dict[str, bytes]:
+    drawings = dict(overall) | {
         f"{stem}-{part}": drawing
         for task, stem in _stems(tasks).items()
         for part, drawing in tasks[task].items()

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
 
-from irl.evaluation.statistics import Estimate
+from irl.evaluation.axes import set_progress_axis, set_value_axis
+from irl.evaluation.intervals import Estimate
 from irl.reports.rendering import svg
 from irl.reports.results import Result, grouped
 from irl.reports.tables import Table
@@ -64,15 +64,18 @@ def curves(results: Sequence[Result], panels: Sequence[Panel], looks: dict[str, 
                     for point in band.T.tolist()
                 ]
         axes.set(title=title, xlabel=AXIS_NAMES[axis])
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        set_progress_axis(axes)
+        set_value_axis(axes, metric)
         axes.grid(alpha=0.3)
     _add_legend(figure, {variant: looks[variant] for variant in variants})
     return Drawing(figure, svg(figure), numbers)
 
 
-def intervals(estimates: dict[str, Estimate], looks: dict[str, dict]) -> Drawing:
+def intervals(estimates: dict[str, Estimate], looks: dict[str, dict], metric: str = "score") -> Drawing:
     figure = Figure(figsize=(WIDTH, 0.8 + 0.32 * len(estimates)), layout="constrained")
-    axes = figure.add_subplot(xlabel="IQM of the final score", ylim=(len(estimates) - 0.5, -0.5))
+    axes = figure.add_subplot(
+        xlabel=f"IQM of the final {metric.replace('_', ' ')}", ylim=(len(estimates) - 0.5, -0.5)
+    )
     for row, (variant, (value, low, high)) in enumerate(estimates.items()):
         if low is not None and high is not None:
             axes.plot(
@@ -85,6 +88,7 @@ def intervals(estimates: dict[str, Estimate], looks: dict[str, dict]) -> Drawing
             )
         axes.plot(value, row, marker=looks[variant]["marker"], color=looks[variant]["color"])
     axes.set_yticks(range(len(estimates)), list(estimates), **PLAIN)
+    set_value_axis(axes, metric, along="x")
     axes.grid(axis="x", alpha=0.3)
     numbers = [
         {"variant": variant, "iqm": value, "low": low, "high": high}

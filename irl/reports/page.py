@@ -44,7 +44,11 @@ def report(paths: PathLike | Sequence[PathLike], *, out: PathLike, force: bool =
 
     runs, summary, overall = tables.run_table(results), tables.task_table(results), tables.overall(results)
     looks = figures.styles(sorted({result.variant for result in results}))
-    scores = figures.intervals(overall, looks) if overall else None
+    success = tables.overall(results, "success_rate")
+    bars = {
+        "success": figures.intervals(success, looks, "success_rate") if success else None,
+        "scores": figures.intervals(overall, looks) if overall else None,
+    }
     tasks = {task: _task_figures(own, looks) for task, own in grouped(results, lambda r: r.task).items()}
     html = _render(
         results,
@@ -53,14 +57,12 @@ def report(paths: PathLike | Sequence[PathLike], *, out: PathLike, force: bool =
         summary=summary,
         runs=runs,
         overall=overall,
-        overall_figure=scores,
+        bars=bars,
         tasks=tasks,
         readings=[found for result in results for found in readings.in_folder(result.path)],
     )
     sheets = map(tables.as_csv, (runs, summary, tables.curve_table(results)))
-    write_all(
-        {**dict(zip(kinds, (html, *sheets), strict=True)), folder: figure_files.contents(scores, tasks)}
-    )
+    write_all({**dict(zip(kinds, (html, *sheets), strict=True)), folder: figure_files.contents(bars, tasks)})
     return list(kinds)
 
 
@@ -82,6 +84,7 @@ def _task_figures(results: list[Result], looks: dict[str, dict]) -> dict[str, Dr
     name = {"score": "Score", "match": "Match with the demos", "eval_return": "True return"}[metric]
     by_match = metric != "match" and all("match" in result.final for result in results)
     progress = [
+        ("Success rate", "success_rate", "step"),
         (name, metric, "step"),
         (name, metric, "time"),
         ("Match with the demos", "match", "step")

@@ -13,10 +13,11 @@ import numpy as np
 
 from irl.config.resolve import validate
 from irl.config.schema import Config
+from irl.envs.factory import same_id
 from irl.errors import InputError
 from irl.io.files import PathLike
 from irl.reports.labels import short_labels, variants_of
-from irl.runs.folder import CONFIG_FILE, METRICS_FILE, Run, Task, home, last_evaluation, read_task
+from irl.runs.folder import CONFIG_FILE, METRICS_FILE, Run, Task, final_figures, home, read_task
 from irl.runs.logs import Row
 from irl.secrets import hidden_settings
 from irl.sweeps.manifest import Manifest
@@ -36,10 +37,7 @@ class Result:
     finished: bool
     case: str
     settings: str  # those that make the variant, in full
-
-    @property
-    def final(self) -> Row:
-        return last_evaluation(self.rows)
+    final: Row  # the figures of its latest policy
 
     def curve(self, metric: str, axis: str) -> np.ndarray:
         """[2, N]: `step`, or `time` with evaluation left out, against a metric."""
@@ -57,6 +55,7 @@ class _Stored(NamedTuple):
     task: Task
     rows: list[Row]
     finished: bool
+    final: Row
 
 
 def load_results(paths: Sequence[PathLike]) -> tuple[list[Result], list[str]]:
@@ -74,7 +73,17 @@ def load_results(paths: Sequence[PathLike]) -> tuple[list[Result], list[str]]:
     variants = variants_of([run.config for run in runs], tasks, cases)
     labels = short_labels(variants)
     results = [
-        Result(run.path, run.config, run.rows, task, labels[variant], run.finished, case, variant.described)
+        Result(
+            run.path,
+            run.config,
+            run.rows,
+            task,
+            labels[variant],
+            run.finished,
+            case,
+            variant.described,
+            run.final,
+        )
         for run, task, case, variant in zip(runs, tasks, cases, variants, strict=True)
     ]
     results = _without_repeats(results, notes)
@@ -103,7 +112,7 @@ def _run_folders(path: Path) -> list[Path]:
 
 def _read(run: Run) -> _Stored:
     config = validate(hidden_settings(msgspec.to_builtins(run.config)), type(run.config))
-    stored = _Stored(run.path, config, read_task(run), run.metrics, run.finished)
+    stored = _Stored(run.path, config, read_task(run), run.metrics, run.finished, final_figures(run))
     if any(row.get("step") is None or row.get("seconds") is None for row in stored.rows):
         raise InputError(f"A row of {run.path / METRICS_FILE} has no step or no time.")
     return stored
@@ -131,14 +140,16 @@ def _without_repeats(results: list[Result], notes: list[str]) -> list[Result]:
 
 
 def _task_labels(runs: list[_Stored]) -> list[str]:
-    """The env, and the demos where one env has several sets."""
+    """The env, however it was named, and the demos where one env has several sets."""
     keys, names = [], dict[str | None, str]()
+    spellings = sorted({run.task.env_name for run in runs}, key=lambda name: (len(name), name))
     for _, config, task, *_ in runs:
         file = getattr(config, "demos", None)
         kwargs = f" {json.dumps(config.env_kwargs, sort_keys=True)}" if config.env_kwargs else ""
         # A bundled expert records anew for each seed, and is one source all the same.
         source = task.demos_digest and (task.demos_digest if file else "bundled")
-        keys.append((task.env_name + kwargs, source))
+        env = next(name for name in spellings if same_id(name, task.env_name))
+        keys.append((env + kwargs, source))
         names.setdefault(source, f"{Path(file).name}, {str(source)[:6]}" if file else "bundled expert")
     sources = Counter(env for env, source in set(keys) if source)
     return [f"{env} ({names[source]})" if source and sources[env] > 1 else env for env, source in keys]

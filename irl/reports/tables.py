@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from io import StringIO
 from itertools import combinations
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from irl.evaluation.statistics import Estimate, interquartile_mean, probability_of_improvement
+from irl.evaluation.intervals import Estimate
+from irl.evaluation.statistics import interquartile_mean, probability_of_improvement
 from irl.io.outputs import Kind
 from irl.reports.results import Result, grouped
 from irl.secrets import masked
@@ -31,9 +33,12 @@ def _sheet(name: str, header: str) -> Kind:
 
 RUN_SHEET = _sheet(
     "runs",
-    "task,variant,seed,finished,step,seconds,eval_return,score,demo_distance,run(,case,settings)?(,match)?",
+    "task,variant,seed,finished,step,seconds,eval_return,score,demo_distance,run(,case,settings)?(,match)?(,success_rate)?",
 )
-SUMMARY_SHEET = _sheet("final scores", "task,variant,runs,metric,iqm,low,high,median,worst(,case,settings)?")
+SUMMARY_SHEET = _sheet(
+    "final scores",
+    "task,variant,runs,metric,iqm,low,high,median,worst(,case,settings)?(,success_rate,success_low,success_high)?",
+)
 CURVE_SHEET = _sheet("curves", "task,variant,seed,run,step,seconds.*")
 
 
@@ -43,6 +48,7 @@ def run_table(results: Sequence[Result]) -> Table:
         {"task": r.task, "variant": r.variant, "seed": r.config.seed, "finished": r.finished}
         | {name: r.final.get(name) for name in measures}
         | {"run": masked(str(r.path)), "case": r.case, "settings": r.settings, "match": r.final.get("match")}
+        | {"success_rate": r.final.get("success_rate")}
         for r in results
     ]
 
@@ -57,7 +63,10 @@ def curve_table(results: Sequence[Result]) -> Table:
 
 
 def task_table(results: Sequence[Result]) -> Table:
-    """For each task and variant, the IQM of the final score, or without one, of the return or the match."""
+    """For each task and variant, the IQM of the final score, or without one, of the return or the match.
+
+    Where the env reports success, the IQM of its rate is beside it.
+    """
     table = []
     for task, on_task in grouped(results, lambda r: r.task).items():
         for variant, runs in grouped(on_task, lambda r: r.variant).items():
@@ -75,27 +84,26 @@ def task_table(results: Sequence[Result]) -> Table:
                         "case": ", ".join(sorted({run.case for run in runs} - {""})),
                         "settings": runs[0].settings,
                     }
+                    | dict(zip(("success_rate", "success_low", "success_high"), _success(runs), strict=True))
                 )
     return table
 
 
-def overall(results: Sequence[Result]) -> dict[str, Estimate]:
-    """The IQM of scores over all scored tasks, for each variant that has run on every one."""
-    scores = _by_variant_and_task(results, "score")
+def overall(results: Sequence[Result], metric: str = "score") -> dict[str, Estimate]:
+    """The IQM of a metric over all tasks that have it, for each variant that has run on every one."""
+    scores = _by_variant_and_task(results, metric)
     tasks = {task for by_task in scores.values() for task in by_task}
     return {
-        v: interquartile_mean(list(by_task.values()))
-        for v, by_task in scores.items()
-        if by_task.keys() == tasks
+        v: _iqm(list(by_task.values()), metric) for v, by_task in scores.items() if by_task.keys() == tasks
     }
 
 
 def improvement_table(results: Sequence[Result]) -> Table:
-    """Each pair of variants on the tasks that they share. Ranks need no score, so returns serve."""
-    returns, table = _by_variant_and_task(results, "eval_return"), []
-    for first, second in combinations(returns, 2):
-        if shared := sorted(returns[first].keys() & returns[second].keys()):
-            sides = ([returns[variant][task] for task in shared] for variant in (first, second))
+    """Each pair of variants on the tasks that they share."""
+    ranks, table = _by_variant_and_task(_ranked(results), "rank"), []
+    for first, second in combinations(ranks, 2):
+        if shared := sorted(ranks[first].keys() & ranks[second].keys()):
+            sides = ([ranks[variant][task] for task in shared] for variant in (first, second))
             value, low, high = probability_of_improvement(*sides)
             table.append({"first": first, "second": second, "probability": value, "low": low, "high": high})
     return table
@@ -123,6 +131,32 @@ def _inert(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula."""
     is_formula = isinstance(value, str) and (value.lstrip()[:1] in tuple("=+-@") or value[:1] in ("\t", "\r"))
     return f"'{value}" if is_formula else value
+
+
+def _iqm(tasks: list[np.ndarray], metric: str) -> Estimate:
+    value, low, high = interquartile_mean(tasks)
+    if metric != "success_rate" or low is None or high is None:
+        return Estimate(value, low, high)
+    return Estimate(value, max(low, 0.0), min(high, 1.0))
+
+
+def _success(results: Sequence[Result]) -> tuple[float | None, ...]:
+    rates = _finals(results, "success_rate")
+    return _iqm([rates], "success_rate") if len(rates) else (None, None, None)
+
+
+def _ranked(results: Sequence[Result]) -> list[Result]:
+    """With a final "rank" within each task: by success, and then by return, or by match without a reward."""
+    ranked = []
+    for on_task in grouped(results, lambda r: r.task).values():
+        metric = "match" if main_metric(on_task) == "match" else "eval_return"
+        known = [run for run in on_task if run.final.get(metric) is not None]
+        merits = [(run.final.get("success_rate") or 0, run.final[metric]) for run in known]
+        order = sorted(merits)
+        ranked += [
+            replace(run, final={"rank": order.index(own)}) for run, own in zip(known, merits, strict=True)
+        ]
+    return ranked
 
 
 def _finals(results: Sequence[Result], metric: str) -> np.ndarray:

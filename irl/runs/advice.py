@@ -12,6 +12,8 @@ from irl.io.naming import FROM_PYTHON
 from irl.policies.trained import POLICY_FORMAT
 from irl.runs.folder import POLICY_FILE, REWARD_FILE, Run
 
+DISTILLED_COLUMNS = 4096  # the most of an observation that a distilled reward reads
+
 
 def needs_python(config: Config, keys: Sequence[str]) -> bool:
     """Whether the run has code that no command can name, as its env, encoder or one of these settings."""
@@ -28,7 +30,12 @@ def can_recover(run: Run) -> bool:
 def can_distill(run: Run) -> bool:
     """A distilled reward is a sum over columns, and is fitted to whole episodes."""
     config = run.config
-    if not (isinstance(config, ImitationConfig) and can_recover(run)) or config.matches_points:
+    if (
+        not (isinstance(config, ImitationConfig) and can_recover(run))
+        or config.matches_points
+        or config.demo_free
+    ):
         return False
     with POLICY_FORMAT.read(run.path / POLICY_FILE) as policy:
-        return not Spaces.restored(policy["spaces"]).images
+        spaces = Spaces.restored(policy["spaces"])
+    return not spaces.images and spaces.obs_size <= DISTILLED_COLUMNS

@@ -219,15 +219,6 @@ def own_env(
     return factory
 
 
-def require_random_play(run: Run, allowed: bool) -> None:
-    """For work that needs random actions, which the run may have been told to do without for safety."""
-    if run.config.gated and not allowed:
-        raise InputError(
-            f"{run.path} was trained without random play (--eval.random-episodes 0), and this command plays "
-            "random actions in its env. If that is safe, add --random-actions."
-        )
-
-
 def method_label(config: Config) -> str:
     if not isinstance(config, ImitationConfig):
         return f"expert + {config.agent}"

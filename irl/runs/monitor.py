@@ -170,7 +170,7 @@ class Monitor:
                 steps = next(rounds)
                 bar.update(steps.stop - bar.n)
                 if trainer.early_stopping and trainer.early_stopping.stops and not self.finished:
-                    log.info("Stopping, since the error on the held-out episodes no longer falls.")
+                    log.info("Stopping, since the error on the held-out steps no longer falls.")
                     self.ledger.stopped = True
                 is_due = plays_at_start if steps.stop == 0 else passes_multiple(steps, config.eval.every)
                 evaluating = self.finished or is_due

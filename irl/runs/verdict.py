@@ -1,5 +1,6 @@
 """What a run's evidence says, plainly: how it compares with cloning and the demos, and what to try."""
 
+import math
 from typing import Any
 
 from irl.evaluation.comparison import (
@@ -48,11 +49,20 @@ def verdict(comparison: Comparison, imitates: bool, extends: bool) -> str | None
 
 
 def verdict_without_env(rows: list[dict[str, Any]]) -> str | None:
-    if not (errors := [row["validation_error"] for row in rows if row.get("validation_error") is not None]):
+    errors = {row["step"]: row["validation_error"] for row in rows if row.get("validation_error") is not None}
+    untrained = errors.pop(0, math.inf)
+    if not errors:
         return None
-    falling = len(errors) > 1 and errors[-1] == min(errors) and not rows[-1].get("stopped")
-    advice = " It was still falling, so extend the run with `irl resume` and a larger --steps." * falling
-    found = f"The least error on held-out episodes is {min(errors):.3g}.{advice}"
+    least, latest = min(errors.values()), errors[max(errors)]
+    if least >= untrained:
+        found = (
+            f"Its held-out error, {latest:.3g}, is no lower than before training, so it has learned "
+            "nothing that carries over. Check the warnings of `irl inspect`, or record more demos."
+        )
+    else:
+        found = f"The least error on held-out episodes or stretches is {least:.3g}."
+        if latest == least and not rows[-1].get("stopped"):
+            found += " It was still falling, so extend the run with `irl resume` and a larger --steps."
     return f"{found} Only an env can show how well the policy acts."
 
 
