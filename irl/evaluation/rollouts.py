@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -19,7 +20,7 @@ from irl.envs.cluster import EpisodeLost
 from irl.envs.driven import DrivenEnv
 from irl.envs.factory import EnvFactory
 from irl.envs.guard import info_entry, require_finite
-from irl.envs.vector import FirstEnv
+from irl.envs.vector import NO_FINAL_OBS, FirstEnv
 from irl.evaluation.intervals import Sample
 from irl.tasks.family import seed_for_task, task_names
 
@@ -35,6 +36,7 @@ class Transition(NamedTuple):
     truncated: bool
     success: bool | None = None  # where the env says
     entry: np.ndarray | None = None  # of the info, where one is read
+    has_successor: bool = True
 
 
 class Episode(list[Transition]):
@@ -154,12 +156,12 @@ def random_return(env: gym.Env, episodes: int) -> float:
 
 
 def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:
-    *columns, marks, _ = zip(*chain.from_iterable(episodes := list(episodes)), strict=True)
+    *columns, marks, _, has_successor = zip(*chain.from_iterable(episodes := list(episodes)), strict=True)
     stacked = [map_leaves(lambda *leaves: np.stack(leaves), *column) for column in columns]
-    arrays = dict(zip(Transition._fields[:-2], stacked, strict=True))
+    arrays = dict(zip(Transition._fields[:-3], stacked, strict=True))
     if any(mark is not None for mark in marks):
         arrays["success"] = [bool(episode[-1].success) for episode in episodes]
-    return Demos.from_arrays(**arrays, **details)
+    return replace(Demos.from_arrays(**arrays, **details), has_successor=np.array(has_successor))
 
 
 def play_episode(policy: Controller, env: gym.Env, seed: int, deterministic: bool) -> Iterator[Transition]:
@@ -212,7 +214,7 @@ class Player(NamedTuple):
         success = next((bool(np.all(info[key])) for key in SUCCESS_KEYS if key in info), None)
         entry = info_entry(info, self.info_key) if self.info_key else None
         outcome = map_leaves(_own_copy, raw), bool(terminated), bool(truncated)
-        return Transition(obs, action, float(reward), *outcome, success, entry)
+        return Transition(obs, action, float(reward), *outcome, success, entry, NO_FINAL_OBS not in info)
 
 
 def _own_copy(values: Any) -> np.ndarray:

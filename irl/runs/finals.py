@@ -92,10 +92,9 @@ class Finals:
         tallies = {name: _Tally(self.evaluator, self._likeness()) for name in self.entrants}
         playing, played, spent = list(self.entrants), 0, 0.0
         while count := self._next_round(playing, played, spent):
-            how = world, count, self.config.seed, f"comparison from {played}"
             with progress_bar("comparing", len(playing) * count * self.tasks, "episode") as bar:
                 for name in playing:
-                    for episode in play(policies[name], *how, info_key=self.env.info_key):
+                    for episode in self._episodes(policies[name], world, range(played, played + count)):
                         tallies[name].add(episode)
                         spent += len(episode)
                         bar.update()
@@ -108,6 +107,13 @@ class Finals:
             yield comparison
             undecided = comparison.undecided()
             playing = [name for name in playing if name in undecided]
+
+    def _episodes(self, policy: TrainedPolicy, world: gym.Env, numbers: range) -> Iterator[Episode]:
+        """Numbers decide seeds. A vector env holds all that it plays at once, and images are large."""
+        at_once = self.config.eval.episodes if self.env.spaces.images else len(numbers)
+        for first in numbers[::at_once]:
+            count, purpose = min(at_once, numbers.stop - first), f"comparison from {first}"
+            yield from play(policy, world, count, self.config.seed, purpose, info_key=self.env.info_key)
 
     def _next_round(self, playing: Iterable[str], played: int, spent: float) -> int:
         """Its episodes for each policy and task. One that is cut to a few would be a look for nothing."""

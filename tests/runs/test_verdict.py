@@ -41,7 +41,13 @@ class Dart(gym.Env):
 
     def step(self, action):
         miss = abs(float(action[0] - self.target[0]))
-        return self.target, -miss * self.paid, False, False, {"is_success": miss < 0.2} if self.paid else {}
+        return (
+            self.target.copy(),
+            -miss * self.paid,
+            False,
+            False,
+            {"is_success": miss < 0.2} if self.paid else {},
+        )
 
 
 gym.register("Dart-v0", Dart, max_episode_steps=2)
@@ -286,7 +292,7 @@ def test_fragments_do_not_count_in_the_demos_return(lengths, falls, expected):
 
 def test_only_commands_that_take_the_run_are_suggested(run, tmp_path):
     demos = irl.record(lambda obs: obs[2:], "Pendulum-v1", env_kwargs={"max_episode_steps": 9}, episodes=2)
-    motion = irl.train(demos, out=tmp_path, **tiny(method="amp", agent="sac"))
+    motion = irl.train(demos, out=tmp_path, **tiny(method="amp", agent="sac", discriminator={"frames": 2}))
     assert can_distill(run) and can_recover(run) and not (can_distill(motion) or can_recover(motion))
 
 

@@ -49,7 +49,7 @@ def test_runs_group_by_what_differs_and_unfinished_ones_enter_no_statistic(tmp_p
     ]
     assert (len(read_csv(runs)), len(read_csv(curves))) == (10, 20)
     html = page.read_text()
-    assert "Unfinished runs: 1" in html and html.count('class="better">1.00') == 2
+    assert "Unfinished runs: 1" in html and html.count('class="better">1.00') == 1, "one run shows nothing"
     assert set(re.findall(r'(?:src|href)="(\w+):', html)) == {"data"} and html.count("<img") == 3
     with pytest.raises(irl.InputError, match="--force"):
         irl.report(tmp_path / "runs", out=page)
