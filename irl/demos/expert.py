@@ -23,7 +23,7 @@ NUMBERS_AT_ONCE = 2**22  # as floats, images take four times their memory
 # Packed rows are quicker to sample, and take about twice the memory of a log with no next observations.
 MOST_PACKED_BYTES = 2**27
 # Fewer whole episodes than this say more about their own luck than about a clone, and are missed in training.
-LEAST_HELD_OUT_EPISODES = 1
+LEAST_HELD_OUT_EPISODES = 3
 HELD_OUT_STRETCHES = 20  # which take their place
 
 

@@ -69,20 +69,33 @@ def test_whole_episodes_are_held_out_and_never_drawn(log):
     assert len(drawn) == 7 * 60 and not drawn & held_out
 
 
-def test_cloning_stops_when_it_only_memorises_and_keeps_its_best_weights(tmp_path):
+def test_cloning_stops_when_it_only_memorises_and_keeps_its_best_weights(tmp_path, trainers):
     rng = np.random.default_rng(0)
-    obs, actions = rng.normal(size=(2, 100, 3))
-    noise = irl.Demos.from_arrays(obs, actions=actions, next_observations=obs + 1, episode_ends=[50, 100])
-    pace = {"validation": {"every": 50, "patience": 3}, "log": {"every": 50}}
-    run = irl.train(noise, method="bc", out=tmp_path, compile="never", **pace)
+    obs, noise = rng.normal(size=(2, 100, 3))
+    actions = obs + 2 * noise
+    demos = irl.Demos.from_arrays(obs, actions=actions, next_observations=obs + 1, episode_ends=[50, 100])
+    pace = {"validation": {"every": 50, "patience": 4, "share": 0.3}, "log": {"every": 50}}
+    run = irl.train(demos, method="bc", out=tmp_path, compile="never", **pace)
     errors = [row["validation_error"] for row in run.metrics]
     assert run.finished and run.metrics[-1]["stopped"] and len(errors) < 8 and errors[-1] > 1.1 * min(errors)
 
     policy = irl.load_policy(run)
     misses = policy.spaces.encode_action(policy.predict(obs, deterministic=True)[0])
-    by_episode = np.square(misses - policy.spaces.encode_action(actions)).reshape(2, -1).mean(1)
+    held_out = trainers[0].context.expert_data.held_out(100)
+    saved = np.square(misses - policy.spaces.encode_action(actions))[held_out].mean()
     kept = [error for error in errors if error <= 0.85 * min(errors) + 0.15 * errors[0] + 1e-6][-1]
-    assert by_episode[1] == pytest.approx(kept, rel=1e-4)
+    assert saved == pytest.approx(kept, rel=1e-4) and saved < errors[-1]
+
+
+def test_cloning_keeps_its_last_weights_if_the_held_out_error_never_falls(tmp_path):
+    obs = np.tile(np.linspace(-1, 1, 20), 6)[:, None]
+    demos = irl.Demos.from_arrays(obs, actions=obs, episode_ends=np.arange(20, 121, 20))
+    settings = {"method": "bc", "validation": {"every": 50, "patience": 3, "share": 0.5}, "compile": "never"}
+    held_out = set_up_imitation(demos, None, settings).target.expert.cloned.held_out(120)
+    contrary = obs.copy()
+    contrary[held_out] *= -1
+    run = irl.train(replace(demos, actions=contrary), out=tmp_path, **settings)
+    assert np.abs(irl.load_policy(run).predict(obs, deterministic=True)[0] - obs).mean() < 0.1
 
 
 @pytest.mark.parametrize(
