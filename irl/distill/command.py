@@ -16,7 +16,7 @@ from irl.envs.factory import EnvSource
 from irl.envs.gate import ALLOW
 from irl.errors import InputError, require_at_least
 from irl.evaluation.match import Visits
-from irl.evaluation.rollouts import play, random_play, success_rate
+from irl.evaluation.rollouts import play, play_at_random, success_rate
 from irl.io.files import PathLike
 from irl.io.outputs import claim, unused_name
 from irl.methods.fixed_reward import FixedReward
@@ -124,7 +124,7 @@ def _add_fresh_agent(
     # Its last stage counts too, since that is where it has found any flaw in the reward.
     material.ranking.add_worse(past(trainer.context.replay, env.spaces, name, stages=(0, 1 / 3, 2 / 3, 1)))
     with env.make() as world:
-        chance = Visits(env.spaces, env.time_limit, random_play(world, config.eval.random_episodes))
+        chance = Visits(env.spaces, env.time_limit, play_at_random(env, world, config.eval.random_episodes))
         episodes = list(play(policy, world, config.eval.episodes, 0, "evaluation"))
     match = material.target.match(chance, material.config)(Visits(env.spaces, env.time_limit, episodes))
     return success_rate(episodes), match

@@ -16,6 +16,7 @@ from irl.core.batch import Batch
 from irl.core.spaces import Spaces
 from irl.core.table import Table
 from irl.demos.expert import ExpertData, expert_data
+from irl.demos.selection import failed
 from irl.distill.ranking import Episodes, Played, Ranking, encoded, joined, past, play_spoiled, single_steps
 from irl.envs.factory import EnvFactory, EnvSource
 from irl.errors import InputError
@@ -79,7 +80,7 @@ def gather(source: Revisited, seed: int) -> Material:
     run, env, spaces = source.run, source.env, source.env.spaces
     config = imitation_config(run)
     target, learned = _from_checkpoint(run, config, spaces)
-    expert = _read_again(run, config, env) if target.expert.episodes is None else target.expert
+    expert = _demos_to_rank(run, config, env, target)
     played = play_spoiled(_for_playing(source.policy, run), env, seed)
 
     demos, episodes = _episodes(expert, spaces), [one for own in played.values() for one in own]
@@ -139,11 +140,19 @@ def _episodes(demos: ExpertData, spaces: Spaces) -> Episodes:
     return [single_steps(batch, spaces) for batch in batches]
 
 
-def _read_again(run: Run, config: ImitationConfig, env: EnvFactory) -> ExpertData:
-    """An earlier release's checkpoint does not say where the demos end."""
+def _demos_to_rank(run: Run, config: ImitationConfig, env: EnvFactory, target: Target) -> ExpertData:
+    """The checkpoint's, unless it is too old to say where they end, or holds failures.
+
+    A method that learns from rewards trains on those too, and they must not rank highest.
+    """
+    has_failures = "rewards" in config.method_row.needs and 0 < (target.success_rate or 0) < 1
+    if target.expert.episodes is not None and not has_failures:
+        return target.expert
     try:
         demos, trained = split_demos(run, None, env, spare=0)
     except InputError as error:
-        raise InputError(f"A run of an earlier release needs its demos at {config.demos}.") from error
+        raise InputError(f"To be distilled, this run needs its demos at {config.demos}.") from error
     used = demos.first(trained)
+    if has_failures:
+        used = used.picked(np.flatnonzero(~failed(used)))
     return expert_data(used, env.spaces, config.subsample, config.seed, 1, config.policy.action_repeat)

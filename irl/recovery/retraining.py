@@ -9,24 +9,32 @@ import msgspec
 import numpy as np
 import torch
 from msgspec.structs import replace
-from scipy.stats import binomtest
 from torch import Tensor
 
 from irl.config import presets
 from irl.config.presets import Settings
 from irl.config.resolve import merge, resolve_expert, validate
-from irl.config.schema import Config
+from irl.config.schema import Config, EvalConfig
 from irl.core.batch import Batch
 from irl.core.credentials import supplying
 from irl.core.origin import Origin, References
 from irl.core.plugins import NO_PLUGINS, Plugins
 from irl.core.protocols import Controller
-from irl.demos.dataset import Demos
 from irl.envs.factory import EnvFactory, EnvSource, choose_env, same_id
 from irl.envs.families import changed_kwargs
 from irl.envs.gate import Gate
 from irl.errors import InputError
-from irl.evaluation.rollouts import as_demos, play, random_play, success_rate, task_count
+from irl.evaluation.rollouts import (
+    Episode,
+    as_demos,
+    play,
+    play_at_random,
+    succeeded,
+    success_rate,
+    successes,
+    task_count,
+    true_returns,
+)
 from irl.io.progress import progress_bar
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
@@ -39,7 +47,9 @@ from irl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
-SUCCESS_EPISODES, EVALUATION_SHARE = 100, 0.2  # at most, and at most that share of an agent's training steps
+SUCCESS_EPISODES = 100  # at most
+EVALUATION_SHARE = 0.2  # of an agent's training steps, which those may take
+RANDOM_EPISODES = EvalConfig().random_episodes  # for a run that played none
 
 
 def changed_env(named: EnvSource | None, kwargs: dict[str, Any] | None, own: EnvFactory) -> EnvFactory:
@@ -91,11 +101,11 @@ def retraining_study(
     with env.make() as world:
         for name, policy in (policies | {"imitating_policy": imitator}).items():
             played = _evaluated(policy, world, config, env.time_limit)
-            returns = episode_returns(played, np.arange(played.episodes), learned, None, env.time_limit)
+            returns = episode_returns(as_demos(played), np.arange(len(played)), learned, None, env.time_limit)
             learned_return, true_return = returns.mean(1).tolist()
             agents[name] = _success(played) | {"learned_return": learned_return, "return": true_return}
-        random = as_demos(random_play(world, config.eval.random_episodes or 1))
-    chance = float(np.mean(np.asarray(random.returns)))
+        random = list(play_at_random(env, world, config.eval.random_episodes or RANDOM_EPISODES))
+    chance = float(true_returns(random).mean())
     agents["random_policy"] = _success(random) | {"learned_return": None, "return": chance}
     if changed:  # an agent that did no better than chance would turn the scale upside down
         references = References(chance, max(agents["true_reward"]["return"], chance))
@@ -105,7 +115,7 @@ def retraining_study(
     return setting | {"agents": agents}
 
 
-def _evaluated(policy: Controller, env: gym.Env, config: Config, time_limit: int) -> Demos:
+def _evaluated(policy: Controller, env: gym.Env, config: Config, time_limit: int) -> list[Episode]:
     """A rate of success needs more episodes than a return, and gets them for a share of the training."""
     least, tasks = config.eval.episodes, task_count(env)
     episodes = list(play(policy, env, least, config.seed, "evaluation"))
@@ -113,19 +123,14 @@ def _evaluated(policy: Controller, env: gym.Env, config: Config, time_limit: int
     more = min(SUCCESS_EPISODES, affordable) - least
     if more > 0 and success_rate(episodes) is not None:
         episodes += play(policy, env, more, config.seed, "success")
-    return as_demos(episodes)
+    return episodes
 
 
-def _success(played: Demos) -> dict[str, Any]:
-    if played.success is None:
-        return {"success_rate": None, "success_interval": None, "episodes": played.episodes}
-    test = binomtest(int(played.success.sum()), played.episodes)
-    low, high = test.proportion_ci(method="wilson")
-    return {
-        "success_rate": float(test.statistic),
-        "success_interval": [float(low), float(high)],
-        "episodes": played.episodes,
-    }
+def _success(episodes: list[Episode]) -> dict[str, Any]:
+    rate, interval = None, None
+    if sample := successes([succeeded(episode) for episode in episodes]):
+        rate, *interval = sample.estimate()
+    return {"success_rate": rate, "success_interval": interval, "episodes": len(episodes)}
 
 
 def expert_config(run: Config, env: EnvFactory, settings: Settings) -> Config:

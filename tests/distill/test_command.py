@@ -225,3 +225,14 @@ def test_a_method_without_demos_is_named_as_the_cause(tmp_path):
     run = irl.train(env="irl/GoalReach-v0", method="tdm", out=tmp_path / "run", steps=10, eval=tiny()["eval"])
     with pytest.raises(irl.InputError, match="did not learn from episodes"):
         irl.distill_reward(run, out=tmp_path / "r.safetensors")
+
+
+def test_failures_that_offline_rl_learned_from_are_not_taken_for_the_goal(tmp_path):
+    good = irl.record(envs.go_home, "Homing-v0", episodes=2)
+    bad = irl.record(lambda obs: envs.go_home(obs, home=-0.5), "Homing-v0", episodes=4)
+    demos = [
+        dataclasses.replace(own, success=np.full(own.episodes, float(own is good))) for own in (good, bad)
+    ]
+    run = irl.train(demos, out=tmp_path / "run", **tiny(method="iql", steps=5))
+    [term] = irl.distill_reward(run, out=tmp_path / "r.safetensors")["terms"]
+    assert term["values"][np.argmax(term["rewards"])] == pytest.approx(0.8, abs=0.05)
