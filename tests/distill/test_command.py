@@ -85,7 +85,8 @@ def test_any_kind_of_run_can_be_distilled(env, settings, tmp_path):
     with gym.make(env) as world:
         steady = np.ones(world.action_space.shape, np.float32)
     policy = {"CartPole-v1": env, "Homing-v0": envs.go_home}.get(env, lambda obs: steady)
-    run = irl.train(irl.record(policy, env, episodes=6), out=tmp_path / "run", **tiny(**settings))
+    demos = dataclasses.replace(irl.record(policy, env, episodes=6), success=None)  # a steady action fails
+    run = irl.train(demos, out=tmp_path / "run", **tiny(**settings))
     result = irl.distill_reward(run.path, out=tmp_path / "r.safetensors", rounds=1, round_steps=30)
     assert sum(result["columns"]) == pytest.approx(1)
     assert len(result["columns"]) == len(result["names"]) == irl.load_reward(result["file"]).spaces.obs_size
