@@ -96,7 +96,7 @@ def train_expert(seed, tmp_path_factory):
 
 def run_job(job, seed, folders, *arguments, **settings):
     # Runs of one shape share their compiled steps, so compiling pays where it would not for one alone.
-    quick = {"compile": "always", "eval": {"every": 10**6, "random_episodes": 10}}
+    quick = {"compile": "always", "eval": {"every": 10**6, "random_episodes": 10, "final_episodes": 0}}
     return job(*arguments, seed=seed, out=folders.mktemp("run"), **merge(quick, settings))
 
 

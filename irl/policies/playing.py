@@ -19,7 +19,7 @@ from irl.envs.factory import EnvFactory, EnvSource, choose_env
 from irl.envs.keeping import keeping
 from irl.envs.skills import with_skills
 from irl.errors import InputError, require_at_least
-from irl.evaluation.rollouts import Transition, as_demos, play, task_count
+from irl.evaluation.rollouts import Episode, Transition, as_demos, play, task_count
 from irl.io.files import PathLike
 from irl.io.outputs import claim, unused_name
 from irl.io.progress import progress_bar
@@ -124,7 +124,7 @@ def play_with_progress(
     purpose: str,
     stochastic: bool,
     info_key: str | None = None,
-) -> Iterable[list[Transition]]:
+) -> Iterable[Episode]:
     require_at_least(1, episodes=episodes)
     require_at_least(0, seed=seed)
     played = play(policy, env, episodes, seed, purpose, not stochastic, info_key)
