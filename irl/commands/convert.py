@@ -80,5 +80,7 @@ def _inputs(demos: DemoSource) -> list[Path]:
 
 def _spec(factory: EnvFactory) -> gym.envs.registration.EnvSpec | None:
     """Without irl's guard, the outermost wrapper, which other tools cannot rebuild."""
+    if factory.vector:  # Minari takes an env's spec for that of one env
+        return None
     with closing(cast(gym.Wrapper, factory.make())) as guard:
         return guard.env.spec if factory.id else None

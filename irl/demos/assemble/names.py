@@ -1,6 +1,7 @@
 """Which key or column of a file plays which role."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -173,7 +174,7 @@ def _refuse_unordered(role: str, names: list[str]) -> None:
     if alike:
         raise InputError(
             f"{listed(alike)} may be the {role}, but no numbers give their order. Name them in the env's "
-            f"order, as in: --read.{role} {' '.join(alike[:12])}"
+            f"order, as in: --read.{role} {shlex.join(alike[:12])}"
             + (" (or --read.actions none)" if role == "actions" else "")
         )
 
