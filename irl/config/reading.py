@@ -32,5 +32,5 @@ class ReadConfig(Section, frozen=True):
     images: Annotated[bool, doc("keep images that stand beside other parts of the observation")] = True
     without: Annotated[tuple[str, ...], doc("goals, tasks, cameras or clocks to leave out, by name")] = ()
     pairs: Annotated[bool, doc("take the rows as unrelated pairs of observation and action")] = False
-    pool_anyway: Annotated[bool, doc("pool files whose rates or column names differ")] = False
+    pool_anyway: Annotated[bool, doc("pool files whose rates, column names or wrappers differ")] = False
     max_gb: Annotated[Positive, doc("refuse to read more gigabytes than this")] = 4.0

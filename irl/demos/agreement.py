@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from irl.core.trees import Tree
+from irl.core.wrappers import WRAPPERS
 from irl.demos.assemble.names import squashed, unit_of
 from irl.demos.dataset import Demos, joined
 from irl.demos.source import listed
@@ -30,6 +31,8 @@ def joined_as_stated(parts: list[Demos], names: Sequence[object], anyway: bool) 
             f"The others are of several tasks, and {unnamed[0]} names none. Name its task, or take all as "
             "one with --read.without '*task*'."
         )
+    if not anyway:
+        _require_same_wrappers(parts, names)
     plain, numbers = zip(*map(split_tasks, parts), strict=True)
     orders: dict[str, tuple[object, list[str]]] = {}
     ordered = [_in_order(part, name, orders, anyway) for part, name in zip(plain, names, strict=True)]
@@ -42,6 +45,20 @@ def joined_as_stated(parts: list[Demos], names: Sequence[object], anyway: bool) 
         return replace(demos, tasks=tuple(tasks))
     places = [np.take([*map(tasks.index, part.tasks)], own) for part, own in zip(parts, numbers, strict=True)]
     return with_tasks(demos, tasks, np.concatenate(places))
+
+
+def _require_same_wrappers(parts: list[Demos], names: Sequence[object]) -> None:
+    known = [
+        (name, part.env_kwargs.get(WRAPPERS, []))
+        for name, part in zip(names, parts, strict=True)
+        if part.env_id
+    ]
+    for name, wrappers in known:
+        if wrappers != known[0][1]:
+            raise InputError(
+                f"{name} and {known[0][0]} were recorded through different wrappers, so their values may "
+                f"mean different things. {_ANYWAY}"
+            )
 
 
 def _common_rate(parts: list[Demos], names: Sequence[object], anyway: bool) -> float | None:

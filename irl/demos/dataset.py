@@ -194,6 +194,14 @@ class Demos:
 
     def unchained_rows(self) -> np.ndarray:
         """The rows inside episodes that do not lead to the next, as after thinning out."""
+        following = [leaf for _, leaf in named_leaves(self.next_observations, "")]
+        if all(isinstance(leaf, Successors) for leaf in following):  # so a long log is not copied
+            doubtful = np.concatenate(
+                [np.flatnonzero(~self.has_successor), *(own.breaks for own in following)]
+            )
+            rows = np.setdiff1d(doubtful, self.episode_ends - 1)
+            leaps = differ(take(self.next_observations, rows), take(self.observations, rows + 1))
+            return rows[leaps | ~self.has_successor[rows]]
         leads = self.has_successor[:-1]
         leads = leads & ~differ(take(self.next_observations, np.s_[:-1]), take(self.observations, np.s_[1:]))
         return np.setdiff1d(np.flatnonzero(~leads), self.episode_ends - 1)

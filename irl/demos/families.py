@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from irl.core.spaces import Spaces
+from irl.core.wrappers import WRAPPERS
 from irl.demos.dataset import Demos, joined
 from irl.demos.pooling import file_names, file_of_episodes, pooled
 from irl.demos.source import listed
@@ -75,7 +76,8 @@ def as_family(parts: list[Demos], names: list[str]) -> Demos:
 
 def together(parts: list[Demos], names: list[str], anyway: bool) -> Demos:
     """A task for each recording if they name different envs, and otherwise pooled. See `for_tasks`."""
-    envs = [(part.env_id.rpartition(":")[2], hidden(part.env_kwargs)) for part in parts if part.env_id]
+    named = [(part.env_id.rpartition(":")[2], hidden(part.env_kwargs)) for part in parts if part.env_id]
+    envs = [(env_id, kwargs | {WRAPPERS: None}) for env_id, kwargs in named]  # pooling compares those
     return pooled(parts, names, anyway) if all(env == envs[0] for env in envs) else as_family(parts, names)
 
 

@@ -14,7 +14,7 @@ from irl.demos.source import json_object, listed
 from irl.errors import InputError
 
 STATED = "stated"  # the key under which irl's own files keep it
-_UNREAD = "The demos have inputs that cannot be read"
+_UNREAD = "Parts of the demos cannot be read"
 
 
 class _Stated(msgspec.Struct):
@@ -42,9 +42,9 @@ def with_unread(demos: Demos, names: Sequence[str]) -> Demos:
 
 def _unread_note(unread: Sequence[str]) -> str:
     return (
-        f"{_UNREAD}: {listed(unread)}. Videos, text, and tasks that change within an episode are not read. A "
-        "policy would not see them, so training is refused. If the task can do without them, leave them out: "
-        f"--read.without {shlex.join(unread)}"
+        f"{_UNREAD}: {listed(unread)}. (Videos, text, odd marks of success and tasks that change within an "
+        "episode are not read.) Training is refused, since the policy might be wrong without them. If it can "
+        f"do without, leave them out: --read.without {shlex.join(unread)}"
     )
 
 

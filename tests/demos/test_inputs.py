@@ -41,6 +41,7 @@ def listed(goal):
         flat(EPISODES) | {"goals": GOALS},
         flat(EPISODES) | {"goal_x": ROW_GOALS[:, 0], "goal_y": ROW_GOALS[:, 1], "goal_reached": np.ones(12)},
         stacked() | {"goal": GOALS},
+        {key: [path_of(own)[key] for own in EPISODES] for key in flat(EPISODES)} | {"goal": GOALS},
         listed(lambda episode, goal: goal),
         listed(lambda episode, goal: np.tile(goal, (len(episode.actions), 1))),
         listed(lambda episode, goal: np.tile(goal, (len(episode.obs), 1))),
@@ -212,3 +213,10 @@ def test_a_wrapper_that_needs_code_or_statistics_is_refused(entry_point, tmp_pat
         set_up_imitation(tmp_path / "d", "Pendulum-v1", {})
     settings = {"env_kwargs": {"additional_wrappers": []}, "trust_demos": True}
     assert set_up_imitation(tmp_path / "d", None, settings).env.spaces.action == Box(-2, 2)
+
+
+def test_datasets_with_different_wrappers_are_not_pooled(tmp_path):
+    write_recorded(tmp_path / "a", [wrapper("gymnasium.wrappers:ClipAction")], env_spec={})
+    write_recorded(tmp_path / "b", [], env_spec={})
+    with pytest.raises(irl.InputError, match="different wrappers"):
+        irl.load_demos([tmp_path / "a", tmp_path / "b"])

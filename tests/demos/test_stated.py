@@ -70,9 +70,21 @@ def test_a_time_out_in_the_infos_is_no_termination(layout):
     assert np.flatnonzero(demos.truncated).tolist() == [6]
 
 
-def test_success_in_the_infos_is_a_mark():
-    infos = [{"is_success": row == 6} for row in range(12)]
-    assert irl.load_demos(flat(EPISODES) | {"infos": infos}).success.tolist() == [0, 1, 0]
+@pytest.mark.parametrize(
+    "marks",
+    [
+        {"infos": [{"is_success": row == 6} for row in range(12)]},
+        {"success": ["Failed", "success", "no"]},
+        {"failed": np.isin(np.arange(12), [3, 11])},
+    ],
+)
+def test_success_may_be_marked_in_the_infos_in_words_or_as_failure(marks):
+    assert irl.load_demos(flat(EPISODES) | marks).success.tolist() == [0, 1, 0]
+
+
+def test_marks_that_cannot_be_understood_are_not_passed_over():
+    with pytest.raises(irl.InputError, match=r"--read.without success$"):
+        learned_from(flat(EPISODES) | {"success": [1, -1, 1]})
 
 
 @pytest.mark.parametrize(("filler", "more"), [(np.nan, {}), (0.0, {"discount": 1})])

@@ -54,7 +54,9 @@ def steps_come_first(fields: Fields, read: ReadConfig, notes: list[str]) -> bool
     )
     if first < min(SMOOTH, second / 2):
         raise InputError(f"The observations move smoothly along the first axis only. {question}")
-    if marked == 0 or (shape[0] > 2 * shape[1] and second > SMOOTH):
+    if marked == 0:
+        raise InputError(f"Its marks run along the first axis, and its motion along the second. {question}")
+    if shape[0] > 2 * shape[1] and second > SMOOTH:
         notes.append(f"The first axis is taken to count episodes. {question}")
     return False
 

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,23 @@ def stated_rate(record: Record) -> float | None:
         if isinstance(value, int | float) and 0 < value < np.inf:
             return float(value) if name in RATES else 1 / value
     return None
+
+
+def seconds_of(moment: object) -> float:
+    """Of an ISO date and time, or of a time of day. NaN for anything else."""
+    written = str(moment).strip()
+    for text in (written, f"2000-01-01 {written}"):
+        with suppress(ValueError):
+            parsed = datetime.fromisoformat(text)
+            return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+    return np.nan
+
+
+def with_dates_as_seconds(fields: Fields) -> Fields:
+    time = fields.get("time")
+    if isinstance(time, np.ndarray) and time.dtype.kind in "UO":
+        return fields | {"time": np.vectorize(seconds_of, otypes=[float])(time)}
+    return fields
 
 
 def ticks(fields: Fields, steps: int) -> np.ndarray | None:

@@ -15,7 +15,6 @@ from irl.demos.source import EPISODE_FORMATS, Source, rows_of, shape_of
 from irl.demos.successors import Successors
 from irl.errors import InputError
 
-_BOUNDARIES = (*MARKS, "episode", "starts", "ends", "lengths", "parts")
 _NONE = np.empty(0, np.int64)
 
 
@@ -33,8 +32,6 @@ def split_episodes(
         fields = tables.without_idle_id(tables.in_order(fields, notes))
     fields = tables.without_final_rows(fields, source.format, notes)
 
-    if read.pairs and fields.keys().isdisjoint(_BOUNDARIES):
-        return _pairs(fields, notes), fields
     chained, lone = inputs.parts_without_successors(fields)
     demos = _episodes(chained, source, read, notes)
     if lone:
@@ -56,6 +53,8 @@ def _episodes(fields: Fields, source: Source, read: ReadConfig, notes: list[str]
     # A flat file's flags are its word, even if they never fire.
     trusted = source.format == "flat" and not fields.keys().isdisjoint(MARKS)
     if not (marked or len(found) or read.horizon or trusted or source.whole):
+        if read.pairs:
+            return _pairs(fields, notes)
         raise _no_boundaries(fields, steps, read)
     ends = boundaries.within_horizon(np.union1d(ends, found), read.horizon)
 
@@ -210,14 +209,14 @@ def _no_boundaries(fields: Fields, steps: int, read: ReadConfig) -> InputError:
         "(steps, envs, ...) --read.first-axis steps. Otherwise give"
     )
     # Rewards are summed over episodes for the score, and a stack's rows may well be episodes.
-    bare = "actions" in fields and "rewards" not in fields and fields.keys().isdisjoint(_BOUNDARIES)
-    bare &= len(shape) < 3 or len(shape_of(fields.get("actions", []))) < 3
+    acted = "actions" in fields and len(shape_of(fields["actions"])) < 3
+    bare = acted and "rewards" not in fields
     return (NoBoundaries if bare else InputError)(
         f"The episode boundaries are missing: it has no flags or ids to mark where episodes end{by_jumps}. "
         f"{stack if len(shape) > 2 else 'Give'} their length with --read.horizon N ({steps} for one episode)"
         + ("" if read.split_at_jumps else ", or split where the observations jump with --read.split-at-jumps")
         + ", or name a key with --read.episode or --read.terminated."
-        + (" To clone single steps, --method bc needs no episodes." if bare else "")
+        + (" Cloning needs no episodes, and can take the rows with --read.pairs." if acted else "")
     )
 
 

@@ -15,6 +15,12 @@ from irl.io.untrusted import SizeLimit
 
 Fields = dict[str, Tree]
 
+_OUTCOMES = {
+    **dict.fromkeys(("success", "succeeded", "ok", "true", "yes", "y"), 1.0),
+    **dict.fromkeys(("failure", "fail", "failed", "false", "no", "n"), 0.0),
+    "": np.nan,
+}
+
 
 def key_paths(record: Record, patterns: tuple[str, ...]) -> Iterator[str]:
     """A record's keys, and the paths in the groups that the user's patterns may mean, such as obs/pos."""
@@ -54,9 +60,16 @@ def _marks_of_success(record: Record, path: str, limit: SizeLimit) -> Fields:
     """Nothing, where an episode lacks them or they are not one array of numbers."""
     with suppress(InputError):
         marks = as_tree(_at(record, path), limit, None)
+        if isinstance(marks, np.ndarray) and marks.dtype.kind == "U":
+            marks = np.vectorize(outcome_of, otypes=[float])(marks)
         if isinstance(marks, np.ndarray | LazyArray) and marks.dtype.kind in "biuf":
             return {"success": marks}
     return {}
+
+
+def outcome_of(word: str) -> float:
+    """Any other word gives a number that is no mark, and is reported as such."""
+    return _OUTCOMES.get(word.strip().casefold(), -1.0)
 
 
 def as_tree(value: Any, limit: SizeLimit, images: set[str] | None) -> Tree:
@@ -67,7 +80,9 @@ def as_tree(value: Any, limit: SizeLimit, images: set[str] | None) -> Tree:
         if images is None:
             return tree
         images.update(key for key, item in tree.items() if _is_image(item))
-        return {key: item for key, item in tree.items() if not _is_image(item)}
+        return {
+            key: item for key, item in tree.items() if not _is_image(item) and any(named_leaves(item, ""))
+        }
     if isinstance(value, tuple):
         limit.spend(1000)
         return tuple(as_tree(item, limit, images) for item in value)

@@ -19,15 +19,21 @@ _UNMARKED = {"timed_out": 0.0, "success": np.nan}
 
 
 def info_keys(names: Sequence[str], keys: Keys, read: ReadConfig) -> Keys:
-    """A table's columns such as info.is_success, and the key of any record of infos."""
+    """Of marks under other names than the usual, such as a table's column info.is_success."""
     free = [name for name in unused(names, keys) if not matches(name, read.without)]
     found: Keys = {}
     for role in _wanted(keys, read):
         pattern = f"infos?({'|'.join(map(squashed, _KEYS[role]))})"
         found[role] = [name for name in free if re.fullmatch(pattern, squashed(name))][:1]
+    if found.get("success") == []:
+        found["success"] = [name for name in free if marks_failure(name)][:1]
     # dm_env ends an episode for good with a discount of zero.
     found["discount"] = [name for name in free if name == "discount"]
     return {role: own for role, own in found.items() if own}
+
+
+def marks_failure(name: str) -> bool:
+    return squashed(name) in ("failed", "failure", "fail", "isfailure")
 
 
 def marks_in_infos(record: Record, keys: Keys, read: ReadConfig) -> Fields:

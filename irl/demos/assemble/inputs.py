@@ -62,6 +62,8 @@ def input_keys(names: Sequence[str], keys: Keys, read: ReadConfig) -> Keys:
             if own := [name for name in free if re.fullmatch(kind, squashed(name))]:
                 found[role] = sorted(own, key=natural_order)
                 break
+    if "goal" not in found and {"g", "ag"} <= set(free):  # as hindsight replay's first code named them
+        found |= {"goal": ["g"], f"{PART}achieved_goal": ["ag"]}
     found |= {PART + name: [name] for name in free if name.startswith("observation.") or is_camera(name)}
     if "next_observations" in keys:
         parts = {role: successor_names(own, names) for role, own in found.items() if role.startswith(PART)}
@@ -78,7 +80,8 @@ def usable(inputs: Keys, fields: Fields, episodic: bool) -> tuple[Keys, list[str
     """Those that the first record's `fields` show to be readable, and the names of those that are not."""
     kept, unread = {}, []
     for role, names in inputs.items():
-        tree = fields.get(role, ())
+        if (tree := fields.get(role)) is None:
+            continue
         if role.startswith("next_"):
             if role.removeprefix("next_") in kept:
                 kept[role] = names

@@ -112,7 +112,7 @@ def asked_names(read: ReadConfig) -> dict[str, tuple[str, ...]]:
 
 
 def _named(role: str, patterns: tuple[str, ...], names: Sequence[str]) -> list[str]:
-    found = []
+    found: list[str] = []
     for pattern in () if patterns == ("none",) else patterns:
         wanted = pattern.casefold()
         matches = (

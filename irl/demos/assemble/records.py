@@ -10,7 +10,7 @@ import numpy as np
 from irl.config.reading import ReadConfig
 from irl.demos.assemble.axes import as_stack, steps_come_first, transposed
 from irl.demos.assemble.boundaries import MARKS, marked_ends, rows_by_role, stated_ends
-from irl.demos.assemble.clocks import clock_keys, stated_rate
+from irl.demos.assemble.clocks import clock_keys, stated_rate, with_dates_as_seconds
 from irl.demos.assemble.episodes import split_episodes
 from irl.demos.assemble.fields import Fields, key_paths, select
 from irl.demos.assemble.infos import info_keys, marks_in_infos
@@ -44,7 +44,7 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
     if demos.actions is None and ignored and not read.actions:
         notes.append(f"If one of {listed(ignored)} is the action, name it with --read.actions.")
     details: dict[str, Any] = {"provenance": {"keys": keys, "ignored": ignored}} | source.details
-    details["unread"] = (*details.get("unread", ()), *unread)
+    details["unread"] = (*demos.unread, *details.get("unread", ()), *unread)
     details["fps"] = details.get("fps") or stated_rate(first)
     demos = replace(demos, format=source.format, assumptions=tuple(notes), **details)
     return with_present_tasks(with_statements(demos, fields, keys, source, read).at_most(episodes))
@@ -83,7 +83,7 @@ def _as_table(
 
     def fields_of(record: Record) -> Fields:
         fields = select(record, keys, limit, images) | marks_in_infos(record, keys, read)
-        return with_parts(fields, keys, read)
+        return with_parts(with_dates_as_seconds(fields), keys, read)
 
     def selected() -> Iterator[Fields]:
         for index, record in enumerate(records):

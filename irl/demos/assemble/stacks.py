@@ -20,9 +20,9 @@ _PADDING_NOTE = "No lengths are given, so rows of zeros or NaN at an episode's e
 
 
 def is_stacked(fields: Fields, read: ReadConfig) -> bool:
-    observations, shape = fields.get("observations"), shape_of(fields.get("observations", []))
-    if isinstance(observations, list):
-        return isinstance(fields.get("actions"), list) or np.ndim(observations[0]) > 1
+    shape = shape_of(fields.get("observations", []))
+    if ragged := _ragged(fields.get("observations")):
+        return isinstance(fields.get("actions"), list) or np.ndim(ragged[0][0]) > 1
     if read.first_axis and len(shape) > 1:
         return True
     if len(shape) < 3:
@@ -47,7 +47,7 @@ def unstacked(fields: Fields, limit: SizeLimit, at_most: int | None, notes: list
         for role in (*LABELS, *ASIDES, *HELD)
         if role in fields and rows_of(fields[role]) == count
     }
-    even = {role: tree for role, tree in stacks.items() if not isinstance(tree, list)}
+    even = {role: tree for role, tree in stacks.items() if not _ragged(tree)}
     stacks |= load(even, limit.fresh(), at_most)
     for index in range(min(count, at_most or count)):
         episode = {role: as_tree(take(tree, index), limit, None) for role, tree in stacks.items()}
@@ -59,6 +59,11 @@ def unstacked(fields: Fields, limit: SizeLimit, at_most: int | None, notes: list
             notes += {_PADDING_NOTE}.difference(notes)
             episode = _cut(episode, length)
         yield episode
+
+
+def _ragged(tree: Tree) -> list[list[Any]]:
+    """Its lists of arrays that differ in length."""
+    return [leaf for _, leaf in named_leaves(tree, "") if isinstance(leaf, list)]
 
 
 def _filled_steps(episode: Fields) -> int:

@@ -8,6 +8,7 @@ from irl.config.reading import ReadConfig
 from irl.core.trees import map_leaves, named_leaves
 from irl.demos.assemble import clocks, inputs
 from irl.demos.assemble.fields import Fields
+from irl.demos.assemble.infos import marks_failure
 from irl.demos.assemble.names import Keys, role_of
 from irl.demos.dataset import Demos
 from irl.demos.source import Source
@@ -22,6 +23,8 @@ def with_statements(demos: Demos, fields: Fields, keys: Keys, source: Source, re
     # A file of irl's own has its tasks already, unless the user leaves them out.
     if not is_labelled(demos) and (len(demos.tasks) > 1 or inputs.matches(TASK, read.without)):
         demos = replace(demos, tasks=())
+    if demos.success is not None and not read.success and marks_failure(keys.get("success", [""])[0]):
+        demos = replace(demos, success=1 - demos.success)
     if "goal" in keys:
         demos = _with_goal(demos, fields, keys["goal"])
     demos = replace(demos, fps=_rate(demos, fields, keys, read), columns=_columns(demos, keys, source))

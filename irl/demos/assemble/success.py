@@ -19,7 +19,9 @@ def with_success(demos: Demos, fields: Fields, format: str, read: ReadConfig, no
         if read.success:
             raise
         notes.append(f"Its marks of success are left out: {error}")
-        return demos
+        # With one for each episode or step, some may well mark failures, which must not be imitated.
+        is_marks = np.size(marks) in (demos.episodes, demos.steps)
+        return replace(demos, unread=("success",)) if is_marks else demos
     if np.isnan(success).all():
         return demos
     # In a table, a mark is often written only where it is set.

@@ -85,7 +85,7 @@ def without_final_rows(fields: Fields, format: str, notes: list[str]) -> Fields:
         if even and "next_observations" not in fields:
             return _rlds_steps(fields, rows, notes)
         return {"done": fields["last"]} | fields
-    if even and (final := _ends_after_fillers(fields, rows)) is not None:
+    if even and (final := _ends_after_fillers(fields, rows)).any():
         notes.append(_FILLER_NOTE)
         if "discount" in fields and fields.keys().isdisjoint(MARKS):
             fields = fields | {"terminated": final & (np.ravel(fields["discount"]) == 0)}
@@ -129,17 +129,17 @@ def _moved_up(fields: Fields) -> Fields:
     return fields | map_leaves(lambda array: np.roll(array, -1, axis=0), given)
 
 
-def _ends_after_fillers(fields: Fields, rows: int) -> np.ndarray | None:
+def _ends_after_fillers(fields: Fields, rows: int) -> np.ndarray:
     """The final observations, where each episode opens with its reset, to which no action has led.
 
     Its filler is NaN. In dm_env's layout, which has a `discount`, it may be zeros.
     """
-    actions, rewards = fields.get("actions"), fields.get("rewards")
+    actions, rewards, nowhere = fields.get("actions"), fields.get("rewards"), np.zeros(rows, bool)
     if "next_observations" in fields or not isinstance(actions, np.ndarray) or actions.dtype.kind != "f":
-        return None
+        return nowhere
     actions = actions.reshape(rows, -1)
     if np.nan_to_num(actions[0]).any():
-        return None
+        return nowhere
     ends = np.append(marked_ends(fields, rows, rows, None), rows)
     first = np.isin(np.arange(rows), np.append(0, ends[:-1]))
     filled = np.isnan(actions).all(axis=1)
@@ -147,7 +147,7 @@ def _ends_after_fillers(fields: Fields, rows: int) -> np.ndarray | None:
         unpaid = np.isnan(rewards.ravel()) | ((rewards.ravel() == 0) & ("discount" in fields))
         filled |= first & unpaid & ~actions.any(axis=1)
     if not np.array_equal(filled, first) or (np.diff(ends, prepend=0) < 2).all():
-        return None
+        return nowhere
     return np.roll(first, -1)
 
 

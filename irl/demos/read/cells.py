@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import lru_cache, partial
 from itertools import islice
 from typing import Any
@@ -11,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from irl.demos.assemble.boundaries import MARKS
+from irl.demos.assemble.clocks import seconds_of
+from irl.demos.assemble.fields import outcome_of
 from irl.demos.assemble.names import VECTORS
 from irl.demos.read.dialect import MISSING, WORDS, Dialect, rows
 from irl.errors import InputError
 
 BLOCK_CELLS = 50_000
-OUTCOMES = dict.fromkeys(("success", "ok", "y"), 1.0) | dict.fromkeys(("failure", "fail", "failed", "n"), 0.0)
 _PLAIN_NUMBERS = (*VECTORS, "rewards", "goal")
 _HASHED_VALUE = re.compile(r"#[A-Z][A-Z/0]*[!?]|#N/[AD]|#NV|#+#")  # spreadsheets' error values
 _SWAP_MARKS = str.maketrans(",.", ".,")
@@ -145,11 +145,11 @@ class CellParser:
             if role == "episode":  # a name becomes a number of its own
                 return self.labels.setdefault(cell.strip(), len(self.labels) + 0.5)
             if role == "time":
-                return _seconds(cell)
+                return seconds_of(cell)
             if role in ("step", "discount"):  # a date or a word, which is of no help
                 return np.nan
-            if role == "success":  # any other word is no mark, and is reported as such
-                return OUTCOMES.get(cell.strip().casefold(), -1.0)
+            if role == "success":
+                return outcome_of(cell)
             raise
         if role in ("success", "time", "discount") and isinstance(value, list):
             return -1.0
@@ -166,15 +166,6 @@ def _number(cell: str, decimal_comma: bool) -> Any:
     if word.startswith("[") and word.endswith("]"):  # a whole vector in one cell
         return [float(part) for part in word[1:-1].replace(",", " ").split()]
     return float(word.translate(_SWAP_MARKS) if decimal_comma else word)
-
-
-def _seconds(cell: str) -> float:
-    """Of an ISO date and time, or of a time of day. NaN for anything else."""
-    for text in (cell.strip(), f"2000-01-01 {cell.strip()}"):
-        with suppress(ValueError):
-            moment = datetime.fromisoformat(text)
-            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return np.nan
 
 
 def _through_a_quote(lines: Iterator[str]) -> Iterator[str]:

@@ -142,7 +142,7 @@ def _tree(node: h5py.Group | h5py.Dataset) -> Any:
     return LazyArray(node.shape, node.dtype, node.__getitem__)
 
 
-def _files(node: h5py.Dataset, rows: slice) -> list[bytes]:
+def _files(node: h5py.Dataset, rows: slice) -> np.ndarray:
     """Minari's JPEG pictures. They declare no size, but together cannot be larger than what holds them."""
 
     def as_hex(some: range) -> list[str]:
@@ -154,7 +154,7 @@ def _files(node: h5py.Dataset, rows: slice) -> list[bytes]:
         if (room := room - sum(map(len, batch))) < 0:
             raise ValueError(f"the rows of {node.name} overlap")
         contents += batch
-    return contents
+    return np.array(contents, object)
 
 
 def _labels(node: h5py.Dataset, rows: Any) -> np.ndarray:

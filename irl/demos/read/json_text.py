@@ -33,7 +33,9 @@ def load_json(file: IO[bytes], limit: SizeLimit) -> Any:
 
 
 def _as_list(members: dict[str, Any]) -> Any:
-    """pandas writes a column as an object, with the rows' numbers as its keys."""
+    """pandas writes a column as an object, with the rows' numbers as its keys, or a table as rows."""
+    if members.keys() - {"index"} == {"columns", "data"}:
+        return [dict(zip(map(str, members["columns"]), row, strict=True)) for row in members["data"]]
     if members and all(key.isdecimal() for key in members):
         return [members[key] for key in sorted(members, key=int)]
     return members

@@ -95,7 +95,7 @@ def _env(spec: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, ...]]:
         kwargs["max_episode_steps"] = limit
         if registered:
             notes.append(
-                f"It states a time limit of {limit} steps, which {env_id} takes over unless "
+                f"It was recorded with a time limit of {limit} steps, which {env_id} takes over unless "
                 "--env-kwargs is given."
             )
     if wrappers := wrappers_in(spec.get(WRAPPERS) or ()):

@@ -35,6 +35,10 @@ def read_objects(content: Any, format: str) -> Source:
             f"It holds one {kind}, where demos are a dict of named arrays or a list of episodes. "
             "Nothing in it was run."
         )
+    if isinstance(content, StandIn) and content.name.startswith("pandas."):
+        raise InputError(
+            "It is pickled by pandas, which is not run. Pass the frame itself, or save it as parquet."
+        )
     if buffer := read_buffer(content, format):
         return buffer
     if not _has_observations(content):
