@@ -1,16 +1,16 @@
 """Resolves every run of a sweep before any starts, since one mistake would fail a whole slice of the grid."""
 
-import logging
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from irl.config import resolve
 from irl.config.presets import Settings
+from irl.config.refusing import require_updates, require_used_by_any
 from irl.config.resolve import PLUGIN_KEYS
-from irl.config.schema import ImitationConfig
+from irl.config.schema import Config, ImitationConfig
+from irl.config.traits import Traits
 from irl.core.credentials import secrets_for
 from irl.envs.factory import same_id
 from irl.errors import InputError
@@ -20,7 +20,7 @@ from irl.runs.setup import chosen_demos
 from irl.secrets import Secrets, split_settings
 from irl.sweeps import inputs
 from irl.sweeps.job import Point
-from irl.training.parts import settings_and_plugins
+from irl.training.parts import Request, read_request
 
 TASK_KEYS = ("env", "env_kwargs", "demos", "read", "episodes", "expert", "select", "weights", "action_kind")
 
@@ -51,6 +51,7 @@ class Checked(NamedTuple):
     inputs: inputs.Digests
     first_episode: str | None  # the digest of the demos that a run's config.json holds
     secrets: Secrets  # all that the run needs, since its process may see other variables
+    resolved: tuple[Settings, Config, Traits]  # the settings that the file chose, and what they came to
 
 
 def check_points(points: Sequence[Point], named: Named) -> list[Checked]:
@@ -64,8 +65,8 @@ def check_points(points: Sequence[Point], named: Named) -> list[Checked]:
             )
         kind = asked.matches_points, asked.offline, "rewards" in asked.method_row.needs
         tasks[repr([kind, *map(point.settings.get, TASK_KEYS)])].append(point)
-    with _each_warning_once():
-        checked = {one.point.name: one for alike in tasks.values() for one in _check_task(alike, named)}
+    checked = {one.point.name: one for alike in tasks.values() for one in _check_task(alike, named)}
+    require_used_by_any(one.resolved for one in checked.values())
     return [checked[point.name] for point in points]
 
 
@@ -77,42 +78,26 @@ def _check_task(points: list[Point], named: Named) -> Iterator[Checked]:
         chosen = demos and chosen_demos(demos, asked)
         env = env_for(used.get("env"), asked, chosen or (teacher.origin if teacher else None))
         has_actions = not asked.matches_points and (demos is None or demos.actions is not None)
-        of_demos = inputs.demo_digests(asked, demos)
+        traits = env.traits._replace(has_actions=has_actions, bundled_demos=demos is None)
+        of_demos, digest = inputs.demo_digests(asked, demos), demos.digest if demos else None
         for point in points:
-            settings = _with_plugins(point, named)
-            if point.command == "train":
-                resolve.resolve_imitation(settings, env.traits._replace(has_actions=has_actions))
-            else:
-                resolve.resolve_expert(settings, env.traits)
+            request = _request(point, named)
+            resolver = resolve.resolve_imitation if point.command == "train" else resolve.resolve_expert
+            config = resolver(request.settings, traits)
+            require_updates(request.chosen, config)
             of_models = inputs.model_digests(resolve.validate(point.settings, ImitationConfig))
             public, given = split_settings(point.settings)
             secrets = env.secrets | secrets_for("It", public, env.secrets | given)
-            yield Checked(point, of_demos | of_models, demos.digest if demos else None, secrets)
+            yield Checked(point, of_demos | of_models, digest, secrets, (request.chosen, config, traits))
     except InputError as error:
         raise InputError(f"In the run {point.name}: {error}") from error
 
 
-def _with_plugins(point: Point, named: Named) -> Settings:
+def _request(point: Point, named: Named) -> Request:
     settings = resolve.dotted(point.settings)
     wanted = {key: settings[key] for key in PLUGIN_KEYS if ":" in str(settings.get(key))}
     if name := next((name for name in wanted.values() if name not in named.plugins), None):
         raise InputError(
             f"The file names {name}, which is code. If you trust it, add: --plugin {shlex.quote(name)}"
         )
-    return settings_and_plugins(point.settings, resolve.nested(wanted))[0]
-
-
-@contextmanager
-def _each_warning_once() -> Iterator[None]:
-    said = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in said
-        said.add(record.getMessage())
-        return new
-
-    resolve.log.addFilter(is_new)
-    try:
-        yield
-    finally:
-        resolve.log.removeFilter(is_new)
+    return read_request(point.settings, resolve.nested(wanted))

@@ -92,8 +92,9 @@ def _point(name: str, case: str, settings: Settings) -> Point:
         settings["demos"] = ",".join(str(locate(Path(file).expanduser()).resolve()) for file in files)
     if settings.get("reward"):
         settings["reward"] = name_of(settings["reward"])
-    if settings.get("start"):
-        settings["start"] = {part: name_of(source) for part, source in settings["start"].items() if source}
+    if start := settings.get("start"):
+        files = {part: name_of(start[part]) for part in ("actor", "critic", "encoder") if start.get(part)}
+        settings["start"] = start | files
     return Point(re.sub(r"[^\w=,.+-]+", "_", name).strip("._") or "run", command, settings, case)
 
 

@@ -127,7 +127,8 @@ def _start(job: Job) -> None:
     if changed := [key for key, digest in job.inputs.items() if found.get(key) != digest]:
         raise InputError(f"The content of {' and '.join(changed)} has changed since the sweep began.")
     start = train if job.point.command == "train" else train_expert
-    start(out=job.folder, force=True, config=job.point.settings, **nested(job.named))
+    # The sweep has checked that each setting serves one of its runs.
+    start(out=job.folder, force=True, config=job.point.settings, ignore_unused=True, **nested(job.named))
 
 
 def _resume(job: Job) -> None:

@@ -193,7 +193,8 @@ def _identity(checked: Checked) -> Identity:
 
 def _asked(checked: Checked) -> Identity:
     point = checked.point
-    settings = {k: value for k, value in point.settings.items() if k not in ("log", "checkpoint", "workers")}
+    incidental = ("log", "checkpoint", "workers", "ignore_unused")
+    settings = {key: value for key, value in point.settings.items() if key not in incidental}
     return dotted({"command": point.command, **settings}) | checked.inputs
 
 
