@@ -40,9 +40,10 @@ class Trial(Struct, frozen=True):
     @classmethod
     def of_row(cls, row: dict[str, Any], episodes: int, references: References | None) -> Self:
         """From an evaluation during training, of which the metrics keep only a summary."""
-        spreads = {RETURN: row.get("eval_std")}
-        if references and row.get(SCORE) is not None and spreads[RETURN] is not None:
-            spreads[SCORE] = spreads[RETURN] / abs(references.demo_return - references.random_return)
+        spread = row.get("eval_std")
+        spreads = {RETURN: spread}
+        if references and row.get(SCORE) is not None and spread is not None:
+            spreads[SCORE] = spread / abs(references.demo_return - references.random_return)
         samples = {
             name: Sample(row[name], spreads.get(name), episodes, binary=name == SUCCESS)
             for name in (SUCCESS, SCORE, RETURN, MATCH, DISTANCE)

@@ -63,9 +63,8 @@ class Finals:
             self.references,
         )
         self._budget = self._affordable_steps(rows)
-        self._most = self.config.eval.final_episodes
-        if self._most is None:
-            self._most = math.ceil(MOST_EVALUATIONS * self.config.eval.episodes / self.tasks)
+        asked, usual = self.config.eval.final_episodes, MOST_EVALUATIONS * self.config.eval.episodes
+        self._most = math.ceil(usual / self.tasks) if asked is None else asked  # for each task
 
     @property
     def plays(self) -> bool:
@@ -151,8 +150,9 @@ class Finals:
         """From its file, so that what is measured is what the user gets."""
         policy, live = load_trained(file, self.encoder), self.evaluator.policy
         if isinstance(policy, PlanningPolicy) and isinstance(live, PlanningPolicy) and policy.awaited:
-            rewards = {"reward": live.planning.reward, "row_reward": live.planning.row_reward}
-            return PlanningPolicy(policy.actor, policy.origin, replace(policy.planning, **rewards))
+            reward, row_reward = live.planning.reward, live.planning.row_reward
+            planning = replace(policy.planning, reward=reward, row_reward=row_reward)
+            return PlanningPolicy(policy.actor, policy.origin, planning)
         if type(policy) is not TrainedPolicy:
             return policy
         calls = min(self._budget / len(self.entrants), self._most * self.env.time_limit)

@@ -41,10 +41,8 @@ def verdict(comparison: Comparison, imitates: bool, extends: bool) -> str | None
     """`extends` is whether more steps can be added to the run."""
     if not comparison.measures:
         return None
-    sentences = [_result(comparison), *_change(comparison)]
-    if imitates:
-        sentences.append(_beside_demos(comparison))
-    sentences.append(_advice(comparison, imitates, extends))
+    level = _beside_demos(comparison) if imitates else None
+    sentences = [_result(comparison), *_change(comparison), level, _advice(comparison, imitates, extends)]
     return " ".join(filter(None, sentences))
 
 
