@@ -106,8 +106,7 @@ def control(name: str, source: Path, out: Path) -> None:
     assert scale
     ends = [scale.random_return, scale.demo_return]
     if study.moved:
-        with own_env(agent, None).make() as env:
-            ends = [random_return(env, EPISODES), final]
+        ends = [random_return(own_env(agent, None), EPISODES), final]
     (folder / "control.json").write_text(json.dumps({"return": final, "scale": ends}))
 
 

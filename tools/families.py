@@ -17,7 +17,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import irl
-from irl.envs.factory import choose_env
+from irl.envs.factory import EnvFactory, choose_env
 from irl.evaluation.rollouts import random_return
 from irl.tasks.drift import Drift
 from irl.tasks.mujoco_arms import ARMS
@@ -48,7 +48,8 @@ def trained(
 
 def scores(runs: list[irl.Run], expert: Any, env: Callable[[], gym.Env], seen: Any = None) -> list[float]:
     """0 is random play, and 1 the expert, on the same episodes. `seen` is the env as the runs observe it."""
-    best, chance = irl.evaluate(expert, env, episodes=EPISODES)["mean_return"], random_return(env(), EPISODES)
+    best = irl.evaluate(expert, env, episodes=EPISODES)["mean_return"]
+    chance = random_return(EnvFactory(env), EPISODES)
     returns = [irl.evaluate(run, seen or env, episodes=EPISODES)["mean_return"] for run in runs]
     return [(own - chance) / (best - chance) for own in returns]
 

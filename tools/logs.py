@@ -15,7 +15,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import gymnasium as gym
 import h5py
 import numpy as np
 from suite import DOOR, dock_log
@@ -23,6 +22,7 @@ from suite import DOOR, dock_log
 import irl
 from irl.config.presets import NO_CLONING, Settings
 from irl.demos.dataset import joined
+from irl.envs.factory import EnvFactory
 from irl.evaluation.rollouts import random_return
 from irl.tasks import detour, homing
 
@@ -135,7 +135,7 @@ def hopper_material(study: Study) -> tuple[Path, Callable[[float], float]]:
     if not (log := study.folder / "hopper.h5").exists():
         hopper_log(log)
     expert = irl.inspect_demos(log, episodes=10)["mean_return"]
-    chance = random_return(gym.make("Hopper-v5"), 20)
+    chance = random_return(EnvFactory("Hopper-v5"), 20)
     return log, lambda value: (value - chance) / (expert - chance)
 
 

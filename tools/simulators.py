@@ -25,7 +25,7 @@ from irl.config.presets import NO_CLONING, Settings
 from irl.config.resolve import merge
 from irl.config.schema import ImitationConfig
 from irl.envs.factory import choose_env
-from irl.evaluation.rollouts import play, random_play, random_return, true_returns
+from irl.evaluation.rollouts import play, play_at_random, random_return, true_returns
 from irl.policies.loading import as_policy
 from irl.runs.clips import motion_target
 from irl.tasks import plants
@@ -43,8 +43,7 @@ Checkpoints = Iterable[tuple[int, float, Any]]  # env steps, seconds of training
 def scores(study: Study, runs: list[irl.Run], env: str, demos: irl.Demos, episodes: int = 50) -> list[float]:
     """In Gymnasium's plain env, whichever one they were trained in."""
     assert demos.returns is not None
-    with gym.make(env) as plain:
-        chance = random_return(plain, 50)
+    chance = random_return(choose_env(env, None), 50)
     returns = np.array(study.measure(runs, "mean_return", episodes, env=env))
     return list((returns - chance) / (demos.returns.mean() - chance))
 
@@ -123,7 +122,7 @@ def style_rows(name: str, study: Study, train: Callable[[int], Checkpoints]) -> 
     factory = choose_env(SKATERS, None)
     config = ImitationConfig(discriminator=DiscriminatorConfig(info="motion"))
     target, env = motion_target(slalom_clips(seed=1), config, factory), factory.make()
-    match = target.match(target.visits(factory, random_play(env, 20, "motion")), config)
+    match = target.match(target.visits(factory, play_at_random(factory, env, 20)), config)
 
     def judged(seed: int) -> Iterator[list[float]]:
         for steps, seconds, policy in train(seed):

@@ -181,7 +181,7 @@ class Benchmark:
 
     def _references(self, env: str) -> tuple[float, float]:
         plan = self._plan(env, 0)
-        return random_return(plan.env.make(), plan.config.eval.random_episodes), plan.target.mean_return
+        return random_return(plan.env, plan.config.eval.random_episodes), plan.target.mean_return
 
     def _plan(self, env: str, seed: int) -> Any:
         return set_up_imitation(None, None, self.task(env, seed=seed))

@@ -47,19 +47,6 @@ class Episode(list[Transition]):
         self.seed = seed
 
 
-class RandomController:
-    def __init__(self, action_space: gym.Space) -> None:
-        self._space = copy.deepcopy(action_space)
-
-    def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[Any, Any]:
-        return self._space.sample(), None
-
-    def seed(self, seed: int) -> None:
-        self._space.seed(seed)
-
-
 def play(
     policy: Controller,
     env: gym.Env,
@@ -145,14 +132,10 @@ def play_at_random(factory: EnvFactory, env: gym.Env, episodes: int) -> Iterator
     return play(policy, env, episodes, 0, "random", info_key=factory.info_key)
 
 
-def random_play(env: gym.Env, episodes: int, info_key: str | None = None) -> Iterator[list[Transition]]:
-    """Its seed is fixed, so that all runs on an env share one scale."""
-    return play(RandomController(env.action_space), env, episodes, 0, "random", info_key=info_key)
-
-
-def random_return(env: gym.Env, episodes: int) -> float:
+def random_return(factory: EnvFactory, episodes: int) -> float:
     """The return that scores 0."""
-    return float(true_returns(random_play(env, episodes)).mean())
+    with factory.make() as env:
+        return float(true_returns(play_at_random(factory, env, episodes)).mean())
 
 
 def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:

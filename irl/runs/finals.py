@@ -103,7 +103,8 @@ class Finals:
                 name: own.trial(self.entrants[name]["step"], self.references) for name, own in tallies.items()
             }
             comparison = msgspec.structs.replace(self.so_far, trials=trials, seeds=[*tallies[FINAL].seeds])
-            yield comparison
+            if comparison.measures:  # a few episodes may not give a single match
+                yield comparison
             undecided = comparison.undecided()
             playing = [name for name in playing if name in undecided]
 

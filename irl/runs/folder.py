@@ -31,7 +31,7 @@ from irl.io.saving import StateFormat
 from irl.policies.loading import POLICY_FILE
 from irl.policies.trained import POLICY_FORMAT
 from irl.rewards.saved import REWARD_FILE
-from irl.runs.verdict import verdict, verdict_without_env
+from irl.runs.verdict import Options, verdict, verdict_without_env
 from irl.secrets import hidden_settings
 
 CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=4)
@@ -149,7 +149,7 @@ class Run:
             return None
         comparison = stored_comparison(self, rows) or _comparison_of_rows(self, rows)
         imitates = isinstance(config, ImitationConfig) and not config.demo_free
-        return verdict(comparison, imitates, extends=not config.offline)
+        return verdict(comparison, Options(imitates, not config.offline, config.env is not None))
 
 
 def final_figures(run: Run) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """What a run's evidence says, plainly: how it compares with cloning and the demos, and what to try."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from irl.evaluation.comparison import (
     CLONE,
@@ -37,12 +37,19 @@ CHANGES = {
 }
 
 
-def verdict(comparison: Comparison, imitates: bool, extends: bool) -> str | None:
-    """`extends` is whether more steps can be added to the run."""
+class Options(NamedTuple):
+    """What the run is, as far as the advice depends on it."""
+
+    imitates: bool = True
+    extends: bool = True  # whether it can take more steps
+    named_env: bool = True  # whether a command can make its env
+
+
+def verdict(comparison: Comparison, options: Options) -> str | None:
     if not comparison.measures:
         return None
-    level = _beside_demos(comparison) if imitates else None
-    sentences = [_result(comparison), *_change(comparison), level, _advice(comparison, imitates, extends)]
+    level = _beside_demos(comparison) if options.imitates else None
+    sentences = [_result(comparison), *_change(comparison), level, _advice(comparison, options)]
     return " ".join(filter(None, sentences))
 
 
@@ -116,21 +123,24 @@ def _beside_demos(comparison: Comparison) -> str | None:
     return "It does about as well as the demos."
 
 
-def _advice(comparison: Comparison, imitates: bool, extends: bool) -> str | None:
+def _advice(comparison: Comparison, options: Options) -> str | None:
     if better := _better_file(comparison):
         return better
     change = comparison.between(FINAL, CLONE)[0].finding if CLONE in comparison.trials else None
     if change == "worse":
         return "Use --method bc on this task."
-    found = standing(comparison.beside_demos()) if imitates else None
+    found = standing(comparison.beside_demos()) if options.imitates else None
     if found == "same" and _demos_fail(comparison):
         return "Learn from the good ones with --select success, or record better demos."
     if found == "open":
-        return "For a closer look, run `irl eval` with more --episodes."
+        how = "run `irl eval` with more --episodes" if options.named_env else "evaluate more episodes"
+        return f"For a closer look, {how}."
     if found != "worse":
         return None
-    if not extends:
+    if not options.extends:
         return "Train with the default method, or record more demos."
+    if not options.named_env:
+        return "Resume the run with more steps, or record more demos."
     if change == "better":
         return "To go further, extend the run with `irl resume` and a larger --steps, or record more demos."
     return "Check the warnings of `irl inspect --env`, record more demos, or extend it with `irl resume`."

@@ -20,7 +20,7 @@ from irl.envs.cluster import ClusterEnv
 from irl.envs.factory import EnvFactory
 from irl.envs.opening import begin_step, open_env
 from irl.errors import EnvError, InputError, TrainingError
-from irl.evaluation.rollouts import random_play
+from irl.evaluation.rollouts import play_at_random
 from irl.runs.setup import Given, set_up_expert
 from tests.support.runs import learned_arrays, tiny, tiny_expert, write_sweep
 from tests.support.traced_env import Traced, open_in
@@ -100,7 +100,7 @@ def test_an_evaluation_starts_a_lost_episode_again_on_a_cluster_without_nannies(
         for worker in workers:
             stack.callback(worker.kill)
         with ClusterEnv(factory, cluster.scheduler_address, 60) as env:
-            assert [len(episode) for episode in random_play(env, 2)] == [20, 20]
+            assert [len(episode) for episode in play_at_random(factory, env, 2)] == [20, 20]
         assert {worker.poll() for worker in workers} == {None, -9}
 
 
@@ -108,7 +108,7 @@ def test_an_evaluation_starts_a_lost_episode_again_on_a_cluster_without_nannies(
 def test_an_env_that_kills_every_worker_stops_the_run(address, tmp_path):
     factory = EnvFactory("Traced-v0", traced(tmp_path, kills=9, fatal_step=3))
     with ClusterEnv(factory, address, 60) as env, pytest.raises(EnvError, match="3 Dask workers were lost"):
-        list(random_play(env, 1))
+        list(play_at_random(factory, env, 1))
 
 
 def test_envs_spread_over_the_workers_step_at_once_and_are_closed(address, tmp_path):

@@ -4,7 +4,7 @@ from scipy.stats import wasserstein_distance
 
 import irl
 from irl.evaluation.distance import POINTS, state_distance, survival
-from irl.evaluation.rollouts import RandomController, play
+from irl.evaluation.rollouts import play
 from irl.policies.loading import ScriptedPolicy
 from irl.runs.evaluator import Evaluator
 from irl.runs.setup import set_up_imitation
@@ -33,6 +33,6 @@ def test_the_distance_ranks_expert_then_noisy_expert_then_random(env_id, noise):
 
     first, second, third = (
         evaluator.demo_distance(list(play(policy, plan.env.make(), 4, 1, "test")))
-        for policy in (expert, ScriptedPolicy(noisy), RandomController(space))
+        for policy in (expert, ScriptedPolicy(noisy), plan.env.gate.random_policy(plan.env.spaces))
     )
     assert first < second < third

@@ -17,8 +17,8 @@ from irl.evaluation.comparison import Comparison, Trial
 from irl.evaluation.intervals import Sample
 from irl.evaluation.yardsticks import demo_return, demo_success
 from irl.runs.advice import can_distill, can_recover
-from irl.runs.verdict import verdict, verdict_without_env
-from tests.support.runs import ROOT, learned_arrays, tiny, untimed
+from irl.runs.verdict import Options, verdict, verdict_without_env
+from tests.support.runs import NO_CLONING, ROOT, learned_arrays, tiny, untimed
 
 
 class Dart(gym.Env):
@@ -82,7 +82,7 @@ def trial(wins, count=200, score=None, step=0):
 
 
 def said(demos=None, best=None, **trials):
-    return verdict(Comparison(trials, demos or {}, seeds=[0], best=best), imitates=True, extends=True)
+    return verdict(Comparison(trials, demos or {}, seeds=[0], best=best), Options())
 
 
 @pytest.mark.parametrize(
@@ -292,7 +292,9 @@ def test_fragments_do_not_count_in_the_demos_return(lengths, falls, expected):
 
 def test_only_commands_that_take_the_run_are_suggested(run, tmp_path):
     demos = irl.record(lambda obs: obs[2:], "Pendulum-v1", env_kwargs={"max_episode_steps": 9}, episodes=2)
-    motion = irl.train(demos, out=tmp_path, **tiny(method="amp", agent="sac", discriminator={"frames": 2}))
+    motion = irl.train(
+        demos, out=tmp_path, **tiny(method="amp", agent="sac", discriminator={"frames": 2}, **NO_CLONING)
+    )
     assert can_distill(run) and can_recover(run) and not (can_distill(motion) or can_recover(motion))
 
 
