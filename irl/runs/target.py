@@ -67,7 +67,7 @@ class Target(NamedTuple):
         columns = config.discriminator.columns if config.matches_points else ()
         rows = np.random.default_rng(0).permutation(len(self.expert.table))[:DEMO_POINTS]
         states = self.states(rows, chance.spaces).numpy()
-        return Match(states, self.expert.folds[rows], self.survival, chance, columns)
+        return Match(states, self.expert.folds[rows], self.survival, chance, columns, self.expert.noise)
 
     def references(self, chance: Visits) -> References | None:
         """The returns that score 0 and 1."""
