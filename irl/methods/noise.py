@@ -24,6 +24,7 @@ PERSISTENT = 0.9  # a column's correlation with its next value, above which it i
 RARE = 0.1  # a column that leaves its usual value in fewer rows than this holds events
 CHANCE = 4.5  # standard errors within which a correlation is none
 NEGLIGIBLE = 1e-3  # of the actions' variance
+LIKE_SIZE = 0.1
 WIDTH, UPDATES, BATCH_SIZE, LR = 64, 500, 256, 1e-2  # of the network that looks for other dependence
 
 
@@ -33,30 +34,36 @@ class _Sample(NamedTuple):
     seen: Tensor  # [rows, frames, columns]
     actions: Tensor
     following: Tensor  # the next frame
+    deviation: Tensor  # of each column, in its own unit
 
 
 def noise_columns(demos: Demos, spaces: Spaces, layout: Layout) -> np.ndarray:
     """Marks them. The `layout` says which frames the policy sees, and which actions it gives for them."""
-    noise, measured = np.zeros(spaces.obs_size, bool), spaces.measured
+    noise, measured = np.zeros(spaces.obs_size, bool), torch.from_numpy(spaces.measured[~spaces.pixels])
     if demos.steps < LEAST_ROWS or not measured.any():
         return noise
     rows = stream(0, "noise").choice(demos.steps, min(demos.steps, MOST_ROWS), replace=False)
-    sample = seen, actions, following = _sample(Transitions(demos, spaces, layout, rows))
-    goes_on = torch.from_numpy(demos.has_successor[rows] & ~np.isin(rows + 1, demos.episode_ends))
-    now = seen[:, -1]
+    sample = _sample(Transitions(demos, spaces, layout, rows))
+    goes_on = demos.has_successor[rows] & ~np.isin(rows + 1, demos.episode_ends)
+    now, following = sample.seen[goes_on, -1], sample.following[goes_on]
 
-    persistence = _correlation(now[goes_on], following[goes_on])
+    persistence = _correlation(now, following)
     memory = persistence.abs()
     independent_rows = (demos.steps * (1 - memory) / (1 + memory)).clamp(1, len(rows))
     chance = CHANCE / independent_rows.sqrt()
-    # Noise is always there, where contacts come in bursts.
-    is_even = _correlation(now[goes_on].abs(), following[goes_on].abs()) < memory + chance
-    varies = (now != now.median(0).values).float().mean(0) > RARE
-    is_random = varies & is_even & (memory < PERSISTENT) & (independent_rows >= LEAST_ROWS)
-    suspects = is_random & torch.from_numpy(measured[~spaces.pixels])
-    suspects = _uncorrelated(suspects, persistence, chance, sample)
-    if suspects.any():
-        suspects = _unused(suspects, seen, actions)
+    # Noise is always there, where events are rare and contacts come in bursts.
+    varies = (sample.seen != sample.seen.median(0).values).float().mean(0)[-1] > RARE
+    is_even = _correlation(now.abs(), following.abs()) < memory + chance
+    is_random = measured & varies & is_even & (memory < PERSISTENT) & (independent_rows >= LEAST_ROWS)
+
+    suspects = _uncorrelated(is_random, persistence, chance, sample)
+    if not suspects.any():
+        return noise
+    suspects = _unused(suspects, sample.seen, sample.actions)
+    # Where random inputs do decide the action, as in a bandit, others of their size may count a little.
+    contexts = sample.deviation[is_random & (memory < chance) & ~suspects]
+    if len(contexts):
+        suspects &= sample.deviation < LIKE_SIZE * contexts.min()
     if (varies & ~suspects).any() or spaces.images:  # or nothing shows what the actions do depend on
         noise[~spaces.pixels] = suspects.numpy()
     return noise
@@ -70,8 +77,9 @@ def _sample(table: Transitions) -> _Sample:
         frames = torch.hstack([batch.obs, batch.next_obs[:, -spaces.obs_size :]])
         frames = frames.unflatten(1, (-1, spaces.obs_size))[..., ~spaces.pixels]
         pieces.append((frames, batch.action.clone()))
-    frames, actions = (_standardised(torch.cat(each)) for each in zip(*pieces, strict=True))
-    return _Sample(frames[:, :-1], actions, frames[:, -1])
+    frames, actions = (torch.cat(each) for each in zip(*pieces, strict=True))
+    seen, following = frames[:, :-1], frames[:, -1]
+    return _Sample(_standardised(seen), _standardised(actions), _standardised(following), seen[:, -1].std(0))
 
 
 def _standardised(values: Tensor) -> Tensor:
@@ -86,7 +94,7 @@ def _correlation(first: Tensor, second: Tensor) -> Tensor:
 
 def _uncorrelated(suspects: Tensor, persistence: Tensor, chance: Tensor, sample: _Sample) -> Tensor:
     """The suspects that go with nothing but each other, as an idle joint's angle and speed may."""
-    seen, actions, following = sample
+    seen, actions, following, _ = sample
     # What is new in each step is independent from row to row, so a weaker correlation of it counts.
     innovations = _standardised(following - persistence * seen[:, -1]) * len(seen) ** 0.5 / CHANCE
     # In units of what chance allows.

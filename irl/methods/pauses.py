@@ -42,7 +42,7 @@ def pauses(demos: Demos, spaces: Spaces, noise: np.ndarray, memory: int = 0) -> 
     start, end = (demos.episode_ends - demos.lengths)[episode], demos.episode_ends[episode] - 1
 
     is_steady = ~seen.apart((first + last) // 2, last)  # a level that creeps towards a threshold is a cue
-    is_left = seen.apart(last, end)
+    is_left = (first == start) | seen.apart(last, end)  # or it is a set point, from which the state strayed
     is_long = last - first + 1 >= np.where(first == start, LEAST_AT_START, LEAST_STEPS)
     paused = is_steady & is_left & (is_long | ~seen.differ(first, last, np.where(noise, np.inf, 0)))
     paused[paused] = _sets_off_unprompted(last[paused], end[paused], seen, acted)

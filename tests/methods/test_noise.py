@@ -42,7 +42,11 @@ def test_noise_is_found_whatever_its_unit_or_colour():
     ids=["weakly", "only together", "with no correlation"],
 )
 def test_a_white_column_that_drives_the_action_is_kept_however_small(action):
-    assert found(log([1e-4 * WHITE[0], WHITE[1], SWING, WHITE[2]], action)) == [3]
+    assert found(log([1e-4 * WHITE[0], WHITE[1], SWING, 1e-6 * WHITE[2]], action)) == [3]
+
+
+def test_so_is_every_context_of_a_bandit_though_some_count_for_too_little_to_show():
+    assert found(log([*WHITE[:3], 1e-3 * WHITE[3]], WHITE[0] + 0.01 * WHITE[1])) == [3]
 
 
 def test_so_is_one_that_drives_it_through_an_earlier_frame():

@@ -47,6 +47,10 @@ def test_so_is_one_from_which_the_motion_begins_gently(targets):
     assert marked[:, :30].all() and not marked[:, 33:].any()
 
 
+def test_and_one_at_the_place_to_which_the_motion_returns():
+    assert skipped(reaches(np.r_[np.zeros(30), QUICK[:8], QUICK[8::-1]]))[:, :30].all()
+
+
 def test_a_pause_on_the_way_is_skipped_except_for_what_stacked_frames_can_time():
     demos = reaches(np.r_[QUICK[:3], np.full(20, QUICK[3]), QUICK[3:]])
     assert np.flatnonzero(skipped(demos).any(0)).tolist() == list(range(3, 23))
