@@ -120,29 +120,28 @@ def _already_read(demos: Demos, read: ReadConfig) -> Demos:
 
 def _read_several(sources: list[Any], read: ReadConfig, at_most: int | None) -> list[Demos]:
     """Settings that describe a layout are for the files that need them. `max_gb` is for all together."""
-    described = [not _states_its_layout(source) for source in sources]
-    if not any(described):
-        described = [True] * len(sources)
-    usual = _without_layout(read)
-    kept = SizeLimit(read.max_gb, "That counts the files before it. " + SIZE_CURE)
-    parts, mismatches = [], []
-    for source, is_described in zip(sources, described, strict=True):
-        if isinstance(source, Demos) and not all(isinstance(one, Demos) for one in sources):
+    if all(isinstance(source, Demos) for source in sources):
+        return [_already_read(demos, read) for demos in sources]
+    own_layout = [_states_its_layout(source) for source in sources]
+    usual = read if all(own_layout) else _without_layout(read)
+    kept = SizeLimit(read.max_gb, f"That counts the files before it. {SIZE_CURE}")
+    parts, misses = [], []
+    for source, has_own in zip(sources, own_layout, strict=True):
+        if isinstance(source, Demos):
             parts.append(source)
             continue
         try:
-            parts.append(read_lean(source, read if is_described else usual, at_most))
-        except OtherNames as mismatch:
-            mismatches.append(mismatch)
-            if len(mismatches) == sum(described):
-                raise mismatches[0] from None
+            parts.append(read_lean(source, usual if has_own else read, at_most))
+        except OtherNames as miss:
+            misses.append(miss)
+            if len(misses) >= own_layout.count(False):  # no file has those names
+                raise misses[0] from None
             try:
                 parts.append(read_lean(source, usual, at_most))
             except InputError:
-                raise mismatch from None
-        if not isinstance(source, Demos):
-            with reading(Path(source), "demos"):
-                kept.spend(_size(parts[-1]))
+                raise miss from None
+        with reading(Path(source), "demos"):
+            kept.spend(_size(parts[-1]))
     return parts
 
 

@@ -87,7 +87,7 @@ def test_only_the_user_leaves_an_input_out():
 
 def test_a_table_gives_its_goal_and_its_tasks(tmp_path):
     rows = ["episode,obs_0,goal_0,action,task"]
-    for episode, task in enumerate(["push", "lift", "push"]):
+    for episode, task in enumerate(["push", "lift", "Push."]):
         rows += [f"{episode},{step}.5,{episode},0.5,{'' if step else task}" for step in range(3)]
     (tmp_path / "log.csv").write_text("\n".join(rows))
     demos = irl.load_demos(tmp_path / "log.csv")

@@ -195,6 +195,14 @@ def test_json_may_be_windows_text_and_null_is_a_missing_number(tmp_path):
     assert (demos.actions.tolist(), demos.next_observations.tolist()) == ([0.5, 0.5], [0.5, 1])
 
 
+def test_a_key_that_only_some_steps_have_is_read():
+    steps = [{"obs": [step], "action": 0.5} for step in range(4)]
+    steps[1] |= {"done": True, "success": True}
+    steps[3] |= {"done": True, "success": False, "info": {"TimeLimit.truncated": True}}
+    demos = irl.load_demos(steps)
+    assert (demos.success.tolist(), demos.terminated.tolist()) == ([1, 0], [False, True, False, False])
+
+
 def test_a_data_frame_is_a_table():
     class Frame:
         """What pandas and polars share."""

@@ -42,8 +42,10 @@ def stated_rate(record: Record) -> float | None:
 
 
 def seconds_of(moment: object) -> float:
-    """Of an ISO date and time, or of a time of day. NaN for anything else."""
+    """Of a number, an ISO date and time, or a time of day. NaN for anything else."""
     written = str(moment).strip()
+    with suppress(ValueError):
+        return float(written)
     for text in (written, f"2000-01-01 {written}"):
         with suppress(ValueError):
             parsed = datetime.fromisoformat(text)

@@ -5,7 +5,8 @@ reported as unread. Only the user leaves one out.
 """
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
@@ -189,21 +190,32 @@ def with_following_rows(demos: Demos, parts: Fields, held: bool) -> Demos:
     )
 
 
-def task_numbers(labels: np.ndarray, demos: Demos) -> tuple[list[str], np.ndarray] | None:
-    """The tasks' names, and each episode's place among them. None unless each episode has one task."""
+def task_numbers(
+    labels: np.ndarray, demos: Demos, texts: Mapping[str, str]
+) -> tuple[list[str], np.ndarray] | None:
+    """The tasks' names, and each episode's place among them. None unless each episode has one task.
+
+    `texts` are the names of the tasks that are given by number.
+    """
     if labels.size != demos.steps:
         return None
-    labels, starts = labels.ravel(), demos.episode_ends - demos.lengths
-    own = labels[starts]
+    values, codes = np.unique(labels.ravel(), return_inverse=True)
+    spelled = [_task_name(value, texts) for value in values.tolist()]
+    names = list(dict.fromkeys(spelled))
+    if labels.dtype.kind in "SU":
+        names.sort(key=natural_order)
+    places = {name: place for place, name in enumerate(names)}
+    rows = np.array([places[name] for name in spelled])[codes]
+    own = rows[demos.episode_ends - demos.lengths]
     # A log may name the task in an episode's first row only.
-    blank = np.char.str_len(labels) == 0 if labels.dtype.kind in "SU" else labels != labels
-    if ((labels != own.repeat(demos.lengths)) & ~blank).any():
-        return None
-    values, numbers = np.unique(own, return_inverse=True)
-    return [_task_name(value) for value in values.tolist()], numbers
+    changes = (rows != own.repeat(demos.lengths)) & (rows != places.get("", -1))
+    return None if changes.any() else (names, own)
 
 
-def _task_name(value: bytes | str | float) -> str:
+def _task_name(value: bytes | str | float, texts: Mapping[str, str]) -> str:
+    """In one spelling, since people type them. Empty where there is none."""
     if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    return value if isinstance(value, str) else f"{value:.15g}"
+        value = value.decode(errors="replace")
+    elif not isinstance(value, str):
+        value = "" if np.isnan(value) else f"{value:.15g}"
+    return " ".join(unicodedata.normalize("NFKC", texts.get(value, value)).casefold().split()).rstrip(".")

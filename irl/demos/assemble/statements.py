@@ -42,11 +42,12 @@ def _with_goal(demos: Demos, fields: Fields, names: list[str]) -> Demos:
 
 
 def _with_tasks(demos: Demos, fields: Fields, names: list[str], source: Source) -> Demos:
-    found = "task" in fields and inputs.task_numbers(inputs.over_episodes(fields["task"], demos), demos)
-    if not found:
+    found = None
+    if "task" in fields:
+        found = inputs.task_numbers(inputs.over_episodes(fields["task"], demos), demos, source.tasks)
+    if found is None:
         return replace(demos, unread=(*demos.unread, *names))
-    tasks, numbers = found
-    return with_tasks(demos, [source.tasks.get(task, task) for task in tasks], numbers)
+    return demos if found[0] == [""] else with_tasks(demos, *found)
 
 
 def _rate(demos: Demos, fields: Fields, keys: Keys, read: ReadConfig) -> float | None:

@@ -1,10 +1,12 @@
 """Python objects, from a pickle, a joblib, torch or JSON file, or memory."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from irl.demos.assemble.boundaries import MARKS
 from irl.demos.assemble.fields import from_tensor
 from irl.demos.assemble.names import role_of
 from irl.demos.read.buffers import oldest_first, read_buffer
@@ -18,6 +20,7 @@ _TUPLES = {
     3: ("observations", "actions", "rewards"),
     5: ("observations", "actions", "rewards", "next_observations", "done"),
 }
+_UNSAID: dict[str, Any] = dict.fromkeys(MARKS, False) | {"info": {}, "infos": {}, "task": ""}
 
 
 def read_objects(content: Any, format: str) -> Source:
@@ -212,7 +215,9 @@ def _named(item: Any) -> Record:
 
 def _columns(steps: list[Any]) -> Record:
     rows = [_named(step) for step in steps]
-    return {key: [row.get(key) for row in rows] for key in rows[0]}
+    # A step may hold a flag or an info only where there is something to say.
+    missing = {key: _UNSAID.get(role_of(str(key)) or key) for key in dict.fromkeys(chain.from_iterable(rows))}
+    return {key: [row.get(key, unsaid) for row in rows] for key, unsaid in missing.items()}
 
 
 def _order_note(item: Any) -> tuple[str, ...]:
