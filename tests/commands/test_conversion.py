@@ -185,7 +185,7 @@ def test_minari_keeps_the_name_of_an_env_that_has_no_spec_to_store(line_demos, t
 
 
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow", "parquet"])
-def test_text_and_jpeg_in_minari_are_named(data_format, tmp_path):
+def test_jpeg_in_minari_is_decoded_and_text_is_named(data_format, tmp_path):
     spaces = {"grid": Box(0, 255, (2, 2, 3), np.uint8), "order": Text(4), "view": PICTURE}
     parts = {
         "grid": np.arange(36, dtype=np.uint8).reshape(3, 2, 2, 3),
@@ -202,13 +202,12 @@ def test_text_and_jpeg_in_minari_are_named(data_format, tmp_path):
         tmp_path / "all", [{"observations": parts, **rest}], Dict(spaces), Discrete(2), data_format
     )
     demos = irl.load_demos(tmp_path / "all")
-    np.testing.assert_equal(demos.observations, {"grid": parts["grid"][:2]})
-    assert "observations/order (text), observations/view (JPEG)" in demos.assumptions[0]
+    np.testing.assert_equal(demos.observations, {"grid": parts["grid"][:2], "view": parts["view"][:2]})
+    assert "--read.without observations/order" in demos.assumptions[0]
     minari_dataset(
         tmp_path / "one", [{"observations": parts["view"], **rest}], PICTURE, Discrete(2), data_format
     )
-    with pytest.raises(irl.InputError, match=r"observations \(JPEG\)"):
-        irl.load_demos(tmp_path / "one")
+    np.testing.assert_equal(irl.load_demos(tmp_path / "one").observations, parts["view"][:2])
 
 
 def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
