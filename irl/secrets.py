@@ -66,7 +66,7 @@ def split(kwargs: Any, name: str = "env") -> tuple[Any, Secrets]:
 
 def split_settings(settings: Mapping[str, Any]) -> tuple[dict[str, Any], Secrets]:
     """As `split`, for a run's settings, which may be nested or dotted."""
-    public, secrets = dict(settings), {}
+    public, secrets = dict(settings), Secrets()
     for key, value in settings.items():
         section, _, name = key.partition(".")
         if section not in FREE_SETTINGS:

@@ -93,8 +93,8 @@ def _point(name: str, case: str, settings: Settings) -> Point:
     if settings.get("reward"):
         settings["reward"] = name_of(settings["reward"])
     if start := settings.get("start"):
-        files = {part: name_of(start[part]) for part in ("actor", "critic", "encoder") if start.get(part)}
-        settings["start"] = start | files
+        models = {part: name_of(start[part]) for part in ("actor", "critic", "encoder") if start.get(part)}
+        settings["start"] = start | models
     return Point(re.sub(r"[^\w=,.+-]+", "_", name).strip("._") or "run", command, settings, case)
 
 
