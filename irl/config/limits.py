@@ -31,7 +31,7 @@ def require_within(name: str, value: Any, limit: int) -> None:
         raise InputError(f"{flag_of(name)} takes at most {MOST_LAYERS} layers, not {len(sizes):,}.")
     for size in sizes:
         if isinstance(size, int | float) and size > limit:
-            raise InputError(f"{flag_of(name)} can be at most {limit:,}, not {size:,}.")
+            raise InputError(f"{flag_of(name)} can be at most {limit:,}.")
 
 
 def limit_of(kind: types.Type) -> int | None:

@@ -52,11 +52,15 @@ def require_used_by_any(runs: Iterable[tuple[Chosen, Config, Traits]]) -> None:
 def passed_over(chosen: Chosen, config: AnyConfig, task: Traits) -> dict[str, str]:
     """Those of the user's settings that would do nothing, each with the reason."""
     unused = unused_settings(config, task)
-    is_offline_bc = isinstance(config, ImitationConfig) and config.validation.share is not None
-    if is_offline_bc and chosen.get("cloning.steps") == config.steps:  # its budget goes by either name
+    if isinstance(config, ImitationConfig) and _names_the_budget(chosen, config):
         unused.pop("cloning.steps", None)
     asked = [name for name, value in chosen.items() if value or (value is not None and name not in SWITCHES)]
     return {name: unused[name] for name in asked if name in unused}
+
+
+def _names_the_budget(chosen: Chosen, config: ImitationConfig) -> bool:
+    """The updates of offline bc may also be given as cloning.steps."""
+    return config.validation.share is not None and chosen.get("cloning.steps") == config.steps
 
 
 def refuse_unused(reasons: Mapping[str, str], can_ignore: bool = True) -> None:

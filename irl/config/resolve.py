@@ -1,7 +1,6 @@
 """From what the user said to a full configuration: defaults, then presets, then a file, then arguments."""
 
 import json
-import logging
 import math
 import os
 import tomllib
@@ -35,8 +34,6 @@ from irl.config.schema import Config, FitConfig, ImitationConfig, StandaloneConf
 from irl.config.traits import Traits
 from irl.config.warmups import for_short_run
 from irl.errors import InputError, suggest
-
-log = logging.getLogger(__name__)
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 S = TypeVar("S", bound=msgspec.Struct)

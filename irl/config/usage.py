@@ -83,6 +83,8 @@ def _method(config: ImitationConfig, task: Traits) -> Rules:
     if config.demo_free:
         of_demos = ("read", "subsample", "trust_demos", "keep_pauses", "keep_noise")
         yield f"{method} learns from the env alone", ("cloning", *of_demos)
+    if config.matches_points or config.reads_motion:
+        yield "points and clips of motion are not cloned", ("keep_pauses", "keep_noise")
     if task.bundled_demos:
         yield "no --demos are given, and so no file is read", ("read",)
     if config.offline and not config.counts_updates:
