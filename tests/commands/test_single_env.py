@@ -1,6 +1,7 @@
 import os
 import signal
 import threading
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +16,7 @@ from tests.support.runs import flags, learned_arrays, tiny, tiny_expert
 
 gym.register("Device-v0", lambda **kwargs: Device(**kwargs))
 ONE = {"single_env": True, "ppo": {"n_envs": 1}}
+from_scratch = partial(tiny_expert, random_actions=True)
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +44,10 @@ def test_one_instance_serves_a_run_and_its_resuming(line_demos, tmp_path, given,
     assert Device.open is None
     irl.resume(run, given(), steps=144)
     assert Device.open is None and run.metrics[-1]["step"] == 144
-    assert np.isfinite(irl.evaluate(run, given(), episodes=1, single_env=True)["match"]) and not Device.open
+    assert irl.evaluate(run, given(), episodes=1)["match"] is None and not Device.open
+    assert (
+        np.isfinite(irl.evaluate(run, given(), episodes=1, random_actions=True)["match"]) and not Device.open
+    )
 
 
 def test_an_evaluation_ends_the_training_episode_as_truncated(line_demos, tmp_path):
@@ -54,7 +59,7 @@ def test_an_evaluation_ends_the_training_episode_as_truncated(line_demos, tmp_pa
 
 def test_the_command_line_has_the_flag(cli, tmp_path):
     assert (
-        cli("expert", "--env", "Device-v0", "--single-env", "--out", tmp_path, *flags(tiny_expert()))[0] == 0
+        cli("expert", "--env", "Device-v0", "--single-env", "--out", tmp_path, *flags(from_scratch()))[0] == 0
     )
     assert cli("eval", tmp_path, "--single-env", "--episodes", 1)[0] == 0 and not Device.open
 
@@ -84,7 +89,7 @@ def fail(row):
 )
 def test_the_env_is_closed_on_any_exit(tmp_path, env, settings, error):
     with pytest.raises(error):
-        irl.train_expert(Device(**env), out=tmp_path, **tiny_expert(single_env=True, **settings))
+        irl.train_expert(Device(**env), out=tmp_path, **from_scratch(single_env=True, **settings))
     assert Device.open is None
 
 
@@ -107,7 +112,7 @@ def test_with_overlap_the_env_steps_during_the_updates(tmp_path, monkeypatch):
             return self.env.step(action)
 
     monkeypatch.setattr(Trainer, "_learn", wait_for_a_step)
-    settings = tiny_expert(single_env=True, overlap=True, steps=4)
+    settings = from_scratch(single_env=True, overlap=True, steps=4)
     irl.train_expert(Signalling(Device()), out=tmp_path, **settings)
     assert waits == [True, True]
 
@@ -156,7 +161,7 @@ def test_a_program_that_drives_the_env_trains_and_then_gets_the_policy(line_demo
 def test_a_program_that_leaves_early_can_resume(tmp_path):
     outside, env = external()
     with outside:
-        outside.train_expert(out=tmp_path, **tiny_expert(steps=300))
+        outside.train_expert(out=tmp_path, **from_scratch(steps=300))
         drive(outside, env, most=200)
     assert not outside.run.finished and len(replay_rows(outside.run)) >= 160
     with external()[0] as outside:
@@ -172,7 +177,7 @@ def test_a_driving_program_hears_of_errors_and_of_calls_out_of_turn(tmp_path):
     with pytest.raises(InputError, match="Call train or resume before act"):
         outside.act(obs)
     with outside:
-        outside.train_expert(out=tmp_path, **tiny_expert())
+        outside.train_expert(out=tmp_path, **from_scratch())
         with pytest.raises(InputError, match="follows a call of act"):
             outside.report(obs)
         outside.act(obs)
@@ -194,6 +199,6 @@ def test_an_error_in_training_does_not_pass_for_its_end(tmp_path):
 def test_a_driven_episode_that_training_began_is_no_evaluation(tmp_path):
     env = gym.make("StayAlive-v0", max_episode_steps=5, drift=0)
     with irl.ExternalEnv(env.observation_space, env.action_space) as outside:
-        outside.train_expert(out=tmp_path, **tiny_expert(eval={"every": 32}))
+        outside.train_expert(out=tmp_path, **from_scratch(eval={"every": 32}))
         drive(outside, env)
     assert {row["eval_return"] for row in outside.run.metrics if "eval_return" in row} == {5}
