@@ -25,12 +25,12 @@ from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
 from irl.recovery.revisiting import Revisited, imitation_config, own_demos, revisiting, split_demos
 from irl.replay.buffer import Replay
+from irl.runs.advice import DISTILLED_COLUMNS
 from irl.runs.folder import CHECKPOINT_FILE, CHECKPOINT_FORMAT, Run
 from irl.runs.target import Target
 
 log = logging.getLogger(__name__)
 
-MOST_COLUMNS = 4096  # of an observation
 MOST_DEMOS = 500  # episodes, evenly spread over a long log
 PLAYED_STEPS = 25_000  # about, which decides whether the policy is worth compiling
 
@@ -68,9 +68,9 @@ def opened(
         spaces = source.env.spaces
         if spaces.images:
             raise InputError("A distilled reward is a sum over columns, so it cannot read images.")
-        if spaces.obs_size > MOST_COLUMNS:
+        if spaces.obs_size > DISTILLED_COLUMNS:
             raise InputError(
-                f"A distilled reward reads up to {MOST_COLUMNS} columns, and {source.env.name} has "
+                f"A distilled reward reads up to {DISTILLED_COLUMNS} columns, and {source.env.name} has "
                 f"{spaces.obs_size}. For a reward of so many, train with --method airl."
             )
         yield source

@@ -103,7 +103,13 @@ def _read_clips(file: PathLike | None, source: Revisited, inputs: Inputs) -> Dem
     env = source.env
     if file and not Path(file).exists():
         raise InputError(f"Its clips are not at {file}. Put them beside it, or name them with --clips.")
-    demos = read_lean(file, ReadConfig()) if file else own_demos(source.run, None, env, None)
+    if file:
+        demos = read_lean(file, ReadConfig())
+    else:
+        try:
+            demos = own_demos(source.run, None, env, None)
+        except InputError as error:
+            raise InputError(f"{error} Name the file of clips with --clips.") from error
     demos, _ = fit_to_env(for_tasks(demos, env.spaces, env.name), env.spaces, env.time_limit, env.name)
     if demos.actions is None and inputs == "state-action":
         raise InputError("Its clips hold no actions, which a state-action reward needs.")

@@ -118,7 +118,10 @@ def _slightly_spoiled(policy: Controller, env: EnvFactory) -> dict[str, Controll
 
 
 def encoded(steps: list[Transition], spaces: Spaces) -> Batch:
-    return to_batch(as_demos([steps]), np.arange(len(steps)), spaces)
+    """Steps that follow each other. Their states are held once, for both ends of a step."""
+    batch = to_batch(as_demos([steps]), np.arange(len(steps)), spaces)
+    states = torch.cat([batch.obs[:1], batch.next_obs])
+    return batch._replace(obs=states[:-1], next_obs=states[1:])
 
 
 def joined(batches: Iterable[Batch]) -> Batch:

@@ -86,7 +86,10 @@ def held_out(
 ) -> Behaviour:
     """Later episodes of the demos, or else what subsampling dropped. If `scored`, they need rewards."""
     config = imitation_config(run)
-    demos, trained = split_demos(run, given, factory, spare=MOST_HELD_OUT)
+    try:
+        demos, trained = split_demos(run, given, factory, spare=MOST_HELD_OUT)
+    except InputError as error:
+        raise InputError(f"{error} Name the run's demos with --demos.") from error
     demos = demos.with_arrays()
     has_actions = demos.actions is not None
     scored = scored or not has_actions

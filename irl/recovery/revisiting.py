@@ -19,6 +19,7 @@ from irl.envs.keeping import keeping
 from irl.errors import InputError
 from irl.io.files import PathLike
 from irl.nets.encoders import OwnEncoder
+from irl.policies.conditioned import AdaptivePolicy
 from irl.policies.planning import load_trained
 from irl.policies.trained import TrainedPolicy
 from irl.runs.folder import DEMOS_FILE, POLICY_FILE, Run, own_env, read_task
@@ -47,6 +48,11 @@ def revisiting(
     with keeping(env if config.single_env else None, single) as keeper:
         factory = _env_of(run, env, keeper)
         policy = load_trained(run.path / POLICY_FILE, network)
+        if config.skills or isinstance(policy, AdaptivePolicy):
+            raise InputError(
+                f"The policy of {run.path} must be told a skill or shown a task, so it cannot be played. "
+                "Name a run of `irl train` or `irl expert` on this env whose policy needs neither."
+            )
         policy.spaces.require_same(factory.spaces, "The run")
         factory.spaces, factory.gate = factory.spaces.coded_as(policy.spaces), gate
         yield Revisited(run, config, factory, policy)
@@ -90,9 +96,7 @@ def own_demos(run: Run, given: Demos | PathLike | None, env: EnvFactory, at_most
         # A version 1 run split a flat file at its flags alone, as a horizon that is never reached does.
         demos = read_lean(source, replace(config.read, horizon=2**31), at_most)
     if not are_own(demos):
-        raise InputError(
-            f"{source} does not hold the demos that the run learned from. Name those with --demos."
-        )
+        raise InputError(f"{source} does not hold the demos that the run learned from.")
     return demos
 
 

@@ -237,3 +237,31 @@ def test_failures_that_offline_rl_learned_from_are_not_taken_for_the_goal(tmp_pa
     run = irl.train(demos, out=tmp_path / "run", **tiny(method="iql", steps=5))
     [term] = irl.distill_reward(run, out=tmp_path / "r.safetensors")["terms"]
     assert term["values"][np.argmax(term["rewards"])] == pytest.approx(0.8, abs=0.05)
+
+
+class OneWay(gym.Env):
+    """Each step forbids the move that was just made."""
+
+    action_space = gym.spaces.Discrete(3)
+    observation_space = gym.spaces.Dict(
+        place=gym.spaces.Box(-9, 9, (1,)), action_mask=gym.spaces.MultiBinary(3)
+    )
+
+    def reset(self, *, seed=None, options=None):
+        self.steps, self.obs = 0, {"place": np.float32([0]), "action_mask": np.int8([1, 1, 1])}
+        return self.obs, {}
+
+    def step(self, action):
+        assert self.obs["action_mask"][action]
+        self.steps += 1
+        self.obs = {
+            "place": self.obs["place"] + int(action) - 1,
+            "action_mask": np.int8(np.arange(3) != action),
+        }
+        return self.obs, 0.0, False, self.steps == 8, {}
+
+
+def test_no_spoiled_policy_takes_a_forbidden_action(tmp_path):
+    demos = irl.record(lambda obs: 2 if obs["action_mask"][2] else 1, OneWay, episodes=2)
+    run = irl.train(demos, OneWay, out=tmp_path / "run", **tiny(method="bc", steps=0))
+    assert irl.distill_reward(run, OneWay, out=tmp_path / "r.safetensors")["terms"][0]["name"] == "place"
