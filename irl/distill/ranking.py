@@ -61,6 +61,7 @@ class Held:
     def __init__(self, policy: Controller, env: EnvFactory, share: float, at_rest: bool = False) -> None:
         self.policy, self.spaces, self.share, self.at_rest = policy, env.spaces, share, at_rest
         self.random = env.gate.random_policy(env.spaces)
+        self._held: Any = None
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
@@ -75,8 +76,7 @@ class Held:
     def seed(self, seed: int) -> None:
         self.policy.seed(seed)
         self.random.seed(seed)
-        self._rng = stream(seed, "disturbance")
-        self._held: Any = None
+        self._rng, self._held = stream(seed, "disturbance"), None
 
     def _choose(self, observation: Any) -> Any:
         space = self.spaces.action
@@ -94,9 +94,12 @@ class Held:
 
 def play_spoiled(policy: Controller, env: EnvFactory, seed: int) -> dict[str, list[Played]]:
     """Episodes of the policy, and of copies that are spoiled as far as the env's gate allows."""
-    players = {"policy": policy} | (_spoiled if env.gate.open else _slightly_spoiled)(policy, env)
+    spoiled = _spoiled(policy, env) if env.gate.open else _slightly_spoiled(policy, env)
+    played = {}
     with env.make() as world:
-        return {name: list(_enough(player, world, stream(seed, name))) for name, player in players.items()}
+        for name, player in ({"policy": policy} | spoiled).items():
+            played[name] = list(_enough(player, world, stream(seed, name)))
+    return played
 
 
 def _spoiled(policy: Controller, env: EnvFactory) -> dict[str, Controller]:
