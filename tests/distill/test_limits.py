@@ -1,27 +1,28 @@
 """What a fit costs in memory, and what is refused for its size."""
 
-import tracemalloc
-
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import irl
+from irl.distill.bradley_terry import fit_weights
 from tests.support import envs
 from tests.support.runs import tiny
 
 
-def test_an_answer_costs_no_copy_of_its_clips(homing_run, tmp_path):
-    """tracemalloc sees Python's and NumPy's memory, where a row of features for each answer would be."""
-    peaks = []
-    for count in (2, 5000):
-        (file := tmp_path / "answers.csv").write_text("first,second,better\n" + "0,1,first\n" * count)
-        tracemalloc.start()
+def test_more_answers_about_the_same_clips_add_no_features(homing_run, tmp_path, monkeypatch):
+    sizes = set()
+
+    def measured(features, *others):
+        sizes.add(features.nbytes)
+        return fit_weights(features, *others)
+
+    monkeypatch.setattr("irl.distill.fitting.fit_weights", measured)
+    for count in (1, 5000):
+        (file := tmp_path / "answers.csv").write_text("first,second,better\n" + "0,1,equal\n" * count)
         result = irl.distill_reward(homing_run, preferences=file, out=tmp_path / f"{count}.safetensors")
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
         assert result["preferences"] == count
-    assert peaks[1] - peaks[0] < 100 * count
+    assert len(sizes) == 1
 
 
 def test_the_size_of_the_pieces_does_not_change_the_fit(homing_run, tmp_path, monkeypatch):
