@@ -156,7 +156,8 @@ class Fit:
         reward, curves = self.reward, self.curves
         levels = [float(self._by_term(own).sum(-1).mean()) for own in self.values.values()]
         if not (span := max(levels) - min(levels)):
-            raise InputError("No column tells the demos from worse behaviour, so there is no reward to fit.")
+            what = "explains the answers" if self.free else "tells the demos from worse behaviour"
+            raise InputError(f"No column {what}, so there is no reward to fit.")
         curves.weights.div_(span)
         zero = unwanted = min(levels) / span - ENDING_MARGIN
         assert reward.endings

@@ -19,7 +19,7 @@ def test_more_answers_about_the_same_clips_add_no_features(homing_run, tmp_path,
 
     monkeypatch.setattr("irl.distill.fitting.fit_weights", measured)
     for count in (1, 5000):
-        (file := tmp_path / "answers.csv").write_text("first,second,better\n" + "0,1,equal\n" * count)
+        (file := tmp_path / "answers.csv").write_text("first,second,better\n" + "0,1,first\n" * count)
         result = irl.distill_reward(homing_run, preferences=file, out=tmp_path / f"{count}.safetensors")
         assert result["preferences"] == count
     assert len(sizes) == 1
