@@ -98,9 +98,11 @@ def evaluate(result: dict[str, Any], arguments: Arguments) -> str:
     ]
     parts = [_table(known)]
     if result["tasks"]:
-        keys = "success_rate", "mean_return", "discounted_return"
-        tasks = [(name, *(_number(own[key]) for key in keys)) for name, own in result["tasks"].items()]
-        parts.append(_table([("task", "success rate", "return", "discounted return"), *tasks]))
+        columns = {"mean_return": "return", "discounted_return": "discounted return"}
+        if result["success_rate"] is not None:
+            columns = {"success_rate": "success rate"} | columns
+        tasks = [(name, *(_number(own[key]) for key in columns)) for name, own in result["tasks"].items()]
+        parts.append(_table([("task", *columns.values()), *tasks]))
     if "list" in result:
         parts.append(_episodes(result["list"]))
     return "\n\n".join(parts)

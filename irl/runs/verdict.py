@@ -91,6 +91,8 @@ def _change(comparison: Comparison) -> list[str]:
     first, *others = comparison.between(FINAL, CLONE)
     clone = _shown(first.measure, comparison.trials[CLONE].samples[first.measure].estimate())
     found = f"Cloning alone reached a {NOUNS[first.measure]} of {clone}"
+    if (episodes := comparison.trials[CLONE].episodes) < comparison.final.episodes:
+        found += f" in the first {episodes} episodes"
     if first.difference.low is None:
         return [f"{found}, and without an interval that is too close to tell."]
     sentences = [f"{found}, and {CHANGES[first.finding]}: {_difference(first)}."]

@@ -299,7 +299,7 @@ def test_only_commands_that_take_the_run_are_suggested(run, tmp_path):
 
 
 def test_an_external_run_is_told_how_it_can_go_on(demos, tmp_path):
-    with pytest.raises(irl.TrainingError, match="of a new irl.ExternalEnv"):  # noqa: SIM117
+    with pytest.raises(irl.TrainingError, match=r"of a new irl\.ExternalEnv"):  # noqa: SIM117
         with irl.ExternalEnv(Dart.observation_space, Dart.action_space, time_limit=2) as outside:
             outside.train(demos, out=tmp_path, **tiny())
             for step in range(100):
