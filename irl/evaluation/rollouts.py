@@ -135,7 +135,8 @@ def play_at_random(factory: EnvFactory, env: gym.Env, episodes: int) -> Iterator
 def random_return(factory: EnvFactory, episodes: int) -> float:
     """The return that scores 0."""
     with factory.make() as env:
-        return float(true_returns(play_at_random(factory, env, episodes)).mean())
+        returns = true_returns(play_at_random(factory, env, episodes))
+    return float(returns.mean())
 
 
 def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:
@@ -165,11 +166,10 @@ class Player(NamedTuple):
             obs, start, ended = step.next_observations, False, step.terminated or step.truncated
 
     def whole_episode(self, env: gym.Env, seed: int) -> Episode:
+        obeyed = None if isinstance(env.unwrapped, DrivenEnv) else seed
         while True:
             with suppress(EpisodeLost):  # a part of an episode would understate the return
-                return Episode(
-                    self.episode(env, seed), None if isinstance(env.unwrapped, DrivenEnv) else seed
-                )
+                return Episode(self.episode(env, seed), obeyed)
 
     def together(self, env: FirstEnv, seed: int, count: int) -> list[Episode]:
         """The first episode of each of so many envs. Taking the first to end would favour short ones."""
