@@ -91,8 +91,6 @@ class IsaacLabEnv(BatchedEnv):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self.metadata.setdefault("autoreset_mode", AutoresetMode.SAME_STEP)  # which older releases leave out
-        if hasattr(config := getattr(self.unwrapped, "cfg", None), "compute_final_obs"):
-            config.compute_final_obs = True
 
     def step(self, actions: Any) -> Any:
         *values, info = super().step(actions)
@@ -148,9 +146,9 @@ def with_config(spec: EnvSpec | None, kwargs: dict[str, Any]) -> dict[str, Any]:
     """An Isaac Lab id only names its settings, which the caller has to build and pass as `cfg`."""
     if not spec or "cfg" in kwargs or "env_cfg_entry_point" not in spec.kwargs:
         return kwargs
-    config, kwargs = spec.kwargs["env_cfg_entry_point"], dict(kwargs)
-    config = load_env_creator(config) if isinstance(config, str) else config
-    config = config() if callable(config) else config
+    entry, kwargs = spec.kwargs["env_cfg_entry_point"], dict(kwargs)
+    entry = load_env_creator(entry) if isinstance(entry, str) else entry
+    config: Any = entry() if callable(entry) else entry
     if "num_envs" in kwargs:
         config.scene.num_envs = kwargs.pop("num_envs")
     if "device" in kwargs:

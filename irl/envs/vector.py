@@ -59,9 +59,12 @@ class VectorGuard:
         self.time_limit, self._limit_is_known = declared or FALLBACK_TIME_LIMIT, bool(declared)
         self.device: torch.device | None = None  # of its tensors, as the first reset shows
         self._last_entries: dict[str, Tensor] = {}
+        # Isaac Lab resets before it observes and fills in the info. By default it keeps nothing from before.
+        self._forgets_ends = getattr(env.unwrapped, "is_vector_env", False)
 
     def reset(self, seed: int | None) -> list[Tensor]:
         self._resetting, self._elapsed = np.zeros(self.n_envs, bool), np.zeros(self.n_envs, int)
+        self._last_entries = {}
         raw, _ = self._call("reset", seed=seed)
         self._obs = self._observation(raw)
         self.device = self._obs[0].device if isinstance(self.parts[0].of(raw), Tensor) else None
@@ -86,6 +89,7 @@ class VectorGuard:
         ended = terminated | truncated
         obs = successor = self._observation(raw)
         reward, entries = self._each(reward, "reward", ()).float(), self._entries(info)
+        final_entries = {}
         if self.mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended
         elif ended.any() and self.mode is AutoresetMode.SAME_STEP:
@@ -93,18 +97,18 @@ class VectorGuard:
             if final is None:
                 final, lost = [values[ended] for values in self._obs], ended
             successor = [_put(values, ended, last) for values, last in zip(obs, final, strict=True)]
-            entries |= self._final_entries(entries, info, ended)
+            final_entries = self._final_entries(entries, info, ended)
         elif ended.any():
             obs = self._reset_some(obs, ended)
-        if self.info_key and self.info_key not in entries:  # a step of nothing but resets need not have it
-            if real.any():
+        if self.info_key and self.info_key not in entries | final_entries:
+            if real.any():  # a step of nothing but resets need not have it
                 raise missing_entry(self.info_key, info)
             entries[self.info_key] = self._last_entries[self.info_key]
         gave = info.get(f"_{self.info_key}")  # Gymnasium fills in zeros for the others
         if gave is not None and (real & ~ended & ~self._flags(gave)).any():
             raise InputError(f"Only some of the envs gave {self.info_key!r} in a step's info.")
-        self._last_entries = entries
-        return VectorStep(obs, successor, reward, terminated, truncated, real, lost, entries)
+        self._last_entries = final_entries | entries
+        return VectorStep(obs, successor, reward, terminated, truncated, real, lost, entries | final_entries)
 
     def _within_time_limit(self, step: VectorStep) -> VectorStep:
         """End the episodes that the env lets run past it. One that resets itself can only be reset whole."""
@@ -161,8 +165,8 @@ class VectorGuard:
     def _final_observation(self, info: Mapping[str, Any], ended: np.ndarray) -> list[Tensor] | None:
         """Of the envs that have ended. Gymnasium gives an object for each, and simulators give a batch."""
         final = next((info[key] for key in FINAL_OBS if key in info), None)
-        if final is None and getattr(self.env.unwrapped, "is_vector_env", False):
-            return None  # older releases of Isaac Lab have none to give
+        if final is None and self._forgets_ends:
+            return None
         if final is None:  # more likely, the env does not reset as it says
             raise InputError(
                 "The vector env resets in the same step, but its info has no final_obs, so the last "
@@ -187,6 +191,8 @@ class VectorGuard:
         self, entries: dict[str, Tensor], info: Mapping[str, Any], ended: np.ndarray
     ) -> dict[str, Tensor]:
         final = self._entries(info["final_info"]) if isinstance(info.get("final_info"), Mapping) else {}
+        if self._forgets_ends and self.info_key in self._last_entries:  # the frame before stands in
+            final.setdefault(self.info_key, self._last_entries[self.info_key])
         return {key: _put(entries.get(key, own), ended, own[ended]) for key, own in final.items()}
 
 

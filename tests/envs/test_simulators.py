@@ -2,6 +2,7 @@
 
 import gc
 import logging
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -16,6 +17,8 @@ from irl.core.batch import Batch
 from irl.envs import vector
 from irl.envs.factory import choose_env
 from irl.errors import InputError, TrainingError
+from irl.evaluation.rollouts import play
+from irl.policies.loading import as_policy
 from tests.support.batches import MODES, vector_env
 from tests.support.runs import tiny, tiny_expert
 from tests.support.simulators import (
@@ -97,6 +100,34 @@ def test_one_isaac_lab_serves_each_command_in_turn_and_is_then_closed(tmp_path):
     assert 0 <= irl.evaluate(run, episodes=2)["success_rate"] <= 1
     gc.collect()
     assert not IsaacLab.running
+
+
+@pytest.mark.parametrize("env_id", ["IsaacLab-v0", "OlderIsaacLab-v0"])
+def test_an_episodes_last_frame_of_motion_is_not_the_next_ones_first(env_id):
+    factory = choose_env(env_id, None)
+    factory.info_key = "amp_obs"
+    with factory.make() as env:
+        episodes = list(play(as_policy(idle), env, 9, 0, "evaluation", info_key="amp_obs"))
+    for steps in (steps for steps in episodes if len(steps) > 1):
+        assert [step.entry[0] for step in steps] == [*range(1, len(steps)), len(steps) - 1]
+
+
+def test_demos_mark_a_last_observation_that_isaac_lab_kept():
+    demos = irl.record(idle, "OlderIsaacLab-v0", episodes=3)
+    assert np.array_equal(~demos.has_successor, demos.terminated | demos.truncated)
+
+
+def test_demos_need_not_name_isaac_labs_group():
+    demos = irl.record(idle, "IsaacLab-v0", episodes=3)
+    bare = {name: getattr(demos, name)["policy"] for name in ("observations", "next_observations")}
+    named, unnamed = (irl.inspect_demos(own, "IsaacLab-v0") for own in (demos, replace(demos, **bare)))
+    assert named["warnings"] == unnamed["warnings"]
+
+
+def test_demos_of_a_batch_convert_to_minari(tmp_path):
+    demos = irl.record(idle, "ManiSkill-v0", episodes=2)
+    irl.convert_demos(demos, out=tmp_path / "carts-v0", format="minari")
+    assert np.array_equal(irl.load_demos(tmp_path / "carts-v0").observations, demos.observations)
 
 
 def test_a_batch_is_not_filmed(tmp_path):

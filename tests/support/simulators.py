@@ -50,7 +50,7 @@ class Carts:
 class IsaacLabConfig:
     scene: SimpleNamespace = field(default_factory=lambda: SimpleNamespace(num_envs=3))
     sim: SimpleNamespace = field(default_factory=lambda: SimpleNamespace(device="cpu"))
-    compute_final_obs: bool = False
+    compute_final_obs: bool = True  # Isaac Lab's default is False, which `OlderIsaacLab` stands for too
 
 
 class IsaacLab(gym.Env):
@@ -101,6 +101,7 @@ class IsaacLab(gym.Env):
             self.extras["final_obs"] = self._groups()
 
     def _groups(self):
+        self.extras["amp_obs"] = self.carts.seen()
         return {"policy": self.carts.seen(), "critic": self.carts.seen().repeat(1, 2)}
 
 
