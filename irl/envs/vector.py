@@ -7,6 +7,7 @@ Disabled   The caller resets those that have ended, through the option `reset_ma
 
 import logging
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -15,8 +16,10 @@ import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from torch import Tensor
 
+from irl.core.masks import MASK_KEY
 from irl.core.parts import nest, parts_of
 from irl.core.protocols import SUCCESS_KEYS
+from irl.core.spaces import Spaces
 from irl.core.trees import Tree, map_leaves
 from irl.envs.guard import failure, info_entry, missing_entry
 from irl.envs.limits import FALLBACK_TIME_LIMIT, declared_time_limit
@@ -66,9 +69,9 @@ class VectorGuard:
         self._resetting, self._elapsed = np.zeros(self.n_envs, bool), np.zeros(self.n_envs, int)
         self._last_entries = {}
         raw, _ = self._call("reset", seed=seed)
-        self._obs = self._observation(raw)
-        self.device = self._obs[0].device if isinstance(self.parts[0].of(raw), Tensor) else None
-        return self._obs
+        self.obs = self._observation(raw)
+        self.device = self.obs[0].device if isinstance(self.parts[0].of(raw), Tensor) else None
+        return self.obs
 
     def step(self, action: Tree) -> VectorStep:
         """NumPy actions become tensors for an env that gives tensors."""
@@ -78,7 +81,7 @@ class VectorGuard:
             step = self._within_time_limit(self._read(*self._call("step", action)))
         except InputError as error:
             raise MalformedStep(*error.args) from error
-        self._obs = step.obs
+        self.obs = step.obs
         return step
 
     def _read(self, raw: Tree, reward: Any, terminated: Any, truncated: Any, info: Any) -> VectorStep:
@@ -95,7 +98,7 @@ class VectorGuard:
         elif ended.any() and self.mode is AutoresetMode.SAME_STEP:
             final = self._final_observation(info, ended)
             if final is None:
-                final, lost = [values[ended] for values in self._obs], ended
+                final, lost = [values[ended] for values in self.obs], ended
             successor = [_put(values, ended, last) for values, last in zip(obs, final, strict=True)]
             final_entries = self._final_entries(entries, info, ended)
         elif ended.any():
@@ -180,7 +183,7 @@ class VectorGuard:
                 torch.stack([_own_tensor(part.of(own), "final_obs") for own in each]) for part in self.parts
             ]
             return [
-                stack.view(len(each), *old.shape[1:]) for stack, old in zip(stacks, self._obs, strict=True)
+                stack.view(len(each), *old.shape[1:]) for stack, old in zip(stacks, self.obs, strict=True)
             ]
         except (LookupError, TypeError, RuntimeError) as error:
             raise InputError(
@@ -197,12 +200,17 @@ class VectorGuard:
 
 
 class FirstEnv(gym.Env):
-    """A vector env as the first of its envs, for work that takes one. The others repeat its actions."""
+    """A vector env as the first of its envs, for work that takes one. The others repeat its legal actions.
 
-    def __init__(self, guard: VectorGuard, owned: bool) -> None:
+    Devices must not do that, so where `are_devices`, whoever plays gives `step_all` an action for each.
+    """
+
+    def __init__(self, guard: VectorGuard, owned: bool, are_devices: bool = False) -> None:
         self.guard, self.time_limit, self._owned = guard, guard.time_limit, owned
+        self.are_devices = are_devices and guard.n_envs > 1
         self.observation_space = guard.env.single_observation_space
         self.action_space = guard.env.single_action_space
+        self._is_masked = any(MASK_KEY in part.path for part in guard.parts)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Tree, dict[str, Any]]:
         return self.reset_all(seed, 1)[0], {}
@@ -212,12 +220,20 @@ class FirstEnv(gym.Env):
 
     def reset_all(self, seed: int | None, count: int) -> list[Tree]:
         """The first observations of `count` envs, in NumPy."""
-        return self._split(self.guard.reset(seed), count)
+        self.guard.reset(seed)
+        self._played = np.arange(self.guard.n_envs) < count
+        return self.observe(count)
+
+    def observe(self, count: int) -> list[Tree]:
+        """What so many envs are to act on next, after any reset."""
+        return self._split(self.guard.obs, count)
 
     def step_all(self, actions: list[Tree]) -> list[tuple[Tree, float, bool, bool, dict[str, Any]]]:
         """A step's five values for each action. They mean nothing once that env's episode has ended."""
         repeated = np.arange(self.guard.n_envs) % (count := len(actions))
-        step = self.guard.step(map_leaves(lambda *leaves: np.stack(leaves)[repeated], *actions))
+        batch = map_leaves(lambda *leaves: np.stack(leaves)[repeated], *actions)
+        step = self.guard.step(self._legal(batch) if self._is_masked else batch)
+        self._played &= ~step.ended
         info = {key: _on_host(values, count) for key, values in step.info.items()}
         infos = [{key: values[env] for key, values in info.items()} for env in range(count)]
         for env in np.flatnonzero(step.lost[:count]):
@@ -228,6 +244,18 @@ class FirstEnv(gym.Env):
     def close(self) -> None:
         if self._owned:
             self.guard.env.close()
+
+    @cached_property
+    def _spaces(self) -> Spaces:
+        return Spaces(self.observation_space, self.action_space)
+
+    def _legal(self, batch: Tree) -> Tree:
+        """Where its mask forbids the given option, an env that nobody plays takes the first one allowed."""
+        spaces, parts = self._spaces, (_on_host(values, self.guard.n_envs) for values in self.guard.obs)
+        forbidden = spaces.mask.forbidden(spaces.encode_obs(nest(self.observation_space, parts)))
+        legal = spaces.decode_action(spaces.encode_action(batch) - 2 * forbidden)
+        # Transposed, since the envs are on the first axis.
+        return map_leaves(lambda given, other: np.where(self._played, given.T, other.T).T, batch, legal)
 
     def _split(self, obs: list[Tensor], count: int) -> list[Tree]:
         parts = [_on_host(values, count) for values in obs]

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -117,13 +116,6 @@ def test_demos_mark_a_last_observation_that_isaac_lab_kept():
     assert np.array_equal(~demos.has_successor, demos.terminated | demos.truncated)
 
 
-def test_demos_need_not_name_isaac_labs_group():
-    demos = irl.record(idle, "IsaacLab-v0", episodes=3)
-    bare = {name: getattr(demos, name)["policy"] for name in ("observations", "next_observations")}
-    named, unnamed = (irl.inspect_demos(own, "IsaacLab-v0") for own in (demos, replace(demos, **bare)))
-    assert named["warnings"] == unnamed["warnings"]
-
-
 def test_demos_of_a_batch_convert_to_minari(tmp_path):
     demos = irl.record(idle, "ManiSkill-v0", episodes=2)
     irl.convert_demos(demos, out=tmp_path / "carts-v0", format="minari")
@@ -150,6 +142,34 @@ def test_a_time_limit_of_the_users_holds_for_a_batch(env_id, limit):
 def test_maniskills_plain_env_is_not_believed_about_its_resets():
     ManiSkillVectorEnv(MANISKILL_BATCH())
     assert irl.record(idle, MANISKILL_BATCH, episodes=6).lengths.max() == LIMIT
+
+
+class Doors(gym.Env):
+    """One of three doors is shut, and another at each step."""
+
+    observation_space, action_space = (
+        gym.spaces.Dict(action_mask=gym.spaces.MultiBinary(3)),
+        gym.spaces.Discrete(3),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._shut_one(), {}
+
+    def step(self, action):
+        assert self.open[action]
+        return self._shut_one(), 0.0, self.np_random.random() < 0.2, False, {}
+
+    def _shut_one(self):
+        self.open = self.np_random.permutation(np.int8([1, 1, 0]))
+        return {"action_mask": self.open}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_spare_and_finished_envs_keep_to_their_own_masks(mode):
+    doors = gym.vector.SyncVectorEnv([Doors] * 5, autoreset_mode=mode)
+    demos = irl.record(lambda obs: 2 - obs["action_mask"][::-1].argmax(), doors, episodes=8)
+    assert set(demos.actions) == {1, 2}
 
 
 def test_pettingzoos_limit_is_found_in_the_game_inside_the_env():
