@@ -12,6 +12,7 @@ from irl.envs.factory import EnvSource, choose_env
 from irl.envs.keeping import keeping
 from irl.errors import InputError
 from irl.runs.demo_checks import checked, unchecked
+from irl.secrets import hidden
 
 
 def inspect_demos(
@@ -48,7 +49,7 @@ def inspect_demos(
     return {
         "format": demos.format,
         "env_id": demos.env_id,
-        "env_kwargs": demos.env_kwargs,
+        "env_kwargs": hidden(demos.env_kwargs),
         "episodes": demos.episodes,
         "steps": demos.steps,
         "lengths": [int(demos.lengths.min()), int(demos.lengths.max())],
@@ -58,6 +59,9 @@ def inspect_demos(
         "truncated": int((demos.truncated & ~demos.terminated).sum()),
         "successes": None if demos.success is None else int((demos.success == 1).sum()),
         "shapes": {name: [*leaf.shape[1:]] for name, leaf in leaves if leaf is not None},
+        "fps": demos.fps,
+        "columns": demos.columns,
+        "tasks": [*demos.tasks],
         "provenance": demos.provenance,
         "warnings": warnings,
         **rows,

@@ -16,48 +16,115 @@ import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from irl.core.spaces import Spaces
-from irl.demos.assemble.records import KEEP_IMAGES
-from irl.demos.check.dynamics import action_scale_warnings, replay_warnings
+from irl.demos.check.comparing import findings_of
+from irl.demos.check.findings import Finding
 from irl.demos.check.probe import Probe
-from irl.demos.check.scales import scale_warnings, stillness_warnings, stuck_column_warnings
 from irl.demos.check.shapes import Misfit, fit_to_env, match_shapes, own_warnings, require_finite
+from irl.demos.check.stated import rate_findings, reset_findings, unit_findings
+from irl.demos.check.stillness import stillness_findings
 from irl.demos.dataset import Demos
 from irl.demos.families import for_tasks
 from irl.envs.absent import NoEnv
 from irl.envs.factory import EnvFactory, same_id
 from irl.errors import EnvError, InputError
+from irl.secrets import hidden
 from irl.tasks.simplex import Simplex
 
 log = logging.getLogger(__name__)
 
+REFUSED = "Training refuses this unless you add --trust-demos."
+
 
 def checked(demos: Demos, env: EnvFactory) -> tuple[Demos, list[str]]:
-    """The demos as the env understands them, and all that is doubtful about them."""
+    """The demos as the env understands them, and all that is doubtful or wrong about them."""
+    demos, findings = _examined(demos, env)
+    return demos, _texts(findings)
+
+
+def checked_aloud(demos: Demos, env: EnvFactory, refuse: bool = False) -> Demos:
+    """With `refuse`, what is clearly wrong is an error."""
+    demos, findings = _examined(demos, env)
+    _report(findings, refuse)
+    return demos
+
+
+def checked_by_spaces(demos: Demos, spaces: Spaces, time_limit: int, refuse: bool) -> Demos:
+    """For an env that someone else is running."""
+    require_finite(demos)
+    demos, warnings = fit_to_env(demos, spaces, time_limit, "the env")
+    findings = unit_findings(demos, spaces, "the env", probed=False) + stillness_findings(demos)
+    _report(_doubts(own_warnings(demos) + warnings) + findings, refuse)
+    return demos
+
+
+def _report(findings: list[Finding], refuse: bool) -> None:
+    for finding in findings:
+        if not (refuse and finding.clear):
+            log.warning("%s", finding.text)
+    faults = [finding.text for finding in findings if finding.clear]
+    if refuse and faults:
+        raise InputError(f"{' '.join(faults)} To learn from the demos as they are, add --trust-demos.")
+
+
+def unchecked(demos: Demos) -> list[str]:
+    """All that is doubtful about demos when there is no env to hold them against."""
+    return own_warnings(demos) + _texts(stillness_findings(demos))
+
+
+def _texts(findings: list[Finding]) -> list[str]:
+    return [f"{finding.text} {REFUSED}" if finding.clear else finding.text for finding in findings]
+
+
+def _doubts(warnings: list[str]) -> list[Finding]:
+    return [Finding(text, clear=False) for text in warnings]
+
+
+def _examined(demos: Demos, env: EnvFactory) -> tuple[Demos, list[Finding]]:
     demos = for_tasks(demos, env.spaces, env.name)
     require_finite(demos)
     try:
         demos, warnings = fit_to_env(demos, env.spaces, env.time_limit, env.name)
     except Misfit as misfit:
         raise InputError(f"{misfit} {_cure(demos, env)}") from misfit
+    warnings = own_warnings(demos) + warnings
     if isinstance(env, NoEnv):
-        return demos, unchecked(demos) + warnings + _guesses(env.spaces)
-    if demos.env_id and env.id and not same_id(demos.env_id, env.id):
+        return demos, _doubts(warnings + _guesses(env.spaces)) + stillness_findings(demos)
+    is_other_env = bool(demos.env_id and env.id and not same_id(demos.env_id, env.id))
+    if is_other_env:
         warnings.append(f"The demos were recorded on {demos.env_id}, and the env is {env.id}.")
-    # A device is not moved only to check the demos.
-    compared = stillness_warnings(demos) if env.keeper else _compared(demos, env)
-    return demos, own_warnings(demos) + warnings + compared
+
+    findings = _against(demos, env)
+    if is_other_env or (demos.env_id and env.id and _settings(demos.env_kwargs) != _settings(env.kwargs)):
+        # The user knows that the env has changed, so a change of degree is no fault of the demos.
+        findings = [one._replace(clear=one.clear and not one.of_degree) for one in findings]
+    return demos, _doubts(warnings) + findings
 
 
-def checked_aloud(demos: Demos, env: EnvFactory, refuse: bool = False) -> Demos:
-    demos, warnings = checked(demos, env)
-    for warning in warnings:
-        log.warning("%s", warning)
-    return demos
+def _settings(kwargs: dict[str, Any]) -> str:
+    """Those that may change what a step does."""
+    others = {key: value for key, value in kwargs.items() if key not in ("max_episode_steps", "render_mode")}
+    return json.dumps(hidden(others), sort_keys=True, default=str)
 
 
-def unchecked(demos: Demos) -> list[str]:
-    """All that is doubtful about demos when there is no env to hold them against."""
-    return own_warnings(demos) + stillness_warnings(demos)
+def _against(demos: Demos, env: EnvFactory) -> list[Finding]:
+    """A device is not moved only to check the demos, nor is any env sent actions in another unit."""
+    has_steps = bool(demos.has_successor.any())  # loose pairs would be replayed in no order
+    may_move = env.gate.open and not env.keeper and has_steps
+    stated = unit_findings(demos, env.spaces, env.name, probed=may_move)
+    if has_steps:
+        stated += reset_findings(demos, env.spaces, env.time_limit, env.name)
+    if stated:
+        return stated
+    if not (may_move or demos.fps):
+        return stillness_findings(demos)
+    with _global_streams_kept(), closing(env.make()) as world:
+        if not may_move:
+            return stillness_findings(demos) + rate_findings(demos, world, env.name, None)
+        try:
+            probe = Probe(demos, world, env.spaces, env.name, env.simulated)
+            return findings_of(probe, env.mdp.transitions if env.mdp else None)
+        except EnvError as error:  # if training meets it too, it has its own way to stop
+            return _doubts([f"The demos could not be compared with {env.name}. {error}"])
 
 
 def _guesses(spaces: Spaces) -> list[str]:
@@ -66,20 +133,6 @@ def _guesses(spaces: Spaces) -> list[str]:
     return [
         f"The actions are taken as {spaces.action}. If they are plain numbers, pass --action-kind continuous."
     ]
-
-
-def _compared(demos: Demos, env: EnvFactory) -> list[str]:
-    """What shows beside a few steps of the env, in a copy that training never uses."""
-    with _global_streams_kept(), closing(env.make()) as world:
-        probe = Probe(demos, world, env.spaces, env.name)
-        try:
-            if still := stillness_warnings(demos, probe):
-                return still
-            if (replayed := replay_warnings(probe)) is not None:
-                return replayed and replayed + scale_warnings(probe)
-            return action_scale_warnings(probe) or scale_warnings(probe) or stuck_column_warnings(probe)
-        except EnvError as error:  # if training meets it too, it has its own way to stop
-            return [f"The demos could not be compared with {env.name}. {error}"]
 
 
 @contextmanager
@@ -96,8 +149,6 @@ def _global_streams_kept() -> Iterator[None]:
 
 def _cure(demos: Demos, env: EnvFactory) -> str:
     """Versions and switches of one env differ in their observations, so one of those may fit."""
-    if env.spaces.images and any(KEEP_IMAGES in note for note in demos.assumptions):
-        return f"Their images were left out. {KEEP_IMAGES}"
     with python_warnings.catch_warnings(action="ignore"):
         for env_id, kwargs in _relatives(env):
             with suppress(InputError):

@@ -99,7 +99,10 @@ def test_frozen_statistics_need_demos_that_were_recorded_through_them():
 @pytest.mark.parametrize("method", ["bc", "gail"])
 def test_training_names_the_parts_of_a_dict(demos, method, tmp_path, caplog):
     env = cart(lambda obs: {"cart": obs * [100, 1, 1]}, Dict(cart=OPEN))
-    irl.train(seen_through(lambda obs: {"cart": obs}, demos), env, out=tmp_path, **tiny(method=method))
+    demos = seen_through(lambda obs: {"cart": obs}, demos)
+    with pytest.raises(irl.InputError, match=r"another scale.*column cart\[0\].*--trust-demos"):
+        irl.train(demos, env, out=tmp_path, **tiny(method=method))
+    irl.train(demos, env, out=tmp_path, trust_demos=True, **tiny(method=method))
     assert "another scale" in caplog.text and "column cart[0]" in caplog.text
 
 

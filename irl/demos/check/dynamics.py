@@ -1,149 +1,94 @@
-"""Catches demos that have the right shapes and the wrong physics, by replaying sampled steps in MuJoCo.
+"""Does the env answer the demos' actions as the log says that it did? If not, what would mend the log?"""
 
-Other envs cannot be set to a state, so the scale of the actions is judged by their linear law.
-"""
+from typing import NamedTuple
 
-from copy import copy
-from typing import Any, TypeGuard
-
-import gymnasium as gym
 import numpy as np
 
-from irl.demos.check.probe import Probe, Rescaling
-from irl.demos.dataset import Demos
-from irl.tasks.simplex import Simplex
+from irl.core.seeding import stream
+from irl.demos.check.findings import Finding
+from irl.demos.check.mends import Mend, mends
+from irl.demos.check.probe import Probe, thinned
+from irl.demos.check.voting import APART, LEAST_VOTES, Comparison
 
-SAMPLES, MOST_ACTIONS = 32, 100_000
-USUAL = DOUBLED, MAPPED = "multiplied by 2", "mapped from [-1, 1] to the env's bounds"
+SCREENED = 8  # missed steps, of which a mend must win one to be put to the vote
 
 
-def replay_warnings(probe: Probe) -> list[str] | None:
-    """None where steps cannot be replayed.
+class Diagnosis(NamedTuple):
+    finding: Finding
+    mend: Mend | None = None
+    complete: bool = False  # whether the mended steps follow the law in every column
 
-    Errors are compared as ratios, since contacts and clipped speeds leave some even on true demos.
-    """
-    demos, env, env_name = probe.demos, probe.env, probe.env_name
-    rows, actions = _sampled_rows(demos), demos.actions
-    if actions is None or len(rows) < 8 or (hidden := _hidden_positions(env)) is None:
+
+def diagnose(probe: Probe, log: Comparison) -> Diagnosis | None:
+    missed = log.missed
+    if len(missed) < LEAST_VOTES / 2 or probe.demos.actions is None:
         return None
-    space: Any = env.action_space
-    robot: Any = env.unwrapped
-    columns = robot.model.nq + robot.model.nv - hidden  # contact forces after these would drown them
+    some, carried = Comparison(log.law, log.steps.at(thinned(missed, SCREENED))), []
+    for mend in mends(probe.columns, log.steps):
+        vote = log.needs(mend) if some.vote(mend).mended else None
+        if vote:
+            carried.append((mend, vote, log.mended(mend)))
+    if not carried:
+        return _unexplained(probe, log)
 
-    def miss(reached: np.ndarray) -> float:
-        return float(
-            np.median(np.linalg.norm((reached - demos.next_observations[rows])[:, :columns], axis=1))
-        )
-
-    def error(taken: np.ndarray) -> float:
-        steps = zip(demos.observations[rows], taken.clip(space.low, space.high), strict=True)
-        return miss(np.array([_step_from(env, hidden, obs, action) for obs, action in steps]))
-
-    stated, moved = error(actions[rows]), miss(demos.observations[rows])
-    if stated <= 0.01 * moved:
-        return []
-    for cure, rescale in _rescalings(actions, space).items():
-        if error(rescale(actions[rows])) < stated / 4:
-            return [_too_small(probe, f"Their steps fit the env once they are {cure}, so do that.")]
-    shifted, where = min((error(actions[rows + 1]), "next"), (error(actions[rows - 1]), "previous"))
-    if shifted < stated / 2:
-        return [
-            f"The actions look shifted by one step. Replayed in {env_name}, steps miss their next "
-            f"observation by {stated:.2g}, but by {shifted:.2g} with the {where} row's action. Each row must "
-            "hold the action that was taken from its observation."
-        ]
-    unrelated = error(actions[np.roll(rows, len(rows) // 2)])
-    if stated > max(unrelated / 2, moved / 4):
-        return [
-            f"The demos do not follow the physics of {env_name}. Replayed there, steps miss their next "
-            f"observation by {stated:.2g}, and by {unrelated:.2g} with unrelated actions. Check --env and "
-            "--env-kwargs, and that the values are neither normalised nor in another order."
-        ]
-    return []
+    # Where the action is a speed, say, doubling it and doubling a step's length come to the same.
+    least = min(mended.distance for *_, mended in carried)
+    best = [(mend, vote, mended) for mend, vote, mended in carried if mended.distance < 1.05 * least + 0.01]
+    mend, vote, mended = best[0]
+    fitting = f"Of {vote.cast} steps that can tell, {vote.mended} fit {probe.env_name} only {mend.fit}"
+    text = f"{mend.cause}. {fitting}."
+    rivals = [other for other, *_ in best if other.cause != mend.cause]
+    if rivals:
+        text += f" They also fit {rivals[0].fit}."
+    if probe.spaces.images and not probe.columns.names:
+        text += " This was judged by the images, so check too that they are not flipped."
+    return Diagnosis(Finding(text, of_degree=mend.of_degree), mend, len(mended.missed) < len(missed) / 4)
 
 
-def action_scale_warnings(probe: Probe) -> list[str]:
-    """A careful expert's actions are small too, so what they do decides, wherever that can be told."""
-    actions, space = probe.demos.actions, probe.spaces.action
-    if actions is None or not _has_scale(space):
-        return []
-
-    steps, some = probe.early_steps(), actions[:: 1 + len(actions) // MOST_ACTIONS]
-
-    def error(rescale: Rescaling) -> float:
-        if steps is None or not probe.law.holds.any():
-            return np.nan
-        return float(probe.law.miss(steps._replace(actions=rescale(steps.actions)))[probe.law.holds].mean())
-
-    for cure, rescale in _rescalings(actions, space).items():
-        stated, mended = error(np.asarray), error(rescale)
-        if mended < stated / 8 and stated > 0.02:
-            return [_too_small(probe, f"Their steps fit the env once they are {cure}, so do that.")]
-        clipped = (np.abs(probe.spaces.encode_action(rescale(some))) > 0.999).mean()
-        if cure in USUAL and not stated < mended and clipped > 0.05 and np.ptp(actions, axis=0).all():
-            sign = f"{clipped:.0%} of them would sit on its bounds if {cure}."
-            return [_too_small(probe, f"{sign} If they were saved scaled, do that.")]
-    return []
-
-
-def _has_scale(space: gym.Space) -> TypeGuard[gym.spaces.Box]:
-    """Whether its bounds say how large an action should be."""
-    return type(space) is not Simplex and isinstance(space, gym.spaces.Box) and space.is_bounded()
-
-
-def _rescalings(actions: np.ndarray, space: gym.spaces.Box) -> dict[str, Rescaling]:
-    """The ways back from actions that were saved too small, where they stay within the bounds."""
-    low, high = space.low.astype(float), space.high.astype(float)
-    centre, reach = (high + low) / 2, (high - low) / 2
-    ways: dict[str, Rescaling] = {DOUBLED: lambda saved: 2 * saved}
-    if (centre != 0).any() or (reach != 1).any():
-        ways[MAPPED] = lambda saved: centre + reach * saved
-    ends = np.array([actions.min(axis=0), actions.max(axis=0)])
-    if 0 < (peak := (np.abs(ends) / np.maximum(-low, high)).max()) < 0.7:
-        ways.setdefault(f"multiplied by {1 / peak:.3g}", lambda saved: saved / peak)
-    return {cure: way for cure, way in ways.items() if (np.abs(way(ends) - centre) <= 1.001 * reach).all()}
-
-
-def _too_small(probe: Probe, evidence: str) -> str:
-    actions: Any = probe.demos.actions
-    space: Any = probe.spaces.action
-    return (
-        f"The actions look to be on another scale than those of {probe.env_name}: they span "
-        f"{actions.min():.3g} to {actions.max():.3g}, and its bounds {space.low.min():.3g} to "
-        f"{space.high.max():.3g}. {evidence}"
+def _unexplained(probe: Probe, log: Comparison) -> Diagnosis | None:
+    if not log.law.holds.any() or not (_actions_do_nothing(log) or _moves_are_absent(log)):
+        return None
+    text = (
+        f"The demos do not follow the physics of {probe.env_name}: their actions have another effect "
+        "there than in the log. Check --env and --env-kwargs, that an action means the same in both, such "
+        "as a target or a change, and that the values are neither normalised nor in another order."
     )
+    return Diagnosis(Finding(text, of_degree=True))
 
 
-def _sampled_rows(demos: Demos) -> np.ndarray:
-    """Rows with a neighbour on each side in their episode. The seed is fixed, so the verdict is too."""
-    inner = demos.has_successor.copy()
-    inner[demos.episode_ends - 1] = inner[demos.episode_ends - demos.lengths] = False
-    rows = np.flatnonzero(inner)
-    return np.random.default_rng(0).choice(rows, min(SAMPLES, len(rows)), replace=False)
+def _actions_do_nothing(log: Comparison) -> bool:
+    """Whether a step's own action explains it little better than another step's does."""
+    law, steps = log.law, log.steps
+    unrelated = steps._replace(actions=stream(0, "probe").permutation(steps.actions))
+    misses = (log.misses / law.noise)[:, law.holds]
+    gaps = misses - (law.misses(unrelated) / law.noise)[:, law.holds]
+    telling = np.linalg.norm(gaps, axis=1) > 2 * APART
+    misses, gaps = misses[telling], gaps[telling]
+    if len(gaps) < 2 * LEAST_VOTES:
+        return False
+    ours, theirs, effects = (np.linalg.norm(values, axis=1) for values in (misses, misses - gaps, gaps))
+    surest = slice(max(LEAST_VOTES, len(ours) // 5))
+    is_better = (2 * ours < theirs).mean() > (2 * theirs < ours).mean() + 0.25
+    is_better_where_sure = 2 * ours[surest].sum() < theirs[surest].sum()
+    is_law_wild = not law.exact and np.median(ours) > 10 * np.median(effects)
+    if is_better or is_better_where_sure or is_law_wild:
+        return False
+    return _least_share(2 * misses, gaps) > 0.4  # of the actions' effect, that the log lacks
 
 
-def _hidden_positions(env: gym.Env) -> int | None:
-    """How many leading positions the observation leaves out, if it goes on with the rest and the speeds."""
-    robot: Any = env.unwrapped
-    if not (hasattr(robot, "init_qvel") and _has_scale(env.action_space)):
-        return None
-    env.reset(seed=0)
-    rest = np.zeros(env.action_space.shape or (), env.action_space.dtype)
-    obs = copy(env.step(rest)[0])
-    state = np.concatenate([robot.data.qpos, robot.data.qvel])
-    for hidden in range(3) if isinstance(obs, np.ndarray) and obs.ndim == 1 else ():
-        size = len(state) - hidden
-        if len(obs) >= size and np.allclose(obs[:size], state[hidden:], atol=1e-6):
-            # The env's own step must replay too, or something that matters is not in the observation.
-            reached = env.step(rest)[0][:size].copy()
-            replays = np.allclose(_step_from(env, hidden, obs, rest)[:size], reached, atol=1e-3)
-            return hidden if replays else None
-    return None
+def _moves_are_absent(log: Comparison) -> bool:
+    """Whether the log lacks most of the moves that the law predicts, in the steps that it is surest of."""
+    law, surest = log.law, slice(max(2 * LEAST_VOTES, len(log.misses) // 2))
+    misses, moves = (
+        values[surest, law.holds] / law.usual[law.holds] for values in (log.misses, log.steps.moves)
+    )
+    predicted = moves - misses
+    sizes = np.linalg.norm(predicted, axis=1) / np.sqrt(law.holds.sum())
+    usual = (sizes > 0.2) & (law.exact | (sizes < 5))  # larger ones are the law's own wildness
+    return usual.sum() >= 2 * LEAST_VOTES and _least_share(-misses[usual], predicted[usual]) > 0.6
 
 
-def _step_from(env: gym.Env, hidden: int, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
-    robot: Any = env.unwrapped
-    positions, speeds = robot.model.nq, robot.model.nv
-    state = np.concatenate([robot.init_qpos[:hidden], obs])
-    robot.set_state(state[:positions], state[positions : positions + speeds])
-    return env.step(action)[0]
+def _least_share(values: np.ndarray, of: np.ndarray) -> float:
+    """The slope of one on the other, less two standard errors. Noise in a log only widens these."""
+    slope = (values * of).sum() / (of**2).sum()
+    return float(slope - 2 * np.linalg.norm(((values - slope * of) * of).sum(1)) / (of**2).sum())

@@ -1,112 +1,141 @@
-"""A few steps of an env, as raw float64 columns, to hold demos against. It need not be set to a state."""
+"""A few hundred steps of an env under the demos' own actions. It need not be set to a state."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box
 
 from irl.core.seeding import draw_seed, stream
 from irl.core.spaces import Spaces
 from irl.core.trees import Tree, map_leaves, take
-from irl.demos.dataset import Demos
+from irl.demos.check.columns import Columns, Steps, thumbnails
+from irl.demos.dataset import Demos, differ
 from irl.errors import EnvError
 from irl.tasks.family import seed_for_task
 
-STARTS, WALKS, WALK_STEPS = 16, 12, 30
-MOST_ROWS = 2000  # of the demos
-MOST_VALUES = 1000  # a larger array is a picture or a map, whose columns mean little one by one
+OPENINGS, OPENING_STEPS = 16, 20  # replays of an episode's first actions
+PASSAGES, PASSAGE_STEPS = 12, 30  # replays from anywhere in an episode
+NOISE = 0.03  # of each action's range in the demos
+MOST_ROWS, MOST_SCANNED = 2000, 100_000  # of the demos
 
-Rescaling = Callable[[Any], np.ndarray]
 
+class Replay(NamedTuple):
+    """One episode in the env."""
 
-class Steps(NamedTuple):
-    before: Tree
-    actions: Tree  # in the env's units
-    after: Tree
+    seen: np.ndarray  # the columns of the reset, and then of each step
+    steps: Steps
+    pictures: list[np.ndarray]  # thumbnails of what was seen, for each image
 
 
 class Probe:
-    """Each part is sampled when it is first needed, and its seeds are fixed, so verdicts are too."""
+    """Its seeds are fixed, so verdicts are too.
 
-    def __init__(self, demos: Demos, env: gym.Env, spaces: Spaces, env_name: str) -> None:
+    Demos without actions leave nothing to replay, so the env is only reset, unless it is a known `simulator`.
+    """
+
+    def __init__(self, demos: Demos, env: gym.Env, spaces: Spaces, env_name: str, simulator: bool) -> None:
+        some = take(demos.actions, thinned(np.arange(demos.steps))) if demos.actions is not None else None
+        spaces = spaces.with_action(spaces.action, None if some is None else spaces.coding.units_for(some))
         self.demos, self.env, self.spaces, self.env_name = demos, env, spaces, env_name
-        self._rng = stream(0, "probe")
-        self._parts = [part for part in spaces.parts if _is_measurement(part.space)]
-        self.names = [
-            f"{'/'.join(map(str, part.path))}[{column}]" if part.path else str(column)
-            for part in self._parts
-            for column in range(gym.spaces.flatdim(part.space))
-        ]
+        self.columns, self._rng = Columns(spaces), stream(0, "probe")
         self.first_rows = thinned(demos.episode_ends - demos.lengths)
+        self._openings = OPENINGS + spaces.tasks - 1
+        if some is not None:
+            plans = self._own_actions(spaces.encode_action(some))
+        elif simulator:
+            plans = self._held_actions()
+        else:
+            plans = iter([np.zeros((0, spaces.action_size), np.float32)] * self._openings)
+        self.replays = [self._replay(number, plan) for number, plan in enumerate(plans)]
+        self.moved = demos.actions is not None or simulator
 
-    def columns(self, observations: Tree, rows: Any = slice(None)) -> np.ndarray:
-        leaves = [part.of(observations)[rows] for part in self._parts]
-        return np.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves], dtype=np.float64)
+    @property
+    def resets(self) -> np.ndarray:
+        return np.stack([replay.seen[0] for replay in self.replays])
+
+    @property
+    def first_moves(self) -> np.ndarray:
+        return np.vstack([replay.steps.moves[:1] for replay in self.replays[: self._openings]])
+
+    @property
+    def seen(self) -> np.ndarray:
+        return np.vstack([replay.seen for replay in self.replays])
 
     @cached_property
-    def starts(self) -> Steps:
-        """A step from each of several resets, with the demos' own first actions."""
-        rows, actions = np.resize(self.first_rows, STARTS + self.spaces.tasks - 1), self.demos.actions
-        return self._play(
-            [[self._random_action() if actions is None else take(actions, row)] for row in rows]
+    def turns(self) -> np.ndarray:
+        """Rows at which the action changes. Where actions are held for long, these tell most."""
+        demos = self.demos
+        if demos.actions is None:
+            return np.zeros(0, int)
+        later = min(demos.steps, MOST_SCANNED)
+        return 1 + np.flatnonzero(
+            differ(take(demos.actions, np.s_[: later - 1]), take(demos.actions, np.s_[1:later]))
         )
 
-    @cached_property
-    def walks(self) -> Steps:
-        """Random actions. Some walks hold each for long, so that they get far."""
-        holds = np.resize([1, 3, 10], max(WALKS, self.spaces.tasks))
-        return self._play(
-            [action for _ in range(WALK_STEPS // hold) for action in [self._random_action()] * hold]
-            for hold in holds
+    def logged(self, rows: np.ndarray) -> Steps:
+        demos, columns = self.demos, self.columns
+        return Steps(
+            columns.observations(demos.observations, rows),
+            columns.observations(demos.next_observations, rows),
+            *columns.actions(demos.actions, rows, demos.episode_ends),
         )
 
-    @cached_property
-    def retraced(self) -> Steps:
-        """The demos' own first actions, one after another."""
-        actions = self.demos.actions
-        if actions is None:
-            return self.walks
-        return self._play([[take(actions, row) for row in range(min(WALK_STEPS, self.demos.steps))]] * 2)
+    def _own_actions(self, usual: np.ndarray) -> Iterator[np.ndarray]:
+        """An expert's action follows from its state, so a little noise tells the effects of the two apart."""
+        demos, rng = self.demos, self._rng
+        spread = NOISE * np.ptp(usual, axis=0) * ~self.spaces.coding.choices
 
-    @cached_property
-    def law(self) -> "Law":
-        before, actions, after = self.walks
-        known = None if self.demos.actions is None else actions
-        return Law(Steps(self.columns(before), known, self.columns(after)), self.spaces)
+        for row in np.resize(rng.permutation(self.first_rows), self._openings):
+            yield self._actions_from(row, OPENING_STEPS)
+        # Short episodes give short passages, and so more of them.
+        passages = PASSAGES * int(np.clip(2 * PASSAGE_STEPS // np.median(demos.lengths), 1, 3))
+        for row in rng.choice(np.append(self.turns - 1, 0), passages):
+            plan = self._actions_from(row, PASSAGE_STEPS)
+            yield (plan + spread * rng.uniform(-1, 1, plan.shape)).clip(usual.min(0), usual.max(0))
 
-    def early_steps(self) -> Steps | None:
-        """The demos' first steps, in which an expert does most, as columns. None if too few."""
-        demos, enough = self.demos, 24 + 2 * len(self.names)
-        rows = self.first_rows + np.arange(WALK_STEPS)[:, None]
-        rows = rows[rows < demos.episode_ends[np.searchsorted(demos.episode_ends, self.first_rows + 1)]]
-        if not self.names or len(rows := rows[demos.has_successor[rows]][:enough]) < 8:
-            return None
-        before, after = (self.columns(tree, rows) for tree in (demos.observations, demos.next_observations))
-        return Steps(before, None if demos.actions is None else take(demos.actions, rows), after)
+    def _actions_from(self, row: int, steps: int) -> np.ndarray:
+        ends = self.demos.episode_ends
+        end = min(row + steps, ends[ends.searchsorted(row, side="right")])
+        return self.spaces.encode_action(take(self.demos.actions, np.arange(row, end)))
 
-    def _random_action(self) -> Any:
-        return self.spaces.decode_action(self._rng.uniform(-1, 1, self.spaces.action_size))
+    def _held_actions(self) -> Iterator[np.ndarray]:
+        """Some are held for long, so that they get far."""
+        for hold in np.resize([1, 4, 10], self._openings):
+            yield self._rng.uniform(-1, 1, (OPENING_STEPS // hold, self.spaces.action_size)).repeat(hold, 0)
 
-    def _play(self, plans: Iterable[Iterable[Any]]) -> Steps:
-        steps = [step for number, plan in enumerate(plans) for step in self._episode(number, plan)]
-        stacked = Steps(*map_leaves(lambda *leaves: np.stack(leaves), *steps))
-        if self.names and not np.isfinite([self.columns(stacked.before), self.columns(stacked.after)]).all():
-            raise EnvError("The env gave an observation that is not finite.")
-        return stacked
-
-    def _episode(self, number: int, plan: Iterable[Any]) -> Iterator[tuple[Tree, Any, Tree]]:
+    def _replay(self, number: int, plan: np.ndarray) -> Replay:
         seed = seed_for_task(draw_seed(stream(number, "probe")), number, self.spaces.tasks)
-        before = self._copied(self.env.reset(seed=seed)[0])
+        observations = [self._copied(self.env.reset(seed=seed)[0])]
         for planned in plan:
-            action = self.spaces.decode_action(self.spaces.encode_action(planned))  # within the bounds
-            raw, _, terminated, truncated, _ = self.env.step(map_leaves(copy, action))
-            yield before, action, (before := self._copied(raw))
+            action = map_leaves(copy, self.spaces.decode_action(planned))
+            if self._is_forbidden(action, observations[-1]):
+                break
+            raw, _, terminated, truncated, _ = self.env.step(action)
+            observations.append(self._copied(raw))
             if terminated or truncated:
-                return
+                break
+
+        stacked = map_leaves(lambda *leaves: np.stack(leaves), *observations)
+        rows = np.arange(len(observations))
+        seen = self.columns.observations(stacked, rows)
+        if not np.isfinite(seen).all():
+            raise EnvError("The env gave an observation that is not finite.")
+        pictures = [thumbnails(part, stacked, rows) for part in self.spaces.images]
+        return Replay(seen, self._steps(seen, plan), pictures)
+
+    def _is_forbidden(self, action: Tree, observation: Tree) -> bool:
+        spaces = self.spaces
+        if not spaces.mask.parts:
+            return False
+        return bool(spaces.encode_action(action)[spaces.mask.forbidden(spaces.encode_obs(observation))].any())
+
+    def _steps(self, seen: np.ndarray, plan: np.ndarray) -> Steps:
+        rows = np.arange(len(seen) - 1)
+        sent = None if self.demos.actions is None else self.spaces.decode_action(plan)
+        return Steps(seen[:-1], seen[1:], *self.columns.actions(sent, rows, np.array([len(plan)])))
 
     def _copied(self, raw: Tree) -> Tree:
         """Some envs reuse one array."""
@@ -114,52 +143,11 @@ class Probe:
         return self.spaces.nest(lambda part: np.array(part.of(raw)))
 
 
-class Law:
-    """How far each column moves in a step, as a linear function of the observation and the action."""
-
-    def __init__(self, steps: Steps, spaces: Spaces) -> None:
-        self._spaces = spaces
-        inputs, moves = self._inputs(steps), steps.after - steps.before
-        self._centre, self._unit = inputs.mean(0), np.where(np.ptp(inputs, 0) > 0, inputs.std(0), np.inf)
-        self._move = np.where(_typical(moves) > 0, _typical(moves), np.inf)
-        features, moves, kept = self._features(steps), moves / self._move, np.ones(len(moves), bool)
-        for _ in range(4):  # each round leaves out the steps that fit worst, such as collisions
-            self._weights = np.linalg.lstsq(features[kept], moves[kept], rcond=1e-5)[0]
-            misses = np.abs(moves - features @ self._weights).sum(1)
-            kept = misses <= _typical(misses)
-        # A slight weight is noise, which would grow large on a column that hardly moved here.
-        self._weights[np.abs(self._weights) < 0.005] = 0
-        known = np.isfinite(self._move) & (len(moves) > 3 * features.shape[1])
-        self.error = np.where(known, self.miss(steps), np.inf)
-        self.holds = self.error < 0.05
-
-    def moves(self, steps: Steps) -> np.ndarray:
-        """How far these steps move each column, as a share of its usual move in the env."""
-        return _typical(steps.after - steps.before) / self._move
-
-    def miss(self, steps: Steps) -> np.ndarray:
-        """How far they are from the law, in the same measure."""
-        return _typical((steps.after - steps.before) / self._move - self._features(steps) @ self._weights)
-
-    def _inputs(self, steps: Steps) -> np.ndarray:
-        known = [] if steps.actions is None else [self._spaces.encode_action(steps.actions)]
-        return np.hstack([steps.before, *known])
-
-    def _features(self, steps: Steps) -> np.ndarray:
-        inputs = self._inputs(steps)
-        return np.column_stack([(inputs - self._centre) / self._unit, np.ones(len(inputs))])
+def steps_of(replays: list[Replay]) -> Steps:
+    return Steps(*map(np.concatenate, zip(*(replay.steps for replay in replays), strict=True)))
 
 
-def thinned(rows: np.ndarray) -> np.ndarray:
-    if len(rows) <= MOST_ROWS:
+def thinned(rows: np.ndarray, most: int = MOST_ROWS) -> np.ndarray:
+    if len(rows) <= most:
         return rows
-    return np.sort(stream(0, "probe").choice(rows, MOST_ROWS, replace=False))
-
-
-def _typical(values: np.ndarray) -> np.ndarray:
-    """A size for each column that a few collisions do not change."""
-    return np.quantile(np.abs(values), 0.8, axis=0)
-
-
-def _is_measurement(space: gym.Space) -> bool:
-    return isinstance(space, Box) and space.dtype != np.uint8 and space.low.size <= MOST_VALUES
+    return rows[np.sort(stream(0, "probe").choice(len(rows), most, replace=False))]

@@ -1,93 +1,81 @@
-"""Catches observations that have the env's shape, and another scale or no movement."""
+"""Catches observations that have the env's shape, and another unit or offset.
+
+A column that no action moves, such as a goal, follows any law. So these go by the starts and the ranges too.
+"""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from irl.core.actions import NO_BOUND
 from irl.core.spaces import RESIDUE
-from irl.core.trees import take
-from irl.demos.check.probe import Probe, Rescaling, Steps, thinned
-from irl.demos.dataset import Demos, differ
+from irl.demos.check.findings import Finding
+from irl.demos.check.law import usual_size
+from irl.demos.check.mends import Mend
+from irl.demos.check.probe import Probe, thinned
+from irl.demos.check.voting import Comparison
 from irl.demos.source import listed
 
-OTHER_UNIT = 8  # sizes this many times apart
-COPY = "If the recorder kept an array that the env reuses, copy each observation and record again."
+OTHER_UNIT, SURELY_OTHER_UNIT = 8, 30  # sizes this many times apart
+FAR_APART = 20  # a gap of this many ranges is no late start
 
 Pair = tuple[np.ndarray, np.ndarray]  # of the demos, and of the env
+Rescaling = Callable[[np.ndarray], np.ndarray]
 
 
-def scale_warnings(probe: Probe) -> list[str]:
-    """Demos may start late, and an expert goes where chance does not, so it takes two signs to say so.
+def scale_findings(probe: Probe, log: Comparison | None, moves_tell: bool) -> list[Finding]:
+    """Demos may start late, and an expert goes where a replay does not, so it takes two signs to say so.
 
     The first is that the demos do not start as the env does. The second is one that a late start lacks.
     """
-    if not probe.names:
+    measured = slice(len(probe.columns.names))
+    if not probe.columns.names:
         return []
-    logged = probe.columns(probe.demos.observations, thinned(np.arange(probe.demos.steps)))
+    demos, first = probe.demos, probe.logged(probe.first_rows)
+    logged = probe.columns.observations(demos.observations, thinned(np.arange(demos.steps)))[:, measured]
+    seen, starts = probe.seen[:, measured], (first.before[:, measured], probe.resets[:, measured])
+    moves = (first.moves[:, measured], probe.first_moves[:, measured]) if probe.moved else None
+
     running = _has_running_statistics(probe)
-    if running:
-        odd = (np.ptp(logged, 0) > 0) & ~_is_standard(logged, 0.5)
-    else:  # a column that always starts at one value is also judged by its first move
-        starts, moves = _starts(probe)
-        odd = _differ(*starts) | (np.ptp(starts[1], 0) == 0) & _differ(*moves)
-    if not odd.any():
-        return []
-    trees = (probe.starts.before, probe.walks.before, probe.walks.after)
-    seen = np.vstack([probe.columns(tree) for tree in trees])
+    odd = (np.ptp(logged, 0) > 0) & ~_is_standard(logged, 0.5) if running else _differ(*starts)
+    # A column that always starts at one value is judged by its first move, unless the actions explain that.
+    if moves and (moves_tell or odd.any()):
+        odd |= (np.ptp(starts[1], 0) == 0) & _differ(*moves)
     # A column of zeros has no scale, and may be another's rounding error.
     odd &= (_size(logged) > RESIDUE) & (_size(seen) > RESIDUE)
-    if not odd.any() or not (
-        running
-        or _one_is_normalised(probe, logged, odd)
-        or _lies_apart(probe, logged, seen, odd)
-        or _fits_once_rescaled(probe, logged, odd)
-        or _has_other_size(probe, logged, seen, odd)
-    ):
+    if not odd.any():
         return []
-    first = odd.argmax()
+
+    rescalings = [_standardiser(logged)]
+    if moves and len(starts[0]) >= 3:
+        rescalings.append(_onto(starts, moves, odd))
+
+    unlawful = odd & ~_lawful(log, len(odd))
+    has_other_size = partial(_has_other_size, probe, (logged, seen), starts, moves)
+    # A late start makes most columns odd, and a replay may never move some of them, such as a door's.
+    few, shown = odd.mean() <= 0.5, 4 * _size(starts[1]) > _size(seen)
+    fixed = ~np.vstack(moves).any(0) if moves else False
+    gaps = _gaps(probe, logged, seen, starts, odd)
+    is_normalised = running or _one_is_normalised(probe, logged, starts, odd)
+    is_rescaled = any(_fits_once_rescaled(log, rescale, starts) for rescale in rescalings)
+    is_other_unit = is_rescaled or has_other_size(unlawful & shown & (few | fixed), SURELY_OTHER_UNIT)
+    clear = is_normalised or is_other_unit or bool((gaps > FAR_APART)[np.ptp(seen, 0) > 0].any())
+    if not (clear or gaps.any() or has_other_size(unlawful & (few | shown), OTHER_UNIT)):
+        return []
+    column = odd.argmax()
     cure = (
         "The env normalises observations by running statistics, which no demos can share. Remove that "
         "wrapper and give raw demos: irl normalises observations itself."
         if running
         else "Check that both have the same units and offset, and that neither is normalised."
     )
-    return [
+    text = (
         f"The demos' observations are on another scale than those of {probe.env_name}, in "
-        f"{_named(probe, odd)}. Column {probe.names[first]} spans {_span(logged[:, first])} in the demos, "
-        f"and {_span(seen[:, first])} in the env. {cure}"
-    ]
-
-
-def stillness_warnings(demos: Demos, probe: Probe | None = None) -> list[str]:
-    """A recorder that keeps the env's own array, and not a copy, sees each step overwrite the last."""
-    rows, pair = _inner_rows(demos), (demos.observations, demos.next_observations)
-    if len(rows) < 8 or any(differ(*take(pair, some)).any() for some in (thinned(rows), rows)):
-        return []
-    if probe and not differ(probe.retraced.before, probe.retraced.after).any():
-        return []
-    return [f"Each observation equals its successor, so no step of the demos changes anything. {COPY}"]
-
-
-def stuck_column_warnings(probe: Probe) -> list[str]:
-    """The same, in a part of the observation."""
-    demos = probe.demos
-    if not probe.names or len(rows := _inner_rows(demos)) < 8:
-        return []
-    rows = np.union1d(thinned(rows), probe.first_rows[np.isin(probe.first_rows, rows, kind="table")])
-    logged, (_, (_, moves)) = probe.columns(demos.observations, rows), _starts(probe)
-    # One that keeps one value throughout may be held there, or rounded away. A slight move may be noise.
-    still = (logged == probe.columns(demos.next_observations, rows)).all(0) & (np.ptp(logged, 0) > 0)
-    if not (stuck := still & moves.all(0) & (_size(moves) > 0.01 * np.ptp(logged, 0))).any():
-        return []
-    return [
-        f"In {_named(probe, stuck)}, each observation equals its successor, while in {probe.env_name} "
-        f"it changes at once. {COPY}"
-    ]
-
-
-def _inner_rows(demos: Demos) -> np.ndarray:
-    """Without each episode's last, since a final observation is often copied where the others are not."""
-    inner = demos.has_successor.copy()
-    inner[demos.episode_ends - 1] = False
-    return np.flatnonzero(inner)
+        f"{named(probe, odd)}. Column {probe.columns.names[column]} spans {_span(logged[:, column])} in the "
+        f"demos, and {_span(seen[:, column])} in the env. {cure}"
+    )
+    return [Finding(text, clear, of_degree=not (is_normalised or is_other_unit))]
 
 
 def _has_running_statistics(probe: Probe) -> bool:
@@ -95,14 +83,6 @@ def _has_running_statistics(probe: Probe) -> bool:
     env, switch = probe.env, "update_running_mean"
     is_frozen = env.has_wrapper_attr(switch) and not env.get_wrapper_attr(switch)
     return env.has_wrapper_attr("obs_rms") and not is_frozen
-
-
-def _starts(probe: Probe) -> tuple[Pair, Pair]:
-    """The first observations, and the first moves."""
-    demos, rows = probe.demos, probe.first_rows
-    start, reset = probe.columns(demos.observations, rows), probe.columns(probe.starts.before)
-    moves = probe.columns(demos.next_observations, rows) - start, probe.columns(probe.starts.after) - reset
-    return (start, reset), moves
 
 
 def _differ(logged: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -113,9 +93,9 @@ def _differ(logged: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return beside | (4 * _size(logged) < _size(seen)) | (np.ptp(logged, 0) < rare * np.ptp(seen, 0))
 
 
-def _one_is_normalised(probe: Probe, logged: np.ndarray, odd: np.ndarray) -> bool:
+def _one_is_normalised(probe: Probe, logged: np.ndarray, starts: Pair, odd: np.ndarray) -> bool:
     """The demos alone are standard, or the env has statistics and they are not, or it starts as if so."""
-    (start, reset), _ = _starts(probe)
+    start, reset = starts
     if probe.env.has_wrapper_attr("obs_rms"):
         return bool((odd & ~_is_standard(logged, 0.5)).mean() > 0.5)
     if _is_standard(logged, 0.1).sum() > 0.8 * np.count_nonzero(np.ptp(logged, 0)):
@@ -123,42 +103,56 @@ def _one_is_normalised(probe: Probe, logged: np.ndarray, odd: np.ndarray) -> boo
     return bool(odd.sum() >= 5 and 4 * _differ(_standardiser(logged)(start), reset).sum() <= odd.sum())
 
 
-def _lies_apart(probe: Probe, logged: np.ndarray, seen: np.ndarray, odd: np.ndarray) -> bool:
-    """An offset leaves the spread of the starts as it is. Where that differs, the gap must be wide."""
-    (start, reset), _ = _starts(probe)
-    gap = np.maximum(logged.min(0) - seen.max(0), seen.min(0) - logged.max(0))
+def _gaps(probe: Probe, logged: np.ndarray, seen: np.ndarray, starts: Pair, odd: np.ndarray) -> np.ndarray:
+    """How many ranges lie between the two sides of each column, where a late start gives fewer."""
+    start, reset = starts
+    gaps = np.maximum(logged.min(0) - seen.max(0), seen.min(0) - logged.max(0))
+    gaps = gaps / np.maximum(np.maximum(_width(logged), _width(seen)), RESIDUE)
+    # An offset leaves the spread of the starts as it is.
     alike = (np.abs(np.ptp(start, 0) - np.ptp(reset, 0)) < np.ptp(reset, 0) / 2)[odd].all()
-    return bool(
-        (gap > (_width(reset) / 2 if alike else 4 * np.maximum(_width(logged), _width(seen))))[odd].any()
-    )
+    low, high = probe.columns.bounds
+    allowed = (np.maximum(-low, high) < NO_BOUND) & ((low <= logged) & (logged <= high)).all(0)
+    return np.where(odd & ~allowed & (gaps > (1 if alike else 4)), gaps, 0)
 
 
-def _fits_once_rescaled(probe: Probe, logged: np.ndarray, odd: np.ndarray) -> bool:
+def _fits_once_rescaled(log: Comparison | None, rescale: Rescaling, starts: Pair) -> bool:
     """Brought to the env's scale, rescaled demos follow its law, and late ones do not."""
-    steps, law, (starts, moves) = probe.early_steps(), probe.law, _starts(probe)
-    if steps is None or not (broken := law.holds & ((stated := law.miss(steps)) > 0.15)).any():
+    if log is None or _differ(rescale(starts[0]), starts[1]).mean() > 0.5:
         return False
+    measured = starts[0].shape[1]
 
-    def fits(rescale: Rescaling) -> bool:
-        mended = Steps(rescale(steps.before), steps.actions, rescale(steps.after))
-        moved = law.moves(mended)  # steps that are shrunk to nothing miss by little, and explain nothing
-        bar = np.select([broken, law.holds], [np.minimum(stated, moved) / 2, 0.15], moved + law.error)
-        is_lawful = (law.miss(mended) < bar)[law.error < 0.25].all()
-        return bool(is_lawful and _differ(rescale(starts[0]), starts[1]).mean() <= 0.5)
+    def change(values: np.ndarray) -> np.ndarray:
+        return np.hstack([rescale(values[:, :measured]), values[:, measured:]])
 
-    return fits(_standardiser(logged)) or (len(starts[0]) >= 3 and fits(_onto(starts, moves, odd)))
+    ends = change(np.ones((2, log.misses.shape[1])) * [[0], [1]] * log.law.usual + log.steps.before[0])
+    grown = np.divide(log.law.usual, ends[1] - ends[0], out=np.ones(ends.shape[1]), where=ends[1] > ends[0])
+    mend = Mend(
+        "",
+        "",
+        lambda steps: steps._replace(before=change(steps.before), after=change(steps.after)),
+        shrinks=grown,
+    )
+    return log.vote(mend).carried and log.left_by(mend) < 0.25
 
 
-def _has_other_size(probe: Probe, logged: np.ndarray, seen: np.ndarray, odd: np.ndarray) -> bool:
+def _lawful(log: Comparison | None, measured: int) -> np.ndarray:
+    """A column that follows the env's law has its unit."""
+    if log is None:
+        return np.zeros(measured, bool)
+    return (log.law.holds & (usual_size(log.misses) < 2 * log.law.noise))[:measured]
+
+
+def _has_other_size(
+    probe: Probe, values: Pair, starts: Pair, moves: Pair | None, odd: np.ndarray, factor: float
+) -> bool:
     """Another unit shows alike in the values, in the starts and in the first moves."""
-    starts, moves = _starts(probe)
-    if steps := probe.early_steps():  # a column that follows the env's law has its unit
-        odd = odd & ~(probe.law.holds & (probe.law.miss(steps) < 0.05))
-    ours, theirs = np.array([[*map(_size, pair)] for pair in [(logged, seen), starts, moves]]).swapaxes(0, 1)
-    larger, smaller = (ours >= OTHER_UNIT * theirs).all(0), (OTHER_UNIT * ours <= theirs).all(0)
-    # A late start does not narrow a column that stays as it began, such as a goal.
-    narrow, wide = np.sort([np.ptp(values, 0) for values in starts], axis=0)
-    smaller |= ~np.vstack(moves).any(0) & (narrow > 0) & (wide > OTHER_UNIT * narrow)
+    pairs = [values, starts, moves] if moves else [values, starts]
+    ours, theirs = np.array([[*map(_size, pair)] for pair in pairs]).swapaxes(0, 1)
+    exceeds, smaller = ours >= factor * theirs, (factor * ours <= theirs).all(0)
+    larger = np.where(theirs[1] > 0, exceeds[:2].all(0), exceeds.all(0))  # moves matter where starts are zero
+    if moves:  # a late start does not narrow a column that stays as it began, such as a goal
+        narrow, wide = np.sort([np.ptp(side, 0) for side in starts], axis=0)
+        smaller |= ~np.vstack(moves).any(0) & (narrow > 0) & (wide > factor * narrow)
     # Values may also be small by chance, in a joint that the expert keeps still, or once it has settled.
     telling = probe.demos.actions is not None and (len(starts[0]) >= 4 or smaller.all())
     is_smaller = telling and 3 * smaller[odd].sum() >= odd.sum()
@@ -190,8 +184,8 @@ def _width(values: np.ndarray) -> np.ndarray:
     return np.where(np.ptp(values, 0) > 0, np.ptp(values, 0), 0.02 * _size(values))
 
 
-def _named(probe: Probe, columns: np.ndarray) -> str:
-    return f"column{'s' * (int(columns.sum()) > 1)} {listed(np.array(probe.names)[columns])}"
+def named(probe: Probe, columns: np.ndarray) -> str:
+    return f"column{'s' * (int(columns.sum()) > 1)} {listed(np.array(probe.columns.names)[columns])}"
 
 
 def _span(values: np.ndarray) -> str:

@@ -1,6 +1,7 @@
 """Finds what is wrong with demos before it costs a training run."""
 
 import math
+import shlex
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +17,6 @@ from irl.demos.source import listed
 from irl.demos.successors import Successors
 from irl.errors import InputError
 from irl.tasks.simplex import Simplex, are_shares
-
-# Noise takes an action a few times past its bounds. This far past, its unit is another.
-OTHER_UNIT = 10
 
 
 class Misfit(InputError):
@@ -44,8 +42,11 @@ def own_warnings(demos: Demos) -> list[str]:
         warnings.append("The demos hold no actions, so learning uses states alone.")
     if demos.rewards is None or not np.isfinite(demos.rewards).all():
         warnings.append("The demos' rewards are missing or not finite, so there is no score.")
+    if not demos.has_successor.any():  # pairs of an observation and an action have no episodes
+        return warnings
     if lone := int((~demos.has_successor).sum()):
-        warnings.append(f"{lone} steps have no next observation, and are not learned from.")
+        use = "and are not learned from" if demos.actions is None else "so only cloning learns from them"
+        warnings.append(f"{lone} steps have no next observation, {use}.")
     if unfinished := int((~demos.finished).sum()):
         cure = " If they run on across resets, give --read.horizon N." if unfinished == demos.episodes else ""
         warnings.append(f"{unfinished} of {demos.episodes} episodes stop with neither end flag set.{cure}")
@@ -82,7 +83,7 @@ def fit_to_env(demos: Demos, spaces: Spaces, time_limit: int, env_name: str) -> 
             f"at {place}. Check the order of the columns, and the scale of these: {columns}."
         )
     demos = demos.timed_out_at(time_limit, warnings)
-    if demos.lengths.max() > time_limit:
+    if demos.lengths.max() > time_limit and demos.has_successor.any():
         warnings.append(
             f"An episode has {demos.lengths.max()} steps, and {env_name} stops at {time_limit}. "
             "If end flags are missing, the demos' return and the score are wrong: give --read.horizon N."
@@ -96,7 +97,8 @@ def match_shapes(demos: Demos, spaces: Spaces, warnings: list[str]) -> Demos:
         held = ", ".join(f"{path[1:]} {leaf.shape[1:]}" for path, leaf in named_leaves(observations, ""))
         raise InputError(
             f"The observation has the parts {held}, where the env has one array of shape "
-            f"{spaces.observation.shape}. Join those it needs, in order: --read.observations GROUP/PART..."
+            f"{spaces.observation.shape}. Join those it needs, in order: --read.observations GROUP/PART..., "
+            "or leave some out with --read.without NAME..."
         )
     if spaces.encode_obs(take(observations, 0)).ndim != 1:
         raise InputError(
@@ -115,7 +117,7 @@ def match_shapes(demos: Demos, spaces: Spaces, warnings: list[str]) -> Demos:
     actions = _shaped(actions, spaces.action)
     found, wanted = {path for path, _ in named_leaves(actions, "")}, {_path(part) for part in parts}
     if wanted == {""} != found:
-        paths = " ".join(f"GROUP{path}" for path in sorted(found))
+        paths = shlex.join(f"GROUP{path}" for path in sorted(found))
         raise InputError(
             f"The actions have several parts. Join them in the env's order: --read.actions {paths}"
         )
@@ -180,6 +182,10 @@ def _require_pixels(demos: Demos, spaces: Spaces) -> None:
 
 def _shaped(tree: Tree, space: Space) -> Tree:
     """Files hold a single value as [T] or [T, 1], a matrix as a row, and a lone array in a group."""
+    if isinstance(space, Dict) and len(space) == 1:  # Isaac Lab records its one group without the name
+        [(name, group)] = space.items()
+        if not isinstance(tree, dict) or (isinstance(group, Dict) and name not in tree):
+            tree = {name: tree}
     if isinstance(space, Dict) and isinstance(tree, dict):
         complete = space.keys() <= tree.keys()
         return {key: _shaped(tree[key], part) for key, part in space.items()} if complete else tree
@@ -202,15 +208,9 @@ def _action_warnings(demos: Demos, actions: np.ndarray, space: Box, env_name: st
     if not (outside := _outside(actions, space)).any():
         return []
     value, place = _first(demos, actions, outside)
-    advice = "Check their units."
-    if space.is_bounded():
-        extremes = np.array([actions.min(0), actions.max(0)])
-        reach = (np.abs(extremes - (space.high + space.low) / 2) / ((space.high - space.low) / 2)).max()
-        if reach > OTHER_UNIT:
-            advice = f"Some are {reach:.0f} times the bound, so their units look wrong: degrees, or percent?"
     return [
         f"{outside.sum()} of {outside.size} action values lie outside the bounds of {env_name} and are "
-        f"clipped; the first is {value:g}, at {place}. {advice}"
+        f"clipped; the first is {value:g}, at {place}. Check their units."
     ]
 
 
