@@ -177,7 +177,7 @@ class EnvFactory:
                 unless_sound.callback(env.close)
             guard = vector.VectorGuard(env, self.info_key)
             unless_sound.pop_all()
-        return vector.FirstEnv(guard, owned=not self.shared)
+        return vector.FirstEnv(guard, owned=not self.shared, are_devices=not self.gate.open)
 
     def _meet_vector(self, env: Any) -> None:
         by_id = isinstance(self.source, str) and not isinstance(env.guard.env, batched.BatchedEnv)

@@ -158,6 +158,9 @@ class Player(NamedTuple):
     info_key: str | None = None
 
     def episode(self, env: gym.Env, seed: int) -> Iterator[Transition]:
+        if isinstance(env, FirstEnv) and env.are_devices:
+            yield from self.together(env, seed, 1)[0]
+            return
         obs = map_leaves(_own_copy, env.reset(seed=seed)[0])
         state, start, ended = None, True, False
         while not ended:
@@ -173,18 +176,22 @@ class Player(NamedTuple):
 
     def together(self, env: FirstEnv, seed: int, count: int) -> list[Episode]:
         """The first episode of each of so many envs. Taking the first to end would favour short ones."""
-        obs = [map_leaves(_own_copy, own) for own in env.reset_all(seed, count)]
-        episodes = [Episode([], seed) for _ in obs]
-        actions, states, playing = [None] * count, [None] * count, list(range(count))
+        attended = env.guard.n_envs if env.are_devices else count  # no device repeats another's actions
+        obs = [map_leaves(_own_copy, own) for own in env.reset_all(seed, attended)]
+        episodes, playing = [Episode([], seed) for _ in range(count)], list(range(count))
+        actions, states, starts = [None] * attended, [None] * attended, [True] * attended
         while playing:
-            for each in playing:
-                actions[each], states[each] = self._act(env, obs[each], states[each], not episodes[each])
+            for each in range(attended) if env.are_devices else playing:
+                actions[each], states[each] = self._act(env, obs[each], states[each], starts[each])
             results = env.step_all(actions)
+            starts = [terminated or truncated for _, _, terminated, truncated, _ in results]
             for each in list(playing):
                 episodes[each].append(step := self._transition(obs[each], actions[each], *results[each]))
                 obs[each] = step.next_observations
                 if step.terminated or step.truncated:
                     playing.remove(each)
+            if env.are_devices:
+                obs = env.observe(attended)
         return episodes
 
     def _act(self, env: gym.Env, obs: Tree, state: Any, start: bool) -> tuple[Any, Any]:

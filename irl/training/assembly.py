@@ -164,6 +164,11 @@ def _collector(context: Context[Any], explorer: Policy, seed: int) -> Collector 
         return VectorCollector(partial(env.make, n_envs), env.spaces, n_envs, explorer, seed, frames, device)
     if env.vector and n_envs > 1:
         raise InputError(f"The run steps {n_envs} envs, and the vector env has {env.n_envs}.")
+    if env.vector and env.n_envs != 1 and not (env.gate.open or config.offline):
+        raise InputError(
+            "This run steps one env, and the other devices of the batch would repeat its actions. "
+            "Pass one env, or add --random-actions if any action is safe."
+        )
     if env.vector and config.has_agent:
         log.warning("%s steps one env, so only the first of the vector env's is used.", config.agent)
     open_env = partial(FlatEnv, env, config.workers, frames, config.policy.action_repeat)
