@@ -1,6 +1,7 @@
 """The comparison that ends a run: its policies play fresh episodes from the same seeds, in rounds.
 
-The budget is counted in env steps, and not by the clock, so that a seed always gives the same verdict.
+The budget is counted in env steps, so that a seed gives the same verdict. The clock only lowers it, where the
+env has proved slow.
 """
 
 import logging
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 # Of the steps that the run has taken. One that learns costs several times as much as one that only acts,
 # unless the env or a planner takes most of the time.
 SHARE, DEAR_SHARE = 0.5, 0.1
+TIME_SHARE, FREE_SECONDS = 0.1, 30  # it may always take the longer of these
 STEPS_PER_UPDATE = 2  # what an update on the demos counts as
 LEAST_EPISODES = 20  # fewer would add little to the run's own evaluations
 FIRST_ROUND = 30  # episodes; each later round doubles the total
@@ -137,7 +139,10 @@ class Finals:
         if is_device:  # beside its steps, updates take no time
             return DEAR_SHARE * (training + evaluating)
         is_dear = config.has_planner or config.workers.enabled or config.workers.scheduler
-        return (DEAR_SHARE if is_dear else SHARE) * (training + evaluating + STEPS_PER_UPDATE * updates)
+        steps = (DEAR_SHARE if is_dear else SHARE) * (training + evaluating + STEPS_PER_UPDATE * updates)
+        pace = rows[-1]["eval_seconds"] / evaluating
+        seconds = max(TIME_SHARE * rows[-1]["seconds"], FREE_SECONDS)
+        return steps if steps * pace <= seconds else seconds / pace
 
     def _length(self, row: Row) -> float:
         return row.get("eval_length") or self.env.time_limit
