@@ -1,6 +1,5 @@
 """The discriminator, for a training loop that is not ours."""
 
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,6 @@ from irl.core.plugins import take_plugins
 from irl.core.runtime import memory_limit, seeded_torch
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
-from irl.demos.check.shapes import fit_to_env, own_warnings, require_finite
 from irl.demos.dataset import Demos
 from irl.demos.expert import expert_data
 from irl.demos.loading import DemoSource
@@ -27,9 +25,7 @@ from irl.replay.buffer import Replay
 from irl.rewards.network import RewardNet
 from irl.rewards.objectives import interpolation_weights
 from irl.rewards.saved import RewardFunction
-from irl.runs.demo_checks import checked
-
-log = logging.getLogger(__name__)
+from irl.runs.demo_checks import checked_aloud, checked_by_spaces
 
 
 class AdversarialReward(RewardFunction):
@@ -39,8 +35,8 @@ class AdversarialReward(RewardFunction):
         demos: anything that `irl.train` takes as demos.
         env: an id, a factory, or a running env, of which only the spaces are read. By default the demos'.
         method: gail, airl, fairl, dac, w1 or concave.
-        **settings: `discriminator`, `gamma` (your agent's), `seed`, `select`, `episodes`, `subsample`
-            and `read`.
+        **settings: `discriminator`, `gamma` (your agent's), `seed`, `select`, `episodes`, `subsample`,
+            `trust_demos` and `read`.
     """
 
     def __init__(self, demos: DemoSource, env: Any = None, method: str = "gail", **settings: Any) -> None:
@@ -48,7 +44,7 @@ class AdversarialReward(RewardFunction):
         asked = validate(named := named | {"method": method}, StandaloneConfig)
         loaded = read_to_imitate(demos, asked.read, asked.select, asked.episodes)
         self.config = config = resolve_standalone(named, has_actions=loaded.actions is not None)
-        loaded, spaces, env_id = _fitted(loaded, env)
+        loaded, spaces, env_id = _fitted(loaded, env, refuse=not asked.trust_demos)
         spaces = spaces.centred_on(loaded.observations, loaded.actions)
         shape = Shape.of(spaces.pixels, spaces.action_size)
         require_memory(discriminator_memory(config.discriminator, shape, rows=1), memory_limit())
@@ -105,19 +101,13 @@ class AdversarialReward(RewardFunction):
         return in_env_units + torch.as_tensor(spaces.coding.log_jacobian(action)).float()
 
 
-def _fitted(demos: Demos, env: Any) -> tuple[Demos, Spaces, str | None]:
+def _fitted(demos: Demos, env: Any, refuse: bool) -> tuple[Demos, Spaces, str | None]:
     """An env that is already running is someone else's, so it is never stepped."""
     if hasattr(env, "action_space") and not isinstance(env, type):
         single = "single_" if hasattr(env, "single_action_space") else ""
         spaces = Spaces(getattr(env, f"{single}observation_space"), getattr(env, f"{single}action_space"))
-        require_finite(demos)
         spec = getattr(env, "spec", None)
         limit = (spec and spec.max_episode_steps) or max(FALLBACK_TIME_LIMIT, demos.lengths.max() + 1)
-        demos, warnings = fit_to_env(demos, spaces, limit, "the env")
-        env_id, warnings = spec.id if spec else None, own_warnings(demos) + warnings
-    else:
-        factory = choose_env(env, None, demos.env_id, demos.env_kwargs)
-        (demos, warnings), spaces, env_id = checked(demos, factory), factory.spaces, factory.id
-    for warning in warnings:
-        log.warning("%s", warning)
-    return demos, spaces, env_id
+        return checked_by_spaces(demos, spaces, limit, refuse), spaces, spec.id if spec else None
+    factory = choose_env(env, None, demos.env_id, demos.env_kwargs)
+    return checked_aloud(demos, factory, refuse), factory.spaces, factory.id

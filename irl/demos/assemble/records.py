@@ -27,8 +27,6 @@ from irl.demos.tasks import with_present_tasks
 from irl.errors import InputError
 from irl.io.untrusted import SizeLimit
 
-KEEP_IMAGES = "To keep them, pass --read.images."
-
 
 def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> Demos:
     """The demos, or at most their first `episodes`, of which little more is read."""
