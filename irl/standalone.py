@@ -1,5 +1,6 @@
 """The discriminator, for a training loop that is not ours."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -52,6 +53,7 @@ class AdversarialReward(RewardFunction):
         with seeded_torch(config.seed):
             net = RewardNet(spaces, config.discriminator, config.gamma, plugins=plugins)
         super().__init__(net, env_id)
+        self.learns_in = os.getpid()
         self._discriminator = Discriminator.for_demos(net, config.discriminator, expert)
         self._demos, self._rng = Replay.holding(expert.table, spaces.tasks), stream(config.seed, "updates")
 

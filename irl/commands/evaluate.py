@@ -19,6 +19,8 @@ from irl.core.spaces import Spaces
 from irl.demos.dataset import Demos
 from irl.demos.expert import expert_data
 from irl.demos.loading import DemoSource, read_chosen
+from irl.demos.selection import failed, selected
+from irl.demos.training import without_failures
 from irl.envs.factory import EnvFactory, EnvSource, same_id
 from irl.envs.gate import ALLOW
 from irl.envs.keeping import keeping
@@ -90,6 +92,8 @@ def evaluate(
         given = None if demos is None else read_chosen(demos, reading, None, select)
         if given is None and select is not None:
             raise InputError("--select picks episodes of --demos, and none were given.")
+        if given and select is None and not failed(given).all():  # as training takes them
+            given = selected(given, without_failures(given, None))
         factory = env_of(controller, env, env_kwargs, given, keeper)
         is_gated = not factory.gate.open or single_env or bool(run and run.gated)
         factory.gate = factory.gate._replace(open=random_actions or not is_gated)

@@ -75,7 +75,7 @@ def without_failures(demos: Demos, select: Terms | None) -> Any:
     if not failures.any():
         return select
     log.warning(
-        "Marked as failed, and so left out: %d of %d, %s. To imitate them too, add --select %s.",
+        "Marked as failed, and so left out: %d of %d, %s. To use them too, add --select %s.",
         np.count_nonzero(failures),
         chosen.episodes,
         named(chosen, failures),

@@ -94,7 +94,7 @@ class EnvFactory:
             with closing(self._second()) as second:
                 if second.unwrapped is first.unwrapped:
                     raise InputError(
-                        f"The env factory must build a new env on each call, and returned one twice. {_ONLY_ONE}"
+                        f"The env factory must build a new env each time, and returned one twice. {_ONLY_ONE}"
                     )
         credentials.remember(owner, self.kwargs, self.secrets)
 

@@ -1,6 +1,7 @@
 """A learned reward as users hold it, its file, and an env that gives it."""
 
 import copy
+import multiprocessing
 from collections.abc import Mapping
 from operator import attrgetter
 from pathlib import Path
@@ -49,6 +50,8 @@ class FrozenReward(nn.Module):
 
 class RewardFunction:
     """A learned reward on raw values. For AIRL it is `g`, without the shaping."""
+
+    learns_in: int | None = None  # the id of the process that updates it, if it is not frozen
 
     def __init__(self, net: RewardNet, env_id: str | None = None) -> None:
         self.net, self.spaces, self.gamma, self.env_id = net, net.spaces, net.gamma, env_id
@@ -112,6 +115,12 @@ class LearnedReward(gym.Wrapper):
         self._obs: Any = None
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        parent = multiprocessing.parent_process()
+        if parent and parent.pid == self._reward.learns_in:
+            raise InputError(
+                "This env is in a subprocess, with a copy of the reward that never learns. Keep it in the "
+                "process that calls `update`, or wrap it in a saved reward from `irl.load_reward`."
+            )
         obs, info = self.env.reset(**kwargs)
         self._obs = copy.deepcopy(obs)  # some envs reuse one array
         return obs, info

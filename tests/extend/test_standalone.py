@@ -1,5 +1,6 @@
 """The discriminator in someone else's training loop."""
 
+import multiprocessing
 from dataclasses import replace
 
 import gymnasium as gym
@@ -79,3 +80,11 @@ def test_actions_may_be_left_out_where_the_demos_have_none(line_demos, other):
     first, second = (irl.AdversarialReward(replace(line_demos, actions=None)) for _ in range(2))
     assert first.update(obs, None, *rest) == second.update(obs, action, *rest)
     np.testing.assert_array_equal(first(obs, None, *rest), second(obs, action, *rest))
+
+
+def test_a_copy_in_a_subprocess_is_refused_since_it_would_never_learn(line_demos, monkeypatch):
+    env = irl.LearnedReward(gym.make("StayAlive-v0"), irl.AdversarialReward(line_demos))
+    env.reset()
+    monkeypatch.setattr("multiprocessing.parent_process", multiprocessing.current_process)
+    with pytest.raises(irl.InputError, match="subprocess"):
+        env.reset()

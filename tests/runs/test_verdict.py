@@ -17,6 +17,7 @@ from irl.evaluation.comparison import Comparison, Trial
 from irl.evaluation.intervals import Sample
 from irl.evaluation.yardsticks import demo_return, demo_success
 from irl.runs.advice import can_distill, can_recover
+from irl.runs.monitor import Monitor
 from irl.runs.verdict import Options, verdict, verdict_without_env
 from tests.support.runs import NO_CLONING, ROOT, learned_arrays, tiny, untimed
 
@@ -212,6 +213,15 @@ def test_the_comparison_keeps_to_its_share_of_the_steps(single_env, share, demos
     run = irl.train(demos, out=tmp_path, **settings | {"method": "sqil"})
     steps = 2 * sum(own["episodes"] for own in stored(run)["trials"].values())
     assert "fresh" in run.verdict and steps <= share * (1000 + 2 * 20 + 2 * 10)
+
+
+def test_a_slow_env_cuts_the_comparison_to_its_share_of_the_time(demos, tmp_path, monkeypatch):
+    row = Monitor._row
+    slow = {"seconds": 4000.0, "eval_seconds": 200.0}  # 5 for each step of the two evaluations
+    monkeypatch.setattr(Monitor, "_row", lambda self, values: row(self, values) | slow)
+    settings = tiny(steps=1000, method="sqil", eval={"episodes": 10}, sac={"updates_per_step": 0.02})
+    trials = stored(irl.train(demos, out=tmp_path, **settings))["trials"]
+    assert 5 * 2 * sum(own["episodes"] for own in trials.values()) == 400
 
 
 def test_without_rewards_the_match_gets_an_interval(tmp_path):
