@@ -2,6 +2,7 @@
 
 import gc
 import logging
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -114,6 +115,13 @@ def test_an_episodes_last_frame_of_motion_is_not_the_next_ones_first(env_id):
 def test_demos_mark_a_last_observation_that_isaac_lab_kept():
     demos = irl.record(idle, "OlderIsaacLab-v0", episodes=3)
     assert np.array_equal(~demos.has_successor, demos.terminated | demos.truncated)
+
+
+def test_demos_need_not_name_isaac_labs_group():
+    demos = irl.record(idle, "IsaacLab-v0", episodes=3)
+    bare = {name: getattr(demos, name)["policy"] for name in ("observations", "next_observations")}
+    named, unnamed = (irl.inspect_demos(own, "IsaacLab-v0") for own in (demos, replace(demos, **bare)))
+    assert named["warnings"] == unnamed["warnings"]
 
 
 def test_demos_of_a_batch_convert_to_minari(tmp_path):
