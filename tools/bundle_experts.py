@@ -22,6 +22,7 @@ from irl.envs.factory import EnvFactory
 from irl.methods.maxent import soft_log_policy
 from irl.nets.actor import Actor
 from irl.policies.trained import TrainedPolicy
+from irl.runs.folder import FAVOURITE_FILE
 
 EXPERT_DATA = Path(__file__).parents[1] / "expert_data"
 PRESET_PREFIX, NAMESPACE = "expert-", "irl/"
@@ -31,10 +32,10 @@ CARD_EPISODES = 50
 def bundle(env_id: str, runs: Path) -> None:
     preset, folder = PRESET_PREFIX + env_id.removeprefix(NAMESPACE), runs / env_id
     run = irl.resume(folder) if folder.exists() else irl.train_expert(config=preset, out=folder)
-    shutil.copyfile(run.path / "best.safetensors", EXPERT_DATA / f"{env_id}.safetensors")
+    shutil.copyfile(run.path / FAVOURITE_FILE, EXPERT_DATA / f"{env_id}.safetensors")
     source = {
         "command": f"irl expert --config {preset} --out RUN",
-        "file": "RUN/best.safetensors",
+        "file": f"RUN/{FAVOURITE_FILE}",
         "seed": run.config.seed,
     }
     write_card(env_id, source, json.loads((run.path / "config.json").read_text())["versions"])

@@ -22,6 +22,7 @@ from joblib import Parallel, delayed
 
 import irl
 from irl.config.presets import Settings
+from irl.config.resolve import merge
 from irl.demos.dataset import joined
 from irl.demos.write.hdf5 import save_demos
 from irl.evaluation.correlation import spearman
@@ -69,7 +70,7 @@ def finished(folder: Path, start: Callable[..., irl.Run], **again: Any) -> irl.R
 def imitate(study: Study, seed: int, source: Path, out: Path, demos: irl.Demos | None = None) -> irl.Run:
     """From the task's own demos, unless others are given."""
     task = TASKS[study.task]
-    pace: Settings = {"steps": study.imitating, "eval": {"every": study.imitating}}
+    pace = merge(suite.NO_COMPARISON, {"steps": study.imitating, "eval": {"every": study.imitating}})
 
     def start(out: Path) -> irl.Run:
         if demos:
@@ -83,7 +84,8 @@ def imitate(study: Study, seed: int, source: Path, out: Path, demos: irl.Demos |
 def retrain(study: Study, run: irl.Run, folder: Path, reward: Path | None) -> irl.Run:
     """With the defaults of `irl expert`. The true reward's agent keeps ten of its policies."""
     env: Settings = {"env": run.config.env, "env_kwargs": run.config.env_kwargs} | study.moved
-    pace: Settings = {"steps": study.retraining, "eval": {"every": study.retraining // 10, "episodes": 1}}
+    evaluation: Settings = {"every": study.retraining // 10, "episodes": 1}
+    pace = merge(suite.NO_COMPARISON, {"steps": study.retraining, "eval": evaluation})
     start = partial(irl.train_expert, reward=reward, seed=run.config.seed, **env, **pace)
     return finished(folder, start, callback=None if reward else suite.keeping_policies(folder))
 

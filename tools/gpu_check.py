@@ -46,7 +46,8 @@ def compare(job: Job, device: str, folder: Path) -> tuple[bool, list[str]]:
     demos = irl.record(job.demos, episodes=4)
 
     def train(device: str, steps: int, **settings: Any) -> irl.Run:
-        settings |= job.settings(device) | {"device": device, "steps": steps, "eval": {"every": 10**9}}
+        evaluation = {"every": 10**9, "final_episodes": 0}
+        settings |= job.settings(device) | {"device": device, "steps": steps, "eval": evaluation}
         return irl.train(demos, out=folder, force=True, **settings)
 
     def early_actions(device: str) -> np.ndarray:

@@ -16,6 +16,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from scipy.spatial.distance import cdist
+from suite import NO_COMPARISON
 
 import irl
 from irl.config.presets import NO_CLONING
@@ -32,7 +33,7 @@ OVERRIDES: dict[str, Any] = {}
 
 def trained(seed: int, out: Path, demos: Any = None, **settings: Any) -> irl.Run:
     job = partial(irl.train, demos) if "method" in settings else irl.train_expert
-    return job(seed=seed, out=out, **merge(settings, OVERRIDES))
+    return job(seed=seed, out=out, **merge(NO_COMPARISON, settings, OVERRIDES))
 
 
 def final(seed: int, out: Path, **settings: Any) -> Figures:

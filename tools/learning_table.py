@@ -23,7 +23,7 @@ from irl.tasks import maze, point_tasks, reach
 Figures = dict[str, float]
 Case = Callable[[int, Path], Figures]
 FIGURES = ("eval_return", "score", "success_rate")
-MEASURED: dict[str, Any] = {"eval": {"every": 10**9, "episodes": 20}}
+MEASURED: dict[str, Any] = {"eval": {"every": 10**9, "episodes": 20, "final_episodes": 0}}
 OVERRIDES: dict[str, Any] = {}
 
 

@@ -30,7 +30,8 @@ Rows = Iterator[tuple[str, list[float]]]
 
 EPISODES = 50  # for a success rate
 RACE_UPDATES = 10_000
-BRIEF: Settings = {"eval": {"every": 10**9, "episodes": 1}}  # the figures come from fresh episodes
+# The figures come from fresh episodes, which the tools play themselves.
+BRIEF: Settings = {"eval": {"every": 10**9, "episodes": 1, "final_episodes": 0}}
 
 
 class Study:
@@ -56,7 +57,7 @@ def dock(study: Study, log: Path | None) -> Rows:
     demos, env = log or dock_log(), "irl/Dock-v0"
     online: Settings = {"env": env, "steps": 20_000, "start": "dock-best"}
     cases: dict[str, Settings] = {
-        "all": {"method": "bc"},
+        "all": {"method": "bc", "select": "all"},
         "best": {"method": "bc", "select": "top:0.5"},
         "best-then-online": online | {"select": "top:0.5"},
         "marwil": {"method": "marwil"},

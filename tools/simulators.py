@@ -17,7 +17,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
-from logs import Rows, Study, cell
+from logs import BRIEF, Rows, Study, cell
+from suite import NO_COMPARISON
 
 import irl
 from irl.config.methods import DiscriminatorConfig
@@ -36,6 +37,7 @@ from batched import Pendulums, Skaters, slalom_clips
 SKATERS, STYLE_STEPS, STYLE_LEVEL = partial(Skaters, 64), 300_000, 0.8
 STYLE: Settings = {"config": "amp", "discriminator": {"info": "motion"}, "steps": STYLE_STEPS}
 HOPPER: Settings = {"agent": "ppo", "episodes": 4, "subsample": 20, **NO_CLONING}
+FROM_SCRATCH: Settings = {"random_actions": True, **NO_CLONING}  # which a device has to allow
 
 Checkpoints = Iterable[tuple[int, float, Any]]  # env steps, seconds of training, and the policy by then
 
@@ -77,7 +79,7 @@ def pool_speed(study: Study, steps: int = 65_536) -> Rows:
     demos = irl.record("Hopper-v5", episodes=4)
 
     def rate(env: str, seed: int) -> float:
-        settings: Settings = {**HOPPER, "steps": steps, "seed": seed, "eval": {"every": 10**9, "episodes": 1}}
+        settings: Settings = {**HOPPER, **BRIEF, "steps": steps, "seed": seed}
         rows = irl.train(demos, env, out=study.folder / "speed", force=True, **settings).metrics
         first, last = rows[len(rows) // 4], rows[-2]  # after compiling, and before the last evaluation
         return float((last["step"] - first["step"]) / (last["seconds"] - first["seconds"]))
@@ -112,7 +114,7 @@ def our_checkpoints(study: Study, changes: Settings, seed: int) -> Checkpoints:
         if "eval_return" in row:
             kept.append((row["step"], row["seconds"] - row["eval_seconds"], irl.load_policy(out)))
 
-    settings = merge(STYLE, changes, {"eval": {"every": STYLE_STEPS // 20, "episodes": 1}})
+    settings = merge(STYLE, changes, NO_COMPARISON, {"eval": {"every": STYLE_STEPS // 20, "episodes": 1}})
     irl.train(slalom_clips(), SKATERS, out=out, seed=seed, callback=keep, **settings)
     return kept
 
@@ -158,8 +160,8 @@ class OnlyTank(gym.Wrapper):
 def tank(study: Study) -> Rows:
     """Scores, with and without cloning."""
     demos = irl.record(plants.hold_level, "irl/Tank-v0", episodes=8)
-    for suffix, cloning in {"": {}, ", no cloning": NO_CLONING}.items():
-        settings: Settings = {"steps": 20_000, "eval": {"episodes": 1}, **cloning}
+    for suffix, cloning in {"": {}, ", no cloning": FROM_SCRATCH}.items():
+        settings = merge(NO_COMPARISON, {"steps": 20_000, "eval": {"episodes": 1}}, cloning)
         cases = {
             "single": study.train(f"single{suffix}", demos, env=OnlyTank, single_env=True, **settings),
             "driven": [driven(demos, study.folder / f"driven,{s}", seed=s, **settings) for s in study.seeds],
@@ -191,8 +193,9 @@ def team(study: Study, steps: int = 10_000) -> Rows:
         runs = [irl.Run(study.folder / f"team={processes},seed={seed}") for seed in study.seeds]
         for seed, run in zip(study.seeds, runs, strict=True):
             train = f"train --steps {steps // 2} --seed {seed} --cloning.steps 0 --cloning.weight 0 --force"
+            evaluation = "--eval.every", steps, "--eval.final-episodes", 0
             for job in (
-                [*train.split(), "--eval.every", steps, "--demos", demos, "--out", run.path],
+                [*train.split(), *evaluation, "--demos", demos, "--out", run.path],
                 ["resume", run.path, "--steps", steps],
             ):
                 command = [sys.executable, *launch.split(), *map(str, job)]
@@ -215,7 +218,7 @@ def overlap(study: Study, steps: int = 3000, step_seconds: float = 0.002) -> Row
         return Slow(gym.make("Pendulum-v1"))
 
     for on in (False, True):
-        settings = {"env": slow, "single_env": True, "overlap": on, "steps": steps, **NO_CLONING}
+        settings = {"env": slow, "single_env": True, "overlap": on, "steps": steps, **FROM_SCRATCH}
         last = [run.metrics[-1] for run in study.train(f"overlap={on}", demos, **settings)]
         yield f"overlap {on}", [row["seconds"] - row["eval_seconds"] for row in last]
 

@@ -53,6 +53,9 @@ DOOR: Settings = {"env": "gymnasium_robotics:AdroitHandDoor-v1", "env_kwargs": {
 TASKS = {
     "tank": Task(partial(irl.record, plants.hold_level, "irl/Tank-v0", episodes=8), 20_000, SUCCESS),
     "dock": Task(dock_log, 20_000, SUCCESS),
+    "dock-all": Task(
+        dock_log, 20_000, SUCCESS | {"select": "all"}
+    ),  # with the crashes, though marked as failed
     "goal-reach": Task(
         partial(irl.record, reach.go_to_goal, "irl/GoalReach-v0", episodes=20), 20_000, SUCCESS
     ),
@@ -76,6 +79,7 @@ VARIANTS: dict[str, Settings] = {
     "no-cloning": NO_CLONING,
     "constant-reward": {"discriminator": {"reward": "constant", "absorbing": False}},
 }
+NO_COMPARISON: Settings = {"eval": {"final_episodes": 0}}  # the tools choose their own episodes
 SPOILING = (0.0, 0.1, 0.3)  # the std of a bias on the actions, and of noise, in half their range
 
 
@@ -103,7 +107,7 @@ def train(name: str, variant: str, seed: int, source: Path, out: Path) -> None:
             return
         demos = source / f"{task.demos}.hdf5" if isinstance(task.demos, str) else task.demos()
         pace = {"steps": task.steps, "eval": {"every": 25_000 if task.is_long else task.steps // 10}}
-        settings = merge(pace, task.settings, VARIANTS[variant])
+        settings = merge(NO_COMPARISON, pace, task.settings, VARIANTS[variant])
         irl.train(demos, out=folder, seed=seed, callback=keep_policy, **settings)
     except irl.InputError as error:
         print(f"Leaving out {name}: {error}")
@@ -187,7 +191,7 @@ def match_cells(folder: Path, scores: np.ndarray) -> list[str]:
 
 def table(out: Path) -> str:
     header = ["Task", "Steps", "BC alone", "The default", "Its lowest", "Without BC", "Constant reward"]
-    header += ["`match`: correlation", "`best`: shortfall"]
+    header += ["`match`: correlation", "`match`: shortfall"]
     return markdown(header, (row for name in TASKS for row in table_rows(name, out / name)))
 
 
