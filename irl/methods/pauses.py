@@ -45,6 +45,7 @@ def pauses(demos: Demos, spaces: Spaces, noise: np.ndarray, memory: int = 0) -> 
     is_left = (first == start) | seen.apart(last, end)  # or it is a set point, from which the state strayed
     is_long = last - first + 1 >= np.where(first == start, LEAST_AT_START, LEAST_STEPS)
     paused = is_steady & is_left & (is_long | ~seen.differ(first, last, np.where(noise, np.inf, 0)))
+    paused &= last < end  # or it is rest, from which nobody sets off
     paused[paused] = _sets_off_unprompted(last[paused], end[paused], seen, acted)
     first = np.where(first == start, first, first + memory)
     for begins, ends in zip(first[paused], last[paused], strict=True):

@@ -73,6 +73,10 @@ def test_holding_still_for_a_reason_is_kept(path, cue, jitter):
     assert not skipped(reaches(path, cue, jitter)).any()
 
 
+def test_an_episode_that_is_still_throughout_is_kept():
+    assert not skipped(reaches(np.zeros(30))).any()
+
+
 def test_only_the_time_to_react_is_skipped_of_a_wait_for_a_cue():
     marked = skipped(reaches(np.r_[np.zeros(30), QUICK], cue=np.arange(55) >= 24))
     assert marked[:, 24:30].all() and marked.sum() == 12 * 6
