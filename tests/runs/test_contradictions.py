@@ -125,6 +125,11 @@ def test_a_change_of_degree_is_only_a_warning_where_the_file_names_another_env(d
     assert REFUSED in said(acting(named, late), "Rover-v0", env_kwargs={"power": 0.9})
 
 
+def test_a_robot_with_disabled_legs_is_no_fault_of_the_demos():
+    demos = irl.record("Ant-v5", env_kwargs={"max_episode_steps": 100}, episodes=2)
+    assert REFUSED not in said(replace(demos, env_id=None), "irl/DisabledAnt-v0")
+
+
 def test_training_refuses_before_any_work_and_evaluation_only_warns(demos, tmp_path, caplog):
     shifted, out = acting(demos, late), tmp_path / "run"
     with pytest.raises(irl.InputError, match=r"shifted by one step.*add --trust-demos"):

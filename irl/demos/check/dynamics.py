@@ -71,7 +71,9 @@ def _actions_do_nothing(log: Comparison) -> bool:
     is_better = (2 * ours < theirs).mean() > (2 * theirs < ours).mean() + 0.25
     is_better_where_sure = 2 * ours[surest].sum() < theirs[surest].sum()
     is_law_wild = not law.exact and np.median(ours) > 10 * np.median(effects)
-    if is_better or is_better_where_sure or is_law_wild:
+    # A robot with some motors switched off still follows the others.
+    is_partly_followed = (5 * np.abs(misses).mean(0) < np.abs(misses - gaps).mean(0)).mean() > 0.2
+    if is_better or is_better_where_sure or is_law_wild or is_partly_followed:
         return False
     return _least_share(2 * misses, gaps) > 0.4  # of the actions' effect, that the log lacks
 

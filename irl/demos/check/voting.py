@@ -78,7 +78,8 @@ class Comparison:
             return None
         # Far from where it was fitted the law may be wild, and other observations merely less so.
         mended, unseen = self.mended(mend), Comparison(self.law, _moving(self.law.unseen))
-        if (mended.steps.before != self.steps.before).any() and mended.distance > 2 * unseen.distance + 0.2:
+        is_sound = mended.distance < min(2 * unseen.distance + 0.2, 0.7 * self.distance)
+        if not is_sound and (mended.steps.before != self.steps.before).any():
             return None
         # Where the law is rough or the env random, its own steps vote for the mend too.
         control = unseen.vote(mend)
