@@ -136,7 +136,7 @@ def build_parser() -> Parser:
     _add_preferences(ask)
     _add_output(ask, "FILE.html", "page to write, with the clips beside it")
 
-    for playing in (resume, evaluate, recovery, distill, ask):
+    for playing in (record, resume, evaluate, recovery, distill, ask):
         playing.add_argument("--random-actions", action="store_true", help="allow them, also on a device")
 
     fit = command(

@@ -94,9 +94,9 @@ def evaluate(
             raise InputError("--select picks episodes of --demos, and none were given.")
         if given and select is None and not failed(given).all():  # as training takes them
             given = selected(given, without_failures(given, None))
-        factory = env_of(controller, env, env_kwargs, given, keeper)
-        is_gated = not factory.gate.open or single_env or bool(run and run.gated)
-        factory.gate = factory.gate._replace(open=random_actions or not is_gated)
+        factory = env_of(controller, env, env_kwargs, given, keeper, random_actions)
+        if run and run.gated:  # which an older policy file does not say
+            factory.gate = factory.gate._replace(open=random_actions)
         target, config = _target(policy, given, factory)
         film = None if video is None else claim(video, VIDEO, force)
         result = _measure(controller, factory, target, config, episodes, seed, stochastic, film)
@@ -123,8 +123,9 @@ def _measure(
     with cpu_settings(threads=1):
         with opened as world:
             observation = world.observation_space
-            how = "evaluation", stochastic, factory.info_key
-            for episode in play_with_progress(controller, world, episodes, seed, *how):
+            for episode in play_with_progress(
+                controller, factory, world, episodes, seed, "evaluation", stochastic
+            ):
                 visits.add(episode)
                 # The observations are let go at once, since they may be images.
                 steps = (step._replace(observations=None, next_observations=None) for step in episode)

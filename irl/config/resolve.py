@@ -70,6 +70,8 @@ def read_and_chosen(source: ConfigSource | None, arguments: Mapping[str, Any]) -
                 f"with --{key} {given[key]}. Write a config file with only the settings that you want."
             )
     own = {key: value for key, value in saved.items() if key not in RECORD_KEYS}
+    if "format_version" in saved and given.get("single_env") and not saved.get("single_env"):
+        own.pop("random_actions", None)  # what a simulator could be sent says nothing of a device
     chosen = dotted(given if is_bundled or "format_version" in saved else merge(own, given))
     return merge(*missing_settings(saved), own, given), chosen
 

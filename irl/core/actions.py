@@ -44,11 +44,17 @@ class Angle(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """Bounds of each column that stand in for the space's. A forbidden option has -1 as both."""
+    """What demos show of the actions: the least and the most of each flat column, and which are angles."""
 
     low: list[float]
     high: list[float]
     angles: list[Angle]
+    margin: float | None = None  # past their range, as a share of it. With None, the whole space is reached
+
+    @classmethod
+    def of(cls, flat: np.ndarray, angles: list[Angle]) -> "Reach":
+        flat = _unwrapped(flat, angles)
+        return cls(flat.min(0).tolist(), flat.max(0).tolist(), angles)
 
 
 class ActionCoding:
@@ -77,7 +83,7 @@ class ActionCoding:
         self.bounds = self.low, self.high  # the env's own
         self.angles = reach.angles if reach else []
         if reach:
-            self.low, self.high = np.array([reach.low, reach.high], dtype)
+            self.low, self.high = np.array(self._bounds_of(reach), dtype)
         self.unbounded = np.maximum(-self.low, self.high) >= NO_BOUND
         self.any_unbounded = bool(self.unbounded.any())
         low, high = (np.where(self.unbounded, 0, bound) for bound in (self.low, self.high))
@@ -99,23 +105,6 @@ class ActionCoding:
         flat = self.flat(actions)
         low, high = flat.min(0), flat.max(0)
         return [((high + low) / 2).tolist(), np.where(high > low, (high - low) / 2, 1).tolist()]
-
-    def reach_of(self, actions: np.ndarray, angles: list[Angle], margin: float | None) -> Reach:
-        """The range of `flat` actions, with `margin` of it more on each side. With None, the whole space."""
-        least, most = (bound.astype(float) for bound in self.bounds)
-        for angle in angles:
-            least[angle.column], most[angle.column] = angle.centre + np.array([-0.5, 0.5]) * angle.turn
-        if margin is None:
-            return Reach(least.tolist(), most.tolist(), angles)
-        actions = _unwrapped(actions, angles)
-        low, high = actions.min(0).clip(least, most), actions.max(0).clip(least, most)
-        # A number that never changes still needs a range, in which it is the middle.
-        more = np.where(high > low, margin * (high - low), LEAST_RANGE * (1 + abs(low)))
-        low, high = np.maximum(low - more, least), np.minimum(high + more, most)
-        options = np.where(actions.any(0) | (margin > 0), 1, -1)
-        return Reach(
-            np.where(self.choices, -1, low).tolist(), np.where(self.choices, options, high).tolist(), angles
-        )
 
     def flat(self, actions: Tree) -> np.ndarray:
         """A row for each raw action, in the env's units."""
@@ -165,6 +154,20 @@ class ActionCoding:
         if any(isinstance(part.space, Simplex) for part in self.parts):
             raise InputError("Shares are normalised after they are drawn, so their density is not known.")
         return (np.log(self.scale) - 1.5 * np.log(self._slack(action))).sum(-1)
+
+    def _bounds_of(self, reach: Reach) -> tuple[np.ndarray, np.ndarray]:
+        """An option that may not be chosen has -1 as both."""
+        least, most = (bound.astype(float) for bound in self.bounds)
+        for angle in reach.angles:
+            least[angle.column], most[angle.column] = angle.centre + np.array([-0.5, 0.5]) * angle.turn
+        if reach.margin is None:
+            return least, most
+        low, high = np.clip(reach.low, least, most), np.clip(reach.high, least, most)
+        options = np.where((high > 0) | (reach.margin > 0), 1, -1)
+        # A number that never changes still needs a range, in which it is the middle.
+        more = np.where(high > low, reach.margin * (high - low), LEAST_RANGE * (1 + abs(low)))
+        low, high = np.maximum(low - more, least), np.minimum(high + more, most)
+        return np.where(self.choices, -1, low), np.where(self.choices, options, high)
 
     def _slack(self, action: np.ndarray) -> np.ndarray:
         return np.where(self.unbounded, np.maximum(1 - action**2, LEAST_SLACK), 1)

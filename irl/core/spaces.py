@@ -120,6 +120,13 @@ class Spaces:
         )
 
     @property
+    def demonstrated(self) -> Reach | None:
+        """What the demos that these spaces were fitted to showed of the actions."""
+        if self.inferred and not self.coding.reach:
+            return Reach(self.coding.low.tolist(), self.coding.high.tolist(), [])
+        return self.coding.reach
+
+    @property
     def pixels(self) -> np.ndarray:
         """For each column of an observation, whether it belongs to an image."""
         marked = np.zeros(self.obs_size, bool)

@@ -12,11 +12,12 @@ from operator import itemgetter
 import numpy as np
 
 from irl.core.actions import Angle
-from irl.core.trees import map_leaves
+from irl.core.trees import map_leaves, named_leaves
 from irl.demos.dataset import Demos
 
 log = logging.getLogger(__name__)
 
+RESPELLED = "respelled"  # in the provenance of demos: the size of the largest number that was changed
 TURNS = (2 * math.pi, 360.0)
 ROUNDING = 1e-3  # of a log's numbers, as a share of their size
 SATURATED_SHARE = 0.02  # of rows at the very same extreme, which then is a limit and no seam
@@ -61,7 +62,12 @@ def in_one_spelling(demos: Demos) -> Demos:
     """With each quaternion and rotation vector of the actions on one side. An env takes either."""
     if demos.actions is None:
         return demos
-    return dataclasses.replace(demos, actions=map_leaves(_respelled, demos.actions))
+    actions = map_leaves(_respelled, demos.actions)
+    pairs = zip(named_leaves(actions, ""), named_leaves(demos.actions, ""), strict=True)
+    sizes = [float(abs(new[new != old]).max()) for (_, new), (_, old) in pairs if new is not old]
+    if not sizes:
+        return demos
+    return dataclasses.replace(demos, actions=actions, provenance=demos.provenance | {RESPELLED: max(sizes)})
 
 
 def _respelled(actions: np.ndarray) -> np.ndarray:

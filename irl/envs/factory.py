@@ -20,7 +20,7 @@ from irl.core.spaces import Spaces
 from irl.core.wrappers import WRAPPERS, wrapped
 from irl.envs import batched, limits, pools, zoo
 from irl.envs.driven import DrivenEnv
-from irl.envs.families import family_maker, kwargs_of_tasks, sampled_maker
+from irl.envs.families import changed_kwargs, family_maker, kwargs_of_tasks, sampled_maker
 from irl.envs.finite import FiniteMDP
 from irl.envs.gate import Gate
 from irl.envs.guard import Guard
@@ -240,8 +240,10 @@ def choose_env(
     saved = saved_kwargs if saved_kwargs and same_id(env_id, saved_id) else {}
     if kwargs is None:
         kwargs = saved
-    elif WRAPPERS in saved:  # other kwargs for the env inside leave its wrappers on
-        kwargs = {WRAPPERS: saved[WRAPPERS]} | kwargs
+    elif kwargs:
+        kwargs = changed_kwargs(saved, kwargs)
+    elif WRAPPERS in saved:  # no kwargs for the env inside leaves its wrappers on
+        kwargs = {WRAPPERS: saved[WRAPPERS]}
     kwargs, secrets = split(kwargs, flag.lstrip("-"))
     return EnvFactory(named or _without_import(env_id, flag), kwargs, env_id, keeper, secrets=secrets)
 

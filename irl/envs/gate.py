@@ -12,7 +12,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 
 from irl.config.schema import Config, GateConfig
-from irl.core.actions import NO_BOUND
+from irl.core.actions import LEAST_RANGE, NO_BOUND
 from irl.core.parts import map_parts
 from irl.core.protocols import Controller, Policy
 from irl.core.seeding import stream
@@ -38,10 +38,19 @@ class Gate(NamedTuple):
         self.require_open("Random play")
         return _RandomPolicy(spaces)
 
+    def admitted(self, policy: Controller, spaces: Spaces) -> Controller:
+        """A policy with these spaces, which behind a closed gate keeps its numbers to its demos' range."""
+        reach = spaces.demonstrated
+        if self.open or reach is None or reach.margin is not None:
+            return policy
+        return _ConfinedPolicy(policy, spaces.with_reach(reach._replace(margin=LEAST_RANGE)))
+
     def disturbance(self, policy: Controller, spaces: Spaces, hold: int = 1) -> Controller:
         """The furthest from `policy` that may be played. Behind a closed gate, noise lasts `hold` steps."""
         if self.open:
             return _RandomPolicy(spaces)
+        if spaces.coding.any_unbounded:
+            self.require_open("With unbounded actions, and no demos to give their range, noise")
         return _NoisyPolicy(policy, spaces, self.noise, hold)
 
     def around(self, explorer: Policy, own: Policy, spaces: Spaces) -> Policy:
@@ -107,6 +116,20 @@ class _RandomPolicy:
     def seed(self, seed: int) -> None:
         self._space.seed(seed)
         self._rng = stream(seed, "legal choices")
+
+
+class _ConfinedPolicy(NamedTuple):
+    policy: Controller
+    spaces: Spaces  # whose coding clips
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[Any, Any]:
+        action, state = self.policy.predict(observation, state, episode_start, deterministic)
+        return self.spaces.decode_action(self.spaces.encode_action(action)), state
+
+    def seed(self, seed: int) -> None:
+        self.policy.seed(seed)
 
 
 class _NoisyPolicy:

@@ -1,6 +1,7 @@
 """A run's final, cloned and favourite policies side by side, and what their episodes allow us to claim."""
 
 import json
+import math
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -64,6 +65,7 @@ class Comparison(Struct, frozen=True):
     references: References | None = None
     seeds: list[int | None] = []  # of the fresh episodes; empty where the run's evaluations stand in
     best: str | None = None  # the policy that best.safetensors holds
+    demo_returns: Sample | None = None
 
     @property
     def final(self) -> Trial:
@@ -97,9 +99,9 @@ class Comparison(Struct, frozen=True):
         """Whether the final policy reaches the demos' level. Without marks, they count as all successes."""
         samples = self.final.samples
         levels = {SUCCESS: self.demos.get(SUCCESS, 1.0)} if SUCCESS in samples else {}
-        if SCORE in samples:
+        if SCORE in self.measures:
             levels[SCORE] = 1.0
-        elif RETURN in self.demos and RETURN in self.measures:
+        elif RETURN in self.measures and self._knows_demos_return():
             levels[RETURN] = self.demos[RETURN]
         elif MATCH in samples and not levels:
             levels[MATCH] = 1.0
@@ -107,6 +109,10 @@ class Comparison(Struct, frozen=True):
         claims = []
         for name, level in levels.items():
             value, low, high = samples[name].estimate(confidence)
+            if name == RETURN and self.demo_returns:
+                value, low, high = _widened(
+                    Estimate(value, low, high), self.demo_returns.estimate(confidence)
+                )
             if low is None or high is None:
                 claims.append(Claim(name, Estimate(value - level, None, None), "open"))
                 continue
@@ -157,6 +163,10 @@ class Comparison(Struct, frozen=True):
             raise InputError(f"{path} is damaged: a policy's trial is missing.")
         return comparison
 
+    def _knows_demos_return(self) -> bool:
+        """A log may hold zeros in place of rewards. Real ones are the most that an env of costs can give."""
+        return RETURN in self.demos and (self.demos[RETURN] != 0 or self.final.samples[RETURN].mean <= 0)
+
     def _success_is_vague(self) -> bool:
         if SUCCESS not in self.final.samples:
             return False
@@ -187,6 +197,15 @@ def standing(claims: list[Claim]) -> Finding | None:
     findings = [claim.finding for claim in claims]
     order: tuple[Finding, ...] = "worse", "open", "same"
     return next((finding for finding in order if finding in findings), None)
+
+
+def _widened(own: Estimate, level: Estimate) -> Estimate:
+    """A few demos give their level only roughly, and a return has no margin that would absorb that."""
+    if own.low is None or own.high is None or level.low is None:
+        return Estimate(own.value, None, None)
+    reach = level.value - level.low
+    below, above = math.hypot(own.value - own.low, reach), math.hypot(own.high - own.value, reach)
+    return Estimate(own.value, own.value - below, own.value + above)
 
 
 def _is_open(claims: list[Claim]) -> bool:

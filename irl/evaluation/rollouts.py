@@ -89,10 +89,8 @@ def true_returns(episodes: Iterable[list[Transition]]) -> np.ndarray:
 
 
 def succeeded(episode: list[Transition]) -> bool | None:
-    """Whether the env calls the last step a success. None where it says nothing in the whole episode."""
-    if all(step.success is None for step in episode):
-        return None
-    return bool(episode[-1].success)
+    """The env's last word on it, since a crash may pass through the goal. None where it says nothing."""
+    return next((step.success for step in reversed(episode) if step.success is not None), None)
 
 
 def successes(marks: Sequence[bool | None]) -> Sample | None:
@@ -143,8 +141,10 @@ def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:
     *columns, marks, _, has_successor = zip(*chain.from_iterable(episodes := list(episodes)), strict=True)
     stacked = [map_leaves(lambda *leaves: np.stack(leaves), *column) for column in columns]
     arrays = dict(zip(Transition._fields[:-3], stacked, strict=True))
-    if any(mark is not None for mark in marks):
-        arrays["success"] = [bool(episode[-1].success) for episode in episodes]
+    outcomes = [bool(succeeded(episode)) for episode in episodes]
+    # If successes occur and none lasts, they may be events, and the episodes' outcomes are not known.
+    if any(outcomes) or (False in marks and True not in marks):
+        arrays["success"] = outcomes
     return replace(Demos.from_arrays(**arrays, **details), has_successor=np.array(has_successor))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from irl.demos.dataset import Demos
 from irl.envs.factory import FALLBACK_TIME_LIMIT
+from irl.evaluation.intervals import Sample
 
 log = logging.getLogger(__name__)
 
@@ -15,8 +16,8 @@ WHOLE = 2 / 3
 USUAL = 0.9  # where most ran to the time limit, the share of it that a whole one reaches
 
 
-def demo_return(demos: Demos, tasks: list[np.ndarray], time_limit: int) -> float | None:
-    """The return that scores 1. `tasks` holds the episodes of each task, and tasks count equally."""
+def demo_return(demos: Demos, tasks: list[np.ndarray], time_limit: int) -> Sample | None:
+    """Its mean scores 1. `tasks` holds the episodes of each task, and tasks count equally."""
     returns = demos.returns
     if returns is None or not np.isfinite(returns).all():
         return None
@@ -29,7 +30,8 @@ def demo_return(demos: Demos, tasks: list[np.ndarray], time_limit: int) -> float
             time_limit,
         )
         return None
-    return fmean(returns[own].mean() for own in counted)
+    deviations = np.concatenate([returns[own] - returns[own].mean() for own in counted])
+    return Sample(fmean(returns[own].mean() for own in counted), float(deviations.std()), len(deviations))
 
 
 def demo_success(demos: Demos, tasks: list[np.ndarray], time_limit: int) -> float | None:

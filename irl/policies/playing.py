@@ -13,6 +13,7 @@ from irl.config.resolve import plain
 from irl.core.runtime import cpu_settings, versions
 from irl.core.signals import immediate_signals
 from irl.demos.dataset import Demos
+from irl.demos.devices import ON_DEVICE, came_from_device
 from irl.demos.loading import DemoSource
 from irl.demos.write.hdf5 import COPY_IN_RUN, DEMO_FILE, save_demos
 from irl.envs.factory import EnvFactory, EnvSource, choose_env
@@ -48,11 +49,13 @@ def record(
     out: PathLike | None = None,
     force: bool = False,
     single_env: bool = False,
+    random_actions: bool = False,
 ) -> Demos:
     """Roll a policy out into demos, and save them if `out` is given.
 
     If it is interrupted or fails, the episodes that it has finished are saved. `skill` picks one of diayn's,
     and `task_demos` shows a pearl policy its task. With `single_env`, the env is opened once, as a device is.
+    `random_actions` lifts the limits on what a device is sent.
     """
     with keeping(env, single_env) as keeper:
         controller = for_task(as_policy(policy, vecnormalize, planning, reward), skill, task_demos)
@@ -60,11 +63,12 @@ def record(
             raise InputError(
                 f"The policy has {skills} skills. Say which to record: --skill 0 to {skills - 1}."
             )
-        factory = env_of(controller, env, env_kwargs, keeper=keeper)
+        factory = env_of(controller, env, env_kwargs, keeper=keeper, random_actions=random_actions)
         name = os.fspath(policy) if isinstance(policy, str | os.PathLike) else type(policy).__name__
         path = None if out is None else claim(out, DEMO_FILE, force, [Path(name, COPY_IN_RUN), task_demos])
         provenance = {"policy": name, "seed": seed, "stochastic": stochastic, "versions": versions()}
         provenance |= {} if skill is None else {"skill": skill}
+        provenance |= {ON_DEVICE: True} if single_env and not random_actions else {}
         details = {"env_id": factory.id, "env_kwargs": plain(factory.kwargs), "provenance": provenance}
         return _record(controller, factory, episodes, seed, stochastic, path, details)
 
@@ -81,7 +85,9 @@ def _record(
     finished: list[list[Transition]] = []
     try:
         with immediate_signals(), cpu_settings(threads=1), factory.make() as world:
-            finished.extend(play_with_progress(controller, world, episodes, seed, "recording", stochastic))
+            finished.extend(
+                play_with_progress(controller, factory, world, episodes, seed, "recording", stochastic)
+            )
     except BaseException:
         if path and finished:
             save_demos(as_demos(finished, **details), path := unused_name(path))
@@ -99,13 +105,16 @@ def env_of(
     env_kwargs: dict[str, Any] | None,
     demos: Demos | None = None,
     keeper: ExitStack | None = None,
+    random_actions: bool = False,
 ) -> EnvFactory:
     naming = demos if demos and not policy.origin.env_id else policy.origin
     factory = choose_env(env, env_kwargs, naming.env_id, naming.env_kwargs, keeper=keeper)
     factory = with_skills(factory, _skills_of(policy))
     require_fit(policy, factory)
-    if policy.origin.gated:
-        factory.gate = factory.gate._replace(open=False)
+    is_device = (
+        policy.origin.gated or not factory.gate.open or bool(demos and came_from_device(demos, factory.id))
+    )
+    factory.gate = factory.gate._replace(open=random_actions or not is_device)
     if isinstance(policy, TrainedPolicy) and isinstance(policy.spaces.action, Simplex):
         factory.spaces = factory.spaces.with_action(policy.spaces.action)  # for random play's shares
     return factory
@@ -118,14 +127,17 @@ def _skills_of(policy: LoadedPolicy) -> int:
 
 def play_with_progress(
     policy: LoadedPolicy,
+    factory: EnvFactory,
     env: gym.Env,
     episodes: int,
     seed: int,
     purpose: str,
     stochastic: bool,
-    info_key: str | None = None,
 ) -> Iterable[Episode]:
     require_at_least(1, episodes=episodes)
     require_at_least(0, seed=seed)
-    played = play(policy, env, episodes, seed, purpose, not stochastic, info_key)
+    if stochastic:
+        factory.gate.require_open("--stochastic")
+    player = factory.gate.admitted(policy, policy.spaces) if isinstance(policy, TrainedPolicy) else policy
+    played = play(player, env, episodes, seed, purpose, not stochastic, factory.info_key)
     return progress_bar(purpose, episodes * task_count(env), "episode", played)

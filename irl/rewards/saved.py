@@ -51,6 +51,7 @@ class FrozenReward(nn.Module):
 class RewardFunction:
     """A learned reward on raw values. For AIRL it is `g`, without the shaping."""
 
+    action_repeat = 1  # the env steps of a transition, as it was learned
     learns_in: int | None = None  # the id of the process that updates it, if it is not frozen
 
     def __init__(self, net: RewardNet, env_id: str | None = None) -> None:
@@ -64,7 +65,7 @@ class RewardFunction:
 
     def save(self, path: PathLike) -> None:
         """Write a reward file, which `irl.load_reward` reads. It replaces only an earlier reward file."""
-        save_reward(self.net, self.env_id, claim(path, REWARD_KIND, force=True))
+        save_reward(self.net, self.env_id, claim(path, REWARD_KIND, force=True), self.action_repeat)
 
     def batch(self, obs: Any, action: Any, next_obs: Any, terminated: Any) -> tuple[Batch, tuple[int, ...]]:
         """Raw transitions as a flat batch, and the batch shape that they had."""
@@ -111,6 +112,11 @@ class LearnedReward(gym.Wrapper):
         of_transitions(reward).spaces.require_same(
             Spaces(env.observation_space, env.action_space), "The reward"
         )
+        if reward.action_repeat > 1 and reward.net.config.inputs == "state-next":
+            raise InputError(
+                f"This reward compares observations that are {reward.action_repeat} steps apart, so it cannot "
+                "pay single steps. Call it yourself on such pairs, or learn it without --policy.action-repeat."
+            )
         self._reward = reward
         self._obs: Any = None
 
@@ -132,8 +138,9 @@ class LearnedReward(gym.Wrapper):
         return obs, reward, terminated, truncated, {**info, "true_reward": true_reward}
 
 
-def save_reward(net: RewardNet, env_id: str | None, path: Path) -> None:
-    REWARD_FORMAT.write(path, {"kind": KIND, "env_id": env_id} | reward_state(net))
+def save_reward(net: RewardNet, env_id: str | None, path: Path, action_repeat: int = 1) -> None:
+    header = {"kind": KIND, "env_id": env_id, "action_repeat": action_repeat}
+    REWARD_FORMAT.write(path, header | reward_state(net))
 
 
 def reward_state(net: RewardNet) -> State:
@@ -194,4 +201,6 @@ def read_reward(path: Path, network: OwnEncoder | None, plugins: Plugins) -> Rew
         if saved["kind"] not in (additive.KIND, motion.KIND):
             require_kind(path, saved, KIND)
         net, env_id = restored_reward(saved, network, plugins), saved.get("env_id")
-    return MotionReward(net, env_id) if isinstance(net, MotionNet) else RewardFunction(net, env_id)
+        reward = MotionReward(net, env_id) if isinstance(net, MotionNet) else RewardFunction(net, env_id)
+        reward.action_repeat = int(saved.get("action_repeat", 1))
+    return reward

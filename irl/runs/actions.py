@@ -7,16 +7,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from irl.config.schema import Config, GateConfig, ImitationConfig
+from irl.core.actions import Reach
 from irl.core.masks import MASK_KEY
 from irl.core.spaces import Spaces
 from irl.core.trees import take
 from irl.demos.dataset import Demos
-from irl.demos.rotations import wrapped_angles
+from irl.demos.rotations import RESPELLED, wrapped_angles
 from irl.envs.factory import EnvFactory
 from irl.envs.gate import ALLOW, Gate
 from irl.errors import InputError
 from irl.nets.encoders import OwnEncoder
-from irl.runs.starting import coded_as_start
+from irl.runs.starting import reach_of_start
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,8 @@ def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
             config = replace(config, random_actions=True)
     env.gate = Gate.of(config)
     _require_usable_mask(config, env.spaces)
+    if not config.random_actions:
+        _require_no_hidden_mask(env)
     if env.gate.open:
         if config.gate != GateConfig():
             raise InputError(
@@ -49,7 +52,8 @@ def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
         )
     if isinstance(config, ImitationConfig) and config.stop.match:
         env.gate.require_open("stop.match needs the zero of match, which")
-    env.spaces = coded_as_start(env.spaces, config.start, network)
+    if reach := reach_of_start(env.spaces, config.start, network):  # unless demos with actions replace it
+        env.spaces = env.spaces.with_reach(reach._replace(margin=config.gate.margin))
     return config
 
 
@@ -59,11 +63,9 @@ def coded_for(demos: Demos, config: Config, env: EnvFactory) -> Spaces:
     if demos.actions is None:
         return spaces
     _require_legal(demos, spaces)
-    narrowed = not env.gate.open and config.has_env
-    if not (narrowed or spaces.continuous):
-        return spaces
-
-    actions = spaces.coding.flat(demos.actions)
+    actions = spaces.coding.flat(
+        np.unique(demos.actions, axis=0) if _are_choices(demos, spaces) else demos.actions
+    )
     angles = [] if config.action_kind == "continuous" else wrapped_angles(actions)
     for angle in angles:
         log.info(
@@ -71,12 +73,28 @@ def coded_for(demos: Demos, config: Config, env: EnvFactory) -> Spaces:
             "--action-kind continuous.",
             angle.column,
         )
-    if narrowed:
-        return spaces.with_reach(spaces.coding.reach_of(actions, angles, config.gate.margin))
-    if angles:
-        margin = 0 if spaces.inferred else None
-        return spaces.with_reach(spaces.coding.reach_of(actions, angles, margin))
-    return spaces
+    reach = Reach.of(actions, angles)
+    if RESPELLED in demos.provenance and not spaces.inferred:
+        _require_room(demos.provenance[RESPELLED], spaces)
+    if not env.gate.open and config.has_env:
+        reach = reach._replace(margin=config.gate.margin)
+    elif spaces.inferred and angles:
+        reach = reach._replace(margin=0)
+    return spaces.with_reach(reach)
+
+
+def _are_choices(demos: Demos, spaces: Spaces) -> bool:
+    """Those of a long log would take much memory as one-hot rows, and are the same few over and over."""
+    return spaces.discrete and isinstance(demos.actions, np.ndarray)
+
+
+def _require_room(size: float, spaces: Spaces) -> None:
+    """A rotation vector's other spelling is longer than pi, and if it were clipped, another rotation."""
+    if size > 1.01 * spaces.coding.bounds[1].max():
+        raise InputError(
+            f"The actions hold a rotation that flips its sign. With one sign it reaches {size:.2f}, past the "
+            "env's bounds, so widen those. To learn it as it stands, pass --action-kind continuous."
+        )
 
 
 def _require_usable_mask(config: Config, spaces: Spaces) -> None:
@@ -90,6 +108,19 @@ def _require_usable_mask(config: Config, spaces: Spaces) -> None:
         raise InputError(
             f"A policy obeys the {MASK_KEY} only if it chooses from each observation itself. Leave out "
             "--policy.memory, --policy.chunk and --policy.action-repeat. --policy.frames can be used."
+        )
+
+
+def _require_no_hidden_mask(env: EnvFactory) -> None:
+    """Gymnasium's own envs, such as Taxi, give a mask only as a hint."""
+    if env.spaces.continuous or env.spaces.mask.parts or env.simulated or env.driven or env.spaces.inferred:
+        return
+    with env.make() as world:
+        is_hidden = world.has_wrapper_attr("action_masks") or MASK_KEY in world.reset(seed=0)[1]
+    if is_hidden:
+        raise InputError(
+            f"{env.name} has an {MASK_KEY} outside its observation, where no policy can obey it. Wrap the env to "
+            f"put it in a Dict observation, under that name. {ALLOW}"
         )
 
 

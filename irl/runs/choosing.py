@@ -10,9 +10,11 @@ from irl.config.schema import NO_ENV, Config
 from irl.core.credentials import MissingSecret
 from irl.core.origin import Origin
 from irl.demos.dataset import Demos
+from irl.demos.devices import came_from_device
 from irl.demos.inferring import inferred_spaces, takes_shares
 from irl.envs.absent import NoEnv
 from irl.envs.factory import EnvFactory, EnvSource, as_one, choose_env, same_id
+from irl.envs.gate import ALLOW
 from irl.envs.skills import with_skills
 from irl.errors import InputError
 from irl.tasks.simplex import Simplex
@@ -28,6 +30,10 @@ def env_for(
     saved_id = named if isinstance(named, str) else asked.env or (demos.env_id if demos else None)
     if saved_id in (None, NO_ENV) and (named is None or isinstance(named, str)):
         return _without_env(asked, demos)
+    env_id = saved_id if named is None or isinstance(named, str) else None
+    undecided = asked.random_actions is None and not asked.gated
+    if undecided and isinstance(demos, Demos) and came_from_device(demos, env_id):
+        raise InputError(f"The demos were recorded on a device. To train on it, add --single-env. {ALLOW}")
     saved_kwargs = demos.env_kwargs if demos and same_id(saved_id, demos.env_id) else None
     try:
         factory = choose_env(named, asked.env_kwargs, saved_id, saved_kwargs, keeper=keeper)

@@ -63,6 +63,7 @@ class Finals:
             {name: Trial.of_row(row, episodes, self.references) for name, row in entrants.items()},
             {measure: level for measure, level in demos.items() if level is not None},
             self.references,
+            demo_returns=target.returns if target else None,
         )
         self._budget = self._affordable_steps(rows)
         asked, usual = self.config.eval.final_episodes, MOST_EVALUATIONS * self.config.eval.episodes

@@ -242,7 +242,12 @@ class Monitor:
     def _save_models(self) -> None:
         POLICY_FORMAT.write(self.folder / runs.POLICY_FILE, self.evaluator.policy.contents())
         if self.trainer.signal.saved is not None:
-            save_reward(self.trainer.signal.saved, self.env.id, self.folder / REWARD_FILE)
+            save_reward(
+                self.trainer.signal.saved,
+                self.env.id,
+                self.folder / REWARD_FILE,
+                self.config.policy.action_repeat,
+            )
 
     def _judge(self, measures: Row, step: int) -> Row:
         """Act on the measures of the policy that was saved last, and give the entries of its row."""

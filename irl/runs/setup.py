@@ -169,6 +169,8 @@ def _settled(config: C, env: EnvFactory, given: Given, bundled_demos: bool = Fal
 
 def chosen_demos(demos: Demos, asked: ImitationConfig) -> Demos:
     chosen = weighted(selected(demos, asked.select), asked.weights)
+    if asked.action_kind != "continuous":
+        chosen = in_one_spelling(chosen)
     if asked.episodes:
         chosen = in_turns(chosen)
     if "rewards" in asked.method_row.needs:
@@ -185,8 +187,6 @@ def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory) -> Targ
     chosen = for_tasks(chosen, factory.spaces, factory.name)
     used = first_of_each(chosen, config.episodes, factory.spaces)
     used = checked_aloud(used, factory, refuse=not config.trust_demos)
-    if config.action_kind != "continuous":
-        used = in_one_spelling(used)
     factory.spaces = spaces = coded_for(used, config, factory)
     expert = training_data(used, spaces, config, _episode_weights(used, config, spaces), factory.time_limit)
     return Target.of(used, expert, factory)

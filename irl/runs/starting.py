@@ -14,6 +14,7 @@ from irl.config.methods import CloningConfig
 from irl.config.presets import Settings
 from irl.config.schema import Config
 from irl.context import Context
+from irl.core.actions import Reach
 from irl.core.optim import polyak_update
 from irl.core.parts import Image, nest
 from irl.core.seeding import stream
@@ -84,19 +85,12 @@ def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settin
     return settings
 
 
-def coded_as_start(spaces: Spaces, start: StartConfig, network: OwnEncoder | None) -> Spaces:
-    """Without demos that have actions, those of the saved actor give the units, angles and range."""
+def reach_of_start(spaces: Spaces, start: StartConfig, network: OwnEncoder | None) -> Reach | None:
+    """That of the demos which the saved actor learned from, if it knows it."""
     if not start.actor:
-        return spaces
+        return None
     saved = _saved_policy(start.actor, network).spaces
-    if saved.action_size != spaces.action_size:
-        return spaces
-    coding = saved.coding
-    if saved.inferred:
-        return spaces.with_reach(
-            spaces.coding.reach_of(np.array([coding.low, coding.high]), coding.angles, 0)
-        )
-    return spaces.with_action(spaces.action, coding.units, coding.reach)
+    return saved.demonstrated if saved.action_size == spaces.action_size else None
 
 
 def _value_units(config: Config) -> Settings:
@@ -196,8 +190,8 @@ def _load_critic(trainer: Trainer, run: Path) -> None:
         weights: Weights = state["training"]["weights"]
     if not spaces.coding.codes_as(trainer.actor.spaces.coding) and not spaces.discrete:
         raise InputError(
-            "The saved critic takes actions on another scale than this run, whose scale comes from its demos. "
-            "Train on the same demos, or leave out --start.critic."
+            "The saved critic takes actions on another scale than this run, which has its scale from the "
+            "demos. Train on the same demos, or leave out --start.critic."
         )
     if config.policy.trunk != trainer.actor.config.trunk:
         raise InputError(f"The saved critic has policy.trunk {config.policy.trunk}. Give the run the same.")

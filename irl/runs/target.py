@@ -23,6 +23,7 @@ from irl.demos.families import episodes_by_task
 from irl.demos.transitions import Transitions
 from irl.envs.factory import EnvFactory
 from irl.evaluation.distance import survival
+from irl.evaluation.intervals import Sample
 from irl.evaluation.match import DEMO_POINTS, Match, MotionVisits, Visits
 from irl.evaluation.rollouts import Transition
 from irl.evaluation.yardsticks import demo_return, demo_success
@@ -38,6 +39,7 @@ class Target(NamedTuple):
     survival: float
     rewarded_at_once: bool = False  # whether the first step of every demo has a reward
     success_rate: float | None = None  # where the demos carry marks
+    returns: Sample | None = None  # how far `mean_return` may be from the demonstrator's own
 
     @classmethod
     def of(cls, demos: Demos, expert: ExpertData, env: EnvFactory) -> Self:
@@ -46,8 +48,9 @@ class Target(NamedTuple):
         lasted = fmean(survival(demos.lengths[own], terminated[own], env.time_limit) for own in tasks)
         starts = demos.episode_ends - demos.lengths
         rewarded_at_once = demos.rewards is not None and bool(demos.rewards[starts].all())
-        mean_return = demo_return(demos, tasks, env.time_limit)
-        return cls(expert, mean_return, lasted, rewarded_at_once, demo_success(demos, tasks, env.time_limit))
+        returns = demo_return(demos, tasks, env.time_limit)
+        success_rate = demo_success(demos, tasks, env.time_limit)
+        return cls(expert, returns.mean if returns else None, lasted, rewarded_at_once, success_rate, returns)
 
     @property
     def info_key(self) -> str | None:
@@ -86,6 +89,7 @@ class Target(NamedTuple):
             "survival": self.survival,
             "paid_at_once": self.rewarded_at_once,
             "success_rate": self.success_rate,
+            "returns": self.returns,
             "ends": None if self.expert.ends is None else self.expert.ends.cpu().numpy(),
             "end_share": self.expert.end_share,
             "chunk": self.expert.chunk,
@@ -104,7 +108,8 @@ class Target(NamedTuple):
         if own := state.get("with_lone_rows"):
             expert = expert._replace(with_lone_rows=_restored_rows(state | own, spaces, frames))
         rewarded_at_once, success_rate = state.get("paid_at_once", False), state.get("success_rate")
-        return cls(expert, state["mean_return"], state["survival"], rewarded_at_once, success_rate)
+        returns = msgspec.convert(state.get("returns"), Sample | None)
+        return cls(expert, state["mean_return"], state["survival"], rewarded_at_once, success_rate, returns)
 
 
 def _rows_state(expert: ExpertData) -> State:

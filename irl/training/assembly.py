@@ -146,6 +146,8 @@ def _replay(
 def _gated(context: Context[Any], explorer: Policy) -> Policy:
     """Whatever an agent does to explore passes through here."""
     env = context.env
+    if env.spaces.coding.any_unbounded and not context.config.offline:  # noise is a share of the range
+        env.gate.require_open("With unbounded actions, and no demos to give their range, exploring")
     if context.config.has_planner:
         env.gate.require_open("A planner's search")
     if (

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 import irl
-from irl.core.actions import ActionCoding
+from irl.core.actions import ActionCoding, Reach
 from irl.demos.rotations import in_one_spelling, wrapped_angles
 
 SPELLINGS = [(-np.pi, 2 * np.pi), (0, 2 * np.pi), (-180, 360), (0, 360)]
@@ -29,7 +29,8 @@ def test_an_angle_across_its_seam_is_coded_without_jumps(seed, spelling, size, m
     first, turn = spelling
     actions = np.float32(first + turn * (swaying(seed, size) % 1))[:, None]
     space = Box(first, first + turn, (1,))
-    coding = ActionCoding(space, reach=ActionCoding(space).reach_of(actions, wrapped_angles(actions), margin))
+    reach = Reach.of(actions, wrapped_angles(actions))._replace(margin=margin)
+    coding = ActionCoding(space, reach=reach)
     coded = coding.encode(actions)
     missed = (coding.decode(coded) - actions) / turn
     assert abs(missed - missed.round()).max() < 1e-5
@@ -83,3 +84,13 @@ def test_a_rotation_keeps_its_meaning_in_one_spelling(spell, read):
 def test_a_number_that_flips_beside_small_moves_leaves_them_alone(last):
     logged = np.column_stack([*(swaying(seed, 0.01) for seed in range(3)), last])
     assert np.allclose(in_one_spelling(as_demos(logged)).actions, logged)
+
+
+def test_a_rotation_vector_that_would_be_clipped_is_refused(tmp_path):
+    turned = Rotation.from_rotvec(np.outer(np.pi + swaying(0, 0.9), [0.95, 0.31, 0]))
+    with (
+        pytest.raises(irl.InputError, match="widen"),
+        irl.ExternalEnv(Box(-1, 1, (2,)), Box(-np.pi, np.pi, (3,))) as env,
+    ):
+        env.train(as_demos(turned.as_rotvec()), out=tmp_path)
+        env.act(np.zeros(2))

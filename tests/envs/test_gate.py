@@ -1,5 +1,7 @@
 """What reaches a device, and which options reach any env."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import onnxruntime
@@ -14,7 +16,8 @@ from irl.envs.gate import Gate, within_noise
 from irl.errors import InputError, TrainingError
 from tests.support.runs import tiny, tiny_expert
 
-WIDE = Box(-1, 1, (2,))
+WIDE, UNBOUNDED = Box(-1, 1, (2,)), Box(-np.inf, np.inf, (2,))
+TAXI = next(name for name in gym.registry if name.startswith("Taxi"))
 LARGEST = np.finfo(np.float32).max
 
 
@@ -66,6 +69,7 @@ def require_in_range(actions, demos):
     ids=["single", "no random episodes", "forbidden", "vector instance"],
 )
 def test_a_device_stays_within_the_demos_range(demos, tmp_path, device):
+    demos = replace(demos, provenance={})  # so that they do not tell
     run = irl.train(demos, out=tmp_path, **tiny(**device(log := [])))
     irl.evaluate(run.path / "policy.safetensors", lambda: Heater(log), demos=demos, episodes=1)
     require_in_range(sent(log), demos)
@@ -109,11 +113,30 @@ def test_a_run_that_needs_random_actions_is_refused_before_the_device_moves(demo
     assert not log and not any(tmp_path.iterdir())
 
 
-def test_without_demos_the_range_is_that_of_the_starting_policy(demos, tmp_path):
-    clone = irl.train(demos, "none", method="bc", steps=5, policy={"hidden": [8]}, out=tmp_path / "clone")
+@pytest.mark.parametrize("simulator", ["none", lambda: Heater([], UNBOUNDED)], ids=["offline", "simulator"])
+def test_a_policy_brings_its_demos_range_to_a_device(demos, tmp_path, simulator):
+    wild = {"cloning": {"steps": 2, "lr": 1.0}, "random_actions": True}
+    clone = irl.train(demos, simulator, out=tmp_path / "clone", **tiny(method="bc", **wild))
     settings = tiny_expert(single_env=True, start={"actor": str(clone.path)})
-    irl.train_expert(Heater(log := []), out=tmp_path / "run", **settings)
+    irl.train_expert(Heater(log := [], UNBOUNDED), out=tmp_path / "run", **settings)
+    irl.evaluate(clone, Heater(log, UNBOUNDED), episodes=1, single_env=True)
+    with pytest.raises(InputError, match="--random-actions"):
+        irl.record(clone, Heater(log, UNBOUNDED), episodes=1, single_env=True, stochastic=True)
     require_in_range(sent(log), demos)
+
+
+def test_demos_from_a_device_make_their_env_one(demos, tmp_path):
+    log = []
+    with pytest.raises(InputError, match="--single-env"):
+        irl.train([demos, demos], lambda: Heater(log), out=tmp_path, **tiny())
+    irl.evaluate(careful, lambda: Heater(log), demos=demos, episodes=1)
+    assert len(log) == 12
+
+
+def test_a_simulators_config_allows_nothing_on_a_device(tmp_path):
+    run = irl.train_expert("Pendulum-v1", out=tmp_path / "run", **tiny_expert(random_actions=True))
+    with pytest.raises(InputError, match="--random-actions"):
+        irl.train_expert(config=run.path / "config.json", single_env=True, out=tmp_path / "device")
 
 
 @given(st.integers(0, 99), st.floats(0, 1))
@@ -196,6 +219,8 @@ def test_a_mask_that_cannot_be_obeyed_is_refused(tmp_path):
     make = cards([], Discrete(4))
     with pytest.raises(InputError, match=r"policy\.memory"):
         irl.train_expert(make, out=tmp_path, **tiny_expert(agent="ppo", policy={"memory": 4}))
+    with pytest.raises(InputError, match="outside its observation"):
+        irl.train_expert(lambda: gym.Wrapper(gym.make(TAXI)), out=tmp_path, **tiny_expert(agent="ppo"))
     inverted = irl.record(lambda obs: obs["action_mask"].argmin(), make, episodes=2)
     with pytest.raises(InputError, match="forbids 100%"):
         irl.train(inverted, make, out=tmp_path, **tiny(agent="ppo"))

@@ -11,6 +11,7 @@ from gymnasium.spaces import Box
 from matplotlib.figure import Figure
 
 import irl
+from irl.core.origin import References
 from irl.errors import Interrupted
 from irl.evaluation.axes import set_progress_axis, set_value_axis
 from irl.evaluation.comparison import Comparison, Trial
@@ -112,6 +113,28 @@ def test_a_few_episodes_are_too_close_to_tell():
 def test_only_a_policy_that_succeeds_does_as_well_as_the_demos(final, marks, words):
     text = said({} if marks is None else {"success_rate": marks}, final=final)
     assert words in text and ("as well as the demos" in text) == ("as well" in words)
+
+
+@pytest.mark.parametrize(
+    ("demos", "references", "words"),
+    [
+        (Sample(-9.5, 2.0, 10), None, "too close to tell"),
+        (Sample(-9.5, 0.1, 10), None, "falls short"),
+        (Sample(-20.0, 0.1, 10), References(-15, -20), "as well as the demos"),
+    ],
+    ids=["few and varied", "steady", "worse than random"],
+)
+def test_a_return_is_held_against_what_the_demos_show(demos, references, words):
+    returns = -10 + 0.5 * (-1) ** np.arange(200)
+    samples = {"eval_return": Sample.of(returns), "score": Sample.of((returns + 15) / -5)}
+    final = Trial(0, 200, samples if references else {"eval_return": samples["eval_return"]})
+    comparison = Comparison({"final": final}, {"eval_return": demos.mean}, references, demo_returns=demos)
+    assert words in verdict(comparison, Options())
+
+
+def test_zeros_in_place_of_rewards_are_no_level_to_reach():
+    final = Trial(0, 40, {"eval_return": Sample.of(np.arange(40))})
+    assert "as well" not in said({"eval_return": 0}, final=final)
 
 
 def test_a_device_is_judged_by_its_return_beside_the_demos_or_else_by_its_distance():
@@ -297,7 +320,8 @@ def test_fragments_do_not_count_in_the_demos_return(lengths, falls, expected):
     marks = {"terminated": np.isin(rows, ends[falls]), "truncated": np.isin(rows, ends)}
     demos = irl.Demos.from_arrays(rows[:, None], rewards=np.ones(len(rows)), **marks)
     everything = [np.arange(len(lengths))]
-    assert demo_return(demos, everything, 100) == expected and demo_success(demos, everything, 100) is None
+    returns = demo_return(demos, everything, 100)
+    assert (returns and returns.mean) == expected and demo_success(demos, everything, 100) is None
 
 
 def test_only_commands_that_take_the_run_are_suggested(run, tmp_path):
