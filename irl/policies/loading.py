@@ -144,9 +144,9 @@ def _refuse_other_weights(path: Path) -> None:
         is_ours = holds(b"irl-")(path) or not path.stat().st_size
     if not is_ours:
         raise InputError(
-            f"{path} is not an irl-policy file, nor a Stable-Baselines3 zip. If it holds the weights of "
-            "another network, as from torch.save, load them in a function from an observation to an action, "
-            "and give that as module:callable."
+            f"{path} is not an irl-policy file, nor a Stable-Baselines3 zip, or it is cut off. If it holds "
+            "the weights of another network, as from torch.save, load them in a function from an observation "
+            "to an action, and give that as module:callable."
         )
 
 

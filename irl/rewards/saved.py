@@ -114,8 +114,8 @@ class LearnedReward(gym.Wrapper):
         )
         if reward.action_repeat > 1 and reward.net.config.inputs == "state-next":
             raise InputError(
-                f"This reward compares observations that are {reward.action_repeat} steps apart, so it cannot "
-                "pay single steps. Call it yourself on such pairs, or learn it without --policy.action-repeat."
+                f"This reward compares observations that are {reward.action_repeat} steps apart, so it "
+                "cannot pay single steps. Call it yourself on such pairs, or learn it without action repeat."
             )
         self._reward = reward
         self._obs: Any = None

@@ -119,8 +119,8 @@ def _require_no_hidden_mask(env: EnvFactory) -> None:
         is_hidden = world.has_wrapper_attr("action_masks") or MASK_KEY in world.reset(seed=0)[1]
     if is_hidden:
         raise InputError(
-            f"{env.name} has an {MASK_KEY} outside its observation, where no policy can obey it. Wrap the env to "
-            f"put it in a Dict observation, under that name. {ALLOW}"
+            f"{env.name} has an {MASK_KEY} outside its observation, where no policy can obey it. Wrap the "
+            f"env to put it in a Dict observation, under that name. {ALLOW}"
         )
 
 
