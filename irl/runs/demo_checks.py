@@ -16,14 +16,24 @@ import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from irl.core.spaces import Spaces
+from irl.core.trees import Tree, named_leaves
 from irl.demos.check.comparing import findings_of
 from irl.demos.check.findings import Finding
 from irl.demos.check.probe import Probe
-from irl.demos.check.shapes import Misfit, fit_to_env, match_shapes, own_warnings, require_finite
+from irl.demos.check.shapes import (
+    Misfit,
+    fit_to_env,
+    hidden_time_limit,
+    match_shapes,
+    own_warnings,
+    require_finite,
+)
 from irl.demos.check.stated import rate_findings, reset_findings, unit_findings
 from irl.demos.check.stillness import stillness_findings
 from irl.demos.dataset import Demos
+from irl.demos.devices import came_from_device
 from irl.demos.families import for_tasks
+from irl.demos.source import listed
 from irl.envs.absent import NoEnv
 from irl.envs.factory import EnvFactory, same_id
 from irl.errors import EnvError, InputError
@@ -41,9 +51,12 @@ def checked(demos: Demos, env: EnvFactory) -> tuple[Demos, list[str]]:
     return demos, _texts(findings)
 
 
-def checked_aloud(demos: Demos, env: EnvFactory, refuse: bool = False) -> Demos:
-    """With `refuse`, what is clearly wrong is an error."""
+def checked_aloud(demos: Demos, env: EnvFactory, refuse: bool = False, returns: bool = False) -> Demos:
+    """With `refuse`, what is clearly wrong is an error. To learn from `returns`, the endings must be sure."""
     demos, findings = _examined(demos, env)
+    if returns:
+        unsure = hidden_time_limit(demos)
+        findings = [one._replace(clear=one.clear or one.text in unsure) for one in findings]
     _report(findings, refuse)
     return demos
 
@@ -82,6 +95,7 @@ def _doubts(warnings: list[str]) -> list[Finding]:
 def _examined(demos: Demos, env: EnvFactory) -> tuple[Demos, list[Finding]]:
     demos = for_tasks(demos, env.spaces, env.name)
     require_finite(demos)
+    held = _part_names(demos.observations)
     try:
         demos, warnings = fit_to_env(demos, env.spaces, env.time_limit, env.name)
     except Misfit as misfit:
@@ -97,7 +111,24 @@ def _examined(demos: Demos, env: EnvFactory) -> tuple[Demos, list[Finding]]:
     if is_other_env or (demos.env_id and env.id and _settings(demos.env_kwargs) != _settings(env.kwargs)):
         # The user knows that the env has changed, so a change of degree is no fault of the demos.
         findings = [one._replace(clear=one.clear and not one.of_degree) for one in findings]
-    return demos, _doubts(warnings) + findings
+    return demos, _doubts(warnings) + _dropped(held, demos, env.name) + findings
+
+
+def _part_names(observations: Tree) -> list[str]:
+    return [path.rpartition("/")[2] for path, _ in named_leaves(observations, "")]
+
+
+def _dropped(held: list[str], demos: Demos, env_name: str) -> list[Finding]:
+    """The demonstrator may have acted on a part, such as a goal, that the policy would never see."""
+    kept = _part_names(demos.observations)
+    if len(kept) >= len(held):
+        return []
+    names = [name for name in held if name not in kept]
+    text = (
+        f"The demos' observations hold {listed(names)}, which {env_name} does not give. If the actions did "
+        f"not depend on that, leave it out: --read.without {shlex.join(names)}."
+    )
+    return [Finding(text)]
 
 
 def _settings(kwargs: dict[str, Any]) -> str:
@@ -109,7 +140,8 @@ def _settings(kwargs: dict[str, Any]) -> str:
 def _against(demos: Demos, env: EnvFactory) -> list[Finding]:
     """A device is not moved only to check the demos, nor is any env sent actions in another unit."""
     has_steps = bool(demos.has_successor.any())  # loose pairs would be replayed in no order
-    may_move = env.gate.open and not env.keeper and has_steps
+    is_device = not env.gate.open or env.keeper or came_from_device(demos, env.id)
+    may_move = has_steps and not is_device
     stated = unit_findings(demos, env.spaces, env.name, probed=may_move)
     if has_steps:
         stated += reset_findings(demos, env.spaces, env.time_limit, env.name)
@@ -123,8 +155,8 @@ def _against(demos: Demos, env: EnvFactory) -> list[Finding]:
         try:
             probe = Probe(demos, world, env.spaces, env.name, env.simulated)
             return findings_of(probe, env.mdp.transitions if env.mdp else None)
-        except EnvError as error:  # if training meets it too, it has its own way to stop
-            return _doubts([f"The demos could not be compared with {env.name}. {error}"])
+        except EnvError as error:
+            return [Finding(f"The demos could not be compared with {env.name}. {error}")]
 
 
 def _guesses(spaces: Spaces) -> list[str]:

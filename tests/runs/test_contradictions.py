@@ -9,6 +9,10 @@ from gymnasium.spaces import Box
 from gymnasium.wrappers import TimeLimit
 
 import irl
+from irl.core.spaces import Spaces
+from irl.envs.absent import NoEnv
+from irl.runs.demo_checks import checked_aloud
+from irl.tasks.homing import pilot
 from irl.tasks.reach import go_to_green
 from tests.support.runs import tiny
 
@@ -239,3 +243,40 @@ def test_a_device_is_not_moved_and_no_env_gets_actions_in_another_unit(demos, tm
     with pytest.raises(irl.InputError, match="degrees, or percent"):
         irl.train(acting(demos, np.degrees), rover(calls=calls), out=tmp_path, **tiny(method="bc"))
     assert not calls
+
+
+def test_columns_far_outside_a_devices_bounds_are_refused(pendulum_file):
+    demos = irl.load_demos(pendulum_file)
+    assert said(demos, "Pendulum-v1", single_env=True) == ""
+    assert REFUSED in said(seeing(demos, np.fliplr), "Pendulum-v1", single_env=True)
+
+
+def test_an_env_that_fails_in_the_check_is_refused(demos):
+    assert REFUSED in said(demos, lambda: gym.wrappers.TransformReward(rover()(), lambda reward: 1 // 0))
+
+
+def test_a_part_that_the_env_does_not_give_is_left_out_only_by_the_user(demos, tmp_path):
+    def env():
+        space = gym.spaces.Dict(pose=Rover.observation_space)
+        return gym.wrappers.TransformObservation(rover()(), lambda obs: {"pose": obs}, space)
+
+    more = seeing(demos, lambda obs: {"pose": obs, "aim": obs[:, :2]})
+    assert f"--read.without aim. {REFUSED}" in said(more, env)
+    irl.convert_demos(more, out=tmp_path / "more.h5")
+    assert said(tmp_path / "more.h5", env, read={"without": ["aim"]}) == ""
+
+
+def test_named_columns_go_to_their_parts_of_an_action():
+    settings = {"env_kwargs": {"actions": "dict"}}
+    demos = irl.record(pilot("dict"), "irl/Homing-v0", episodes=3, **settings)
+    table = np.column_stack([demos.actions["thruster"], demos.actions["power"]])
+    named = replace(demos, actions=table, columns={"actions": ["Thruster", "power (%)"]})
+    assert said(named, "irl/Homing-v0", **settings) == ""
+
+
+def test_learning_from_returns_needs_to_know_how_episodes_ended(demos):
+    marked = replace(demos, terminated=demos.truncated, truncated=demos.terminated, format="npz")
+    env = NoEnv(Spaces(Rover.observation_space, Rover.action_space))
+    assert checked_aloud(marked, env, refuse=True).episodes == 8
+    with pytest.raises(irl.InputError, match=r"--read.horizon 30"):
+        checked_aloud(marked, env, refuse=True, returns=True)

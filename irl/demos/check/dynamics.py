@@ -53,7 +53,7 @@ def _unexplained(probe: Probe, log: Comparison) -> Diagnosis | None:
         "there than in the log. Check --env and --env-kwargs, that an action means the same in both, such "
         "as a target or a change, and that the values are neither normalised nor in another order."
     )
-    return Diagnosis(Finding(text, of_degree=True))
+    return Diagnosis(Finding(text))
 
 
 def _actions_do_nothing(log: Comparison) -> bool:

@@ -14,7 +14,7 @@ LEAST_STEPS = 12
 LEAST_NOISE = 0.02  # of a usual move: a log's rounding, or another version of the simulator
 HOLDS = 0.15  # the largest error, in usual moves, of a column that is well predicted
 RIDGES = 1e-4, 1e-1  # for an exact env, and for a noisy one
-SIMULATED_STEPS = 48
+FITTED_STEPS, SIMULATED_STEPS = 600, 48
 MOST_HIDDEN = 2  # positions that an observation leaves out, such as x and y
 
 
@@ -23,7 +23,7 @@ class Law:
 
     def __init__(self, predict: Prediction, probe: Probe, unseen: Steps, exact: bool = False) -> None:
         self._predict, self._coding, self.unseen, self.exact = predict, probe.spaces.coding, unseen, exact
-        self.visited = probe.seen
+        self.visited = thinned(probe.seen)
         self.usual = usual_size(steps_of(probe.replays).moves)
         # A mean, so that a column with rare collisions counts for less. One that stays put tells nothing.
         error = 1.5 * np.abs(self.misses(unseen)).mean(0)
@@ -46,8 +46,9 @@ def law_of(probe: Probe, transitions: np.ndarray | None) -> Law | None:
         law = Law(_tabled(transitions), probe, steps_of(probe.replays), exact=True)
         law.noise[:] = LEAST_NOISE  # in states that no replay reached too
         return law
-    unseen = steps_of(probe.replays[::4])
+    unseen = _at_most(steps_of(probe.replays[::4]), FITTED_STEPS // 2)
     fitted = steps_of([replay for number, replay in enumerate(probe.replays) if number % 4])
+    fitted = _at_most(fitted, FITTED_STEPS)
     if len(fitted.before) < LEAST_STEPS or not fitted.moves.any():
         return None
     return _simulated(probe) or Law(_fitted(fitted, unseen), probe, unseen)
@@ -73,6 +74,10 @@ def within_limits(steps: Steps, columns: np.ndarray | slice) -> Steps:
     sizes = np.abs(np.stack([steps.before, steps.after])[..., columns])
     at_limit = (sizes == sizes.max((0, 1))) & (sizes > 0)
     return steps.at(~at_limit[..., at_limit[0].sum(0) >= 3].any((0, 2)))
+
+
+def _at_most(steps: Steps, count: int) -> Steps:
+    return steps.at(thinned(np.arange(len(steps.before)), count))
 
 
 def _tabled(transitions: np.ndarray) -> Prediction:
@@ -138,7 +143,7 @@ def _simulated(probe: Probe) -> Law | None:
     steps = within_limits(steps_of(probe.replays), slice(robot.model.nq + robot.model.nv - 1))
     if len(steps.before) < LEAST_STEPS:
         return None
-    some = steps.at(thinned(np.arange(len(steps.before)), SIMULATED_STEPS))
+    some = _at_most(steps, SIMULATED_STEPS)
     for hidden in range(MOST_HIDDEN + 1):
         size = robot.model.nq + robot.model.nv - hidden
         if size > len(probe.columns.names):

@@ -105,7 +105,7 @@ def _other_meanings(columns: Columns, actions: np.ndarray) -> Iterator[Mend]:
         for pivot in dict.fromkeys(
             [2 * centre[column], actions[:, column].min() + actions[:, column].max(), 0]
         ):
-            change = _in(column, lambda values, pivot=pivot: pivot - values)
+            change = _in(column, partial(np.subtract, pivot))
             yield Mend(cause, f"once action {name} is inverted", _of_actions(change))
 
     yield from _other_orders("The actions look to be in another order", "actions", numbers)

@@ -24,7 +24,9 @@ def picture_findings(probe: Probe) -> list[Finding]:
         shown = [replay.pictures[number][::4] for replay in probe.replays]
         fault = _fault(logged, shown, _whole, dict(_changes(part)))
         # Where little is in the same place twice, the colours still are the same.
-        fault = fault or _fault(logged, shown, _colours, {"BGR": _bgr(part)} if _bgr(part) else {})
+        bgr = _bgr(part)
+        if bgr and not fault:
+            fault = _fault(logged, shown, _colours, {"BGR": bgr})
         if fault:
             name = "/".join(map(str, ("observations", *part.path)))
             text = (
@@ -67,7 +69,11 @@ def _changes(part: Part) -> Iterator[tuple[str, Change]]:
     if bgr := _bgr(part):
         yield "BGR", bgr
         for name, turn in turns.items():
-            yield f"BGR and {name}", lambda frames, turn=turn: bgr(turn(frames))
+            yield f"BGR and {name}", _both(turn, bgr)
+
+
+def _both(first: Change, second: Change) -> Change:
+    return lambda frames: second(first(frames))
 
 
 def _bgr(part: Part) -> Change | None:

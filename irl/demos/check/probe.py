@@ -88,8 +88,9 @@ class Probe:
         demos, rng = self.demos, self._rng
         spread = NOISE * np.ptp(usual, axis=0) * ~self.spaces.coding.choices
 
+        steps = max(4, OPENINGS * OPENING_STEPS // self._openings)  # a family has an opening for each task
         for row in np.resize(rng.permutation(self.first_rows), self._openings):
-            yield self._actions_from(row, OPENING_STEPS)
+            yield self._actions_from(row, steps)
         # Short episodes give short passages, and so more of them.
         passages = PASSAGES * int(np.clip(2 * PASSAGE_STEPS // np.median(demos.lengths), 1, 3))
         for row in rng.choice(np.append(self.turns - 1, 0), passages):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, Space, Tuple
 
-from irl.core.actions import choice_ranges
+from irl.core.actions import NO_BOUND, choice_ranges
 from irl.core.parts import Part, nest, parts_of
 from irl.core.spaces import Spaces
 from irl.core.trees import Tree, named_leaves, take
@@ -50,14 +50,19 @@ def own_warnings(demos: Demos) -> list[str]:
     if unfinished := int((~demos.finished).sum()):
         cure = " If they run on across resets, give --read.horizon N." if unfinished == demos.episodes else ""
         warnings.append(f"{unfinished} of {demos.episodes} episodes stop with neither end flag set.{cure}")
+    return warnings + hidden_time_limit(demos)
+
+
+def hidden_time_limit(demos: Demos) -> list[str]:
+    """Many files have one flag for both kinds of end."""
     longest = demos.lengths.max()
     suspects = demos.terminated[demos.episode_ends[demos.lengths == longest] - 1].sum()
-    if suspects > 1 and not demos.truncated.any() and demos.format != "native":
-        warnings.append(
-            f"The {suspects} longest episodes are all marked terminal at step {longest}. If that was a time "
-            f"limit, pass --read.horizon {longest}, or an --env that has it."
-        )
-    return warnings
+    if suspects < 2 or longest == 1 or demos.truncated.any() or demos.format == "native":
+        return []
+    return [
+        f"The {suspects} longest episodes are all marked terminal at step {longest}. If that was a time "
+        f"limit, pass --read.horizon {longest}, or an --env that has it."
+    ]
 
 
 def fit_to_env(demos: Demos, spaces: Spaces, time_limit: int, env_name: str) -> tuple[Demos, list[str]]:
@@ -113,7 +118,7 @@ def match_shapes(demos: Demos, spaces: Spaces, warnings: list[str]) -> Demos:
         return demos
     parts, actions = list(parts_of(spaces.action)), demos.actions
     if isinstance(spaces.action, Dict | Tuple) and isinstance(actions, np.ndarray):
-        actions = _split(actions, spaces.action, warnings)
+        actions = _split(actions, spaces.action, demos.columns.get("actions", []), warnings)
     actions = _shaped(actions, spaces.action)
     found, wanted = {path for path, _ in named_leaves(actions, "")}, {_path(part) for part in parts}
     if wanted == {""} != found:
@@ -133,13 +138,21 @@ def _path(part: Part) -> str:
     return "".join(f"/{key}" for key in part.path)
 
 
-def _split(actions: np.ndarray, space: Dict | Tuple, warnings: list[str]) -> Tree:
-    """A table has the parts of an action side by side."""
+def _split(actions: np.ndarray, space: Dict | Tuple, names: list[str], warnings: list[str]) -> Tree:
+    """A table has the parts of an action side by side. Its columns' `names` may say which is which."""
     parts, flat = list(parts_of(space)), actions.reshape(len(actions), -1)
     edges = np.cumsum([math.prod(part.space.shape or ()) for part in parts])
     if flat.shape[1] != edges[-1]:
         raise InputError(f"The action has {flat.shape[1]} columns, where the env's parts have {edges[-1]}.")
-    if isinstance(space, Dict) and len(parts) > 1:
+    owned = [
+        [column for column, name in enumerate(names) if str(part.path[-1]).lower() in name.lower()]
+        for part in parts
+    ]
+    order = [column for columns in owned for column in columns]
+    is_named = np.array_equal(np.cumsum([*map(len, owned)]), edges) and len(set(order)) == len(order)
+    if isinstance(space, Dict) and is_named:
+        flat = flat[:, order]
+    elif isinstance(space, Dict) and len(parts) > 1:
         warnings.append(
             f"The action's columns are taken as {listed(_path(part)[1:] for part in parts)}, in that order."
         )
@@ -218,7 +231,9 @@ def _outside(values: np.ndarray, space: Box) -> np.ndarray:
     """Past the bounds by more than rounding."""
     low, high = space.low.astype(float), space.high.astype(float)
     smallest, largest = values.min(axis=0).astype(float), values.max(axis=0).astype(float)
-    width = np.where(high / 1e30 - low / 1e30 < 1, high / 2 - low / 2, largest - smallest)  # or it is open
+    width = np.where(
+        high / NO_BOUND - low / NO_BOUND < 1, high / 2 - low / 2, largest - smallest
+    )  # or it is open
     precision = np.finfo(np.float32 if np.float32 in (values.dtype, space.dtype) else float).eps
     margin = 2e-5 * width + precision * np.maximum(np.abs(smallest), np.abs(largest))
     if (smallest >= low - margin).all() and (largest <= high + margin).all():

@@ -14,6 +14,7 @@ from irl.core.actions import NO_BOUND
 from irl.core.parts import Part
 from irl.core.spaces import MOST_EXCESS, Spaces
 from irl.core.trees import Tree
+from irl.demos.agreement import SAME_RATE
 from irl.demos.check.columns import Columns, column_names
 from irl.demos.check.findings import Finding
 from irl.demos.check.mends import other_rate, other_unit
@@ -24,7 +25,7 @@ from irl.tasks.simplex import Simplex
 
 GLITCHES = 0.01  # the share of a column that may be far out, and is simply clipped
 USUAL_EXCESS = 3  # half of a column lies within this, even in a log from before the env clipped it
-SAME_RATE = 0.1
+STRAYS, STRAY_EXCESS = 0.05, 2  # the share of a sensor's readings that may lie this far out
 
 
 def unit_findings(demos: Demos, spaces: Spaces, env_name: str, probed: bool) -> list[Finding]:
@@ -36,11 +37,14 @@ def unit_findings(demos: Demos, spaces: Spaces, env_name: str, probed: bool) -> 
     findings = []
     for role, tree, parts in sides:
         for name, excess in _excesses(tree, parts, rows):
-            is_mostly_out = role == "action" and not probed and np.median(excess) > USUAL_EXCESS
+            if role == "action":
+                is_mostly_out = not probed and np.median(excess) > USUAL_EXCESS
+            else:
+                is_mostly_out = (excess > STRAY_EXCESS).mean() > STRAYS
             if is_mostly_out or (excess > MOST_EXCESS).mean() > GLITCHES:
                 text = (
                     f"The demos' {role} {name} goes {excess.max():.0f} times as far as the bounds of "
-                    f"{env_name} allow, so its unit looks wrong: degrees, or percent? Convert it."
+                    f"{env_name} allow. Check the order of the columns, and their unit: degrees, or percent?"
                 )
                 findings.append(Finding(text))
                 break
@@ -124,10 +128,10 @@ def rate_findings(demos: Demos, env: gym.Env, env_name: str, log: Comparison | N
     if not (demos.fps and isinstance(dt, Real) and float(dt) > 0):
         return []
     rate, shown = 1 / float(dt), env.metadata.get("render_fps") or 0
-    if abs(demos.fps / rate - 1) <= SAME_RATE:
+    if _is_same(demos.fps, rate):
         return []
     vote = log.vote(other_rate(rate / demos.fps)) if log else None
-    is_shown = abs(shown / demos.fps - 1) <= SAME_RATE
+    is_shown = _is_same(demos.fps, shown)
     if (vote and vote.defeated) or (is_shown and not (vote and vote.carried)):
         return []
     text = (
@@ -136,3 +140,7 @@ def rate_findings(demos: Demos, env: gym.Env, env_name: str, log: Comparison | N
         "wrongly, give --read.without fps."
     )
     return [Finding(text)]
+
+
+def _is_same(rate: float, other: float) -> bool:
+    return max(rate, other) <= SAME_RATE * min(rate, other)

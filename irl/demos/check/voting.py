@@ -136,4 +136,4 @@ def _distinct(steps: Steps, lags: int) -> Steps:
 
 def _moving(steps: Steps) -> Steps:
     """A step against a wall says nothing of what its action means."""
-    return steps.at(steps.moves.any(1))
+    return steps.at(np.flatnonzero(steps.moves.any(1)))
