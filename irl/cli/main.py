@@ -13,7 +13,8 @@ from tqdm import tqdm
 
 from irl.cli import summaries
 from irl.cli.parser import build_parser
-from irl.config.resolve import IMPORTING, nested
+from irl.config.layers import nested
+from irl.config.resolve import IMPORTING
 from irl.errors import InputError, Interrupted, TrainingError
 from irl.secrets import mask_chain, masked
 from irl.stopwatch import timing_command

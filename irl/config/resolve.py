@@ -25,7 +25,6 @@ from irl.config.conflicts import (
 )
 from irl.config.fields import OWN, members
 from irl.config.layers import KWARGS_KEYS, dotted, flag_of, is_section, merge
-from irl.config.layers import nested as nested
 from irl.config.limits import require_within_limits
 from irl.config.migrations import missing_settings
 from irl.config.presets import Settings

@@ -45,7 +45,7 @@ def memory_limit() -> int:
     limits = [sys.maxsize]
     if hasattr(os, "sysconf"):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    if sys.platform != "win32":
+    with suppress(ImportError):
         import resource
 
         address_space, _ = resource.getrlimit(resource.RLIMIT_AS)

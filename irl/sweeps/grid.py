@@ -10,8 +10,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from irl.config.layers import KWARGS_KEYS, dotted, merge, nested
 from irl.config.presets import Settings
-from irl.config.resolve import KWARGS_KEYS, dotted, merge, nested, read_settings, validate
+from irl.config.resolve import read_settings, validate
 from irl.config.schema import Config, ImitationConfig
 from irl.demos.families import per_task_sources
 from irl.demos.loading import locate

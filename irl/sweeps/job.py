@@ -17,8 +17,9 @@ from typing import Literal
 
 import msgspec
 
+from irl.config.layers import nested
 from irl.config.presets import Settings
-from irl.config.resolve import nested, validate
+from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
 from irl.core.credentials import supplying
 from irl.errors import InputError, Interrupted, TrainingError

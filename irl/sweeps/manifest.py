@@ -10,8 +10,9 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
+from irl.config.layers import dotted, nested
 from irl.config.migrations import RUN_VERSION
-from irl.config.resolve import dotted, nested, validate
+from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
 from irl.errors import InputError
 from irl.io.files import read_json, require_format

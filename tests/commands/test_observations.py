@@ -41,19 +41,16 @@ def test_images_stay_bytes_in_files_replay_and_checkpoints(picture_file, tmp_pat
     assert -1 <= irl.measure_recovery(run, retrain_steps=24, controls=False)["pearson"] <= 1
 
 
-def test_other_files_keep_their_images_when_asked_or_when_they_hold_nothing_else(picture_file):
+def test_other_files_keep_their_images_unless_told_not_to(picture_file):
     demos = irl.load_demos(picture_file)
     arrays = {
         "obs": demos.observations,
         "actions": demos.actions,
         "timeouts": demos.terminated | demos.truncated,
     }
-    with pytest.raises(irl.InputError, match=r"pass --read\.images"):
-        irl.inspect_demos(arrays, "Anything-v0", env_kwargs=NESTED)
-    assert (
-        irl.inspect_demos(arrays, "Anything-v0", env_kwargs=NESTED, read={"images": True})["steps"]
-        == demos.steps
-    )
+    with pytest.raises(irl.InputError, match=r"where the env has \['a', 'm', 'z'\]"):
+        irl.inspect_demos(arrays, "Anything-v0", env_kwargs=NESTED, read={"images": False})
+    assert irl.inspect_demos(arrays, "Anything-v0", env_kwargs=NESTED)["steps"] == demos.steps
     assert irl.load_demos(arrays | {"obs": {"cam": demos.observations["m"]}}).observations["cam"].ndim == 4
 
 

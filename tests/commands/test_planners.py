@@ -103,7 +103,7 @@ def test_recovery_takes_a_planners_run_and_retrains_a_planner(line_demos, tmp_pa
         ({"policy": {"frames": 2}}, "single steps"),
         ({"replay": {"priority": 0.5}}, "--agent hybrid"),
         ({"start": {"critic": "elsewhere"}}, "learns a critic"),
-        ({"start": {"actor": "no_such_module:actor"}}, "No policy at"),
+        ({"start": {"actor": "no_such_module:actor"}}, "a run or a policy file"),
         ({"reward": "nowhere"}, "nowhere"),
     ],
 )

@@ -98,7 +98,7 @@ def test_training_keeps_what_cloning_learned_where_each_episode_has_a_new_goal(r
 
 def test_it_does_not_learn_the_crashes_of_a_quarter_of_the_demos(train):
     """A policy that crashes as often as they do scores 1, and one that never does 1.3 or more."""
-    assert train(dock_log(), steps=8000, eval={"episodes": 50}).score > 1.2
+    assert train(dock_log(), select="all", steps=8000, eval={"episodes": 50}).score > 1.2
 
 
 @pytest.mark.slow

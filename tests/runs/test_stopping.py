@@ -40,7 +40,8 @@ def test_a_signal_saves_half_a_rollout_and_the_run_goes_on_exactly(imitating, po
 
     def train(env, out):
         if imitating:
-            return irl.train(line_demos, env, out=tmp_path / out, **tiny(**settings))
+            # As a device, since the check of the demos would otherwise take the step that signals.
+            return irl.train(line_demos, env, out=tmp_path / out, **tiny(random_actions=False, **settings))
         return irl.train_expert(env, out=tmp_path / out, **tiny_expert(**settings))
 
     with pytest.raises(Interrupted, match=r"Saved step (31|38)\b"):
