@@ -186,7 +186,7 @@ def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory) -> Targ
         raise InputError("--weights is for pooled files of one env. The tasks of a family count equally.")
     chosen = for_tasks(chosen, factory.spaces, factory.name)
     used = first_of_each(chosen, config.episodes, factory.spaces)
-    used = checked_aloud(used, factory, refuse=not config.trust_demos)
+    used = checked_aloud(used, factory, not config.trust_demos, returns="rewards" in config.method_row.needs)
     factory.spaces = spaces = coded_for(used, config, factory)
     expert = training_data(used, spaces, config, _episode_weights(used, config, spaces), factory.time_limit)
     return Target.of(used, expert, factory)
