@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Dict, Discrete
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from gymnasium.wrappers import TimeLimit
@@ -93,6 +93,8 @@ class IsaacLabEnv(BatchedEnv):
         self.metadata.setdefault("autoreset_mode", AutoresetMode.SAME_STEP)  # which older releases leave out
 
     def step(self, actions: Any) -> Any:
+        if isinstance(self.single_action_space, Discrete):  # its tasks take a column, whatever they declare
+            actions = actions[:, None]
         *values, info = super().step(actions)
         terms: Any = getattr(self.unwrapped, "termination_manager", None)
         if terms and "success" in terms.active_terms:

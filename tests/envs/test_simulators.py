@@ -2,6 +2,7 @@
 
 import gc
 import logging
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -237,3 +238,14 @@ def test_a_pool_that_the_user_made_heeds_the_seed(wrap):
     pool = wrap(envpool.make_gymnasium("Pendulum-v1", num_envs=2, max_episode_steps=3))
     first, again, other = (irl.record(idle, pool, episodes=2, seed=seed).observations for seed in (0, 0, 1))
     assert np.array_equal(first, again) and not np.array_equal(first, other) and len(first) == 6
+
+
+def test_isaac_lab_gets_its_choices_as_a_column():
+    class Choosing(IsaacLab):
+        def step(self, action):
+            assert action.shape == (self.num_envs, 1)
+            return super().step(action.float())
+
+    with closing(Choosing(IsaacLabConfig())) as env:
+        env.single_action_space = gym.spaces.Discrete(2)
+        assert irl.record(lambda obs: 1, env, episodes=1).actions.all()
