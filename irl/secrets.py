@@ -6,7 +6,7 @@ variable that can give it again. `core/credentials.py` fills them in.
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -16,36 +16,61 @@ PREFIX = "IRL_SECRET_"  # so that a file can name no variable that was set for a
 PLACEHOLDER = re.compile(rf"\$\{{({PREFIX}\w+)\}}", re.ASCII)
 FREE_SETTINGS = ("env_kwargs", "test_env_kwargs", "agent_kwargs", "method_kwargs", "workers")
 MASK = "***"
-SHORTEST_MASKED = 4  # a shorter text turns up in messages by chance
+SHORTEST_SECRET = 4  # a shorter text turns up in messages by chance, and as a token is a piece in a game
 LEAST_SECRET_NUMBER = 1_000_000
 
 # These are matched against a name's words, in lower case and without digits.
 _PASSWORD = r"pass(word|wd|code|phrase)"
-_KEY = r"\b(api|access|account|app|auth|client|encryption|licen[cs]e|private|secret|session|signing) ?keys?\b"
+_KEY = (
+    r"\b(api|access|account|aes|app|auth|client|encryption|hmac|licen[cs]e|master|private|secret|session"
+    r"|shared|signing|ssh|subscription) ?keys?\b"
+)
 _SECRET_NAME = re.compile(
     rf"{_PASSWORD}|{_KEY}|\b(api|access|auth) ?tokens?\b|(token|secrets?|credentials?)$"
     r"|\b(o?auth|authorization|bearer|cookies?|creds|jwt|pass|psk|pwd?)$"
 )
 _HARMLESS_NAME = re.compile(
     r"\b(dir|env|file|host|id|method|mode|name|path|scheme|type|url|user|username|var)$"
-    r"|\b(bos|cls|end|eos|mask|pad|sep|special|start|stop|unk) token$|\b(band|high|low|render) pass$"
+    r"|\b(bos|cls|end|eos|mask|pad|sep|special|start|stop|unk) tokens?$"
+    r"|\b(backward|band|first|forward|high|last|low|multi|render|second|single) pass$"
+    r"|\b(action|goal|image|obs|observation|reward|state) keys?$"
 )
+# Such a name holds a secret only if its text looks random.
+_SUSPECT_NAME = re.compile(r"(key|token|secret)s?\b|\b(o?auth|login|pass|pat|salt|session|sig|signature)\b")
+_WRAPPING = re.compile(
+    r"( (b|base|bytes|data|header|hex|str|string|text|val|value)s?)+$"
+)  # as in token_value
 _RANDOM_TEXT = re.compile(r"\b(?=[A-Za-z]*\d)[A-Za-z\d]{16,}")
+LEAST_RANDOM_LENGTH, LEAST_RANDOM_RUNS = 12, 5  # runs of digits, of capitals or of small letters
 
-# Secrets that a text gives away by its own form, by the word that names them.
-_FORMS = {
-    "password": re.compile(r"(?:://|^)[^\s/:@]*:(?!//|\d+[/?])(?P<secret>[^\s/]+|\S+?)@"),
-    "user": re.compile(r"://(?P<secret>[^\s/:@]{12,})@"),
-    "bearer": re.compile(r"\bBearer +(?P<secret>[\w.~+/=-]{8,})"),
-    "key": re.compile(r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----.*)", re.DOTALL),
-}
+# Secrets that a text gives away by its own form, with the word that names them.
+_LOGIN = r"[^\s/:@]*:(?!//|\d+[/?])(?P<secret>[^\s/]+|\S+?)@"
+_RATE_OR_REVISION = r"(?i:main|master|latest|v?\d+(\.\d+){0,2}(fps|hz)?|[\da-f]{40})$"  # which is no host
+_ISSUED = r"(gh[pousr]_|hf_|AKIA)[A-Za-z\d]{16,}|(sk|glpat|xox[abp])-[\w-]{20,}|eyJ[\w-]+\.eyJ[\w.-]+"
+_FORMS = (
+    ("password", re.compile(rf"://{_LOGIN}")),
+    ("password", re.compile(rf"^{_LOGIN}(?!{_RATE_OR_REVISION})")),
+    ("user", re.compile(r"://(?P<secret>[^\s/:@]{12,})@")),
+    ("bearer", re.compile(r"\bBearer +(?P<secret>[\w.~+/=-]{8,})")),
+    ("basic", re.compile(r"\bBasic +(?![A-Z]?[a-z]+\b)(?P<secret>[A-Za-z\d+/=]{8,})")),
+    ("token", re.compile(rf"(?<![\w-])(?P<secret>{_ISSUED})")),
+    ("key", re.compile(r"(?P<secret>-----BEGIN [A-Z ]*PRIVATE KEY-----.*)", re.DOTALL)),
+)
 # Values that are named within a text: in a URL's query, in JSON, or as in a connection string.
 _QUERY = re.compile(r"[?&](?P<name>[\w.-]+)=(?P<secret>[^\s&#'\"]+)")
 _QUERY_NAMES = ("key", "sig", "signature", "x-amz-signature", "x-goog-signature")  # secret there alone
 _NAMED = (
     _QUERY,
-    re.compile(r"(?<![\w-])(?P<name>[\w-]+)['\"]? ?[:=] ?(['\"])(?P<secret>(?:(?!\2).)+)"),
+    re.compile(r"(?<![\w-])(?P<name>[\w-]+)['\"]? *[:=] *(['\"])(?P<secret>(?:(?!\2).)+)"),
     re.compile(r"(?<![\w-])(?P<name>[\w-]+)=(?P<secret>[^\s&;,'\"]+)"),
+)
+# And as in a header, an INI file or a command line. In a message, these would take words out of sentences.
+_SCHEME = r"(?i:basic|bearer|digest|token) +"
+_NAMED_IN_SETTINGS = (
+    *_NAMED,
+    re.compile(rf"(?<![\w/-])(?P<name>[\w-]+)(?=(?: *:| +=|= ) *(?:{_SCHEME})?(?P<secret>[^\s'\"].*))"),
+    re.compile(r"(?<!\S)--?(?P<name>\w[\w-]*) +(['\"])(?P<secret>(?:(?!\2).)+)"),
+    re.compile(r"(?<!\S)--?(?P<name>\w[\w-]*) +(?!--|['\"])(?P<secret>\S+)"),
 )
 
 _seen: set[str] = set()  # each secret that this process has met, in the spellings that a message may give it
@@ -86,7 +111,7 @@ def note(secrets: Secrets) -> None:
     for value in secrets.values():
         text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
         spellings = text, repr(text)[1:-1], json.dumps(text)[1:-1], quote(text, safe=""), unquote(text)
-        _seen.update(spelling for spelling in spellings if len(spelling) >= SHORTEST_MASKED)
+        _seen.update(spelling for spelling in spellings if len(spelling) >= SHORTEST_SECRET)
 
 
 def masked(message: str) -> str:
@@ -94,7 +119,7 @@ def masked(message: str) -> str:
     for secret in sorted(_seen, key=len, reverse=True):
         within_words = not secret.isalpha()  # a password such as "test" leaves "latest" alone
         message = re.sub(re.escape(secret) if within_words else rf"\b{secret}\b", MASK, message)
-    for start, end, _ in reversed(_spans(message)):
+    for start, end, _ in reversed(_spans(message, _NAMED)):
         message = message[:start] + MASK + message[end:]
     return message
 
@@ -127,7 +152,7 @@ def _without_secrets(node: Any, variable: str, keys: tuple[str, ...], secrets: S
         }
     elif isinstance(node, list | tuple):
         public = [
-            _without_secrets(value, f"{variable}_{index}", (*keys, *_flag_before(node, index)), secrets)
+            _without_secrets(value, f"{variable}_{index}", (*keys, *_name_before(node, index)), secrets)
             for index, value in enumerate(node)
         ]
         public = tuple(public) if isinstance(node, tuple) else public
@@ -135,15 +160,18 @@ def _without_secrets(node: Any, variable: str, keys: tuple[str, ...], secrets: S
         public = _taken(node, variable, secrets)
     elif isinstance(node, str):
         public = node
-        for start, end, word in reversed(_spans(node)):
+        for start, end, word in reversed(_spans(node, _NAMED_IN_SETTINGS)):
             public = public[:start] + _taken(node[start:end], f"{variable}_{word}", secrets) + public[end:]
     return public if len(secrets) > count else node
 
 
-def _flag_before(words: list[Any] | tuple[Any, ...], index: int) -> tuple[str, ...]:
-    """In a command line, a flag names the word after it."""
+def _name_before(words: list[Any] | tuple[Any, ...], index: int) -> tuple[str, ...]:
+    """A flag names the word after it, and so does the first of a pair, such as a header."""
     before = words[index - 1] if index else None
-    return (before,) if isinstance(before, str) and before.startswith("--") else ()
+    if not isinstance(before, str):
+        return ()
+    is_name = before.startswith("--") or (len(words) == 2 and re.fullmatch(r"[\w-]+", before))
+    return (before,) if is_name and not _HARMLESS_NAME.search(_words(before)) else ()
 
 
 def _taken(value: Any, variable: str, secrets: Secrets) -> str:
@@ -163,11 +191,25 @@ def _is_secret(keys: tuple[str, ...], value: Any) -> bool:
         return is_long or bool(re.search(rf"({_PASSWORD}|{_KEY})$", name))
     if _HARMLESS_NAME.search(name):
         return False
-    if isinstance(value, str) and (value.lower() in ("", "none") or PLACEHOLDER.search(value)):
+    if isinstance(value, bytes):
+        value = value.decode("latin-1")
+    if not isinstance(value, str) or value.lower() in ("", "none") or PLACEHOLDER.search(value):
         return False
-    if isinstance(value, str) and name.endswith("key") and _RANDOM_TEXT.search(value.replace("_", " ")):
-        return True
-    return isinstance(value, str | bytes) and any(map(_names_a_secret, keys))
+    return any(_holds_a_secret(key, value) for key in keys)
+
+
+def _holds_a_secret(key: str, text: str) -> bool:
+    words = _words(key)
+    if _HARMLESS_NAME.search(words) or (words.endswith("token") and len(text) < SHORTEST_SECRET):
+        return False
+    return _names_a_secret(key) or (bool(_SUSPECT_NAME.search(words)) and _looks_random(text))
+
+
+def _looks_random(text: str) -> bool:
+    joined = re.sub(r"[_-]", "", text)
+    runs = re.findall(r"[A-Z]+|[a-z]+|\d+", joined)
+    is_mixed = len(joined) >= LEAST_RANDOM_LENGTH and len(runs) >= LEAST_RANDOM_RUNS and " " not in text
+    return is_mixed or bool(_RANDOM_TEXT.search(text.replace("_", " ")))
 
 
 def _names_a_secret(key: str) -> bool:
@@ -176,25 +218,29 @@ def _names_a_secret(key: str) -> bool:
 
 
 def _words(name: str) -> str:
-    """apiKey2, API_KEY and api-key are all "api key"."""
-    return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
+    """apiKey2, API_KEY and api-key-value are all "api key"."""
+    words = " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
+    return _WRAPPING.sub("", words)
 
 
-def _spans(text: str) -> list[tuple[int, int, str]]:
+def _spans(text: str, named: Iterable[re.Pattern[str]]) -> list[tuple[int, int, str]]:
     """Where a text holds secrets, from left to right, with a word for each."""
     spans: list[tuple[int, int, str]] = []
-    for start, end, word in sorted(_candidates(text)):
-        overlaps = spans and start < spans[-1][1]
-        if not (overlaps or PLACEHOLDER.search(text, start, end) or text.startswith(MASK, start)):
-            spans.append((start, end, word))
+    for start, end, word in sorted(_candidates(text, named)):
+        if PLACEHOLDER.search(text, start, end) or text.startswith(MASK, start):
+            continue
+        if spans and start < spans[-1][1]:  # two that overlap are one
+            start, earlier_end, word = spans.pop()
+            end = max(end, earlier_end)
+        spans.append((start, end, word))
     return spans
 
 
-def _candidates(text: str) -> Iterator[tuple[int, int, str]]:
-    for word, form in _FORMS.items():
+def _candidates(text: str, named: Iterable[re.Pattern[str]]) -> Iterator[tuple[int, int, str]]:
+    for word, form in _FORMS:
         yield from ((*match.span("secret"), word) for match in form.finditer(text))
-    for form in _NAMED:
+    for form in named:
         for match in form.finditer(text):
             name = match["name"]
-            if _names_a_secret(name) or (form is _QUERY and name.lower() in _QUERY_NAMES):
+            if _holds_a_secret(name, match["secret"]) or (form is _QUERY and name.lower() in _QUERY_NAMES):
                 yield *match.span("secret"), name

@@ -99,6 +99,18 @@ def leaks(secret, folder="."):
         {"dsn": "host=plant user=me password=XYZW1"},
         {"options": '{"token": "XYZW1"}'},
         {"arguments": ["--port", "80", "--token", "XYZW1"]},
+        *({name: "XYZW1"} for name in ("token_value", "auth_header", "secret_value", "hmac_key")),
+        {"device_key": "XYZW1c1e-7b4d-4e8a-9c21-5d6e7f8a9b0c"},
+        {"tokens": ["XYZW1hq7Lm2Pd", "XYZW1aTbRkWpLmQz"]},
+        {"headers": ["Accept: text/plain", "Authorization: Basic XYZW1", "Cookie: a=b; c=XYZW1"]},
+        {"headers": "Accept: text/plain\r\nX-Api-Key:XYZW1\r\n"},
+        {"headers": [["X-Api-Key", "XYZW1"]]},
+        {"proxy": "Basic XYZW1abc=="},
+        {"command": "bridge --fast --token XYZW1 --password 'a XYZW1' --port 80"},
+        {"ini": "[plant]\nuser = me\npassword = a XYZW1\n"},
+        {"dsn": "host = plant password = XYZW1"},
+        {"database": "me:a/XYZW1@10.0.0.7"},
+        {"hub": "hf_XYZW1abcdefghijklmnop"},
         {"pem": "-----BEGIN RSA PRIVATE KEY-----\nXYZW1\n"},
     ],
     ids=str,
@@ -121,11 +133,17 @@ def test_ordinary_arguments_are_no_secrets():
     kwargs |= {"pad_token": "<pad>", "token": 3, "tokens": ["go"], "tokenizer": "bpe", "use_auth_token": True}
     kwargs |= {"secret_goal": "left", "password_file": "a.txt", "api_key": None, "auth": "none", "pin": 17}
     kwargs |= {"low_pass": "butter", "url": "http://me@plant.example:80/a@b?line=2", "author": "me"}
+    kwargs |= {"camera": "cam0:1280x720@30", "model": "hf:org/m@main", "first_pass": "forward"}
+    kwargs |= {"player_token": "X", "image_key": "robot0eyeinhandimage", "level": "Basic training"}
+    kwargs |= {"camera_keys": ["robot0_eye_in_hand_image", "agentview_image"], "command": "sim --seed 3"}
+    kwargs |= {"headers": ["Accept: text/plain"], "keys": ["token", "door", "lamp"]}
     assert split(kwargs) == (kwargs, {})
 
 
 names = st.sampled_from(["token", "Token", "url", "auth", "gain", "a b", "a_b", "password"])
-texts = st.lists(st.sampled_from([*"qz1@:/?&= '\"$", "x://", "token", "${IRL"]), max_size=10).map("".join)
+texts = st.lists(st.sampled_from([*"qz1@:/?&= '\"$", "x://", "token", "--", "${IRL"]), max_size=10).map(
+    "".join
+)
 trees = st.recursive(
     texts | st.integers(), lambda inner: st.lists(inner) | st.dictionaries(names, inner), max_leaves=4
 )
