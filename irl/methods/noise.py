@@ -25,6 +25,7 @@ RARE = 0.1  # a column that leaves its usual value in fewer rows than this holds
 CHANCE = 4.5  # standard errors within which a correlation is none
 NEGLIGIBLE = 1e-3  # of the actions' variance
 LIKE_SIZE = 0.1
+EXTREME_ROWS, COINCIDENCE = 50, 1e-4  # at each end of a column, and how unlikely their errors have to be
 WIDTH, UPDATES, BATCH_SIZE, LR = 64, 500, 256, 1e-2  # of the network that looks for other dependence
 
 
@@ -110,20 +111,19 @@ def _uncorrelated(suspects: Tensor, persistence: Tensor, chance: Tensor, sample:
 
 
 def _unused(suspects: Tensor, seen: Tensor, actions: Tensor) -> Tensor:
-    """The suspects that have no permutation importance for a small network, on held-out rows."""
+    """The suspects that have no permutation importance for a small network, on held-out rows, and no rare effect."""
     half = len(seen) // 2
     with seeded_torch(0, "noise"):
         net = _fitted(seen[:half].flatten(1), actions[:half])
-    seen, actions = seen[half:], actions[half:]
 
     @torch.no_grad()
     def errors(seen: Tensor) -> Tensor:
         return (net(seen.flatten(1)) - actions).square().mean(1)
 
-    usual = errors(seen)
+    usual = errors(seen)[half:]
 
     def matter(columns: Tensor) -> bool:
-        rise = errors(torch.where(columns, seen.roll(1, 0), seen)) - usual
+        rise = errors(torch.where(columns, seen.roll(1, 0), seen))[half:] - usual
         return bool(rise.mean() > NEGLIGIBLE + 3 * rise.std() / len(rise) ** 0.5)
 
     unused = suspects.clone()
@@ -131,7 +131,18 @@ def _unused(suspects: Tensor, seen: Tensor, actions: Tensor) -> Tensor:
         unused[column] = not matter(torch.arange(len(suspects)) == column)
     if matter(unused):  # many columns can each count for little
         return torch.zeros_like(unused)
-    return unused
+    return unused & ~_matter_at_extremes(seen, errors(seen * ~unused))
+
+
+def _matter_at_extremes(seen: Tensor, errors: Tensor) -> Tensor:
+    """The columns whose highest or lowest rows have large errors, as an alarm's do, by Fisher's method."""
+    ranks = errors.argsort(descending=True).argsort() + 1
+    surprise = -(ranks / len(ranks)).log()
+    count = min(EXTREME_ROWS, len(seen))
+    extremes = torch.cat([seen.topk(count, 0).indices, seen.topk(count, 0, largest=False).indices], 1)
+    counts = torch.arange(1.0, count + 1).view(-1, 1, 1)
+    p_values = torch.special.gammaincc(counts, surprise[extremes].cumsum(0))
+    return p_values.amin((0, 1)) < COINCIDENCE
 
 
 def _fitted(inputs: Tensor, targets: Tensor) -> nn.Module:

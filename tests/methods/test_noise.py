@@ -53,6 +53,12 @@ def test_so_is_one_that_drives_it_through_an_earlier_frame():
     assert found(log([SWING, WHITE[0]], np.roll(WHITE[0], 2)), frames=3) == []
 
 
+@pytest.mark.parametrize("side", [1, -1])
+def test_so_is_an_alarm_that_decides_only_a_few_actions(side):
+    alarmed = WHITE[0] >= np.sort(WHITE[0])[-3]
+    assert found(log([SWING, side * WHITE[0], 1e-3 * WHITE[1]], SWING - 0.5 * alarmed)) == [2]
+
+
 def test_goals_and_events_are_never_noise():
     assert found(log([SWING, 1e-4 * GOAL, WHITE[0] > 2], SWING)) == []
 
