@@ -1,7 +1,8 @@
 """Finds the steps in which a demonstrator stood still, and then set off with nothing in sight having changed.
 
 They ask for two actions in one state, and outnumber the one that moves on, so a clone would wait there for
-ever. A wait that ends on a visible cue is no pause, and nor is rest where the episode ends up.
+ever. A wait that ends on a visible cue is no pause, nor is one in which the demonstrator does something, nor
+rest where the episode ends up. In doubt, the steps are kept.
 """
 
 from collections.abc import Callable
@@ -10,19 +11,24 @@ import numpy as np
 
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
-from irl.core.trees import take
+from irl.core.trees import named_leaves, take
 from irl.demos.dataset import Demos
 from irl.demos.expert import NUMBERS_AT_ONCE
 
-STILL = 0.05  # of a column's briskest steps
+STILL = 0.02  # of a column's briskest steps
 JITTER = 8  # times its roughness where it is calmest, which covers a sensor's noise
+CLEAR = 5  # times that jitter, which a column has to travel in a window to show when it stands still
+WANDERS = 2  # times further in a window than in a step, which mere noise does not go
+ZIGZAG = 1.4  # second differences over first ones. White noise has 1.7, and smooth motion less than 1.
+LEAST_NOISY_ROWS = 20  # with fewer in all, the two cannot be told apart
 DRIFT = 3  # how many times further a still column may stray over many steps than in one
 MOST_CHANGE = 0.1  # of its range. More is never standing still, however rough the column is.
 WINDOW, MOST_WINDOWS = 10, 1000  # from which these are measured
-# A shorter stretch may be a turning point, and counts only if the observation is exactly the same.
-LEAST_STEPS, LEAST_AT_START = 10, 5
+LEAST_STEPS = 5
+LEAST_ON_THE_WAY = 10  # a shorter stretch may be a turning point, unless the observation is exactly the same
 GLITCH = 2  # steps, out and back, by which one odd row interrupts a stretch
 SETTING_OFF = 50  # steps within which the observation has to answer the new action
+FOLLOWS = 0.9  # the correlation with which an observed position follows its target
 
 
 def pauses(demos: Demos, spaces: Spaces, noise: np.ndarray, memory: int = 0) -> np.ndarray:
@@ -31,11 +37,13 @@ def pauses(demos: Demos, spaces: Spaces, noise: np.ndarray, memory: int = 0) -> 
     A policy that sees `memory` steps back can time a wait of that length, so those steps stay.
     """
     marked = np.zeros(demos.steps, bool)
-    if demos.lengths.max() < 3:
+    if demos.lengths.max() <= LEAST_STEPS:
         return marked
-    acted = _Columns(demos, lambda rows: spaces.encode_action(take(demos.actions, rows)))
+    acted = _Columns(demos, lambda rows: _raw_actions(demos, rows))
     seen = _Columns(demos, lambda rows: spaces.encode_obs(take(demos.observations, rows)), spaces.pixels)
-    seen.step[noise] = seen.drift[noise] = np.inf
+    seen.step[noise] = seen.drift[noise] = seen.negligible[noise] = np.inf
+    # A random walk has calm spells, and a discrete state repeats, by chance.
+    shows_motion = seen.is_clear & (spaces.measured | spaces.pixels)
 
     first, last = _still_stretches(demos, seen, acted)
     episode = demos.episode_ends.searchsorted(last, side="right")
@@ -43,14 +51,29 @@ def pauses(demos: Demos, spaces: Spaces, noise: np.ndarray, memory: int = 0) -> 
 
     is_steady = ~seen.apart((first + last) // 2, last)  # a level that creeps towards a threshold is a cue
     is_left = (first == start) | seen.apart(last, end)  # or it is a set point, from which the state strayed
-    is_long = last - first + 1 >= np.where(first == start, LEAST_AT_START, LEAST_STEPS)
-    paused = is_steady & is_left & (is_long | ~seen.differ(first, last, np.where(noise, np.inf, 0)))
-    paused &= last < end  # or it is rest, from which nobody sets off
-    paused[paused] = _sets_off_unprompted(last[paused], end[paused], seen, acted)
+    is_exact = ~seen.differ(first, last, np.where(noise, np.inf, 0))
+    is_long = last - first + 1 >= np.where((first == start) | is_exact, LEAST_STEPS, LEAST_ON_THE_WAY)
+    waits = is_steady & is_left & is_long & (last < end)
+    if not waits.any():
+        return marked
+    first, last, start, end = first[waits], last[waits], start[waits], end[waits]
+
+    moving = _setting_off(last, end, seen, np.where(shows_motion, seen.drift, np.inf))
+    is_target = _targets(demos, seen, acted, spaces.measured)
+    paused = acted.differ(last, moving, acted.step)
+    paused &= _is_idle(np.maximum(first - 1, start), last, moving, acted, is_target)
     first = np.where(first == start, first, first + memory)
     for begins, ends in zip(first[paused], last[paused], strict=True):
         marked[begins : ends + 1] = True
+    if seen.glide_through(marked):
+        marked[:] = False
     return marked
+
+
+def _raw_actions(demos: Demos, rows: np.ndarray) -> np.ndarray:
+    """In the log's own units, where zero does nothing."""
+    leaves = [leaf for _, leaf in named_leaves(take(demos.actions, rows), "action")]
+    return np.concatenate([leaf.reshape(*rows.shape, -1) for leaf in leaves], axis=-1, dtype=float)
 
 
 class _Columns:
@@ -63,14 +86,30 @@ class _Columns:
         self.at_once = NUMBERS_AT_ONCE // read(np.arange(1)).size + 1
         length = min(WINDOW, demos.lengths.max())
         windows = read(_windows(demos, length, min(MOST_WINDOWS, self.at_once // length + 1)))
-        brisk = np.quantile(np.abs(np.diff(windows, axis=1)), 0.99, axis=(0, 1))
+        steps, travels = np.abs(np.diff(windows, axis=1)), np.ptp(windows, axis=1)
         roughness = np.sqrt(np.square(np.diff(windows, 2, axis=1), dtype=float).mean(1))
-        step = np.maximum(STILL * brisk, JITTER * np.quantile(roughness, 0.05, axis=0))
-        extent = np.ptp(windows, axis=(0, 1))
+        jitter = JITTER * np.quantile(roughness, 0.05, axis=0)
+        self.is_clear = np.quantile(travels, 0.99, axis=0) > CLEAR * jitter
+        wanders = np.abs(windows[:, -1] - windows[:, 0]).mean(0) > WANDERS * steps.mean((0, 1))
+        jitter[wanders & ~self.is_clear] = 0  # its roughness is its motion
+        self.negligible = STILL * np.quantile(steps, 0.99, axis=(0, 1))
+        step = np.maximum(self.negligible, jitter)
+        self.extent = np.ptp(windows, axis=(0, 1))
         if pixels is not None and pixels.any():  # they share one scale, or a plain background would flicker
-            extent[pixels] = extent[pixels].max()
-        self.drift = np.minimum(DRIFT * step, MOST_CHANGE * extent)
+            self.extent[pixels] = self.extent[pixels].max()
+        self.drift = np.minimum(DRIFT * step, MOST_CHANGE * self.extent)
         self.step = np.minimum(step, self.drift)
+
+    def glide_through(self, marked: np.ndarray) -> bool:
+        """Whether what passed for noise in the marked rows may be slow motion, which keeps its direction."""
+        rows = np.flatnonzero(marked[:-2] & marked[1:-1] & marked[2:])
+        if not len(rows):
+            return False
+        triples = self.read(rows[:: len(rows) // self.at_once + 1, None] + np.arange(3))
+        speed, turn = (np.median(np.abs(np.diff(triples, order, axis=1)), (0, 1)) for order in (1, 2))
+        if len(rows) < LEAST_NOISY_ROWS:
+            return bool((speed > 0)[np.isfinite(self.step)].any())
+        return bool((speed > np.maximum(turn / ZIGZAG, self.negligible)).any())
 
     def changes(self, rows: np.ndarray) -> np.ndarray:
         """Whether the next row differs from each of these."""
@@ -111,14 +150,40 @@ def _still_stretches(demos: Demos, seen: _Columns, acted: _Columns) -> tuple[np.
     return np.append(rows[:1], rows[edges + 1]), np.append(rows[edges], rows[-1:]) + 1
 
 
-def _sets_off_unprompted(rest: np.ndarray, end: np.ndarray, seen: _Columns, acted: _Columns) -> np.ndarray:
-    """Whether the action changes first after each row of `rest`, and the observation then follows."""
-    sets_off = np.zeros(len(rest), bool)
+def _setting_off(rest: np.ndarray, end: np.ndarray, seen: _Columns, reach: np.ndarray) -> np.ndarray:
+    """The row whose action takes the observation beyond `reach` of each row of `rest`.
+
+    It is that row of `rest` itself if none does, or if the observation changes first, which makes it a cue.
+    """
+    moving = rest.copy()
     waiting = np.flatnonzero(~seen.changes(rest))
     for later in range(2, SETTING_OFF):
         reached = np.minimum(rest[waiting] + later, end[waiting])
-        has_left = seen.apart(rest[waiting], reached)
-        left = waiting[has_left]
-        sets_off[left] = acted.differ(rest[left], reached[has_left] - 1, acted.step)
+        has_left = seen.differ(rest[waiting], reached, reach)
+        moving[waiting[has_left]] = reached[has_left] - 1
         waiting = waiting[~has_left]
-    return sets_off
+    return moving
+
+
+def _targets(demos: Demos, seen: _Columns, acted: _Columns, measured: np.ndarray) -> np.ndarray:
+    """The action's columns that name where an observed one is to go, and so rest at any value."""
+    rows = stream(0, "pauses").integers(demos.steps, size=min(MOST_WINDOWS, seen.at_once))
+    actions, positions = _directions(acted.read(rows)), _directions(seen.read(rows)[:, measured])
+    return (actions.T @ positions > FOLLOWS).any(1)
+
+
+def _directions(columns: np.ndarray) -> np.ndarray:
+    centred = columns - columns.mean(0, dtype=float)
+    return centred / np.maximum(np.linalg.norm(centred, axis=0), np.finfo(float).tiny)
+
+
+def _is_idle(
+    before: np.ndarray, rest: np.ndarray, moving: np.ndarray, acted: _Columns, is_target: np.ndarray
+) -> np.ndarray:
+    """Whether no part of the action at `rest` does what the rows around it do not, such as open a valve."""
+    action = acted.read(rest)
+    since, until = np.abs(action - acted.read(before)), np.abs(action - acted.read(moving))
+    is_zero = np.abs(action) <= acted.drift
+    is_held = np.maximum(since, until) <= acted.drift  # as a gripper is
+    stays_put = is_target & (until < acted.extent / 2)  # a switch may be observed too, but it jumps
+    return (is_zero | is_held | stays_put).all(1)
