@@ -111,7 +111,7 @@ def _uncorrelated(suspects: Tensor, persistence: Tensor, chance: Tensor, sample:
 
 
 def _unused(suspects: Tensor, seen: Tensor, actions: Tensor) -> Tensor:
-    """The suspects that have no permutation importance for a small network, on held-out rows, and no rare effect."""
+    """The suspects with no permutation importance for a small network on held-out rows, nor a rare effect."""
     half = len(seen) // 2
     with seeded_torch(0, "noise"):
         net = _fitted(seen[:half].flatten(1), actions[:half])
