@@ -15,6 +15,7 @@ from irl.demos.families import per_task_sources
 from irl.demos.loading import DemoSource, locate, read_chosen, read_config
 from irl.demos.pooling import FILES
 from irl.demos.read.minari import data_folder
+from irl.demos.stated import require_no_doubts
 from irl.demos.write.hdf5 import DEMO_FILE, save_demos, save_flat
 from irl.demos.write.minari import claim_dataset, save_minari
 from irl.envs.factory import EnvFactory, EnvSource, choose_env
@@ -51,6 +52,7 @@ def convert_demos(
         raise InputError(f"{out} lies inside {folder}, an input of this command. Choose a name outside it.")
     path = claim_dataset(out, force, inputs) if format == "minari" else claim(out, DEMO_FILE, force, inputs)
     demos = read_chosen(demos, read_config(read), episodes, select).with_arrays()
+    require_no_doubts(demos)  # the output would state each guess as a fact
     if select is not None:  # the output numbers its episodes anew
         origin = {key: value for key, value in demos.provenance.items() if key != FILES}
         demos = replace(demos, places=None, provenance=origin)

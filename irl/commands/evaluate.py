@@ -18,9 +18,8 @@ from irl.core.runtime import cpu_settings
 from irl.core.spaces import Spaces
 from irl.demos.dataset import Demos
 from irl.demos.expert import expert_data
-from irl.demos.loading import DemoSource, read_chosen
-from irl.demos.selection import failed, selected
-from irl.demos.training import without_failures
+from irl.demos.loading import DemoSource
+from irl.demos.training import read_to_compare
 from irl.envs.factory import EnvFactory, EnvSource, same_id
 from irl.envs.gate import ALLOW
 from irl.envs.keeping import keeping
@@ -89,11 +88,9 @@ def evaluate(
     with keeping(env, single_env) as keeper:
         controller = for_task(as_policy(policy, vecnormalize, planning, reward), skill, task_demos)
         reading = validate(read or {}, ReadConfig)
-        given = None if demos is None else read_chosen(demos, reading, None, select)
+        given = None if demos is None else read_to_compare(demos, reading, select)
         if given is None and select is not None:
             raise InputError("--select picks episodes of --demos, and none were given.")
-        if given and select is None and not failed(given).all():  # as training takes them
-            given = selected(given, without_failures(given, None))
         factory = env_of(controller, env, env_kwargs, given, keeper, random_actions)
         if run and run.gated:  # which an older policy file does not say
             factory.gate = factory.gate._replace(open=random_actions)

@@ -20,7 +20,11 @@ ADDED_TO_IMITATION: dict[int, Settings] = {
         "sac": {"centering": False, "critic_scale": 1.0, "backup_entropy": True},
     },
     7: {"cloning": {"restarts": 0}},
-    8: {"keep_pauses": True, "keep_noise": True, "read": {"without": ["*"], "pool_anyway": True}},
+    8: {
+        "keep_pauses": True,
+        "keep_noise": True,
+        "read": {"without": ["*"], "pool_anyway": True, "incomplete": True, "subset": "all"},
+    },
 }
 
 

@@ -23,14 +23,20 @@ class ReadConfig(Section, frozen=True):
     horizon: Annotated[Count | None, doc("the recording's time limit: episodes time out after N steps")] = (
         None
     )
-    split_at_jumps: Annotated[bool, doc("start an episode wherever the observation jumps")] = False
+    split_at_jumps: Annotated[
+        bool | None, doc("start an episode wherever the observation jumps; false says that none is a reset")
+    ] = None
     first_axis: Annotated[
         Axis | None, doc("whether arrays are (episodes, steps, ...) or (steps, envs, ...)")
     ] = None
     separator: Annotated[Separator | None, doc("cell separator of a text file; by default detected")] = None
     decimal: Annotated[Literal["point", "comma"] | None, doc("its decimal mark; by default detected")] = None
     images: Annotated[bool, doc("keep images that stand beside other parts of the observation")] = True
-    without: Annotated[tuple[str, ...], doc("goals, tasks, cameras or clocks to leave out, by name")] = ()
+    without: Annotated[tuple[str, ...], doc("inputs, clocks or a folder's files to leave out, by name")] = ()
+    subset: Annotated[str | None, doc("the list of episodes in a robomimic file's mask/ to read, or all")] = (
+        None
+    )
+    incomplete: Annotated[bool, doc("take a LeRobot dataset that lacks some of what it lists")] = False
     pairs: Annotated[bool, doc("take the rows as unrelated pairs of observation and action")] = False
-    pool_anyway: Annotated[bool, doc("pool files whose rates, column names or wrappers differ")] = False
+    pool_anyway: Annotated[bool, doc("pool files whose envs, rates, column names or wrappers differ")] = False
     max_gb: Annotated[Positive, doc("refuse to read more gigabytes than this")] = 4.0

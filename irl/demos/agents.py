@@ -52,4 +52,5 @@ def side_by_side(agents: dict[str, Demos]) -> Demos:
         tasks=(),
         unread=tuple(dict.fromkeys(name for own in agents.values() for name in own.unread)),
         assumptions=tuple(dict.fromkeys(note for own in agents.values() for note in own.assumptions)),
+        doubts=tuple(dict.fromkeys(doubt for own in agents.values() for doubt in own.doubts)),
     )

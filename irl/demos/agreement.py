@@ -9,9 +9,11 @@ import numpy as np
 
 from irl.core.trees import Tree
 from irl.core.wrappers import WRAPPERS
+from irl.demos.assemble.leftovers import CONSTANT
 from irl.demos.assemble.names import squashed, unit_of
 from irl.demos.dataset import Demos, joined
 from irl.demos.source import listed
+from irl.demos.stated import with_unread
 from irl.demos.successors import Successors
 from irl.demos.tasks import split_tasks, with_tasks
 from irl.errors import InputError
@@ -41,10 +43,21 @@ def joined_as_stated(parts: list[Demos], names: Sequence[object], anyway: bool) 
         fps=_common_rate(parts, names, anyway),
         columns={path: columns for path, (_, columns) in orders.items()},
     )
+    if differing := _differing_constants(parts):
+        demos = with_unread(demos, [*dict.fromkeys([*demos.unread, *differing])])
     if len(tasks) < 2:
         return replace(demos, tasks=tuple(tasks))
     places = [np.take([*map(tasks.index, part.tasks)], own) for part, own in zip(parts, numbers, strict=True)]
     return with_tasks(demos, tasks, np.concatenate(places))
+
+
+def _differing_constants(parts: list[Demos]) -> list[str]:
+    """The unused goals, tasks and outcomes that have one value in each recording, but not in all."""
+    seen: dict[str, set[str]] = {}
+    for part in parts:
+        for name, digest in part.provenance.get(CONSTANT, {}).items():
+            seen.setdefault(name, set()).add(digest)
+    return [name for name, digests in seen.items() if len(digests) > 1]
 
 
 def _require_same_wrappers(parts: list[Demos], names: Sequence[object]) -> None:

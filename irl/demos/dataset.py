@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from irl.core.trees import Tree, map_leaves, named_leaves, take
-from irl.demos.source import listed
+from irl.demos.source import Doubt, listed
 from irl.demos.successors import Successors
 from irl.errors import InputError, require_at_least
 from irl.tasks.family import OBSERVATION
@@ -37,6 +37,7 @@ class Demos:
     provenance: dict[str, Any] = field(default_factory=dict)
     format: str = "memory"
     assumptions: tuple[str, ...] = ()  # what its reader had to assume
+    doubts: tuple[Doubt, ...] = ()  # those of the assumptions that the user has to settle before training
 
     @classmethod
     def from_arrays(
@@ -248,6 +249,7 @@ def joined(parts: list[Demos], names: Sequence[object] = ()) -> Demos:
         places=None,
         unread=tuple(dict.fromkeys(name for part in parts for name in part.unread)),
         assumptions=tuple(dict.fromkeys(note for part in parts for note in part.assumptions)),
+        doubts=tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts)),
     )
 
 

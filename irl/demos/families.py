@@ -76,9 +76,13 @@ def as_family(parts: list[Demos], names: list[str]) -> Demos:
 
 def together(parts: list[Demos], names: list[str], anyway: bool) -> Demos:
     """A task for each recording if they name different envs, and otherwise pooled. See `for_tasks`."""
+    return pooled(parts, names, anyway) if of_one_env(parts) else as_family(parts, names)
+
+
+def of_one_env(parts: list[Demos]) -> bool:
     named = [(part.env_id.rpartition(":")[2], hidden(part.env_kwargs)) for part in parts if part.env_id]
     envs = [(env_id, kwargs | {WRAPPERS: None}) for env_id, kwargs in named]  # pooling compares those
-    return pooled(parts, names, anyway) if all(env == envs[0] for env in envs) else as_family(parts, names)
+    return all(env == envs[0] for env in envs)
 
 
 def for_tasks(demos: Demos, spaces: Spaces, env_name: str) -> Demos:
@@ -101,7 +105,7 @@ def for_tasks(demos: Demos, spaces: Spaces, env_name: str) -> Demos:
         raise InputError(
             f"The demos are of {given} task(s){recorded}, and {env_name} has {spaces.tasks}. Give an env and "
             "a file for each, as in --env A,B --demos a.h5 b.h5, or one file that was recorded on the "
-            "family. To pool files that name different envs, put them in a folder and name that."
+            "family. To pool files that name different envs, name a folder of them, with --read.pool-anyway."
         )
     return demos
 

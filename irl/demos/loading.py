@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,6 +12,7 @@ from typing import Any
 from zipfile import ZipFile
 
 import h5py
+import msgspec
 from numpy.lib.format import MAGIC_PREFIX as NPY
 
 from irl.config.reading import ReadConfig
@@ -21,11 +22,11 @@ from irl.core.trees import named_leaves
 from irl.demos.agents import per_agent_sources, side_by_side
 from irl.demos.agreement import joined_as_stated
 from irl.demos.assemble.boundaries import cut_off
-from irl.demos.assemble.inputs import is_left_out
+from irl.demos.assemble.inputs import is_left_out, matches
 from irl.demos.assemble.names import OtherNames, role_of
 from irl.demos.assemble.records import assemble
 from irl.demos.dataset import Demos
-from irl.demos.families import per_task_sources, together
+from irl.demos.families import of_one_env, per_task_sources, together
 from irl.demos.read import arrow, minari
 from irl.demos.read.hdf5 import is_written_by_irl, read_hdf5
 from irl.demos.read.json_text import is_json, load_json
@@ -37,6 +38,7 @@ from irl.demos.selection import selected
 from irl.demos.source import (
     EPISODE_FORMATS,
     SIZE_CURE,
+    Doubt,
     LazyArray,
     LazyRecord,
     Source,
@@ -45,7 +47,7 @@ from irl.demos.source import (
     natural_order,
     within,
 )
-from irl.demos.stated import with_unread
+from irl.demos.stated import with_notes, with_unread
 from irl.demos.tasks import with_present_tasks
 from irl.errors import InputError, require_at_least
 from irl.io.files import PathLike
@@ -56,7 +58,9 @@ DemoSource = Demos | PathLike | Mapping[str, Any] | Sequence[Any]
 
 # Later protocols announce themselves. The first two start with a list, a dict or a class.
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|[\]}]q[\0\1]|\(+[ld]p[01]\n|c[\w.]+\n\w+\n(p\d\n|q|\()")
-_NOT_DATA = re.compile(r"[._]|readme|licen[cs]e|.*\.(md|json|ya?ml|png|mp4|py)$", re.IGNORECASE)
+_NOT_DATA = re.compile(
+    r"[._]|readme|licen[cs]e|notes?\.|thumbs\.db|.*\.(md|ya?ml|ini|png|mp4|py)$", re.IGNORECASE
+)
 
 
 def load_demos(path: DemoSource, *, episodes: int | None = None, select: Any = None, **read: Any) -> Demos:
@@ -111,7 +115,9 @@ def read_lean(source: DemoSource, read: ReadConfig, at_most: int | None = None) 
 def _already_read(demos: Demos, read: ReadConfig) -> Demos:
     """Only the inputs that could not be read can still be left out."""
     usual = ReadConfig(max_gb=read.max_gb, pool_anyway=read.pool_anyway, without=read.without)
-    if read != usual or (read.without and not demos.unread):
+    if read not in (usual, msgspec.structs.replace(usual, split_at_jumps=False)) or (
+        read.without and not demos.unread
+    ):
         raise InputError("These demos are already read. Give the `read` settings to irl.load_demos.")
     if not read.without:
         return demos
@@ -182,7 +188,7 @@ def locate(source: PathLike) -> Path:
 def _open_file(path: Path, read: ReadConfig, limit: SizeLimit) -> Iterator[Source]:
     head = first_bytes(path)
     if h5py.is_hdf5(path):
-        with read_hdf5(path) as source:
+        with read_hdf5(path, read.subset) as source:
             yield source
     elif head.startswith(b"PK\x03\x04"):
         with ZipFile(path) as archive:
@@ -228,21 +234,30 @@ def _read_folder(path: Path, read: ReadConfig, limit: SizeLimit, at_most: int | 
     if (path / "state.json").is_file():
         return assemble(arrow.read_saved_dataset(path, limit), read, at_most)
     if tables := [*path.glob("data/**/[!.]*.parquet"), *path.glob("chunk-*/[!.]*.parquet")]:
-        return assemble(read_lerobot(path, sorted(tables, key=natural_order), limit), read, at_most)
+        return assemble(read_lerobot(path, sorted(tables, key=natural_order), read, limit), read, at_most)
 
     names = sorted((entry.name for entry in path.iterdir()), key=natural_order)
     refuse_zarr(names)
     entries = [path / name for name in names if not _NOT_DATA.match(name)]
-    # JSON beside other files describes them.
-    entries = entries or [path / name for name in names if name.endswith(".json") and name[0] not in "._"]
+    entries = [entry for entry in entries if not _is_unwanted(entry, read)]
     files = [entry for entry in entries if entry.is_file()]
-    if not files:
+    if all(map(_is_json, files)) and (not files or len(files) < len(entries)):
         cure = " Name one of its folders, or put their files together in one." if entries else ""
         raise InputError(f"It has no file of demos. It holds: {listed(names)}.{cure}")
-    parts = {file.name.partition(".")[0]: file for file in files}
+    parts = {file.name.partition(".")[0]: file for file in files if not _is_json(file)}
     if _has_parts(parts) or parts.keys() & read.observations:
         return assemble(_arrays_in(parts, read, limit), read, at_most)
     return _read_logs(entries, read, limit, at_most)
+
+
+def _is_unwanted(entry: Path, read: ReadConfig) -> bool:
+    """A pattern has to end as the file does, since one such as *task* is meant for keys."""
+    ending = (entry.suffix or entry.name).casefold()
+    return matches(entry.name, [own for own in read.without if own.casefold().endswith(ending)])
+
+
+def _is_json(entry: Path) -> bool:
+    return entry.suffix.casefold() == ".json"
 
 
 def _has_parts(parts: Mapping[str, Path]) -> bool:
@@ -278,25 +293,56 @@ def _with_header(path: Path, read: ReadConfig, limit: SizeLimit) -> tuple[Any, l
 
 def _read_logs(entries: list[Path], read: ReadConfig, limit: SizeLimit, at_most: int | None) -> Demos:
     """A file for each episode, or for each sitting."""
-    suffixes = {entry: entry.suffix.casefold() for entry in entries if entry.is_file()}
-    usual = Counter(suffixes.values()).most_common(1)[0][0]
-    files = [file for file, suffix in suffixes.items() if suffix == usual]
+    files, others = _logs_among(entries, read, limit)
     parts: list[Demos] = []
     kept = limit.fresh()
     for path in files:
-        with blaming(path), within(path.name), _open_file(path, read, limit) as source:
-            parts.append(assemble(replace(source, whole=True), read, at_most))
+        parts.append(_read_log(path, read, limit, at_most))
         kept.spend(_size(parts[-1]))
         if at_most and sum(part.episodes for part in parts) >= at_most:
             break
     names = [file.name for file in files[: len(parts)]]
     demos = _without_cut_off_tail(joined_as_stated(parts, names, read.pool_anyway))
-    notes = list(demos.assumptions)
-    if others := [entry.name for entry in entries if suffixes.get(entry) != usual]:
-        notes.append(f"Left out of the folder: {listed(others)}.")
-    if len(envs := {part.env_id for part in parts if part.env_id}) > 1:
-        notes.append(f"Its files were recorded on different envs: {listed(sorted(envs))}.")
-    return with_present_tasks(replace(demos, assumptions=tuple(notes)).at_most(at_most))
+    doubts = []
+    if others:
+        patterns = dict.fromkeys(f"*{entry.suffix}" if entry.suffix else entry.name for entry in others)
+        doubts.append(
+            f"Only files such as {names[0]} are read, and not {listed(entry.name for entry in others)}. Name "
+            f"all that hold demos with --demos, or leave those out: --read.without {shlex.join(patterns)}"
+        )
+    if not (read.pool_anyway or of_one_env(parts)):
+        envs = listed(sorted({part.env_id for part in parts if part.env_id}))
+        doubts.append(
+            f"Its files were recorded on different envs, or with different kwargs ({envs}). Name the files "
+            "themselves to make each a task, or pool them with --read.pool-anyway."
+        )
+    return with_present_tasks(with_notes(demos, [*map(Doubt, doubts)]).at_most(at_most))
+
+
+def _logs_among(entries: list[Path], read: ReadConfig, limit: SizeLimit) -> tuple[list[Path], list[Path]]:
+    """The commonest kind of file that holds demos, and what else may be data."""
+    kinds: dict[str, list[Path]] = {}
+    for entry in filter(Path.is_file, entries):
+        kinds.setdefault(entry.suffix.casefold(), []).append(entry)
+    groups = sorted(kinds.values(), key=lambda files: (_is_json(files[0]), -len(files)))
+
+    @cache
+    def holds_demos(file: Path) -> bool:
+        with suppress(InputError):
+            return bool(_read_log(file, read, limit.fresh(), 1))
+        return False
+
+    logs = groups[0]
+    if len(groups) > 1:  # if none does, reading the commonest says what is wrong
+        logs = next((files for files in groups if holds_demos(files[0])), logs)
+    others = sorted(set(entries).difference(logs), key=natural_order)
+    # JSON beside other files describes them.
+    return logs, [entry for entry in others if not _is_json(entry) or holds_demos(entry)]
+
+
+def _read_log(path: Path, read: ReadConfig, limit: SizeLimit, at_most: int | None) -> Demos:
+    with blaming(path), within(path.name), _open_file(path, read, limit) as source:
+        return assemble(replace(source, whole=True), read, at_most)
 
 
 def _without_cut_off_tail(demos: Demos) -> Demos:

@@ -19,7 +19,8 @@ from irl.demos.assemble.fields import from_tensor
 from irl.demos.dataset import Demos
 from irl.demos.loading import DemoSource, read_array, read_demos
 from irl.demos.read.text import BareTable
-from irl.demos.source import SIZE_CURE
+from irl.demos.source import SIZE_CURE, ActionDoubt, EpisodeDoubt
+from irl.demos.stated import require_no_doubts
 from irl.errors import InputError
 from irl.io.untrusted import SizeLimit, first_bytes, reading
 
@@ -52,7 +53,9 @@ def read_points(source: DemoSource | np.ndarray, read: ReadConfig, episodes: int
     if not (isinstance(source, Demos) or read.horizon or read.split_at_jumps):
         read = replace(read, horizon=NEVER)  # points need no marks between episodes
     try:
-        return read_demos(source, read, episodes).first(episodes)
+        points = read_demos(source, read, episodes)
+        require_no_doubts(points, harmless=(ActionDoubt, EpisodeDoubt))
+        return points.first(episodes)
     except BareTable:
         if not isinstance(source, str | os.PathLike) or not (path := Path(source)).is_file():
             raise

@@ -26,6 +26,18 @@ SIZE_CURE = (
 )
 
 
+class Doubt(str):
+    """A note of a guess that could teach a wrong policy. Training is refused, so it names what settles it."""
+
+
+class ActionDoubt(Doubt):
+    """It matters only where actions are used."""
+
+
+class EpisodeDoubt(Doubt):
+    """It matters only where rows are taken to follow one another."""
+
+
 @dataclass(frozen=True)
 class Source:
     format: str

@@ -10,11 +10,11 @@ import msgspec
 
 from irl.config.fields import Positive
 from irl.demos.dataset import Demos
-from irl.demos.source import json_object, listed
+from irl.demos.source import Doubt, json_object, listed
 from irl.errors import InputError
 
 STATED = "stated"  # the key under which irl's own files keep it
-_UNREAD = "Parts of the demos cannot be read"
+_UNREAD = "Parts of the demos are not read"
 
 
 class _Stated(msgspec.Struct):
@@ -42,12 +42,26 @@ def with_unread(demos: Demos, names: Sequence[str]) -> Demos:
 
 def _unread_note(unread: Sequence[str]) -> str:
     return (
-        f"{_UNREAD}: {listed(unread)}. (Videos, text, odd marks of success and tasks that change within an "
-        "episode are not read.) Training is refused, since the policy might be wrong without them. If it can "
-        f"do without, leave them out: --read.without {shlex.join(unread)}"
+        f"{_UNREAD}: {listed(unread)}. Training is refused, since the policy might be wrong without them. "
+        "Videos, text, odd marks of success and tasks that change within an episode cannot be read. Name "
+        "other inputs with the rest in --read.observations, and other marks with --read.success. If the "
+        f"policy can do without, leave them out: --read.without {shlex.join(unread)}"
     )
 
 
-def require_every_input(demos: Demos) -> None:
+def with_notes(demos: Demos, notes: Sequence[str]) -> Demos:
+    """After its own. Those that are a `Doubt` are also kept as such."""
+    doubts = [note for note in notes if isinstance(note, Doubt)]
+    return replace(demos, assumptions=(*demos.assumptions, *map(str, notes)), doubts=(*demos.doubts, *doubts))
+
+
+def require_no_doubts(demos: Demos, harmless: tuple[type[Doubt], ...] = ()) -> None:
+    if doubts := [doubt for doubt in demos.doubts if not isinstance(doubt, harmless)]:
+        raise InputError("\n".join(["The demos can be read in more than one way, so say which.", *doubts]))
+
+
+def require_settled(demos: Demos, harmless: tuple[type[Doubt], ...] = ()) -> None:
+    """That nothing was guessed or left out which only the user may decide."""
+    require_no_doubts(demos, harmless)
     if demos.unread:
         raise InputError(_unread_note(demos.unread))

@@ -1,6 +1,7 @@
 """Demos as a run reads them: with every input that their file has, and without its failures."""
 
 import logging
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from irl.config.presets import Settings
 from irl.config.reading import ReadConfig
+from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
 from irl.demos.assemble.axes import is_smooth
 from irl.demos.assemble.episodes import NoBoundaries
@@ -15,8 +17,8 @@ from irl.demos.dataset import Demos
 from irl.demos.loading import DemoSource, read_lean
 from irl.demos.pooling import named
 from irl.demos.selection import ALL, NOT_FAILED, Terms, decides_on_failures, failed, selected, weighted
-from irl.demos.source import listed
-from irl.demos.stated import require_every_input
+from irl.demos.source import EpisodeDoubt, listed
+from irl.demos.stated import require_settled
 from irl.demos.tasks import is_labelled
 from irl.errors import InputError
 
@@ -34,7 +36,7 @@ def read_to_learn(source: DemoSource, asked: ImitationConfig, at_most: int | Non
             raise
         demos, read = _without_boundaries(source, read)
         settled["read"] = {"pairs": read.pairs, "split_at_jumps": read.split_at_jumps}
-    require_every_input(demos)
+    require_settled(demos, harmless=(EpisodeDoubt,) if _clones_single_steps(asked) else ())
 
     # The first episodes of a file need not be the first that are chosen.
     marked_family = is_labelled(demos) and (demos.success is not None or bool(demos.tasks))
@@ -43,7 +45,7 @@ def read_to_learn(source: DemoSource, asked: ImitationConfig, at_most: int | Non
     if asked.episodes and select is None and (marked_family or (imitates and failed(demos).any())):
         demos = read_lean(source, read) if at_most else demos
         settled["select"] = [NOT_FAILED if imitates else ALL]
-    if imitates and (terms := without_failures(demos, select)) != select:
+    if imitates and (terms := _without_failures(demos, select)) != select:
         settled["select"] = terms
     if len(demos.tasks) > 1:
         _name_tasks(weighted(selected(demos, settled.get("select", select)), asked.weights).tasks)
@@ -54,21 +56,32 @@ def read_to_imitate(
     source: DemoSource, read: ReadConfig, select: Terms | None, episodes: int | None
 ) -> Demos:
     """The chosen episodes, for a learner that stores no settings."""
-    demos = read_lean(source, read, episodes if select is None else None)
-    require_every_input(demos)
-    if episodes and select is None and failed(demos).any():
-        demos = read_lean(source, read)
-    return selected(demos, without_failures(demos, select)).first(episodes).with_arrays()
+    asked = ImitationConfig(read=read, select=None if select is None else tuple(select), episodes=episodes)
+    demos, settled = read_to_learn(source, asked, episodes if select is None else None)
+    return selected(demos, settled.get("select", select)).first(episodes).with_arrays()
 
 
-def without_failures(demos: Demos, select: Terms | None) -> Any:
+def read_to_compare(source: DemoSource, read: ReadConfig, select: Any) -> Demos:
+    """The episodes that training would imitate, or else the failures, if there is nothing else."""
+    terms = validate({"select": select}, ImitationConfig).select
+    demos = read_lean(source, read)
+    with suppress(_AllFailed):
+        terms = _without_failures(demos, terms)
+    return selected(demos, terms)
+
+
+class _AllFailed(InputError):
+    pass
+
+
+def _without_failures(demos: Demos, select: Terms | None) -> Any:
     """The selection, narrowed so that no failure is imitated unless the user asks for it."""
     if not failed(demos).any() or decides_on_failures(select):
         return select
     chosen = selected(demos, select)
     failures = failed(chosen)
     if failures.all():
-        raise InputError(
+        raise _AllFailed(
             f"All {chosen.episodes} episodes are marked as failed, so there is no success to imitate. To "
             f"learn from them all the same, add --select {ALL}."
         )

@@ -21,6 +21,8 @@ from irl.core.runtime import cpu_settings, memory_limit, seeded_torch
 from irl.core.seeding import stream
 from irl.core.signals import deferred_signals
 from irl.demos.loading import DemoSource, read_demos
+from irl.demos.source import ActionDoubt
+from irl.demos.stated import require_no_doubts
 from irl.errors import InputError, Interrupted, TrainingError
 from irl.io.files import PathLike
 from irl.io.outputs import Kind, claim, require_replaceable
@@ -60,7 +62,9 @@ def pretrain(
         require_used(dotted(given), config)
     require_replaceable(page, PAGE, force or resume, [demos])
     claim(path, Kind("an encoder that irl wrote", _is_encoder), force or resume, [demos])
-    footage = Footage(read_demos(demos, config.read), config.clip_steps)
+    recorded = read_demos(demos, config.read)
+    require_no_doubts(recorded, harmless=(ActionDoubt,))
+    footage = Footage(recorded, config.clip_steps)
     require_memory(pretraining_memory(config, footage.spaces.obs_size), memory_limit())
     with cpu_settings(config.threads):
         fitting = Fitting(footage, config)

@@ -10,7 +10,7 @@ from irl.core.trees import Tree, map_leaves, named_leaves
 from irl.demos.assemble.boundaries import ASIDES, HELD, LABELS, MARKS, PER_STEP
 from irl.demos.assemble.fields import Fields
 from irl.demos.dataset import layout, numbers
-from irl.demos.source import SIZE_CURE, LazyArray, load, rows_of, shape_of
+from irl.demos.source import SIZE_CURE, EpisodeDoubt, LazyArray, load, rows_of, shape_of
 from irl.errors import InputError
 from irl.io.untrusted import SizeLimit
 
@@ -57,7 +57,7 @@ def steps_come_first(fields: Fields, read: ReadConfig, notes: list[str]) -> bool
     if marked == 0:
         raise InputError(f"Its marks run along the first axis, and its motion along the second. {question}")
     if shape[0] > 2 * shape[1] and second > SMOOTH:
-        notes.append(f"The first axis is taken to count episodes. {question}")
+        notes.append(EpisodeDoubt(question))
     return False
 
 

@@ -31,11 +31,14 @@ def clock_keys(names: Sequence[str], keys: Keys, read: ReadConfig) -> Keys:
 
 
 def stated_rate(record: Record) -> float | None:
-    """Steps in a second, from a single number among its keys."""
+    """Steps in a second, from a number among its keys, or a column that repeats one."""
     for name in (name for name in (*RATES, *PERIODS) if name in record):
         value: Any = record[name]
-        if getattr(value, "shape", None) in ((), (1,)) and value.dtype.kind in "iuf":
-            value = np.asarray(value[()]).item()
+        with suppress(ValueError):
+            value = np.asarray(value) if isinstance(value, list) else value
+        if len(getattr(value, "shape", (0, 0))) < 2 and value.dtype.kind in "iuf":
+            values = np.unique(value[()])
+            value = values.item() if len(values) == 1 else None
         if isinstance(value, int | float) and 0 < value < np.inf:
             return float(value) if name in RATES else 1 / value
     return None

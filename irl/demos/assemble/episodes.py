@@ -11,11 +11,12 @@ from irl.demos.assemble.boundaries import MARKS
 from irl.demos.assemble.fields import Fields
 from irl.demos.assemble.success import with_success
 from irl.demos.dataset import Demos, differ, flags, numbers, successors_of
-from irl.demos.source import EPISODE_FORMATS, Source, rows_of, shape_of
+from irl.demos.source import EPISODE_FORMATS, EpisodeDoubt, Source, rows_of, shape_of
 from irl.demos.successors import Successors
 from irl.errors import InputError
 
 _NONE = np.empty(0, np.int64)
+_NO_RESETS = "If those are no resets, pass --read.split-at-jumps false."
 
 
 class NoBoundaries(InputError):
@@ -47,9 +48,9 @@ def _episodes(fields: Fields, source: Source, read: ReadConfig, notes: list[str]
     ends = np.union1d(np.flatnonzero(flagged) + 1, [steps]) if stated is None else stated
     marked = stated is not None or bool(flagged.any())
     laid_out = stated is not None and ("parts" not in fields or "step" in fields)
-    found = _observed_ends(
-        fields, ends, read, notes, laid_out=laid_out, guessed=source.whole or "parts" in fields
-    )
+    # An item or a file is only guessed to be one episode, and terminations alone mark no time-out.
+    guessed = source.whole or "parts" in fields or ("terminated" in fields and "done" not in fields)
+    found = _observed_ends(fields, ends, read, notes, laid_out=laid_out, guessed=guessed)
     # A flat file's flags are its word, even if they never fire.
     trusted = source.format == "flat" and not fields.keys().isdisjoint(MARKS)
     if not (marked or len(found) or read.horizon or trusted or source.whole):
@@ -60,10 +61,13 @@ def _episodes(fields: Fields, source: Source, read: ReadConfig, notes: list[str]
 
     if len(early := np.setdiff1d(np.flatnonzero(flagged), ends - 1)):
         cure = "--read.episode none" if "episode" in fields else "--read.split-at-jumps"
-        notes.append(
+        note = (
             f"{len(early)} end flags are set before their episode's last step, and are ignored. "
             f"If they mark resets, pass {cure}."
         )
+        if read.split_at_jumps is None and np.isin(_suspected_resets(fields, steps, ends), early + 1).any():
+            note = EpisodeDoubt(f"{note} The observations jump after some. {_NO_RESETS}")
+        notes.append(note)
         terminated[early] = truncated[early] = False
 
     unflagged = ends[~flagged[ends - 1]]
@@ -143,14 +147,20 @@ def _observed_ends(
     """The further ends that only the observations show.
 
     Unless a split is asked for, they count only where no ids or counters have `laid_out` the episodes.
-    Jumps are pointed out where an item or a file is only `guessed` to be one episode.
+    Jumps raise a doubt where the episodes are only `guessed`.
     """
     steps, is_open = int(ends[-1]), not (laid_out or read.horizon)
     found = _broken_chains(fields, steps, ends, notes) if is_open else _NONE
     if read.split_at_jumps:
         return np.union1d(found, _split_at_jumps(fields, steps, np.union1d(ends, found), notes))
-    if is_open and guessed and fields.keys().isdisjoint(("next_observations", "truncated", "starts")):
-        _point_out_jumps(fields, steps, ends, notes)
+    is_unmarked = fields.keys().isdisjoint(("next_observations", "truncated", "starts"))
+    is_unsettled = is_open and guessed and is_unmarked and read.split_at_jumps is None
+    if is_unsettled and len(suspects := _suspected_resets(fields, steps, ends)):
+        doubt = (
+            f"The observations jump at {len(suspects)} places inside episodes, first into row {suspects[0]}. "
+            f"If those are resets, pass --read.split-at-jumps. {_NO_RESETS}"
+        )
+        notes.append(EpisodeDoubt(doubt))
     return found
 
 
@@ -182,7 +192,10 @@ def _broken_chains(fields: Fields, steps: int, ends: np.ndarray, notes: list[str
 
 def _split_at_jumps(fields: Fields, steps: int, ends: np.ndarray, notes: list[str]) -> np.ndarray:
     if (observed := _observed_at_steps(fields, steps)) is None:
-        notes.append("--read.split-at-jumps has no effect, since there is not one observation for each step.")
+        doubt = (
+            "--read.split-at-jumps needs one observation for each step. Drop it, or give --read.horizon N."
+        )
+        notes.append(EpisodeDoubt(doubt))
         return _NONE
     found, collisions = jumps.resets(observed, np.append(0, ends[:-1]))
     others = f" {collisions} more land where no episode starts, as collisions do." if collisions else ""
@@ -190,15 +203,11 @@ def _split_at_jumps(fields: Fields, steps: int, ends: np.ndarray, notes: list[st
     return found
 
 
-def _point_out_jumps(fields: Fields, steps: int, ends: np.ndarray, notes: list[str]) -> None:
+def _suspected_resets(fields: Fields, steps: int, ends: np.ndarray) -> np.ndarray:
     observed = _observed_at_steps(fields, steps)
     if observed is None or any(leaf.ndim > 2 for _, leaf in named_leaves(observed, "")):
-        return
-    if len(found := jumps.resets(observed, np.append(0, ends[:-1]))[0]):
-        notes.append(
-            f"The observations jump at {len(found)} places inside episodes. If those are resets, pass "
-            "--read.split-at-jumps."
-        )
+        return _NONE
+    return jumps.suspected_resets(observed, np.append(0, ends[:-1]))
 
 
 def _no_boundaries(fields: Fields, steps: int, read: ReadConfig) -> InputError:

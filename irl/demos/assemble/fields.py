@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from irl.core.trees import Tree, named_leaves
-from irl.demos.assemble.names import VECTORS, Keys, role_of
+from irl.demos.assemble.names import VECTORS, Keys, marks_failure, role_of
 from irl.demos.source import LazyArray, Record, listed, shape_of
 from irl.errors import InputError
 from irl.io.untrusted import SizeLimit
@@ -16,8 +16,12 @@ from irl.io.untrusted import SizeLimit
 Fields = dict[str, Tree]
 
 _OUTCOMES = {
-    **dict.fromkeys(("success", "succeeded", "ok", "true", "yes", "y"), 1.0),
-    **dict.fromkeys(("failure", "fail", "failed", "false", "no", "n"), 0.0),
+    **dict.fromkeys(("success", "succeeded", "ok"), 1.0),
+    **dict.fromkeys(("failure", "fail", "failed"), 0.0),
+}
+_ANSWERS = {
+    **dict.fromkeys(("true", "yes", "y"), 1.0),
+    **dict.fromkeys(("false", "no", "n"), 0.0),
     "": np.nan,
 }
 
@@ -42,9 +46,11 @@ def select(record: Record, keys: Keys, limit: SizeLimit, images: set[str] | None
     fields: Fields = {}
     for role, paths in keys.items():
         if role == "success":
-            fields |= _marks_of_success(record, paths[0], limit)
+            fields |= marks_of_success(record, paths[0], limit)
             continue
-        trees = [as_tree(value, limit, images) for path in paths if (value := _at(record, path)) is not None]
+        trees = [
+            as_tree(value, limit, images) for path in paths if (value := value_at(record, path)) is not None
+        ]
         # A lone obs_0 is still a column of a vector.
         is_vector = role.partition("/")[0] in (*VECTORS, "goal")
         numbered = is_vector and paths[0][-1:].isdecimal() and all(len(shape_of(t)) == 1 for t in trees)
@@ -56,20 +62,23 @@ def select(record: Record, keys: Keys, limit: SizeLimit, images: set[str] | None
     return fields
 
 
-def _marks_of_success(record: Record, path: str, limit: SizeLimit) -> Fields:
+def marks_of_success(record: Record, path: str, limit: SizeLimit) -> Fields:
     """Nothing, where an episode lacks them or they are not one array of numbers."""
     with suppress(InputError):
-        marks = as_tree(_at(record, path), limit, None)
+        marks = as_tree(value_at(record, path), limit, None)
         if isinstance(marks, np.ndarray) and marks.dtype.kind == "U":
-            marks = np.vectorize(outcome_of, otypes=[float])(marks)
+            marks = np.vectorize(outcome_of, otypes=[float])(marks, marks_failure(path))
         if isinstance(marks, np.ndarray | LazyArray) and marks.dtype.kind in "biuf":
             return {"success": marks}
     return {}
 
 
-def outcome_of(word: str) -> float:
-    """Any other word gives a number that is no mark, and is reported as such."""
-    return _OUTCOMES.get(word.strip().casefold(), -1.0)
+def outcome_of(word: str, of_failure: bool) -> float:
+    """The number in its place, among marks of success or `of_failure`. An unknown word gives no mark."""
+    word = word.strip().casefold()
+    if word not in _OUTCOMES:
+        return _ANSWERS.get(word, -1.0)
+    return 1 - _OUTCOMES[word] if of_failure else _OUTCOMES[word]
 
 
 def as_tree(value: Any, limit: SizeLimit, images: set[str] | None) -> Tree:
@@ -109,13 +118,20 @@ def from_tensor(value: Any) -> Any:
     return value.detach().cpu().numpy() if hasattr(type(value), "detach") else value
 
 
-def _at(record: Record, path: str) -> Any:
+def value_at(record: Record, path: str) -> Any:
     if path in record:
         return record[path]
     group, _, rest = path.partition("/")
     if rest and isinstance(inner := record.get(group), Mapping):
-        return _at(inner, rest)
+        return value_at(inner, rest)
+    if rest and is_dict_per_step(inner):
+        return [step.get(rest) for step in record[group]]
     raise InputError(f"It lacks {path!r}, which the first episode has.")
+
+
+def is_dict_per_step(value: Any) -> bool:
+    is_sequence = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    return is_sequence and len(value) > 0 and isinstance(value[-1], Mapping)
 
 
 def _count(value: Any) -> int:

@@ -1,4 +1,4 @@
-"""The marks that an env gave in each step's `info`: a time-out as Gym flagged it, and success."""
+"""The marks that lie in each step's `info`, or under other names than the usual: time-outs and outcomes."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,11 +9,13 @@ import numpy as np
 
 from irl.config.reading import ReadConfig
 from irl.core.protocols import SUCCESS_KEYS
-from irl.demos.assemble.fields import Fields
+from irl.demos.assemble.fields import Fields, is_dict_per_step, marks_of_success
 from irl.demos.assemble.inputs import matches
-from irl.demos.assemble.names import Keys, squashed, unused
-from irl.demos.source import LazyArray, Record
+from irl.demos.assemble.names import Keys, marks_failure, role_of, squashed, unused
+from irl.demos.source import SIZE_CURE, LazyArray, Record, load
+from irl.io.untrusted import SizeLimit
 
+_GROUPS = {"infos", "info"}
 _KEYS = {"timed_out": ("TimeLimit.truncated",), "success": SUCCESS_KEYS}
 _UNMARKED = {"timed_out": 0.0, "success": np.nan}
 
@@ -32,8 +34,34 @@ def info_keys(names: Sequence[str], keys: Keys, read: ReadConfig) -> Keys:
     return {role: own for role, own in found.items() if own}
 
 
-def marks_failure(name: str) -> bool:
-    return squashed(name) in ("failed", "failure", "fail", "isfailure")
+def with_infos_opened(record: Record) -> list[str]:
+    """Its keys, with paths such as infos/goal in place of its infos."""
+    names = [name for name in record if isinstance(name, str)]
+    for group in _GROUPS.intersection(names):
+        with suppress(Exception):  # they may hold anything, and never keep a file from being read
+            infos = record[group]
+            inner = {**infos[0], **infos[-1]} if is_dict_per_step(infos) else infos
+            if isinstance(inner, Mapping):
+                names.remove(group)
+                names += [f"{group}/{key}" for key in inner]
+    return names
+
+
+def is_usual_info(path: str) -> bool:
+    return any(path.partition("/")[2] in own for own in _KEYS.values())
+
+
+def own_outcome(record: Record, keys: Keys, read: ReadConfig) -> Fields:
+    """An episode's mark under a name that the first episode lacks, since it is written only where set."""
+    if "success" in keys or read.success:
+        return {}
+    limit = SizeLimit(read.max_gb, SIZE_CURE)
+    for name in (name for name in with_infos_opened(record) if not matches(name, read.without)):
+        if role_of(name) == "success":
+            return marks_of_success(record, name, limit)
+        if marks_failure(name) and (found := marks_of_success(record, name, limit)):
+            return {"success": np.array(1.0 - np.nan_to_num(load(found["success"], limit)).max(initial=0))}
+    return {}
 
 
 def marks_in_infos(record: Record, keys: Keys, read: ReadConfig) -> Fields:
@@ -59,7 +87,7 @@ def _wanted(keys: Keys, read: ReadConfig) -> list[str]:
 
 
 def _marks(infos: Any, role: str) -> np.ndarray | LazyArray | None:
-    by_step = isinstance(infos, list | tuple | np.ndarray) and isinstance(infos[-1], Mapping)
+    by_step = is_dict_per_step(infos)
     for key in _KEYS[role]:
         if isinstance(infos, Mapping) and key in infos:
             marks = infos[key]

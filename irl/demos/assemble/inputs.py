@@ -24,13 +24,19 @@ from irl.tasks.family import OBSERVATION
 GOAL = "desired_goal"
 PART = "observations/"  # begins the role of a further part of the observation
 
-_AXIS = r"(pos|position|pose|state)?(\d*|[xyz])"
+_AXIS = r"(pos|position|pose|state|obs|observations?|location)?(\d*|x?y?z?)"
 # By role, the names without case or punctuation. Where a file has several kinds, the earlier wins.
 _NAMES = {
-    "goal": (f"desiredgoals?{_AXIS}", f"goals?{_AXIS}"),
+    "goal": (f"desiredgoals?{_AXIS}", f"goals?{_AXIS}", f"infos?(desired)?goals?{_AXIS}"),
     f"{PART}achieved_goal": (f"achievedgoals?{_AXIS}",),
     f"{PART}environment_state": (r"environmentstates?\d*",),
-    "task": ("taskindex", "taskids?|taskidx", "tasks?|taskname", "(language)?instructions?"),
+    "task": (
+        "taskindex",
+        "taskids?|taskidx",
+        "tasks?|taskname|taskdescription",
+        "(natural)?(language)?instructions?",
+        "infos?task(index|id|name)?",
+    ),
 }
 _CAMERA = re.compile(r"(?<![a-z])(images?|imgs?|pixels?|rgb|cameras?|cam|videos?)(?![a-z])", re.IGNORECASE)
 
@@ -65,11 +71,20 @@ def input_keys(names: Sequence[str], keys: Keys, read: ReadConfig) -> Keys:
                 break
     if "goal" not in found and {"g", "ag"} <= set(free):  # as hindsight replay's first code named them
         found |= {"goal": ["g"], f"{PART}achieved_goal": ["ag"]}
-    found |= {PART + name: [name] for name in free if name.startswith("observation.") or is_camera(name)}
+    found |= {PART + name: [name] for name in free if _is_sensor(name)}
     if "next_observations" in keys:
         parts = {role: successor_names(own, names) for role, own in found.items() if role.startswith(PART)}
         found |= {f"next_{role}": own for role, own in parts.items() if own}
     return found
+
+
+def is_info(name: str) -> bool:
+    """Whether the env gave it beside the observation, and not as a part of that."""
+    return bool(re.match(r"infos?[\W_]", name, re.IGNORECASE))
+
+
+def _is_sensor(name: str) -> bool:
+    return name.startswith("observation.") or (is_camera(name) and not is_info(name))
 
 
 def is_camera(name: str) -> bool:
@@ -133,7 +148,7 @@ def with_parts(fields: Fields, keys: Keys, read: ReadConfig) -> Fields:
     for role in joined.keys() & {"observations", "next_observations"}:
         tree = _pruned(joined[role], keys["observations"][0], read.without) or joined[role]
         parts = {own.partition("/")[2]: part for own, part in fields.items() if own.startswith(f"{role}/")}
-        if any(own == "goal" or own.startswith(PART) for own in keys):
+        if any(own.startswith(PART) for own in keys):
             tree = (tree if isinstance(tree, dict) else {main_part(keys): tree}) | parts
         joined[role] = tree
     return joined

@@ -3,9 +3,12 @@
 import numpy as np
 
 from irl.core.trees import Tree, named_leaves, take
+from irl.demos.rotations import TURNS
 
 # A reset must move the observation this many times further than any ordinary step does.
 JUMP_RATIO = 2.0
+SWITCHING = 0.1  # a column that changes in a smaller share of steps holds a gripper's state or a set point
+NEARLY = 0.15
 
 
 def move_sizes(before: Tree, after: Tree) -> np.ndarray:
@@ -16,7 +19,26 @@ def move_sizes(before: Tree, after: Tree) -> np.ndarray:
 def resets(observations: Tree, starts: np.ndarray) -> tuple[np.ndarray, int]:
     """The rows besides the known `starts` that a reset leads to, and how many jumps were collisions."""
     table = _table(observations)
+    return _resets(table, _moves(table[:-1], table[1:]), starts)
+
+
+def suspected_resets(observations: Tree, starts: np.ndarray) -> np.ndarray:
+    """As `resets`, but blind to the jumps that a switch, or a rotation's other spelling, explains."""
+    table = _table(observations)
     moves = _moves(table[:-1], table[1:])
+    moves[:, (moves > 0).mean(axis=0) < SWITCHING] = 0
+    rows = np.flatnonzero(moves.max(axis=1, initial=0) >= JUMP_RATIO)
+    before, after = table[rows], table[rows + 1]
+    with np.errstate(invalid="ignore", over="ignore"):
+        change = np.abs(after - before)
+        is_turn = np.any([np.abs(change / turn - 1) < NEARLY for turn in TURNS], axis=0)
+        is_mirrored = np.abs(after + before) < NEARLY * change
+    is_quaternion = (is_mirrored & (moves[rows] >= JUMP_RATIO)).sum(axis=1, keepdims=True) > 1
+    moves[rows] *= ~(is_turn | (is_mirrored & is_quaternion))
+    return _resets(table, moves, starts)[0]
+
+
+def _resets(table: np.ndarray, moves: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, int]:
     landings = np.setdiff1d(_above_widest_gap(moves.max(axis=1, initial=0)) + 1, starts)
     hit = _collisions(table, starts, landings, moves[landings - 1] >= JUMP_RATIO)
     return landings[~hit], int(hit.sum())

@@ -24,7 +24,8 @@ ALIASES = {
     "done": "dones done next.done episode_terminals",  # either of those two
     "last": "is_last",  # the row of an episode's final observation
     "has_successor": "has_successor",
-    "success": "success is_success next.success successes successful succeeded",
+    "success": "success is_success next.success successes successful succeeded is_successful "
+    "episode_success task_success",
     "episode": "episode episode_id episode_index episode_idx episode_number eps_id ep trajectory "
     "trajectory_id traj traj_id",
     "step": "step frame_index step_index timestep t",
@@ -86,6 +87,10 @@ def role_of(name: str) -> str | None:
     """The role that a name suggests, with or without a number at its end."""
     stems = (squashed(name), _numbered(name)[0])
     return next((role for role, aliases in _ALIASES.items() if not set(stems).isdisjoint(aliases)), None)
+
+
+def marks_failure(name: str) -> bool:
+    return bool(re.fullmatch(r"(infos?)?(is|has|episode|task)?fail(ed|s|ures?)?", squashed(name)))
 
 
 def unused(names: Iterable[str], keys: Keys) -> list[str]:

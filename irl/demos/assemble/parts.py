@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from irl.core.trees import map_leaves
+from irl.core.trees import Tree, map_leaves
 from irl.demos.assemble.boundaries import ASIDES, HELD, LABELS, PER_STEP, is_column, step_count, step_numbers
 from irl.demos.assemble.fields import Fields
 from irl.demos.assemble.inputs import over_steps
@@ -67,10 +67,17 @@ def _of_steps(fields: Fields, whole: bool) -> Fields:
     steps = step_count(fields)
     marks = [role for role in LABELS if role in fields and shape_of(fields[role]) in ((steps,), (steps, 1))]
     kept = PER_STEP if whole else (*PER_STEP, *marks, "ends")
-    if "success" in marks or ("success" in fields and shape_of(fields["success"]) in ((), (1,))):
-        kept = (*kept, "success")
+    if "success" in fields:
+        kept, fields = (*kept, "success"), fields | {"success": _marks_of_steps(fields["success"], steps)}
     asides = [role for role in ASIDES if is_column(fields.get(role), steps, steps + 1)]
     return {role: fields[role] for role in (*kept, *asides, *HELD) if role in fields}
+
+
+def _marks_of_steps(marks: Tree, steps: int) -> Tree:
+    """They may begin with that of the reset. Any other count gives a mark that is reported as odd."""
+    if shape_of(marks) in ((), (1,)) or is_column(marks, steps):
+        return marks
+    return marks[1:] if is_column(marks, steps + 1) else np.array(-1.0)
 
 
 def _labels(fields: Fields) -> Fields:

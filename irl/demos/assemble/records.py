@@ -13,16 +13,19 @@ from irl.demos.assemble.boundaries import MARKS, marked_ends, rows_by_role, stat
 from irl.demos.assemble.clocks import clock_keys, stated_rate, with_dates_as_seconds
 from irl.demos.assemble.episodes import split_episodes
 from irl.demos.assemble.fields import Fields, key_paths, select
-from irl.demos.assemble.infos import info_keys, marks_in_infos
+from irl.demos.assemble.infos import info_keys, is_usual_info, marks_in_infos, own_outcome, with_infos_opened
 from irl.demos.assemble.inputs import input_keys, usable, with_parts
+from irl.demos.assemble.leftovers import Leftovers, doubts_on_actions
 from irl.demos.assemble.names import Keys, find_keys, unused
 from irl.demos.assemble.numbered import by_number
 from irl.demos.assemble.parts import end_to_end
 from irl.demos.assemble.stacks import is_stacked, unstacked
 from irl.demos.assemble.statements import with_statements
+from irl.demos.assemble.success import unread_marks
 from irl.demos.assemble.tables import with_rest_apart
 from irl.demos.dataset import Demos
-from irl.demos.source import EPISODE_FORMATS, SIZE_CURE, Record, Source, listed, load, rows_of, within
+from irl.demos.source import EPISODE_FORMATS, SIZE_CURE, Record, Source, load, rows_of, within
+from irl.demos.stated import with_notes
 from irl.demos.tasks import with_present_tasks
 from irl.errors import InputError
 from irl.io.untrusted import SizeLimit
@@ -37,15 +40,16 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
     keys, unread = _keys(first, source, read)
     ignored = unused(key_paths(first, ()), keys)
     notes = list(source.assumptions)
-    fields = _as_table(source, chain([first], records), keys, read, episodes, notes)
+    leftovers = Leftovers(keys, read)
+    fields = _as_table(source, leftovers.watching(chain([first], records)), keys, read, episodes, notes)
     demos, fields = split_episodes(fields, source, read, notes)
-    if demos.actions is None and ignored and not read.actions:
-        notes.append(f"If one of {listed(ignored)} is the action, name it with --read.actions.")
+    notes += doubts_on_actions(first, ignored, keys, read, least_size=1 if source.episodic else demos.steps)
+    unread += unread_marks(demos, fields, keys, source)
     details: dict[str, Any] = {"provenance": {"keys": keys, "ignored": ignored}} | source.details
     details["unread"] = (*demos.unread, *details.get("unread", ()), *unread)
     details["fps"] = details.get("fps") or stated_rate(first)
-    demos = replace(demos, format=source.format, assumptions=tuple(notes), **details)
-    return with_present_tasks(with_statements(demos, fields, keys, source, read).at_most(episodes))
+    demos = with_notes(replace(demos, format=source.format, **details), notes)
+    return with_present_tasks(with_statements(demos, fields, keys, source, read, leftovers).at_most(episodes))
 
 
 def further_keys(names: Sequence[str], keys: Keys, read: ReadConfig) -> tuple[Keys, Keys]:
@@ -57,7 +61,9 @@ def _keys(first: Record, source: Source, read: ReadConfig) -> tuple[Keys, list[s
     """By role, and the names of the inputs that cannot be read."""
     patterns = (*read.observations, *read.next_observations, *read.actions, *filter(None, [read.success]))
     keys = find_keys(list(key_paths(first, patterns)), read, first if source.format == "flat" else None)
-    marks, inputs = further_keys(list(key_paths(first, ())), keys, read)
+    # Time-outs and successes in infos are looked for in each record, since most steps lack them.
+    names = [name for name in with_infos_opened(first) if name in first or not is_usual_info(name)]
+    marks, inputs = further_keys(names, keys, read)
     unread: list[str] = []
     if inputs:
         looked_at = inputs | {"observations": keys["observations"]}
@@ -80,7 +86,8 @@ def _as_table(
     images: set[str] | None = None if read.images or source.format in ("native", "minari") else set()
 
     def fields_of(record: Record) -> Fields:
-        fields = select(record, keys, limit, images) | marks_in_infos(record, keys, read)
+        fields = select(record, keys, limit, images) | own_outcome(record, keys, read)
+        fields |= marks_in_infos(record, keys, read)
         return with_parts(with_dates_as_seconds(fields), keys, read)
 
     def selected() -> Iterator[Fields]:

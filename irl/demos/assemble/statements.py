@@ -5,40 +5,79 @@ from dataclasses import replace
 import numpy as np
 
 from irl.config.reading import ReadConfig
-from irl.core.trees import map_leaves, named_leaves
+from irl.core.trees import Tree, map_leaves, named_leaves
 from irl.demos.assemble import clocks, inputs
 from irl.demos.assemble.fields import Fields
-from irl.demos.assemble.infos import marks_failure
-from irl.demos.assemble.names import Keys, role_of
+from irl.demos.assemble.leftovers import CONSTANT, Leftovers, digest_if_constant, is_open
+from irl.demos.assemble.names import Keys, marks_failure, role_of
 from irl.demos.dataset import Demos
 from irl.demos.source import Source
 from irl.demos.stated import with_unread
 from irl.demos.tasks import is_labelled, split_tasks, with_tasks
 from irl.tasks.family import TASK
 
+COMPARED_ROWS = 1000
 
-def with_statements(demos: Demos, fields: Fields, keys: Keys, source: Source, read: ReadConfig) -> Demos:
+
+def with_statements(
+    demos: Demos, fields: Fields, keys: Keys, source: Source, read: ReadConfig, leftovers: Leftovers
+) -> Demos:
     """`fields` are the rows that the demos were made of."""
     fields = fields | fields.get("apart", {})
     # A file of irl's own has its tasks already, unless the user leaves them out.
     if not is_labelled(demos) and (len(demos.tasks) > 1 or inputs.matches(TASK, read.without)):
         demos = replace(demos, tasks=())
-    if demos.success is not None and not read.success and marks_failure(keys.get("success", [""])[0]):
+    if demos.success is not None and marks_failure(keys.get("success", [""])[0]):
         demos = replace(demos, success=1 - demos.success)
     if "goal" in keys:
-        demos = _with_goal(demos, fields, keys["goal"])
+        demos = _with_goal(demos, fields, keys)
     demos = replace(demos, fps=_rate(demos, fields, keys, read), columns=_columns(demos, keys, source))
     if "task" in keys:
         demos = _with_tasks(demos, fields, keys["task"], source)
-    unread = [name for name in demos.unread if not (read.observations or inputs.is_left_out(name, read))]
-    return with_unread(demos, unread)
+    varying, constant = leftovers.found(demos)
+    unread = [name for name in dict.fromkeys([*demos.unread, *varying]) if is_open(name, read)]
+    return with_unread(_with_constants(demos, constant), unread)
 
 
-def _with_goal(demos: Demos, fields: Fields, names: list[str]) -> Demos:
+def _with_constants(demos: Demos, digests: dict[str, str]) -> Demos:
+    """They can be done without, unless a file that is pooled with this one has other values."""
+    if not digests:
+        return demos
+    return replace(
+        demos, provenance=demos.provenance | {CONSTANT: demos.provenance.get(CONSTANT, {}) | digests}
+    )
+
+
+def _with_goal(demos: Demos, fields: Fields, keys: Keys) -> Demos:
+    names = keys["goal"]
     if "goal" not in fields:
         return replace(demos, unread=(*demos.unread, *names))
     goal = map_leaves(lambda leaf: np.array(inputs.over_episodes(leaf, demos)), fields["goal"])
+    if inputs.is_info(names[0]):  # there, envs also repeat a goal that a policy does not need to be told
+        if _is_observed(goal, demos.observations):
+            return demos
+        if digest := digest_if_constant(goal):
+            return _with_constants(demos, dict.fromkeys(names, digest))
+    if not isinstance(demos.observations, dict):
+        part = inputs.main_part(keys)
+        demos = replace(
+            demos, observations={part: demos.observations}, next_observations={part: demos.next_observations}
+        )
     return inputs.with_following_rows(demos, {inputs.GOAL: goal}, held=True)
+
+
+def _is_observed(goal: Tree, observations: Tree) -> bool:
+    """Whether the observation has a goal of its own, or each of this one's columns."""
+    if isinstance(observations, dict) and inputs.GOAL in observations:
+        return True
+
+    def columns(tree: Tree) -> set[bytes]:
+        samples = (
+            leaf[:: 1 + len(leaf) // COMPARED_ROWS] for _, leaf in named_leaves(tree, "") if leaf.ndim < 3
+        )
+        return {column.tobytes() for rows in samples for column in np.atleast_2d(rows.T.astype(np.float32))}
+
+    return set() < columns(goal) <= columns(observations)
 
 
 def _with_tasks(demos: Demos, fields: Fields, names: list[str], source: Source) -> Demos:

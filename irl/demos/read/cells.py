@@ -1,6 +1,7 @@
 """Lines of a text table as columns of numbers."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -12,11 +13,13 @@ import numpy as np
 from irl.demos.assemble.boundaries import MARKS
 from irl.demos.assemble.clocks import seconds_of
 from irl.demos.assemble.fields import outcome_of
-from irl.demos.assemble.names import VECTORS
+from irl.demos.assemble.names import VECTORS, marks_failure
 from irl.demos.read.dialect import MISSING, WORDS, Dialect, rows
 from irl.errors import InputError
 
 BLOCK_CELLS = 50_000
+UNUSED = "unused"  # the role of a column that is only looked at
+_ANY_TEXT = ("task", UNUSED)
 _PLAIN_NUMBERS = (*VECTORS, "rewards", "goal")
 _HASHED_VALUE = re.compile(r"#[A-Z][A-Z/0]*[!?]|#N/[AD]|#NV|#+#")  # spreadsheets' error values
 _SWAP_MARKS = str.maketrans(",.", ".,")
@@ -31,7 +34,9 @@ class CellParser:
         self.dialect, self.names, self.roles = dialect, dialect.names, roles
         self.width = max(index for index, name in enumerate(self.names) if name) + 1
         self.labels: dict[str, float] = {}
-        self.tasks: dict[str, int] = {}
+        self.texts: dict[int, dict[str, int]] = {
+            index: {} for index, role in roles.items() if role in _ANY_TEXT
+        }
 
     def columns(self, lines: Iterator[str]) -> Columns:
         """`lines` starts at the dialect's first line of data."""
@@ -47,15 +52,15 @@ class CellParser:
             if len({part.shape[1:] for part in parts}) > 1:
                 raise InputError(f"The lists in the column {self.names[index]} differ in length.")
             columns[index] = np.concatenate(parts)
-            if self.roles[index] == "task":
-                columns[index] = self._tasks(columns[index].astype(int))
+            if index in self.texts:
+                columns[index] = self._values_of(self.texts[index])[columns[index].astype(int)]
         return columns
 
-    def _tasks(self, places: np.ndarray) -> np.ndarray:
+    def _values_of(self, texts: dict[str, int]) -> np.ndarray:
         """Numbers if all are, since those have an order of their own, and otherwise text."""
         with suppress(ValueError, TypeError):
-            return np.array([float(_number(task, self.dialect.decimal_comma)) for task in self.tasks])[places]
-        return np.array(list(self.tasks))[places]
+            return np.array([_number(text, self.dialect.decimal_comma) for text in texts], float)
+        return np.array(list(texts))
 
     def _quickly(self, block: list[str]) -> Columns | None:
         """NumPy's parser, which takes tidy rows only."""
@@ -119,7 +124,9 @@ class CellParser:
             except ValueError:
                 optional = self.roles[index] == "goal" or "/" in self.roles[index]
                 cure = (
-                    f"leave the column out with --read.without {name}" if optional else "set --read.decimal"
+                    f"leave the column out with --read.without {shlex.quote(name)}"
+                    if optional
+                    else "set --read.decimal"
                 )
                 mark = "comma" if self.dialect.decimal_comma else "point"
                 raise InputError(
@@ -137,8 +144,8 @@ class CellParser:
 
     def _value(self, index: int, cell: str) -> Any:
         role = self.roles[index]
-        if role == "task":
-            return self.tasks.setdefault(cell.strip(), len(self.tasks))
+        if role in _ANY_TEXT:
+            return self.texts[index].setdefault(cell.strip(), len(self.texts[index]))
         try:
             value = _number(cell, self.dialect.decimal_comma)
         except ValueError:
@@ -149,7 +156,7 @@ class CellParser:
             if role in ("step", "discount"):  # a date or a word, which is of no help
                 return np.nan
             if role == "success":
-                return outcome_of(cell)
+                return outcome_of(cell, marks_failure(self.names[index]))
             raise
         if role in ("success", "time", "discount") and isinstance(value, list):
             return -1.0

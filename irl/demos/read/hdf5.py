@@ -14,8 +14,9 @@ import h5py
 import numpy as np
 
 from irl.demos.assemble.clocks import PERIODS, RATES, stated_rate
+from irl.demos.assemble.leftovers import subject_of
 from irl.demos.assemble.names import role_of
-from irl.demos.source import LazyArray, LazyRecord, Record, Source, json_object, listed, natural_order
+from irl.demos.source import Doubt, LazyArray, LazyRecord, Record, Source, json_object, listed, natural_order
 from irl.demos.stated import STATED, from_stated_json
 from irl.errors import InputError
 from irl.io.files import require_format
@@ -24,13 +25,14 @@ from irl.io.isolation import isolated
 NATIVE_FORMAT, FLAT_FORMAT, VERSION = "irl-demos", "irl-flat", 1
 NATIVE_ARRAYS = {"terminated", "truncated", "episode_ends", "has_successor"}
 FILES_AT_ONCE = 100  # within the time and memory of an isolated call
+_RANDOM_SPLIT = re.compile(r"(\d+_percent_?)?(train|val|valid|validation|test)?")
 
 
 @contextmanager
-def read_hdf5(path: Path) -> Iterator[Source]:
+def read_hdf5(path: Path, subset: str | None = None) -> Iterator[Source]:
     """The file stays open, since its arrays are read only as far as they are needed."""
     with h5py.File(path, "r", locking=False) as file:
-        yield _source(file, path)
+        yield _source(file, path, subset)
 
 
 def is_written_by_irl(path: Path) -> bool:
@@ -54,7 +56,7 @@ def _plain(value: Any) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _source(file: h5py.File, path: Path) -> Source:
+def _source(file: h5py.File, path: Path, subset: str | None) -> Source:
     header = attributes(file, "format", "format_version", "env_id", "env_kwargs", "provenance", STATED)
     details: dict[str, Any] = {
         "env_id": str(header.get("env_id") or "") or None,
@@ -65,6 +67,8 @@ def _source(file: h5py.File, path: Path) -> Source:
     else:
         details["fps"] = stated_rate(attributes(file, *RATES, *PERIODS))
     names = list(file)
+    if subset not in (None, "all") and "mask" not in names:
+        raise InputError("--read.subset names a list of episodes in mask/, and it has none.")
     if header.get("format") == FLAT_FORMAT:
         require_format(path, header, FLAT_FORMAT, VERSION)
     elif header.get("format") == NATIVE_FORMAT or NATIVE_ARRAYS.issubset(names):
@@ -77,25 +81,45 @@ def _source(file: h5py.File, path: Path) -> Source:
     if not any(role_of(name) == "observations" for name in names):
         if "data" in names and isinstance(data := _open(file, "data"), h5py.Group):
             if _episode_names(data) or len(data) == 0:
-                notes = tuple(_subsets(file))
+                episodes, notes = _subset(file, _episode_names(data), subset)
                 details["fps"] = details["fps"] or _control_rate(data)
-                return Source("robomimic", _episodes(data), episodic=True, details=details, assumptions=notes)
+                return Source(
+                    "robomimic", _episodes(data, episodes), True, details=details, assumptions=notes
+                )
             return Source("hdf5", [_record(data)], details=details)
-        if _episode_names(file):
-            return Source("hdf5", _episodes(file), episodic=True, details=details)
-    return Source("flat", [_record(file)], details=details)
+        if episodes := _episode_names(file):
+            return Source("hdf5", _episodes(file, episodes), episodic=True, details=details)
+    return Source("flat", [_with_attributes(file)], details=details)
 
 
 def _control_rate(data: h5py.Group) -> float | None:
     """robomimic keeps its env's arguments as JSON."""
+    if rate := stated_rate(attributes(data, *RATES, *PERIODS)):
+        return rate
     with suppress(InputError, LookupError, TypeError):
         return stated_rate(json_object(attributes(data, "env_args")["env_args"], "env_args")["env_kwargs"])
     return None
 
 
-def _subsets(file: h5py.File) -> Iterator[str]:
-    if "mask" in file and isinstance(masks := _open(file, "mask"), h5py.Group) and len(masks):
-        yield f"Its mask/ lists subsets of the episodes ({listed(masks)}). None is applied, so all are read."
+def _subset(file: h5py.File, episodes: list[str], subset: str | None) -> tuple[list[str], tuple[str, ...]]:
+    """The episodes to read, of which robomimic lists subsets in mask/, and a note."""
+    masks = _open(file, "mask") if "mask" in file else None
+    if subset == "all" or not isinstance(masks, h5py.Group) or not len(masks):
+        return episodes, ()
+    if subset is None:
+        note = f"Its mask/ lists subsets of the episodes ({listed(masks)})."
+        if all(map(_RANDOM_SPLIT.fullmatch, masks)):
+            return episodes, (
+                f"{note} These are random splits, so all are read. --read.subset NAME takes one.",
+            )
+        return episodes, (Doubt(f"{note} Take one with --read.subset NAME, or pass --read.subset all."),)
+    if subset not in list(masks):
+        raise InputError(f"--read.subset names {subset!r}, and its mask/ lists {listed(masks, 40)}.")
+    mask = _tree(_open(masks, subset))
+    wanted = {name.decode() for name in mask[: len(episodes)]}
+    if missing := wanted.difference(episodes):
+        raise InputError(f"Its mask/{subset} lists episodes that it lacks: {listed(sorted(missing))}.")
+    return [name for name in episodes if name in wanted], ()
 
 
 def _episode_names(group: h5py.Group) -> list[str]:
@@ -111,11 +135,14 @@ def _episode_names(group: h5py.Group) -> list[str]:
     return [name for name in names if name in numbered or is_alike(name)]
 
 
-def _episodes(group: h5py.Group) -> Iterator[Record]:
-    for name in _episode_names(group):
-        episode = _open(group, name)
-        # Isaac Lab marks success in an attribute. A ChainMap is as lazy as the record.
-        yield ChainMap(cast(Any, _record(episode)), attributes(episode, "success"))
+def _episodes(group: h5py.Group, names: list[str]) -> Iterator[Record]:
+    return (_with_attributes(_open(group, name)) for name in names)
+
+
+def _with_attributes(group: h5py.Group) -> Record:
+    """With its outcome, task or goal, as Isaac Lab marks success. A ChainMap is as lazy as the record."""
+    stated = attributes(group, *filter(subject_of, group.attrs))
+    return ChainMap(cast(Any, _record(group)), stated)
 
 
 def _record(group: h5py.Group) -> Record:

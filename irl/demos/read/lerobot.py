@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from irl.config.reading import ReadConfig
 from irl.demos.assemble.clocks import stated_rate
 from irl.demos.read.arrow import columns, read_table
-from irl.demos.source import Record, Source, json_object
+from irl.demos.source import Doubt, Record, Source, json_object
 from irl.io.untrusted import SizeLimit
 
 INFO = "meta/info.json"
 
 
-def read_lerobot(folder: Path, files: list[Path], limit: SizeLimit) -> Source:
+def read_lerobot(folder: Path, files: list[Path], read: ReadConfig, limit: SizeLimit) -> Source:
     """`folder` is the dataset's, or its data/."""
     source = read_table(files, limit)
     (record,) = source.records
@@ -27,7 +28,7 @@ def read_lerobot(folder: Path, files: list[Path], limit: SizeLimit) -> Source:
     return replace(
         source,
         details={"fps": stated_rate(info), "unread": tuple(dict.fromkeys(unread))},
-        assumptions=_missing(info, record),
+        assumptions=() if read.incomplete else _missing(info, record),
         columns={key: _column_names(feature.get("names")) for key, feature in features.items()},
         tasks=_task_names(root / "meta", limit),
     )
@@ -39,7 +40,10 @@ def _missing(info: dict[str, Any], record: Record) -> tuple[str, ...]:
     ids = record["episode_index"]
     for what, count in (("episodes", len(np.unique(ids))), ("frames", len(ids))):
         if (total := info.get(f"total_{what}", count)) != count:
-            return (f"Its {INFO} counts {total} {what}, and its files hold {count}. Is the copy whole?",)
+            note = f"Its {INFO} counts {total} {what}, and its files hold {count}."
+            if isinstance(total, int) and total > count:
+                return (Doubt(f"{note} Copy it again, or take what is there with --read.incomplete."),)
+            return (note,)
     return ()
 
 

@@ -1,12 +1,14 @@
 """Python objects, from a pickle, a joblib, torch or JSON file, or memory."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from irl.demos.assemble.boundaries import MARKS
+from irl.demos.assemble.clocks import stated_rate
 from irl.demos.assemble.fields import from_tensor
 from irl.demos.assemble.names import role_of
 from irl.demos.read.buffers import oldest_first, read_buffer
@@ -45,7 +47,8 @@ def read_objects(content: Any, format: str) -> Source:
     if buffer := read_buffer(content, format):
         return buffer
     if not _has_observations(content):
-        return _inside(content, format)
+        source = _inside(content, format)
+        return replace(source, details={"fps": stated_rate(content)} | source.details)
     return Source(format, [_record(content)])
 
 

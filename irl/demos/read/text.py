@@ -11,9 +11,10 @@ import numpy as np
 
 from irl.config.reading import ReadConfig
 from irl.demos.assemble.inputs import is_camera
-from irl.demos.assemble.names import find_keys, role_of
+from irl.demos.assemble.leftovers import may_matter
+from irl.demos.assemble.names import find_keys, role_of, unused
 from irl.demos.assemble.records import further_keys
-from irl.demos.read.cells import CellParser
+from irl.demos.read.cells import UNUSED, CellParser
 from irl.demos.read.dialect import Dialect, find_dialect
 from irl.demos.source import LazyRecord, Source, natural_order
 from irl.errors import InputError
@@ -43,6 +44,9 @@ def read_text(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> Source:
     marks, inputs = further_keys([name for name in names if name], keys, read)
     keys |= marks | {role: found for role, found in inputs.items() if not is_camera(found[0])}
     roles = {names.index(name): role for role, found in keys.items() for name in found}
+    roles |= {
+        names.index(name): UNUSED for name in unused(names, keys) if name and may_matter(name, keys, read)
+    }
     columns = CellParser(dialect, roles).columns(lines)
     return Source("csv", [LazyRecord(filter(None, names), lambda name: columns.get(names.index(name)))])
 
