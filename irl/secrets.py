@@ -170,7 +170,8 @@ def _name_before(words: list[Any] | tuple[Any, ...], index: int) -> tuple[str, .
     before = words[index - 1] if index else None
     if not isinstance(before, str):
         return ()
-    is_name = before.startswith("--") or (len(words) == 2 and re.fullmatch(r"[\w-]+", before))
+    is_pair = len(words) == 2 and before != "pass"  # which is also a move in a game
+    is_name = before.startswith("--") or (is_pair and re.fullmatch(r"[\w-]+", before))
     return (before,) if is_name and not _HARMLESS_NAME.search(_words(before)) else ()
 
 

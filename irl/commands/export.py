@@ -114,7 +114,7 @@ def _failing_unless_known(obs: Tensor, spaces: Spaces) -> Tensor:
     """ONNX cannot raise, so a discrete value outside its space becomes an index that is out of range."""
     for part in spaces.parts:
         if isinstance(part.space, Discrete | MultiDiscrete):
-            unknown = math.prod(part.space.shape) - obs[:, part.columns].sum(1)
+            unknown = math.prod(part.space.shape or ()) - obs[:, part.columns].sum(1)
             obs = obs * torch.ones(1, 1).index_select(0, unknown.long())
     return obs
 

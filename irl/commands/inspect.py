@@ -1,16 +1,22 @@
 """What a demo file holds, and whether it fits an env."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from irl.core.trees import named_leaves
 from irl.demos.check.shapes import require_finite
+from irl.demos.dataset import Demos
+from irl.demos.inferring import inferred_spaces
 from irl.demos.listing import episode_rows
 from irl.demos.loading import DemoSource, read_chosen, read_config
+from irl.demos.transitions import Layout
 from irl.envs.factory import EnvSource, choose_env
 from irl.envs.keeping import keeping
 from irl.errors import InputError
+from irl.methods.noise import noise_columns
+from irl.methods.pauses import pauses
 from irl.runs.demo_checks import checked, unchecked
 from irl.secrets import hidden
 
@@ -32,7 +38,7 @@ def inspect_demos(
     With `single_env`, the env is taken for a device: it is opened once, and neither reset nor stepped.
     """
     demos = read_chosen(demos, read_config(read), episodes, select)
-    rows = {"list": episode_rows(demos)} if list else {}
+    rows = {"list": episode_rows(demos, _usual_pauses(demos))} if list else {}
     if env is not None or env_kwargs is not None:
         with keeping(env, single_env) as keeper:
             factory = choose_env(env, env_kwargs, demos.env_id, demos.env_kwargs, keeper=keeper)
@@ -66,3 +72,18 @@ def inspect_demos(
         "warnings": warnings,
         **rows,
     }
+
+
+def _usual_pauses(demos: Demos) -> np.ndarray:
+    """The steps that a run with the default settings skips, among the episodes that it could train on."""
+    is_finite = np.ones(demos.steps, bool)
+    for _, leaf in named_leaves((demos.observations, demos.actions), ""):
+        if leaf is not None and leaf.dtype.kind == "f":
+            is_finite &= np.isfinite(leaf).reshape(demos.steps, -1).all(axis=1)
+    is_sound = np.logical_and.reduceat(is_finite, demos.episode_ends - demos.lengths)
+    paused = np.zeros(demos.steps, bool)
+    with suppress(InputError):  # without actions or sound episodes there is no such run
+        sound = demos if is_sound.all() or not is_sound.any() else demos.picked(np.flatnonzero(is_sound))
+        spaces = inferred_spaces(sound)
+        paused[is_sound.repeat(demos.lengths)] = pauses(sound, spaces, noise_columns(sound, spaces, Layout()))
+    return paused

@@ -12,14 +12,12 @@ from irl.demos.pooling import file_names, file_of_episodes
 from irl.demos.selection import failed
 
 OUTLYING = 5  # robust deviations from the median
-STILL = 0.02  # of a brisk step's size
-LEAST_PAUSE, LEAST_PAUSE_SHARE = 5, 0.1  # in steps, and of a usual episode
-MOST_SCALING_ROWS, MOST_COLUMNS = 10_000, 1000
 
 
-def episode_rows(demos: Demos) -> list[dict[str, Any]]:
+def episode_rows(demos: Demos, paused: np.ndarray) -> list[dict[str, Any]]:
+    """`paused` marks the steps that training skips."""
     flags: list[list[str]] = [[] for _ in range(demos.episodes)]
-    for episode, flag in (*_by_outcome(demos), *_by_content(demos)):
+    for episode, flag in (*_by_outcome(demos), *_by_content(demos), *_by_pauses(demos, paused)):
         flags[episode].append(flag)
     last, names = demos.episode_ends - 1, file_names(demos)
     columns = {
@@ -71,26 +69,10 @@ def _by_content(demos: Demos) -> Iterator[tuple[int, str]]:
         if (first := first_seen.setdefault(digest, episode)) != episode:
             yield episode, f"repeats {demos.numbers[first]}"
 
-    pauses = _pauses([leaf[:, :: 1 + leaf.shape[1] // MOST_COLUMNS] for leaf in observed], spans)
-    least = max(LEAST_PAUSE, LEAST_PAUSE_SHARE * np.median(demos.lengths), 2 * np.quantile(pauses, 0.25))
-    yield from ((episode, f"pauses {steps} steps") for episode, steps in enumerate(pauses) if steps >= least)
 
-
-def _pauses(observed: list[np.ndarray], spans: list[slice]) -> np.ndarray:
-    """Each episode's longest stretch of steps that change nothing. Rest at its end is no pause."""
-    sample = np.hstack([leaf[:: 1 + len(leaf) // MOST_SCALING_ROWS] for leaf in observed], dtype=float)
-    scale = np.nan_to_num(sample, posinf=0, neginf=0).std(0) + 1e-30
-    moves = []
-    for rows in spans:
-        values = np.nan_to_num(np.hstack([leaf[rows] for leaf in observed], dtype=float), posinf=0, neginf=0)
-        moves.append(np.linalg.norm(np.diff(values, axis=0) / scale, axis=1))
-    brisk = np.quantile(np.concatenate([*moves, [0]]), 0.9)
-    longest = []
-    for own in moves:
-        # Creeping at the end is no new start, so a pause has to be followed by a brisk step.
-        going = own[: np.flatnonzero(own > brisk / 2).max(initial=-1) + 1]
-        longest.append(np.diff(np.flatnonzero(going > STILL * brisk), prepend=-1).max(initial=1) - 1)
-    return np.array(longest)
+def _by_pauses(demos: Demos, paused: np.ndarray) -> Iterator[tuple[int, str]]:
+    counts = np.add.reduceat(paused, demos.episode_ends - demos.lengths, dtype=int)
+    return ((episode, f"pauses {steps} steps") for episode, steps in enumerate(counts) if steps)
 
 
 def _where_known(values: np.ndarray | None, count: int, kind: type) -> list[Any]:

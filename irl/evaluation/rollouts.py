@@ -1,6 +1,7 @@
 """Whole episodes of a policy, on an env and a random stream that training never sees."""
 
 import copy
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -141,11 +142,18 @@ def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:
     *columns, marks, _, has_successor = zip(*chain.from_iterable(episodes := list(episodes)), strict=True)
     stacked = [map_leaves(lambda *leaves: np.stack(leaves), *column) for column in columns]
     arrays = dict(zip(Transition._fields[:-3], stacked, strict=True))
-    outcomes = [bool(succeeded(episode)) for episode in episodes]
-    # If successes occur and none lasts, they may be events, and the episodes' outcomes are not known.
-    if any(outcomes) or (False in marks and True not in marks):
-        arrays["success"] = outcomes
+    if any(mark is not None for mark in marks):
+        arrays["success"] = _outcomes(episodes)
     return replace(Demos.from_arrays(**arrays, **details), has_successor=np.array(has_successor))
+
+
+def _outcomes(episodes: list[list[Transition]]) -> list[float]:
+    """If no success lasts, they may be events, so an episode that had one and ran on gets no mark."""
+    outcomes = [float(bool(succeeded(episode))) for episode in episodes]
+    if any(outcomes):
+        return outcomes
+    unsure = [any(step.success for step in episode) and not episode[-1].terminated for episode in episodes]
+    return [math.nan if is_unsure else 0.0 for is_unsure in unsure]
 
 
 def play_episode(policy: Controller, env: gym.Env, seed: int, deterministic: bool) -> Iterator[Transition]:

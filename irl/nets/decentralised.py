@@ -6,6 +6,7 @@ MADDPG (Lowe et al., 2017), MAPPO (Yu et al., 2022) and centralised MAGAIL (Song
 
 from collections.abc import Iterable
 from itertools import cycle, repeat
+from typing import cast
 
 import numpy as np
 import torch
@@ -39,10 +40,13 @@ class DecentralisedActor(Actor):
     def forward(self, obs: Tensor) -> Distribution:
         seen = self.normalizer(obs).unflatten(-1, (self.config.frames, -1)).split(self.sizes, dim=-1)
         masking = self.masking(obs)
-        maskings = repeat(None) if masking is None else masking.split(self.action_sizes, dim=-1)
+        maskings: Iterable[Tensor | None] = (
+            repeat(None) if masking is None else masking.split(self.action_sizes, dim=-1)
+        )
+        members = cast(list[Actor], self.members)
         policies = [
             member.distribution(member.net(own.flatten(-2)), added)
-            for member, own, added in zip(cycle(self.members), seen, maskings)
+            for member, own, added in zip(cycle(members), seen, maskings)
         ]
         if self.spaces.continuous:
             return SquashedGaussian(*(torch.cat(each, dim=-1) for each in zip(*policies, strict=True)))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from irl.config import resolve
+from irl.config.layers import nested
 from irl.config.presets import Settings
 from irl.config.refusing import require_updates, require_used_by_any
 from irl.config.resolve import PLUGIN_KEYS
@@ -100,4 +101,4 @@ def _request(point: Point, named: Named) -> Request:
         raise InputError(
             f"The file names {name}, which is code. If you trust it, add: --plugin {shlex.quote(name)}"
         )
-    return read_request(point.settings, resolve.nested(wanted))
+    return read_request(point.settings, nested(wanted))

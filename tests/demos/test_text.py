@@ -128,6 +128,5 @@ def test_what_is_ambiguous_is_named(load, rows, cause):
 def test_a_stated_decimal_mark_settles_it_and_an_unknown_column_is_pointed_out(load):
     demos = load("obs;torque;done\n1,234;0;0\n2,500;0;1\n", decimal="comma")
     assert (
-        demos.observations.tolist() == [1.234, 2.5]
-        and "If one of torque is, name it" in demos.assumptions[0]
+        demos.observations.tolist() == [1.234, 2.5] and "If one of torque is, name it" in demos.assumptions[0]
     )
