@@ -83,7 +83,10 @@ class Benchmark:
         }
 
     def release(self) -> dict[str, Any]:
-        """The release's whole default `irl train`, and then ours with the settings that it stored."""
+        """The release's whole default `irl train`, and then ours with the settings that it stored.
+
+        Both do the same work, so ours leaves out the final comparison, which the release lacks.
+        """
         old, new, source = self.work / "run-released", self.work / "run", released(RELEASE, self.work)
         train = [sys.executable, "-m", "irl", "train", "--force"]
         theirs = [
@@ -92,7 +95,7 @@ class Benchmark:
             old,
             *(word for key, value in self.task().items() for word in (f"--{key}", value)),
         ]
-        mine = [*train, "--out", new, "--config", old / "config.json"]
+        mine = [*train, "--out", new, "--config", old / "config.json", "--eval.final-episodes", 0]
         brief = "--steps", 20_000  # fills both caches of compiled steps
         whole_seconds([*theirs, *brief], self.cores, PYTHONPATH=str(source))
         whole_seconds(mine, self.cores)
