@@ -1,7 +1,6 @@
 """Demos as a run reads them: with every input that their file has, and without its failures."""
 
 import logging
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,6 @@ from irl.demos.selection import ALL, NOT_FAILED, Terms, decides_on_failures, fai
 from irl.demos.source import EpisodeDoubt, listed
 from irl.demos.stated import require_settled
 from irl.demos.tasks import is_labelled
-from irl.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +42,7 @@ def read_to_learn(source: DemoSource, asked: ImitationConfig, at_most: int | Non
     select: Terms | None = asked.select
     if asked.episodes and select is None and (marked_family or (imitates and failed(demos).any())):
         demos = read_lean(source, read) if at_most else demos
-        settled["select"] = [NOT_FAILED if imitates else ALL]
+        settled["select"] = [NOT_FAILED if imitates and not failed(demos).all() else ALL]
     if imitates and (terms := _without_failures(demos, select)) != select:
         settled["select"] = terms
     if len(demos.tasks) > 1:
@@ -62,16 +60,9 @@ def read_to_imitate(
 
 
 def read_to_compare(source: DemoSource, read: ReadConfig, select: Any) -> Demos:
-    """The episodes that training would imitate, or else the failures, if there is nothing else."""
-    terms = validate({"select": select}, ImitationConfig).select
+    """The episodes that training would imitate."""
     demos = read_lean(source, read)
-    with suppress(_AllFailed):
-        terms = _without_failures(demos, terms)
-    return selected(demos, terms)
-
-
-class _AllFailed(InputError):
-    pass
+    return selected(demos, _without_failures(demos, validate({"select": select}, ImitationConfig).select))
 
 
 def _without_failures(demos: Demos, select: Terms | None) -> Any:
@@ -81,10 +72,11 @@ def _without_failures(demos: Demos, select: Terms | None) -> Any:
     chosen = selected(demos, select)
     failures = failed(chosen)
     if failures.all():
-        raise _AllFailed(
-            f"All {chosen.episodes} episodes are marked as failed, so there is no success to imitate. To "
-            f"learn from them all the same, add --select {ALL}."
+        # The marks then tell no episode from another, and the verdict says that the demos fail.
+        log.warning(
+            "All %d episodes are marked as failed, so there is no success to imitate.", chosen.episodes
         )
+        return select
     if not failures.any():
         return select
     log.warning(

@@ -176,11 +176,21 @@ def test_a_failure_is_found_where_only_later_episodes_are_marked(mark, tmp_path)
         assert np.flatnonzero(learned(source).success == 0).tolist() == [4]
 
 
-def test_a_goal_in_infos_is_used_unless_it_is_fixed_or_observed():
+def test_a_goal_in_infos_is_used_unless_it_is_fixed_observed_or_beside_the_point():
     by_step = episodes(lambda number: {"infos": [{"goal": GOALS[number, 0]}] * STEPS})
     for source in (LOG | {"infos": {"goal": GOAL_ROWS}}, by_step):
         np.testing.assert_array_equal(learned(source).observations["desired_goal"], GOAL_ROWS)
     assert learned(LOG | {"infos": {"goal": np.ones_like(ROWS)}}).observations.shape == ROWS.shape
+    assert (
+        learned(
+            LOG
+            | {
+                "action": np.cos(np.arange(len(ROWS)) * 2.0)[:, None],
+                "infos": {"goal": -(GOAL_ROWS[::-1] ** 2)},
+            }
+        ).observations.shape
+        == ROWS.shape
+    )
     observed = np.hstack([ROWS, GOAL_ROWS])
     assert learned(LOG | {"obs": observed, "infos": {"goal": GOAL_ROWS}}).observations.shape == observed.shape
 

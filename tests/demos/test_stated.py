@@ -40,9 +40,9 @@ def test_failures_are_not_imitated_unless_they_are_asked_for(settings, expected,
     assert learned_from(tmp_path / "d.h5", **settings) == expected
 
 
-def test_demos_that_all_failed_are_refused_and_unmarked_ones_are_kept():
-    with pytest.raises(irl.InputError, match=r"All 6 episodes.*--select all"):
-        learned_from(MARKED | {"success": np.zeros(6)})
+def test_marks_that_tell_no_episode_from_another_leave_all_in(caplog):
+    assert len(learned_from(MARKED | {"success": np.zeros(6)})) == 6
+    assert "All 6 episodes are marked as failed" in caplog.text
     assert learned_from([irl.load_demos(MARKED), irl.load_demos(flat(EPISODES))]) == [1, 3, 4, 5, 6, 7, 8]
 
 

@@ -90,7 +90,6 @@ def test_a_run_killed_at_any_moment_ends_as_an_unbroken_one(case, method, tmp_pa
             "train",
             tiny(**changes, method=method, demos=str(demos), discriminator={"updates_per_step": 0.2}),
         )
-        settings["select"] = "all"  # random actions reach no goal
         settings |= NO_CLONING if case == "recurrent ppo" else {}
     unbroken = getattr(irl, job)(out=tmp_path / "unbroken", **settings)
 

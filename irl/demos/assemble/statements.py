@@ -1,5 +1,6 @@
 """Completes demos with what their file states beside the steps: goals, tasks, a rate, and columns' names."""
 
+import logging
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,10 @@ from irl.demos.stated import with_unread
 from irl.demos.tasks import is_labelled, split_tasks, with_tasks
 from irl.tasks.family import TASK
 
+log = logging.getLogger(__name__)
+
 COMPARED_ROWS = 1000
+LEAST_GAIN = 0.1
 
 
 def with_statements(
@@ -58,6 +62,11 @@ def _with_goal(demos: Demos, fields: Fields, keys: Keys) -> Demos:
             return demos
         if digest := digest_if_constant(goal):
             return _with_constants(demos, dict.fromkeys(names, digest))
+        if not _predicts_actions(goal, demos):
+            log.info(
+                "%s is no input, since the env keeps it apart and it hardly predicts the actions.", names[0]
+            )
+            return demos
     if not isinstance(demos.observations, dict):
         part = inputs.main_part(keys)
         demos = replace(
@@ -78,6 +87,23 @@ def _is_observed(goal: Tree, observations: Tree) -> bool:
         return {column.tobytes() for rows in samples for column in np.atleast_2d(rows.T.astype(np.float32))}
 
     return set() < columns(goal) <= columns(observations)
+
+
+def _predicts_actions(goal: Tree, demos: Demos) -> bool:
+    """Whether it takes a share off the error of a linear fit. With no actions, it is given the benefit."""
+    rows = slice(None, None, 1 + demos.steps // COMPARED_ROWS)
+    if demos.actions is None:
+        return True
+
+    def columns(*trees: Tree) -> np.ndarray:
+        leaves = (leaf[rows] for tree in trees for _, leaf in named_leaves(tree, "") if leaf.ndim < 3)
+        return np.nan_to_num(np.column_stack([np.ones(demos.steps)[rows], *leaves]), posinf=0, neginf=0)
+
+    def error(*given: Tree) -> float:
+        known, actions = columns(*given), columns(demos.actions)
+        return float(np.square(actions - known @ np.linalg.lstsq(known, actions, rcond=None)[0]).mean())
+
+    return error(demos.observations, goal) < (1 - LEAST_GAIN) * error(demos.observations)
 
 
 def _with_tasks(demos: Demos, fields: Fields, names: list[str], source: Source) -> Demos:
