@@ -52,11 +52,13 @@ def checked(demos: Demos, env: EnvFactory) -> tuple[Demos, list[str]]:
 
 
 def checked_aloud(demos: Demos, env: EnvFactory, refuse: bool = False, returns: bool = False) -> Demos:
-    """With `refuse`, what is clearly wrong is an error. To learn from `returns`, the endings must be sure."""
+    """With `refuse`, what is clearly wrong is an error. To learn from `returns`, the endings must be settled."""
     demos, findings = _examined(demos, env)
-    if returns:
-        unsure = hidden_time_limit(demos)
-        findings = [one._replace(clear=one.clear or one.text in unsure) for one in findings]
+    if returns and refuse and (unsure := hidden_time_limit(demos)):
+        notes: list[str] = []
+        demos = demos.timed_out_at(int(demos.lengths.max()), notes)
+        findings = [one for one in findings if one.text not in unsure]
+        findings += _doubts([f"{note} If they are true ends, add --trust-demos." for note in notes])
     _report(findings, refuse)
     return demos
 

@@ -201,3 +201,13 @@ def test_each_kind_of_action_goes_through_a_file_and_adversarial_training(action
     if run.config.agent == "ppo":
         with pytest.raises(irl.InputError, match=r"sac cannot learn actions that hold several choices.*ppo"):
             irl.train(tmp_path / "d.h5", out=tmp_path / "sac", agent="sac")
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_ends_at_one_step_are_time_outs_to_a_critic_unless_they_are_trusted(trusted, tmp_path, trainers):
+    rows = np.arange(60.0)[:, None]
+    log = {"obs": rows, "next_obs": rows + 1, "actions": np.sin(rows), "rewards": np.ones(60)}
+    log["terminals"] = np.arange(60) % 20 == 19
+    irl.train(log, method="iql", steps=1, trust_demos=trusted, out=tmp_path)
+    context = trainers[0].context
+    assert bool(context.unpack(context.demos.latest(60)).terminated.any()) is trusted
