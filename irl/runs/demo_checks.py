@@ -52,7 +52,7 @@ def checked(demos: Demos, env: EnvFactory) -> tuple[Demos, list[str]]:
 
 
 def checked_aloud(demos: Demos, env: EnvFactory, refuse: bool = False, returns: bool = False) -> Demos:
-    """With `refuse`, what is clearly wrong is an error. To learn from `returns`, the endings must be settled."""
+    """With `refuse`, what is clearly wrong is an error. A learner from `returns` needs sure endings."""
     demos, findings = _examined(demos, env)
     if returns and refuse and (unsure := hidden_time_limit(demos)):
         notes: list[str] = []

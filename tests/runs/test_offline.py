@@ -210,4 +210,4 @@ def test_ends_at_one_step_are_time_outs_to_a_critic_unless_they_are_trusted(trus
     log["terminals"] = np.arange(60) % 20 == 19
     irl.train(log, method="iql", steps=1, trust_demos=trusted, out=tmp_path)
     context = trainers[0].context
-    assert bool(context.unpack(context.demos.latest(60)).terminated.any()) is trusted
+    assert (context.unpack(context.demos.latest(60)).terminated == 1).any() == trusted
