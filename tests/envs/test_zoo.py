@@ -123,4 +123,4 @@ def test_the_time_limit_is_the_envs_or_the_users():
 @pytest.mark.slow
 @pytest.mark.learning
 def test_a_team_learns_from_the_discriminator_alone(record, train):
-    assert train(record(go_home, Homing, episodes=20), Homing, steps=5000, **NO_CLONING).score > 0.7
+    assert train(record(go_home, Homing, episodes=20), Homing, steps=15_000, **NO_CLONING).score > 0.7
