@@ -1,7 +1,6 @@
 """Whole episodes of a policy, on an env and a random stream that training never sees."""
 
 import copy
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -143,17 +142,17 @@ def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:
     stacked = [map_leaves(lambda *leaves: np.stack(leaves), *column) for column in columns]
     arrays = dict(zip(Transition._fields[:-3], stacked, strict=True))
     if any(mark is not None for mark in marks):
-        arrays["success"] = _outcomes(episodes)
+        arrays["success"] = [bool(succeeded(episode)) for episode in episodes]
     return replace(Demos.from_arrays(**arrays, **details), has_successor=np.array(has_successor))
 
 
-def _outcomes(episodes: list[list[Transition]]) -> list[float]:
+def as_recording(episodes: list[list[Transition]], **details: Any) -> Demos:
     """If no success lasts, they may be events, so an episode that had one and ran on gets no mark."""
-    outcomes = [float(bool(succeeded(episode))) for episode in episodes]
-    if any(outcomes):
-        return outcomes
+    demos = as_demos(episodes, **details)
+    if demos.success is None or demos.success.any():
+        return demos
     unsure = [any(step.success for step in episode) and not episode[-1].terminated for episode in episodes]
-    return [math.nan if is_unsure else 0.0 for is_unsure in unsure]
+    return replace(demos, success=np.where(unsure, np.nan, 0))
 
 
 def play_episode(policy: Controller, env: gym.Env, seed: int, deterministic: bool) -> Iterator[Transition]:

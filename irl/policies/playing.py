@@ -20,7 +20,7 @@ from irl.envs.factory import EnvFactory, EnvSource, choose_env
 from irl.envs.keeping import keeping
 from irl.envs.skills import with_skills
 from irl.errors import InputError, require_at_least
-from irl.evaluation.rollouts import Episode, Transition, as_demos, play, task_count
+from irl.evaluation.rollouts import Episode, Transition, as_recording, play, task_count
 from irl.io.files import PathLike
 from irl.io.outputs import claim, unused_name
 from irl.io.progress import progress_bar
@@ -90,10 +90,10 @@ def _record(
             )
     except BaseException:
         if path and finished:
-            save_demos(as_demos(finished, **details), path := unused_name(path))
+            save_demos(as_recording(finished, **details), path := unused_name(path))
             log.warning("Stopped early. The finished episodes, %d in all, are in %s.", len(finished), path)
         raise
-    demos = as_demos(finished, **details)
+    demos = as_recording(finished, **details)
     if path:
         save_demos(demos, path)
     return demos

@@ -6,14 +6,17 @@ import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 from hypothesis import given
 from hypothesis import strategies as st
 
 import irl
+from irl.config.agents import PolicyConfig
 from irl.core.spaces import Spaces
 from irl.envs.gate import Gate, within_noise
 from irl.errors import InputError, TrainingError
+from irl.nets.heads import new_actor
 from tests.support.runs import tiny, tiny_expert
 
 WIDE, UNBOUNDED = Box(-1, 1, (2,)), Box(-np.inf, np.inf, (2,))
@@ -224,3 +227,18 @@ def test_a_mask_that_cannot_be_obeyed_is_refused(tmp_path):
     inverted = irl.record(lambda obs: obs["action_mask"].argmin(), make, episodes=2)
     with pytest.raises(InputError, match="forbids 100%"):
         irl.train(inverted, make, out=tmp_path, **tiny(agent="ppo"))
+
+
+@pytest.mark.parametrize("agents", ["separate", "shared"])
+def test_each_agent_of_a_team_obeys_its_own_mask(agents):
+    own = Cards([], Discrete(4))
+    spaces = Spaces(
+        Dict(a=own.observation_space, b=own.observation_space), Dict(a=Discrete(4), b=Discrete(4))
+    )
+    actor = new_actor(spaces, PolicyConfig(agents=agents, hidden=(4,)))
+    masks = {"a": np.eye(4), "b": np.eye(4)[::-1]}
+    obs = spaces.encode_obs(
+        {name: {"worth": np.ones((4, 1)), "action_mask": mask} for name, mask in masks.items()}
+    )
+    action = spaces.decode_action(actor.act(torch.from_numpy(obs)).numpy())
+    assert action["a"].tolist() == [0, 1, 2, 3] and action["b"].tolist() == [3, 2, 1, 0]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from irl.evaluation.rollouts import Transition, as_demos, succeeded
+from irl.evaluation.rollouts import Transition, as_recording, succeeded
 
 
 def episode(marks, falls=False):
@@ -21,5 +21,5 @@ def test_the_envs_last_word_decides(marks, outcome):
 def test_a_recording_calls_no_episode_a_failure_whose_success_may_have_been_an_event():
     passing, never, lasting = episode([True, False]), episode([False, False]), episode([False, True])
     crashing = episode([True, False], falls=True)
-    np.testing.assert_equal(as_demos([passing, never, crashing]).success, [np.nan, 0, 0])
-    np.testing.assert_equal(as_demos([passing, lasting]).success, [0, 1])
+    np.testing.assert_equal(as_recording([passing, never, crashing]).success, [np.nan, 0, 0])
+    np.testing.assert_equal(as_recording([passing, lasting]).success, [0, 1])

@@ -277,6 +277,6 @@ def test_named_columns_go_to_their_parts_of_an_action():
 def test_learning_from_returns_needs_to_know_how_episodes_ended(demos):
     marked = replace(demos, terminated=demos.truncated, truncated=demos.terminated, format="npz")
     env = NoEnv(Spaces(Rover.observation_space, Rover.action_space))
-    assert checked_aloud(marked, env, refuse=True).episodes == 8
-    with pytest.raises(irl.InputError, match=r"--read.horizon 30"):
-        checked_aloud(marked, env, refuse=True, returns=True)
+    assert checked_aloud(marked, env, refuse=True).terminated.sum() == 8
+    settled = checked_aloud(marked, env, refuse=True, returns=True)
+    assert settled.truncated.sum() == 8 and not settled.terminated.any()
