@@ -108,6 +108,8 @@ class ActionCoding:
 
     def flat(self, actions: Tree) -> np.ndarray:
         """A row for each raw action, in the env's units."""
+        if self._is_vector:  # with no copy, since a log may be long
+            return np.reshape(actions, (-1, self.size))
         return flatten(self._coded, actions, "action").reshape(-1, self.size)
 
     def encode(self, raw: Tree) -> np.ndarray:

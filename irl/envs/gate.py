@@ -105,12 +105,9 @@ class _RandomPolicy:
     ) -> tuple[Any, Any]:
         spaces, action = self._spaces, self._space.sample()
         if spaces.mask.parts:
-            legal = self._rng.random(spaces.action_size) - spaces.mask.forbidden(
-                spaces.encode_obs(observation)
-            )
-            action = spaces.decode_action(
-                np.where(spaces.coding.choices, legal, spaces.encode_action(action))
-            )
+            forbidden = spaces.mask.forbidden(spaces.encode_obs(observation))
+            lots = self._rng.random(spaces.action_size) - forbidden  # the largest of each choice wins
+            action = spaces.decode_action(np.where(spaces.coding.choices, lots, spaces.encode_action(action)))
         return action, None
 
     def seed(self, seed: int) -> None:

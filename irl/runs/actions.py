@@ -17,7 +17,7 @@ from irl.envs.factory import EnvFactory
 from irl.envs.gate import ALLOW, Gate
 from irl.errors import InputError
 from irl.nets.encoders import OwnEncoder
-from irl.runs.starting import reach_of_start
+from irl.runs.starting import saved_policy
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +30,18 @@ MOST_ILLEGAL_SHARE = 0.1  # people misclick
 def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
     """Decides whether the env is a device, sets its gate, and refuses a run that cannot learn behind it."""
     has_policy = config.offline or config.has_start
+    start = saved_policy(config.start.actor, network) if config.start.actor else None
     if config.random_actions is None:
-        if not env.gate.open and not config.single_env:
+        if not env.gate.open and not config.single_env:  # an instance of one env, which is only lent
             config = replace(config, random_actions=False)
         elif config.gated and env.simulated and not (config.single_env or has_policy):
-            config = replace(config, random_actions=True)
+            config = replace(
+                config, random_actions=True
+            )  # it could not learn otherwise, and no harm can come
+        elif start and start.origin.gated and not config.gated and start.origin.env_id in (None, env.id):
+            raise InputError(
+                f"--start.actor was trained on a device. To go on there, add --single-env. {ALLOW}"
+            )
     env.gate = Gate.of(config)
     _require_usable_mask(config, env.spaces)
     if not config.random_actions:
@@ -52,7 +59,8 @@ def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
         )
     if isinstance(config, ImitationConfig) and config.stop.match:
         env.gate.require_open("stop.match needs the zero of match, which")
-    if reach := reach_of_start(env.spaces, config.start, network):  # unless demos with actions replace it
+    reach = start.spaces.demonstrated if start else None
+    if reach and len(reach.low) == env.spaces.action_size:  # demos with actions will replace it
         env.spaces = env.spaces.with_reach(reach._replace(margin=config.gate.margin))
     return config
 
@@ -63,9 +71,10 @@ def coded_for(demos: Demos, config: Config, env: EnvFactory) -> Spaces:
     if demos.actions is None:
         return spaces
     _require_legal(demos, spaces)
-    actions = spaces.coding.flat(
-        np.unique(demos.actions, axis=0) if _are_choices(demos, spaces) else demos.actions
-    )
+    raw = demos.actions
+    if spaces.discrete and isinstance(raw, np.ndarray):  # a long log's would be large as one-hot rows
+        raw = np.unique(raw, axis=0)
+    actions = spaces.coding.flat(raw)
     angles = [] if config.action_kind == "continuous" else wrapped_angles(actions)
     for angle in angles:
         log.info(
@@ -81,11 +90,6 @@ def coded_for(demos: Demos, config: Config, env: EnvFactory) -> Spaces:
     elif spaces.inferred and angles:
         reach = reach._replace(margin=0)
     return spaces.with_reach(reach)
-
-
-def _are_choices(demos: Demos, spaces: Spaces) -> bool:
-    """Those of a long log would take much memory as one-hot rows, and are the same few over and over."""
-    return spaces.discrete and isinstance(demos.actions, np.ndarray)
 
 
 def _require_room(size: float, spaces: Spaces) -> None:

@@ -14,7 +14,6 @@ from irl.config.methods import CloningConfig
 from irl.config.presets import Settings
 from irl.config.schema import Config
 from irl.context import Context
-from irl.core.actions import Reach
 from irl.core.optim import polyak_update
 from irl.core.parts import Image, nest
 from irl.core.seeding import stream
@@ -69,7 +68,7 @@ def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settin
             sizes = {name: file["encoder"][name] for name in ("channels", "features")}
         settings["encoder"] = sizes | {"pretrained": True}
     if start.actor:
-        saved = _saved_policy(start.actor, network)
+        saved = saved_policy(start.actor, network)
         settings["policy"] = {"activation": saved.actor.config.activation}
         if (encoder := saved.actor.encoding.config).pretrained:
             settings["encoder"] = {
@@ -85,20 +84,12 @@ def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settin
     return settings
 
 
-def reach_of_start(spaces: Spaces, start: StartConfig, network: OwnEncoder | None) -> Reach | None:
-    """That of the demos which the saved actor learned from, if it knows it."""
-    if not start.actor:
-        return None
-    saved = _saved_policy(start.actor, network).spaces
-    return saved.demonstrated if saved.action_size == spaces.action_size else None
-
-
 def _value_units(config: Config) -> Settings:
     own = config.agent_settings
     return {name: getattr(own, name) for name in ("critic_scale", "centering") if hasattr(own, name)}
 
 
-def _saved_policy(source: str, network: OwnEncoder | None) -> TrainedPolicy:
+def saved_policy(source: str, network: OwnEncoder | None) -> TrainedPolicy:
     # A config file may have named it, so it must never be read as module:callable.
     if ":" in source and not Path(source).exists():
         raise InputError(
@@ -127,7 +118,7 @@ def _load_encoder(actor: Actor, path: Path) -> None:
 
 
 def _load_actor(trainer: Trainer, source: str, network: OwnEncoder | None) -> None:
-    saved = _saved_policy(source, network)
+    saved = saved_policy(source, network)
     ours, theirs = trainer.actor.config, saved.actor.config
     saved.spaces.require_same(trainer.actor.spaces, "The saved actor")
     for name in _STRUCTURE:

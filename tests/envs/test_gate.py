@@ -136,6 +136,12 @@ def test_demos_from_a_device_make_their_env_one(demos, tmp_path):
     assert len(log) == 12
 
 
+def test_a_policy_from_a_device_makes_its_env_one(demos, tmp_path):
+    run = irl.train(demos, Heater([]), out=tmp_path / "run", **tiny(single_env=True))
+    with pytest.raises(InputError, match="--single-env"):
+        irl.train_expert(lambda: Heater([]), out=tmp_path / "on", **tiny_expert(start={"actor": run}))
+
+
 def test_a_simulators_config_allows_nothing_on_a_device(tmp_path):
     run = irl.train_expert("Pendulum-v1", out=tmp_path / "run", **tiny_expert(random_actions=True))
     with pytest.raises(InputError, match="--random-actions"):
