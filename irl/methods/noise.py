@@ -1,7 +1,8 @@
 """Finds the observed columns that hold nothing but noise, such as the angle of a joint that never moved.
 
 Standardising would magnify such a column until the least offset in it steers the policy. Its size says
-nothing, since units are unknown. It is known by changing at random, and by having no bearing on the actions.
+nothing, since units are unknown. It is known by changing at random, and by having no bearing on the actions
+or the rewards.
 """
 
 from typing import NamedTuple
@@ -45,6 +46,7 @@ def noise_columns(demos: Demos, spaces: Spaces, layout: Layout) -> np.ndarray:
         return noise
     rows = stream(0, "noise").choice(demos.steps, min(demos.steps, MOST_ROWS), replace=False)
     sample = _sample(Transitions(demos, spaces, layout, rows))
+    outcomes = torch.hstack([sample.actions, _rewards(demos, rows)])
     goes_on = demos.has_successor[rows] & ~np.isin(rows + 1, demos.episode_ends)
     now, following = sample.seen[goes_on, -1], sample.following[goes_on]
 
@@ -57,10 +59,10 @@ def noise_columns(demos: Demos, spaces: Spaces, layout: Layout) -> np.ndarray:
     is_even = _correlation(now.abs(), following.abs()) < memory + chance
     is_random = measured & varies & is_even & (memory < PERSISTENT) & (independent_rows >= LEAST_ROWS)
 
-    suspects = _uncorrelated(is_random, persistence, chance, sample)
+    suspects = _uncorrelated(is_random, persistence, chance, sample._replace(actions=outcomes))
     if not suspects.any():
         return noise
-    suspects = _unused(suspects, sample.seen, sample.actions)
+    suspects = _unused(suspects, sample.seen, outcomes)
     # Where random inputs do decide the action, as in a bandit, others of their size may count a little.
     contexts = sample.deviation[is_random & (memory < chance) & ~suspects]
     if len(contexts):
@@ -81,6 +83,13 @@ def _sample(table: Transitions) -> _Sample:
     frames, actions = (torch.cat(each) for each in zip(*pieces, strict=True))
     seen, following = frames[:, :-1], frames[:, -1]
     return _Sample(_standardised(seen), _standardised(actions), _standardised(following), seen[:, -1].std(0))
+
+
+def _rewards(demos: Demos, rows: np.ndarray) -> Tensor:
+    """A column, if they vary. A learner from rewards needs inputs that the demonstrator overlooked."""
+    if demos.rewards is None or not 0 < np.ptp(demos.rewards[rows]) < np.inf:
+        return torch.zeros(len(rows), 0)
+    return _standardised(torch.from_numpy(demos.rewards[rows, None]))
 
 
 def _standardised(values: Tensor) -> Tensor:

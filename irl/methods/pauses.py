@@ -60,7 +60,7 @@ def pauses(demos: Demos, spaces: Spaces, noise: np.ndarray, memory: int = 0) -> 
 
     moving = _setting_off(last, end, seen, np.where(shows_motion, seen.drift, np.inf))
     is_target = _targets(demos, seen, acted, spaces.measured)
-    paused = acted.differ(last, moving, acted.step)
+    paused = acted.apart(last, moving)
     paused &= _is_idle(np.maximum(first - 1, start), last, moving, acted, is_target)
     first = np.where(first == start, first, first + memory)
     for begins, ends in zip(first[paused], last[paused], strict=True):

@@ -1,5 +1,7 @@
 """A column of mere noise is ignored, and no column that bears on the actions is."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -57,6 +59,11 @@ def test_so_is_one_that_drives_it_through_an_earlier_frame():
 def test_so_is_an_alarm_that_decides_only_a_few_actions(side):
     alarmed = WHITE[0] >= np.sort(WHITE[0])[-3]
     assert found(log([SWING, side * WHITE[0], 1e-3 * WHITE[1]], SWING - 0.5 * alarmed)) == [2]
+
+
+def test_so_is_one_that_the_rewards_depend_on_though_the_actions_do_not():
+    demos = log([SWING, WHITE[0], 1e-3 * WHITE[1]], SWING)
+    assert found(replace(demos, rewards=-((SWING - WHITE[0]) ** 2))) == [2]
 
 
 def test_goals_and_events_are_never_noise():

@@ -6,11 +6,13 @@ import numpy as np
 
 from irl.core.seeding import stream
 from irl.demos.check.findings import Finding
+from irl.demos.check.law import Law
 from irl.demos.check.mends import Mend, mends
 from irl.demos.check.probe import Probe, thinned
-from irl.demos.check.voting import APART, LEAST_VOTES, Comparison
+from irl.demos.check.voting import APART, LEAST_VOTES, Comparison, own_episodes
 
 SCREENED = 8  # missed steps, of which a mend must win one to be put to the vote
+USELESS = 0.75  # the error, in usual moves, of a fit that predicts nothing
 
 
 class Diagnosis(NamedTuple):
@@ -22,6 +24,8 @@ class Diagnosis(NamedTuple):
 def diagnose(probe: Probe, log: Comparison) -> Diagnosis | None:
     missed = log.missed
     if len(missed) < LEAST_VOTES / 2 or probe.demos.actions is None:
+        return None
+    if not (log.law.exact or (log.law.noise < USELESS * log.law.usual).any()):
         return None
     some, carried = Comparison(log.law, log.steps.at(thinned(missed, SCREENED))), []
     for mend in mends(probe.columns, log.steps):
@@ -42,11 +46,15 @@ def diagnose(probe: Probe, log: Comparison) -> Diagnosis | None:
         text += f" They also fit {rivals[0].fit}."
     if probe.spaces.images and not probe.columns.names:
         text += " This was judged by the images, so check too that they are not flipped."
-    return Diagnosis(Finding(text, of_degree=mend.of_degree), mend, len(mended.missed) < len(missed) / 4)
+    # A rough fit can be wrong all along one short stretch.
+    clear = log.law.exact or bool(log.law.holds.any()) or vote.mended >= 2 * LEAST_VOTES
+    return Diagnosis(Finding(text, clear, mend.of_degree), mend, len(mended.missed) < len(missed) / 4)
 
 
 def _unexplained(probe: Probe, log: Comparison) -> Diagnosis | None:
     if not log.law.holds.any() or not (_actions_do_nothing(log) or _moves_are_absent(log)):
+        return None
+    if _env_lacks_moves_too(log.law):
         return None
     text = (
         f"The demos do not follow the physics of {probe.env_name}: their actions have another effect "
@@ -80,14 +88,31 @@ def _actions_do_nothing(log: Comparison) -> bool:
 
 def _moves_are_absent(log: Comparison) -> bool:
     """Whether the log lacks most of the moves that the law predicts, in the steps that it is surest of."""
-    law, surest = log.law, slice(max(2 * LEAST_VOTES, len(log.misses) // 2))
+    absent, predicted = _absent_moves(log, surest=max(2 * LEAST_VOTES, len(log.misses) // 2))
+    if len(absent) < 2 * LEAST_VOTES:
+        return False
+    # Further from the replays, a contact that the fit does not know of may be what holds the log still.
+    nearest = slice(LEAST_VOTES)
+    is_absent_nearby = log.law.exact or _least_share(absent[nearest], predicted[nearest]) > 0.3
+    return is_absent_nearby and _least_share(absent, predicted) > 0.6
+
+
+def _env_lacks_moves_too(law: Law) -> bool:
+    """As it does in some episodes, if each reset draws another gain."""
+    episodes = (_absent_moves(episode) for episode in own_episodes(law))
+    return any(len(absent) >= LEAST_VOTES and _least_share(absent, of) > 0.6 for absent, of in episodes)
+
+
+def _absent_moves(log: Comparison, surest: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """What each step lacks of its predicted move, and that move, where it is of a usual size."""
+    law = log.law
     misses, moves = (
-        values[surest, law.holds] / law.usual[law.holds] for values in (log.misses, log.steps.moves)
+        values[:surest, law.holds] / law.usual[law.holds] for values in (log.misses, log.steps.moves)
     )
     predicted = moves - misses
     sizes = np.linalg.norm(predicted, axis=1) / np.sqrt(law.holds.sum())
     usual = (sizes > 0.2) & (law.exact | (sizes < 5))  # larger ones are the law's own wildness
-    return usual.sum() >= 2 * LEAST_VOTES and _least_share(-misses[usual], predicted[usual]) > 0.6
+    return -misses[usual], predicted[usual]
 
 
 def _least_share(values: np.ndarray, of: np.ndarray) -> float:

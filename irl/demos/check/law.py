@@ -23,7 +23,7 @@ class Law:
 
     def __init__(self, predict: Prediction, probe: Probe, unseen: Steps, exact: bool = False) -> None:
         self._predict, self._coding, self.unseen, self.exact = predict, probe.spaces.coding, unseen, exact
-        self.visited = thinned(probe.seen)
+        self.visited, self.episodes = thinned(probe.seen), [replay.steps for replay in probe.replays]
         self.usual = usual_size(steps_of(probe.replays).moves)
         # A mean, so that a column with rare collisions counts for less. One that stays put tells nothing.
         error = 1.5 * np.abs(self.misses(unseen)).mean(0)

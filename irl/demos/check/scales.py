@@ -153,10 +153,21 @@ def _has_other_size(
     if moves:  # a late start does not narrow a column that stays as it began, such as a goal
         narrow, wide = np.sort([np.ptp(side, 0) for side in starts], axis=0)
         smaller |= ~np.vstack(moves).any(0) & (narrow > 0) & (wide > factor * narrow)
+    smaller &= _seldom_meet(*starts) | (np.ptp(starts[1], 0) == 0)
     # Values may also be small by chance, in a joint that the expert keeps still, or once it has settled.
     telling = probe.demos.actions is not None and (len(starts[0]) >= 4 or smaller.all())
     is_smaller = telling and 3 * smaller[odd].sum() >= odd.sum()
     return bool(odd.any() and (larger[odd].any() or is_smaller))
+
+
+def _seldom_meet(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """For each column, whether most of one sample lies outside the other. A few outliers are no unit."""
+
+    def share_within(values: np.ndarray, sample: np.ndarray) -> np.ndarray:
+        margin = np.ptp(sample, 0) / 4
+        return ((sample.min(0) - margin <= values) & (values <= sample.max(0) + margin)).mean(0)
+
+    return np.minimum(share_within(ours, theirs), share_within(theirs, ours)) < 0.25
 
 
 def _onto(starts: Pair, moves: Pair, columns: np.ndarray) -> Rescaling:

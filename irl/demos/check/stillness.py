@@ -16,13 +16,15 @@ def stillness_findings(demos: Demos, probe: Probe | None = None) -> list[Finding
     rows, pair = _inner_rows(demos), (demos.observations, demos.next_observations)
     if len(rows) < LEAST_ROWS or any(differ(*take(pair, some)).any() for some in (thinned(rows), rows)):
         return []
+    # The log contradicts itself if the next row does differ.
+    some = thinned(rows)
+    clear = bool(differ(take(demos.observations, some), take(demos.observations, some + 1)).any())
     if probe and probe.moved:
-        if not steps_of(probe.replays).moves.any():
+        moving = steps_of(probe.replays).moves.any(1)
+        if not moving.any():
             return []
-        clear = demos.actions is not None
-    else:  # the log contradicts itself if the next row does differ
-        some = thinned(rows)
-        clear = bool(differ(take(demos.observations, some), take(demos.observations, some + 1)).any())
+        is_blocked = moving.mean() < 0.5  # the same actions mostly change nothing in the env, as at a wall
+        clear = demos.actions is not None and (clear or not is_blocked)
     text = f"Each observation equals its successor, so no step of the demos changes anything. {COPY}"
     return [Finding(text, clear)]
 

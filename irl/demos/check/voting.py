@@ -19,6 +19,7 @@ SAMPLES, MOST_STEPS = 150, 240  # of each kind of row, and of those that are the
 APART = 2  # readings tell apart, and a step is missed, at this many times the law's noise
 CELLS = 20  # across a column's range; steps in the same cell of every column count as one
 LEAST_VOTES, MAJORITY = 8, 0.6
+NEAREST = 16, 32, 64  # steps, those most like the replays', that can each overrule the rest
 MOST_LEFT = 0.45  # of the miss, after a true mend
 
 
@@ -79,13 +80,24 @@ class Comparison:
         # Far from where it was fitted the law may be wild, and other observations merely less so.
         mended, unseen = self.mended(mend), Comparison(self.law, _moving(self.law.unseen))
         is_sound = mended.distance < min(2 * unseen.distance + 0.2, 0.7 * self.distance)
+        # A fit also credits a column that stays put, such as a goal, with what it cannot explain.
+        is_sound &= self.law.exact or bool((mended.steps.moves != self.steps.moves).any())
         if not is_sound and (mended.steps.before != self.steps.before).any():
+            return None
+        if not self.law.exact and self._fits_nearby_without(mend):
             return None
         # Where the law is rough or the env random, its own steps vote for the mend too.
         control = unseen.vote(mend)
         share = (control.mended + 1) / (control.cast + 2)
         by_chance = math.comb(vote.cast, vote.mended) * share**vote.mended
-        return vote if share <= 0.5 and by_chance < 1e-3 else None
+        if share > 0.5 or by_chance >= 1e-3 or _varies_so(self.law, mend):
+            return None
+        return vote
+
+    def _fits_nearby_without(self, mend: Mend) -> bool:
+        """A fit does not know of the contacts that no replay reached, so the steps most like theirs decide."""
+        votes = (Comparison(self.law, self.steps.at(slice(count))).vote(mend) for count in NEAREST)
+        return any(vote.stated >= max(LEAST_VOTES / 2, 3 * vote.mended) for vote in votes)
 
     def left_by(self, mend: Mend) -> float:
         """The share of the miss beyond noise that remains, in all the steps and columns that it touches."""
@@ -95,6 +107,20 @@ class Comparison:
             ((np.abs(misses[touched]) - 0.5).clip(0) @ weights).sum() for misses in (ours, theirs)
         )
         return float(after / before) if before else 1.0
+
+
+def own_episodes(law: Law) -> list[Comparison]:
+    """The replays, each against the fit. An exact law holds in all of them."""
+    episodes = [] if law.exact else [_moving(steps) for steps in law.episodes]
+    return [Comparison(law, steps) for steps in episodes if len(steps.before)]
+
+
+def _varies_so(law: Law, mend: Mend) -> bool:
+    """Whether an episode of the env itself needs the mend, as where each reset draws a gain or a task."""
+    votes = (episode.vote(mend) for episode in own_episodes(law))
+    return any(
+        vote.mended >= max(LEAST_VOTES / 2, MAJORITY * vote.cast) and not vote.stated for vote in votes
+    )
 
 
 def compared(probe: Probe, law: Law, episodes: np.ndarray) -> Comparison | None:
