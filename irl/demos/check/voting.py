@@ -95,7 +95,7 @@ class Comparison:
         return vote
 
     def _fits_nearby_without(self, mend: Mend) -> bool:
-        """A fit does not know of the contacts that no replay reached, so the steps most like theirs decide."""
+        """A fit does not know of the contacts that no replay reached, so the nearest steps decide."""
         votes = (Comparison(self.law, self.steps.at(slice(count))).vote(mend) for count in NEAREST)
         return any(vote.stated >= max(LEAST_VOTES / 2, 3 * vote.mended) for vote in votes)
 
