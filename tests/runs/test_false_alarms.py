@@ -81,3 +81,12 @@ def test_a_driver_who_only_pushes_against_a_wall_is_not_refused():
         demos.observations[10:], actions=demos.actions[10:], next_observations=demos.next_observations[10:]
     )
     assert "refuses" not in " ".join(irl.inspect_demos(stuck, taxi)["warnings"])
+
+
+def test_a_valve_that_is_often_wide_open_is_not_taken_as_scaled():
+    rng = np.random.default_rng(0)
+
+    def operator(obs):
+        return rng.uniform(0.998, 1.002, 1).clip(0, 1)
+
+    assert not said(operator, "irl/Tank-v0", "irl/Tank-v0", episodes=2)

@@ -77,7 +77,7 @@ def halved_action_findings(
         ("mapped from [-1, 1]", centre + reach * actions),
     ]:
         sizes = np.abs(enlarged - centre) / reach
-        at_bounds = (sizes > 0.999).mean()
+        at_bounds = ((sizes > 0.999) & (np.abs(actions - centre) < 0.99 * reach)).mean()  # and not already
         if np.allclose(enlarged, actions) or sizes.max() > 1.001 or at_bounds < 0.05:
             continue
         if np.ptp(actions, axis=0).all() and not (log and log.vote(other_unit(2)).defeated):
