@@ -1,13 +1,14 @@
 """Does the env answer the demos' actions as the log says that it did? If not, what would mend the log?"""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from irl.core.seeding import stream
 from irl.demos.check.findings import Finding
-from irl.demos.check.law import Law
-from irl.demos.check.mends import Mend, mends
+from irl.demos.check.law import Law, response_of
+from irl.demos.check.mends import Mend, mends, other_meanings
 from irl.demos.check.probe import Probe, thinned
 from irl.demos.check.voting import APART, LEAST_VOTES, Comparison, own_episodes
 
@@ -22,18 +23,40 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(probe: Probe, log: Comparison) -> Diagnosis | None:
-    missed = log.missed
-    if len(missed) < LEAST_VOTES / 2 or probe.demos.actions is None:
+    if len(log.missed) < LEAST_VOTES / 2 or probe.demos.actions is None:
         return None
     if not (log.law.exact or (log.law.noise < USELESS * log.law.usual).any()):
         return None
+    return _best_mend(probe, log, mends(probe.columns, log.steps)) or _unexplained(probe, log)
+
+
+def response_findings(probe: Probe, log: Comparison) -> list[Finding]:
+    """A second opinion on inversions and swaps, from the actions alone.
+
+    It tries no other mend, since a contact would pass for a factor, and a long lag for a shift.
+    """
+    if log.law.exact or probe.demos.actions is None or len(log.missed) < LEAST_VOTES:
+        return []
+    response = response_of(probe)
+    if response is None:
+        return []
+    meanings = other_meanings(probe.columns, log.steps.actions)
+    tried = (mend for mend in meanings if not log.vote(mend).defeated)
+    diagnosis = _best_mend(probe, Comparison(response, log.steps), tried)
+    return [diagnosis.finding] if diagnosis and diagnosis.finding.clear else []
+
+
+def _best_mend(probe: Probe, log: Comparison, tried: Iterable[Mend]) -> Diagnosis | None:
+    missed = log.missed
+    if len(missed) < LEAST_VOTES / 2:
+        return None
     some, carried = Comparison(log.law, log.steps.at(thinned(missed, SCREENED))), []
-    for mend in mends(probe.columns, log.steps):
+    for mend in tried:
         vote = log.needs(mend) if some.vote(mend).mended else None
         if vote:
             carried.append((mend, vote, log.mended(mend)))
     if not carried:
-        return _unexplained(probe, log)
+        return None
 
     # Where the action is a speed, say, doubling it and doubling a step's length come to the same.
     least = min(mended.distance for *_, mended in carried)

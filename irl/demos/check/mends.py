@@ -32,7 +32,7 @@ def mends(columns: Columns, steps: Steps) -> Iterator[Mend]:
     """The likelier come first."""
     yield from _shifts()
     yield from _other_choices(columns)
-    yield from _other_meanings(columns, steps.actions)
+    yield from other_meanings(columns, steps.actions)
     yield from _other_units(columns)
     if not columns.is_finite:
         yield from (other_rate(rate) for rate in _both_ways(RATES))
@@ -93,7 +93,7 @@ def _other_choices(columns: Columns) -> Iterator[Mend]:
             yield Mend(cause, fit, _of_actions(instead(logged, meant)))
 
 
-def _other_meanings(columns: Columns, actions: np.ndarray) -> Iterator[Mend]:
+def other_meanings(columns: Columns, actions: np.ndarray) -> Iterator[Mend]:
     numbers, coding = _numbers(columns), columns.spaces.coding
     centre = np.where(coding.unbounded, 0, coding.centre)
     cause = "An action looks to have the opposite sign or meaning"
@@ -183,4 +183,8 @@ def _in(columns: int | slice | list[int], change: Change) -> Change:
 
 
 def _of_actions(change: Change) -> Callable[[Steps], Steps]:
-    return lambda steps: steps._replace(actions=change(steps.actions))
+    def changed(steps: Steps) -> Steps:
+        nearby = change(steps.nearby.reshape(-1, steps.nearby.shape[2])).reshape(steps.nearby.shape)
+        return steps._replace(actions=change(steps.actions), nearby=nearby)
+
+    return changed
