@@ -150,9 +150,8 @@ def _gated(context: Context[Any], explorer: Policy) -> Policy:
         env.gate.require_open("With unbounded actions, and no demos to give their range, exploring")
     if context.config.has_planner:
         env.gate.require_open("A planner's search")
-    if (
-        context.actor.spaces.obs_size != env.spaces.obs_size
-    ):  # the agent adds to it, so the actor cannot act alone
+    # An agent that adds to the observation has an actor that cannot act alone.
+    if context.actor.spaces.obs_size != env.spaces.obs_size:
         env.gate.require_open(f"{context.config.method}'s exploration")
         return explorer
     return env.gate.around(explorer, sampling_actor(context), env.spaces)
