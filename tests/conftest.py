@@ -1,7 +1,9 @@
 import gc
 import os
+import random
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
@@ -44,6 +46,12 @@ def isolated_environment(tmp_path_factory, worker_id):
         patch.setenv("IRL_CACHE_DIR", str(shared_by_workers / "cache"))
         patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
         yield
+
+
+@pytest.fixture(autouse=True)
+def repeatable_entropy(monkeypatch):
+    """Generators without a seed still differ from each other, and are the same in every run of a test."""
+    monkeypatch.setattr(np.random.bit_generator, "randbits", random.Random(0).getrandbits)
 
 
 @pytest.fixture(autouse=True)

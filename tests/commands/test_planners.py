@@ -32,7 +32,8 @@ def test_predict_is_repeatable_takes_batches_and_forgets_at_an_episodes_start(hy
     assert np.array_equal(policy.predict(obs[1], deterministic=True)[0], first[1])
     again, _ = policy.predict(obs, state, [True, False], deterministic=True)
     assert again[0] == first[0] and again[1] != first[1]
-    assert not np.array_equal(policy.predict(obs)[0], policy.predict(obs)[0])
+    # So small a search now and then keeps only the noiseless proposals, and gives the same plan twice.
+    assert len({policy.predict(obs)[0].tobytes() for _ in range(10)}) > 1
 
 
 def test_a_hybrid_is_evaluated_and_exported_without_planning(hybrid, cli, tmp_path):
