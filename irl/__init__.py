@@ -15,13 +15,13 @@ if TYPE_CHECKING:
     from irl.commands.train import resume, train, train_expert
     from irl.demos.dataset import Demos
     from irl.demos.loading import load_demos
-    from irl.distill.asking import ask_preferences
-    from irl.distill.command import distill_reward
     from irl.errors import InputError, TrainingError
     from irl.external import ExternalEnv
     from irl.policies.loading import load_policy
     from irl.policies.playing import record
     from irl.pretraining.command import pretrain
+    from irl.recovery.distill.asking import ask_preferences
+    from irl.recovery.distill.command import distill_reward
     from irl.recovery.study import measure_recovery
     from irl.reports.page import report
     from irl.rewards.saved import LearnedReward, load_reward
@@ -68,9 +68,9 @@ _HOMES = {
     "LearnedReward": "rewards.saved",
     "Run": "runs.folder",
     "TrainingError": "errors",
-    "ask_preferences": "distill.asking",
+    "ask_preferences": "recovery.distill.asking",
     "convert_demos": "commands.convert",
-    "distill_reward": "distill.command",
+    "distill_reward": "recovery.distill.command",
     "evaluate": "commands.evaluate",
     "export": "commands.export",
     "fit_discriminator": "commands.fit",

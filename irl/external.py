@@ -11,12 +11,12 @@ import gymnasium as gym
 
 from irl.commands.train import resume, train, train_expert
 from irl.demos.loading import DemoSource
-from irl.distill.asking import ask_preferences
-from irl.distill.command import distill_reward
 from irl.envs.driven import HUNG_UP, DrivenEnv, HungUp
 from irl.errors import InputError, require_at_least
 from irl.io.files import PathLike
 from irl.policies.loading import load_policy
+from irl.recovery.distill.asking import ask_preferences
+from irl.recovery.distill.command import distill_reward
 from irl.recovery.study import measure_recovery
 from irl.runs.folder import Run
 

@@ -11,12 +11,12 @@ from irl.demos.dataset import Demos
 from irl.demos.inferring import inferred_spaces
 from irl.demos.listing import episode_rows
 from irl.demos.loading import DemoSource, read_chosen, read_config
+from irl.demos.noise import noise_columns
+from irl.demos.pauses import pauses
 from irl.demos.transitions import Layout
 from irl.envs.factory import EnvSource, choose_env
 from irl.envs.keeping import keeping
 from irl.errors import InputError
-from irl.methods.noise import noise_columns
-from irl.methods.pauses import pauses
 from irl.runs.demo_checks import checked, unchecked
 from irl.secrets import hidden
 

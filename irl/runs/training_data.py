@@ -10,10 +10,10 @@ from irl.config.schema import ImitationConfig
 from irl.core.spaces import Spaces
 from irl.demos.dataset import Demos
 from irl.demos.expert import ExpertData, expert_data
+from irl.demos.noise import noise_columns
+from irl.demos.pauses import pauses
 from irl.demos.source import listed
 from irl.demos.transitions import Layout
-from irl.methods.noise import noise_columns
-from irl.methods.pauses import pauses
 
 log = logging.getLogger(__name__)
 

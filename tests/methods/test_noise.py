@@ -8,8 +8,8 @@ import torch
 
 import irl
 from irl.demos.inferring import inferred_spaces
+from irl.demos.noise import noise_columns
 from irl.demos.transitions import Layout
-from irl.methods.noise import noise_columns
 from irl.runs.setup import set_up_imitation
 from tests.support.runs import tiny
 

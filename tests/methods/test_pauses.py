@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import irl
 from irl.core.spaces import Spaces
 from irl.demos.inferring import inferred_spaces
-from irl.methods.pauses import pauses
+from irl.demos.pauses import pauses
 from irl.runs.setup import set_up_imitation
 from tests.support.runs import tiny
 

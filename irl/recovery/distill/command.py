@@ -8,10 +8,6 @@ from irl.config.methods import Inputs
 from irl.core.runtime import cpu_settings
 from irl.core.seeding import draw_seed, stream
 from irl.core.signals import immediate_signals
-from irl.distill.fitting import fit
-from irl.distill.material import Material, gather, opened
-from irl.distill.preferences import agreement, read_preferences
-from irl.distill.ranking import past
 from irl.envs.factory import EnvSource
 from irl.envs.gate import ALLOW
 from irl.errors import InputError, require_at_least
@@ -21,6 +17,10 @@ from irl.io.files import PathLike
 from irl.io.outputs import claim, unused_name
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
+from irl.recovery.distill.fitting import fit
+from irl.recovery.distill.material import Material, gather, opened
+from irl.recovery.distill.preferences import agreement, read_preferences
+from irl.recovery.distill.ranking import past
 from irl.recovery.retraining import expert_config, fresh_agent
 from irl.rewards.additive import AdditiveReward
 from irl.rewards.saved import REWARD_KIND, FrozenReward, save_reward

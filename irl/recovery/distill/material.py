@@ -17,12 +17,21 @@ from irl.core.spaces import Spaces
 from irl.core.table import Table
 from irl.demos.expert import ExpertData, expert_data
 from irl.demos.selection import failed
-from irl.distill.ranking import Episodes, Played, Ranking, encoded, joined, past, play_spoiled, single_steps
 from irl.envs.factory import EnvFactory, EnvSource
 from irl.errors import InputError
 from irl.nets.encoders import OwnEncoder
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
+from irl.recovery.distill.ranking import (
+    Episodes,
+    Played,
+    Ranking,
+    encoded,
+    joined,
+    past,
+    play_spoiled,
+    single_steps,
+)
 from irl.recovery.revisiting import Revisited, imitation_config, own_demos, revisiting, split_demos
 from irl.replay.buffer import Replay
 from irl.runs.advice import DISTILLED_COLUMNS
