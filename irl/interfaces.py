@@ -26,6 +26,7 @@ class Learner:
     """
 
     name: str = "learner"  # its metrics are logged as name/metric
+    policy_kind: str | None = None  # if the run's policy needs it beside the actor: see policies/kinds.py
 
     @cached_property
     def modules(self) -> Mapping[str, nn.Module]:
