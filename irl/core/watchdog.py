@@ -4,6 +4,7 @@ Native code that hangs while it holds the interpreter lock stops every Python th
 so only a separate process can step in.
 """
 
+import math
 import os
 import select
 import signal
@@ -69,22 +70,24 @@ def hurry(parent: int, grace: float) -> None:
             received.append(news[0])
 
 
-def end_orphan(worker: int, grace: float) -> None:
-    """Kill a worker once its parent, which holds the standard input open, is gone."""
+def end_orphan(child: int, grace: float) -> None:
+    """End a child once its parent, which holds the standard input open, is gone."""
     if os.read(0, 1) == _DISMISSED:
         return
-    if os.name == "posix":
-        time.sleep(grace)  # for it to close its env. Elsewhere, its number could be reused meanwhile
-    kill_group(worker)
-
-
-def kill_group(leader: int) -> None:
-    """Kill a process, and where the system has process groups, all that it started."""
     with suppress(OSError):
-        if hasattr(os, "killpg"):
-            os.killpg(leader, signal.SIGKILL)
-        else:
-            os.kill(leader, signal.SIGTERM)  # on Windows, this does not ask
+        os.kill(child, signal.SIGTERM)  # on Windows, this does not ask
+    if os.name == "posix" and math.isfinite(grace):
+        time.sleep(grace)
+        kill(child)
+
+
+def kill(pid: int) -> None:
+    """Kill a process, and the group that it leads, if any."""
+    with suppress(OSError):
+        os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+    if hasattr(os, "killpg"):
+        with suppress(OSError):
+            os.killpg(pid, signal.SIGKILL)
 
 
 if __name__ == "__main__":

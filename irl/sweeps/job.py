@@ -4,14 +4,12 @@ A crash then costs one run and not the pool, and a run is the same wherever it w
 """
 
 import logging
+import math
 import os
 import signal
-import subprocess
 import sys
-import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -21,12 +19,12 @@ from irl.config.layers import nested
 from irl.config.presets import Settings
 from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
+from irl.core.children import POLL_SECONDS, Answer, Child
 from irl.core.credentials import supplying
 from irl.errors import InputError, Interrupted, TrainingError
 from irl.secrets import Secrets, mask_chain
 
 ATTEMPTS = 3  # for a run whose process is killed
-POLL_SECONDS = 0.1
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -66,27 +64,19 @@ def run_job(job: Job, stopped: Callable[[], bool]) -> str | None:
 
 def _spawn(job: Job, stopped: Callable[[], bool]) -> int:
     with Path(job.log).open("a") as log:
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            cwd=job.working_folder,
-            env=os.environ | _ONE_THREAD,
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            bufsize=0,
-            start_new_session=True,  # or Ctrl-C would reach it twice, and it would not stay to save
+        # A run that is told to stop takes as long as it needs to save.
+        child = Child(
+            _serve, grace=math.inf, cwd=job.working_folder, env=os.environ | _ONE_THREAD, stderr=log
         )
-    assert child.stdin
-    with child.stdin, suppress(BrokenPipeError):  # held open as a sign of life
-        child.stdin.write(msgspec.json.encode(job) + b"\n")
-        while child.poll() is None and not stopped():
-            time.sleep(POLL_SECONDS)
-    return child.wait()
+    child.send(msgspec.json.encode(job))
+    while child.process.poll() is None and not stopped():
+        time.sleep(POLL_SECONDS)
+    child.process.terminate()
+    return child.end(patience=None)
 
 
-def _serve() -> int:
-    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=Job)
-    threading.Thread(target=_stop_when_orphaned, daemon=True).start()
+def _serve(requests: Iterator[bytes], answer: Answer) -> int:
+    job = msgspec.json.decode(next(requests), type=Job)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("irl").setLevel(logging.INFO)
     if job.named:
@@ -139,13 +129,3 @@ def _resume(job: Job) -> None:
     if "expert" in job.inputs:  # its file may have moved
         named["expert"] = Path(job.point.settings["expert"]).resolve()
     resume(job.folder, **named)
-
-
-def _stop_when_orphaned() -> None:
-    while os.read(0, 1024):
-        pass
-    os.kill(os.getpid(), signal.SIGTERM)
-
-
-if __name__ == "__main__":
-    raise SystemExit(_serve())

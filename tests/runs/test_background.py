@@ -7,6 +7,7 @@ import sys
 from functools import partial
 
 import gymnasium as gym
+import psutil
 import pytest
 
 import irl
@@ -67,10 +68,11 @@ def test_a_signal_to_both_processes_loses_no_row(run, monkeypatch, tmp_path):
     [(lambda: 1 / 0, "ZeroDivisionError"), (partial(os._exit, 1), "Its process was killed")],
 )
 def test_a_failure_stops_the_run_which_can_go_on(fault, message, run, monkeypatch, tmp_path):
+    others = set(psutil.Process().children())
     with monkeypatch.context() as patch, pytest.raises(TrainingError, match=f"step 24 failed. {message}"):
         in_forks(patch, fault)
         run("broken")
-    assert not multiprocessing.active_children()
+    assert set(psutil.Process().children()) <= others
     assert untimed(irl.resume(tmp_path / "broken").metrics) == untimed(run("unbroken").metrics)
 
 

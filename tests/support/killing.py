@@ -40,12 +40,9 @@ def forked_job(job, stopped):
 
 
 def _serve(job):
-    reader, writer = os.pipe()
-    os.write(writer, msgspec.json.encode(job) + b"\n")
-    os.dup2(reader, 0)
     Monitor._plot = lambda self, last_row: None
-    with open(0) as sys.stdin, Path(job.log).open("a") as log, redirect_stderr(log):
-        sys.exit(jobs._serve())
+    with Path(job.log).open("a") as log, redirect_stderr(log):
+        sys.exit(jobs._serve(iter([msgspec.json.encode(job)]), print))
 
 
 def halfway_through_a_third_checkpoint(job, out, settings):
