@@ -31,6 +31,8 @@ KIND = "actor"
 class TrainedPolicy:
     """Takes raw observations, one or a batch, and gives actions in the env's units."""
 
+    kind = KIND  # in its file
+
     def __init__(
         self, actor: Actor, origin: Origin, backend: Backend | None = None, planned_calls: float = 0
     ) -> None:
@@ -71,6 +73,9 @@ class TrainedPolicy:
         """Make stochastic actions repeatable."""
         self._rng = stream(seed, "actions")
 
+    def require_fit(self, env: Spaces) -> None:
+        self.spaces.require_same(env, "The policy")
+
     def save(self, path: PathLike) -> None:
         """Write a policy file, which `irl.load_policy` reads. It replaces only an earlier policy file."""
         POLICY_FORMAT.write(claim(path, POLICY_KIND, force=True), self.contents())
@@ -78,7 +83,7 @@ class TrainedPolicy:
     def contents(self) -> State:
         networks = {"network": self.actor.config, "encoder": self.actor.encoding.config}
         origin = msgspec.structs.replace(self.origin, env_kwargs=hidden(self.origin.env_kwargs))
-        header = {"kind": KIND, "spaces": self.actor.spaces.state(), **networks, "origin": origin}
+        header = {"kind": self.kind, "spaces": self.actor.spaces.state(), **networks, "origin": origin}
         return header | {"weights": weights_of(self.actor)}
 
     def _encode(self, observation: Any) -> np.ndarray:

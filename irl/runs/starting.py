@@ -24,7 +24,6 @@ from irl.io.saving import load_weights, weights_of
 from irl.methods.bc import Cloning, pretrain
 from irl.nets.actor import Actor
 from irl.nets.encoders import ENCODER_FORMAT, OwnEncoder
-from irl.policies.conditioned import AdaptivePolicy, HorizonPolicy
 from irl.policies.loading import load_policy
 from irl.policies.trained import TrainedPolicy
 from irl.runs import folder as runs
@@ -100,7 +99,7 @@ def saved_policy(source: str, network: OwnEncoder | None) -> TrainedPolicy:
     saved = load_policy(Path(source).resolve() if ":" in source else source, network=network, planning=False)
     if not isinstance(saved, TrainedPolicy):
         raise InputError(f"start.actor needs a policy that irl trained, and {source} is another library's.")
-    if isinstance(saved, HorizonPolicy | AdaptivePolicy):
+    if saved.kind in ("horizon", "adaptive"):
         raise InputError(f"start.actor cannot take {source}, which also acts on a horizon or a latent task.")
     return saved
 
