@@ -64,7 +64,7 @@ def build_parser() -> Parser:
         usage="irl expert --env ID --out RUN [options]",
         epilog=DEFAULTS_NOTE,
     )
-    _add_training(expert, Config, presets.EXPERT, registry.AGENTS["sac"].on_rewards)
+    _add_training(expert, Config, presets.UNCLONED, presets.EXPERT, registry.AGENTS["sac"].on_rewards)
     _add_plugins(expert, REWARD_KEYS)
     expert.add_argument("--method", help=argparse.SUPPRESS)  # one that needs no demos
     for method in registry.MORE_METHODS:
@@ -91,7 +91,7 @@ def build_parser() -> Parser:
         usage="irl train [--demos DEMOS] [--env ID] --out RUN [options]",
         epilog=DEFAULTS_NOTE,
     )
-    _add_training(train, ImitationConfig, presets.CLONING, presets.STEADY)
+    _add_training(train, ImitationConfig)
 
     resume = command("resume", "go on from a run's checkpoint, or extend a finished run")
     _add_saved_run(resume)
@@ -147,7 +147,7 @@ def build_parser() -> Parser:
     fit.add_argument("expert", metavar="EXPERT", help=f"the points with the label 1: {POINTS_HELP}")
     fit.add_argument("other", metavar="OTHER", help="the points with the label 0")
     _add_output(fit, "FILE.png", "picture to write")
-    add_settings(fit, FitConfig, presets.POINT_SETS, unused=NOT_FOR_POINTS)
+    add_settings(fit, FitConfig, presets.PLAIN_DISCRIMINATOR, presets.POINT_SETS, unused=NOT_FOR_POINTS)
 
     pretrain = command(
         "pretrain",

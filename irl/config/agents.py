@@ -1,10 +1,21 @@
-"""Settings of the policy, and of the agents that optimize it."""
+"""Settings of the agents other than SAC, and of the options that agents share."""
 
 from typing import Annotated, Literal
 
+from irl.config.default import (
+    ActorCriticConfig,
+    ActorPeriod,
+    BackupEntropy,
+    Centering,
+    Critics,
+    CriticScale,
+    OffPolicyConfig,
+    SACConfig,
+)
+from irl.config.default import PolicyConfig as PolicyConfig
+from irl.config.default import Trunk as Trunk
 from irl.config.fields import (
     SCHEDULE,
-    Activation,
     BatchSize,
     Count,
     Discount,
@@ -13,11 +24,8 @@ from irl.config.fields import (
     Members,
     Natural,
     Positive,
-    Ratio,
-    Recency,
     Schedule,
     Section,
-    Signed,
     Span,
     Weight,
     Width,
@@ -26,39 +34,7 @@ from irl.config.fields import (
     doc,
 )
 
-Head = Literal["gaussian", "mixture", "flow"]
-Trunk = Literal["shared", "mixture", "orthogonal"]
-Agents = Literal["joint", "separate", "shared"]
-
-
-class PolicyConfig(Section, frozen=True):
-    hidden: Annotated[Widths, doc("widths of the hidden layers")] = (64, 64)
-    activation: Annotated[Activation, doc("activation function")] = "relu"
-    initial_std: Annotated[Positive, doc("initial std of the actions, before the tanh")] = 0.3
-    state_dependent_std: Annotated[bool, doc("let the std depend on the observation")] = True
-    deterministic: Annotated[
-        bool, doc("never sample the saved policy's actions; on for td3, ddpg and dqn")
-    ] = False
-    head: Annotated[
-        Head, doc("action distribution; mixture and flow have several modes, and learn offline")
-    ] = "gaussian"
-    components: Annotated[Members, doc("Gaussians in the mixture head")] = 5
-    flow_steps: Annotated[Span, doc("Euler steps from noise to an action in the flow head")] = 10
-    chunk: Annotated[Span, doc("action chunking: actions that are predicted at once, and then played")] = 1
-    frames: Annotated[Span, doc("frame stacking: observations that the policy sees at once")] = 1
-    memory: Annotated[
-        Natural, at_most(16_384), doc("size of the recurrent (GRU) state, for ppo; 0 turns it off")
-    ] = 0
-    action_repeat: Annotated[
-        Count, at_most(10_000), doc("frame skip: env steps for which each action is held")
-    ] = 1
-    trunk: Annotated[Trunk, doc("multi-task network; orthogonal is MOORE's mixture")] = "shared"
-    experts: Annotated[Members, doc("networks in the mixture of experts")] = 4
-    task_heads: Annotated[bool, doc("give each task an output layer of its own")] = False
-    agents: Annotated[
-        Agents,
-        doc("several agents: one policy that sees all, one for each (PettingZoo's default), or a shared one"),
-    ] = "joint"
+TargetNoise = Annotated[Weight, doc("std of the target policy smoothing noise")]
 
 
 class EncoderConfig(Section, frozen=True):
@@ -75,53 +51,13 @@ class EncoderConfig(Section, frozen=True):
     pretrained: Annotated[bool, doc("set by irl with start.encoder: one frozen CNN serves all")] = False
 
 
-class OffPolicyConfig(Section, frozen=True):
-    """What the agents that learn from replay share."""
-
-    critic_hidden: Annotated[Widths, doc("widths of the critics' hidden layers")] = (64, 64)
-    critic_norm: Annotated[bool, doc("layer normalisation in the critics")] = True
-    centering: Annotated[bool, doc("reward centering: learn values relative to the mean reward")] = False
-    batch_size: Annotated[BatchSize, doc("transitions in an update")] = 128
-    lr: Annotated[Positive, doc("learning rate")] = 1e-3
-    lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
-    tau: Annotated[Fraction, doc("Polyak averaging rate of the target networks")] = 0.01
-    updates_per_step: Annotated[Ratio, doc("critic updates per env step (UTD ratio)")] = 1.0
-    n_steps: Annotated[Span, doc("length of the n-step return")] = 3
-    recency: Annotated[Recency, doc("1 samples replay uniformly; more favours recent transitions")] = 2.5
-    burst_steps: Annotated[
-        Count, at_most(1_000_000), doc("steps of each env between updates (train frequency)")
-    ] = 20
-    warmup_steps: Annotated[Natural, doc("env steps before the first update")] = 1000
-    replay_size: Annotated[Count, doc("capacity of the replay buffer, in transitions")] = 1_000_000
-    n_envs: Annotated[EnvCount, doc("parallel envs")] = 1
-
-
-Critics = Annotated[Members, doc("Q-networks in the ensemble; 2 is clipped double Q")]
-ActorPeriod = Annotated[Count, doc("critic updates per actor update (policy delay)")]
-TargetNoise = Annotated[Weight, doc("std of the target policy smoothing noise")]
-
-
-class ActorCriticConfig(OffPolicyConfig, frozen=True):
-    critics: Critics = 2
-    critic_scale: Annotated[Positive, doc("factor on the critics' outputs, for large values")] = 1.0
-    actor_period: ActorPeriod = 2
-    actor_lr: Annotated[Positive | None, doc("the actor's learning rate; by default lr")] = None
-    actor_lr_schedule: Annotated[Schedule | None, doc("its schedule; by default lr_schedule")] = None
-
-
-class SACConfig(ActorCriticConfig, frozen=True):
-    learn_temperature: Annotated[bool, doc("tune the entropy coefficient to the target entropy")] = True
-    initial_temperature: Annotated[Positive, doc("initial entropy coefficient (alpha)")] = 0.1
-    target_entropy: Annotated[Signed, doc("target entropy per dimension of a continuous action")] = -0.75
-    discrete_entropy: Annotated[Fraction, doc("target entropy, as a share of the maximum")] = 0.5
-    backup_entropy: Annotated[bool, doc("add the entropy bonus to the critics' targets")] = True
-    calm_share: Annotated[Fraction, doc("share of episodes collected deterministically")] = 0.5
-
-
 class HybridConfig(SACConfig, frozen=True):
     """SAC's, for the agents that advise the planner."""
 
     agents: Annotated[Members, doc("SAC agents that propose plans")] = 1
+    centering: Centering = False
+    critic_scale: CriticScale = 1.0
+    backup_entropy: BackupEntropy = True
 
 
 class MPCConfig(Section, frozen=True):
@@ -163,6 +99,8 @@ class StartConfig(Section, frozen=True):
 
 
 class TD3Config(ActorCriticConfig, frozen=True):
+    centering: Centering = False
+    critic_scale: CriticScale = 1.0
     max_grad_norm: Annotated[Positive | None, doc("gradient clipping norm of the actor")] = None
     target_noise: TargetNoise = 0.2
     target_noise_clip: Annotated[Weight, doc("bound on the smoothing noise")] = 0.5
@@ -176,6 +114,7 @@ class DDPGConfig(TD3Config, frozen=True):
 
 
 class DQNConfig(OffPolicyConfig, frozen=True):
+    centering: Centering = False
     double: Annotated[bool, doc("double DQN: the online network picks the target's action")] = True
     temperature: Annotated[Weight, doc("entropy coefficient; above 0 it is soft Q-learning")] = 0.0
     target_period: Annotated[Count | None, doc("updates between hard copies to the target; set tau to 0")] = (

@@ -1,85 +1,31 @@
-"""Settings of the ways to learn from demos: rewards, discriminators and cloning."""
+"""Settings of the methods other than the default."""
 
 from typing import Annotated, Literal
 
+from irl.config.default import CloningConfig as CloningConfig
+from irl.config.default import DiscriminatorConfig as DiscriminatorConfig
+from irl.config.default import Inputs as Inputs
+from irl.config.default import Norm as Norm
+from irl.config.default import Penalty as Penalty
+from irl.config.default import RewardConfig as RewardConfig
 from irl.config.fields import (
-    OWN,
     SCHEDULE,
-    Activation,
     BatchSize,
     Count,
     Discount,
     Fraction,
-    Logit,
-    Natural,
     Positive,
     Ratio,
     Schedule,
     Section,
-    Signed,
     Span,
     Weight,
     Widths,
     at_most,
     doc,
-    one_of,
 )
 
-Norm = Literal["none", "batch", "layer", "spectral"]
-Inputs = Literal["state-action", "state", "state-next"]
-Network = one_of(["mlp", "residual", "concave", "linear"], OWN)
-Loss = one_of(["logistic", "wasserstein", "least-squares"], OWN)
-Formula = one_of(["logit", "softplus", "asinh", "log-d", "fairl", "amp", "constant"], OWN)
-Penalty = Literal["two-sided", "one-sided", "zero-centred", "r1"]
 Divergence = Literal["forward-kl", "reverse-kl", "js"]
-
-
-class RewardConfig(Section, frozen=True):
-    """What a reward network computes. Reward files store these."""
-
-    inputs: Annotated[Inputs, doc("what the reward depends on")] = "state-action"
-    columns: Annotated[tuple[Natural, ...], doc("observation columns to use; none means all")] = ()
-    network: Annotated[str, Network, doc("architecture")] = "mlp"
-    hidden: Annotated[Widths, doc("widths of the hidden layers or residual blocks")] = (64, 64)
-    activation: Annotated[Activation, doc("activation function")] = "tanh"
-    norm: Annotated[Norm, doc("normalisation inside the network")] = "none"
-    shaped: Annotated[bool, doc("AIRL's structure: g + gamma V(s') - V(s) - log pi")] = False
-    three_way: Annotated[bool, doc("add a class of uniform samples; the reward is 0 where it wins")] = False
-    reward: Annotated[str, Formula, doc("formula that turns the logit into a reward")] = "logit"
-    logit_clamp: Annotated[Logit, doc("bound on the logit that enters the formula")] = 10.0
-    reward_floor: Annotated[Signed | None, doc("lower bound on the reward")] = None
-    absorbing: Annotated[bool, doc("reward the absorbing state after a termination, as DAC does")] = True
-    endings: Annotated[bool, doc("tell terminations that are like the demos' from all others")] = False
-
-
-class DiscriminatorConfig(RewardConfig, frozen=True):
-    """With how it is trained."""
-
-    frames: Annotated[
-        Count | None,
-        at_most(1000),
-        doc("read windows of this many frames of motion, in place of transitions"),
-    ] = None
-    info: Annotated[str | None, doc("read the frames from this entry of the env's info")] = None
-    loss: Annotated[str, Loss, doc("objective; logistic is binary cross-entropy")] = "logistic"
-    absorbing_clamp: Annotated[Logit, doc("usual bound on the absorbing state's logit")] = 5.0
-    log_prob_clamp: Annotated[Positive, doc("bound on the log pi in AIRL's logit")] = 3.0
-    penalty: Annotated[Penalty, doc("gradient penalty; two-sided is WGAN-GP's, r1 AMP's")] = "two-sided"
-    penalty_weight: Annotated[Weight, doc("weight of the gradient penalty")] = 1.0
-    batch_size: Annotated[BatchSize, doc("size of the expert batch, and of the policy batch")] = 128
-    lr: Annotated[Positive, doc("learning rate")] = 1e-3
-    lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
-    updates_per_step: Annotated[Ratio, doc("updates for each env step")] = 0.25
-    memory: Annotated[Count | None, doc("draw policy batches from the last N env steps; by default all")] = (
-        None
-    )
-    uniform_range: Annotated[Positive, doc("half-width of the three-way box, in the target's deviations")] = (
-        3.0
-    )
-
-    @property
-    def reads_windows(self) -> bool:
-        return bool(self.frames or self.info)
 
 
 class FIRLConfig(Section, frozen=True):
@@ -101,23 +47,6 @@ class MaxEntConfig(Section, frozen=True):
     )
     iterations: Annotated[Count, at_most(10_000_000), doc("gradient steps of the exact method")] = 500
     prior_std: Annotated[Positive, doc("std of its Gaussian prior on the reward's weights")] = 3.0
-
-
-class CloningConfig(Section, frozen=True):
-    steps: Annotated[
-        Natural, at_most(10_000_000), doc("updates of behavioural cloning (BC) pretraining; 0 turns it off")
-    ] = 2000
-    weight: Annotated[Weight, doc("weight of the BC regulariser in the actor's loss; 0 turns it off")] = 5.0
-    anchor_weight: Annotated[
-        Weight, doc("weight of the anchor, a penalty towards the BC policy; 0 turns it off")
-    ] = 100.0
-    anchor_episodes: Annotated[
-        Positive | None, doc("make it uniform, and fade by 1/e in this many episodes per action dimension")
-    ] = None
-    batch_size: Annotated[BatchSize, doc("demo transitions in an update")] = 64
-    lr: Annotated[Positive, doc("learning rate of BC pretraining")] = 5e-3
-    lr_schedule: Annotated[Schedule, doc("its schedule, over the updates")] = "linear"
-    restarts: Annotated[Natural, doc("further clones to try in the env, if the first falls early")] = 0
 
 
 class ValidationConfig(Section, frozen=True):

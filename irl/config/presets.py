@@ -6,34 +6,30 @@ Settings = dict[str, Any]
 
 NO_CLONING: Settings = {"cloning": {"steps": 0, "weight": 0}}
 
-# A smooth network carries its few demos over to a new goal or start, where ReLUs go astray.
-CLONING: Settings = {"policy": {"activation": "silu"}}
-RESTARTS: Settings = {"restarts": 12}
+# SiLU is there for the clone. A policy that begins at random keeps the usual ReLUs.
+UNCLONED: Settings = {"policy": {"activation": "relu"}}
 
-# What lets the default method reach the demos' level and stay there. A zero-centred penalty lets the
-# reward's slope vanish as the policy nears the demos. The worst ending is as bad as the worst state, so
-# that no fall is a way out.
-STEADY: Settings = {
-    "gamma": 0.98,
-    "averaging": 5000,
-    "cloning": RESTARTS,
-    "discriminator": {"reward": "asinh", "penalty": "zero-centred", "penalty_weight": 0.3}
-    | {"endings": True, "absorbing_clamp": 10.0},
-    "sac": {"centering": True, "critic_scale": 5.0, "backup_entropy": False},
+# DAC's own discriminator, and SAC's own targets: the default's additions to each, turned off.
+PLAIN_DISCRIMINATOR: Settings = {
+    "discriminator": {
+        "reward": "logit",
+        "penalty": "two-sided",
+        "penalty_weight": 1.0,
+        "endings": False,
+        "absorbing_clamp": 5.0,
+    }
+}
+PLAIN_SAC: Settings = {"sac": {"centering": False, "critic_scale": 1.0, "backup_entropy": True}}
+PLAIN: Settings = {
+    "gamma": 0.97,
+    "averaging": 2000,
+    "cloning": {"restarts": 0},
+    **PLAIN_DISCRIMINATOR,
+    **PLAIN_SAC,
 }
 
 # An env's own reward is sparser than a discriminator's, so it needs a longer horizon and more exploring.
 EXPERT: Settings = {"gamma": 0.99, "policy": {"initial_std": 1.0}}
-
-# GAIL, AIRL and FAIRL pull more gently than the default, whose anchor would hold them to a poor clone.
-LIGHT_ANCHOR: Settings = {"cloning": {"anchor_weight": 10.0, **RESTARTS}}
-
-# With less noise than this, a hopper settles for standing still or for one long dive.
-STEADY_EXPERT: Settings = {
-    "averaging": 5000,
-    "sac": {"centering": True, "critic_scale": 10.0, "backup_entropy": False, "tau": 0.02}
-    | {"target_entropy": -0.25, "calm_share": 0},
-}
 
 # Convolutions cost a hundred times what a vector's layers do, and a frame takes that much more memory.
 _FRUGAL = {"batch_size": 32, "n_steps": 1, "updates_per_step": 0.5, "replay_size": 100_000}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from irl.config import papers
-from irl.config.presets import AMP, LIGHT_ANCHOR, NO_CLONING, STEADY, STEADY_EXPERT, Settings
+from irl.config.presets import AMP, NO_CLONING, PLAIN, PLAIN_DISCRIMINATOR, PLAIN_SAC, Settings
 from irl.config.rows import Declared, Need, Offer, Row
 from irl.config.traits import Traits
 from irl.errors import InputError
@@ -27,7 +27,7 @@ _TD3 = Row(
     "irl.agents.td3:TD3Agent",
     offers=("continuous", "replay", "critic"),
     preset=_DETERMINISTIC,
-    on_rewards={"exploration": {"random_steps": 2000}},
+    on_rewards={"averaging": 2000, "exploration": {"random_steps": 2000}},
 )
 
 _PPO = Row(
@@ -87,7 +87,8 @@ AGENTS: dict[str, Row] = {
     "sac": Row(
         "irl.agents.sac:SACAgent",
         offers=(*_EITHER, "replay", "log_prob", "critic"),
-        on_rewards=STEADY_EXPERT,
+        # With less noise than this, a hopper settles for standing still or for one long dive.
+        on_rewards={"sac": {"critic_scale": 10.0, "tau": 0.02, "target_entropy": -0.25, "calm_share": 0}},
         paper=papers.SAC,
     ),
     "ppo": _PPO,
@@ -97,7 +98,7 @@ AGENTS: dict[str, Row] = {
         "irl.agents.dqn:DQNAgent",
         offers=("discrete", "replay", "critic"),
         preset=_DETERMINISTIC,
-        on_rewards={"exploration": {"random_steps": 10_000}},
+        on_rewards={"averaging": 2000, "exploration": {"random_steps": 10_000}},
         on_demos={"cloning": {"anchor_episodes": 2.5}},  # its logits are values, which a lasting anchor bends
         paper=papers.DQN,
     ),
@@ -112,7 +113,7 @@ AGENTS: dict[str, Row] = {
         offers=("continuous", "planner", "replay", "critic"),
         preset={"steps": 10_000, "eval": {"episodes": 5}, "hybrid": {"warmup_steps": 200}},
         fixes={"plans single steps": _SINGLE_STEPS},
-        on_rewards={"hybrid": _PLAIN_SAC},
+        on_rewards={"averaging": 2000, "hybrid": _PLAIN_SAC},
     ),
     **MORE_AGENTS,
 }
@@ -126,11 +127,6 @@ SOFT_DQN = replace(
 def _adversarial(discriminator: Settings, paper: papers.Paper | None = None, **preset: object) -> Row:
     preset |= {"discriminator": discriminator}
     return Row(_ADVERSARIAL, offers=("discriminator",), preset=preset, paper=paper)
-
-
-def _classic(discriminator: Settings, paper: papers.Paper, **preset: object) -> Row:
-    """Its light anchor lies under an agent's own, since PPO's loss is in other units than a critic's."""
-    return replace(_adversarial(discriminator, paper, **preset), on_demos=LIGHT_ANCHOR)
 
 
 _ONE_REWARD = {
@@ -193,18 +189,13 @@ MORE_METHODS: dict[str, Row] = {
     ),
 }
 METHODS: dict[str, Row] = {
-    "gail": _classic({"reward": "softplus"}, papers.GAIL),
+    "gail": _adversarial({"reward": "softplus"}, papers.GAIL),
     # The agent's entropy term stands in for the -log pi of AIRL's reward.
-    "airl": _classic({"shaped": True}, papers.AIRL, ppo={"entropy_weight": 0.01}),
+    "airl": _adversarial({"shaped": True, "reward": "logit"}, papers.AIRL, ppo={"entropy_weight": 0.01}),
     # The formula peaks at h = -1, so the policy stays where the logit is about -1. Only a sharp
     # discriminator puts that close to the demos, and the floor keeps it from being repelled there.
-    # Far away the formula is nearly flat, so the policy has to explore more.
-    "fairl": _classic(
-        {"reward": "fairl", "reward_floor": 0, "penalty_weight": 0.003, "lr": 3e-3, "activation": "relu"},
-        papers.FAIRL,
-        policy={"initial_std": 1.0},
-    ),
-    "dac": replace(_adversarial({}, papers.DAC), on_demos=STEADY),
+    "fairl": _adversarial({"reward": "fairl", "reward_floor": 0, "penalty_weight": 0.003}, papers.FAIRL),
+    "dac": _adversarial({}, papers.DAC),
     "amp": replace(_adversarial({}, papers.AMP), preset=AMP),
     "w1": _adversarial({"loss": "wasserstein", "penalty_weight": 10.0}),
     # A free-form reward is right only where the policy has been, and a fresh agent goes elsewhere. One
@@ -310,19 +301,23 @@ def paper_layers(asked: "Config") -> list[Settings]:
     """The agent's paper, and over it the method's. The agent's preset stays for its kind of policy."""
     method = _paper_of("method", asked, asked.method_row, METHODS) if hasattr(asked, "method") else None
     agent = _paper_of("agent", asked, asked.agent_row, AGENTS)
-    layers = [asked.agent_row.preset, papers.PLAIN, agent.settings]
+    layers = [PLAIN_SAC, asked.agent_row.preset, papers.PLAIN, agent.settings]
     if method:
         # With another agent, the discriminator learns at the pace that suits that agent.
         pair = method.with_agent if method.agent == asked.agent else asked.agent_row.on_demos
-        layers += [pair, papers.PLAIN_IMITATION, method.settings]
+        layers += [
+            PLAIN_DISCRIMINATOR,
+            {"cloning": {"restarts": 0}},
+            pair,
+            papers.PLAIN_IMITATION,
+            method.settings,
+        ]
     return layers
 
 
 def method_base(asked: "ImitationConfig") -> Settings:
-    """A method's lowest layer. One for a plain classifier would bend AIRL's or a Wasserstein reward."""
-    base = asked.method_row.on_demos
-    plain = not asked.discriminator.shaped and asked.discriminator.loss != "wasserstein"
-    return base if plain or "discriminator" not in base else {}
+    """A method's lowest layer."""
+    return {} if asked.method in ("gail", "airl", "fairl", "dac") else PLAIN
 
 
 def task_defaults(asked: "ImitationConfig", task: Traits) -> Settings:

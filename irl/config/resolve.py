@@ -100,7 +100,9 @@ def resolve_expert(settings: Settings, task: Traits) -> Config:
         presets.IMAGES if task.images else {},
         presets.FAMILY if task.tasks > 1 else {},
     ]
-    config = _over_presets(settings, registry.paper_layers(asked) if asked.paper else layers, asked, task)
+    if asked.paper:
+        layers = registry.paper_layers(asked)
+    config = _over_presets(settings, [presets.UNCLONED, *layers], asked, task)
     _refuse(
         chain(network_conflicts(config, task), agent_conflicts(config, task), env_conflicts(config, task))
     )
@@ -126,9 +128,11 @@ def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
         presets.FAMILY if task.tasks > 1 else {},
         presets.NO_CLONING if asked.policy.memory else {},
     ]
-    if validate(merge(*layers, settings), ImitationConfig).cloning.steps:
-        layers.insert(0, presets.CLONING)
-    config = _over_presets(settings, registry.paper_layers(asked) if asked.paper else layers, asked, task)
+    if asked.paper:
+        layers = registry.paper_layers(asked)
+    if asked.paper or not validate(merge(*layers, settings), ImitationConfig).cloning.steps:
+        layers.insert(0, presets.UNCLONED)
+    config = _over_presets(settings, layers, asked, task)
     _refuse(chain(style_conflicts(config, task), env_conflicts(config, task)))
     _refuse(chain(network_conflicts(config, task), imitation_conflicts(config, task)))
     if config.offline and not config.counts_updates:
@@ -146,7 +150,7 @@ def with_agent(config: Config, agent: str, task: Traits) -> Config:
     shared = {key: value for key, value in settings.items() if key not in own}
     kept = ("frames", "action_repeat", "trunk", "experts", "task_heads")
     shared["policy"] = {name: getattr(config.policy, name) for name in kept}
-    changed = validate(merge(row.preset, shared), type(config))
+    changed = validate(merge(presets.UNCLONED, row.preset, shared), type(config))
     _refuse(agent_conflicts(changed, task))
     return _with_envs_for(task, changed)
 
@@ -155,7 +159,7 @@ def resolve_fit(settings: Settings) -> FitConfig:
     require_within_limits(settings, FitConfig)
     preset = registry.METHODS[validate(settings, FitConfig).method].preset
     method = {"discriminator": preset.get("discriminator", {})}
-    config = validate(merge(method, presets.POINT_SETS, settings), FitConfig)
+    config = validate(merge(presets.PLAIN_DISCRIMINATOR, method, presets.POINT_SETS, settings), FitConfig)
     if config.discriminator.inputs != "state" or config.discriminator.shaped:
         raise InputError(
             "Points have no actions or successors, so the discriminator takes states alone, unshaped."
@@ -169,7 +173,7 @@ def resolve_standalone(settings: Settings, has_actions: bool) -> StandaloneConfi
     require_within_limits(settings, StandaloneConfig)
     layers = {} if has_actions else presets.WITHOUT_ACTIONS, registry.METHODS[settings["method"]].preset
     preset = {"discriminator": merge(*layers).get("discriminator", {})}
-    config = validate(merge(preset, settings), StandaloneConfig)
+    config = validate(merge(presets.PLAIN_DISCRIMINATOR, preset, settings), StandaloneConfig)
     if not has_actions and (config.discriminator.shaped or config.discriminator.inputs == "state-action"):
         raise InputError("The demos hold no actions, which AIRL and a state-action discriminator need.")
     _refuse(discriminator_conflicts(config.discriminator))

@@ -15,13 +15,12 @@ from irl.config.agents import (
     ModelConfig,
     MPCConfig,
     NoveltyConfig,
-    PolicyConfig,
     PPOConfig,
     ReplayConfig,
-    SACConfig,
     StartConfig,
     TD3Config,
 )
+from irl.config.default import CloningConfig, DiscriminatorConfig, PolicyConfig, SACConfig, TrainingConfig
 from irl.config.fields import (
     OWN,
     SEVERAL,
@@ -48,9 +47,7 @@ from irl.config.learners import (
     TDMConfig,
 )
 from irl.config.methods import (
-    CloningConfig,
     DAggerConfig,
-    DiscriminatorConfig,
     FIRLConfig,
     IQLConfig,
     MARWILConfig,
@@ -110,7 +107,7 @@ class WorkersConfig(Section, frozen=True):
     timeout: Annotated[Positive, doc("seconds to wait for a worker's answer")] = 300.0
 
 
-class Config(Section, frozen=True):
+class Config(TrainingConfig, frozen=True):
     """Settings of reinforcement learning on a given reward."""
 
     env: Annotated[str | None, doc("Gymnasium id, module:Id, or none; commas make a family of tasks")] = None
@@ -139,12 +136,7 @@ class Config(Section, frozen=True):
         default_factory=dict
     )
     reward: Annotated[str | None, doc("for expert: a run's reward or module:callable, not the env's")] = None
-    steps: Annotated[Natural, doc("env steps to learn from, warm-up included; offline, updates")] = 100_000
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
-    gamma: Annotated[Discount, doc("discount factor of the agent and the reward")] = 0.97
-    averaging: Annotated[
-        Natural, doc("env steps in the EMA of the saved policy's weights; 0 turns it off")
-    ] = 2000
     threads: Annotated[Threads, doc("CPU threads for torch")] = 1
     device: Annotated[str, doc("cpu, cuda or cuda:N")] = "cpu"
     compile: Annotated[Literal["auto", "always", "never"], doc("auto leaves short runs eager")] = "auto"

@@ -72,7 +72,7 @@ class AdditiveReward(RewardNet):
     def __init__(
         self, spaces: Spaces, inputs: Inputs, gamma: float, terms: Sequence[Term], hinges: int
     ) -> None:
-        config = RewardConfig(inputs=inputs, network="linear", endings=True, logit_clamp=1000)
+        config = RewardConfig(inputs=inputs, network="linear", reward="logit", logit_clamp=1000)
         with torch.random.fork_rng(devices=[]):
             super().__init__(spaces, config, gamma)
         self.terms = list(terms)

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from irl import InputError
 from irl.config.resolve import read_settings, resolve_imitation
+from irl.config.schema import ImitationConfig
 from irl.config.traits import Traits
 
 
@@ -62,7 +64,13 @@ def test_an_empty_file_is_not_taken_for_the_defaults(tmp_path):
 
 
 @pytest.mark.parametrize("change", [{"shaped": True}, {"loss": "wasserstein"}])
-def test_the_default_method_made_into_another_keeps_a_plain_reward(change):
-    config = resolve_imitation({"discriminator": change}, Traits())
-    assert config.discriminator.reward == "logit" and config.sac.backup_entropy
-    assert resolve_imitation({}, Traits()).discriminator.reward == "asinh"
+def test_another_loss_or_structure_changes_no_other_setting(change):
+    default = resolve()
+    assert resolve(discriminator=change) == replace(
+        default, discriminator=replace(default.discriminator, **change)
+    )
+
+
+def test_the_schema_holds_the_default():
+    config, schema = resolve(), ImitationConfig()
+    assert replace(config, agent=None, eval=schema.eval) == schema

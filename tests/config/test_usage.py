@@ -164,12 +164,11 @@ def test_a_short_run_learns_in_its_second_half(line_demos, tmp_path, caplog):
 
 
 @pytest.mark.parametrize("method", ["gail", "airl", "fairl"])
-def test_the_light_anchor_is_never_heavier_than_the_defaults(method):
-    def anchor(**settings):
-        return resolve_imitation(settings, Traits()).cloning.anchor_weight
-
-    assert anchor(method=method, agent="ppo") == anchor(agent="ppo")
-    assert anchor(method=method) == anchor(method=method, discriminator={"shaped": True}) == anchor() / 10
+def test_the_named_methods_differ_from_the_default_only_in_their_objective(method):
+    default, own = (dotted(msgspec.to_builtins(resolved(method=name)[1])) for name in ("dac", method))
+    differing = {name for name in settings_in_use(resolved(method=method)[1]) if own[name] != default[name]}
+    differing.remove("method")
+    assert 1 <= len(differing) <= 3 and all(name.startswith("discriminator.") for name in differing)
 
 
 def test_the_help_of_fit_shows_the_defaults_that_it_uses(capsys):

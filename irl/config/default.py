@@ -1,0 +1,225 @@
+"""The values of the default algorithm: `dac` under SAC, from a cloned policy. See docs/algorithm.md.
+
+Every other method, agent and kind of task is a named layer over these, which `irl train --explain` shows.
+"""
+
+from typing import Annotated, Literal
+
+from irl.config.fields import (
+    OWN,
+    SCHEDULE,
+    Activation,
+    BatchSize,
+    Count,
+    Discount,
+    EnvCount,
+    Fraction,
+    Logit,
+    Members,
+    Natural,
+    Positive,
+    Ratio,
+    Recency,
+    Schedule,
+    Section,
+    Signed,
+    Span,
+    Weight,
+    Widths,
+    at_most,
+    doc,
+    one_of,
+)
+
+Head = Literal["gaussian", "mixture", "flow"]
+Trunk = Literal["shared", "mixture", "orthogonal"]
+Agents = Literal["joint", "separate", "shared"]
+Norm = Literal["none", "batch", "layer", "spectral"]
+Inputs = Literal["state-action", "state", "state-next"]
+Network = one_of(["mlp", "residual", "concave", "linear"], OWN)
+Loss = one_of(["logistic", "wasserstein", "least-squares"], OWN)
+Formula = one_of(["logit", "softplus", "asinh", "log-d", "fairl", "amp", "constant"], OWN)
+Penalty = Literal["two-sided", "one-sided", "zero-centred", "r1"]
+
+# Other agents give these other defaults.
+Critics = Annotated[Members, doc("Q-networks in the ensemble; 2 is clipped double Q")]
+ActorPeriod = Annotated[Count, doc("critic updates per actor update (policy delay)")]
+Centering = Annotated[bool, doc("reward centering: learn values relative to the mean reward")]
+CriticScale = Annotated[Positive, doc("factor on the critics' outputs, for large values")]
+BackupEntropy = Annotated[bool, doc("add the entropy bonus to the critics' targets")]
+
+
+class TrainingConfig(Section, frozen=True):
+    """Those of a run's settings that are in no section, and shape what is learned."""
+
+    steps: Annotated[Natural, doc("env steps to learn from, warm-up included; offline, updates")] = 100_000
+    gamma: Annotated[Discount, doc("discount factor of the agent and the reward")] = 0.98
+    averaging: Annotated[
+        Natural, doc("env steps in the EMA of the saved policy's weights; 0 turns it off")
+    ] = 5000
+
+
+class PolicyConfig(Section, frozen=True):
+    hidden: Annotated[Widths, doc("widths of the hidden layers")] = (64, 64)
+    # A smooth network carries its few demos over to a new goal or start, where ReLUs go astray.
+    activation: Annotated[Activation, doc("activation function")] = "silu"
+    initial_std: Annotated[Positive, doc("initial std of the actions, before the tanh")] = 0.3
+    state_dependent_std: Annotated[bool, doc("let the std depend on the observation")] = True
+    deterministic: Annotated[
+        bool, doc("never sample the saved policy's actions; on for td3, ddpg and dqn")
+    ] = False
+    head: Annotated[
+        Head, doc("action distribution; mixture and flow have several modes, and learn offline")
+    ] = "gaussian"
+    components: Annotated[Members, doc("Gaussians in the mixture head")] = 5
+    flow_steps: Annotated[Span, doc("Euler steps from noise to an action in the flow head")] = 10
+    chunk: Annotated[Span, doc("action chunking: actions that are predicted at once, and then played")] = 1
+    frames: Annotated[Span, doc("frame stacking: observations that the policy sees at once")] = 1
+    memory: Annotated[
+        Natural, at_most(16_384), doc("size of the recurrent (GRU) state, for ppo; 0 turns it off")
+    ] = 0
+    action_repeat: Annotated[
+        Count, at_most(10_000), doc("frame skip: env steps for which each action is held")
+    ] = 1
+    trunk: Annotated[Trunk, doc("multi-task network; orthogonal is MOORE's mixture")] = "shared"
+    experts: Annotated[Members, doc("networks in the mixture of experts")] = 4
+    task_heads: Annotated[bool, doc("give each task an output layer of its own")] = False
+    agents: Annotated[
+        Agents,
+        doc("several agents: one policy that sees all, one for each (PettingZoo's default), or a shared one"),
+    ] = "joint"
+
+
+class CloningConfig(Section, frozen=True):
+    steps: Annotated[
+        Natural, at_most(10_000_000), doc("updates of behavioural cloning (BC) pretraining; 0 turns it off")
+    ] = 2000
+    weight: Annotated[Weight, doc("weight of the BC regulariser in the actor's loss; 0 turns it off")] = 5.0
+    anchor_weight: Annotated[
+        Weight, doc("weight of the anchor, a penalty towards the BC policy; 0 turns it off")
+    ] = 100.0
+    anchor_episodes: Annotated[
+        Positive | None, doc("make it uniform, and fade by 1/e in this many episodes per action dimension")
+    ] = None
+    batch_size: Annotated[BatchSize, doc("demo transitions in an update")] = 64
+    lr: Annotated[Positive, doc("learning rate of BC pretraining")] = 5e-3
+    lr_schedule: Annotated[Schedule, doc("its schedule, over the updates")] = "linear"
+    restarts: Annotated[Natural, doc("further clones to try in the env, if the first falls early")] = 12
+
+
+class RewardConfig(Section, frozen=True):
+    """What a reward network computes. Reward files store these."""
+
+    inputs: Annotated[Inputs, doc("what the reward depends on")] = "state-action"
+    columns: Annotated[tuple[Natural, ...], doc("observation columns to use; none means all")] = ()
+    network: Annotated[str, Network, doc("architecture")] = "mlp"
+    hidden: Annotated[Widths, doc("widths of the hidden layers or residual blocks")] = (64, 64)
+    activation: Annotated[Activation, doc("activation function")] = "tanh"
+    norm: Annotated[Norm, doc("normalisation inside the network")] = "none"
+    shaped: Annotated[bool, doc("AIRL's structure: g + gamma V(s') - V(s) - log pi")] = False
+    three_way: Annotated[bool, doc("add a class of uniform samples; the reward is 0 where it wins")] = False
+    reward: Annotated[str, Formula, doc("formula that turns the logit into a reward")] = "asinh"
+    logit_clamp: Annotated[Logit, doc("bound on the logit that enters the formula")] = 10.0
+    reward_floor: Annotated[Signed | None, doc("lower bound on the reward")] = None
+    absorbing: Annotated[bool, doc("reward the absorbing state after a termination, as DAC does")] = True
+    # The worst ending is then as bad as the worst state, so that no fall is a way out.
+    endings: Annotated[bool, doc("tell terminations that are like the demos' from all others")] = True
+
+
+class DiscriminatorConfig(RewardConfig, frozen=True):
+    """With how it is trained."""
+
+    frames: Annotated[
+        Count | None,
+        at_most(1000),
+        doc("read windows of this many frames of motion, in place of transitions"),
+    ] = None
+    info: Annotated[str | None, doc("read the frames from this entry of the env's info")] = None
+    loss: Annotated[str, Loss, doc("objective; logistic is binary cross-entropy")] = "logistic"
+    absorbing_clamp: Annotated[Logit, doc("usual bound on the absorbing state's logit")] = 10.0
+    log_prob_clamp: Annotated[Positive, doc("bound on the log pi in AIRL's logit")] = 3.0
+    # A zero-centred penalty lets the reward's slope vanish as the policy nears the demos.
+    penalty: Annotated[Penalty, doc("gradient penalty; two-sided is WGAN-GP's, r1 AMP's")] = "zero-centred"
+    penalty_weight: Annotated[Weight, doc("weight of the gradient penalty")] = 0.3
+    batch_size: Annotated[BatchSize, doc("size of the expert batch, and of the policy batch")] = 128
+    lr: Annotated[Positive, doc("learning rate")] = 1e-3
+    lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
+    updates_per_step: Annotated[Ratio, doc("updates for each env step")] = 0.25
+    memory: Annotated[Count | None, doc("draw policy batches from the last N env steps; by default all")] = (
+        None
+    )
+    uniform_range: Annotated[Positive, doc("half-width of the three-way box, in the target's deviations")] = (
+        3.0
+    )
+
+    @property
+    def reads_windows(self) -> bool:
+        return bool(self.frames or self.info)
+
+
+class OffPolicyConfig(Section, frozen=True):
+    """What the agents that learn from replay share."""
+
+    critic_hidden: Annotated[Widths, doc("widths of the critics' hidden layers")] = (64, 64)
+    critic_norm: Annotated[bool, doc("layer normalisation in the critics")] = True
+    centering: Centering = True
+    batch_size: Annotated[BatchSize, doc("transitions in an update")] = 128
+    lr: Annotated[Positive, doc("learning rate")] = 1e-3
+    lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
+    tau: Annotated[Fraction, doc("Polyak averaging rate of the target networks")] = 0.01
+    updates_per_step: Annotated[Ratio, doc("critic updates per env step (UTD ratio)")] = 1.0
+    n_steps: Annotated[Span, doc("length of the n-step return")] = 3
+    recency: Annotated[Recency, doc("1 samples replay uniformly; more favours recent transitions")] = 2.5
+    burst_steps: Annotated[
+        Count, at_most(1_000_000), doc("steps of each env between updates (train frequency)")
+    ] = 20
+    warmup_steps: Annotated[Natural, doc("env steps before the first update")] = 1000
+    replay_size: Annotated[Count, doc("capacity of the replay buffer, in transitions")] = 1_000_000
+    n_envs: Annotated[EnvCount, doc("parallel envs")] = 1
+
+
+class ActorCriticConfig(OffPolicyConfig, frozen=True):
+    critics: Critics = 2
+    critic_scale: CriticScale = 5.0
+    actor_period: ActorPeriod = 2
+    actor_lr: Annotated[Positive | None, doc("the actor's learning rate; by default lr")] = None
+    actor_lr_schedule: Annotated[Schedule | None, doc("its schedule; by default lr_schedule")] = None
+
+
+class SACConfig(ActorCriticConfig, frozen=True):
+    learn_temperature: Annotated[bool, doc("tune the entropy coefficient to the target entropy")] = True
+    initial_temperature: Annotated[Positive, doc("initial entropy coefficient (alpha)")] = 0.1
+    target_entropy: Annotated[Signed, doc("target entropy per dimension of a continuous action")] = -0.75
+    discrete_entropy: Annotated[Fraction, doc("target entropy, as a share of the maximum")] = 0.5
+    backup_entropy: BackupEntropy = False
+    calm_share: Annotated[Fraction, doc("share of episodes collected deterministically")] = 0.5
+
+
+# The algorithm's constants, which have no flags.
+
+# Networks. Saved policies and rewards rely on the first two.
+INPUT_CLIP = 10.0  # standardised inputs are clipped to this many deviations
+LOG_STD_RANGE = (-5.0, 2.0)  # of the policy's noise
+SPARSE_REACH = 1 / 3  # the most that a column that is mostly zero departs from its mean, once scaled
+
+# Optimisation
+ADAM_BETAS = (0.9, 0.999)
+ADAM_EPSILON = 1e-8
+LR_HALVING_STEPS = 50_000  # the inverse schedule is 1 / (1 + step / this)
+CENTERING_UPDATES = 100  # over which the mean reward is taken
+AVERAGING_SHARE = 0.1  # the actor improves fast at first, so its average spans at most this share of its past
+
+# The anchor
+ENSEMBLE_SIZE = 2
+ENSEMBLE_FOLDS = 5  # each member is trained without one fold of the episodes
+HELD_OUT_ROWS = 2048  # the most on which a member is tested
+NOISE_SHARE = 0.1  # of the held-out error that is the clone's fault. The rest is the demonstrator's noise.
+LEAST_VARIANCE = 1e-5  # no clone is taken to be nearer to the expert than this
+UNIT_VARIANCE = 7e-4  # at which each dimension of the action is held with `anchor_weight`
+YOUNG_CRITIC_STEPS = 10_000  # per dimension of the action, in which the anchor falls to its lasting weight
+
+# Terminations
+END_RATE_UPDATES = 100  # terminations are rare, so the policy's rate is averaged over this many updates
+FAR_POLICY_FACTOR = 2.0  # the absorbing logit may fall to this multiple of the policy's mean logit
+ENDING_MARGIN = 2.0  # n draws miss 2 / (n + 1) of their distribution, so their box is that much wider
+ENDING_SHARPNESS = 2.0  # an ending one deviation outside the box is 14% like the demos'
