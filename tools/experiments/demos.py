@@ -8,7 +8,15 @@ import numpy as np
 
 import irl
 from irl.demos.dataset import joined
-from irl.tasks import detour, plants, point_tasks, reach
+from irl.tasks import detour, plants, reach
+
+
+def pendulum(seed: int) -> irl.Demos:
+    return irl.record("Pendulum-v1", episodes=10)
+
+
+def hopper(seed: int) -> irl.Demos:
+    return irl.record("Hopper-v5", episodes=4)
 
 
 def tank(seed: int) -> irl.Demos:
@@ -37,10 +45,6 @@ def many_goals(seed: int) -> irl.Demos:
 
 def pixels(seed: int) -> irl.Demos:
     return irl.record(reach.go_to_green, "irl/PixelReach-v0", episodes=200, seed=seed)
-
-
-def family(seed: int) -> irl.Demos:
-    return irl.record(point_tasks.go_to_goal, "irl/PointTasks-v0", episodes=300, seed=seed)
 
 
 def hopper_log(seed: int) -> irl.Demos:

@@ -1,11 +1,17 @@
 """A study trains a trial's runs, and returns their figures."""
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import irl
+from examples.envs.batched import Pendulums, Skaters, slalom_clips
+from irl.config.layers import Settings
 from irl.envs.factory import choose_env
 from irl.evaluation.rollouts import random_return
-from irl.runs.folder import last_evaluation
+from tools.experiments.claims import EVALUATION
 from tools.experiments.trial import Trial
 
 Figures = dict[str, Any]
@@ -21,6 +27,7 @@ def learning(trial: Trial, curve: bool = False, **changes: Any) -> Figures:
         "score": last.get("score"),
         "success": last.get("success_rate"),
         "return": last["eval_return"],
+        "match": last.get("match"),
         "first_score": first.get("score"),
         "first_success": first.get("success_rate"),
     }
@@ -35,17 +42,103 @@ def learning(trial: Trial, curve: bool = False, **changes: Any) -> Figures:
     return figures
 
 
-def fresh_episodes(trial: Trial, expert: str | None = None, **evaluation: Any) -> Figures:
-    """The final policy, by `irl.evaluate`. With `expert`, that bundled expert's 10 episodes score 1."""
-    run = trial.train()
-    found = irl.evaluate(run, seed=trial.seed, **evaluation)
+def fresh_episodes(trial: Trial, from_clone: bool = False, **evaluation: Any) -> Figures:
+    """The final policy, by `irl.evaluate`. With `from_clone`, it starts as a clone of all the demos."""
+    changes: Settings = {}
+    if from_clone:
+        clone = trial.finish("clone", irl.train, demos=trial.demos(), env="none", method="bc")
+        changes["start"] = {"actor": clone.path}
+    return _evaluated(trial, trial.train(**changes), **evaluation)
+
+
+def batched_pendulums(trial: Trial, **evaluation: Any) -> Figures:
+    return _evaluated(trial, trial.train(env=partial(Pendulums, 1024)), **evaluation)
+
+
+def _evaluated(trial: Trial, run: irl.Run, env: str, best: int = 0, **evaluation: Any) -> Figures:
+    """With `best`, the first so many episodes of the demos score 1 in this env."""
+    found = irl.evaluate(run, env, seed=trial.seed, **evaluation)
     figures = {"steps": run.metrics[-1]["step"], "score": found["score"], "success": found["success_rate"]}
-    if expert:
-        best = irl.inspect_demos(irl.record(expert, episodes=10))["mean_return"]
-        figures["score"] = _score(found["mean_return"], best, env=expert)
+    if best:
+        top = np.mean(trial.demos().returns[:best])
+        figures["score"] = _score(found["mean_return"], top, env)
     return figures
 
 
-def _score(own: float, best: float, env: str, env_kwargs: dict[str, Any] | None = None) -> float:
+def _score(own: float, top: float, env: str, env_kwargs: Settings | None = None) -> float:
     chance = random_return(choose_env(env, env_kwargs), 20)
-    return (own - chance) / (best - chance)
+    return (own - chance) / (top - chance)
+
+
+def skating(trial: Trial) -> Figures:
+    """The env pays for going straight down a rink, and the clips show a slalom."""
+    return learning(trial, env=partial(Skaters, 64), demos=slalom_clips())
+
+
+def recovery(trial: Trial, **arguments: Any) -> Figures:
+    """`irl recovery`: the reward's distances from the true one, and the scores of any fresh agents."""
+    found = irl.measure_recovery(trial.train(), seed=trial.seed, force=True, **arguments)
+    figures = {name: found[name] for name in ("epic", "dard", "starc")}
+    fresh = found["transfer"] or found["retrain"]
+    if fresh:
+        figures["steps"] = fresh["steps"]
+        figures |= {agent: row["score"] for agent, row in fresh["agents"].items() if agent != "random_policy"}
+    return figures
+
+
+def distilling(
+    trial: Trial,
+    steps: int,
+    true_reward: bool = False,
+    moved: Settings | None = None,
+    top: float | None = None,
+    pairs: int = 0,
+) -> Figures:
+    """A fresh agent, with the defaults of `irl expert`, on the run's distilled reward or on the true one.
+
+    It may be `moved` to another env, where the return `top` scores 1. With `pairs`, the demos are of an
+    agent halfway to that return, and the reward is also given so many preferences.
+    """
+    changes: Settings = {}
+    if pairs and top:
+        changes["demos"] = _halfway_demos(trial, steps, top)
+    run, reward, figures = trial.train(**changes), None, {"steps": steps}
+    if not true_reward:
+        reward, answers = trial.folder / "reward.safetensors", None
+        if pairs:
+            answers = _true_preferences(run, pairs)
+        terms = irl.distill_reward(run, out=reward, preferences=answers, force=True)["terms"]
+        figures["largest_term"] = terms[0]["name"]
+    env = moved or {"env": run.config.env, "env_kwargs": run.config.env_kwargs}
+    agent = trial.finish("agent", irl.train_expert, reward=reward, steps=steps, **env, **EVALUATION)
+    own = irl.evaluate(agent, episodes=20)["mean_return"]
+    if top:
+        return figures | {"return": own, "score": _score(own, top, **env)}
+    references = irl.load_policy(run).origin.references
+    assert references
+    return figures | {"return": own, "score": references.score(own)}
+
+
+def _halfway_demos(trial: Trial, steps: int, top: float) -> irl.Demos:
+    def below_half(row: dict[str, Any]) -> bool:
+        return row.get("eval_return", 0) < top / 2
+
+    pace: Settings = {"steps": steps, "eval": {"every": steps // 30, "episodes": 2, "final_episodes": 0}}
+    teacher = trial.finish(
+        "teacher", irl.train_expert, env=trial.settings["env"], callback=below_half, **pace
+    )
+    return irl.record(teacher, episodes=4, seed=trial.seed)
+
+
+def _true_preferences(run: irl.Run, pairs: int) -> Path:
+    """The clip with the higher true reward is the better one."""
+    clips = Path(
+        irl.ask_preferences(run, out=run.path.with_name("ask.html"), pairs=pairs, force=True)["clips"]
+    )
+    lines = ["first,second,better,clips"]
+    for n, (first, second) in enumerate(np.reshape(irl.load_demos(clips).returns, (-1, 2))):
+        better = "first" if first > second else "second"
+        lines.append(f"{2 * n},{2 * n + 1},{better},{clips.name}")
+    file = clips.with_name("answers.csv")
+    file.write_text("\n".join(lines))
+    return file
