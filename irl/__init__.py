@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from irl.demos.loading import load_demos
     from irl.errors import InputError, TrainingError
     from irl.external import ExternalEnv
+    from irl.more.pretraining.command import pretrain
     from irl.policies.loading import load_policy
     from irl.policies.playing import record
-    from irl.pretraining.command import pretrain
     from irl.recovery.distill.asking import ask_preferences
     from irl.recovery.distill.command import distill_reward
     from irl.recovery.study import measure_recovery
@@ -79,7 +79,7 @@ _HOMES = {
     "load_policy": "policies.loading",
     "load_reward": "rewards.saved",
     "measure_recovery": "recovery.study",
-    "pretrain": "pretraining.command",
+    "pretrain": "more.pretraining.command",
     "record": "policies.playing",
     "report": "reports.page",
     "resume": "commands.train",

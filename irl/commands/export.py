@@ -21,7 +21,6 @@ from irl.io.files import PathLike
 from irl.io.outputs import Kind, atomic_write, claim
 from irl.nets.actor import Actor
 from irl.nets.deciding import Deciding
-from irl.policies.conditioned import ConditionedPolicy
 from irl.policies.loading import find_policy
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
@@ -43,7 +42,7 @@ def export(
             "Only policies trained by irl are exported, and not a scripted controller or another library's "
             "model. Record it, and train on the demos."
         )
-    if isinstance(loaded, ConditionedPolicy):
+    if loaded.kind != TrainedPolicy.kind:
         raise InputError(
             "A policy of tdm or pearl, or a single skill, is not exported. Record it, and train on the demos."
         )

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from irl import bundled
-from irl.core.conditioning import without_condition
 from irl.core.extras import import_named
 from irl.core.origin import Origin
 from irl.demos.loading import DemoSource
@@ -17,9 +16,9 @@ from irl.io.naming import require_harmless
 from irl.io.outputs import holds
 from irl.io.untrusted import reading
 from irl.nets.encoders import OwnEncoder
-from irl.policies.conditioned import AdaptivePolicy, SkillPolicy
 from irl.policies.given_rewards import RewardSource
-from irl.policies.planning import PlanningPolicy, load_trained
+from irl.policies.kinds import load_trained, policy_class
+from irl.policies.planning import PlanningPolicy
 from irl.policies.sb3.archive import find_archive, load_sb3
 from irl.policies.sb3.policy import SB3Policy
 from irl.policies.trained import TrainedPolicy
@@ -106,9 +105,9 @@ def for_task(policy: LoadedPolicy, skill: int | None, task_demos: DemoSource | N
     if skill is not None:
         if not (isinstance(policy, TrainedPolicy) and skill_count(policy.actor.spaces.observation)):
             raise InputError("--skill picks one of the skills that diayn learns, and this policy has none.")
-        policy = SkillPolicy(policy, skill)
+        policy = policy_class("skill")(policy, skill)
     if task_demos is not None:
-        if not isinstance(policy, AdaptivePolicy):
+        if not hasattr(policy, "imitating"):
             raise InputError("--task-demos shows a task to a policy that pearl trained, and this is not one.")
         policy = policy.imitating(task_demos)
     return policy
@@ -122,11 +121,7 @@ def load_expert(given: PolicySource | None, saved: str | None) -> LoadedPolicy |
 
 
 def require_fit(policy: LoadedPolicy, factory: EnvFactory) -> None:
-    if isinstance(policy, AdaptivePolicy) and factory.spaces.task:
-        policy.spaces.require_same(without_condition(factory.spaces), "The policy")
-    elif isinstance(policy, TrainedPolicy):
-        policy.spaces.require_same(factory.spaces, "The policy")
-    elif isinstance(policy, SB3Policy):
+    if not isinstance(policy, ScriptedPolicy):
         policy.require_fit(factory.spaces)
 
 

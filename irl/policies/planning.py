@@ -4,12 +4,12 @@ import dataclasses
 import logging
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 
-from irl.agents.mpc.agent import planning_of
+from irl.agents.mpc.agent import ModelLearner
 from irl.agents.mpc.planner import Planner, Planning
 from irl.compile.backend import Backend
 from irl.config.agents import ModelConfig, MPCConfig
@@ -19,12 +19,10 @@ from irl.core.seeding import stream
 from irl.errors import InputError
 from irl.interfaces import stored_reward
 from irl.io.naming import FROM_PYTHON
-from irl.io.saving import rebuild, require_kind, weights_of
+from irl.io.saving import rebuild, weights_of
 from irl.nets.actor import Actor
 from irl.nets.dynamics import Dynamics
 from irl.nets.encoders import OwnEncoder
-from irl.policies import trained
-from irl.policies.conditioned import RESTORERS, conditioned_by
 from irl.policies.given_rewards import (
     ENV_REWARD,
     RewardSource,
@@ -32,7 +30,7 @@ from irl.policies.given_rewards import (
     given_reward,
     restored_frozen,
 )
-from irl.policies.trained import POLICY_FORMAT, TrainedPolicy, restored_actor
+from irl.policies.trained import TrainedPolicy, restored_actor
 from irl.rewards.formula import FormulaReward
 from irl.rewards.novelty import without_bonus
 from irl.rewards.saved import FrozenReward
@@ -40,12 +38,13 @@ from irl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
-KIND = "planner"
 USUAL_CALLS = 1000  # a loaded planner is worth compiling for a single episode
 
 
 class PlanningPolicy(TrainedPolicy):
     """Its state is the count of steps and the last plan. Until its model is fitted, the actor acts."""
+
+    kind = "planner"
 
     def __init__(
         self,
@@ -61,6 +60,33 @@ class PlanningPolicy(TrainedPolicy):
         self.planning, self.awaited = planning, awaited
         self._planner = Planner(planning, backend or Backend(actor.device, "auto"), planned_calls)
         self._state_size = 1 + math.prod(self._planner.shape)
+
+    @classmethod
+    def of_run(cls, plain: TrainedPolicy, learner: ModelLearner, trainer: Trainer, calls: float) -> Self:
+        planning, saved = learner.planning, trainer.signal.saved
+        planning = dataclasses.replace(
+            planning,
+            reward=FrozenReward(saved) if saved else without_bonus(planning.reward),
+            config=msgspec.structs.replace(planning.config, disagreement=0),
+            proposers=[trainer.policy if actor is trainer.actor else actor for actor in planning.proposers],
+        )
+        return cls(plain.actor, plain.origin, planning, trainer.context.backend, calls)
+
+    @classmethod
+    def restored(cls, plain: TrainedPolicy, saved: State, path: Path, network: OwnEncoder | None) -> Self:
+        planner = saved["planner"]
+        model = msgspec.convert(planner["model"]["network"], ModelConfig)
+        reward = restored_frozen(planner["reward"], network) if planner["reward"] else ENV_REWARD
+        planning = Planning(
+            rebuild(lambda: Dynamics(plain.spaces, model), planner["model"]["weights"]),
+            reward.reward,
+            msgspec.convert(planner["settings"], MPCConfig),
+            float(planner["gamma"]),
+            [restored_actor(saved | weights, network)[0] for weights in planner["proposers"]],
+        )
+        if not planning.model.fitted:
+            log.warning("%s was saved before its model was first fitted, so it does not plan.", path)
+        return cls(plain.actor, plain.origin, planning, awaited=planner["function"])
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
@@ -106,7 +132,7 @@ class PlanningPolicy(TrainedPolicy):
             "model": {"network": planning.model.config, "weights": weights_of(planning.model)},
             **_stored(planning),
         }
-        return super().contents() | {"kind": KIND, "planner": planner}
+        return super().contents() | {"planner": planner}
 
 
 def _stored(planning: Planning) -> State:
@@ -117,39 +143,3 @@ def _stored(planning: Planning) -> State:
     if isinstance(formula, FormulaReward):
         return {"reward": None, "function": formula.name}
     return {"reward": None, "function": None if reward is stored_reward else FROM_PYTHON}
-
-
-def policy_of(trainer: Trainer, origin: Origin, planned_calls: float) -> TrainedPolicy:
-    """It shares the run's tensors, and so keeps up with it. It leaves out all that only serves exploring."""
-    backend, saved = trainer.context.backend, trainer.signal.saved
-    if not (planning := planning_of(trainer.learners)):
-        return conditioned_by(trainer.learners, TrainedPolicy(trainer.policy, origin, backend, planned_calls))
-    planning = dataclasses.replace(
-        planning,
-        reward=FrozenReward(saved) if saved else without_bonus(planning.reward),
-        config=msgspec.structs.replace(planning.config, disagreement=0),
-        proposers=[trainer.policy if actor is trainer.actor else actor for actor in planning.proposers],
-    )
-    return PlanningPolicy(trainer.policy, origin, planning, backend, planned_calls)
-
-
-def load_trained(path: Path, network: OwnEncoder | None = None) -> TrainedPolicy:
-    with POLICY_FORMAT.read(path) as saved:
-        if restore := RESTORERS.get(saved["kind"]):
-            return restore(TrainedPolicy(*restored_actor(saved, network)), saved["conditioning"])
-        if saved["kind"] != KIND:
-            require_kind(path, saved, trained.KIND)
-            return TrainedPolicy(*restored_actor(saved, network))
-        (actor, origin), planner = restored_actor(saved, network), saved["planner"]
-        model = msgspec.convert(planner["model"]["network"], ModelConfig)
-        reward = restored_frozen(planner["reward"], network) if planner["reward"] else ENV_REWARD
-        planning = Planning(
-            rebuild(lambda: Dynamics(actor.spaces, model), planner["model"]["weights"]),
-            reward.reward,
-            msgspec.convert(planner["settings"], MPCConfig),
-            float(planner["gamma"]),
-            [restored_actor(saved | weights, network)[0] for weights in planner["proposers"]],
-        )
-        if not planning.model.fitted:
-            log.warning("%s was saved before its model was first fitted, so it does not plan.", path)
-        return PlanningPolicy(actor, origin, planning, awaited=planner["function"])

@@ -39,7 +39,7 @@ from irl.io.progress import progress_bar
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
 from irl.policies.given_rewards import ENV_REWARD, reward_to_train_on
-from irl.policies.planning import policy_of
+from irl.policies.kinds import policy_of
 from irl.recovery.correlations import episode_returns
 from irl.rewards.saved import RewardFunction
 from irl.training.assembly import build_trainer

@@ -19,8 +19,7 @@ from irl.envs.keeping import keeping
 from irl.errors import InputError
 from irl.io.files import PathLike
 from irl.nets.encoders import OwnEncoder
-from irl.policies.conditioned import AdaptivePolicy
-from irl.policies.planning import load_trained
+from irl.policies.kinds import load_trained
 from irl.policies.trained import TrainedPolicy
 from irl.runs.folder import DEMOS_FILE, POLICY_FILE, Run, own_env, read_task
 from irl.runs.setup import chosen_demos
@@ -48,7 +47,7 @@ def revisiting(
     with keeping(env if config.single_env else None, single) as keeper:
         factory = _env_of(run, env, keeper)
         policy = load_trained(run.path / POLICY_FILE, network)
-        if config.skills or isinstance(policy, AdaptivePolicy):
+        if config.skills or policy.kind == "adaptive":
             raise InputError(
                 f"The policy of {run.path} must be told a skill or shown a task, so it cannot be played. "
                 "Name a run of `irl train` or `irl expert` on this env whose policy needs neither."

@@ -27,7 +27,7 @@ from irl.evaluation.rollouts import (
     true_returns,
 )
 from irl.methods.bc import Validation
-from irl.policies.planning import policy_of
+from irl.policies.kinds import policy_of
 from irl.policies.trained import TrainedPolicy
 from irl.runs.target import Target
 from irl.training.trainer import Trainer

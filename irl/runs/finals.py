@@ -25,7 +25,8 @@ from irl.evaluation.intervals import Sample
 from irl.evaluation.rollouts import Episode, play, succeeded, successes, true_return
 from irl.io.progress import progress_bar
 from irl.nets.encoders import OwnEncoder
-from irl.policies.planning import PlanningPolicy, load_trained
+from irl.policies.kinds import load_trained
+from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
 from irl.runs.evaluator import Evaluator
 from irl.runs.logs import Row

@@ -6,10 +6,10 @@ from gymnasium.spaces import Box, Discrete
 from scipy.stats import zscore
 
 import irl
-from irl.agents.bandits import Arms
 from irl.config.agents import PolicyConfig
 from irl.config.learners import BanditConfig
 from irl.core.spaces import Spaces
+from irl.more.bandits import Arms
 from irl.nets.actor import Actor
 from irl.runs.setup import set_up_expert
 from tests.support.runs import assert_resumes_exactly

@@ -9,7 +9,7 @@ import irl
 from irl.config.agents import PolicyConfig
 from irl.config.learners import DIAYNConfig
 from irl.core.conditioning import with_condition
-from irl.methods.diayn import SkillClassifier
+from irl.more.diayn import SkillClassifier
 from irl.nets.actor import Actor
 from irl.tasks.skills import Skills
 from tests.support import oracle

@@ -5,10 +5,10 @@ from scipy.special import rel_entr
 from scipy.stats import norm
 
 import irl
-from irl.agents.pearl import PEARL, TaskEncoder
 from irl.config.agents import PolicyConfig, SACConfig
 from irl.config.learners import PEARLConfig
 from irl.core.conditioning import with_condition
+from irl.more.pearl import PEARL, TaskEncoder
 from irl.nets.actor import Actor
 from irl.tasks.point_goals import HiddenGoal
 from tests.support import oracle

@@ -6,10 +6,10 @@ from scipy.special import log_softmax
 from scipy.stats import zscore
 
 import irl
-from irl.agents.a2c import A2C, PG
 from irl.config.agents import PolicyConfig
 from irl.config.learners import A2CConfig, PGConfig
 from irl.core.spaces import Spaces
+from irl.more.a2c import A2C, PG
 from irl.nets.actor import Actor
 from tests.support import envs, oracle
 from tests.support.runs import NO_CLONING, assert_resumes_exactly, tiny, tiny_expert

@@ -10,10 +10,10 @@ import irl
 from irl.config.pretraining import PretrainConfig
 from irl.config.resolve import validate
 from irl.io.saving import weights_of
+from irl.more.pretraining.command import Fitting
+from irl.more.pretraining.footage import Footage
+from irl.more.pretraining.models import Recurrent
 from irl.nets.encoders import ENCODER_FORMAT
-from irl.pretraining.command import Fitting
-from irl.pretraining.footage import Footage
-from irl.pretraining.models import Recurrent
 from irl.tasks.reach import go_to_green
 from tests.support import oracle
 from tests.support.runs import assert_resumes_exactly, flags, tiny
@@ -32,8 +32,8 @@ def demos():
 @pytest.fixture(autouse=True)
 def skip_pictures(request, monkeypatch):
     if "pictures" not in request.keywords:
-        monkeypatch.setattr("irl.pretraining.page._strips", lambda rows, part: None)
-        monkeypatch.setattr("irl.pretraining.page.svg", lambda figure: b"")
+        monkeypatch.setattr("irl.more.pretraining.page._strips", lambda rows, part: None)
+        monkeypatch.setattr("irl.more.pretraining.page.svg", lambda figure: b"")
 
 
 def test_clips_stop_counting_at_the_end_of_their_episode(demos):

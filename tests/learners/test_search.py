@@ -5,9 +5,9 @@ import torch
 from scipy.stats import rankdata
 
 import irl
-from irl.agents.search import ARS, ES
 from irl.config.agents import PolicyConfig
 from irl.config.learners import ARSConfig, ESConfig
+from irl.more.search import ARS, ES
 from irl.nets.actor import Actor
 from irl.runs.setup import set_up_expert
 from tests.support import oracle

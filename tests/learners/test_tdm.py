@@ -3,10 +3,10 @@ import pytest
 import torch
 
 import irl
-from irl.agents.tdm import TDM, Countdown
 from irl.config.agents import PolicyConfig, TD3Config
 from irl.core.conditioning import with_condition
 from irl.envs.factory import EnvFactory
+from irl.more.tdm import TDM, Countdown
 from irl.nets.actor import Actor
 from irl.runs.setup import set_up_imitation
 from tests.support import oracle

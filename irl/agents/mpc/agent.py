@@ -56,6 +56,7 @@ class ModelLearner(Learner):
     """Retrains as the warm-up ends, and regularly after. Each member has its own resample of the replay."""
 
     name = "model"
+    policy_kind = "planner"
 
     def __init__(self, context: Context[Any], signal: Signal, proposers: Sequence[Actor]) -> None:
         assert signal.reward
@@ -94,11 +95,7 @@ class ModelLearner(Learner):
         return torch.from_numpy(rows)
 
 
-def planning_of(learners: Sequence[Learner]) -> Planning | None:
-    return next((learner.planning for learner in learners if isinstance(learner, ModelLearner)), None)
-
-
 def _planned(context: Context[Any], learners: Sequence[Learner], novice: Policy) -> Policy:
-    planning = planning_of(learners)
-    assert planning
-    return PlannedActing(Planner(planning, context.backend, context.budget), novice)
+    model = learners[-1]
+    assert isinstance(model, ModelLearner)
+    return PlannedActing(Planner(model.planning, context.backend, context.budget), novice)

@@ -115,6 +115,7 @@ class PEARLLearner(OffPolicyLearner):
     """Each update takes a few tasks. A task's context is drawn apart from its batch, and from newer steps."""
 
     config: SACConfig
+    policy_kind = "adaptive"
 
     def __init__(self, context: Context[ImitationConfig], signal: Signal, regularizer: BCRegularizer) -> None:
         super().__init__(context, signal, regularizer, "agent")

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from irl.core.parts import Part
-from irl.pretraining.footage import Footage
-from irl.pretraining.models import VAE
+from irl.more.pretraining.footage import Footage
+from irl.more.pretraining.models import VAE
 from irl.reports.rendering import render, svg
 from irl.reports.saving import page_kind, write_all
 
@@ -37,7 +37,7 @@ def write_page(path: Path, model: VAE, footage: Footage) -> dict[str, float]:
     context = {"config": model.config, "errors": errors, "pictures": pictures}
     unseen = not np.isin(footage.held_out[0], footage.training)
     write_all(
-        {path: render("pretraining/page.html", title="What the encoder keeps", unseen=unseen, **context)}
+        {path: render("more/pretraining/page.html", title="What the encoder keeps", unseen=unseen, **context)}
     )
     return errors
 

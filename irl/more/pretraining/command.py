@@ -28,10 +28,10 @@ from irl.io.files import PathLike
 from irl.io.outputs import Kind, claim, require_replaceable
 from irl.io.progress import progress_bar
 from irl.io.saving import load_weights, weights_of
+from irl.more.pretraining.footage import Footage
+from irl.more.pretraining.models import MODELS, Clips
+from irl.more.pretraining.page import PAGE, write_page
 from irl.nets.encoders import ENCODER_FORMAT
-from irl.pretraining.footage import Footage
-from irl.pretraining.models import MODELS, Clips
-from irl.pretraining.page import PAGE, write_page
 
 SAVE_SECONDS = 60
 MAY_CHANGE = ("steps", "threads", "device")  # on resuming

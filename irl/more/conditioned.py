@@ -2,27 +2,27 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import msgspec
 import numpy as np
 import torch
 
-from irl.agents.pearl import PEARLLearner, Posterior, TaskEncoder
-from irl.agents.tdm import Countdown, TDMLearner
 from irl.config.learners import PEARLConfig
 from irl.config.reading import ReadConfig
 from irl.core.batch import Batch
 from irl.core.conditioning import without_condition
 from irl.core.protocols import Controller, State
 from irl.core.seeding import stream
+from irl.core.spaces import Spaces
 from irl.demos.dataset import Demos
 from irl.demos.loading import DemoSource, read_demos
 from irl.errors import InputError
 from irl.evaluation.rollouts import Transition, as_demos
-from irl.interfaces import Learner
 from irl.io.saving import rebuild, weights_of
+from irl.more.pearl import PEARLLearner, Posterior, TaskEncoder
+from irl.more.tdm import Countdown, TDMLearner
 from irl.policies.trained import TrainedPolicy
 from irl.tasks.family import OBSERVATION, TASK
 from irl.tasks.skills import skill_count
@@ -34,14 +34,12 @@ CANDIDATES, ELITES, ITERATIONS, MOST_ROWS = 256, 16, 5, 256
 class ConditionedPolicy(TrainedPolicy):
     """It takes the env's own observations, and adds `condition` to them."""
 
-    kind: str
-
     def __init__(self, plain: TrainedPolicy, condition: Any) -> None:
         vars(self).update(vars(plain))
         self.spaces, self.condition = without_condition(plain.actor.spaces), np.asarray(condition, np.float32)
 
     def contents(self) -> State:
-        return super().contents() | {"kind": self.kind, "conditioning": self._conditioning()}
+        return super().contents() | {"conditioning": self._conditioning()}
 
     def _conditioning(self) -> State:
         raise NotImplementedError
@@ -62,6 +60,10 @@ class SkillPolicy(ConditionedPolicy):
             raise InputError(f"The policy's skills are 0 to {skills - 1}, and {skill!r} is none of them.")
         super().__init__(plain, np.arange(skills) == skill)
 
+    @classmethod
+    def restored(cls, plain: TrainedPolicy, saved: State, *_: object) -> Self:
+        return cls(plain, saved["conditioning"]["skill"])
+
     def _conditioning(self) -> State:
         return {"skill": int(self.condition.argmax())}
 
@@ -74,6 +76,14 @@ class HorizonPolicy(ConditionedPolicy):
     def __init__(self, plain: TrainedPolicy, countdown: Countdown) -> None:
         super().__init__(plain, [0])
         self.countdown, self._state_size = countdown, 1
+
+    @classmethod
+    def of_run(cls, plain: TrainedPolicy, learner: TDMLearner, *_: object) -> Self:
+        return cls(plain, learner.countdown)
+
+    @classmethod
+    def restored(cls, plain: TrainedPolicy, saved: State, *_: object) -> Self:
+        return cls(plain, msgspec.convert(saved["conditioning"], Countdown))
 
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
@@ -95,6 +105,19 @@ class AdaptivePolicy(ConditionedPolicy):
     def __init__(self, plain: TrainedPolicy, encoder: TaskEncoder, task: Any = None) -> None:
         super().__init__(plain, np.zeros(encoder.config.latent) if task is None else task)
         self.encoder, self.knows_task = encoder, task is not None
+
+    @classmethod
+    def of_run(cls, plain: TrainedPolicy, learner: PEARLLearner, *_: object) -> Self:
+        return cls(plain, learner.encoder)
+
+    @classmethod
+    def restored(cls, plain: TrainedPolicy, saved: State, *_: object) -> Self:
+        own = saved["conditioning"]
+        spaces, config = without_condition(plain.spaces), msgspec.convert(own["settings"], PEARLConfig)
+        return cls(plain, rebuild(lambda: TaskEncoder(spaces, config), own["weights"]), own["task"])
+
+    def require_fit(self, env: Spaces) -> None:
+        super().require_fit(without_condition(env) if env.task else env)
 
     def adapted(self, experience: DemoSource) -> Self:
         """The policy for the task of these episodes, which may be anyone's, and must hold rewards."""
@@ -170,28 +193,3 @@ def _without_task(observation: Any) -> Any:
     """A family's observations serve too, and their task's number is not looked at."""
     in_family = isinstance(observation, Mapping) and observation.keys() == {OBSERVATION, TASK}
     return observation[OBSERVATION] if in_family else observation
-
-
-def conditioned_by(learners: Sequence[Learner], plain: TrainedPolicy) -> TrainedPolicy:
-    """The policy of a run in progress."""
-    for learner in learners:
-        if isinstance(learner, TDMLearner):
-            return HorizonPolicy(plain, learner.countdown)
-        if isinstance(learner, PEARLLearner):
-            return AdaptivePolicy(plain, learner.encoder)
-    return plain
-
-
-def _restored_adaptive(plain: TrainedPolicy, saved: State) -> AdaptivePolicy:
-    spaces, config = without_condition(plain.spaces), msgspec.convert(saved["settings"], PEARLConfig)
-    return AdaptivePolicy(
-        plain, rebuild(lambda: TaskEncoder(spaces, config), saved["weights"]), saved["task"]
-    )
-
-
-# By a policy file's kind: the policy, from its plain actor and its "conditioning".
-RESTORERS: dict[str, Callable[[TrainedPolicy, State], TrainedPolicy]] = {
-    SkillPolicy.kind: lambda plain, saved: SkillPolicy(plain, saved["skill"]),
-    HorizonPolicy.kind: lambda plain, saved: HorizonPolicy(plain, msgspec.convert(saved, Countdown)),
-    AdaptivePolicy.kind: _restored_adaptive,
-}

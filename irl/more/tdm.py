@@ -82,6 +82,8 @@ class CountingDown:
 class TDMLearner(ActorCriticLearner):
     """The sampler relabels the goals by hindsight, and then adds the horizons."""
 
+    policy_kind = "horizon"
+
     def __init__(self, context: Context[ImitationConfig], signal: Signal, regularizer: BCRegularizer) -> None:
         super().__init__(TDM(context.actor, context.config.td3), context, signal, regularizer)
         limit = context.env.time_limit

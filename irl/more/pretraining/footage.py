@@ -13,8 +13,8 @@ from irl.demos.dataset import Demos
 from irl.demos.expert import NUMBERS_AT_ONCE, to_batch
 from irl.demos.inferring import observation_space
 from irl.errors import InputError
+from irl.more.pretraining.models import Clips
 from irl.nets.normalizer import MID_GREY
-from irl.pretraining.models import Clips
 from irl.replay.shifts import shifted
 
 HELD_OUT_EVERY = 10  # episodes

@@ -1,0 +1,41 @@
+"""The kinds of trained policy, as a run holds them and as their files do."""
+
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from irl.core.origin import Origin
+from irl.io.saving import require_kind
+from irl.nets.encoders import OwnEncoder
+from irl.policies.trained import POLICY_FORMAT, TrainedPolicy, restored_actor
+from irl.training.trainer import Trainer
+
+# Each builds on a plain actor: by `restored` from a file, and by `of_run` if a learner names its kind.
+_CLASSES = {
+    "planner": "irl.policies.planning:PlanningPolicy",
+    "skill": "irl.more.conditioned:SkillPolicy",
+    "horizon": "irl.more.conditioned:HorizonPolicy",
+    "adaptive": "irl.more.conditioned:AdaptivePolicy",
+}
+
+
+def policy_class(kind: str) -> Any:
+    return resolve_name(_CLASSES[kind])
+
+
+def policy_of(trainer: Trainer, origin: Origin, planned_calls: float) -> TrainedPolicy:
+    """It shares the run's tensors, and so keeps up with it. It leaves out all that only serves exploring."""
+    plain = TrainedPolicy(trainer.policy, origin, trainer.context.backend, planned_calls)
+    for learner in trainer.learners:
+        if learner.policy_kind:
+            return policy_class(learner.policy_kind).of_run(plain, learner, trainer, planned_calls)
+    return plain
+
+
+def load_trained(path: Path, network: OwnEncoder | None = None) -> TrainedPolicy:
+    with POLICY_FORMAT.read(path) as saved:
+        if saved["kind"] in _CLASSES:
+            plain = TrainedPolicy(*restored_actor(saved, network))
+            return policy_class(saved["kind"]).restored(plain, saved, path, network)
+        require_kind(path, saved, TrainedPolicy.kind)
+        return TrainedPolicy(*restored_actor(saved, network))
