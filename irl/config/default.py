@@ -223,3 +223,8 @@ END_RATE_UPDATES = 100  # terminations are rare, so the policy's rate is average
 FAR_POLICY_FACTOR = 2.0  # the absorbing logit may fall to this multiple of the policy's mean logit
 ENDING_MARGIN = 2.0  # n draws miss 2 / (n + 1) of their distribution, so their box is that much wider
 ENDING_SHARPNESS = 2.0  # an ending one deviation outside the box is 14% like the demos'
+
+# Restarts
+TRIAL_EPISODES = 2  # a clone has passed once it lasts this many time limits without a fall
+MOST_TRIAL_STEPS = 2000  # or this many steps
+MOST_TRIALS_TIME = 5  # a new clone undoes what the actor has learned, so all trials end within this many

@@ -1,4 +1,4 @@
-"""Settings of the learners in docs/more-learners.md, none of which the main job uses."""
+"""Settings of the learners in docs/more-algorithms.md, none of which the main job uses."""
 
 from typing import Annotated
 

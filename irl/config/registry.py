@@ -44,13 +44,13 @@ _PPO = Row(
     },
     paper=papers.PPO,
 )
-_PG = replace(_PPO, code="irl.agents.a2c:PGAgent", offers=(*_EITHER, "factored", "log_prob"), paper=None)
+_PG = replace(_PPO, code="irl.more.a2c:PGAgent", offers=(*_EITHER, "factored", "log_prob"), paper=None)
 
 
 def _search(**policy: object) -> Row:
     """It has no loss for cloning to join, so cloning is only its start."""
     return Row(
-        "irl.agents.search:SearchAgent",
+        "irl.more.search:SearchAgent",
         needs=("plain envs",),
         offers=(*_EITHER, "factored"),
         preset={"steps": 500_000, "averaging": 0, "policy": _DETERMINISTIC["policy"] | policy},
@@ -74,14 +74,14 @@ def _bandit(code: str) -> Row:
     )
 
 
-# Those of docs/more-learners.md, which the default help leaves out.
+# Those of docs/more-algorithms.md, which the default help leaves out.
 MORE_AGENTS: dict[str, Row] = {
     "a2c": replace(_PG, offers=(*_PG.offers, "critic")),
     "pg": _PG,
     "es": _search(hidden=[32], activation="tanh"),
     "ars": _search(hidden=[]),
-    "linucb": _bandit("irl.agents.bandits:LinUCBAgent"),
-    "lints": _bandit("irl.agents.bandits:LinTSAgent"),
+    "linucb": _bandit("irl.more.bandits:LinUCBAgent"),
+    "lints": _bandit("irl.more.bandits:LinTSAgent"),
 }
 AGENTS: dict[str, Row] = {
     "sac": Row(
@@ -161,14 +161,14 @@ def _own_agent(agent: str) -> dict[str, Settings]:
 
 MORE_METHODS: dict[str, Row] = {
     "diayn": _demo_free(
-        "irl.methods.diayn:DIAYN",
+        "irl.more.diayn:DIAYN",
         agent="sac",
         preset={"steps": 30_000, "gamma": 0.95, "policy": {"initial_std": 1.0}, "eval": {"episodes": 1}}
         | {"sac": {"learn_temperature": False, "calm_share": 0, "updates_per_step": 0.25, "burst_steps": 5}},
         fixes={},
     ),
     "tdm": _demo_free(
-        "irl.agents.tdm:TDMMethod",
+        "irl.more.tdm:TDMMethod",
         "goals",
         "continuous",
         agent="td3",
@@ -177,7 +177,7 @@ MORE_METHODS: dict[str, Row] = {
         fixes=_own_agent("td3") | {"backs up one step of the horizon": {"td3.n_steps": 1}},
     ),
     "pearl": _demo_free(
-        "irl.agents.pearl:PEARLMethod",
+        "irl.more.pearl:PEARLMethod",
         "family",
         agent="sac",
         preset={"steps": 150_000, "gamma": 0.9, "policy": {"initial_std": 1.0}, "eval": {"episodes": 1}}
