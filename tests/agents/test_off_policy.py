@@ -13,6 +13,7 @@ from irl.agents.off_policy import clipped_double_q, td_loss
 from irl.agents.sac import SAC
 from irl.agents.td3 import TD3
 from irl.config.agents import DDPGConfig, DQNConfig, PolicyConfig, SACConfig, TD3Config
+from irl.config.presets import PLAIN_SAC
 from irl.core.spaces import Spaces
 from irl.nets.actor import Actor
 from tests.support import oracle
@@ -45,7 +46,9 @@ def squared_error(q, b, next_value):
 
 
 def test_discrete_sacs_losses_take_the_exact_expectation():
-    agent, batch, b = built(SAC, CHOICES, SACConfig(critic_hidden=(5,), discrete_entropy=0.25))
+    agent, batch, b = built(
+        SAC, CHOICES, SACConfig(critic_hidden=(5,), discrete_entropy=0.25, **PLAIN_SAC["sac"])
+    )
     w = oracle.as_float64(agent)
 
     def soft_value(w, critics, obs):

@@ -4,6 +4,7 @@ import torch
 
 from irl.agents.sac import SAC
 from irl.config.agents import PolicyConfig, SACConfig
+from irl.config.presets import PLAIN_SAC
 from irl.nets.actor import Actor
 from tests.support import oracle
 from tests.support.runs import box_spaces
@@ -14,7 +15,9 @@ GAMMA = 0.9
 @pytest.fixture
 def agent():
     actor = Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh"))
-    return oracle.scramble(SAC(actor, SACConfig(critic_hidden=(5,), tau=0.25, target_entropy=-1.5)))
+    return oracle.scramble(
+        SAC(actor, SACConfig(critic_hidden=(5,), tau=0.25, target_entropy=-1.5, **PLAIN_SAC["sac"]))
+    )
 
 
 @pytest.fixture
@@ -59,7 +62,9 @@ def test_critic_loss_and_gradients_match_numpy(agent, batch, noise):
 
 def test_scaled_critics_without_the_entropy_backup_match_numpy(batch, noise):
     actor = Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh"))
-    agent = oracle.scramble(SAC(actor, SACConfig(critic_hidden=(5,), critic_scale=3, backup_entropy=False)))
+    agent = oracle.scramble(
+        SAC(actor, SACConfig(critic_hidden=(5,), critic_scale=3, backup_entropy=False, centering=False))
+    )
     b = oracle.numpy_batch(batch)
 
     def reference(w):

@@ -6,6 +6,7 @@ import torch
 from scipy.special import expit, softmax
 
 from irl.config.methods import DiscriminatorConfig
+from irl.config.presets import PLAIN_DISCRIMINATOR
 from irl.config.resolve import resolve_imitation
 from irl.config.traits import Traits
 from irl.core.batch import Batch
@@ -18,7 +19,7 @@ GAMMA, LR = 0.9, torch.tensor(1e-2)
 
 
 def make(end_rate=0.0, **settings):
-    config = DiscriminatorConfig(**{"hidden": (4,), **settings})
+    config = DiscriminatorConfig(**PLAIN_DISCRIMINATOR["discriminator"] | {"hidden": (4,), **settings})
     return oracle.scramble(Discriminator(RewardNet(box_spaces(), config, GAMMA), config, end_rate))
 
 
@@ -187,7 +188,7 @@ def test_the_absorbing_logit_is_the_log_ratio_of_termination_rates(pair, mix, ex
 
 def ending_values(share, landing_rate, pair, mix):
     """The absorbing rewards of a landing, a near miss and a crash, where the policy mostly crashes."""
-    config = DiscriminatorConfig(hidden=(4,), endings=True)
+    config = DiscriminatorConfig(hidden=(4,), reward="logit", absorbing_clamp=5)
     learner = Discriminator(RewardNet(box_spaces(), config, GAMMA), config, expert_end_rate=0.25)
     learner.net.endings.observe(torch.zeros(20, 3), share)
     last = torch.where(torch.arange(16)[:, None] < 8 + 8 * landing_rate, 0, 5.0).expand(16, 3)

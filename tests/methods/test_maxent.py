@@ -35,7 +35,7 @@ def test_the_policy_is_that_of_soft_bellman_backups(env):
 def test_the_loss_is_the_likelihood_and_its_gradient_is_exact():
     env, rng = Gridworld([[0, 0], [0, 0]], slip=0.2), np.random.default_rng(0)
     mdp, states, actions = FiniteMDP.of(env), rng.integers(4, size=30), rng.integers(5, size=30)
-    config = RewardConfig(inputs="state", hidden=(), absorbing=False)
+    config = RewardConfig(inputs="state", hidden=(), reward="logit", absorbing=False)
     net = RewardNet(Spaces(env.observation_space, env.action_space), config, GAMMA)
     loss, _ = Likelihood(net, mdp, mdp.batch(states, actions, states), MaxEntConfig()).loss()
     loss.backward()

@@ -19,8 +19,8 @@ OBS = torch.tensor(np.hstack([np.random.default_rng(0).normal(size=(12, 2)), np.
 
 
 def agent_of(width=4, **policy):
-    actor = Actor(SPACES, PolicyConfig(hidden=(5, width), **{"experts": 3} | policy))
-    agent = oracle.scramble(SAC(actor, SACConfig(critic_hidden=(5, width))))
+    actor = Actor(SPACES, PolicyConfig(hidden=(5, width), activation="relu", **{"experts": 3} | policy))
+    agent = oracle.scramble(SAC(actor, SACConfig(critic_hidden=(5, width), critic_scale=1)))
     actor.normalizer.observe(OBS)
     return agent
 
