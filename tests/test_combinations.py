@@ -85,4 +85,5 @@ def test_the_documented_table_is_what_trains(method):
     if method in registry.METHODS and "policy" in registry.METHODS[method].offers:
         assert (cell(method, "sac"), cell(method, "recurrent ppo")) == ("CD", "no")
     else:
-        assert f"| `{method}` | {' | '.join(cell(method, agent) for agent in AGENTS)} |" in manual
+        (row,) = (line for line in manual.splitlines() if line.startswith("|") and f"`{method}`" in line)
+        assert row.endswith(f"` | {' | '.join(cell(method, agent) for agent in AGENTS)} |")
