@@ -22,7 +22,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 gpu-check: .venv/installed
-	$(BIN)/python tools/gpu_check.py
+	$(BIN)/python -m tools.gpu_check
 
 # Meta-World pins a MuJoCo of its own, so its extra is left out.
 oldest:

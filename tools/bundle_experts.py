@@ -15,7 +15,6 @@ import torch
 import irl
 from irl import bundled
 from irl.config.agents import PolicyConfig
-from irl.config.schema import Config
 from irl.core.origin import Origin
 from irl.core.runtime import versions
 from irl.envs.factory import EnvFactory
@@ -27,6 +26,7 @@ from irl.runs.folder import FAVOURITE_FILE
 EXPERT_DATA = Path(__file__).parents[1] / "expert_data"
 PRESET_PREFIX, NAMESPACE = "expert-", "irl/"
 CARD_EPISODES = 50
+MAXENT_GAMMA = 0.97  # the default of `maxent`, which is to recover the reward of the gridworld
 
 
 def bundle(env_id: str, runs: Path) -> None:
@@ -48,7 +48,7 @@ def bundle_soft_optimal(env_id: str) -> None:
     tables = torch.from_numpy(env.mdp.rewards), torch.from_numpy(env.mdp.continuing)
     actor = Actor(env.spaces, PolicyConfig(hidden=()))
     actor.net[0].load_state_dict(
-        {"weight": soft_log_policy(*tables, Config().gamma).T, "bias": torch.zeros(env.spaces.action_size)}
+        {"weight": soft_log_policy(*tables, MAXENT_GAMMA).T, "bias": torch.zeros(env.spaces.action_size)}
     )
     TrainedPolicy(actor, Origin(env_id)).save(EXPERT_DATA / f"{env_id}.safetensors")
     write_card(

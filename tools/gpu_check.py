@@ -1,4 +1,4 @@
-"""Compare training on a GPU with training on the CPU: python tools/gpu_check.py [--device cuda]
+"""Compare training on a GPU with training on the CPU: python -m tools.gpu_check [--device cuda]
 
 Random draws come from NumPy, so a short run should end with nearly the same policy on either device.
 Rounding then drives longer runs apart, and of those only the scores are compared.
@@ -16,10 +16,8 @@ import numpy as np
 import torch
 
 import irl
+from examples.envs.batched import Pendulums
 from irl.config.presets import NO_CLONING
-
-sys.path.append(str(Path(__file__).parents[1] / "examples" / "envs"))
-from batched import Pendulums
 
 MOST_ACTION_GAP, MOST_SCORE_LOST = 0.02, 0.2
 

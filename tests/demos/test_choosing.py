@@ -11,7 +11,7 @@ from irl.demos.pooling import file_of_episodes
 from irl.runs.setup import set_up_imitation
 from tests.support import demo_files
 from tests.support.runs import flags, tiny
-from tools.suite import dock_log
+from tools.experiments.demos import dock_log
 
 RETURNS, MARKS = [3, 9, 1, 7, 5, 8], [1, 0, 0, 1, 1, 1]
 

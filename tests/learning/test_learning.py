@@ -12,7 +12,7 @@ import irl
 from irl.tasks import reach
 from tests.support import envs
 from tests.support.runs import NO_CLONING, slow
-from tools.suite import dock_log
+from tools.experiments.demos import dock_log
 
 pytestmark = pytest.mark.learning
 

@@ -1,11 +1,11 @@
-"""Quick versions of tools/logs.py."""
+"""Quick versions of the table on logs in docs/results.md."""
 
 import pytest
 
 import irl
 from irl.tasks import detour, homing
 from tests.support.runs import NO_CLONING, slow
-from tools.suite import dock_log
+from tools.experiments.demos import dock_log
 
 pytestmark = pytest.mark.learning
 

@@ -6,7 +6,6 @@ changed. A new row replaces that of the same case, variant and seed, and the oth
 
 import argparse
 import json
-import subprocess
 import time
 from fnmatch import fnmatch
 from pathlib import Path
@@ -15,22 +14,10 @@ import joblib
 
 import irl
 from tools.experiments import studies
-from tools.experiments.claims import ROOT, Claim, all_claims
+from tools.experiments.claims import Claim, all_claims
 from tools.experiments.curves import draw_curves
-from tools.experiments.tables import Row, add_row, read_rows, table
+from tools.experiments.tables import RESULTS, Row, add_row, measured_commit, read_rows, table
 from tools.experiments.trial import Trial
-
-
-def measured_commit() -> str:
-    """The last commit that changed the package, with a + if it has been edited since."""
-
-    def git(*words: str) -> str:
-        return subprocess.check_output(["git", *words, "--", "irl", "configs"], cwd=ROOT, text=True).strip()
-
-    commit = git("log", "-1", "--format=%h")
-    if git("status", "--porcelain"):
-        return f"{commit}+"
-    return commit
 
 
 def measure(claim: Claim, case: str, variant: str, seed: int, commit: str, given: argparse.Namespace) -> Row:
@@ -74,7 +61,7 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--seeds", type=int, nargs="+", help="in place of each case's own")
     parser.add_argument("--demos", type=Path, default=Path("demos"), help="a folder of ENV.hdf5 files")
     parser.add_argument("--work", type=Path, default=Path("runs/experiments"), help="a folder for the runs")
-    parser.add_argument("--out", type=Path, default=ROOT / "docs/results", help="a folder for the CSV files")
+    parser.add_argument("--out", type=Path, default=RESULTS, help="a folder for the CSV files")
     parser.add_argument("--jobs", type=int, default=-1, help="runs at once; by default one for each core")
     parser.add_argument("--no-runs", action="store_true", help="only show what the CSV files hold")
     parser.add_argument("--curves", type=Path, metavar="PNG", help="draw the cases that have a curve")

@@ -67,7 +67,7 @@ def _evaluated(trial: Trial, run: irl.Run, env: str, best: int = 0, **evaluation
 
 def _score(own: float, top: float, env: str, env_kwargs: Settings | None = None) -> float:
     chance = random_return(choose_env(env, env_kwargs), 20)
-    return (own - chance) / (top - chance)
+    return float((own - chance) / (top - chance))
 
 
 def skating(trial: Trial) -> Figures:
@@ -99,10 +99,12 @@ def distilling(
     It may be `moved` to another env, where the return `top` scores 1. With `pairs`, the demos are of an
     agent halfway to that return, and the reward is also given so many preferences.
     """
+    figures: Figures = {"steps": steps}
     changes: Settings = {}
     if pairs and top:
         changes["demos"] = _halfway_demos(trial, steps, top)
-    run, reward, figures = trial.train(**changes), None, {"steps": steps}
+        figures["demos_score"] = _score(changes["demos"].returns.mean(), top, trial.settings["env"])
+    run, reward = trial.train(**changes), None
     if not true_reward:
         reward, answers = trial.folder / "reward.safetensors", None
         if pairs:

@@ -1,15 +1,29 @@
 """A claim's CSV file, with a row for each case, variant and seed, and its table in Markdown."""
 
 import csv
+import subprocess
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from irl.io.outputs import atomic_write
-from tools.experiments.claims import Claim
+from tools.experiments.claims import ROOT, Claim
 
 Row = dict[str, Any]
+RESULTS = ROOT / "docs/results"
 NOTABLE_SPREAD = 0.1  # of a score, or as a share of a larger figure
+
+
+def measured_commit() -> str:
+    """The last commit that changed the package, with a + if it has been edited since."""
+
+    def git(*words: str) -> str:
+        return subprocess.check_output(["git", *words, "--", "irl", "configs"], cwd=ROOT, text=True).strip()
+
+    commit = git("log", "-1", "--format=%h")
+    if git("status", "--porcelain"):
+        return f"{commit}+"
+    return commit
 
 
 def read_rows(file: Path) -> list[Row]:

@@ -1,4 +1,4 @@
-"""An update's time over that of its matrix products at this core's peak: python tools/update_cost.py
+"""An update's time over that of its matrix products at this core's peak: python -m tools.speed.update_cost
 
 An update is one step each of the critics, the actor and the discriminator, on Hopper, sampling included.
 """

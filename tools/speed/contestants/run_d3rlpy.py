@@ -8,11 +8,8 @@ import sys
 import time
 
 import d3rlpy
-import gymnasium as gym
 import h5py
 import torch
-
-EPISODES = 10
 
 if __name__ == "__main__":
     updates, seed = map(int, sys.argv[2:])
@@ -34,7 +31,4 @@ if __name__ == "__main__":
     iql.fit(
         dataset, updates, updates, logger_adapter=d3rlpy.logging.NoopAdapterFactory(), show_progress=False
     )
-    seconds, env = time.process_time() - began, gym.make("Hopper-v5")
-    env.reset(seed=seed)
-    mean_return = d3rlpy.metrics.evaluate_qlearning_with_environment(iql, env, EPISODES)
-    print(json.dumps({"seconds": seconds, "mean_return": mean_return}))
+    print(json.dumps({"cpu_seconds": time.process_time() - began}))

@@ -1,20 +1,16 @@
 """Runs the scripts in contestants/ and times them from outside, all by one clock."""
 
-import io
 import json
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 import time
 import venv
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-import psutil
 
 CONTESTANTS = Path(__file__).resolve().parent / "contestants"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -35,16 +31,6 @@ def peer(name: str, work: Path, script: str | None = None) -> Command:
         subprocess.run([home / "bin/pip", "install", "--quiet", "-r", requirements], check=True)
         (home / "installed").touch()
     return [home / "bin/python", CONTESTANTS / f"run_{script or name}.py"]
-
-
-def released(commit: str, work: Path) -> Path:
-    """The source of an earlier commit, for PYTHONPATH."""
-    archive = subprocess.run(
-        ["git", "archive", commit], cwd=CONTESTANTS.parents[1], capture_output=True, check=True
-    )
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(work / commit, filter="data")
-    return work / commit
 
 
 @contextmanager
@@ -72,32 +58,6 @@ def running(command: Command, **variables: str) -> Iterator[Iterator[Row]]:
                 yield rows()
             finally:
                 process.kill()
-
-
-def whole_seconds(command: Command, cores: Sequence[int], **variables: str) -> float:
-    began = time.monotonic()
-    with running(_on(cores, command), **variables) as rows:
-        list(rows)
-    return time.monotonic() - began
-
-
-def peak_megabytes(command: Command, cores: Sequence[int]) -> float:
-    """Of the command and its forks together. A page that they share counts once."""
-    peak = 0
-    words, silent = [str(word) for word in _on(cores, command)], subprocess.DEVNULL
-    with psutil.Popen(words, env=os.environ | ONE_THREAD, stdout=silent, stderr=silent) as process:
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                forks = sum(fork.memory_full_info().uss for fork in process.children())
-                peak = max(peak, process.memory_info().rss + forks)
-            time.sleep(0.02)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, words)
-    return peak / 1e6
-
-
-def _on(cores: Sequence[int], command: Command) -> Command:
-    return ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
 
 
 def steps_per_second(command: Command, seconds: float) -> float:

@@ -1,6 +1,6 @@
 """GAIL in `imitation`: python run_imitation.py sac|ppo ENV DEMOS.npz SEED EVERY [--evaluate]
 
-It trains until it is stopped, and prints a JSON row every EVERY steps. `tools/speed.py` runs it in an
+It trains until it is stopped, and prints a JSON row every EVERY steps. `tools.speed` runs it in an
 environment of its own, where the newest MuJoCo envs are those of v4.
 """
 
