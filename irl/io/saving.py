@@ -18,6 +18,7 @@ from irl.core.protocols import State
 from irl.errors import InputError
 from irl.io.files import require_file, require_format
 from irl.io.outputs import Kind, atomic_write, holds
+from irl.upgrade import upgraded
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -50,7 +51,7 @@ class StateFormat:
 
     @contextmanager
     def read(self, path: Path) -> Iterator[State]:
-        """Yield the state. What the caller cannot use is reported as damage."""
+        """Yield the state, in today's form. What the caller cannot use is reported as damage."""
         require_file(path, self.name)
         try:
             with safe_open(path, framework="np") as file:
@@ -61,7 +62,7 @@ class StateFormat:
                     return file.get_tensor(node[ARRAY_KEY]) if ARRAY_KEY in node else node
 
                 state = json.loads(text, object_hook=fetch)
-            yield state
+            yield upgraded(state)
         except InputError:
             raise
         except OSError as error:

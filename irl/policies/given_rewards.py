@@ -21,6 +21,7 @@ from irl.io.files import PathLike
 from irl.io.naming import FROM_PYTHON, name_of, require_harmless
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
+from irl.rewards import additive
 from irl.rewards.formula import FormulaReward, named_formula
 from irl.rewards.saved import (
     FrozenReward,
@@ -43,7 +44,7 @@ def frozen_state(reward: Reward) -> State | None:
 
 
 def restored_frozen(state: State, network: OwnEncoder | None, plugins: Plugins = NO_PLUGINS) -> FixedReward:
-    own = state.get("encoder", {}).get("own")
+    own = state["kind"] != additive.KIND and state["encoder"].get("own")
     return FixedReward(FrozenReward(restored_reward(state, network if own else None, plugins)))
 
 

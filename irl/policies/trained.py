@@ -110,6 +110,6 @@ def restored_actor(saved: State, encoder: OwnEncoder | None) -> tuple[Actor, Ori
     """From the `contents` of a policy file."""
     spaces = Spaces.restored(saved["spaces"])
     network = msgspec.convert(saved["network"], PolicyConfig)
-    encoding = Encoding(msgspec.convert(saved.get("encoder", {}), EncoderConfig), encoder)
+    encoding = Encoding(msgspec.convert(saved["encoder"], EncoderConfig), encoder)
     actor = rebuild(lambda: new_actor(spaces, network, encoding), saved["weights"])
     return actor, msgspec.convert(saved["origin"], Origin)

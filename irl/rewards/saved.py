@@ -139,7 +139,7 @@ class LearnedReward(gym.Wrapper):
 
 
 def save_reward(net: RewardNet, env_id: str | None, path: Path, action_repeat: int = 1) -> None:
-    header = {"kind": KIND, "env_id": env_id, "action_repeat": action_repeat}
+    header = {"env_id": env_id, "action_repeat": action_repeat}
     REWARD_FORMAT.write(path, header | reward_state(net))
 
 
@@ -153,22 +153,22 @@ def reward_state(net: RewardNet) -> State:
     with torch.random.fork_rng(devices=[]):
         names = tensors_of(RewardNet(net.spaces, config, net.gamma, net.encoding, net.plugins))
     weights = {name: attrgetter(name)(net).detach().cpu().numpy() for name in names}
-    header = {"spaces": net.spaces.state(), "gamma": net.gamma}
+    header = {"kind": KIND, "spaces": net.spaces.state(), "gamma": net.gamma}
     if isinstance(net, MotionNet):
         header |= {"kind": motion.KIND, "motion": net.motion}
     return header | {"network": config, "encoder": net.encoding.config, "weights": weights}
 
 
 def restored_reward(saved: State, network: OwnEncoder | None, plugins: Plugins = NO_PLUGINS) -> RewardNet:
-    if saved.get("kind") == additive.KIND:
+    if saved["kind"] == additive.KIND:
         return AdditiveReward.restored(saved)
     spaces = Spaces.restored(saved["spaces"])
     config = msgspec.convert(saved["network"], RewardConfig)
     require_plugins(dotted({"discriminator": saved["network"]}), plugins)
-    if saved.get("kind") == motion.KIND:
+    if saved["kind"] == motion.KIND:
         frames = msgspec.convert(saved["motion"], Motion)
         return rebuild(lambda: MotionNet(frames, config, saved["gamma"], plugins), saved["weights"])
-    encoding = Encoding(msgspec.convert(saved.get("encoder", {}), EncoderConfig), network)
+    encoding = Encoding(msgspec.convert(saved["encoder"], EncoderConfig), network)
     return rebuild(lambda: RewardNet(spaces, config, saved["gamma"], encoding, plugins), saved["weights"])
 
 
@@ -200,7 +200,7 @@ def read_reward(path: Path, network: OwnEncoder | None, plugins: Plugins) -> Rew
     with REWARD_FORMAT.read(path) as saved:
         if saved["kind"] not in (additive.KIND, motion.KIND):
             require_kind(path, saved, KIND)
-        net, env_id = restored_reward(saved, network, plugins), saved.get("env_id")
+        net, env_id = restored_reward(saved, network, plugins), saved["env_id"]
         reward = MotionReward(net, env_id) if isinstance(net, MotionNet) else RewardFunction(net, env_id)
-        reward.action_repeat = int(saved.get("action_repeat", 1))
+        reward.action_repeat = int(saved["action_repeat"])
     return reward

@@ -29,7 +29,7 @@ class Candidates:
         self._best = folder / runs.BEST_POLICY_FILE
         self._favourite = FINAL  # the name under which it is compared
 
-    def merit(self, row: Row, likeness: str) -> float:
+    def merit(self, row: Row) -> float:
         """The true reward may choose among policies that learned from it, but never among an imitator's."""
         config = self.config
         if not config.has_env or config.skills:
@@ -37,7 +37,7 @@ class Candidates:
         mixed = isinstance(config, ImitationConfig) and config.task_weight > 0
         if not self.imitates or "rewards" in config.method_row.needs or mixed:
             return math.nan if row["eval_return"] is None else row["eval_return"]
-        if likeness == "match" and row.get("match") is not None:
+        if row.get("match") is not None:
             return row["match"]
         return row["step"] if row.get("demo_distance") is None else -row["demo_distance"]
 
@@ -48,14 +48,12 @@ class Candidates:
         _copy(self.files[FINAL], self.files[FAVOURITE])
         _copy(self.files[FINAL], self._best)
 
-    def finals(self, evaluator: Evaluator, rows: list[Row], likeness: str) -> Finals:
-        if self._best.exists() and not self.files[FAVOURITE].exists():  # an earlier release kept it there
-            _copy(self._best, self.files[FAVOURITE])
+    def finals(self, evaluator: Evaluator, rows: list[Row]) -> Finals:
         evaluations = [row for row in rows if "eval_return" in row]
         entrants = runs.entrants(rows)
-        ranked = [row for row in reversed(evaluations) if math.isfinite(self.merit(row, likeness))]
+        ranked = [row for row in reversed(evaluations) if math.isfinite(self.merit(row))]
         if ranked and self.files[FAVOURITE].exists():
-            favourite = max(ranked, key=lambda row: self.merit(row, likeness))
+            favourite = max(ranked, key=self.merit)
             self._favourite = next((name for name, row in entrants.items() if row is favourite), FAVOURITE)
             entrants[self._favourite] = favourite
         if not self.files[CLONE].exists() and CLONE in entrants and self._favourite == CLONE:

@@ -13,7 +13,6 @@ import msgspec
 from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
-from irl.config.migrations import RUN_FORMAT, RUN_VERSION
 from irl.config.resolve import read_settings, validate
 from irl.config.schema import Config, ImitationConfig
 from irl.core.origin import Origin
@@ -33,6 +32,7 @@ from irl.policies.trained import POLICY_FORMAT
 from irl.rewards.saved import REWARD_FILE
 from irl.runs.verdict import Options, verdict, verdict_without_env
 from irl.secrets import hidden_settings
+from irl.upgrade import RUN_FORMAT, RUN_VERSION, upgraded
 
 CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=4)
 
@@ -91,7 +91,7 @@ class Run:
     @property
     def config(self) -> Config:
         """The resolved settings."""
-        settings = read_settings(read_record(self.path))
+        settings = read_settings(upgraded(read_record(self.path)))
         return validate(settings, ImitationConfig if "method" in settings else Config)
 
     @property
@@ -177,7 +177,7 @@ def entrants(rows: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
 
 
 def _comparison_of_rows(run: Run, rows: list[dict[str, Any]]) -> Comparison:
-    """For a run that is unfinished, or of an earlier release."""
+    """For a run that has no stored comparison."""
     references, tasks = None, 1
     with suppress(InputError), POLICY_FORMAT.read(run.path / POLICY_FILE) as policy:
         references = msgspec.convert(policy["origin"], Origin).references

@@ -57,7 +57,6 @@ class Ledger(msgspec.Struct):
     eval_seconds: float = 0.0
     checkpoint_seconds: float = 0.0
     best: float | None = None
-    best_by: str = "demo_distance"  # as runs chose before they had a match
     matched: int = 0  # evaluations in a row that reached stop.match
     stopped: bool = False  # before its budget, and as finished
     checkpoint_step: int = 0
@@ -73,7 +72,7 @@ class Monitor:
         self.candidates = Candidates(folder, setup)
         self.evaluator = Evaluator(setup.config, setup.env, trainer, setup.target, setup.test_env)
         self.metrics = MetricsFile(folder / runs.METRICS_FILE)
-        self.ledger = Ledger(best_by="match")
+        self.ledger = Ledger()
         self.trackers: list[Callback] = []
         self._background: BackgroundEvaluation | None = None
         self._may_fork = suits_background(self.config, *filter(None, [setup.env, setup.test_env]))
@@ -259,7 +258,7 @@ class Monitor:
         headline = [key for key in ("success_rate", "score", "match") if key in known]
         self._headline = {SHOWN[key]: f"{known[key]:.2f}" for key in headline}
 
-        merit = self.candidates.merit(measures | {"step": step}, self.ledger.best_by)
+        merit = self.candidates.merit(measures | {"step": step})
         if math.isfinite(merit) and (self.ledger.best is None or merit >= self.ledger.best):
             self.ledger.best = merit
             self.candidates.keep_as_favourite()
@@ -303,7 +302,7 @@ class Monitor:
         if not self.config.has_env or self.config.skills:
             return
         rows = [*runs.Run(self.folder).metrics, last_row]
-        finals = self.candidates.finals(self.evaluator, rows, self.ledger.best_by)
+        finals = self.candidates.finals(self.evaluator, rows)
         comparison = finals.so_far
         if finals.plays:
             self.ledger.held_row = last_row

@@ -87,7 +87,7 @@ class Target(NamedTuple):
         state: State = _rows_state(self.expert) | {
             "mean_return": self.mean_return,
             "survival": self.survival,
-            "paid_at_once": self.rewarded_at_once,
+            "rewarded_at_once": self.rewarded_at_once,
             "success_rate": self.success_rate,
             "returns": self.returns,
             "ends": None if self.expert.ends is None else self.expert.ends.cpu().numpy(),
@@ -95,6 +95,7 @@ class Target(NamedTuple):
             "chunk": self.expert.chunk,
             "motion": self.expert.motion,
             "noise": self.expert.noise,
+            "with_lone_rows": None,
         }
         if self.expert.with_lone_rows:
             state["with_lone_rows"] = _rows_state(self.expert.with_lone_rows)
@@ -105,25 +106,32 @@ class Target(NamedTuple):
     @classmethod
     def restored(cls, state: State, spaces: Spaces, frames: int) -> Self:
         expert = _restored_rows(state, spaces, frames)
-        if own := state.get("with_lone_rows"):
-            expert = expert._replace(with_lone_rows=_restored_rows(state | own, spaces, frames))
-        rewarded_at_once, success_rate = state.get("paid_at_once", False), state.get("success_rate")
-        returns = msgspec.convert(state.get("returns"), Sample | None)
-        return cls(expert, state["mean_return"], state["survival"], rewarded_at_once, success_rate, returns)
+        if state["with_lone_rows"]:
+            with_lone_rows = _restored_rows(state | state["with_lone_rows"], spaces, frames)
+            expert = expert._replace(with_lone_rows=with_lone_rows)
+        return cls(
+            expert,
+            state["mean_return"],
+            state["survival"],
+            state["rewarded_at_once"],
+            state["success_rate"],
+            msgspec.convert(state["returns"], Sample | None),
+        )
 
 
 def _rows_state(expert: ExpertData) -> State:
     return expert.table.state() | {
         "end_rate": expert.end_rate,
         "episodes": expert.episodes,
-        "fold_weights": expert.weights,
+        "weights": expert.weights,
         "held_rows": expert.held_rows,
     }
 
 
 def _restored_rows(state: State, spaces: Spaces, frames: int) -> ExpertData:
-    chunk = state.get("chunk", 1)
-    if motion := msgspec.convert(state.get("motion"), Motion | None):
+    chunk = state["chunk"]
+    motion = msgspec.convert(state["motion"], Motion | None)
+    if motion:
         spaces, frames = motion.spaces(), motion.frames
     if "log" in state:
         table: Table = Transitions.restored(state, spaces)
@@ -133,12 +141,12 @@ def _restored_rows(state: State, spaces: Spaces, frames: int) -> ExpertData:
     return ExpertData(
         table,
         state["end_rate"],
-        state.get("episodes"),
-        ends=None if state.get("ends") is None else torch.tensor(state["ends"]),
-        end_share=state.get("end_share", 0),
-        weights=state.get("fold_weights"),
+        state["episodes"],
+        ends=None if state["ends"] is None else torch.tensor(state["ends"]),
+        end_share=state["end_share"],
+        weights=state["weights"],
         chunk=chunk,
         motion=motion,
-        held_rows=state.get("held_rows"),
-        noise=state.get("noise"),
+        held_rows=state["held_rows"],
+        noise=state["noise"],
     )

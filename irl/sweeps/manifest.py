@@ -10,19 +10,16 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
-from irl.config.layers import dotted, nested
-from irl.config.migrations import RUN_VERSION
-from irl.config.resolve import validate
-from irl.config.schema import ImitationConfig
+from irl.config.layers import dotted
 from irl.errors import InputError
 from irl.io.files import read_json, require_format
 from irl.io.outputs import atomic_write
 from irl.runs import folder as runs
 from irl.runs.folder import Run
 from irl.secrets import hidden_settings
-from irl.sweeps import inputs
 from irl.sweeps.checks import Checked
 from irl.sweeps.grid import without_digest
+from irl.upgrade import RUN_VERSION, upgraded
 
 log = logging.getLogger(__name__)
 
@@ -58,12 +55,8 @@ class Manifest:
         stored = read_json(path)
         require_format(path, stored, SWEEP_FORMAT, SWEEP_VERSION)
         try:
-            if stored["format_version"] == 1:
-                given = msgspec.convert(stored.get("runs", {}), dict[str, Identity])
-                entries = {name: Entry(settings, _case_in(name)) for name, settings in given.items()}
-            else:
-                entries = msgspec.convert(stored.get("runs", {}), dict[str, Entry])
-        except msgspec.ValidationError as error:
+            entries = msgspec.convert(upgraded(stored).get("runs", {}), dict[str, Entry])
+        except (msgspec.ValidationError, AttributeError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
         return cls(folder, entries)
 
@@ -203,32 +196,15 @@ def _differences(first: Identity, second: Identity) -> list[str]:
     return sorted(key for key in first | second if first.get(key) != second.get(key))
 
 
-def _case_in(name: str) -> str:
-    """Version 1 has a case's name only at the start of the run's."""
-    first = (without_digest(name) or name).partition(",")[0]
-    return "" if "=" in first or name == "run" else first
-
-
 def _known_by_path(settings: Identity, checked: Checked) -> set[str]:
     return {key for key in checked.inputs if not str(settings.get(key) or DIGEST).startswith(DIGEST)}
 
 
 def _with_digests(settings: Identity, checked: Checked, run: Run) -> Identity:
-    """Version 1 has paths. Each stands for the present file, unless there is a sign that it was another."""
-    same = {key for key in _known_by_path(settings, checked) if _seems_same(key, settings[key], checked)}
-    with suppress(InputError):
-        if "demos" in same and runs.read_task(run).demos_digest != checked.first_episode:
-            same.remove("demos")
-    return settings | {key: checked.inputs[key] for key in same}
-
-
-def _seems_same(key: str, old: str, checked: Checked) -> bool:
+    """A path in place of a digest must be the one that is given now. Of its demos, a run has its own digest."""
     given = dotted(checked.point.settings)
-    if old == given[key]:
-        return True
-    try:
-        asked = validate(nested(given | {key: old}), ImitationConfig)
-        return inputs.digests(asked).get(key) == checked.inputs[key]
-    except InputError:  # it has moved
-        names = [[Path(file).name for file in files.split(",")] for files in (old, given[key])]
-        return names[0] == names[1]
+    same = {key for key in _known_by_path(settings, checked) if key == "demos" or settings[key] == given[key]}
+    with suppress(InputError):
+        if runs.read_task(run).demos_digest != checked.first_episode:
+            same.discard("demos")
+    return settings | {key: checked.inputs[key] for key in same}

@@ -34,14 +34,14 @@ def test_demos_policies_and_rewards_give_what_they_gave(run):
 
 
 @each_run
-def test_checkpoints_go_on_as_they_did(run, tmp_path):
-    before, expected = irl.Run(run), json.loads((run / "expected.json").read_text())
+def test_a_run_goes_on_with_todays_code_and_says_so_once(run, tmp_path, caplog):
+    before = irl.Run(run)
     steps = 2 * before.config.steps  # none for a run that only cloned
     resumed = irl.resume(shutil.copytree(run, tmp_path / "run"), steps=steps or None)
     assert resumed.metrics[: len(before.metrics)] == before.metrics
     assert resumed.metrics[-1]["step"] == steps
-    if loss := expected.get("critic_loss_at_48"):
-        assert resumed.metrics[-1]["agent/critic_loss"] == pytest.approx(loss, rel=1e-3)
+    irl.resume(resumed)
+    assert caplog.text.count("An earlier release began this run") == (1 if steps else 0)
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)

@@ -1,0 +1,154 @@
+"""Every migration: from what a file of an earlier release holds, to what today's code would have written.
+
+A migration keeps what was learned and what it means, but not how it was learned: an old run goes on with
+today's code. Keys and file names are spelled out here, since they must stay as they were.
+"""
+
+import copy
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+Stored = dict[str, Any]  # a file's tree, with its `format` and `format_version`
+
+RUN_FORMAT, RUN_VERSION = "irl-run", 8
+
+# By the version of the run format that added them: the values that describe an earlier run, where today's
+# defaults would misread its networks or its demos.
+_ADDED_SETTINGS: dict[int, Stored] = {
+    2: {"averaging": 0},
+    6: {"sac": {"centering": False, "critic_scale": 1.0, "backup_entropy": True}},
+}
+_ADDED_FOR_IMITATION: dict[int, Stored] = {
+    2: {"cloning": {"anchor_weight": 0}},
+    6: {"discriminator": {"endings": False}},
+    7: {"cloning": {"restarts": 0}},
+    8: {
+        "keep_pauses": True,
+        "keep_noise": True,
+        "read": {"without": ["*"], "pool_anyway": True, "incomplete": True, "subset": "all"},
+    },
+}
+
+
+def upgraded(stored: Stored) -> Stored:
+    """The tree in today's form, still with its own version. One that needs no change is passed through."""
+    version = stored.get("format_version")
+    since, migrate = _MIGRATIONS.get(str(stored.get("format")), (0, dict))
+    if isinstance(version, int) and version < since:
+        return migrate(stored)
+    return stored
+
+
+def prepare_to_resume(folder: Path, record: Stored) -> str:
+    """Lay out an earlier release's run as today's. Returns what to tell the user, given its config.json."""
+    best, favourite = folder / "best.safetensors", folder / "checkpoint/favourite.safetensors"
+    if best.exists():
+        shutil.copyfile(best, favourite)
+    notice = (
+        "An earlier release began this run. It keeps its weights and replay, and goes on with today's code."
+    )
+    if record.get("matching", {}).get("weight"):
+        notice += " It goes on without feature matching, which has been removed."
+    return notice
+
+
+def _run(record: Stored) -> Stored:
+    tables = [_ADDED_SETTINGS, _ADDED_FOR_IMITATION] if "method" in record else [_ADDED_SETTINGS]
+    for table in tables:
+        for since, settings in table.items():
+            if record["format_version"] < since:
+                record = _filled(record, settings)
+    return _without(record, "matching")
+
+
+def _policy(saved: Stored) -> Stored:
+    saved = _filled(saved, {"encoder": {}})
+    if saved["kind"] == "planner" and saved["planner"]["reward"]:
+        saved["planner"]["reward"] = _reward(saved["planner"]["reward"])
+    return saved
+
+
+def _reward(saved: Stored) -> Stored:
+    """Also for one that is stored inside a planner or a checkpoint."""
+    saved = _filled(saved, {"kind": "discriminator", "action_repeat": 1, "encoder": {}})
+    if saved["kind"] == "additive":
+        return saved
+    return _filled(saved, {"network": {"endings": False}})
+
+
+def _checkpoint(saved: Stored) -> Stored:
+    saved = _filled(saved, {"reward": None, "training": {"pending": 0}})
+    if saved["reward"]:
+        saved["reward"] = _reward(saved["reward"])
+    if saved["target"]:
+        saved["target"] = _target(saved["target"])
+    saved["training"]["weights"] = _weights(saved["training"]["weights"])
+    return saved
+
+
+def _target(target: Stored) -> Stored:
+    """What a checkpoint keeps of the demos."""
+    unknown = (
+        "episodes",
+        "ends",
+        "held_rows",
+        "motion",
+        "noise",
+        "returns",
+        "success_rate",
+        "with_lone_rows",
+    )
+    target = _filled(target, dict.fromkeys(unknown) | {"chunk": 1, "end_share": 0})
+    target["rewarded_at_once"] = target.pop("paid_at_once", False)
+    target["weights"] = target.pop("fold_weights", None)
+    return target
+
+
+def _weights(weights: Stored) -> Stored:
+    """A checkpoint's tensors under today's names, less those of mechanisms that have been removed."""
+    for name in weights:
+        reward = name.removesuffix("learner_mean")
+        if re.fullmatch(r"reward\.(base\.)?(style\.)?learner_mean", name) and f"{reward}slope" in weights:
+            return _without(weights, name, f"{reward}slope")  # feature matching
+    return weights
+
+
+def _sweep(manifest: Stored) -> Stored:
+    """Version 1 has only each run's settings, with paths for digests. A case begins the run's name."""
+    entries = {}
+    for name, settings in manifest.get("runs", {}).items():
+        case = re.sub(r"-[0-9a-f]{8}$", "", name).partition(",")[0]
+        if "=" in case or name == "run":
+            case = ""
+        entries[name] = {"settings": settings, "case": case}
+    return manifest | {"runs": entries}
+
+
+def _filled(tree: Any, missing: Stored) -> Any:
+    """With those keys that it lacks, at any depth."""
+    if not isinstance(tree, dict):  # its reader will name the damage
+        return tree
+    filled = dict(tree)
+    for key, value in missing.items():
+        if key not in tree:
+            filled[key] = copy.deepcopy(value)
+        elif isinstance(value, dict):
+            filled[key] = _filled(tree[key], value)
+    return filled
+
+
+def _without(tree: Stored, *keys: str) -> Stored:
+    return {key: value for key, value in tree.items() if key not in keys}
+
+
+# For each format: the first version that needs no migration, and the migration of all before it.
+_MIGRATIONS: dict[str, tuple[int, Callable[[Stored], Stored]]] = {
+    RUN_FORMAT: (RUN_VERSION, _run),
+    "irl-policy": (4, _policy),
+    "irl-reward": (5, _reward),
+    "irl-checkpoint": (4, _checkpoint),
+    "irl-sweep": (2, _sweep),
+}
