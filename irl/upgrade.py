@@ -16,9 +16,9 @@ Stored = dict[str, Any]  # a file's tree, with its `format` and `format_version`
 RUN_FORMAT, RUN_VERSION = "irl-run", 8
 
 # By the version of the run format that added them: the values that describe an earlier run, where today's
-# defaults would misread its networks or its demos.
+# defaults would misread its checkpoint or its demos.
 _ADDED_SETTINGS: dict[int, Stored] = {
-    2: {"averaging": 0},
+    2: {"averaging": 0, "sac": {"calm_share": 0}},
     6: {"sac": {"centering": False, "critic_scale": 1.0, "backup_entropy": True}},
 }
 _ADDED_FOR_IMITATION: dict[int, Stored] = {

@@ -201,7 +201,7 @@ def _known_by_path(settings: Identity, checked: Checked) -> set[str]:
 
 
 def _with_digests(settings: Identity, checked: Checked, run: Run) -> Identity:
-    """A path in place of a digest must be the one that is given now. Of its demos, a run has its own digest."""
+    """A path in place of a digest must be the one that is given now. A run knows its demos itself."""
     given = dotted(checked.point.settings)
     same = {key for key in _known_by_path(settings, checked) if key == "demos" or settings[key] == given[key]}
     with suppress(InputError):
