@@ -88,14 +88,19 @@ def weights_of(module: nn.Module) -> dict[str, np.ndarray]:
 
 
 def load_weights(module: nn.Module, weights: dict[str, np.ndarray]) -> None:
-    """Copy in place, since a compiled step holds the module's tensors by address."""
-    tensors = tensors_of(module)
-    if {name: tuple(t.shape) for name, t in tensors.items()} != {
-        name: w.shape for name, w in weights.items()
-    }:
+    """Copy in place, since a compiled step holds the module's tensors by address.
+
+    A tensor that several parts share is there once, under any of its names.
+    """
+    tensors: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
+    tensors |= module.named_buffers(remove_duplicate=False)
+    fit = all(name in tensors and tensors[name].shape == array.shape for name, array in weights.items())
+    if not fit or sorted(id(tensors[name]) for name in weights) != sorted(
+        map(id, tensors_of(module).values())
+    ):
         raise ValueError("its arrays are not those of the network that the settings describe")
-    for name, tensor in tensors.items():
-        tensor.detach().copy_(torch.tensor(weights[name]))
+    for name, array in weights.items():
+        tensors[name].detach().copy_(torch.tensor(array))
 
 
 def rebuild(build: Callable[[], M], weights: dict[str, np.ndarray]) -> M:

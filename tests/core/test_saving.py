@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from torch import nn
 
 import irl
-from irl.io.saving import StateFormat
+from irl.io.saving import StateFormat, load_weights, weights_of
 
 LOAD_WITHOUT_PICKLE = """
 import json, sys, numpy as np, irl
@@ -38,6 +39,19 @@ def test_a_tree_comes_back_whole(tmp_path):
     StateFormat("irl-test", 1).write(tmp_path / "file", state)
     with StateFormat("irl-test", 2).read(tmp_path / "file") as loaded:
         np.testing.assert_equal(loaded, state | {"format": "irl-test", "format_version": 1})
+
+
+def test_a_shared_tensor_loads_once_whichever_part_named_it():
+    def sharing(*names):
+        return nn.ModuleDict(dict.fromkeys(names, nn.Linear(2, 1)))
+
+    saved, module = weights_of(sharing("a", "b")), sharing("b", "a")
+    load_weights(module, saved)
+    np.testing.assert_array_equal(module["b"].weight.detach(), saved["a.weight"])
+    twice = {"a.weight": saved["a.weight"], "b.weight": saved["a.weight"]}
+    for unfit in (twice, twice | saved, {"a.bias": saved["a.bias"]}, saved | {"a.bias": np.zeros(2)}):
+        with pytest.raises(ValueError, match="not those of the network"):
+            load_weights(module, unfit)
 
 
 def test_other_kinds_and_later_versions_are_named(airl_run, tmp_path):
