@@ -28,7 +28,10 @@ class ActionMask:
         self.action_columns = np.flatnonzero(coding.choices) if self.parts else np.empty(0, int)
 
     def forbidden(self, obs: np.ndarray) -> np.ndarray:
+        return self.illegal(obs) | self.unused
+
+    def illegal(self, obs: np.ndarray) -> np.ndarray:
         """For each column of an action, given flat observations."""
         masked = np.zeros((*obs.shape[:-1], len(self.unused)), bool)
         masked[..., self.action_columns] = obs[..., self.obs_columns] == 0
-        return masked | self.unused
+        return masked

@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any, cast
 
 import gymnasium as gym
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import TimeLimit
 
 from irl.config.traits import Traits
@@ -23,7 +23,7 @@ from irl.envs.driven import DrivenEnv
 from irl.envs.families import changed_kwargs, family_maker, kwargs_of_tasks, sampled_maker
 from irl.envs.finite import FiniteMDP
 from irl.envs.gate import Gate
-from irl.envs.guard import Guard
+from irl.envs.guard import HIDDEN_MASK, Guard
 from irl.envs.limits import FALLBACK_TIME_LIMIT
 from irl.errors import InputError
 from irl.secrets import Secrets, hidden, split
@@ -112,6 +112,13 @@ class EnvFactory:
         """Whether someone else's program steps it, so that it cannot be reset or tried out."""
         return isinstance(self.instance, DrivenEnv)
 
+    @property
+    def refuses_masks(self) -> bool:
+        """Those outside the observation. Gymnasium's own envs, such as Taxi, give one only as a hint."""
+        if not self.gate.minds_masks or self.simulated:
+            return False
+        return not (self.spaces.continuous or self.spaces.mask.parts)
+
     @cached_property
     def mdp(self) -> FiniteMDP | None:
         if not self.spaces.discrete:
@@ -140,7 +147,11 @@ class EnvFactory:
 
     def make(self, n_envs: int = EVALUATED_ENVS) -> gym.Env:
         """A vector env comes as its `FirstEnv`. `n_envs` is for one that can be made in any size."""
-        env = self._guarded(self._build(n_envs))
+        built = self._build(n_envs)
+        env = self._guarded(built)
+        if self.refuses_masks and _has_mask_method(built):
+            env.close()
+            raise InputError(HIDDEN_MASK)
         if isinstance(self.spaces.action, Simplex):  # the env may declare a Box, whose samples are no shares
             env.action_space = copy.deepcopy(self.spaces.action)
         return env
@@ -169,13 +180,14 @@ class EnvFactory:
     def _guarded(self, env: Any) -> gym.Env:
         if not isinstance(env, VectorEnv):
             limited = env if _time_limit(env) else _FallbackLimit(env, FALLBACK_TIME_LIMIT)
-            return _Lent(limited) if self.shared else Guard(limited)
+            wrapper = _Lent if self.shared else Guard
+            return wrapper(limited, self.refuses_masks)
         from irl.envs import vector  # here, since env workers load this module and no torch
 
         with ExitStack() as unless_sound:
             if not self.shared:
                 unless_sound.callback(env.close)
-            guard = vector.VectorGuard(env, self.info_key)
+            guard = vector.VectorGuard(env, self.info_key, self.refuses_masks)
             unless_sound.pop_all()
         return vector.FirstEnv(guard, owned=not self.shared, are_devices=not self.gate.open)
 
@@ -281,6 +293,13 @@ def _sampled(env_id: str, kwargs: dict[str, Any], single: bool) -> Callable[[], 
     if single:
         raise InputError("Sampled parameters need a new env for each episode, which single_env forbids.")
     return sampled_maker(partial(EnvFactory, env_id), partial(_make_registered, env_id, n_envs=1), kwargs)
+
+
+def _has_mask_method(env: Any) -> bool:
+    """As sb3-contrib asks for."""
+    if isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+        return any(env.unwrapped.call("has_wrapper_attr", "action_masks"))
+    return any(hasattr(layer, "action_masks") for layer in limits.layers(env))
 
 
 def _is_stock(env: Any) -> bool:

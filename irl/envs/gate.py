@@ -25,10 +25,11 @@ ALLOW = "If random actions are safe in this env, add --random-actions."
 class Gate(NamedTuple):
     open: bool = True
     noise: float = GateConfig().noise  # as a share of each action's range, while it is closed
+    minds_masks: bool = False  # whether an env is refused whose action mask no policy can see
 
     @classmethod
     def of(cls, config: Config) -> "Gate":
-        return cls(not config.gated, config.gate.noise)
+        return cls(not config.gated, config.gate.noise, minds_masks=not config.random_actions)
 
     def require_open(self, work: str) -> None:
         if not self.open:
@@ -55,9 +56,18 @@ class Gate(NamedTuple):
 
     def around(self, explorer: Policy, own: Policy, spaces: Spaces) -> Policy:
         """An agent's exploration, kept to legal actions, and behind a closed gate near those of `own`."""
-        if self.open and not spaces.mask.parts:
-            return explorer
-        return _GatedExplorer(explorer, own, spaces, 1.0 if self.open else self.noise)
+        if not self.open:
+            return _GatedExplorer(explorer, own, spaces, self.noise)
+        if spaces.mask.parts:
+            return _LegalExplorer(explorer, spaces)
+        return explorer
+
+
+def legal(actions: np.ndarray, obs: np.ndarray, spaces: Spaces, rng: np.random.Generator) -> np.ndarray:
+    """Coded actions, in which each forbidden option has given way to a random legal one."""
+    # The largest of each choice wins. An option that the demos never chose is better than an illegal one.
+    lots = rng.random(actions.shape) + 2 * actions - 4 * spaces.mask.unused - 8 * spaces.mask.illegal(obs)
+    return np.where(spaces.coding.choices, spaces.encode_action(spaces.decode_action(lots)), actions)
 
 
 def within_noise(
@@ -78,6 +88,18 @@ def within_noise(
     is_legal = (wanted * spaces.mask.forbidden(obs) == 0).all(-1, keepdims=True)
     may_differ = rng.random(is_legal.shape) < noise
     return np.where(spaces.coding.choices, np.where(is_legal & may_differ, wanted, own), numbers)
+
+
+class _LegalExplorer:
+    def __init__(self, explorer: Policy, spaces: Spaces) -> None:
+        self.explorer, self.spaces, self.carry_size = explorer, spaces, explorer.carry_size
+
+    def act(
+        self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        assert rng is not None
+        wanted, carry = self.explorer.act(obs, carry, rng)
+        return legal(wanted, obs, self.spaces, rng), carry
 
 
 class _GatedExplorer:
@@ -105,9 +127,8 @@ class _RandomPolicy:
     ) -> tuple[Any, Any]:
         spaces, action = self._spaces, self._space.sample()
         if spaces.mask.parts:
-            forbidden = spaces.mask.forbidden(spaces.encode_obs(observation))
-            lots = self._rng.random(spaces.action_size) - forbidden  # the largest of each choice wins
-            action = spaces.decode_action(np.where(spaces.coding.choices, lots, spaces.encode_action(action)))
+            obs = spaces.encode_obs(observation)
+            action = spaces.decode_action(legal(spaces.encode_action(action), obs, spaces, self._rng))
         return action, None
 
     def seed(self, seed: int) -> None:

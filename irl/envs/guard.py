@@ -9,16 +9,26 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from irl.core.masks import MASK_KEY
 from irl.core.trees import all_finite
+from irl.envs.gate import ALLOW
 from irl.errors import EnvError, InputError, TrainingError
 
 _OLD_API = "That is the API of the old gym package, which shimmy's GymV21CompatibilityV0 converts."
 _STEP = "The env's step must return five values: observation, reward, terminated, truncated and info."
 _RESET = "The env's reset must take `seed` and `options`, and return two values: observation and info."
+HIDDEN_MASK = (
+    f"The env has an {MASK_KEY} outside its observation, where no policy can obey it. Put it in a Dict "
+    f"observation, under that name. {ALLOW}"
+)
 
 
 class Guard(gym.Wrapper):
     """Its rewards are floats. An env that has no reward may give None, which becomes NaN."""
+
+    def __init__(self, env: gym.Env, refuses_masks: bool = False) -> None:
+        super().__init__(env)
+        self._refuses_masks = refuses_masks
 
     @property
     def spec(self) -> Any:  # type: ignore[override]
@@ -34,6 +44,8 @@ class Guard(gym.Wrapper):
             raise failure(error, "reset") from error
         match result:
             case obs, Mapping() | None as info:
+                if self._refuses_masks:
+                    require_no_mask(info)
                 return obs, dict(info or {})
         raise InputError(f"{_RESET} It returned {type(result).__name__}. {_OLD_API}")
 
@@ -45,8 +57,19 @@ class Guard(gym.Wrapper):
             if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
                 raise InputError(f"{_STEP} It returned four. {_OLD_API}") from error
             raise failure(error, "step") from error
+        if self._refuses_masks:
+            require_no_mask(info)
         reward = reward if isinstance(reward, float) else _number(reward)
         return obs, reward, _flag(terminated), _flag(truncated), info or {}
+
+
+def require_no_mask(info: Any) -> None:
+    """PettingZoo has an info for each agent."""
+    if isinstance(info, Mapping):
+        if MASK_KEY in info:
+            raise InputError(HIDDEN_MASK)
+        for entry in info.values():
+            require_no_mask(entry)
 
 
 def require_finite(values: np.ndarray, source: str = "an observation") -> np.ndarray:

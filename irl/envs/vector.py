@@ -21,7 +21,7 @@ from irl.core.parts import nest, parts_of
 from irl.core.protocols import SUCCESS_KEYS
 from irl.core.spaces import Spaces
 from irl.core.trees import Tree, map_leaves
-from irl.envs.guard import failure, info_entry, missing_entry
+from irl.envs.guard import failure, info_entry, missing_entry, require_no_mask
 from irl.envs.limits import FALLBACK_TIME_LIMIT, declared_time_limit
 from irl.errors import EnvError, InputError
 
@@ -55,13 +55,14 @@ class VectorStep(NamedTuple):
 class VectorGuard:
     """It reports the env's faults as the env's, and copies what it gives, since envs reuse their arrays."""
 
-    def __init__(self, env: VectorEnv, info_key: str | None = None) -> None:
+    def __init__(self, env: VectorEnv, info_key: str | None = None, refuses_masks: bool = False) -> None:
         self.env, self.n_envs, self.mode, self.info_key = env, env.num_envs, autoreset_mode(env), info_key
         self.parts = list(parts_of(env.single_observation_space))
         declared = declared_time_limit(env)
         self.time_limit, self._limit_is_known = declared or FALLBACK_TIME_LIMIT, bool(declared)
         self.device: torch.device | None = None  # of its tensors, as the first reset shows
         self._last_entries: dict[str, Tensor] = {}
+        self._refuses_masks = refuses_masks
         # Isaac Lab resets before it observes and fills in the info. By default it keeps nothing from before.
         self._forgets_ends = getattr(env.unwrapped, "is_vector_env", False)
 
@@ -138,6 +139,8 @@ class VectorGuard:
             raise failure(error, method) from error
         if not isinstance(result, tuple | list) or len(result) != (5 if method == "step" else 2):
             raise MalformedStep(f"The vector env's {method} must return Gymnasium's values, info last.")
+        if self._refuses_masks:
+            require_no_mask(result[-1])
         return result
 
     def _observation(self, raw: Tree) -> list[Tensor]:

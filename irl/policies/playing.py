@@ -17,6 +17,7 @@ from irl.demos.devices import ON_DEVICE, came_from_device
 from irl.demos.loading import DemoSource
 from irl.demos.write.hdf5 import COPY_IN_RUN, DEMO_FILE, save_demos
 from irl.envs.factory import EnvFactory, EnvSource, choose_env
+from irl.envs.gate import Gate
 from irl.envs.keeping import keeping
 from irl.envs.skills import with_skills
 from irl.errors import InputError, require_at_least
@@ -114,7 +115,9 @@ def env_of(
     is_device = (
         policy.origin.gated or not factory.gate.open or bool(demos and came_from_device(demos, factory.id))
     )
-    factory.gate = factory.gate._replace(open=random_actions or not is_device)
+    is_closed = is_device and not random_actions
+    # A user's own function may well know the mask.
+    factory.gate = Gate(open=not is_closed, minds_masks=is_closed and isinstance(policy, TrainedPolicy))
     if isinstance(policy, TrainedPolicy) and isinstance(policy.spaces.action, Simplex):
         factory.spaces = factory.spaces.with_action(policy.spaces.action)  # for random play's shares
     return factory

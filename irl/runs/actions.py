@@ -44,8 +44,9 @@ def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
             )
     env.gate = Gate.of(config)
     _require_usable_mask(config, env.spaces)
-    if not config.random_actions:
-        _require_no_hidden_mask(env)
+    if env.refuses_masks and config.has_env and not env.driven:
+        with env.make() as world:
+            world.reset(seed=0)  # so that a mask in its info is refused before any work
     if env.gate.open:
         if config.gate != GateConfig():
             raise InputError(
@@ -112,19 +113,6 @@ def _require_usable_mask(config: Config, spaces: Spaces) -> None:
         raise InputError(
             f"A policy obeys the {MASK_KEY} only if it chooses from each observation itself. Leave out "
             "--policy.memory, --policy.chunk and --policy.action-repeat. --policy.frames can be used."
-        )
-
-
-def _require_no_hidden_mask(env: EnvFactory) -> None:
-    """Gymnasium's own envs, such as Taxi, give a mask only as a hint."""
-    if env.spaces.continuous or env.spaces.mask.parts or env.simulated or env.driven or env.spaces.inferred:
-        return
-    with env.make() as world:
-        is_hidden = world.has_wrapper_attr("action_masks") or MASK_KEY in world.reset(seed=0)[1]
-    if is_hidden:
-        raise InputError(
-            f"{env.name} has an {MASK_KEY} outside its observation, where no policy can obey it. Wrap the "
-            f"env to put it in a Dict observation, under that name. {ALLOW}"
         )
 
 
