@@ -84,7 +84,7 @@ class Demos:
             terminated=terminated,
             truncated=truncated,
             episode_ends=ends,
-            success=None if success is None else outcomes(success, ends),
+            success=None if success is None else outcomes(success, ends, terminated),
             **details,
         )
 
@@ -311,10 +311,10 @@ def _episode_ends(ended: np.ndarray, stated: Any) -> np.ndarray:
     return np.union1d(ends, stated.astype(np.int64))
 
 
-def outcomes(marks: Any, ends: np.ndarray) -> np.ndarray:
+def outcomes(marks: Any, ends: np.ndarray, terminated: np.ndarray) -> np.ndarray:
     """An episode's last step decides, as in an evaluation, since a crash may pass through the goal.
 
-    Where no episode ends with its mark set, the mark is an event, and any step counts.
+    A mark that no episode ends with, or that never lasts two steps, is an event, and any step counts.
     """
     marks = numbers(np.asarray(marks), "success").ravel()
     if len(marks) not in (len(ends), ends[-1]):
@@ -324,7 +324,9 @@ def outcomes(marks: Any, ends: np.ndarray) -> np.ndarray:
     if len(marks) == ends[-1]:
         last, starts = marks[ends - 1], np.append(0, ends[:-1])
         at_any_step = np.fmax.reduceat(marks, starts)
-        marks = np.where(np.isnan(last) | ~(last == 1).any(), at_any_step, last)
+        lasts = np.delete(marks[:-1] * marks[1:] == 1, ends[:-1] - 1).any()
+        is_event = ~(last == 1).any() | ~(lasts | terminated[ends - 1])
+        marks = np.where(np.isnan(last) | is_event, at_any_step, last)
     return marks.astype(float)
 
 

@@ -21,6 +21,7 @@ FINAL, CLONE, FAVOURITE = "final", "clone", "favourite"
 
 # Measures have the names of their metrics.
 SUCCESS, SCORE, RETURN, MATCH, DISTANCE = "success_rate", "score", "eval_return", "match", "demo_distance"
+SUCCESS_ONCE = "success_once"  # at any step. It is told, and ranks nothing.
 SCALED = (SUCCESS, SCORE, MATCH)  # those that run from 0 to 1, so that a difference can be called small
 
 NEGLIGIBLE = 0.05  # a difference between policies

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, pairwise
+from typing import Any, NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
@@ -89,19 +89,46 @@ def true_returns(episodes: Iterable[list[Transition]]) -> np.ndarray:
 
 
 def succeeded(episode: list[Transition]) -> bool | None:
-    """The env's last word on it, since a crash may pass through the goal. None where it says nothing."""
-    return next((step.success for step in reversed(episode) if step.success is not None), None)
+    return SuccessFlag.of(episode).at_end
+
+
+class SuccessFlag(NamedTuple):
+    """What an env said of success in one episode."""
+
+    at_end: bool | None  # its last word, or None where it had none
+    ever: bool
+    lasted: bool  # whether it was set for two steps in a row
+    terminated: bool
+
+    @classmethod
+    def of(cls, episode: list[Transition]) -> Self:
+        said = [step.success for step in episode if step.success is not None]
+        lasted = any(first.success and second.success for first, second in pairwise(episode))
+        return cls(said[-1] if said else None, any(said), lasted, episode[-1].terminated)
+
+    def outcome(self, is_state: bool) -> bool | None:
+        """A state has to hold at the end. An event counts, unless a crash follows it."""
+        if is_state or self.terminated or not self.ever:
+            return self.at_end
+        return True
+
+
+def outcomes(episodes: Iterable[list[Transition]]) -> list[bool | None]:
+    """Success is a state if it lasts in any of these episodes, and otherwise an event."""
+    flags = [SuccessFlag.of(episode) for episode in episodes]
+    is_state = any(flag.lasted for flag in flags)
+    return [flag.outcome(is_state) for flag in flags]
 
 
 def successes(marks: Sequence[bool | None]) -> Sample | None:
-    """Of what `succeeded` gave. Some envs mark only successes, so one mark makes all episodes count."""
+    """Of what `outcomes` gave. Some envs mark only successes, so one mark makes all episodes count."""
     if all(mark is None for mark in marks):
         return None
     return Sample.of(map(bool, marks), binary=True)
 
 
 def success_rate(episodes: Iterable[list[Transition]]) -> float | None:
-    sample = successes([succeeded(episode) for episode in episodes])
+    sample = successes(outcomes(episodes))
     return sample.mean if sample else None
 
 
@@ -142,12 +169,12 @@ def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:
     stacked = [map_leaves(lambda *leaves: np.stack(leaves), *column) for column in columns]
     arrays = dict(zip(Transition._fields[:-3], stacked, strict=True))
     if any(mark is not None for mark in marks):
-        arrays["success"] = [bool(succeeded(episode)) for episode in episodes]
+        arrays["success"] = [bool(outcome) for outcome in outcomes(episodes)]
     return replace(Demos.from_arrays(**arrays, **details), has_successor=np.array(has_successor))
 
 
 def as_recording(episodes: list[list[Transition]], **details: Any) -> Demos:
-    """If no success lasts, they may be events, so an episode that had one and ran on gets no mark."""
+    """If no success lasts to the end, it may not have to, so one that had it and ran on gets no mark."""
     demos = as_demos(episodes, **details)
     if demos.success is None or demos.success.any():
         return demos

@@ -9,9 +9,11 @@ from irl.evaluation.comparison import (
     FINAL,
     MATCH,
     NEAR,
+    NEGLIGIBLE,
     RETURN,
     SCORE,
     SUCCESS,
+    SUCCESS_ONCE,
     SURE,
     Claim,
     Comparison,
@@ -49,7 +51,13 @@ def verdict(comparison: Comparison, options: Options) -> str | None:
     if not comparison.measures:
         return None
     level = _beside_demos(comparison) if options.imitates else None
-    sentences = [_result(comparison), *_change(comparison), level, _advice(comparison, options)]
+    sentences = [
+        _result(comparison),
+        _lost_success(comparison),
+        *_change(comparison),
+        level,
+        _advice(comparison, options),
+    ]
     return " ".join(filter(None, sentences))
 
 
@@ -83,6 +91,16 @@ def _result(comparison: Comparison) -> str:
     has_intervals = any(estimate.low is not None for estimate in estimates.values())
     brackets = " Brackets are 95% intervals." if has_intervals else ""
     return f"Over {episodes}, the policy's {figures}{scale}.{brackets}"
+
+
+def _lost_success(comparison: Comparison) -> str | None:
+    """Some benchmarks count success at any step."""
+    samples = comparison.final.samples
+    if SUCCESS_ONCE not in samples or samples[SUCCESS_ONCE].mean < samples[SUCCESS].mean + NEGLIGIBLE:
+        return None
+    return (
+        f"It succeeds at some step in {samples[SUCCESS_ONCE].mean:.0%}, but only success that lasts counts."
+    )
 
 
 def _change(comparison: Comparison) -> list[str]:

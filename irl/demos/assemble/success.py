@@ -16,7 +16,7 @@ def with_success(demos: Demos, fields: Fields, format: str, read: ReadConfig, no
     if (marks := fields.get("success", fields.get("apart", {}).get("success"))) is None:
         return demos
     try:
-        success = outcomes(marks, demos.episode_ends)
+        success = outcomes(marks, demos.episode_ends, demos.terminated)
     except InputError as error:
         if read.success:
             raise
