@@ -61,7 +61,8 @@ class EnvFactory:
     agents: bool = field(default=False, init=False)  # whether it is PettingZoo's
     stock: bool = field(default=False, init=False)  # whether all its code is Gymnasium's or ours
     simulated: bool = field(default=False, init=False)  # whether it is stock, or a family of such
-    gate: Gate = field(default=Gate(), init=False)  # until a run sets its own
+    is_only_one: bool = field(default=False, init=False)  # whether the user has no other, as with a device
+    gate: Gate = field(default=Gate(), init=False)  # until the command sets its own
     instance: Any = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -89,7 +90,8 @@ class EnvFactory:
             if isinstance(first, VectorEnv):
                 self._meet_vector(env)
         # A batch that is lent is a simulator, of which a process can often hold only one.
-        self.gate = Gate(open=not (self.keeper or (lent and (self.n_envs or 1) == 1)))
+        self.is_only_one = bool(self.keeper) or (lent and (self.n_envs or 1) == 1)
+        self.gate = Gate(open=not self.is_only_one)
         if callable(self.source) and not (self.shared or self.vector):
             with closing(self._second()) as second:
                 if second.unwrapped is first.unwrapped:

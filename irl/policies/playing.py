@@ -10,10 +10,11 @@ from typing import Any
 import gymnasium as gym
 
 from irl.config.resolve import plain
+from irl.config.schema import Config
 from irl.core.runtime import cpu_settings, versions
 from irl.core.signals import immediate_signals
 from irl.demos.dataset import Demos
-from irl.demos.devices import ON_DEVICE, came_from_device
+from irl.demos.devices import ON_DEVICE
 from irl.demos.loading import DemoSource
 from irl.demos.write.hdf5 import COPY_IN_RUN, DEMO_FILE, save_demos
 from irl.envs.factory import EnvFactory, EnvSource, choose_env
@@ -25,6 +26,7 @@ from irl.evaluation.rollouts import Episode, Transition, as_recording, play, tas
 from irl.io.files import PathLike
 from irl.io.outputs import claim, unused_name
 from irl.io.progress import progress_bar
+from irl.policies.devices import is_device
 from irl.policies.given_rewards import RewardSource
 from irl.policies.loading import LoadedPolicy, PolicySource, as_policy, for_task, require_fit
 from irl.policies.trained import TrainedPolicy
@@ -107,17 +109,18 @@ def env_of(
     demos: Demos | None = None,
     keeper: ExitStack | None = None,
     random_actions: bool = False,
+    run: Config | None = None,
 ) -> EnvFactory:
+    """Behind its gate. `run` holds the settings that the policy was trained with, where those are known."""
     naming = demos if demos and not policy.origin.env_id else policy.origin
     factory = choose_env(env, env_kwargs, naming.env_id, naming.env_kwargs, keeper=keeper)
     factory = with_skills(factory, _skills_of(policy))
     require_fit(policy, factory)
-    is_device = (
-        policy.origin.gated or not factory.gate.open or bool(demos and came_from_device(demos, factory.id))
-    )
-    is_closed = is_device and not random_actions
-    # A user's own function may well know the mask.
-    factory.gate = Gate(open=not is_closed, minds_masks=is_closed and isinstance(policy, TrainedPolicy))
+    if not isinstance(env, EnvFactory):  # or a run has set its gate
+        on_device = is_device(factory, settings=run, policy=policy.origin, demos=demos)
+        is_closed = on_device and not random_actions
+        # A user's own function may well know the mask.
+        factory.gate = Gate(open=not is_closed, minds_masks=is_closed and isinstance(policy, TrainedPolicy))
     if isinstance(policy, TrainedPolicy) and isinstance(policy.spaces.action, Simplex):
         factory.spaces = factory.spaces.with_action(policy.spaces.action)  # for random play's shares
     return factory

@@ -17,6 +17,8 @@ from irl.envs.factory import EnvFactory
 from irl.envs.gate import ALLOW, Gate
 from irl.errors import InputError
 from irl.nets.encoders import OwnEncoder
+from irl.policies.devices import is_device
+from irl.policies.trained import TrainedPolicy
 from irl.runs.starting import saved_policy
 
 log = logging.getLogger(__name__)
@@ -28,20 +30,10 @@ MOST_ILLEGAL_SHARE = 0.1  # people misclick
 
 
 def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
-    """Decides whether the env is a device, sets its gate, and refuses a run that cannot learn behind it."""
-    has_policy = config.offline or config.has_start
+    """Stores whether the env is a device, sets its gate, and refuses a run that cannot learn behind it."""
     start = saved_policy(config.start.actor, network) if config.start.actor else None
     if config.random_actions is None:
-        if not env.gate.open and not config.single_env:  # an instance of one env, which is only lent
-            config = replace(config, random_actions=False)
-        elif config.gated and env.simulated and not (config.single_env or has_policy):
-            config = replace(
-                config, random_actions=True
-            )  # it could not learn otherwise, and no harm can come
-        elif start and start.origin.gated and not config.gated and start.origin.env_id in (None, env.id):
-            raise InputError(
-                f"--start.actor was trained on a device. To go on there, add --single-env. {ALLOW}"
-            )
+        config = replace(config, random_actions=_allows_random_actions(config, env, start))
     env.gate = Gate.of(config)
     _require_usable_mask(config, env.spaces)
     if env.refuses_masks and config.has_env and not env.driven:
@@ -53,7 +45,7 @@ def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
                 "The gate settings are for a device. Add --single-env or --random-actions false."
             )
         return config
-    if not has_policy:
+    if not _has_policy(config):
         raise InputError(
             "This run begins with an untrained policy, whose random actions a device is not sent. Give it "
             f"demos with actions to clone, or --start.actor. {ALLOW}"
@@ -64,6 +56,21 @@ def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
     if reach and len(reach.low) == env.spaces.action_size:  # demos with actions will replace it
         env.spaces = env.spaces.with_reach(reach._replace(margin=config.gate.margin))
     return config
+
+
+def _allows_random_actions(config: Config, env: EnvFactory, start: TrainedPolicy | None) -> bool | None:
+    """None for a simulator, which takes any action but a forbidden one."""
+    if is_device(env):
+        return False
+    if is_device(settings=config):
+        return env.simulated and not _has_policy(config)  # it could not learn otherwise, and no harm can come
+    if start and is_device(policy=start.origin):
+        raise InputError(f"--start.actor was trained on a device. To go on there, add --single-env. {ALLOW}")
+    return None
+
+
+def _has_policy(config: Config) -> bool:
+    return config.offline or config.has_start
 
 
 def coded_for(demos: Demos, config: Config, env: EnvFactory) -> Spaces:

@@ -10,13 +10,13 @@ from irl.config.schema import NO_ENV, Config
 from irl.core.credentials import MissingSecret
 from irl.core.origin import Origin
 from irl.demos.dataset import Demos
-from irl.demos.devices import came_from_device
 from irl.demos.inferring import inferred_spaces, takes_shares
 from irl.envs.absent import NoEnv
 from irl.envs.factory import EnvFactory, EnvSource, as_one, choose_env, same_id
 from irl.envs.gate import ALLOW
 from irl.envs.skills import with_skills
 from irl.errors import InputError
+from irl.policies.devices import is_device
 from irl.tasks.simplex import Simplex
 
 log = logging.getLogger(__name__)
@@ -31,9 +31,11 @@ def env_for(
     if saved_id in (None, NO_ENV) and (named is None or isinstance(named, str)):
         return _without_env(asked, demos)
     env_id = saved_id if named is None or isinstance(named, str) else None
-    undecided = asked.random_actions is None and not asked.gated
-    if undecided and isinstance(demos, Demos) and came_from_device(demos, env_id):
+    undecided = asked.random_actions is None and not is_device(settings=asked)
+    if undecided and isinstance(demos, Demos) and is_device(demos=demos, env_id=env_id):
         raise InputError(f"The demos were recorded on a device. To train on it, add --single-env. {ALLOW}")
+    if undecided and isinstance(demos, Origin) and is_device(policy=demos):
+        raise InputError(f"The expert was trained on a device. To train on it, add --single-env. {ALLOW}")
     saved_kwargs = demos.env_kwargs if demos and same_id(saved_id, demos.env_id) else None
     try:
         factory = choose_env(named, asked.env_kwargs, saved_id, saved_kwargs, keeper=keeper)

@@ -140,6 +140,8 @@ def test_a_policy_from_a_device_makes_its_env_one(demos, tmp_path):
     run = irl.train(demos, Heater([]), out=tmp_path / "run", **tiny(single_env=True))
     with pytest.raises(InputError, match="--single-env"):
         irl.train_expert(lambda: Heater([]), out=tmp_path / "on", **tiny_expert(start={"actor": run}))
+    with pytest.raises(InputError, match="--single-env"):
+        irl.train(None, lambda: Heater([]), out=tmp_path / "on", **tiny(method="dagger", expert=run))
 
 
 def test_a_simulators_config_allows_nothing_on_a_device(tmp_path):
