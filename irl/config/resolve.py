@@ -26,13 +26,13 @@ from irl.config.conflicts import (
 from irl.config.fields import OWN, members
 from irl.config.layers import KWARGS_KEYS, dotted, flag_of, is_section, merge
 from irl.config.limits import require_within_limits
-from irl.config.migrations import missing_settings
 from irl.config.presets import Settings
 from irl.config.refusing import require_used
 from irl.config.schema import Config, FitConfig, ImitationConfig, StandaloneConfig
 from irl.config.traits import Traits
 from irl.config.warmups import for_short_run
 from irl.errors import InputError, suggest
+from irl.upgrade import upgraded
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 S = TypeVar("S", bound=msgspec.Struct)
@@ -68,11 +68,11 @@ def read_and_chosen(source: ConfigSource | None, arguments: Mapping[str, Any]) -
                 f"A run's config.json fixes every setting that its {key} chose, so it cannot be combined "
                 f"with --{key} {given[key]}. Write a config file with only the settings that you want."
             )
-    own = {key: value for key, value in saved.items() if key not in RECORD_KEYS}
+    own = {key: value for key, value in upgraded(saved).items() if key not in RECORD_KEYS}
     if "format_version" in saved and given.get("single_env") and not saved.get("single_env"):
         own.pop("random_actions", None)  # what a simulator could be sent says nothing of a device
     chosen = dotted(given if is_bundled or "format_version" in saved else merge(own, given))
-    return merge(*missing_settings(saved), own, given), chosen
+    return merge(own, given), chosen
 
 
 def plain(settings: Settings) -> Settings:
