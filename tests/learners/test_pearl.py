@@ -7,6 +7,7 @@ from scipy.stats import norm
 import irl
 from irl.config.agents import PolicyConfig, SACConfig
 from irl.config.learners import PEARLConfig
+from irl.config.presets import PLAIN_SAC
 from irl.core.conditioning import with_condition
 from irl.more.pearl import PEARL, TaskEncoder
 from irl.nets.actor import Actor
@@ -31,7 +32,7 @@ def test_the_loss_of_the_critics_and_the_encoder_matches_numpy():
     actor = Actor(with_condition(box_spaces(), 2), PolicyConfig(hidden=(4,), activation="tanh"))
     encoder = TaskEncoder(box_spaces(), PEARLConfig(latent=2, hidden=(4,), kl_weight=0.3))
     agent, rng = (
-        oracle.scramble(PEARL(actor, SACConfig(critic_hidden=(5,)), encoder)),
+        oracle.scramble(PEARL(actor, SACConfig(critic_hidden=(5,), **PLAIN_SAC["sac"]), encoder)),
         np.random.default_rng(0),
     )
     # Two tasks, whose numbers follow the three columns of the observation.
