@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 from torch import Tensor
@@ -21,6 +21,7 @@ from irl.demos.loading import DemoSource
 from irl.demos.training import read_to_imitate
 from irl.envs.factory import FALLBACK_TIME_LIMIT, choose_env
 from irl.errors import InputError, TrainingError
+from irl.keywords import AdversarialSettings, StandaloneMethod
 from irl.methods.adversarial import Discriminator
 from irl.replay.buffer import Replay
 from irl.rewards.network import RewardNet
@@ -40,9 +41,16 @@ class AdversarialReward(RewardFunction):
             `trust_demos` and `read`.
     """
 
-    def __init__(self, demos: DemoSource, env: Any = None, method: str = "gail", **settings: Any) -> None:
+    def __init__(
+        self,
+        demos: DemoSource,
+        env: Any = None,
+        method: StandaloneMethod = "gail",
+        **settings: Unpack[AdversarialSettings],
+    ) -> None:
         named, plugins = take_plugins(settings)
-        asked = validate(named := named | {"method": method}, StandaloneConfig)
+        named["method"] = method
+        asked = validate(named, StandaloneConfig)
         loaded = read_to_imitate(demos, asked.read, asked.select, asked.episodes)
         self.config = config = resolve_standalone(named, has_actions=loaded.actions is not None)
         loaded, spaces, env_id = _fitted(loaded, env, refuse=not asked.trust_demos)

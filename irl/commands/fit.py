@@ -2,7 +2,7 @@
 
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -27,10 +27,12 @@ from irl.demos.points import as_table, read_points, stationary
 from irl.errors import InputError, TrainingError
 from irl.io.files import PathLike
 from irl.io.outputs import MARK, Kind, atomic_write, claim, has_mark
+from irl.keywords import FitSettings
 from irl.methods.adversarial import Discriminator
 from irl.replay.buffer import Replay
 from irl.rewards.network import RewardNet
 from irl.rewards.objectives import interpolation_weights
+from irl.summaries import Summarised
 
 GRID, PLOTTED_POINTS, UPDATES_AT_ONCE = 120, 500, 20
 
@@ -51,12 +53,15 @@ MARKING: dict[str, dict[str, Any]] = {
 }
 
 
-class FittedDiscriminator:
+class FittedDiscriminator(Summarised):
     """Its functions take [N, columns] points in their own units."""
 
     def __init__(self, net: RewardNet, expert: np.ndarray, other: np.ndarray) -> None:
         self.net = net
         self.accuracy = float(np.mean(self.logit(expert) > 0) + np.mean(self.logit(other) < 0)) / 2
+
+    def summary(self) -> str:
+        return f"The logit's sign tells {self.accuracy:.0%} of the points apart."
 
     @torch.no_grad()
     def logit(self, points: Any) -> np.ndarray:
@@ -79,7 +84,7 @@ def fit_discriminator(
     *,
     out: PathLike | None = None,
     force: bool = False,
-    **settings: Any,
+    **settings: Unpack[FitSettings],
 ) -> FittedDiscriminator:
     """`expert` has the label 1. Settings are `method`, `steps`, `seed`, `discriminator` and `read`.
 
