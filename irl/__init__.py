@@ -7,57 +7,35 @@ from irl import tasks
 from irl.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from irl.commands.convert import convert_demos
-    from irl.commands.evaluate import evaluate
-    from irl.commands.export import export
-    from irl.commands.fit import fit_discriminator
-    from irl.commands.inspect import inspect_demos
-    from irl.commands.train import resume, train, train_expert
-    from irl.demos.dataset import Demos
-    from irl.demos.loading import load_demos
-    from irl.errors import InputError, TrainingError
-    from irl.external import ExternalEnv
-    from irl.more.pretraining.command import pretrain
-    from irl.policies.loading import load_policy
-    from irl.policies.playing import record
-    from irl.recovery.distill.asking import ask_preferences
-    from irl.recovery.distill.command import distill_reward
-    from irl.recovery.study import measure_recovery
-    from irl.reports.page import report
-    from irl.rewards.saved import LearnedReward, load_reward
-    from irl.runs.folder import Run
-    from irl.standalone import AdversarialReward
-    from irl.sweeps.runner import sweep
+    from irl import extend as extend
+    from irl import keywords as keywords
+    from irl.commands.convert import convert_demos as convert_demos
+    from irl.commands.evaluate import evaluate as evaluate
+    from irl.commands.export import export as export
+    from irl.commands.fit import fit_discriminator as fit_discriminator
+    from irl.commands.inspect import inspect_demos as inspect_demos
+    from irl.commands.train import resume as resume
+    from irl.commands.train import train as train
+    from irl.commands.train import train_expert as train_expert
+    from irl.demos.dataset import Demos as Demos
+    from irl.demos.loading import load_demos as load_demos
+    from irl.errors import InputError as InputError
+    from irl.errors import TrainingError as TrainingError
+    from irl.external import ExternalEnv as ExternalEnv
+    from irl.more.pretraining.command import pretrain as pretrain
+    from irl.policies.loading import load_policy as load_policy
+    from irl.policies.playing import record as record
+    from irl.recovery.distill.asking import ask_preferences as ask_preferences
+    from irl.recovery.distill.command import distill_reward as distill_reward
+    from irl.recovery.study import measure_recovery as measure_recovery
+    from irl.reports.page import report as report
+    from irl.rewards.saved import LearnedReward as LearnedReward
+    from irl.rewards.saved import load_reward as load_reward
+    from irl.runs.folder import Run as Run
+    from irl.standalone import AdversarialReward as AdversarialReward
+    from irl.sweeps.runner import sweep as sweep
 
 tasks.register()
-
-__all__ = [
-    "AdversarialReward",
-    "Demos",
-    "ExternalEnv",
-    "InputError",
-    "LearnedReward",
-    "Run",
-    "TrainingError",
-    "ask_preferences",
-    "convert_demos",
-    "distill_reward",
-    "evaluate",
-    "export",
-    "fit_discriminator",
-    "inspect_demos",
-    "load_demos",
-    "load_policy",
-    "load_reward",
-    "measure_recovery",
-    "pretrain",
-    "record",
-    "report",
-    "resume",
-    "sweep",
-    "train",
-    "train_expert",
-]
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
@@ -88,14 +66,15 @@ _HOMES = {
     "train_expert": "commands.train",
 }
 
+if not TYPE_CHECKING:  # to which __getattr__ would make any name look valid
+    __all__ = list(_HOMES)
 
-def __getattr__(name: str) -> Any:
-    if name == "extend":
-        return import_module("irl.extend")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'irl' has no attribute {name!r}")
-    return getattr(import_module(f"irl.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> Any:
+        if name in ("extend", "keywords"):
+            return import_module(f"irl.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'irl' has no attribute {name!r}")
+        return getattr(import_module(f"irl.{_HOMES[name]}"), name)
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,19 +1,21 @@
 """Training in a loop that the user's program keeps: it asks for actions, and reports what happened."""
 
 import copy
+import inspect
 import logging
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Self, SupportsFloat
 
 import gymnasium as gym
 
 from irl.commands.train import resume, train, train_expert
-from irl.demos.loading import DemoSource
 from irl.envs.driven import HUNG_UP, DrivenEnv, HungUp
 from irl.errors import InputError, require_at_least
 from irl.io.files import PathLike
+from irl.nets.encoders import OwnEncoder
 from irl.policies.loading import load_policy
 from irl.recovery.distill.asking import ask_preferences
 from irl.recovery.distill.command import distill_reward
@@ -22,13 +24,27 @@ from irl.runs.folder import Run
 
 log = logging.getLogger(__name__)
 
-SINGLE: dict[str, Any] = {"single_env": True}
+P = ParamSpec("P")
+
+
+def _starter(job: Callable[P, object], **fixed: object) -> Callable[Concatenate["ExternalEnv", P], None]:
+    """A method with the job's own arguments, which editors therefore check."""
+
+    def start(self: "ExternalEnv", /, *args: P.args, **kwargs: P.kwargs) -> None:
+        arguments = inspect.signature(job).bind(*args, **kwargs).arguments
+        folder = arguments["run"] if "run" in arguments else arguments["out"]
+        kwargs.update(fixed)
+        self._start(partial(job, *args, **kwargs), folder, arguments.get("network"))
+
+    start.__doc__ = f"Start `irl.{job.__name__}`, with its arguments but for `env`, and return at once."
+    return start
 
 
 class ExternalEnv:
     """An env that is driven from outside. Use it in a `with` block, and start one job, such as `train`.
 
     Training and evaluation both go through `act` and `report`. Leaving the block early saves a checkpoint.
+    What the job returns is in `result` once `training` is false.
 
     Args:
         observation_space, action_space: as a Gymnasium env would have them.
@@ -48,29 +64,12 @@ class ExternalEnv:
         self._policy: Any = None  # the saved one, which acts once training has ended
         self.result: Any = None  # of the job, once it has ended
 
-    def train(self, demos: DemoSource, *, out: PathLike, **settings: Any) -> None:
-        """Start `irl.train`, with its arguments, and return at once."""
-        self._start(partial(train, demos, out=out, **settings | SINGLE), out, settings)
-
-    def train_expert(self, *, out: PathLike, **settings: Any) -> None:
-        """Start `irl.train_expert`, on the rewards that are reported."""
-        self._start(partial(train_expert, out=out, **settings | SINGLE), out, settings)
-
-    def resume(self, run: PathLike, **arguments: Any) -> None:
-        """Start `irl.resume`."""
-        self._start(partial(resume, run, **arguments), run, arguments)
-
-    def distill_reward(self, run: PathLike, **arguments: Any) -> None:
-        """Start `irl.distill_reward`. What it returns is in `result` once `training` is false."""
-        self._start(partial(distill_reward, run, **arguments), run, arguments)
-
-    def ask_preferences(self, run: PathLike, **arguments: Any) -> None:
-        """Start `irl.ask_preferences`, likewise."""
-        self._start(partial(ask_preferences, run, **arguments), run, arguments)
-
-    def measure_recovery(self, run: PathLike, **arguments: Any) -> None:
-        """Start `irl.measure_recovery`, likewise."""
-        self._start(partial(measure_recovery, run, **arguments), run, arguments)
+    train = _starter(train, single_env=True)
+    train_expert = _starter(train_expert, single_env=True)
+    resume = _starter(resume)
+    distill_reward = _starter(distill_reward)
+    ask_preferences = _starter(ask_preferences)
+    measure_recovery = _starter(measure_recovery)
 
     @property
     def training(self) -> bool:
@@ -98,7 +97,7 @@ class ExternalEnv:
     def report(
         self,
         observation: Any,
-        reward: float | None = None,
+        reward: SupportsFloat | None = None,
         terminated: bool = False,
         truncated: bool = False,
         info: dict[str, Any] | None = None,
@@ -126,10 +125,10 @@ class ExternalEnv:
             elif kind is None:
                 self._raise_any_error()
 
-    def _start(self, job: Callable[..., Any], out: PathLike, arguments: dict[str, Any]) -> None:
+    def _start(self, job: Callable[..., Any], folder: PathLike, network: OwnEncoder | None) -> None:
         if self._thread:
             raise InputError("An ExternalEnv serves one run. Make another for the next.")
-        self.run, self._network = Run(out), arguments.get("network")  # type: ignore[arg-type]
+        self.run, self._network = Run(Path(folder)), network
         # A daemon, so that a program that never leaves the block properly can still exit.
         self._thread = threading.Thread(target=self._work, args=[job], daemon=True)
         self._thread.start()

@@ -5,7 +5,7 @@ import os
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast, get_args
 
 import gymnasium as gym
 
@@ -22,11 +22,13 @@ from irl.envs.factory import EnvFactory, EnvSource, choose_env
 from irl.errors import InputError
 from irl.io.files import PathLike
 from irl.io.outputs import claim
+from irl.keywords import ReadSettings
 from irl.runs.demo_checks import checked, unchecked
 
 log = logging.getLogger(__name__)
 
-FORMATS = ("native", "flat", "minari")
+Format = Literal["native", "flat", "minari"]
+FORMATS = get_args(Format)
 
 
 def convert_demos(
@@ -34,10 +36,10 @@ def convert_demos(
     env: EnvSource | None = None,
     *,
     out: PathLike,
-    format: str = "native",
+    format: Format = "native",
     env_kwargs: dict[str, Any] | None = None,
     episodes: int | None = None,
-    read: dict[str, Any] | None = None,
+    read: ReadSettings | None = None,
     select: Any = None,
     force: bool = False,
 ) -> Demos:

@@ -39,6 +39,7 @@ from irl.evaluation.rollouts import (
 )
 from irl.io.files import PathLike
 from irl.io.outputs import claim
+from irl.keywords import ReadSettings
 from irl.policies.given_rewards import RewardSource
 from irl.policies.loading import LoadedPolicy, PolicySource, as_policy, for_task
 from irl.policies.playing import env_of, play_with_progress
@@ -48,6 +49,7 @@ from irl.runs.clips import motion_target
 from irl.runs.demo_checks import checked_aloud
 from irl.runs.target import Target
 from irl.secrets import hidden
+from irl.summaries import Evaluation
 
 log = logging.getLogger(__name__)
 
@@ -68,14 +70,14 @@ def evaluate(
     skill: int | None = None,
     task_demos: DemoSource | None = None,
     demos: DemoSource | None = None,
-    read: dict[str, Any] | None = None,
+    read: ReadSettings | None = None,
     select: Any = None,
     video: PathLike | None = None,
     force: bool = False,
     single_env: bool = False,
     random_actions: bool = False,
     list: bool = False,
-) -> dict[str, Any]:
+) -> Evaluation:
     """A policy's true return. It has a score where it was learned from demos in the same env, or in none.
 
     With `demos`, which `read` says how to read and `select` picks from, it also has a `match`. A run folder
@@ -87,7 +89,7 @@ def evaluate(
     single_env = single_env or bool(run and run.single_env)
     with keeping(env, single_env) as keeper:
         controller = for_task(as_policy(policy, vecnormalize, planning, reward), skill, task_demos)
-        reading = validate(read or {}, ReadConfig)
+        reading = validate(dict(read or {}), ReadConfig)
         given = None if demos is None else read_to_compare(demos, reading, select)
         if given is None and select is not None:
             raise InputError("--select picks episodes of --demos, and none were given.")
@@ -97,7 +99,9 @@ def evaluate(
         target, config = _target(policy, given, factory)
         film = None if video is None else claim(video, VIDEO, force)
         result = _measure(controller, factory, target, config, episodes, seed, stochastic, film)
-    return {key: value for key, value in result.items() if list or key != "list"}
+    if not list:
+        del result["list"]
+    return Evaluation(result)
 
 
 def _measure(

@@ -17,8 +17,10 @@ from irl.demos.transitions import Layout
 from irl.envs.factory import EnvSource, choose_env
 from irl.envs.keeping import keeping
 from irl.errors import InputError
+from irl.keywords import ReadSettings
 from irl.runs.demo_checks import checked, unchecked
 from irl.secrets import hidden
+from irl.summaries import Inspection
 
 
 def inspect_demos(
@@ -27,11 +29,11 @@ def inspect_demos(
     *,
     env_kwargs: dict[str, Any] | None = None,
     episodes: int | None = None,
-    read: dict[str, Any] | None = None,
+    read: ReadSettings | None = None,
     select: Any = None,
     list: bool = False,
     single_env: bool = False,
-) -> dict[str, Any]:
+) -> Inspection:
     """Summarise demos. Given an env, also run the checks that training runs.
 
     `select` picks episodes, as in `irl.train`. With `list`, the result's "list" has a row for each episode.
@@ -52,7 +54,7 @@ def inspect_demos(
 
     returns = demos.returns if demos.rewards is not None and np.isfinite(demos.rewards).all() else None
     leaves = [*named_leaves(demos.observations, "observations"), *named_leaves(demos.actions, "actions")]
-    return {
+    found = {
         "format": demos.format,
         "env_id": demos.env_id,
         "env_kwargs": hidden(demos.env_kwargs),
@@ -70,8 +72,8 @@ def inspect_demos(
         "tasks": [*demos.tasks],
         "provenance": demos.provenance,
         "warnings": warnings,
-        **rows,
     }
+    return Inspection(found | rows)
 
 
 def _usual_pauses(demos: Demos) -> np.ndarray:

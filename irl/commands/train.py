@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from msgspec import json
 from msgspec.structs import asdict, replace
@@ -29,6 +29,14 @@ from irl.envs.opening import connected
 from irl.errors import InputError, require_at_least
 from irl.interfaces import Agent, Method
 from irl.io.files import PathLike
+from irl.keywords import (
+    AgentName,
+    DiscriminatorSettings,
+    ExpertSettings,
+    MethodName,
+    TrainSettings,
+    WorkersSettings,
+)
 from irl.nets.encoders import OwnEncoder
 from irl.policies.given_rewards import RewardSource
 from irl.policies.loading import PolicySource
@@ -45,6 +53,7 @@ from irl.stopwatch import command_start
 from irl.training.distributed import DistributedTrainer
 from irl.training.parts import Request, read_request
 from irl.training.team import Team, follows, require_size, team_for
+from irl.upgrade import prepare_to_resume
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +69,7 @@ def train_expert(
     network: OwnEncoder | None = None,
     reward: RewardSource | None = None,
     discriminator: Mapping[str, Any] | None = None,
-    **settings: Any,
+    **settings: Unpack[ExpertSettings],
 ) -> Run:
     """Train a policy on the env's own reward, or on `reward`. The other arguments are as for `train`.
 
@@ -68,10 +77,10 @@ def train_expert(
     learned with functions of your own, give them again as `discriminator`.
     """
     started = command_start()
-    with _beginning(env, out, force, config, settings) as ((settings, plugins, chosen), keeper, team):
-        has_reward = reward is not None or bool(settings.get("reward"))
+    with _beginning(env, out, force, config, dict(settings)) as ((named, plugins, chosen), keeper, team):
+        has_reward = reward is not None or bool(named.get("reward"))
         plugins = {**plugins, **reward_functions(discriminator, has_reward)}
-        setup = set_up_expert(env, settings, Given(test_env, network, None, reward, plugins, keeper, chosen))
+        setup = set_up_expert(env, named, Given(test_env, network, None, reward, plugins, keeper, chosen))
         _start(setup, chosen, team, out, force, started, callback)
     return Run(Path(out))
 
@@ -87,7 +96,7 @@ def train(
     test_env: EnvSource | None = None,
     network: OwnEncoder | None = None,
     expert: PolicySource | None = None,
-    **settings: Any,
+    **settings: Unpack[TrainSettings],
 ) -> Run:
     """Learn a policy and a reward from demos. With none given, the env's bundled expert records them.
 
@@ -107,12 +116,12 @@ def train(
             `discriminator` may be functions.
     """
     started = command_start()
-    with _beginning(env, out, force, config, settings) as ((settings, plugins, chosen), keeper, team):
+    with _beginning(env, out, force, config, dict(settings)) as ((named, plugins, chosen), keeper, team):
         setup = set_up_imitation(
-            demos, env, settings, Given(test_env, network, expert, None, plugins, keeper, chosen)
+            demos, env, named, Given(test_env, network, expert, None, plugins, keeper, chosen)
         )
         assert isinstance(setup.config, ImitationConfig)
-        own, files = setup.config, per_task_sources(settings.get("demos") if demos is None else demos)
+        own, files = setup.config, per_task_sources(named.get("demos") if demos is None else demos)
         if own.counts_updates and files and not any(isinstance(file, Demos) for file in files):
             # It has no reward to recover, and a copy of long logs would cost their size again.
             own = replace(own, demos=",".join(str(locate(file).resolve()) for file in files))
@@ -142,7 +151,7 @@ def resume(
     steps: int | None = None,
     threads: int | None = None,
     device: str | None = None,
-    workers: Mapping[str, Any] | None = None,
+    workers: WorkersSettings | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     random_actions: bool = False,
     callback: Callback | None = None,
@@ -150,9 +159,9 @@ def resume(
     network: OwnEncoder | None = None,
     expert: PolicySource | None = None,
     reward: RewardSource | None = None,
-    method: Method | str | None = None,
-    agent: Agent | str | None = None,
-    discriminator: Mapping[str, Any] | None = None,
+    method: MethodName | Method | type[Method] | None = None,
+    agent: AgentName | Agent | type[Agent] | None = None,
+    discriminator: DiscriminatorSettings | None = None,
 ) -> Run:
     """Go on from a run's checkpoint, to its own budget or to `steps` in all.
 
@@ -209,7 +218,7 @@ def _beginning(
         yield request, keeper, team
 
 
-def _workers_again(saved: WorkersConfig, named: Mapping[str, Any]) -> WorkersConfig:
+def _workers_again(saved: WorkersConfig, named: Mapping[Any, Any]) -> WorkersConfig:
     """A scheduler answers in pickles, so the address in a file is never called."""
     if saved.scheduler and "scheduler" not in named:
         log.warning(
@@ -254,6 +263,7 @@ def _go_on(
         require_size(team, len(state["training"].get("followers", ())) + 1)
         monitor = Monitor(run.path, setup, setup.build(team))
         monitor.restore(state)
+        is_earlier = state["format_version"] < runs.CHECKPOINT_FORMAT.version
         state.clear()  # frees the second copy of the replay
     if isinstance(trainer := monitor.trainer, DistributedTrainer) and follows(team):
         return trainer.follow()
@@ -262,6 +272,8 @@ def _go_on(
     if monitor.finished:
         log.info("The run is already finished. To extend it, give a larger --steps.")
         return
+    if is_earlier:
+        log.warning(prepare_to_resume(run.path, runs.read_record(run.path)))
     log.info("Resuming at step %d of %d.", reached, config.steps)
     schedule = getattr(config.agent_settings, "lr_schedule", None)
     if config.steps != saved.steps and config.has_agent and schedule == "linear":

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from irl import bundled
 from irl.core.extras import import_named
@@ -22,13 +22,14 @@ from irl.policies.planning import PlanningPolicy
 from irl.policies.sb3.archive import find_archive, load_sb3
 from irl.policies.sb3.policy import SB3Policy
 from irl.policies.trained import TrainedPolicy
+from irl.summaries import Summarised
 from irl.tasks.skills import skill_count
 
 POLICY_FILE = "policy.safetensors"
 
 
-@dataclass(frozen=True)
-class ScriptedPolicy:
+@dataclass(frozen=True, repr=False)
+class ScriptedPolicy(Summarised):
     """A function from one raw observation to one action."""
 
     function: Callable[[Any], Any]
@@ -42,9 +43,20 @@ class ScriptedPolicy:
     def seed(self, seed: int) -> None:
         """Any randomness is the function's own."""
 
+    def summary(self) -> str:
+        return f"<ScriptedPolicy: {getattr(self.function, '__qualname__', type(self.function).__name__)}>"
+
 
 LoadedPolicy = TrainedPolicy | SB3Policy | ScriptedPolicy
 PolicySource = PathLike | LoadedPolicy | Callable[[Any], Any]
+
+if TYPE_CHECKING:
+
+    class AnyPolicy(TrainedPolicy):
+        """A type checker cannot tell what kind a file holds, so it is shown the methods of all."""
+
+        def adapted(self, experience: DemoSource) -> Self: ...
+        def imitating(self, demos: DemoSource) -> Self: ...
 
 
 def load_policy(
@@ -55,14 +67,15 @@ def load_policy(
     planning: bool = True,
     reward: RewardSource | None = None,
     skill: int | None = None,
-) -> LoadedPolicy:
+) -> "AnyPolicy":
     """A run folder, a policy file, a Stable-Baselines3 zip, a bundled expert's name, or `module:callable`.
 
     `vecnormalize` names a zip's observation statistics, or is "none". By default they are looked for.
     `network` is the one that the run was given, if any. A planner plans on `reward`, by default its run's;
     without `planning`, its policy network acts alone. `skill` picks one of those that diayn learned.
     """
-    return for_task(_adjusted(find_policy(source, vecnormalize, network), planning, reward), skill)
+    policy = _adjusted(find_policy(source, vecnormalize, network), planning, reward)
+    return cast("AnyPolicy", for_task(policy, skill))
 
 
 def find_policy(

@@ -1,7 +1,7 @@
 """Every instrument, run on one learned reward."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from irl.envs.knowledge import RewardFormula
 from irl.errors import InputError, require_at_least
 from irl.interfaces import Agent
 from irl.io.files import PathLike
+from irl.keywords import AgentName, DiscriminatorSettings
 from irl.nets.encoders import OwnEncoder
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
@@ -34,6 +35,7 @@ from irl.recovery.truth import true_reward_function
 from irl.rewards.additive import AdditiveReward
 from irl.rewards.saved import RewardFunction, load_reward, of_transitions
 from irl.runs.folder import Run, method_label
+from irl.summaries import Recovery
 
 
 def measure_recovery(
@@ -46,19 +48,19 @@ def measure_recovery(
     transfer_env: EnvSource | None = None,
     transfer_env_kwargs: dict[str, Any] | None = None,
     transfer_steps: int | None = None,
-    agent: Agent | str | None = None,
+    agent: AgentName | Agent | type[Agent] | None = None,
     controls: bool = True,
     true_reward: Callable[..., Any] | str | None = None,
     columns: Sequence[int] | None = None,
     network: OwnEncoder | None = None,
-    discriminator: Mapping[str, Any] | None = None,
+    discriminator: DiscriminatorSettings | None = None,
     random_actions: bool = False,
     seed: int = 0,
     threads: int = 1,
     device: str = "cpu",
     out: PathLike | None = None,
     force: bool = False,
-) -> dict[str, Any]:
+) -> Recovery:
     """Compare a run's reward with the true one, and optionally train fresh agents on it.
 
     `env`, `demos`, `network` and `discriminator` are the run's own; give those that were code, or have moved.
@@ -146,17 +148,17 @@ def measure_recovery(
         )
     if (file := file or page.page_in_run(folder.path, force)) is None:
         notes.append(f"No page was written, since {folder.path} is read-only. Name one with --out.")
-        return result | {"files": []}
+        return Recovery(result, files=[])
     name = Path(reward).name if isinstance(reward, str | os.PathLike) else method_label(saved)
     page.write(file, f"The reward of {name} on {factory.name}", result, pairs, heat_maps)
-    return result | {"files": [str(file), str(file.with_suffix(".json"))]}
+    return Recovery(result, files=[str(file), str(file.with_suffix(".json"))])
 
 
 def _fresh_config(
     saved: Config,
     env: EnvFactory,
     running: Settings,
-    agent: Agent | str | None,
+    agent: Agent | type[Agent] | str | None,
     plugins: Plugins,
     own_reward: bool,
 ) -> Config:

@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import msgspec
 import numpy as np
@@ -28,18 +28,25 @@ from irl.io.files import PathLike
 from irl.io.outputs import Kind, claim, require_replaceable
 from irl.io.progress import progress_bar
 from irl.io.saving import load_weights, weights_of
+from irl.keywords import PretrainSettings
 from irl.more.pretraining.footage import Footage
 from irl.more.pretraining.models import MODELS, Clips
 from irl.more.pretraining.page import PAGE, write_page
 from irl.nets.encoders import ENCODER_FORMAT
+from irl.summaries import Pretraining
 
 SAVE_SECONDS = 60
 MAY_CHANGE = ("steps", "threads", "device")  # on resuming
 
 
 def pretrain(
-    demos: DemoSource, *, out: PathLike, force: bool = False, resume: bool = False, **settings: Any
-) -> dict[str, Any]:
+    demos: DemoSource,
+    *,
+    out: PathLike,
+    force: bool = False,
+    resume: bool = False,
+    **settings: Unpack[PretrainSettings],
+) -> Pretraining:
     """Learn an encoder of images, for a run's `start.encoder`. Returns the errors on held-out episodes.
 
     Args:
@@ -72,7 +79,7 @@ def pretrain(
             fitting.restore(saved, path)
         fitting.run(path)
         errors = write_page(page, fitting.model.cpu(), footage)
-    return {"encoder": str(path), "page": str(page), "model": config.model, "steps": config.steps, **errors}
+    return Pretraining(encoder=str(path), page=str(page), model=config.model, steps=config.steps, **errors)
 
 
 class Fitting(nn.Module):

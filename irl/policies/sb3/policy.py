@@ -12,9 +12,10 @@ from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.policies.sb3.network import Network
 from irl.policies.sb3.statistics import Statistics
+from irl.summaries import Summarised, on_spaces
 
 
-class SB3Policy:
+class SB3Policy(Summarised):
     """Takes raw observations, one or a batch, and gives actions in the env's units."""
 
     origin = Origin()  # a zip does not name its env
@@ -43,6 +44,9 @@ class SB3Policy:
             return self.spaces.decode_action(np.tanh(output)), None
         action = output.reshape(output.shape[:-1] + space.shape)
         return action.clip(space.low, space.high).astype(space.dtype), None
+
+    def summary(self) -> str:
+        return on_spaces(self, self.origin.env_id)
 
     def seed(self, seed: int) -> None:
         """Make stochastic actions repeatable."""

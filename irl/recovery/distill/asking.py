@@ -31,6 +31,7 @@ from irl.reports.rendering import render
 from irl.reports.saving import page_kind, write_all
 from irl.rewards.additive import AdditiveReward
 from irl.runs.folder import Run
+from irl.summaries import Questions
 
 PAGE = page_kind("a page of comparisons that irl wrote", b"<title>Which is better")
 MOST_PAIRS, CANDIDATES = 1000, 5000
@@ -66,7 +67,7 @@ def ask_preferences(
     seed: int = 0,
     threads: int = 1,
     force: bool = False,
-) -> dict[str, Any]:
+) -> Questions:
     """Write a page on which to compare clips of a run's behaviour. Its answers serve `irl.distill_reward`.
 
     The clips are saved beside the page, as demos in which episodes 2n and 2n + 1 are a pair.
@@ -117,7 +118,7 @@ def ask_preferences(
         origin = {"env_id": material.env.id, "env_kwargs": material.env.kwargs}
         save_demos(as_demos([clip.steps for clip in chosen], **origin), file)
     write_all({page: html})
-    return {"pairs": len(chosen) // 2, "page": str(page), "clips": str(file)}
+    return Questions(pairs=len(chosen) // 2, page=str(page), clips=str(file))
 
 
 def _require_small_clips(env: EnvFactory, pairs: int, clip_steps: int) -> None:

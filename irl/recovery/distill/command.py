@@ -25,6 +25,7 @@ from irl.recovery.retraining import expert_config, fresh_agent
 from irl.rewards.additive import AdditiveReward
 from irl.rewards.saved import REWARD_KIND, FrozenReward, save_reward
 from irl.runs.folder import OUTPUTS, Run
+from irl.summaries import Distillation
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ def distill_reward(
     threads: int = 1,
     device: str = "cpu",
     force: bool = False,
-) -> dict[str, Any]:
+) -> Distillation:
     """Fit a reward that can be read and reused, write it to `out`, and say what it depends on.
 
     If it is interrupted or fails, the reward of the last finished round is saved.
@@ -103,7 +104,7 @@ def distill_reward(
             log.warning("Stopped early. The reward of %d of %d rounds is in %s.", len(played), rounds, kept)
         raise
     save_reward(reward, material.env.id, file)
-    return reward.reading() | {
+    details = {
         "names": material.names[: material.env.spaces.obs_size],
         "round_successes": [success for success, _ in played],
         "round_matches": [match for _, match in played],
@@ -113,6 +114,7 @@ def distill_reward(
         "notes": [] if material.env.gate.open else [DEVICE_NOTE],
         "file": str(file),
     }
+    return Distillation(reward.reading() | details)
 
 
 def _add_fresh_agent(
