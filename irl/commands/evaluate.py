@@ -31,8 +31,8 @@ from irl.evaluation.rollouts import (
     Episode,
     by_task,
     figures,
+    outcomes,
     play_at_random,
-    succeeded,
     successes,
     true_return,
     true_returns,
@@ -93,9 +93,7 @@ def evaluate(
         given = None if demos is None else read_to_compare(demos, reading, select)
         if given is None and select is not None:
             raise InputError("--select picks episodes of --demos, and none were given.")
-        factory = env_of(controller, env, env_kwargs, given, keeper, random_actions)
-        if run and run.gated:  # which an older policy file does not say
-            factory.gate = factory.gate._replace(open=random_actions)
+        factory = env_of(controller, env, env_kwargs, given, keeper, random_actions, run)
         target, config = _target(policy, given, factory)
         film = None if video is None else claim(video, VIDEO, force)
         result = _measure(controller, factory, target, config, episodes, seed, stochastic, film)
@@ -116,7 +114,7 @@ def _measure(
 ) -> dict[str, Any]:
     origin = controller.origin
     visits = target.visits(factory) if target else Visits(factory.spaces, factory.time_limit)
-    factory.info_key, outcomes, match = target.info_key if target else None, [], None
+    factory.info_key, played, match = target.info_key if target else None, [], None
     same_env = same_id(factory.id, origin.env_id) or factory.id == origin.env_id
     same_task = same_env and factory.kwargs == hidden(origin.env_kwargs)
     references = origin.references if same_task else None
@@ -130,7 +128,7 @@ def _measure(
                 visits.add(episode)
                 # The observations are let go at once, since they may be images.
                 steps = (step._replace(observations=None, next_observations=None) for step in episode)
-                outcomes.append(Episode(steps, episode.seed))
+                played.append(Episode(steps, episode.seed))
         if target and not factory.gate.open:
             log.info("There is no match, since the env is sent no random actions. %s", ALLOW)
         elif target:
@@ -142,11 +140,11 @@ def _measure(
             if met_no_env or (same_task and origin.gated and not references):
                 references = target.references(chance)
 
-    returns, gamma = true_returns(outcomes), USUAL_GAMMA if origin.gamma is None else origin.gamma
-    tasks = by_task(outcomes, observation)
+    returns, gamma = true_returns(played), USUAL_GAMMA if origin.gamma is None else origin.gamma
+    tasks = by_task(played, observation)
     ends = _interval(Sample.of(returns))
-    return figures(outcomes, gamma) | {
-        "success_interval": _interval(successes([succeeded(episode) for episode in outcomes])),
+    return figures(played, gamma) | {
+        "success_interval": _interval(successes(outcomes(played))),
         "return_interval": ends,
         "score_interval": _scored(ends, references),
         "std_return": float(returns.std()),
@@ -157,7 +155,7 @@ def _measure(
         "terminated_share": float(np.mean(visits.terminated)),
         "returns": returns.tolist(),
         "tasks": {name: figures(own, gamma) for name, own in tasks.items()},
-        "list": _episode_rows(outcomes, [*tasks]),
+        "list": _episode_rows(played, [*tasks]),
     }
 
 
@@ -172,7 +170,7 @@ def _scored(interval: list[float] | None, references: References | None) -> list
 
 
 def _episode_rows(episodes: list[Episode], tasks: list[str]) -> list[dict[str, Any]]:
-    marks = [succeeded(episode) for episode in episodes]
+    marks = outcomes(episodes)
     reported = any(mark is not None for mark in marks)
     return [
         {

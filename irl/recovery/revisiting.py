@@ -41,7 +41,7 @@ def revisiting(
     config = run.config
     gate = Gate.of(config)
     if random_actions:
-        gate = gate._replace(open=True)
+        gate = Gate()
     # Sampled parameters are a simulator's, which is made anew for each episode.
     single = config.single_env or not (gate.open or SAMPLED in (config.env_kwargs or {}))
     with keeping(env if config.single_env else None, single) as keeper:
