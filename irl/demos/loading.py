@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 from zipfile import ZipFile
 
 import h5py
@@ -53,6 +53,7 @@ from irl.errors import InputError, require_at_least
 from irl.io.files import PathLike
 from irl.io.torch_files import is_torch_zip, load_pickle, load_torch_zip
 from irl.io.untrusted import SizeLimit, blaming, first_bytes, open_decompressed, reading
+from irl.keywords import ReadSettings
 
 DemoSource = Demos | PathLike | Mapping[str, Any] | Sequence[Any]
 
@@ -63,7 +64,9 @@ _NOT_DATA = re.compile(
 )
 
 
-def load_demos(path: DemoSource, *, episodes: int | None = None, select: Any = None, **read: Any) -> Demos:
+def load_demos(
+    path: DemoSource, *, episodes: int | None = None, select: Any = None, **read: Unpack[ReadSettings]
+) -> Demos:
     """Read demos of any known kind: a file, a folder, a local Minari id, arrays by name, or a list of files.
 
     `select` picks episodes, as in `[0, 2]`, "success" or "top:0.5", and `episodes` then takes the first N.
