@@ -22,13 +22,14 @@ from irl.nets.deciding import Deciding
 from irl.nets.encoders import Encoding, OwnEncoder
 from irl.nets.heads import new_actor
 from irl.secrets import hidden
+from irl.summaries import Summarised, on_spaces
 
 POLICY_FORMAT = StateFormat("irl-policy", version=4)
 POLICY_KIND = POLICY_FORMAT.kind("a policy file")
 KIND = "actor"
 
 
-class TrainedPolicy:
+class TrainedPolicy(Summarised):
     """Takes raw observations, one or a batch, and gives actions in the env's units."""
 
     kind = KIND  # in its file
@@ -72,6 +73,10 @@ class TrainedPolicy:
     def seed(self, seed: int) -> None:
         """Make stochastic actions repeatable."""
         self._rng = stream(seed, "actions")
+
+    def summary(self) -> str:
+        weights = sum(tensor.numel() for tensor in self.actor.parameters())
+        return on_spaces(self, self.origin.env_id, f"{weights:,} weights")
 
     def require_fit(self, env: Spaces) -> None:
         self.spaces.require_same(env, "The policy")

@@ -30,6 +30,7 @@ from irl.rewards import additive, motion
 from irl.rewards.additive import AdditiveReward
 from irl.rewards.motion import MotionNet, window_batch
 from irl.rewards.network import RewardNet
+from irl.summaries import Summarised, on_spaces
 
 REWARD_FORMAT = StateFormat("irl-reward", version=5)
 KIND = "discriminator"
@@ -48,7 +49,7 @@ class FrozenReward(nn.Module):
         return self.net(batch, shaped=False)
 
 
-class RewardFunction:
+class RewardFunction(Summarised):
     """A learned reward on raw values. For AIRL it is `g`, without the shaping."""
 
     action_repeat = 1  # the env steps of a transition, as it was learned
@@ -66,6 +67,9 @@ class RewardFunction:
     def save(self, path: PathLike) -> None:
         """Write a reward file, which `irl.load_reward` reads. It replaces only an earlier reward file."""
         save_reward(self.net, self.env_id, claim(path, REWARD_KIND, force=True), self.action_repeat)
+
+    def summary(self) -> str:
+        return on_spaces(self, self.env_id, f"reads {self.net.config.inputs}", f"gamma {self.gamma:g}")
 
     def batch(self, obs: Any, action: Any, next_obs: Any, terminated: Any) -> tuple[Batch, tuple[int, ...]]:
         """Raw transitions as a flat batch, and the batch shape that they had."""

@@ -32,6 +32,7 @@ from irl.policies.trained import POLICY_FORMAT
 from irl.rewards.saved import REWARD_FILE
 from irl.runs.verdict import Options, verdict, verdict_without_env
 from irl.secrets import hidden_settings
+from irl.summaries import Summarised
 from irl.upgrade import RUN_FORMAT, RUN_VERSION, upgraded
 
 CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=4)
@@ -76,14 +77,14 @@ class Task(msgspec.Struct, frozen=True):
     demos_digest: str | None = None
 
 
-@dataclass(frozen=True)
-class Run:
+@dataclass(frozen=True, repr=False)
+class Run(Summarised):
     """A run folder. It can be passed wherever its path can."""
 
     path: Path
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "path", Path(self.path))
+    def __init__(self, path: PathLike) -> None:
+        object.__setattr__(self, "path", Path(path))
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -150,6 +151,23 @@ class Run:
         comparison = stored_comparison(self, rows) or _comparison_of_rows(self, rows)
         imitates = isinstance(config, ImitationConfig) and not config.demo_free
         return verdict(comparison, Options(imitates, not config.offline, config.env is not None))
+
+    def progress(self) -> str:
+        """How far it has come, and how well its policy does, in a sentence."""
+        last, figures = self.metrics[-1], final_figures(self)
+        unit = "updates" if self.config.counts_updates else "steps"
+        verb = "Finished" if self.finished else "Reached"
+        text = f"{verb} {last['step']} {unit} in {last['seconds']:.0f} s"
+        names = {"success_rate": "success", "eval_return": "return", "score": "score"}
+        known = [f"{name} {figures[key]:.2f}" for key, name in names.items() if figures.get(key) is not None]
+        return f"{text}: {', '.join(known)}." if known else f"{text}."
+
+    def summary(self) -> str:
+        try:
+            job = f"{method_label(self.config)} on {read_task(self).env_name}"
+            return f"<Run {self.path}: {job}. {self.progress() if self.metrics else 'No metrics yet.'}>"
+        except (InputError, OSError) as error:
+            return f"<Run {self.path}: {error}>"
 
 
 def final_figures(run: Run) -> dict[str, Any]:

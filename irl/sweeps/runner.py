@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from irl.errors import require_at_least
 from irl.io.files import PathLike, make_folder
 from irl.io.progress import progress_bar
 from irl.runs import folder as runs
 from irl.runs import replacing
+from irl.summaries import Sweep
 from irl.sweeps.checks import Checked, Named, check_points
 from irl.sweeps.grid import read_grid
 from irl.sweeps.job import Job
@@ -30,7 +30,7 @@ def sweep(
     reward: str | Sequence[str] = (),
     plugin: str | Sequence[str] = (),
     force: bool = False,
-) -> dict[str, Any]:
+) -> Sweep:
     """Finish every run of a sweep file: skip those that are done, and resume those that broke off.
 
     `env` names the `module:Id` envs that the file may use, `expert` and `reward` the functions, and
@@ -61,11 +61,11 @@ def sweep(
                 outcomes[name] = failure
                 if not failure:
                     manifest.forget_replaced(name)
-    return {
-        "finished": sorted(name for name, failure in outcomes.items() if not failure),
-        "skipped": skipped,
-        "failed": {name: failure for name, failure in sorted(outcomes.items()) if failure},
-    }
+    return Sweep(
+        finished=sorted(name for name, failure in outcomes.items() if not failure),
+        skipped=skipped,
+        failed={name: failure for name, failure in sorted(outcomes.items()) if failure},
+    )
 
 
 def _job(checked: Checked, manifest: Manifest, named: Named) -> Job:
