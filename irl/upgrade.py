@@ -61,6 +61,8 @@ def _run(record: Stored) -> Stored:
         for since, settings in table.items():
             if record["format_version"] < since:
                 record = _filled(record, settings)
+    if record.get("single_env") or record.get("eval", {}).get("random_episodes") == 0:
+        record = _filled(record, {"random_actions": False})  # it ran on a device
     return _without(record, "matching")
 
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import msgspec
 from filelock import FileLock, Timeout
-from msgspec.structs import replace
 
 from irl.config.resolve import read_settings, validate
 from irl.config.schema import Config, ImitationConfig
@@ -33,7 +32,7 @@ from irl.rewards.saved import REWARD_FILE
 from irl.runs.verdict import Options, verdict, verdict_without_env
 from irl.secrets import hidden_settings
 from irl.summaries import Summarised
-from irl.upgrade import RUN_FORMAT, RUN_VERSION, upgraded
+from irl.upgrade import RUN_FORMAT, RUN_VERSION
 
 CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=4)
 
@@ -92,7 +91,7 @@ class Run(Summarised):
     @property
     def config(self) -> Config:
         """The resolved settings."""
-        settings = read_settings(upgraded(read_record(self.path)))
+        settings = read_settings(read_record(self.path))
         return validate(settings, ImitationConfig if "method" in settings else Config)
 
     @property
@@ -216,10 +215,8 @@ def read_task(run: Run) -> Task:
         raise InputError(f"The task in {run.path / CONFIG_FILE} is damaged: {error}") from error
 
 
-def own_env(
-    run: Run, named: EnvSource | None, keeper: ExitStack | None = None, random_actions: bool = False
-) -> EnvFactory:
-    """The run's env, behind the run's gate unless `random_actions` opens it.
+def own_env(run: Run, named: EnvSource | None, keeper: ExitStack | None = None) -> EnvFactory:
+    """The run's env, behind the run's gate.
 
     The user may have to name it, but cannot swap it for another.
     """
@@ -233,7 +230,7 @@ def own_env(
     if not same_id(factory.name, trained_on):
         raise InputError(f"{run.path} was trained on {trained_on}, not on {factory.name}.")
     factory = with_skills(factory, config.skills)
-    factory.gate = Gate.of(replace(config, random_actions=True) if random_actions else config)
+    factory.gate = Gate.of(config)
     return factory
 
 
