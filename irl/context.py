@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -16,17 +16,18 @@ from irl.core.batch import REWARD, Batch
 from irl.core.optim import scheduled
 from irl.core.plugins import Plugins
 from irl.core.protocols import Controller
-from irl.core.runtime import seeded_torch
 from irl.core.spaces import Spaces
 from irl.demos.expert import ExpertData
 from irl.envs.factory import EnvFactory
 from irl.nets.actor import Actor
-from irl.nets.committee import Committee
 from irl.replay.buffer import Replay
 from irl.replay.priorities import Priorities
 from irl.replay.sampler import GATHERED_NUMBERS
 from irl.replay.shifts import shifted
 from irl.replay.weighted import WeightedReplay
+
+if TYPE_CHECKING:
+    from irl.cloning.prior import Cloning
 
 C_co = TypeVar("C_co", bound=Config, covariant=True)
 
@@ -38,7 +39,7 @@ class HasRate(Protocol):
     def lr_schedule(self) -> Schedule: ...
 
 
-@dataclass(frozen=True)
+@dataclass
 class Context(Generic[C_co]):
     """A step here is one row of the replay, however many env steps its action was held for.
 
@@ -57,6 +58,7 @@ class Context(Generic[C_co]):
     expert_data: ExpertData | None = None
     expert: Controller | None = None  # for a method that asks one
     plugins: Plugins = field(default_factory=dict)
+    cloning: "Cloning | None" = None  # where the actor starts as a clone of the demos
     stored_counts: list[int] = field(default_factory=list)  # rewards given to each `store_rewards`
 
     @property
@@ -76,15 +78,10 @@ class Context(Generic[C_co]):
         return self.demos
 
     def _replay_of(self, data: ExpertData) -> Replay:
-        if weighted := data.weighted_groups():
+        weighted = data.weighted_groups()
+        if weighted:
             return WeightedReplay(data.table, *weighted, self.spaces.tasks)
         return Replay.holding(data.table, self.spaces.tasks)
-
-    @cached_property
-    def committee(self) -> Committee:
-        """Clones that tell how far to trust the run's own. The warm start trains them."""
-        with seeded_torch(self.config.seed, "validation"):
-            return Committee(self.actor)
 
     def sample_replay(self, count: int, last: int | None = None) -> Tensor:
         """Rows of the policy's own experience, from all of it or from its `last` steps."""
@@ -100,9 +97,9 @@ class Context(Generic[C_co]):
 
     def batches(self, sample: Callable[[int], Tensor], count: int, size: int) -> Iterator[Tensor]:
         """`count` results of `sample(size)`. Drawing several at once takes little longer than drawing one."""
-        together = (
-            1 if self.spaces.images or not size else GATHERED_NUMBERS // (size * self.spaces.obs_size) + 1
-        )
+        together = 1
+        if size and not self.spaces.images:
+            together += GATHERED_NUMBERS // (size * self.spaces.obs_size)
         for first in range(0, count, together):
             some = min(together, count - first)
             yield from sample(some * size).chunk(some)

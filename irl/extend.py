@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from irl.agents.bc_regularizer import BCRegularizer
+from irl.cloning.prior import BCRegularizer
 from irl.compile import trials
 from irl.context import Context
 from irl.core.batch import Batch

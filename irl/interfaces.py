@@ -42,6 +42,12 @@ class Learner:
         """Called with the steps that have been collected since the last call."""
         return {}
 
+    def after_round(self) -> None:
+        """Called after each round of collecting, of which there may be several for one `update`."""
+
+    def actor_replaced(self) -> None:
+        """Called when the actor has taken the weights of a better clone, so that copies of it can follow."""
+
 
 class Signal(NamedTuple):
     """What a method gives an agent."""

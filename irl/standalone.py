@@ -22,10 +22,9 @@ from irl.demos.training import read_to_imitate
 from irl.envs.factory import FALLBACK_TIME_LIMIT, choose_env
 from irl.errors import InputError, TrainingError
 from irl.keywords import AdversarialSettings, StandaloneMethod
-from irl.methods.adversarial import Discriminator
+from irl.methods.adversarial import Discriminator, interpolation_weights
 from irl.replay.buffer import Replay
 from irl.rewards.network import RewardNet
-from irl.rewards.objectives import interpolation_weights
 from irl.rewards.saved import RewardFunction
 from irl.runs.demo_checks import checked_aloud, checked_by_spaces
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from irl.agents.bc_regularizer import BCRegularizer
-from irl.agents.off_policy import OffPolicyAgent, OffPolicyLearner, td_loss
+from irl.agents.off_policy import NStepBatch, OffPolicyAgent, OffPolicyLearner, td_loss
+from irl.cloning.prior import BCRegularizer
 from irl.config.agents import DQNConfig
 from irl.context import Context
 from irl.core.optim import Adam, polyak_update
@@ -16,7 +16,6 @@ from irl.core.protocols import Metrics
 from irl.interfaces import Learner, Signal
 from irl.nets.actor import Actor, Penalty, no_penalty
 from irl.nets.distributions import Categorical
-from irl.replay.returns import NStepBatch
 
 
 class DQNAgent(OffPolicyAgent):

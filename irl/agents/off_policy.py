@@ -1,16 +1,18 @@
-"""What the off-policy agents share: their sampling, their critics and the temporal-difference loss."""
+"""What the off-policy agents share: their sampling, n-step returns, critics and temporal-difference loss."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from irl.agents.bc_regularizer import BCRegularizer
+from irl.cloning.prior import BCRegularizer
+from irl.config import default
 from irl.config.agents import ActorCriticConfig, OffPolicyConfig
 from irl.config.schema import Config
 from irl.context import Context
+from irl.core.batch import Batch
 from irl.core.optim import scheduled
 from irl.core.protocols import Metrics, Policy
 from irl.envs.goals import EnvGoalRules
@@ -19,7 +21,6 @@ from irl.nets.actor import Actor, Penalty
 from irl.nets.exploring import Exploring
 from irl.nets.layers import Scale
 from irl.replay.hindsight import Hindsight
-from irl.replay.returns import NStepBatch, RewardCentering, fold_steps
 from irl.replay.sampler import Sampler
 from irl.rewards.novelty import without_bonus
 
@@ -47,6 +48,57 @@ class OffPolicyAgent(Agent):
         )
 
 
+class NStepBatch(NamedTuple):
+    """Transitions that each span up to n steps. A value target is reward + discount * V(next_obs)."""
+
+    obs: Tensor
+    action: Tensor
+    next_obs: Tensor  # after the last of the steps
+    reward: Tensor  # their discounted sum
+    stopping: Tensor  # a discount is a chance of stopping, and this is that of all steps but the last
+    gamma: float
+
+    @property
+    def discount(self) -> Tensor:
+        """gamma^k after k steps. Only a true end makes it zero: life goes on past a time limit."""
+        return self.gamma * (1 - self.stopping)
+
+
+def fold_steps(window: Batch, gamma: float) -> NStepBatch:
+    """A rewarded [n, B] window as B transitions, each spanning its steps up to the episode's end."""
+    first, *later = (Batch(*fields) for fields in zip(*window, strict=True))
+    folded = NStepBatch(first.obs, first.action, first.next_obs, first.reward, first.terminated, gamma)
+    ended = torch.maximum(first.terminated, first.truncated)
+    for step in later:
+        discount = folded.discount
+        folded = folded._replace(
+            reward=torch.where(ended > 0, folded.reward, folded.reward + discount * step.reward),
+            stopping=torch.where(ended > 0, folded.stopping, 1 - discount * (1 - step.terminated)),
+            next_obs=torch.where(ended.unsqueeze(-1) > 0, folded.next_obs, step.next_obs),
+        )
+        ended = ended + step.terminated + step.truncated
+    return folded
+
+
+class RewardCentering(nn.Module):
+    """Takes the mean reward from every step (Naik et al., 2024), which leaves the best policy as it is.
+
+    The critic then spends nothing on a large constant, which moves whenever a learned reward does.
+    """
+
+    mean: Tensor
+
+    def __init__(self, gamma: float) -> None:
+        super().__init__()
+        self.gamma = gamma
+        self.register_buffer("mean", torch.zeros(()))
+
+    def forward(self, reward: Tensor, terminated: Tensor) -> Tensor:
+        self.mean.lerp_((reward * (1 - terminated)).mean(), 1 / default.CENTERING_UPDATES)
+        # A terminal reward stands for all later steps too, and each of them is shifted.
+        return reward - self.mean * (1 + terminated * self.gamma / (1 - self.gamma))
+
+
 class OffPolicyLearner(Learner):
     """Draws n-step windows from the replay, and rewards them only then, by the reward as it is now."""
 
@@ -58,9 +110,9 @@ class OffPolicyLearner(Learner):
         self.centering = RewardCentering(context.config.gamma) if self.config.centering else None
         self.modules = {f"{name}_centering": self.centering} if self.centering else {}
         hindsight = None
-        if share := context.config.replay.hindsight:
+        if context.config.replay.hindsight:
             rules = EnvGoalRules(context.env, rewarded=without_bonus(signal.reward) is stored_reward)
-            hindsight = Hindsight(context.replay, context.env.spaces, share, rules)
+            hindsight = Hindsight(context.replay, context.env.spaces, context.config.replay.hindsight, rules)
         demos = context.demos if signal.replays_demos else None
         self.sampler = Sampler(
             context.replay, self.config, context.rng, context.augment, context.priorities, hindsight, demos
@@ -107,7 +159,8 @@ class ActorCriticLearner(OffPolicyLearner):
 
     def update(self, steps: range) -> Metrics:
         context, config = self.context, self.config
-        if not (due := context.updates_due(steps, config.updates_per_step)):
+        due = context.updates_due(steps, config.updates_per_step)
+        if not due:
             return {}
         samples = self.sampler.draw(len(due))
         noises = self.agent.actor.noise(context.rng, (2, len(due), config.batch_size))
@@ -162,6 +215,8 @@ def td_loss(
 ) -> tuple[Tensor, Metrics]:
     """`q` is [members, B]. With importance `weights`, the metrics hold each row's error too."""
     errors = q - (batch.reward + batch.discount * next_value)
-    loss = errors.square().mean() if weights is None else (weights * errors.square()).mean()
-    by_row = {} if weights is None else {"errors": errors.detach().abs().mean(0)}
-    return loss, {"critic_loss": loss.detach(), **by_row}
+    if weights is None:
+        loss = errors.square().mean()
+        return loss, {"critic_loss": loss.detach()}
+    loss = (weights * errors.square()).mean()
+    return loss, {"critic_loss": loss.detach(), "errors": errors.detach().abs().mean(0)}

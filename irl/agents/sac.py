@@ -8,15 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from irl.agents.bc_regularizer import BCRegularizer
 from irl.agents.off_policy import (
     ActorCriticLearner,
+    NStepBatch,
     OffPolicyAgent,
     clipped_double_q,
     new_critics,
     q_values,
     td_loss,
 )
+from irl.cloning.prior import BCRegularizer
 from irl.config.agents import SACConfig
 from irl.context import Context
 from irl.core.optim import Adam, polyak_update
@@ -24,7 +25,6 @@ from irl.core.protocols import Metrics, Policy
 from irl.interfaces import Learner, Signal, sampling_actor
 from irl.nets.actor import Actor, Penalty, no_penalty
 from irl.nets.distributions import Categorical, Distribution, SquashedGaussian
-from irl.replay.returns import NStepBatch
 
 
 class SACAgent(OffPolicyAgent):
@@ -45,11 +45,10 @@ class SAC(nn.Module):
         super().__init__()
         self.actor, self.config = actor, config
         size = actor.spaces.action_size
-        self.target_entropy = (
-            config.discrete_entropy * math.log(size)
-            if actor.spaces.discrete
-            else config.target_entropy * size
-        )
+        if actor.spaces.discrete:
+            self.target_entropy = config.discrete_entropy * math.log(size)
+        else:
+            self.target_entropy = config.target_entropy * size
         self.critics = new_critics(actor, config)
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         initial, task = config.initial_temperature, actor.spaces.task

@@ -6,28 +6,35 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from irl.agents.bc_regularizer import BCRegularizer
 from irl.agents.off_policy import (
     ActorCriticLearner,
+    NStepBatch,
     OffPolicyAgent,
     clipped_double_q,
     new_critics,
     q_values,
     td_loss,
 )
+from irl.cloning.prior import BCRegularizer
 from irl.config.agents import TD3Config
 from irl.context import Context
 from irl.core.optim import Adam, polyak_update
 from irl.core.protocols import Metrics
 from irl.interfaces import Learner, Signal
 from irl.nets.actor import Actor, Penalty, no_penalty
-from irl.replay.returns import NStepBatch
 
 
 class TD3Agent(OffPolicyAgent):
     def learner(self, context: Context[Any], signal: Signal, regularizer: BCRegularizer) -> Learner:
         td3 = TD3(context.actor, context.config.agent_settings)
-        return ActorCriticLearner(td3, context, signal, regularizer)
+        return TD3Learner(td3, context, signal, regularizer)
+
+
+class TD3Learner(ActorCriticLearner):
+    agent: "TD3"
+
+    def actor_replaced(self) -> None:
+        polyak_update(self.agent.target_actor, self.agent.actor, 1)
 
 
 class TD3(nn.Module):

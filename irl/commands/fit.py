@@ -28,10 +28,9 @@ from irl.errors import InputError, TrainingError
 from irl.io.files import PathLike
 from irl.io.outputs import MARK, Kind, atomic_write, claim, has_mark
 from irl.keywords import FitSettings
-from irl.methods.adversarial import Discriminator
+from irl.methods.adversarial import Discriminator, interpolation_weights
 from irl.replay.buffer import Replay
 from irl.rewards.network import RewardNet
-from irl.rewards.objectives import interpolation_weights
 from irl.summaries import Summarised
 
 GRID, PLOTTED_POINTS, UPDATES_AT_ONCE = 120, 500, 20
@@ -121,7 +120,7 @@ def _fit(config: FitConfig, plugins: Plugins, expert: np.ndarray, other: np.ndar
     sides = [stationary(torch.from_numpy(side), spaces).pack().numpy() for side in (expert, other)]
     tables, settings = [Replay.holding(Table.holding(side)) for side in sides], config.discriminator
     discriminator, rng, size = (
-        Discriminator(net, settings, 0),
+        Discriminator(net, settings),
         stream(config.seed, "updates"),
         settings.batch_size,
     )

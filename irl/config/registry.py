@@ -233,7 +233,7 @@ METHODS: dict[str, Row] = {
         needs=("points",),
         agent="ppo",
     ),
-    "bc": Row("irl.methods.bc:BC", needs=("actions",), offers=("policy", "offline")),
+    "bc": Row("irl.cloning.bc:BC", needs=("actions",), offers=("policy", "offline")),
     "marwil": _offline("irl.methods.marwil:MARWIL", "rewards"),
     "iql": _offline("irl.methods.iql:IQL", "rewards", steps=30_000),
     "dagger": Row(
@@ -248,7 +248,7 @@ METHODS: dict[str, Row] = {
     **MORE_METHODS,
 }
 VALIDATED_BC = _offline(
-    "irl.methods.bc:ValidatedBC",
+    "irl.cloning.bc:ValidatedBC",
     cloning={"batch_size": 128, "lr": 3e-3, "lr_schedule": "linear"},
     log={"every": 250},
 )

@@ -3,13 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from irl.config import default
 from irl.config.fields import Schedule
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
-
-# The inverse schedule ignores the budget, so a longer run passes through every shorter one.
-HALVING_STEPS = 50_000
-STEP_DECAY_STEPS = 100_000
+BETA1, BETA2 = default.ADAM_BETAS
+STEP_DECAY_STEPS = 100_000  # as in DAC's paper
 
 
 class Adam(nn.Module):
@@ -48,15 +46,20 @@ class Adam(nn.Module):
             rate, correction = lr / (1 - BETA1**self.count), 1 / (1 - BETA2**self.count)
             self.mean.lerp_(gradient, 1 - BETA1)
             self.square.lerp_(gradient.square(), 1 - BETA2)
-            change = rate * self.mean / ((correction * self.square).sqrt() + EPSILON)
+            change = rate * self.mean / ((correction * self.square).sqrt() + default.ADAM_EPSILON)
             for weight, part in zip(weights, change.split([w.numel() for w in weights]), strict=True):
                 weight.sub_(part.view_as(weight))
 
 
 def scheduled(start: float, schedule: Schedule, step: int, budget: int) -> float:
     """The rate at an env step. It depends on nothing else, so no round or resume can restart it."""
-    shares = {"constant": 1.0, "linear": 1 - step / budget, "inverse": 1 / (1 + step / HALVING_STEPS)}
-    shares["step"] = 0.5 ** (step // STEP_DECAY_STEPS)
+    shares = {
+        "constant": 1.0,
+        "linear": 1 - step / budget,
+        # It ignores the budget, so a longer run passes through every shorter one.
+        "inverse": 1 / (1 + step / default.LR_HALVING_STEPS),
+        "step": 0.5 ** (step // STEP_DECAY_STEPS),
+    }
     return start * shares[schedule]
 
 
@@ -72,3 +75,8 @@ def copy_buffers(target: nn.Module, source: nn.Module) -> None:
     """Weights mean nothing without the statistics that they were learned with."""
     for copied, buffer in zip(target.buffers(), source.buffers(), strict=True):
         copied.copy_(buffer)
+
+
+def copy_weights(target: nn.Module, source: nn.Module) -> None:
+    polyak_update(target, source, 1)
+    copy_buffers(target, source)

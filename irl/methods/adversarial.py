@@ -1,26 +1,28 @@
-"""Adversarial imitation: GAIL, AIRL, FAIRL, DAC and their kin, which differ only in their settings.
+"""Adversarial imitation: GAIL, AIRL, FAIRL, DAC and their kin, which differ only in their objective.
 
     repeat:
         collect transitions with the policy                                  training/trainer.py
         train D = sigmoid(h) to tell the demos' transitions from the replay's    here
         train the policy on the reward r(h), computed as batches are drawn   agents/off_policy.py, sac.py
 
+    default r = 2 asinh(h / 2), and otherwise DAC    docs/algorithm.md
     GAIL    r = -log(1 - D)    Ho and Ermon, 2016, arXiv:1606.03476
     AIRL    r = h, with h = g + gamma V(s') - V(s) - log pi    Fu, Luo and Levine, 2018, arXiv:1710.11248
     DAC     r = h, off-policy, with an absorbing state    Kostrikov et al., 2019, arXiv:1809.02925
     FAIRL   r = -h exp(h)    Ghasemipour, Zemel and Gu, 2019, arXiv:1911.02256
 
-The default departs from DAC by the preset STEADY, in config/presets.py.
 The gradient penalty is that of Gulrajani et al., 2017, arXiv:1704.00028.
 """
 
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from irl.config.methods import DiscriminatorConfig
+from irl.config.methods import DiscriminatorConfig, Penalty
 from irl.config.schema import ImitationConfig
 from irl.context import Context
 from irl.core.batch import Batch
@@ -28,19 +30,28 @@ from irl.core.optim import Adam
 from irl.core.protocols import Metrics
 from irl.demos.expert import ExpertData
 from irl.interfaces import Learner, Method, Signal
-from irl.methods.matching import with_feature_matching
 from irl.rewards.network import RewardNet
-from irl.rewards.objectives import LOSSES, gradient_penalty, interpolation_weights, three_way_loss
 from irl.rewards.own import own_loss
 
-# Terminations are rare, so their rate is averaged over about this many updates.
-END_RATE_MEMORY = 100
+LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "logistic": lambda expert, policy: F.softplus(-expert).mean() + F.softplus(policy).mean(),
+    "wasserstein": lambda expert, policy: policy.mean() - expert.mean(),
+    "least-squares": lambda expert, policy: (expert - 1).square().mean() + (policy + 1).square().mean(),
+}
+
+PENALTIES: dict[Penalty, Callable[[Tensor], Tensor]] = {
+    "two-sided": lambda norm: (norm - 1).square(),
+    "one-sided": lambda norm: (norm - 1).relu().square(),
+    "zero-centred": lambda norm: norm.square(),
+    "r1": lambda norm: norm.square(),
+}
 
 
 class Adversarial(Method):
     def build(self, context: Context[ImitationConfig]) -> Signal:
         learner = DiscriminatorLearner(context)
-        return with_feature_matching(context, learner.discriminator.net, [learner])
+        reward = learner.discriminator.net
+        return Signal(reward, [learner], saved=reward)
 
 
 class StateMarginalMatching(Adversarial):
@@ -89,27 +100,21 @@ class DiscriminatorLearner(Learner):
 
 
 class Discriminator(nn.Module):
-    expert_end_rate: Tensor
-    learner_end_rate: Tensor
-
-    def __init__(self, net: RewardNet, config: DiscriminatorConfig, expert_end_rate: float) -> None:
-        """`expert_end_rate` is the demos' absorbing rows for each ordinary one."""
+    def __init__(self, net: RewardNet, config: DiscriminatorConfig) -> None:
         super().__init__()
         self.net, self.config = net, config
         own = net.plugins.get("discriminator.loss")
-        self.objective, self.optimizer = own_loss(own) if own else LOSSES[config.loss], Adam(net)
-        self.register_buffer("expert_end_rate", torch.tensor(float(expert_end_rate)))
-        self.register_buffer("learner_end_rate", torch.tensor(float(expert_end_rate)))
+        self.objective = own_loss(own) if own else LOSSES[config.loss]
+        self.optimizer = Adam(net)
 
     @classmethod
     def for_demos(cls, net: RewardNet, config: DiscriminatorConfig, demos: ExpertData) -> Self:
         """Its inputs are standardised by the demos."""
-        net.normalizer.fit(demos.observations(net.spaces), net.spaces)
-        if demos.noise is not None:
-            net.normalizer.ignore(demos.noise)
-        if net.endings and demos.ends is not None:
-            net.endings.observe(net.state(demos.ends), demos.end_share)
-        return cls(net, config, demos.end_rate)
+        net.normalizer.fit(demos.observations(net.spaces), net.spaces, demos.noise)
+        net.terminations.expect(demos.end_rate)
+        if net.terminations.selective and demos.ends is not None:
+            net.terminations.enclose(net.state(demos.ends), demos.end_share)
+        return cls(net, config)
 
     def third_class(self, rng: np.random.Generator, size: int) -> list[Tensor]:
         """Features from a box around the demos, if the discriminator is three-way."""
@@ -169,19 +174,36 @@ class Discriminator(nn.Module):
         if self.config.loss == "wasserstein":
             # The loss ignores a constant, which would drift into the clamp. Zero is held between the sides.
             self.net.shift(-(metrics["expert_logit"] + metrics["learner_logit"]) / 2)
-        self._fit_absorbing_logit(Batch(*(field.chunk(2)[1] for field in pair)), metrics["learner_logit"])
+        policy = Batch(*(field.chunk(2)[1] for field in pair))
+        self.net.terminations.update(
+            self.net.state(policy.obs),
+            policy.terminated,
+            metrics["learner_logit"],
+            self.config.absorbing_clamp,
+        )
         return metrics
 
-    def _fit_absorbing_logit(self, policy: Batch, policy_logit: Tensor) -> None:
-        """For a lone state, the logistic loss is least at the log ratio of its frequency on the two sides."""
-        net, endings = self.net, self.net.endings
-        like_demos = endings.likeness(net.state(policy.obs)) if endings else 1.0
-        self.learner_end_rate.lerp_((policy.terminated * like_demos).mean(), 1 / END_RATE_MEMORY)
-        log_ratio = (self.expert_end_rate / (self.learner_end_rate + 1e-9)).log()
-        # A tight bound keeps terminal rewards from swamping the critic. It gives way for a policy
-        # that is far from the demos, which would otherwise do better by falling.
-        bound = (-2 * policy_logit).clamp(min=self.config.absorbing_clamp)
-        # An ending that most demos avoid is a slip, and the policy is not paid to make it as often.
-        net.absorbing_logit.copy_(log_ratio.clamp(-bound, bound * endings.vote if endings else bound))
-        if endings:
-            endings.unwanted_logit.copy_(-bound)
+
+def interpolation_weights(rng: np.random.Generator, size: int) -> Tensor:
+    return torch.from_numpy(rng.random(size, dtype=np.float32))
+
+
+def gradient_penalty(
+    logit: Callable[[Tensor], Tensor], expert: Tensor, policy: Tensor, epsilon: Tensor, form: Penalty
+) -> Tensor:
+    """On the norm of the logit's gradient, at points `epsilon` of the way from expert rows to policy rows.
+
+    R1 (Mescheder et al., 2018) is taken at the expert rows themselves.
+    """
+    between = expert.clone() if form == "r1" else torch.lerp(expert, policy, epsilon.unsqueeze(-1))
+    between.requires_grad_()
+    (gradient,) = torch.autograd.grad(logit(between).sum(), between, create_graph=True)
+    # The square root has no derivative at zero.
+    norm = (gradient.square().sum(-1) + 1e-12).sqrt()
+    return PENALTIES[form](norm).mean()
+
+
+def three_way_loss(logits: Tensor) -> Tensor:
+    """Cross-entropy of [3B, 3] logits: B rows of the expert, of the policy, and of the uniform class."""
+    by_class = logits.log_softmax(-1).unflatten(0, (3, -1)).mean(1)
+    return -by_class.diagonal().sum()

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from irl.cloning.prior import CloningStep
 from irl.config.schema import Config, ImitationConfig
 from irl.context import Context
 from irl.core.actions import as_action
 from irl.core.optim import scheduled
 from irl.core.protocols import Metrics, Policy
 from irl.interfaces import Agent, Collection, Learner, Method, Signal, sampling_actor
-from irl.methods.bc import Cloning
 
 
 class DAgger(Method, Agent):
@@ -73,7 +73,8 @@ class AggregatedCloning(Learner):
 
     def __init__(self, context: Context[ImitationConfig]) -> None:
         self.context, self.per_step = context, context.config.dagger.updates_per_step
-        self.modules = {self.name: (cloning := Cloning(context.actor))}
+        cloning = CloningStep(context.actor)
+        self.modules = {self.name: cloning}
         self.step = context.compile(cloning, self.name, self.per_step * context.budget)
 
     def update(self, steps: range) -> Metrics:

@@ -14,10 +14,8 @@ from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics
 from irl.interfaces import Learner, Method, Signal
-from irl.methods.adversarial import DiscriminatorLearner
-from irl.methods.matching import with_feature_matching
+from irl.methods.adversarial import DiscriminatorLearner, gradient_penalty, interpolation_weights
 from irl.rewards.network import RewardNet
-from irl.rewards.objectives import gradient_penalty, interpolation_weights
 
 # k(u), given h = log u, where u is the demos' density over the policy's.
 COSTS: dict[Divergence, Callable[[Tensor], Tensor]] = {
@@ -33,7 +31,7 @@ class FIRL(Method):
     def build(self, context: Context[ImitationConfig]) -> Signal:
         ratio = DiscriminatorLearner(context)
         learner = FIRLLearner(context, ratio.discriminator.net)
-        return with_feature_matching(context, learner.descent.net, [ratio, learner])
+        return Signal(learner.descent.net, [ratio, learner], saved=learner.descent.net)
 
 
 class FIRLLearner(Learner):
@@ -73,7 +71,10 @@ class DivergenceDescent(nn.Module):
     def covariance(self, trajectories: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Cov(sum of k, sum of r) / T over [T, N] trajectories; and each one's mean k and mean r."""
         features, limit = self.net.features(trajectories).flatten(0, 1), self.ratio.config.logit_clamp
-        cost_of, end = COSTS[self.config.divergence], self.ratio.absorbing_logit * self.net.config.absorbing
+        cost_of, end = (
+            COSTS[self.config.divergence],
+            self.ratio.terminations.logit * self.net.config.absorbing,
+        )
         with torch.no_grad():
             cost = _mean_along(
                 trajectories, cost_of(self.ratio.f(features).clamp(-limit, limit)), cost_of(end)
@@ -94,7 +95,7 @@ class DivergenceDescent(nn.Module):
         self.optimizer.minimize(loss + self.config.penalty_weight * penalty, lr)
         # The covariance ignores a constant. With zero between the sides, the absorbing logit keeps its sense.
         self.net.shift(-reward.detach().mean())
-        self.net.absorbing_logit.copy_(self.ratio.absorbing_logit)
+        self.net.terminations.logit.copy_(self.ratio.terminations.logit)
         return {"covariance": covariance.detach(), "penalty": penalty.detach()}
 
 

@@ -12,6 +12,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from irl.cloning.offline import AdvantageWeighting, Backup, OfflineLearner, value_networks, where_known
 from irl.config.methods import IQLConfig
 from irl.config.schema import ImitationConfig
 from irl.context import Context
@@ -19,7 +20,6 @@ from irl.core.batch import Batch
 from irl.core.optim import Adam, polyak_update
 from irl.core.protocols import Metrics
 from irl.interfaces import Method, Signal
-from irl.methods.offline import AdvantageWeighting, Backup, OfflineLearner, value_networks, where_known
 from irl.nets.actor import Actor
 
 CRITICS = 2

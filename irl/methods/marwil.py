@@ -9,6 +9,7 @@ A return that a time limit cuts short goes on with V, or the last steps of good 
 import torch
 from torch import Tensor, nn
 
+from irl.cloning.offline import AdvantageWeighting, Backup, OfflineLearner, value_networks, where_known
 from irl.config.methods import MARWILConfig
 from irl.config.schema import ImitationConfig
 from irl.context import Context
@@ -16,7 +17,6 @@ from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics
 from irl.interfaces import Method, Signal
-from irl.methods.offline import AdvantageWeighting, Backup, OfflineLearner, value_networks, where_known
 from irl.nets.actor import Actor
 
 

@@ -1,8 +1,11 @@
 """Maximum causal entropy IRL (Ziebart, 2010), computed exactly on a finite MDP."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
+from irl.cloning.prior import pretrain
 from irl.config.methods import MaxEntConfig
 from irl.config.schema import ImitationConfig
 from irl.context import Context
@@ -12,7 +15,6 @@ from irl.core.protocols import Metrics
 from irl.core.table import Table
 from irl.envs.finite import FiniteMDP
 from irl.interfaces import Learner, Method, Signal
-from irl.methods.bc import WarmStart
 from irl.replay.buffer import Replay
 from irl.rewards.network import RewardNet
 
@@ -77,17 +79,20 @@ class LikelihoodLearner(Learner):
         return metrics
 
 
-class Distilling(WarmStart):
+class Distilling(Learner):
+    name = "cloning"
+
     def __init__(self, context: Context[ImitationConfig], likelihood: "Likelihood") -> None:
-        super().__init__(context)
-        self.likelihood = likelihood
+        self.context, self.likelihood, self.modules = context, likelihood, {}
 
     def warm_start(self) -> Metrics:
-        self.states = Replay.holding(Table.holding(self.likelihood.teaching().pack().numpy()))
-        return super().warm_start()
-
-    def sample(self, count: int) -> Tensor:
-        return self.states.sample(count, self.context.rng)
+        context = self.context
+        if context.config.start.actor and not context.config.start.cloning:
+            return {}
+        states = Replay.holding(Table.holding(self.likelihood.teaching().pack().numpy()))
+        return pretrain(
+            context, context.actor, partial(states.sample, rng=context.rng), context.config.cloning
+        )
 
 
 class Likelihood(nn.Module):

@@ -14,10 +14,9 @@ from irl.context import Context
 from irl.core.batch import Batch
 from irl.core.protocols import Metrics
 from irl.interfaces import Learner, Method, Signal
-from irl.methods.adversarial import Discriminator
+from irl.methods.adversarial import Discriminator, interpolation_weights
 from irl.replay.motion import MotionReplay
 from irl.rewards.motion import MotionNet, window_batch
-from irl.rewards.objectives import interpolation_weights
 
 
 class MotionPrior(Method):

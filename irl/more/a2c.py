@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from irl.agents.bc_regularizer import BCRegularizer
 from irl.agents.ppo import OnPolicyAgent, gae, standardised
+from irl.cloning.prior import BCRegularizer
 from irl.config.learners import A2CConfig, PGConfig
 from irl.context import Context
 from irl.core.batch import Batch

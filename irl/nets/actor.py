@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from irl.config import default
 from irl.config.agents import PolicyConfig
 from irl.config.fields import Activation
 from irl.core.batch import Batch
@@ -21,9 +22,6 @@ from irl.nets.masking import UNUSED_LOGIT, illegal_logits
 from irl.nets.memory import Memory
 from irl.nets.mixture import task_network
 from irl.nets.normalizer import Normalizer
-
-LOG_STD_RANGE = (-5.0, 2.0)  # saved policies rely on these values
-
 
 # A term that others add to an agent's loss, given observations and the actor's distribution at them.
 Penalty = Callable[[Tensor, Distribution], Tensor | float]
@@ -84,7 +82,7 @@ class Actor(nn.Module):
             return Categorical(mean.log_softmax(-1))
         if offset is None:
             offset = torch.zeros_like(out)
-        log_std = offset if self.log_std is None else (self.log_std + offset).clamp(*LOG_STD_RANGE)
+        log_std = offset if self.log_std is None else (self.log_std + offset).clamp(*default.LOG_STD_RANGE)
         if self.spaces.continuous:
             return SquashedGaussian(mean, log_std)
         return Factored.of(self.blocks, mean, log_std)

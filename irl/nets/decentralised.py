@@ -64,8 +64,8 @@ class PooledNormalizer(Normalizer):
         for own in x.reshape(-1, *self.shape).split(1, dim=2):
             super().observe(own.expand(-1, *self.shape))
 
-    def fit(self, demos: Iterable[Tensor], spaces: Spaces) -> None:
-        super().fit(demos, spaces)
+    def fit(self, demos: Iterable[Tensor], spaces: Spaces, noise: np.ndarray | None = None) -> None:
+        super().fit(demos, spaces, noise)
         for values in self.scale.view(self.shape), self.variance.view(self.shape):  # of sparse columns
             values.copy_(values.amax(1, keepdim=True))
 

@@ -6,13 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from irl.config import default
 from irl.core.spaces import RESIDUE, Spaces
 
 # A column that varies by no more than rounding is constant, and is centred but not scaled.
 RELATIVE_ROUNDING = 2**-22
-CLIP = 10.0  # saved models rely on this value
 MID_GREY = 127.5
-SPARSE_REACH = 1 / 3  # the most that a sparse column departs from its mean, once scaled
 IGNORED = 1e15  # the scale of a column that is to have no effect, whatever its unit
 
 
@@ -38,7 +37,7 @@ class Normalizer(nn.Module):
         self._hold_pixels()
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) / self.scale).clamp(-CLIP, CLIP)
+        return ((x - self.mean) / self.scale).clamp(-default.INPUT_CLIP, default.INPUT_CLIP)
 
     def restore(self, standardised: Tensor) -> Tensor:
         return standardised * self.scale + self.mean
@@ -56,7 +55,7 @@ class Normalizer(nn.Module):
         self.scale.copy_(torch.where(std > RELATIVE_ROUNDING * self.mean.abs() + RESIDUE, std, 1.0))
         self._hold_pixels()
 
-    def fit(self, demos: Iterable[Tensor], spaces: Spaces) -> None:
+    def fit(self, demos: Iterable[Tensor], spaces: Spaces, noise: np.ndarray | None = None) -> None:
         """Standardise by the demos' observations, given in pieces, but keep their sparse columns small.
 
         A column that is zero in most rows, as a contact force is, has a small deviation. Scaled by that, each
@@ -66,10 +65,12 @@ class Normalizer(nn.Module):
             self.observe(rows := piece[:, -len(self.mean) :])
         rows = rows[:, measured := self._in_each_frame(spaces.measured)]  # one piece is sample enough
         sparse = (rows == 0).float().mean(0) > 0.5
-        least = sparse * (rows - self.mean[measured]).abs().amax(0) / SPARSE_REACH
+        least = sparse * (rows - self.mean[measured]).abs().amax(0) / default.SPARSE_REACH
         self.scale[measured] = self.scale[measured].maximum(least)
         # So that more rows move the scale on from here, and not back to the deviation.
         self.variance[measured] = self.variance[measured].maximum(least.square())
+        if noise is not None:
+            self.ignore(noise)
 
     def ignore(self, columns: np.ndarray) -> None:
         """Give the marked columns of the observation no effect, until more rows are observed."""

@@ -42,7 +42,7 @@ from irl.policies.given_rewards import ENV_REWARD, reward_to_train_on
 from irl.policies.kinds import policy_of
 from irl.recovery.correlations import episode_returns
 from irl.rewards.saved import RewardFunction
-from irl.training.assembly import build_trainer
+from irl.training.building import build_trainer
 from irl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)

@@ -107,12 +107,11 @@ class AdditiveReward(RewardNet):
             curve = {"values": values.tolist(), "rewards": (rewards - rewards.max()).tolist()}
             terms.append({"name": term.name, "columns": term.columns, "share": term.share} | curve)
         observed = shares[: self.state_size]
-        assert self.endings
-        wanted = float(self.absorbing_logit) if self.endings.vote > 0 else None
+        wanted = float(self.terminations.logit) if self.terminations.ceiling > 0 else None
         return {
             "columns": (observed / (observed.sum() or 1)).tolist(),
             "terms": sorted(terms, key=lambda term: -term["share"]),
-            "endings": {"wanted": wanted, "unwanted": float(self.endings.unwanted_logit)},
+            "endings": {"wanted": wanted, "unwanted": float(self.terminations.worst_logit)},
         }
 
     def contents(self) -> State:

@@ -1,10 +1,13 @@
-"""The discriminator's network, and the reward that it gives."""
+"""The discriminator's network, and the reward that it gives to a transition and to a termination."""
 
+from collections.abc import Callable
 from typing import cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from irl.config import default
 from irl.config.methods import RewardConfig
 from irl.core.batch import Batch
 from irl.core.plugins import NO_PLUGINS, Plugins
@@ -13,9 +16,19 @@ from irl.errors import InputError
 from irl.nets.encoders import Encoding
 from irl.nets.layers import concave_net, mlp, residual_net
 from irl.nets.normalizer import Normalizer
-from irl.rewards.endings import Endings
-from irl.rewards.objectives import FORMULAS
 from irl.rewards.own import own_formula, own_network
+
+# From the logit h to the reward, where D = sigmoid(h) is the chance that a transition is the expert's.
+FORMULAS: dict[str, Callable[[Tensor], Tensor]] = {
+    "logit": lambda h: h,  # log D - log(1 - D): reverse KL
+    # The logit near zero, and its logarithm far out: it keeps a slope there, yet cannot swamp the critic.
+    "asinh": lambda h: 2 * (h / 2).asinh(),
+    "softplus": F.softplus,  # -log(1 - D): always positive
+    "log-d": F.logsigmoid,  # always negative
+    "fairl": lambda h: -h * h.exp(),  # forward KL
+    "amp": lambda h: (1 - (h - 1).square() / 4).clamp(min=0),  # for the least-squares loss, from 0 to 1
+    "constant": torch.ones_like,  # a control: what is learned with no word from the discriminator
+}
 
 
 class RewardNet(nn.Module):
@@ -23,11 +36,9 @@ class RewardNet(nn.Module):
 
     A termination leads to an absorbing state with the same reward on every later step. That sum is
     known in closed form and is added to the terminal transition, so agents need no absorbing rows.
-    The state's logit is kept outside the network, where the gradient penalty cannot hold it up.
     """
 
     columns: Tensor
-    absorbing_logit: Tensor
 
     def __init__(
         self,
@@ -46,10 +57,9 @@ class RewardNet(nn.Module):
         self.formula = own_formula(formula) if formula else FORMULAS[config.reward]
         self.normalizer = Normalizer(spaces.obs_size, spaces.pixels)
         self.register_buffer("columns", torch.tensor(config.columns or range(spaces.obs_size)))
-        self.register_buffer("absorbing_logit", torch.zeros(()))
 
         self.state_size = len(self.columns)
-        self.endings = Endings(self.state_size) if config.endings else None
+        self.terminations = Terminations(self.state_size, selective=config.endings)
         extra = {"state": 0, "state-action": spaces.action_size, "state-next": self.state_size}
         self.g_size = self.state_size + extra[config.inputs]
         outputs = 3 if config.three_way else 1  # the expert's, the policy's and the uniform class's logits
@@ -94,10 +104,7 @@ class RewardNet(nn.Module):
         """The reward of each step after a termination, where `last_obs` is the last that was acted on."""
         if not self.config.absorbing:
             return 0.0
-        logit = self.absorbing_logit
-        if self.endings:
-            logit = self.endings.unwanted_logit.lerp(logit, self.endings.likeness(self.state(last_obs)))
-        return self._reward_from_logit(logit)
+        return self._reward_from_logit(self.terminations(self.state(last_obs)))
 
     def end_value(self, last_obs: Tensor) -> Tensor | float:
         """The discounted sum of those rewards."""
@@ -137,6 +144,70 @@ class RewardNet(nn.Module):
         clamped = logit.clamp(-self.config.logit_clamp, self.config.logit_clamp)
         reward, floor = self.formula(clamped + shaping), self.config.reward_floor
         return reward if floor is None else reward.clamp(min=floor)
+
+
+class Terminations(nn.Module):
+    """The absorbing state's logit. In the network, the gradient penalty would tie it to the demos' states.
+
+    A landing and a crash both terminate, and only the demos tell them apart. If it is `selective`, only
+    endings within a box around the demos' own get that logit, and all others get the worst.
+    """
+
+    logit: Tensor  # of the absorbing state, after an ending like the demos'
+    worst_logit: Tensor  # after any other ending
+    ceiling: Tensor  # the share of its bound that `logit` may reach: -1 if no demo terminates, 1 if all do
+    expert_rate: Tensor  # terminations for each transition
+    policy_rate: Tensor
+    centre: Tensor  # of the box, in standardised states
+    reach: Tensor
+
+    def __init__(self, state_size: int, selective: bool) -> None:
+        super().__init__()
+        self.selective = selective
+        for name in ("logit", "worst_logit", "expert_rate", "policy_rate"):
+            self.register_buffer(name, torch.zeros(()))
+        self.register_buffer("ceiling", torch.tensor(-1.0 if selective else 1.0))
+        self.register_buffer("centre", torch.zeros(state_size))
+        self.register_buffer("reach", torch.zeros(state_size))
+
+    def forward(self, last_state: Tensor) -> Tensor:
+        """The absorbing state's logit, given the last state that was acted on. Many logs lack the next."""
+        if not self.selective:
+            return self.logit
+        return self.worst_logit.lerp(self.logit, self.likeness(last_state))
+
+    def likeness(self, last_state: Tensor) -> Tensor:
+        """1 within the box. It falls smoothly outside, so that a soft crash is better than a hard one."""
+        outside = ((last_state - self.centre).abs() - self.reach).relu().amax(-1)
+        return (-default.ENDING_SHARPNESS * outside.square()).exp()
+
+    def expect(self, rate: float) -> None:
+        """Take the demos' rate of terminations, which is also the first guess at the policy's."""
+        self.expert_rate.fill_(rate)
+        self.policy_rate.fill_(rate)
+
+    def enclose(self, last_states: Tensor, share: float) -> None:
+        """`last_states` has the last, or the last few, of each demo that terminates: this `share` of them."""
+        low, high = last_states.flatten(0, -2).aminmax(dim=0)
+        self.centre.copy_((low + high) / 2)
+        self.reach.copy_((high - low) / 2 + default.ENDING_MARGIN * (high - low + 1) / len(last_states))
+        # An ending that most demos avoid is a slip, and the policy is not paid to make it as often.
+        self.ceiling.fill_(2 * share - 1)
+
+    def update(self, states: Tensor, terminated: Tensor, mean_logit: Tensor, least_bound: float) -> None:
+        """Follow a batch of the policy's transitions, to which the discriminator gave `mean_logit`.
+
+        For a lone state, the logistic loss is least at the log ratio of its frequency on the two sides.
+        """
+        if self.selective:
+            terminated = terminated * self.likeness(states)
+        self.policy_rate.lerp_(terminated.mean(), 1 / default.END_RATE_UPDATES)
+        log_ratio = (self.expert_rate / (self.policy_rate + 1e-9)).log()
+        # A tight bound keeps terminal rewards from swamping the critic. It gives way for a policy
+        # that is far from the demos, which would otherwise do better by falling.
+        bound = (-default.FAR_POLICY_FACTOR * mean_logit).clamp(min=least_bound)
+        self.logit.copy_(log_ratio.clamp(-bound, bound * self.ceiling))
+        self.worst_logit.copy_(-bound)
 
 
 def _check(config: RewardConfig, spaces: Spaces) -> None:

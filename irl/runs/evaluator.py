@@ -26,7 +26,6 @@ from irl.evaluation.rollouts import (
     success_rate,
     true_returns,
 )
-from irl.methods.bc import Validation
 from irl.policies.kinds import policy_of
 from irl.policies.trained import TrainedPolicy
 from irl.runs.target import Target
@@ -74,7 +73,7 @@ class Evaluator:
 
     def _measure(self) -> dict[str, Any]:
         if not self.config.has_env:  # `eval_return` marks the rows at which the policy was saved
-            return {"eval_return": None} | self._validation()
+            return {"eval_return": None}
         episodes = self._play(self.env)
         returns, references = true_returns(episodes), self.policy.origin.references
         measures = {
@@ -86,7 +85,6 @@ class Evaluator:
         if self.target:
             measures["demo_distance"] = None if self.config.reads_motion else self.demo_distance(episodes)
             measures["match"] = self.match(episodes) if self.config.random_episodes else None
-        measures |= self._validation()
         rates = {"success_rate": success_rate(episodes)}
         if tasks := by_task(episodes, self.env.spaces.observation):
             measures["discounted_return"] = figures(episodes, self.config.gamma)["discounted_return"]
@@ -119,11 +117,6 @@ class Evaluator:
         lengths, terminated = [len(e) for e in episodes], [e[-1].terminated for e in episodes]
         lasted = survival(lengths, terminated, self.env.time_limit)
         return state_distance(*standardised) + abs(lasted - self.target.survival)
-
-    def _validation(self) -> dict[str, float | None]:
-        """That of the warm start."""
-        validation = next((each for each in self.trainer.learners if isinstance(each, Validation)), None)
-        return {"validation_error": validation.error()} if validation and self.trainer.step == 0 else {}
 
     @cached_property
     def _chance(self) -> Visits:

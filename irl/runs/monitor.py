@@ -168,7 +168,7 @@ class Monitor:
             while not self.finished:
                 steps = next(rounds)
                 bar.update(steps.stop - bar.n)
-                if trainer.early_stopping and trainer.early_stopping.stops and not self.finished:
+                if trainer.converged and not self.finished:
                     log.info("Stopping, since the error on the held-out steps no longer falls.")
                     self.ledger.stopped = True
                 is_due = plays_at_start if steps.stop == 0 else passes_multiple(steps, config.eval.every)
@@ -252,8 +252,8 @@ class Monitor:
         """Act on the measures of the policy that was saved last, and give the entries of its row."""
         known = {key: value for key, value in measures.items() if value is not None}
         shown = [f"   {label} {known[key]:8.2f}" for key, label in SHOWN.items() if key in known]
-        if stopping := self.trainer.early_stopping:
-            shown.append(f"   validation error {stopping.record.latest:.4g}")
+        if self.config.counts_updates and self.trainer.validation_error is not None:
+            shown.append(f"   validation error {self.trainer.validation_error:.4g}")
         log.info("step %9d%s", step, "".join(shown))
         headline = [key for key in ("success_rate", "score", "match") if key in known]
         self._headline = {SHOWN[key]: f"{known[key]:.2f}" for key in headline}

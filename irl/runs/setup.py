@@ -54,7 +54,7 @@ from irl.runs.starting import inherited_settings
 from irl.runs.target import Target
 from irl.runs.training_data import training_data
 from irl.runs.vetting import vet
-from irl.training.assembly import build_trainer
+from irl.training.building import build_trainer
 from irl.training.parts import method_of
 from irl.training.team import Team
 from irl.training.trainer import Trainer
@@ -216,9 +216,7 @@ def set_up_resuming(config: Config, env: EnvFactory, saved: State, given: Given)
     """`saved` is the checkpoint."""
     target = saved["target"] and Target.restored(saved["target"], env.spaces, config.policy.frames)
     env.info_key, env.gate = target.info_key if target else None, Gate.of(config)
-    reward = resumed_reward(
-        given.reward, config, saved.get("reward"), env.spaces, given.network, given.plugins
-    )
+    reward = resumed_reward(given.reward, config, saved["reward"], env.spaces, given.network, given.plugins)
     if given.expert is not None and "expert" not in config.method_row.needs:
         raise InputError("--expert is for dagger, and this run is not one.")
     if given.test_env is not None:

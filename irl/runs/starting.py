@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from irl.cloning.prior import pretrain
 from irl.config.agents import PolicyConfig, StartConfig
 from irl.config.methods import CloningConfig
 from irl.config.presets import Settings
@@ -21,7 +22,6 @@ from irl.core.spaces import Spaces
 from irl.demos.points import stationary
 from irl.errors import InputError
 from irl.io.saving import load_weights, weights_of
-from irl.methods.bc import Cloning, pretrain
 from irl.nets.actor import Actor
 from irl.nets.encoders import ENCODER_FORMAT, OwnEncoder
 from irl.policies.loading import load_policy
@@ -167,7 +167,7 @@ def _refit(context: Context[Any], saved: Actor) -> None:
         action = torch.from_numpy(actor.spaces.encode_action(nest(actor.spaces.action, shaped)))
         return stationary(obs, actor.spaces)._replace(action=action).pack()
 
-    pretrain(context, Cloning(actor).to(context.backend.device), sample, REFIT)
+    pretrain(context, actor, sample, REFIT)
 
 
 def _load_critic(trainer: Trainer, run: Path) -> None:

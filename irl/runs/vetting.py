@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from irl.cloning.restarts import Restarts
 from irl.config.layers import dotted
 from irl.config.memory import Shape, require_memory, run_memory
 from irl.config.refusing import Chosen, refuse_unused, require_used
@@ -14,7 +15,6 @@ from irl.config.usage import settings_in_use
 from irl.core.plugins import Plugins, take_plugins
 from irl.core.runtime import memory_limit
 from irl.core.spaces import Spaces
-from irl.training.restarts import Restarts
 from irl.training.trainer import Trainer
 
 

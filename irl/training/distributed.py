@@ -6,14 +6,18 @@ moments are averaged. So compiled steps stay whole, and no learner knows of the 
 
 from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import Any
+from dataclasses import replace
 
 from torch import Tensor, nn
 
+from irl.config.batches import why_lockstep
 from irl.core.protocols import State
+from irl.core.seeding import draw_seed, stream
 from irl.core.signals import deferred_signals
-from irl.errors import EnvError, Interrupted, TrainingError
+from irl.errors import EnvError, InputError, Interrupted, TrainingError
 from irl.io.saving import tensors_of
+from irl.training.assembly import assemble
+from irl.training.job import Job
 from irl.training.team import Order, Team
 from irl.training.trainer import Trainer
 
@@ -21,8 +25,16 @@ from irl.training.trainer import Trainer
 class DistributedTrainer(Trainer):
     """The leader's is driven as any trainer is, and the others `follow`."""
 
-    def __init__(self, *parts: Any, team: Team) -> None:
-        super().__init__(*parts)
+    def __init__(self, job: Job, team: Team) -> None:
+        reason = "--overlap has its own timing" if job.config.overlap else why_lockstep(job.config)
+        if reason:
+            raise InputError(f"This run cannot be shared between processes, since {reason}.")
+        job = replace(job.in_whole_rounds(), device=team.own_device(job.device))
+        if team.rank:  # processes begin with the same networks, and gather different experience
+            job = replace(job, seed=draw_seed(stream(job.seed, f"process {team.rank}")))
+        assembly = assemble(job)
+        explorer = job.new_explorer(assembly.context, assembly.agent_learners)
+        super().__init__(assembly, job.new_collector(assembly.context, explorer))
         self.team = team
 
     def rounds(self, pause: Callable[[], bool] = lambda: False) -> Generator[range, None, None]:

@@ -1,13 +1,15 @@
 """A trainer whose env does not wait: each round is collected while the one before it is learned from."""
 
+import copy
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from typing import Any
+from dataclasses import replace
 
-from irl.compile.backend import capturing
+from irl.compile.backend import Backend, capturing
 from irl.core.runtime import cpu_settings
-from irl.nets.actor import Actor
+from irl.training.assembly import assemble
+from irl.training.job import Job
 from irl.training.trainer import Collected, Trainer
 
 
@@ -17,9 +19,15 @@ class OverlappingTrainer(Trainer):
     New rows reach the replay only once the updates are done, so the result does not depend on timing.
     """
 
-    def __init__(self, *parts: Any, acting: Actor) -> None:
-        super().__init__(*parts)
-        self.acting = self.modules["acting"] = acting.to(self.context.backend.device)
+    def __init__(self, job: Job) -> None:
+        assembly = assemble(job.in_whole_rounds())
+        context = assembly.context
+        # A back end of its own too, since compiling a step saves and restores all that it may change.
+        backend = Backend(context.backend.device, context.backend.mode)
+        acting = replace(context, actor=copy.deepcopy(context.actor), backend=backend)
+        explorer = job.new_explorer(acting, assembly.agent_learners)
+        super().__init__(assembly, job.new_collector(context, explorer))
+        self.acting = self.modules["acting"] = acting.actor.to(backend.device)
 
     def _collect(self, steps: range, pause: Callable[[], bool]) -> None:
         previous = range(0) if self.pending else range(max(steps.start - self.round_length, 0), steps.start)

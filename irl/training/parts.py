@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from irl.cloning.offline import NoAgent
 from irl.config.limits import require_within_limits
 from irl.config.presets import Settings
 from irl.config.registry import Declared
@@ -16,7 +17,6 @@ from irl.core import credentials
 from irl.core.plugins import Plugin, Plugins, require_plugins, take_plugins
 from irl.errors import InputError
 from irl.interfaces import Agent, Method, Part
-from irl.methods.bc import NoAgent
 from irl.secrets import split
 
 P = TypeVar("P", bound=Part)

@@ -1,13 +1,13 @@
 """The one loop: collect a round of steps, update each learner in order, and yield to whoever is watching.
 
-Methods and agents differ only in their learners, which `build_trainer` puts in order.
+Methods and agents differ only in their learners, which `assembly.py` puts in order.
 """
 
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import nullcontext
 from operator import methodcaller
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import nn
@@ -20,32 +20,30 @@ from irl.envs.vector_collector import VectorCollector
 from irl.errors import TrainingError
 from irl.interfaces import Collection, Learner, Signal
 from irl.io.saving import load_weights, tensors_of, weights_of
-from irl.training.early_stopping import EarlyStopping
-from irl.training.ema import EMA
-from irl.training.restarts import Restarts
+from irl.nets.actor import Actor
 
 Collected = tuple[Any, Sequence[int]]  # a row of each env, and the envs whose episodes were lost before it
 
 
+class Assembly(NamedTuple):
+    context: Context[Any]
+    collection: Collection
+    signal: Signal
+    learners: list[Learner]  # in the order of their updates
+    agent_learners: Sequence[Learner]  # those of them that the agent made
+    policy: Actor  # what is evaluated and saved
+
+
 class Trainer:
-    def __init__(
-        self,
-        context: Context[Any],
-        collector: Collector | VectorCollector,
-        collection: Collection,
-        signal: Signal,
-        learners: Sequence[Learner],
-    ) -> None:
-        self.context, self.collector, self.collection = context, collector, collection
-        self.signal, self.learners, self.actor = signal, learners, context.actor
-        self.early_stopping = next((each for each in learners if isinstance(each, EarlyStopping)), None)
-        self.restarts = next((each for each in learners if isinstance(each, Restarts)), None)
-        average = next((each.average for each in learners if isinstance(each, EMA)), self.actor)
-        # What is evaluated and saved.
-        self.policy = self.early_stopping.record.best if self.early_stopping else average
-        self.modules = _modules(learners, reward=signal.reward, actor=self.actor).to(context.backend.device)
+    def __init__(self, assembly: Assembly, collector: Collector | VectorCollector) -> None:
+        context = self.context = assembly.context
+        self.collector, self.collection = collector, assembly.collection
+        self.signal, self.learners = assembly.signal, assembly.learners
+        self.actor, self.policy = context.actor, assembly.policy
+        self.modules = _modules(self.learners, reward=self.signal.reward, actor=self.actor)
+        self.modules.to(context.backend.device)
         context.backend.modules.append(self.modules)
-        self.round_length = collector.n_envs * collection.round_steps
+        self.round_length = collector.n_envs * self.collection.round_steps
         self.warmed_up = False
         self.decisions = 0  # actions chosen, each held for `action_repeat` env steps
         self.pending = 0  # those of the round in progress
@@ -55,6 +53,18 @@ class Trainer:
     def step(self) -> int:
         """Env steps so far, or offline, updates."""
         return self.decisions * self.actor.config.action_repeat
+
+    @property
+    def converged(self) -> bool:
+        """Whether the rest of the budget would be wasted. Only an offline run can tell."""
+        return False
+
+    @property
+    def validation_error(self) -> float | None:
+        """The policy's error on held-out demos, which is known only while it is a plain clone."""
+        if self.context.cloning and self.step == 0:
+            return self.context.cloning.validation_error()
+        return None
 
     def rounds(self, pause: Callable[[], bool] = lambda: False) -> Generator[range, None, None]:
         """Train to the budget, yielding the env steps of each round.
@@ -69,9 +79,8 @@ class Trainer:
                 self.warmed_up = True
                 yield range(0)
             while self.decisions < budget:
-                steps = range(
-                    self.decisions - self.pending, min((self.decisions // length + 1) * length, budget)
-                )
+                round_end = (self.decisions // length + 1) * length
+                steps = range(self.decisions - self.pending, min(round_end, budget))
                 self._collect(steps, pause)
                 if self.decisions < steps.stop:
                     yield range(self.step, self.step)
@@ -94,11 +103,12 @@ class Trainer:
         """The means, since the last call, of each learner's metrics and of the episodes' true return."""
         values = {name: total / count for name, (total, count) in self.tallies.items()}
         self.tallies.clear()
-        if returns := self.collector.finished_returns:
+        returns = self.collector.finished_returns
+        if returns:
             values["train_return"] = sum(returns) / len(returns)
             returns.clear()
-        if self.early_stopping:
-            values["validation_error"] = float(self.early_stopping.record.latest)
+        if self.validation_error is not None:
+            values["validation_error"] = self.validation_error
         return values
 
     def require_finite_weights(self) -> None:
@@ -122,7 +132,7 @@ class Trainer:
 
     def restore(self, state: State) -> None:
         self.decisions = state["step"] // self.actor.config.action_repeat
-        self.pending = state.get("pending", 0)
+        self.pending = state["pending"]
         self.warmed_up, self.tallies = state["warmed_up"], state["tallies"]
         load_weights(self.modules, state["weights"])
         self.context.rng.bit_generator.state = state["rng"]
@@ -138,8 +148,6 @@ class Trainer:
             self._store(*collected)
 
     def _steps_to(self, stop: int, pause: Callable[[], bool]) -> Iterator[Collected]:
-        if self.context.config.counts_updates:  # there is nothing to collect
-            self.decisions = stop
         while self.decisions < stop:
             yield self.collector.step(), self.collector.cut_short
             self.decisions += self.collector.n_envs
@@ -153,10 +161,11 @@ class Trainer:
         self.context.replay.add(rows)
 
     def _learn(self, steps: range) -> None:
-        if self.restarts:
-            self.restarts.watch()
+        for learner in self.learners:
+            learner.after_round()
         # In bursts, envs and networks each stay in the cache for longer.
-        if burst := self.collector.n_envs * (self.collection.burst_steps or 0):
+        if self.collection.burst_steps:
+            burst = self.collector.n_envs * self.collection.burst_steps
             if steps.stop % burst:
                 return
             steps = range(steps.stop - burst, steps.stop)

@@ -3,13 +3,13 @@ import pytest
 
 from irl.config.agents import PolicyConfig
 from irl.nets.actor import Actor
-from irl.training.ema import EMA
+from irl.training.assembly import Averaging
 from tests.support.runs import box_spaces
 
 
 def test_the_average_forgets_over_a_horizon_that_grows_to_its_setting_and_copies_the_statistics():
     actor = Actor(box_spaces(), PolicyConfig(hidden=(2,)))
-    averaging, expected = EMA(actor, horizon=5), 0
+    averaging, expected = Averaging(actor, horizon=5), 0
     for value, covered, kept in [
         (9, range(0), 0),
         (1, range(18, 20), np.exp(-1)),

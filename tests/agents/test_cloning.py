@@ -5,13 +5,11 @@ import pytest
 import torch
 
 import irl
-from irl.agents.bc_regularizer import BCRegularizer
+from irl.cloning.prior import BCRegularizer, CloningStep, Ensemble
 from irl.config.agents import PolicyConfig
 from irl.config.methods import CloningConfig
 from irl.core.table import Table
-from irl.methods.bc import Cloning
 from irl.nets.actor import Actor
-from irl.nets.committee import Committee
 from irl.replay.buffer import Replay
 from tests.support import oracle
 from tests.support.runs import box_spaces, tiny, tiny_expert
@@ -19,7 +17,7 @@ from tests.support.runs import box_spaces, tiny, tiny_expert
 
 def regularizer(actor, cloning):
     config = SimpleNamespace(cloning=cloning)
-    parts = {"spaces": actor.spaces, "committee": Committee(actor)}
+    parts = {"spaces": actor.spaces, "cloning": SimpleNamespace(ensemble=Ensemble(actor))}
     return BCRegularizer(SimpleNamespace(actor=actor, config=config, **parts))
 
 
@@ -28,7 +26,7 @@ def actions_of(actor, obs):
 
 
 def test_loss_and_gradients_match_numpy():
-    learner = oracle.scramble(Cloning(Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh"))))
+    learner = oracle.scramble(CloningStep(Actor(box_spaces(), PolicyConfig(hidden=(4,), activation="tanh"))))
     batch = oracle.random_batch(np.random.default_rng(0), (8,), 3, 2)
     b = oracle.numpy_batch(batch)
 
@@ -50,7 +48,7 @@ def test_the_regularizer_and_its_gradients_match_numpy_as_the_anchor_fades():
     weight = 3 * np.exp(-np.logical_or(o.terminated, o.truncated).sum() / 4)
     bc.context.replay = Replay.holding(Table.holding(own.pack().float().numpy()))
     assert bc.update(range(8))["weight"].item() == pytest.approx(weight) and weight < 3
-    cloned_action = bc.anchor.cloned(own.obs).mode().double().numpy()
+    cloned_action = bc.anchor.clone(own.obs).mode().double().numpy()
 
     def reference(w):
         at_demos, at_own = (np.tanh(oracle.gaussian(w, obs)[0]) for obs in (d.obs, o.obs))
@@ -65,8 +63,8 @@ def test_the_calibrated_anchor_and_its_gradients_match_numpy():
     bc = regularizer(actor, CloningConfig(weight=0, anchor_weight=50))
     modules = oracle.scramble(torch.nn.ModuleDict({"actor": actor, "anchor": bc.anchor}))
     own, *held_out = (oracle.random_batch(np.random.default_rng(seed), (8,), 3, 2) for seed in range(3))
-    clone, members = bc.anchor.cloned, bc.anchor.committee.members
-    bc.anchor.committee.validate(clone, held_out)
+    clone, members = bc.anchor.clone, bc.anchor.ensemble.members
+    bc.anchor.ensemble.calibrate(clone, held_out)
     bc.update(range(4980, 5000))
 
     def apart(first, second):
@@ -77,14 +75,14 @@ def test_the_calibrated_anchor_and_its_gradients_match_numpy():
     spreads = np.array([apart(actions_of(member, b.obs), actions_of(clone, b.obs)) for member, b in tests])
     obs = own.obs.double().numpy()
     cloned = actions_of(clone, obs)
-    doubt = np.sqrt(spreads).mean() ** 2 + 0.1 * np.sqrt(errors).mean() ** 2 + 1e-5
-    doubt += np.mean([apart(actions_of(member, obs), cloned) for member in members], axis=0)
+    variance = np.sqrt(spreads).mean() ** 2 + 0.1 * np.sqrt(errors).mean() ** 2 + 1e-5
+    variance += np.mean([apart(actions_of(member, obs), cloned) for member in members], axis=0)
 
     def reference(w):
         distance = ((np.tanh(oracle.gaussian(w, obs)[0]) - cloned) ** 2).sum(-1)
-        return (50 * (1 + 20_000 / 5000) * 7e-4 * distance / doubt).mean()
+        return (50 * (1 + 20_000 / 5000) * 7e-4 * distance / variance).mean()
 
-    assert bc.anchor.committee.validation_error.item() == pytest.approx(errors.mean(), rel=1e-4)
+    assert bc.anchor.ensemble.validation_error.item() == pytest.approx(errors.mean(), rel=1e-4)
     loss = bc.loss(None, own.obs, actor(own.obs))
     oracle.assert_matches(loss, reference, modules, oracle.as_float64(modules), "actor.")
 
@@ -111,7 +109,7 @@ def test_the_anchor_holds_the_policy_as_it_is_when_training_begins():
     bc = regularizer(actor, CloningConfig())
     actor.normalizer.observe(obs)  # as loading a saved actor does, after the anchor is built
     bc.warm_start()
-    assert torch.equal(bc.anchor.cloned(obs).mode(), actor(obs).mode())
+    assert torch.equal(bc.anchor.clone(obs).mode(), actor(obs).mode())
 
 
 def test_a_saved_critic_keeps_its_units(line_demos, tmp_path):

@@ -20,7 +20,9 @@ GAMMA, LR = 0.9, torch.tensor(1e-2)
 
 def make(end_rate=0.0, **settings):
     config = DiscriminatorConfig(**PLAIN_DISCRIMINATOR["discriminator"] | {"hidden": (4,), **settings})
-    return oracle.scramble(Discriminator(RewardNet(box_spaces(), config, GAMMA), config, end_rate))
+    learner = oracle.scramble(Discriminator(RewardNet(box_spaces(), config, GAMMA), config))
+    learner.net.terminations.expect(end_rate)
+    return learner
 
 
 @pytest.fixture
@@ -169,7 +171,7 @@ def test_airl_keeps_g_apart_from_a_shaping_that_telescopes():
 
 def test_only_a_termination_is_paid_the_absorbing_states_value(pair):
     net = make().net
-    net.absorbing_logit.fill_(-2)
+    net.terminations.logit.fill_(-2)
     plain = pair._replace(terminated=torch.zeros(16), truncated=torch.zeros(16))
     looping = sum(-2 * GAMMA**k for k in range(1, 500))
     torch.testing.assert_close(net(pair), net(plain) + looping * pair.terminated)
@@ -183,14 +185,15 @@ def test_the_absorbing_logit_is_the_log_ratio_of_termination_rates(pair, mix, ex
     pair = pair._replace(terminated=torch.tensor([1.0] * (8 + ends) + [0.0] * (8 - ends)))
     for _ in range(600):
         learner.update(pair, mix, 0 * LR)
-    assert learner.net.absorbing_logit.item() == pytest.approx(expected, abs=0.01)
+    assert learner.net.terminations.logit.item() == pytest.approx(expected, abs=0.01)
 
 
 def ending_values(share, landing_rate, pair, mix):
     """The absorbing rewards of a landing, a near miss and a crash, where the policy mostly crashes."""
     config = DiscriminatorConfig(hidden=(4,), reward="logit", absorbing_clamp=5)
-    learner = Discriminator(RewardNet(box_spaces(), config, GAMMA), config, expert_end_rate=0.25)
-    learner.net.endings.observe(torch.zeros(20, 3), share)
+    learner = Discriminator(RewardNet(box_spaces(), config, GAMMA), config)
+    learner.net.terminations.expect(0.25)
+    learner.net.terminations.enclose(torch.zeros(20, 3), share)
     last = torch.where(torch.arange(16)[:, None] < 8 + 8 * landing_rate, 0, 5.0).expand(16, 3)
     for _ in range(600):
         learner.update(pair._replace(obs=last, terminated=torch.ones(16)), mix, 0 * LR)
@@ -210,7 +213,7 @@ def test_an_ending_that_most_demos_avoid_is_never_paid(pair, mix):
 def test_falling_stays_worse_than_a_life_far_from_the_demos(pair, mix):
     learner = make()
     learner.net.g[-1].bias.detach().fill_(-7)
-    assert learner.update(pair, mix, LR)["learner_logit"] > learner.net.absorbing_logit
+    assert learner.update(pair, mix, LR)["learner_logit"] > learner.net.terminations.logit
 
 
 def test_a_wasserstein_critic_is_centred_between_the_sides(pair, mix):

@@ -15,7 +15,7 @@ COSTS = {"forward-kl": lambda u: -u, "reverse-kl": lambda u: -np.log(u), "js": l
 def linear(weights):
     net = RewardNet(box_spaces(2, 1), RewardConfig(inputs="state", hidden=()), 0.9)
     net.g[0].load_state_dict({"weight": torch.tensor([weights]), "bias": torch.zeros(1)})
-    net.absorbing_logit.fill_(END)
+    net.terminations.logit.fill_(END)
     return net
 
 

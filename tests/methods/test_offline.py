@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from irl.cloning.offline import Backup
+from irl.cloning.prior import NO_NOISE
 from irl.config.agents import PolicyConfig
 from irl.config.methods import IQLConfig, MARWILConfig
-from irl.methods.bc import NO_NOISE
 from irl.methods.iql import ImplicitQLearning
 from irl.methods.marwil import MonteCarloAdvantages
-from irl.methods.offline import Backup
 from irl.nets.actor import Actor
 from tests.support import oracle
 from tests.support.runs import box_spaces

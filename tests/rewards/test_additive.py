@@ -20,7 +20,7 @@ def reward():
     net.curves.sides.copy_(torch.tensor([-1, 1]))
     net.curves.weights.copy_(torch.tensor([[2, 0], [2, 2]]))
     net.curves.bias.fill_(1)
-    net.absorbing_logit.copy_(net.endings.unwanted_logit.fill_(-3))
+    net.terminations.logit.copy_(net.terminations.worst_logit.fill_(-3))
     return RewardFunction(net)
 
 

@@ -3,7 +3,8 @@ import pytest
 import torch
 from scipy.special import expit
 
-from irl.rewards.objectives import FORMULAS, LOSSES, gradient_penalty
+from irl.methods.adversarial import LOSSES, gradient_penalty
+from irl.rewards.network import FORMULAS
 
 
 @pytest.mark.parametrize(

@@ -142,7 +142,7 @@ def test_fewer_demo_rows_than_a_batch_still_train(agent, line_demos, tmp_path):
 )
 def test_every_learner_keeps_its_tensors_on_the_device(agent, changes, line_demos, monkeypatch):
     """Tensors on the meta device, like CUDA's, refuse to mix with the CPU's."""
-    monkeypatch.setattr("irl.training.assembly.find_device", lambda name: torch.device("meta"))
+    monkeypatch.setattr("irl.training.job.find_device", lambda name: torch.device("meta"))
     trainer = set_up_imitation(line_demos, None, tiny(agent=agent, **changes)).build()
     trainer.context.replay.add(np.zeros((48, 6), np.float32))
     for learner in trainer.learners:
@@ -153,7 +153,7 @@ def test_every_learner_keeps_its_tensors_on_the_device(agent, changes, line_demo
 
 @agents
 def test_a_replay_of_motion_serves_its_learners_from_the_device(agent, line_demos, monkeypatch):
-    monkeypatch.setattr("irl.training.assembly.find_device", lambda name: torch.device("meta"))
+    monkeypatch.setattr("irl.training.job.find_device", lambda name: torch.device("meta"))
     settings = tiny(agent=agent, discriminator={"frames": 3}, **NO_CLONING)
     trainer = set_up_imitation(line_demos, InTorch(vector_env(n_envs=2)), settings).build()
     trainer.context.replay.add(torch.zeros(48, 6, device="meta"))
@@ -173,7 +173,7 @@ def test_a_replay_of_motion_serves_its_learners_from_the_device(agent, line_demo
     ],
 )
 def test_the_other_learners_and_encoders_keep_theirs_there_too(discrete, changes, monkeypatch):
-    monkeypatch.setattr("irl.training.assembly.find_device", lambda name: torch.device("meta"))
+    monkeypatch.setattr("irl.training.job.find_device", lambda name: torch.device("meta"))
     kwargs = {"observed": "nested", "discrete": discrete}
     idle = Anything(**kwargs).idle
     demos = irl.record(idle, "Anything-v0", env_kwargs=kwargs, episodes=2)
@@ -197,6 +197,6 @@ def test_bursts_delay_updates_but_not_evaluations(line_demos, tmp_path):
 def test_the_anchor_and_the_average_start_from_the_cloned_policy(line_demos):
     trainer = set_up_imitation(line_demos, None, tiny()).build()
     next(trainer.rounds())
-    for copy in (trainer.policy, trainer.modules["guidance"].anchor.cloned):
+    for copy in (trainer.policy, trainer.modules["anchor"].clone):
         assert copy is not trainer.actor
         torch.testing.assert_close(copy.state_dict(), trainer.actor.state_dict())

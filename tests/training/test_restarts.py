@@ -71,10 +71,10 @@ def test_the_anchor_and_the_average_follow_the_new_clone(line_demos):
     rounds = trainer.rounds()
     while trainer.step < 26:
         next(rounds)
-    anchor = trainer.modules["guidance"]["anchor"]
+    anchor = trainer.modules["anchor"]
     assert anchor.weight == 100  # though it had faded with the others' falls
-    for follower in (trainer.actor, trainer.policy, anchor.cloned):
-        torch.testing.assert_close(weights(follower), weights(trainer.restarts.clone))
+    for follower in (trainer.actor, trainer.policy, anchor.clone):
+        torch.testing.assert_close(weights(follower), weights(trainer.modules["restarts"].clone))
 
 
 def test_so_does_td3s_target_actor(line_demos):
@@ -104,7 +104,7 @@ def test_where_the_demos_end_at_a_goal_an_ending_is_no_fall(marked):
 
 @pytest.mark.parametrize("mode", ["overlap", "single_env"])
 def test_an_env_that_cannot_wait_for_a_clone_has_no_restarts(mode, line_demos):
-    assert tripping(line_demos, [5, 10], **{mode: True}).restarts is None
+    assert "restarts" not in tripping(line_demos, [5, 10], **{mode: True}).modules
 
 
 def test_a_run_that_is_stopped_in_a_trial_resumes_exactly(line_demos, trainers, tmp_path):
@@ -112,5 +112,5 @@ def test_a_run_that_is_stopped_in_a_trial_resumes_exactly(line_demos, trainers, 
     assert_resumes_exactly(
         partial(irl.train, line_demos), tmp_path, **tiny(**unstable, cloning={"restarts": 50})
     )
-    _, stopped, resumed = (int(trainer.restarts.trials.number) for trainer in trainers)
+    _, stopped, resumed = (int(trainer.modules["restarts"].number) for trainer in trainers)
     assert 2 < stopped < resumed

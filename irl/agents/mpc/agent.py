@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from irl.agents.bc_regularizer import BCRegularizer
 from irl.agents.mpc.model_fitting import ModelFitting
 from irl.agents.mpc.planner import PlannedActing, Planner, Planning
 from irl.agents.sac import SACAgent
+from irl.cloning.prior import BCRegularizer
 from irl.config.agents import ExplorationConfig
 from irl.config.schema import Config
 from irl.context import Context, passes_multiple

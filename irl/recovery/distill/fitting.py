@@ -160,12 +160,11 @@ class Fit:
             raise InputError(f"No column {what}, so there is no reward to fit.")
         curves.weights.div_(span)
         zero = unwanted = min(levels) / span - ENDING_MARGIN
-        assert reward.endings
         if (ends := self.material.wanted_ends) is not None:
-            reward.endings.observe(reward.state(ends), share=1)
+            reward.terminations.enclose(reward.state(ends), share=1)
             zero = float(self._by_term(self.values["demos"]).sum(-1).max()) + ENDING_MARGIN
         curves.bias.fill_(-zero)
-        reward.endings.unwanted_logit.fill_(unwanted - zero)
+        reward.terminations.worst_logit.fill_(unwanted - zero)
 
 
 def fit(material: Material, inputs: Inputs, preferences: Preferences, seed: int) -> AdditiveReward:

@@ -12,36 +12,35 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from irl.agents.bc_regularizer import BCRegularizer
-from irl.agents.td3 import TD3
+from irl.cloning.prior import pretrain
+from irl.config import default
 from irl.config.schema import ImitationConfig
 from irl.context import Context
 from irl.core.batch import TERMINATED
-from irl.core.optim import polyak_update
 from irl.core.protocols import Metrics, Policy
 from irl.core.runtime import seeded_torch
 from irl.interfaces import Collection, Learner
-from irl.methods.bc import Cloning, pretrain
 from irl.nets.acting import Acting
-from irl.training.ema import EMA
+from irl.nets.actor import Actor
 
 log = logging.getLogger(__name__)
-
-# A clone has passed once it lasts this many time limits without a fall, or this many steps.
-TRIAL_EPISODES, MOST_TRIAL_STEPS = 2, 2000
-# A new clone undoes what the actor has learned, so all trials end within the length of this many.
-DEADLINE = 5
 
 
 def suits_restarts(context: Context[ImitationConfig], collection: Collection) -> bool:
     config, env, spaces = context.config, context.env, context.spaces
-    wanted = (
-        config.cloning.restarts > 0 and not config.start.actor and spaces.continuous and not spaces.images
-    )
+    if not (context.cloning and config.cloning.restarts) or config.start.actor:
+        return False
     off_policy = config.has_agent and "replay" in config.agent_row.offers and not config.has_planner
-    stepwise = config.n_envs * collection.round_steps == 1 and not (config.overlap or env.vector)
-    on_a_device = config.single_env or env.shared  # which cannot wait while a clone is trained
-    return wanted and off_policy and stepwise and not on_a_device and _demos_last(context)
+    stepwise = config.n_envs * collection.round_steps == 1 and not env.vector
+    can_wait = not (config.single_env or env.shared)  # while a clone is trained
+    return (
+        spaces.continuous
+        and not spaces.images
+        and off_policy
+        and stepwise
+        and can_wait
+        and _demos_last(context)
+    )
 
 
 def _demos_last(context: Context[ImitationConfig]) -> bool:
@@ -57,9 +56,9 @@ class Trials(nn.Module):
     began: Tensor  # the step at which this trial did
     record: Tensor  # the most steps that an earlier clone lasted
 
-    def __init__(self, cloning: Cloning) -> None:
+    def __init__(self, clone: Actor) -> None:
         super().__init__()
-        self.cloning = cloning
+        self.clone = clone
         for name in ("number", "began", "record"):
             self.register_buffer(name, torch.tensor(0))
 
@@ -77,14 +76,12 @@ class Restarts(Learner):
         self, context: Context[ImitationConfig], explorer: Policy, learners: Sequence[Learner]
     ) -> None:
         self.context, self.explorer, self.carry_size = context, explorer, explorer.carry_size
-        self.followers = [each for each in learners if isinstance(each, BCRegularizer | EMA)]
-        modules = (module for learner in learners for module in learner.modules.values())
-        self.target_actors = [module.target_actor for module in modules if isinstance(module, TD3)]
+        self.learners = tuple(learners)
         self.clone = copy.deepcopy(context.actor)
-        self.trials = Trials(Cloning(self.clone))
+        self.trials = Trials(self.clone)
         self.modules = {self.name: self.trials}
         limit = context.env.time_limit // context.config.policy.action_repeat
-        self.length = min(TRIAL_EPISODES * limit, MOST_TRIAL_STEPS)
+        self.length = min(default.TRIAL_EPISODES * limit, default.MOST_TRIAL_STEPS)
         self.clones = 1 + context.config.cloning.restarts
         self.acting = Acting(self.clone, context.backend, self.length)
 
@@ -99,10 +96,11 @@ class Restarts(Learner):
             return self.acting.act(obs, carry, None)
         return self.explorer.act(obs, carry, rng)
 
-    def watch(self) -> None:
-        """Called after every step, and not in bursts, so that each clone begins its own episode."""
+    def after_round(self) -> None:
+        """A round is one step here, so each clone begins its own episode."""
         trials, replay = self.trials, self.context.replay
-        if not self._is_open(step := replay.added):
+        step = replay.added
+        if not self._is_open(step):
             return
         number, lasted = int(trials.number), step - int(trials.began)
         if number > 1 and lasted == trials.record + 1:
@@ -118,22 +116,21 @@ class Restarts(Learner):
 
     def _is_open(self, step: int) -> bool:
         """Whether the step comes before the deadline, before any clone has passed, and with a clone left."""
-        began, number = self.trials.began, self.trials.number
+        in_time = step <= default.MOST_TRIALS_TIME * self.length
         return (
-            step <= DEADLINE * self.length and step - int(began) <= self.length and int(number) <= self.clones
+            in_time
+            and step - int(self.trials.began) <= self.length
+            and int(self.trials.number) <= self.clones
         )
 
     def _clone_anew(self, number: int) -> None:
-        context, cloning = self.context, self.trials.cloning
+        context = self.context
         with seeded_torch(context.config.seed, f"clone {number}"):
             self.clone.load_state_dict(self.clone.sibling().state_dict())
-            cloning.optimizer.restart()
-            pretrain(context, cloning, context.sample_cloned, context.config.cloning)
+            pretrain(context, self.clone, context.sample_cloned, context.config.cloning)
 
     def _adopt(self, number: int) -> None:
         log.info("Clone %d lasts longer without a fall than those before it, and becomes the policy.", number)
         self.context.actor.load_state_dict(self.clone.state_dict())
-        for target in self.target_actors:
-            polyak_update(target, self.clone, 1)
-        for follower in self.followers:
-            follower.warm_start()
+        for learner in self.learners:
+            learner.actor_replaced()

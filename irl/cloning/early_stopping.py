@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from irl.config.schema import ImitationConfig
 from irl.context import Context, passes_multiple
-from irl.core.optim import copy_buffers, polyak_update
+from irl.core.optim import copy_weights
 from irl.core.protocols import Metrics
 from irl.core.seeding import stream
 from irl.interfaces import Learner
@@ -77,5 +77,4 @@ class EarlyStopping(Learner):
         return self.record.latest.copy_(errors.mean())
 
     def _keep(self) -> None:
-        polyak_update(self.record.best, self.policy, 1)
-        copy_buffers(self.record.best, self.policy)
+        copy_weights(self.record.best, self.policy)

@@ -3,26 +3,40 @@
 MARWIL and IQL weight each transition by exp(beta * advantage), and differ in how they estimate that.
 """
 
-from typing import Protocol, Self
+from collections.abc import Sequence
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor, nn
 
 from irl.config.methods import AdvantageWeightingConfig
-from irl.config.schema import ImitationConfig
+from irl.config.schema import Config, ImitationConfig
 from irl.context import Context, HasRate
 from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.protocols import Metrics
 from irl.core.seeding import stream
 from irl.demos.transitions import NO_OUTCOME
-from irl.interfaces import Learner
+from irl.interfaces import Agent, Collection, Learner, Signal
 from irl.nets.actor import Actor
 
 # Values are in units in which a usual one is about this, where Adam's steps are small beside advantages.
 USUAL_VALUE = 10.0
 SCALING_ROWS = 4096
 SPREAD_MEMORY = 100  # updates
+ROUND_UPDATES = 50  # between chances to log and to stop
+
+
+class NoAgent(Agent):
+    """Stands in where the method trains the policy itself."""
+
+    def collection(self, config: Config) -> Collection:
+        if config.counts_updates:
+            return Collection(ROUND_UPDATES, None, warmup=0, replay_size=0)
+        return Collection()
+
+    def learners(self, context: Context[Any], signal: Signal) -> Sequence[Learner]:
+        return ()
 
 
 class HasBatches(HasRate, Protocol):

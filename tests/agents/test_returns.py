@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from irl.replay.returns import RewardCentering, fold_steps
+from irl.agents.off_policy import RewardCentering, fold_steps
 from tests.support import oracle
 
 
