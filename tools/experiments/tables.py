@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import irl
 from irl.io.outputs import atomic_write
 from tools.experiments.claims import ROOT, Claim
 
@@ -16,9 +17,10 @@ NOTABLE_SPREAD = 0.1  # of a score, or as a share of a larger figure
 
 def measured_commit() -> str:
     """The last commit that changed the package, with a + if it has been edited since."""
+    clone = Path(irl.__file__).parents[1]
 
     def git(*words: str) -> str:
-        return subprocess.check_output(["git", *words, "--", "irl", "configs"], cwd=ROOT, text=True).strip()
+        return subprocess.check_output(["git", *words, "--", "irl", "configs"], cwd=clone, text=True).strip()
 
     commit = git("log", "-1", "--format=%h")
     if git("status", "--porcelain"):
