@@ -85,12 +85,14 @@ class ExternalEnv:
         if self.training:
             if not self._in_episode:
                 self._env.reports.put(copy.deepcopy(observation))
-            if (action := self._env.actions.get()) is HUNG_UP:
+            action = self._env.actions.get()
+            if action is HUNG_UP:
                 self._join()
         if not self.training:
             self._raise_any_error()
             action, self._state = self._policy.predict(observation, self._state, not self._in_episode, True)
-        self._steps *= self._in_episode
+        if not self._in_episode:
+            self._steps = 0
         self._owes_report = self._in_episode = True
         return action
 

@@ -50,8 +50,9 @@ def convert_demos(
     if format not in FORMATS:
         raise InputError(f"Unknown format {format!r}. Choose from: {', '.join(FORMATS)}.")
     inputs = _inputs(demos)
-    if folder := next((path for path in inputs if path.resolve() in Path(out).resolve().parents), None):
-        raise InputError(f"{out} lies inside {folder}, an input of this command. Choose a name outside it.")
+    for held in inputs:
+        if held.resolve() in Path(out).resolve().parents:
+            raise InputError(f"{out} lies inside {held}, an input of this command. Choose a name outside it.")
     path = claim_dataset(out, force, inputs) if format == "minari" else claim(out, DEMO_FILE, force, inputs)
     demos = read_chosen(demos, read_config(read), episodes, select).with_arrays()
     require_no_doubts(demos)  # the output would state each guess as a fact
@@ -59,20 +60,21 @@ def convert_demos(
         origin = {key: value for key, value in demos.provenance.items() if key != FILES}
         demos = replace(demos, places=None, provenance=origin)
     # Minari stores the env's spaces, so the file's own env is made for it, where it can be.
-    wanted = (
-        env is not None or env_kwargs is not None or (format == "minari" and demos.env_id in gym.registry)
-    )
-    factory = choose_env(env, env_kwargs, demos.env_id, demos.env_kwargs) if wanted else None
-    demos, warnings = checked(demos, factory) if factory else (demos, unchecked(demos))
+    if env is not None or env_kwargs is not None or (format == "minari" and demos.env_id in gym.registry):
+        factory = choose_env(env, env_kwargs, demos.env_id, demos.env_kwargs)
+        demos, warnings = checked(demos, factory)
+        demos = replace(demos, env_id=factory.id, env_kwargs=plain(factory.kwargs))
+    else:
+        factory, warnings = None, unchecked(demos)
     for warning in warnings:
         log.warning("%s", warning)
-    if factory:
-        demos = replace(demos, env_id=factory.id, env_kwargs=plain(factory.kwargs))
 
     if format == "minari":
         save_minari(demos, path, factory.spaces if factory else None, _spec(factory) if factory else None)
+    elif format == "flat":
+        save_flat(demos, path)
     else:
-        (save_flat if format == "flat" else save_demos)(demos, path)
+        save_demos(demos, path)
     return demos
 
 

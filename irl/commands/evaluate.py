@@ -10,15 +10,13 @@ from typing import Any, cast
 import numpy as np
 from msgspec.structs import replace
 
-from irl.config.reading import ReadConfig
-from irl.config.resolve import validate
 from irl.config.schema import Config, EvalConfig, ImitationConfig
 from irl.core.origin import References
 from irl.core.runtime import cpu_settings
 from irl.core.spaces import Spaces
 from irl.demos.dataset import Demos
 from irl.demos.expert import expert_data
-from irl.demos.loading import DemoSource
+from irl.demos.loading import DemoSource, read_config
 from irl.demos.training import read_to_compare
 from irl.envs.factory import EnvFactory, EnvSource, same_id
 from irl.envs.gate import ALLOW
@@ -89,7 +87,7 @@ def evaluate(
     single_env = single_env or bool(run and run.single_env)
     with keeping(env, single_env) as keeper:
         controller = for_task(as_policy(policy, vecnormalize, planning, reward), skill, task_demos)
-        reading = validate(dict(read or {}), ReadConfig)
+        reading = read_config(read)
         given = None if demos is None else read_to_compare(demos, reading, select)
         if given is None and select is not None:
             raise InputError("--select picks episodes of --demos, and none were given.")
@@ -198,9 +196,9 @@ def _target(
         config = None
         if demos is None:
             log.warning("There is no match without --demos, since the run's own cannot be read. %s", error)
-    if demos is None:
-        return None, ImitationConfig()
     usual = ImitationConfig()
+    if demos is None:
+        return None, usual
     if isinstance(config, ImitationConfig) and config.reads_motion:
         return motion_target(demos, replace(config, episodes=None, subsample=1), factory), usual
     demos = checked_aloud(demos, factory)

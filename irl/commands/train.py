@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Unpack
@@ -117,30 +117,12 @@ def train(
     """
     started = command_start()
     with _beginning(env, out, force, config, dict(settings)) as ((named, plugins, chosen), keeper, team):
-        setup = set_up_imitation(
-            demos, env, named, Given(test_env, network, expert, None, plugins, keeper, chosen)
-        )
-        assert isinstance(setup.config, ImitationConfig)
-        own, files = setup.config, per_task_sources(named.get("demos") if demos is None else demos)
-        if own.counts_updates and files and not any(isinstance(file, Demos) for file in files):
-            # It has no reward to recover, and a copy of long logs would cost their size again.
-            own = replace(own, demos=",".join(str(locate(file).resolve()) for file in files))
-        if (
-            copy_demos := own.demos is None and not own.demo_free
-        ):  # no file has them, and `recovery` needs one
-            copy = None if demos is None else str(Path(out, runs.DEMOS_FILE).resolve())
-            own = replace(own, demos=copy, read=ReadConfig(max_gb=own.read.max_gb))  # it needs no mapping
-        _start(
-            setup._replace(config=own),
-            chosen,
-            team,
-            out,
-            force,
-            started,
-            callback,
-            [demos, *files],
-            copy_demos,
-        )
+        given = Given(test_env, network, expert, None, plugins, keeper, chosen)
+        setup = set_up_imitation(demos, env, named, given)
+        files = per_task_sources(named.get("demos") if demos is None else demos)
+        recorded, copy_demos = _naming_demos(setup.config, demos, files, out)
+        setup = setup._replace(config=recorded)
+        _start(setup, chosen, team, out, force, started, callback, [demos, *files], copy_demos)
     return Run(Path(out))
 
 
@@ -181,13 +163,13 @@ def resume(
     with ExitStack() as held:
         team = held.enter_context(team_for(run))
         home = runs.home(Path(run))
-        folder = (
-            (runs.pending(home) or Run(home)) if follows(team) else held.enter_context(continued_run(run))
-        )
+        if follows(team):
+            folder = runs.pending(home) or Run(home)
+        else:
+            folder = held.enter_context(continued_run(run))
         saved = folder.config
-        held.enter_context(
-            supplying(given_again(saved.env_kwargs or {}, dict(env_kwargs or {}), "env_kwargs"))
-        )
+        secrets = given_again(saved.env_kwargs or {}, dict(env_kwargs or {}), "env_kwargs")
+        held.enter_context(supplying(secrets))
         keeper = held.enter_context(keeping(env, saved.single_env))
         if isinstance(saved, ImitationConfig) and saved.offline and not saved.counts_updates and steps:
             raise InputError(f"This {saved.method} run takes no env steps, so it cannot be extended.")
@@ -211,11 +193,27 @@ def _beginning(
     """The settings and plugins of a new run, and what it holds to its end: a single env, and a team."""
     with ExitStack() as held:
         keeper = held.enter_context(keeping(env, named.get("single_env") is True))  # before anything can fail
-        if not follows(team := held.enter_context(team_for(out))):
+        team = held.enter_context(team_for(out))
+        if not follows(team):
             check_output(out, force)
         request = read_request(config, named)
         keeper = keeper or held.enter_context(keeping(env, request.settings.get("single_env") is True))
         yield request, keeper, team
+
+
+def _naming_demos(
+    config: Config, demos: DemoSource | None, files: Sequence[Any], out: PathLike
+) -> tuple[Config, bool]:
+    """The settings with the place where the demos can be found again, and whether the run must copy them."""
+    assert isinstance(config, ImitationConfig)
+    if config.counts_updates and files and not any(isinstance(file, Demos) for file in files):
+        # It has no reward to recover, and a copy of long logs would cost their size again.
+        return replace(config, demos=",".join(str(locate(file).resolve()) for file in files)), False
+    if config.demos is not None or config.demo_free:
+        return config, False
+    # No file has them, and `recovery` needs one. The copy needs no mapping of its keys.
+    copy = None if demos is None else str(Path(out, runs.DEMOS_FILE).resolve())
+    return replace(config, demos=copy, read=ReadConfig(max_gb=config.read.max_gb)), True
 
 
 def _workers_again(saved: WorkersConfig, named: Mapping[Any, Any]) -> WorkersConfig:
@@ -265,8 +263,8 @@ def _go_on(
         monitor.restore(state)
         is_earlier = state["format_version"] < runs.CHECKPOINT_FORMAT.version
         state.clear()  # frees the second copy of the replay
-    if isinstance(trainer := monitor.trainer, DistributedTrainer) and follows(team):
-        return trainer.follow()
+    if isinstance(monitor.trainer, DistributedTrainer) and follows(team):
+        return monitor.trainer.follow()
     if extending:
         monitor.ledger.stopped, monitor.ledger.matched = False, 0
     if monitor.finished:
@@ -309,10 +307,9 @@ def _start(
             monitor.save_checkpoint()
             if setup.demos and copy_demos:
                 save_demos(setup.demos, run.path / runs.DEMOS_FILE, run_copy=True)
+            digest = setup.demos.digest if setup.demos else None
             # Last, so that a folder with a config can always resume.
-            runs.write_config(
-                run, config, runs.Task(setup.env.name, setup.demos.digest if setup.demos else None)
-            )
+            runs.write_config(run, config, runs.Task(setup.env.name, digest))
             source = f" from {len(setup.target.expert.table)} demo transitions" if setup.target else ""
             log.info("Learning %s by %s%s.", setup.env.name, runs.method_label(config), source)
             monitor.train(started, callback)
