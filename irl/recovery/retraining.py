@@ -27,9 +27,9 @@ from irl.errors import InputError
 from irl.evaluation.rollouts import (
     Episode,
     as_demos,
+    outcomes,
     play,
     play_at_random,
-    succeeded,
     success_rate,
     successes,
     task_count,
@@ -128,7 +128,7 @@ def _evaluated(policy: Controller, env: gym.Env, config: Config, time_limit: int
 
 def _success(episodes: list[Episode]) -> dict[str, Any]:
     rate, interval = None, None
-    if sample := successes([succeeded(episode) for episode in episodes]):
+    if sample := successes(outcomes(episodes)):
         rate, *interval = sample.estimate()
     return {"success_rate": rate, "success_interval": interval, "episodes": len(episodes)}
 
