@@ -1,6 +1,5 @@
 """A discriminator between two fixed sets of points, with no RL: a way to see what an objective does."""
 
-import struct
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -35,14 +34,7 @@ from irl.summaries import Summarised
 
 GRID, PLOTTED_POINTS, UPDATES_AT_ONCE = 120, 500, 20
 
-# The first release's pictures have no mark, and are known by their size: as PNG, JPEG, SVG and PDF.
-UNMARKED = (
-    b"IHDR" + struct.pack(">II", 1430, 598),
-    b"\xff\xc0" + struct.pack(">HBHH", 17, 8, 598, 1430),
-    b'width="792pt" height="331.2pt"',
-    b"/MediaBox [ 0 0 792 331.2 ]",
-)
-PICTURE = Kind("a picture that irl made", lambda path: has_mark(path, *UNMARKED))
+PICTURE = Kind("a picture that irl made", has_mark)
 MARKING: dict[str, dict[str, Any]] = {
     ".png": {"metadata": {"Software": MARK}},
     ".jpg": {"pil_kwargs": {"comment": MARK}},
@@ -118,12 +110,9 @@ def _fit(config: FitConfig, plugins: Plugins, expert: np.ndarray, other: np.ndar
         net = RewardNet(spaces, config.discriminator, gamma=0, plugins=plugins)
     net.normalizer.observe(torch.from_numpy(expert))
     sides = [stationary(torch.from_numpy(side), spaces).pack().numpy() for side in (expert, other)]
-    tables, settings = [Replay.holding(Table.holding(side)) for side in sides], config.discriminator
-    discriminator, rng, size = (
-        Discriminator(net, settings),
-        stream(config.seed, "updates"),
-        settings.batch_size,
-    )
+    tables = [Replay.holding(Table.holding(side)) for side in sides]
+    settings, size = config.discriminator, config.discriminator.batch_size
+    discriminator, rng = Discriminator(net, settings), stream(config.seed, "updates")
 
     def update(rows: Tensor, epsilon: Tensor, lr: Tensor, uniform: Tensor | None = None) -> Metrics:
         return discriminator.update(Batch.unpack(rows, spaces), epsilon, lr, uniform=uniform)
@@ -133,14 +122,11 @@ def _fit(config: FitConfig, plugins: Plugins, expert: np.ndarray, other: np.ndar
     backend.modules.append(discriminator)
     step = backend.compile(update, "discriminator", calls)
     for number in range(calls):
-        lr = torch.tensor(
-            scheduled(settings.lr, settings.lr_schedule, number - number % UPDATES_AT_ONCE, calls)
-        )
-        epsilon, rows = (
-            interpolation_weights(rng, size),
-            torch.cat([table.sample(size, rng) for table in tables]),
-        )
-        if not step(rows, epsilon, lr, *discriminator.third_class(rng, size))["loss"].isfinite():
+        lr = scheduled(settings.lr, settings.lr_schedule, number - number % UPDATES_AT_ONCE, calls)
+        epsilon = interpolation_weights(rng, size)
+        rows = torch.cat([table.sample(size, rng) for table in tables])
+        metrics = step(rows, epsilon, torch.tensor(lr), *discriminator.third_class(rng, size))
+        if not metrics["loss"].isfinite():
             raise TrainingError(f"The discriminator diverged by update {number + 1}.")
     return net
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from scipy.stats import multivariate_normal
 
 import irl
-from irl.commands.fit import PICTURE
+from irl.commands.fit import MARKING, PICTURE
 from irl.config.reading import ReadConfig
 from irl.demos.points import as_table, read_points
 from irl.runs.setup import set_up_imitation
@@ -61,11 +61,11 @@ def test_the_command_draws_its_picture_once(cli, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg", ".svg", ".pdf"])
-def test_the_first_releases_picture_is_told_from_a_users(suffix, tmp_path):
-    released, users = tmp_path / f"released{suffix}", tmp_path / f"users{suffix}"
-    Figure(figsize=(11, 4.6)).savefig(released, dpi=130)
-    Figure().savefig(users)
-    assert PICTURE.matches(released) and not PICTURE.matches(users)
+def test_its_picture_is_told_from_a_users_of_the_same_size(suffix, tmp_path):
+    own, users = tmp_path / f"own{suffix}", tmp_path / f"users{suffix}"
+    Figure(figsize=(11, 4.6)).savefig(own, dpi=130, **MARKING[suffix])
+    Figure(figsize=(11, 4.6)).savefig(users, dpi=130)
+    assert PICTURE.matches(own) and not PICTURE.matches(users)
 
 
 SAVERS = {
