@@ -31,9 +31,8 @@ class TD3Agent(OffPolicyAgent):
 
 
 class TD3Learner(ActorCriticLearner):
-    agent: "TD3"
-
     def actor_replaced(self) -> None:
+        assert isinstance(self.agent, TD3)
         polyak_update(self.agent.target_actor, self.agent.actor, 1)
 
 

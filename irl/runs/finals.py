@@ -19,10 +19,10 @@ from irl.config.schema import ImitationConfig
 from irl.core.origin import References
 from irl.envs.opening import open_env
 from irl.errors import EnvError
-from irl.evaluation.comparison import FINAL, RETURN, SCORE, SUCCESS, Comparison, Trial
+from irl.evaluation.comparison import FINAL, RETURN, SCORE, SUCCESS, SUCCESS_ONCE, Comparison, Trial
 from irl.evaluation.distance import POINTS
 from irl.evaluation.intervals import Sample
-from irl.evaluation.rollouts import Episode, play, succeeded, successes, true_return
+from irl.evaluation.rollouts import Episode, SuccessFlag, play, successes, true_return
 from irl.io.progress import progress_bar
 from irl.nets.encoders import OwnEncoder
 from irl.policies.kinds import load_trained
@@ -103,8 +103,11 @@ class Finals:
                         bar.update()
                         between_episodes()
             played += count
+            # One reading for all, or a policy that passes through the goal might beat one that stays.
+            is_state = any(flag.lasted for tally in tallies.values() for flag in tally.flags)
             trials = {
-                name: own.trial(self.entrants[name]["step"], self.references) for name, own in tallies.items()
+                name: tally.trial(self.entrants[name]["step"], self.references, is_state)
+                for name, tally in tallies.items()
             }
             comparison = msgspec.structs.replace(self.so_far, trials=trials, seeds=[*tallies[FINAL].seeds])
             if comparison.measures:  # a few episodes may not give a single match
@@ -137,8 +140,7 @@ class Finals:
         if config.counts_updates:
             training, updates = 0, rows[-1]["step"]
         evaluating = sum(map(self._length, rows)) * config.eval.episodes * self.tasks
-        is_device = env.shared and not env.vector
-        if is_device:  # beside its steps, updates take no time
+        if env.shared and not env.vector:  # it may run in real time, beside which updates take none
             return DEAR_SHARE * (training + evaluating)
         is_dear = config.has_planner or config.workers.enabled or config.workers.scheduler
         steps = (DEAR_SHARE if is_dear else SHARE) * (training + evaluating + STEPS_PER_UPDATE * updates)
@@ -176,7 +178,7 @@ class _Tally:
         self.evaluator, self.likeness = evaluator, likeness
         self.seeds: list[int | None] = []
         self.returns: list[float] = []
-        self.marks: list[bool | None] = []
+        self.flags: list[SuccessFlag] = []
         self.likenesses: list[float | None] = []
         # Likeness is that of a set of states, so each value takes a few short episodes, and every task.
         env = evaluator.env
@@ -186,14 +188,14 @@ class _Tally:
     def add(self, episode: Episode) -> None:
         self.seeds.append(episode.seed)
         self.returns.append(true_return(episode))
-        self.marks.append(succeeded(episode))
+        self.flags.append(SuccessFlag.of(episode))
         if self.likeness:
             self._group.append(episode)
             if len(self._group) == self._group_size:
                 self.likenesses.append(self.evaluator.likeness(self.likeness, self._group))
                 self._group = []
 
-    def trial(self, step: int, references: References | None) -> Trial:
+    def trial(self, step: int, references: References | None, success_is_state: bool) -> Trial:
         values: dict[str, list] = {RETURN: self.returns}
         if references:
             values[SCORE] = [references.score(each) for each in self.returns]
@@ -204,6 +206,7 @@ class _Tally:
             for name, own in values.items()
             if own and np.isfinite(np.array(own, float)).all()
         }
-        if marks := successes(self.marks):
+        if marks := successes([flag.outcome(success_is_state) for flag in self.flags]):
             samples[SUCCESS] = marks
+            samples[SUCCESS_ONCE] = Sample.of([flag.ever for flag in self.flags], binary=True)
         return Trial(step, len(self.returns), samples)

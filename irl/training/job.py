@@ -61,6 +61,9 @@ class Job:
         backend = Backend(find_device(self.device), config.compile)
         replay = self._new_replay(min(self.collection.replay_size, budget), backend.device)
         spaces = self.agent.actor_spaces(config, self.env.spaces)
+        warmup = self.collection.warmup
+        if self.plugins and warmup >= budget:  # no setting fits a plug-in's to a short run
+            warmup = budget // 2
         return Context(
             config=config,
             env=self.env,
@@ -69,7 +72,7 @@ class Job:
             rng=stream(self.seed, "updates"),
             backend=backend,
             budget=budget,
-            warmup=self.collection.warmup,
+            warmup=warmup,
             priorities=Priorities(replay, config.replay) if config.replay.priority else None,
             expert_data=self.demos,
             expert=self.expert,
@@ -104,15 +107,12 @@ class Job:
             log.warning("%s steps one env, so only the first of the vector env's is used.", config.agent)
 
     def _budget(self) -> int:
-        config, repeat = self.config, self.config.policy.action_repeat
-        budget = config.budget // repeat
+        config = self.config
+        budget = config.budget // config.policy.action_repeat
         if config.steps and not budget:
             raise InputError(
                 f"{config.steps} steps are too few for {config.n_envs} envs to take one action each."
             )
-        if 0 < budget <= self.collection.warmup:
-            message = "All %d steps fall within the warm-up of %d, so the agent will not learn."
-            log.warning(message, config.steps, self.collection.warmup * repeat)
         return budget
 
     def _new_replay(self, rows: int, device: torch.device) -> Replay:
@@ -140,7 +140,6 @@ def _gated(context: Context[Any], explorer: Policy) -> Policy:
     if context.config.has_planner:
         env.gate.require_open("A planner's search")
     # An agent that adds to the observation has an actor that cannot act alone.
-    if context.actor.spaces.obs_size != env.spaces.obs_size:
+    if context.actor.spaces.observation != env.spaces.observation:
         env.gate.require_open(f"{context.config.method}'s exploration")
-        return explorer
     return env.gate.around(explorer, sampling_actor(context), env.spaces)
