@@ -1,7 +1,7 @@
 """Every instrument, run on one learned reward."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from irl.envs.knowledge import RewardFormula
 from irl.errors import InputError, require_at_least
 from irl.interfaces import Agent
 from irl.io.files import PathLike
-from irl.keywords import AgentName, DiscriminatorSettings
+from irl.keywords import AgentName
 from irl.nets.encoders import OwnEncoder
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
@@ -53,7 +53,7 @@ def measure_recovery(
     true_reward: Callable[..., Any] | str | None = None,
     columns: Sequence[int] | None = None,
     network: OwnEncoder | None = None,
-    discriminator: DiscriminatorSettings | None = None,
+    discriminator: Mapping[str, Any] | None = None,
     random_actions: bool = False,
     seed: int = 0,
     threads: int = 1,
