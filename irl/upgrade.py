@@ -7,7 +7,7 @@ today's code. Keys and file names are spelled out here, since they must stay as 
 import copy
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,15 @@ _ADDED_FOR_IMITATION: dict[int, Stored] = {
         "keep_noise": True,
         "read": {"without": ["*"], "pool_anyway": True, "incomplete": True, "subset": "all"},
     },
+}
+
+# The starts of a checkpoint's tensor names, as they were and as they are. The first that fits counts.
+_RENAMED_TENSORS = {
+    "guidance.anchor.cloned.": "anchor.clone.",
+    "guidance.anchor.committee.least_doubt": "anchor.ensemble.least_variance",
+    "guidance.anchor.committee.": "anchor.ensemble.",
+    "guidance.anchor.": "anchor.",
+    "restarts.cloning.actor.": "restarts.clone.",
 }
 
 
@@ -55,6 +64,13 @@ def prepare_to_resume(folder: Path, record: Stored) -> str:
     return notice
 
 
+def still_kept(weights: Stored, modules: Container[str]) -> Stored:
+    """Less the optimizer of cloning, unless that is still a module of the run, as it is in offline `bc`."""
+    if "cloning" in modules:
+        return weights
+    return {name: array for name, array in weights.items() if not name.startswith("cloning.optimizer.")}
+
+
 def _run(record: Stored) -> Stored:
     tables = [_ADDED_SETTINGS, _ADDED_FOR_IMITATION] if "method" in record else [_ADDED_SETTINGS]
     for table in tables:
@@ -76,6 +92,7 @@ def _policy(saved: Stored) -> Stored:
 def _reward(saved: Stored) -> Stored:
     """Also for one that is stored inside a planner or a checkpoint."""
     saved = _filled(saved, {"kind": "discriminator", "action_repeat": 1, "encoder": {}})
+    saved["weights"] = _with_terminations(saved["weights"])
     if saved["kind"] == "additive":
         return saved
     return _filled(saved, {"network": {"endings": False}})
@@ -110,11 +127,45 @@ def _target(target: Stored) -> Stored:
 
 
 def _weights(weights: Stored) -> Stored:
-    """A checkpoint's tensors under today's names, less those of mechanisms that have been removed."""
-    for name in weights:
-        reward = name.removesuffix("learner_mean")
-        if re.fullmatch(r"reward\.(base\.)?(style\.)?learner_mean", name) and f"{reward}slope" in weights:
-            return _without(weights, name, f"{reward}slope")  # feature matching
+    """A checkpoint's tensors under today's names, less those that nothing reads any more."""
+    unread = [name for name in weights if name.startswith("restarts.cloning.optimizer.")]
+    for reward in ("reward.", "reward.base.", "reward.style.", "reward.base.style."):
+        feature_matching = {f"{reward}learner_mean", f"{reward}slope"}
+        if feature_matching <= weights.keys():
+            unread += feature_matching
+
+    renamed = dict(_RENAMED_TENSORS)
+    # The actor went by the name of the first learner that held it.
+    holders = [name for name in weights if f".{name}".endswith(".actor.normalizer.mean")]
+    if holders and not holders[0].startswith("restarts."):
+        renamed[holders[0].removesuffix("normalizer.mean")] = "actor."
+
+    def new_name(name: str) -> str:
+        start = next((start for start in renamed if name.startswith(start)), "")
+        return renamed.get(start, "") + name.removeprefix(start)
+
+    return _with_terminations({new_name(name): array for name, array in _without(weights, *unread).items()})
+
+
+def _with_terminations(weights: Stored) -> Stored:
+    """A reward network's state on terminations lay on itself, on its `endings` and on its discriminator."""
+    import numpy as np  # which reading a run's settings must not wait for
+
+    weights = dict(weights)
+    nets = [name.removesuffix("absorbing_logit") for name in weights if name.endswith("absorbing_logit")]
+    for net in nets:
+        discriminator = net.removesuffix("net.")
+        zero, zeros = np.zeros((), np.float32), np.zeros(len(weights[f"{net}columns"]), np.float32)
+        terminations = {
+            "logit": weights.pop(f"{net}absorbing_logit"),
+            "worst_logit": weights.pop(f"{net}endings.unwanted_logit", zero),
+            "ceiling": weights.pop(f"{net}endings.vote", np.ones_like(zero)),
+            "centre": weights.pop(f"{net}endings.centre", zeros),
+            "reach": weights.pop(f"{net}endings.reach", zeros),
+            "expert_rate": weights.pop(f"{discriminator}expert_end_rate", zero),
+            "policy_rate": weights.pop(f"{discriminator}learner_end_rate", zero),
+        }
+        weights |= {f"{net}terminations.{name}": array for name, array in terminations.items()}
     return weights
 
 

@@ -192,9 +192,7 @@ def _load_critic(trainer: Trainer, run: Path) -> None:
     for name, part in trainer.modules["agent"].named_children():
         if "actor" not in name and "optimizer" not in name:
             _load(part, _under(weights, f"agent.{name}."), f"The critic in {run}", "agent, critic and policy")
-    # A shared module is saved once, under the first learner that holds it.
-    owner = next(name for name in weights if name.endswith("actor.normalizer.mean")).removesuffix("mean")
-    load_weights(trainer.actor.normalizer, _under(weights, owner))
+    load_weights(trainer.actor.normalizer, _under(weights, "actor.normalizer."))
     trainer.actor.normalizer.rebase(spaces, trainer.actor.spaces)
 
 

@@ -21,6 +21,7 @@ from irl.errors import TrainingError
 from irl.interfaces import Collection, Learner, Signal
 from irl.io.saving import load_weights, tensors_of, weights_of
 from irl.nets.actor import Actor
+from irl.upgrade import still_kept
 
 Collected = tuple[Any, Sequence[int]]  # a row of each env, and the envs whose episodes were lost before it
 
@@ -40,7 +41,7 @@ class Trainer:
         self.collector, self.collection = collector, assembly.collection
         self.signal, self.learners = assembly.signal, assembly.learners
         self.actor, self.policy = context.actor, assembly.policy
-        self.modules = _modules(self.learners, reward=self.signal.reward, actor=self.actor)
+        self.modules = _modules(self.actor, self.signal, self.learners)
         self.modules.to(context.backend.device)
         context.backend.modules.append(self.modules)
         self.round_length = collector.n_envs * self.collection.round_steps
@@ -134,7 +135,7 @@ class Trainer:
         self.decisions = state["step"] // self.actor.config.action_repeat
         self.pending = state["pending"]
         self.warmed_up, self.tallies = state["warmed_up"], state["tallies"]
-        load_weights(self.modules, state["weights"])
+        load_weights(self.modules, still_kept(state["weights"], self.modules))
         self.context.rng.bit_generator.state = state["rng"]
         self.context.replay.restore(state["replay"])
         if self.context.priorities:
@@ -187,8 +188,11 @@ class Trainer:
             self.tallies[name] = total + value, count + 1
 
 
-def _modules(learners: Sequence[Learner], **others: object) -> nn.ModuleDict:
-    """Every tensor of the run. A shared one is saved under its first owner, so the order must stay."""
+def _modules(actor: Actor, signal: Signal, learners: Sequence[Learner]) -> nn.ModuleDict:
+    """Every tensor of the run. A shared one goes by its first name here, in whatever order learners come."""
+    modules = nn.ModuleDict({"actor": actor})
+    if isinstance(signal.reward, nn.Module):
+        modules["reward"] = signal.reward
     owned = {name: module for learner in learners for name, module in learner.modules.items()}
-    rest = {name: module for name, module in others.items() if isinstance(module, nn.Module)}
-    return nn.ModuleDict(owned | rest)
+    modules.update({name: owned[name] for name in sorted(owned) if name not in modules})
+    return modules
