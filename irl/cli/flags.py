@@ -8,13 +8,12 @@ from typing import Any
 from msgspec import NODEFAULT
 from msgspec import inspect as types
 
-from irl.config.fields import Section, members
+from irl.config.fields import Section, Settings, members
 from irl.config.layers import dotted, flag_of, merge
 from irl.config.limits import limit_of, require_within
-from irl.config.presets import Settings
-from irl.config.registry import MORE_AGENTS, MORE_METHODS
-from irl.config.resolve import choices
+from irl.config.more import MORE_AGENTS, MORE_METHODS
 from irl.config.schema import ImitationConfig
+from irl.config.validation import choices
 
 # Choices, sections and settings that only --help-more shows.
 MORE = {*MORE_AGENTS, *MORE_METHODS}
@@ -95,7 +94,8 @@ def add_section(
     group = parser.add_argument_group(f"{name} settings")
     for field in info.fields:
         key = f"{name}.{field.name}"
-        _add_flag(group, key, field, defaults or {}, _is_shown(key, more) and key not in unused)
+        if isinstance(field.type, types.Metadata):
+            _add_flag(group, key, field, defaults or {}, _is_shown(key, more) and key not in unused)
 
 
 def json_object(text: str) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from irl.cli import summaries
 from irl.cli.parser import build_parser
 from irl.config.layers import nested
-from irl.config.resolve import IMPORTING
+from irl.config.sources import IMPORTING
 from irl.errors import InputError, Interrupted, TrainingError
 from irl.secrets import mask_chain, masked
 from irl.stopwatch import timing_command

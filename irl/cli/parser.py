@@ -8,8 +8,8 @@ from irl.cli.flags import SEVERAL, MoreHelp, add_section, add_settings, json_obj
 from irl.config import presets, registry
 from irl.config.pretraining import PretrainConfig
 from irl.config.reading import ReadConfig
-from irl.config.resolve import PLUGIN_KEYS, REWARD_KEYS
 from irl.config.schema import SELECT_HELP, Config, FitConfig, ImitationConfig, WorkersConfig
+from irl.config.sources import PLUGIN_KEYS, REWARD_KEYS
 from irl.config.usage import NOT_FOR_POINTS
 from irl.errors import InputError, nearest
 from irl.version import __version__

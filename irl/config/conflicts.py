@@ -3,13 +3,75 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
-from irl.config.methods import DiscriminatorConfig
-from irl.config.registry import METHODS, Offer, Row, agents_offering, methods_offering
+from irl.config.batches import why_lockstep
+from irl.config.default import DiscriminatorConfig
+from irl.config.registry import METHODS, agents_offering, methods_offering
+from irl.config.rows import Offer, Row
 from irl.config.schema import Config, ImitationConfig
 from irl.config.traits import Traits
+from irl.errors import InputError
+
+MOST_SEPARATE_ENVS = 4096
 
 
-def network_conflicts(config: Config, task: Traits) -> Iterator[str]:
+def refuse(conflicts: Iterator[str]) -> None:
+    """Names the first."""
+    for conflict in conflicts:
+        raise InputError(conflict)
+
+
+def run_conflicts(config: Config, task: Traits) -> Iterator[str]:
+    if isinstance(config, ImitationConfig):
+        yield from _style_conflicts(config, task)
+        yield from _env_conflicts(config, task)
+        yield from _network_conflicts(config, task)
+        yield from _imitation_conflicts(config, task)
+    else:
+        yield from _network_conflicts(config, task)
+        yield from agent_conflicts(config, task)
+        yield from _env_conflicts(config, task)
+
+
+def _env_conflicts(config: Config, task: Traits) -> Iterator[str]:
+    elsewhere = config.workers.enabled or config.workers.scheduler
+    if task.vector and elsewhere:
+        yield "A vector env steps its own envs. Leave out workers.enabled and workers.scheduler."
+    if task.vector and task.n_envs and config.n_envs not in (1, task.n_envs):
+        yield f"The vector env has {task.n_envs} envs, and {config.agent} is set to step {config.n_envs}."
+    if task.vector and config.policy.action_repeat > 1:
+        yield "The envs of a vector env cannot wait for each other. Repeat actions inside them instead."
+    if (task.vector or config.single_env) and task.tasks > 1:
+        yield "A family of tasks needs an env for each, so it cannot be a vector env or a single env."
+    if config.single_env and elsewhere:
+        yield "--single-env keeps its one instance in this process, so it cannot be combined with workers."
+    if config.single_env and not task.vector and config.n_envs > 1:
+        yield f"--single-env has one instance, and {config.agent} is set to step {config.n_envs} envs."
+    if config.overlap and (reason := why_lockstep(config)):
+        yield f"--overlap is not possible, since {reason}."
+    if not task.vector and config.n_envs > MOST_SEPARATE_ENVS:
+        yield (
+            f"{config.agent} is set to step {config.n_envs:,} envs, and at most {MOST_SEPARATE_ENVS:,} are "
+            "made one by one. Lower its n_envs, or pass a vector env."
+        )
+
+
+def _style_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
+    discriminator, method = config.discriminator, config.method
+    if config.task_weight and (not config.has_agent or config.has_planner or config.replay.hindsight):
+        yield "--task-weight needs an agent that learns from real steps, with no planner or hindsight."
+    if discriminator.reads_windows and not config.reads_motion:
+        yield f"discriminator.frames and discriminator.info are for adversarial methods, not for {method}."
+    if not config.reads_motion:
+        return
+    if config.cloning.steps or config.cloning.weight or discriminator.shaped:
+        yield "Windows of motion hold no actions, which cloning and AIRL's shaping need."
+    if config.has_planner or config.replay.hindsight or task.tasks > 1:
+        yield "Windows of motion cannot be combined with a planner, hindsight or a family."
+    if task.images and not (discriminator.columns or discriminator.info):
+        yield "Frames of motion cannot be images. Name discriminator.columns or discriminator.info."
+
+
+def _network_conflicts(config: Config, task: Traits) -> Iterator[str]:
     policy = config.policy
     for key in ("method", "agent"):
         if getattr(config, f"{key}_kwargs", None) and ":" not in getattr(config, key):
@@ -112,7 +174,7 @@ def _planner_conflicts(config: Config, task: Traits) -> Iterator[str]:
         yield "mpc.disagreement needs model.members of 2 or more, since one network agrees with itself."
 
 
-def imitation_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
+def _imitation_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]:
     method, row, cloning = config.method, config.method_row, config.cloning
     yield from _unfit_env(method, row, task)
     if config.demo_free:

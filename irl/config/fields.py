@@ -1,10 +1,12 @@
 """What settings are made of: bounded numbers, help texts and sections."""
 
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 from msgspec import inspect as types
+
+Settings = dict[str, Any]  # as plain data, with a dict for each section
 
 Count = Annotated[int, Meta(ge=1)]
 Natural = Annotated[int, Meta(ge=0)]

@@ -1,22 +1,31 @@
 """Settings as plain data: nested by section or flat by dotted name, and laid over one another."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
-from irl.config.presets import Settings
+from irl.config.fields import Settings
 
 # Their values are the env's own business, and no section of settings.
 KWARGS_KEYS = ("env_kwargs", "test_env_kwargs")
 
 
+class Layer(NamedTuple):
+    source: str  # as --explain names it
+    settings: Mapping[str, Any]
+
+
+def merged(layers: Iterable[Layer]) -> Settings:
+    return merge(*(layer.settings for layer in layers))
+
+
 def merge(*layers: Mapping[str, Any]) -> Settings:
     """Later layers win. Sections merge key by key; `env_kwargs` is one value."""
-    merged: Settings = {}
+    result: Settings = {}
     for layer in layers:
         for key, value in layer.items():
-            both_sections = is_section(key, value) and isinstance(merged.get(key), Mapping)
-            merged[key] = merge(merged[key], value) if both_sections else value
-    return merged
+            both_sections = is_section(key, value) and isinstance(result.get(key), Mapping)
+            result[key] = merge(result[key], value) if both_sections else value
+    return result
 
 
 def dotted(settings: Mapping[str, Any]) -> Settings:

@@ -6,9 +6,8 @@ from typing import Any
 
 from msgspec import inspect as types
 
-from irl.config.fields import members
+from irl.config.fields import Settings, members
 from irl.config.layers import dotted, flag_of
-from irl.config.presets import Settings
 from irl.errors import InputError
 
 MOST_LAYERS = 64

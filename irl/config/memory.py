@@ -5,9 +5,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
 from irl.config.agents import EncoderConfig
+from irl.config.default import DiscriminatorConfig
+from irl.config.fields import Settings
 from irl.config.layers import flag_of
-from irl.config.methods import DiscriminatorConfig
-from irl.config.presets import Settings
 from irl.config.pretraining import PretrainConfig
 from irl.config.schema import Config
 from irl.errors import InputError

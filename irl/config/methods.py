@@ -1,13 +1,11 @@
-"""Settings of the methods other than the default."""
+"""The methods: a row for each, which holds only what defines it, and the sections of those that have one."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from irl.config.default import CloningConfig as CloningConfig
-from irl.config.default import DiscriminatorConfig as DiscriminatorConfig
-from irl.config.default import Inputs as Inputs
-from irl.config.default import Norm as Norm
-from irl.config.default import Penalty as Penalty
-from irl.config.default import RewardConfig as RewardConfig
+from msgspec.structs import replace
+
+from irl.config import papers, presets
+from irl.config.agents import SINGLE_STEPS
 from irl.config.fields import (
     SCHEDULE,
     BatchSize,
@@ -18,14 +16,75 @@ from irl.config.fields import (
     Ratio,
     Schedule,
     Section,
+    Settings,
     Span,
     Weight,
     Widths,
     at_most,
     doc,
 )
+from irl.config.rows import Need, Row
 
 Divergence = Literal["forward-kl", "reverse-kl", "js"]
+
+
+def _adversarial(paper: papers.Paper | None, **preset: Any) -> Row:
+    return Row("irl.methods.adversarial:Adversarial", offers=("discriminator",), preset=preset, paper=paper)
+
+
+DAC = _adversarial(papers.DAC)
+GAIL = _adversarial(papers.GAIL, discriminator={"reward": "softplus"})
+# The agent's entropy term stands in for the -log pi of AIRL's reward.
+AIRL = _adversarial(
+    papers.AIRL, discriminator={"shaped": True, "reward": "logit"}, ppo={"entropy_weight": 0.01}
+)
+# The formula peaks at h = -1, so the policy stays where the logit is about -1. Only a sharp
+# discriminator puts that close to the demos, and the floor keeps it from being repelled there.
+FAIRL = _adversarial(
+    papers.FAIRL, discriminator={"reward": "fairl", "reward_floor": 0, "penalty_weight": 0.003}
+)
+AMP = _adversarial(papers.AMP, **presets.AMP)
+# WGAN-GP's critic, whose output is the reward.
+W1 = _adversarial(
+    None,
+    discriminator={"loss": "wasserstein", "reward": "logit", "penalty": "two-sided", "penalty_weight": 10.0},
+)
+# A free-form reward is right only where the policy has been, and a fresh agent goes elsewhere. One
+# hill slopes towards the demos everywhere. Cloning would hide the bad states that set its slopes.
+CONCAVE = _adversarial(
+    None,
+    discriminator={"network": "concave", "inputs": "state", "reward": "logit", "logit_clamp": 30}
+    | {"penalty": "one-sided", "lr": 3e-3},
+    policy={"initial_std": 1.0},
+    **presets.NO_CLONING,
+)
+# Shapes have fine detail, and a short horizon keeps the policy from settling on the best spot.
+# To spread over a target, it needs the reward of its own last rollout, and so an on-policy agent.
+SMM = Row(
+    "irl.methods.adversarial:StateMarginalMatching",
+    needs=("points",),
+    offers=("discriminator",),
+    preset={
+        "gamma": 0.9,
+        "discriminator": {
+            "inputs": "state",
+            "reward": "logit",
+            "activation": "relu",
+            "penalty_weight": 0.001,
+        },
+        "policy": {"initial_std": 1.0, "activation": "relu", "state_dependent_std": True},
+        "ppo": {"entropy_weight": 0.01},
+        **presets.NO_CLONING,
+    },
+    agent="ppo",
+)
+SQIL = Row("irl.methods.sqil:SQIL", needs=("actions", "replay"))
+
+# f-IRL and MaxEnt IRL learn one plain function of the state, from the policy's recent steps.
+_STATE_REWARD: Settings = {"inputs": "state", "reward": "logit", "endings": False, "memory": 5000}
+_ONE_REWARD = {
+    "learns one plain reward": {f"discriminator.{name}": False for name in ("shaped", "three_way", "endings")}
+}
 
 
 class FIRLConfig(Section, frozen=True):
@@ -41,12 +100,37 @@ class FIRLConfig(Section, frozen=True):
     updates_per_step: Annotated[Ratio, doc("updates of the reward for each env step")] = 0.05
 
 
+FIRL = Row(
+    "irl.methods.firl:FIRL",
+    offers=("discriminator",),
+    preset={"discriminator": _STATE_REWARD},
+    fixes=_ONE_REWARD | {"reads a density ratio from its discriminator": {"discriminator.loss": "logistic"}},
+)
+
+
 class MaxEntConfig(Section, frozen=True):
     exact: Annotated[bool | None, doc("solve the MDP, with no env steps; by default where it is finite")] = (
         None
     )
     iterations: Annotated[Count, at_most(10_000_000), doc("gradient steps of the exact method")] = 500
     prior_std: Annotated[Positive, doc("std of its Gaussian prior on the reward's weights")] = 3.0
+
+
+# Sampled, its gradient is that of a critic's loss on fresh rollouts. The penalty is only a prior.
+_SAMPLED: Settings = {"loss": "wasserstein", "penalty_weight": 0.1, "lr": 3e-4, "updates_per_step": 0.05}
+MAXENT = replace(_adversarial(None, discriminator=_STATE_REWARD | _SAMPLED), fixes=_ONE_REWARD)
+# A table of rewards, in the units of a soft-optimal agent at temperature 1.
+EXACT_MAXENT = Row(
+    "irl.methods.maxent:ExactMaxEnt",
+    needs=("actions",),
+    offers=("discriminator", "policy", "offline"),
+    preset={
+        "gamma": 0.97,  # at which the bundled gridworld's expert is soft-optimal
+        "discriminator": _STATE_REWARD | {"hidden": [], "lr": 0.05, "logit_clamp": 1000, "absorbing": False},
+        "cloning": {"lr": 3e-3, "lr_schedule": "constant"},
+    },
+    fixes=_ONE_REWARD | {"solves single steps when it is exact": SINGLE_STEPS},
+)
 
 
 class ValidationConfig(Section, frozen=True):
@@ -87,12 +171,66 @@ class IQLConfig(AdvantageWeightingConfig, frozen=True):
     n_steps: Annotated[Count, doc("length of the n-step return")] = 5
 
 
+def _offline(code: str, *needs: Need, **preset: Any) -> Row:
+    policy = {"hidden": [128, 128], "activation": "silu", "initial_std": 0.3, "state_dependent_std": False}
+    return Row(
+        code,
+        needs=("actions", *needs),
+        offers=("policy", "offline", "updates"),
+        preset={"steps": 20_000, "gamma": 0.99, "averaging": 1000, "policy": policy, **preset},
+        fixes={"holds no action, but can predict a policy.chunk": {"policy.action_repeat": 1}},
+        agent="sac",
+    )
+
+
+BC = Row("irl.cloning.bc:BC", needs=("actions",), offers=("policy", "offline"))  # the warm start alone
+VALIDATED_BC = _offline(
+    "irl.cloning.bc:ValidatedBC", cloning={"batch_size": 128, "lr": 3e-3}, log={"every": 250}
+)
+MARWIL = _offline("irl.methods.marwil:MARWIL", "rewards")
+IQL = _offline("irl.methods.iql:IQL", "rewards", steps=30_000)
+
+
 class DAggerConfig(Section, frozen=True):
     round_steps: Annotated[Count, doc("env steps between rounds of labelling and cloning")] = 250
     updates_per_step: Annotated[Ratio, doc("updates for each env step")] = 8.0
 
 
-class MatchingConfig(Section, frozen=True):
-    weight: Annotated[Weight, doc("weight of the feature-matching reward on the mean state; try 3")] = 0.0
-    memory: Annotated[Count, doc("env steps over which the policy's mean state is taken")] = 10_000
-    delay: Annotated[Count, doc("env steps before it starts, and as many to reach full weight")] = 30_000
+DAGGER = Row(
+    "irl.methods.dagger:DAgger",
+    needs=("actions", "expert"),
+    offers=("policy",),
+    preset={"steps": 10_000},
+    fixes={"labels every step": {"policy.action_repeat": 1, "subsample": 1}},
+    agent="sac",
+)
+
+
+MAIN_METHODS = {
+    "gail": GAIL,
+    "airl": AIRL,
+    "fairl": FAIRL,
+    "dac": DAC,
+    "amp": AMP,
+    "w1": W1,
+    "concave": CONCAVE,
+    "firl": FIRL,
+    "maxent": MAXENT,
+    "smm": SMM,
+    "bc": BC,
+    "marwil": MARWIL,
+    "iql": IQL,
+    "dagger": DAGGER,
+    "sqil": SQIL,
+}
+
+
+# Forwarded until their importers are mended.
+# ruff: noqa: E402, F401, I001
+# fmt: off
+from irl.config.default import CloningConfig
+from irl.config.default import DiscriminatorConfig
+from irl.config.default import Inputs
+from irl.config.default import Norm
+from irl.config.default import Penalty
+from irl.config.default import RewardConfig

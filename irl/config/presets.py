@@ -1,15 +1,14 @@
-"""How kinds of job and of task depart from the default settings."""
+"""How kinds of job and of task depart from the default. `resolve.py` lays them in order."""
 
-from typing import Any
-
-Settings = dict[str, Any]
+from irl.config.fields import Settings
 
 NO_CLONING: Settings = {"cloning": {"steps": 0, "weight": 0}}
 
 # SiLU is there for the clone. A policy that begins at random keeps the usual ReLUs.
 UNCLONED: Settings = {"policy": {"activation": "relu"}}
 
-# DAC's own discriminator, and SAC's own targets: the default's additions to each, turned off.
+# SAC's own targets and DAC's own discriminator: what the default adds to each is turned off.
+PLAIN_SAC: Settings = {"sac": {"centering": False, "critic_scale": 1.0, "backup_entropy": True}}
 PLAIN_DISCRIMINATOR: Settings = {
     "discriminator": {
         "reward": "logit",
@@ -18,14 +17,6 @@ PLAIN_DISCRIMINATOR: Settings = {
         "endings": False,
         "absorbing_clamp": 5.0,
     }
-}
-PLAIN_SAC: Settings = {"sac": {"centering": False, "critic_scale": 1.0, "backup_entropy": True}}
-PLAIN: Settings = {
-    "gamma": 0.97,
-    "averaging": 2000,
-    "cloning": {"restarts": 0},
-    **PLAIN_DISCRIMINATOR,
-    **PLAIN_SAC,
 }
 
 # An env's own reward is sparser than a discriminator's, so it needs a longer horizon and more exploring.

@@ -2,8 +2,6 @@
 
 from typing import Annotated, Literal
 
-from msgspec import field
-
 from irl.config.agents import EncoderConfig
 from irl.config.fields import BatchSize, Count, Natural, Positive, Section, Span, Threads, Weight, Width, doc
 from irl.config.reading import ReadConfig
@@ -24,8 +22,8 @@ class PretrainConfig(Section, frozen=True):
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
     threads: Annotated[Threads, doc("CPU threads for torch")] = 1
     device: Annotated[str, doc("cpu, cuda or cuda:N")] = "cpu"
-    encoder: EncoderConfig = field(default_factory=EncoderConfig)
-    read: ReadConfig = field(default_factory=ReadConfig)
+    encoder: EncoderConfig = EncoderConfig()
+    read: ReadConfig = ReadConfig()
 
     @property
     def clip_steps(self) -> int:

@@ -8,7 +8,6 @@ from irl.config.layers import flag_of
 from irl.config.schema import Config, ImitationConfig
 from irl.config.traits import Traits
 from irl.config.usage import ANY_TASK, AnyConfig, unused_settings
-from irl.config.warmups import warmups
 from irl.errors import InputError
 
 Chosen = Mapping[str, Any]  # the user's own settings, by dotted name
@@ -18,7 +17,7 @@ NONE_CHOSEN: Chosen = MappingProxyType({})
 SWITCHES = {
     *("steps", "averaging", "single_env", "encoder.shift", "eval.background", "workers.enabled"),
     *("cloning.steps", "cloning.weight", "cloning.anchor_weight", "cloning.restarts", "start.cloning"),
-    *("discriminator.absorbing", "discriminator.endings", "discriminator.penalty_weight", "matching.weight"),
+    *("discriminator.absorbing", "discriminator.endings", "discriminator.penalty_weight"),
     *("novelty.weight", "replay.priority", "replay.hindsight", "policy.state_dependent_std"),
     *("env_kwargs", "workers.scheduler", "trust_demos", "keep_pauses", "keep_noise"),
 }
@@ -79,7 +78,7 @@ def refuse_unused(reasons: Mapping[str, str], can_ignore: bool = True) -> None:
 def require_updates(chosen: Chosen, config: Config) -> None:
     """A warm-up that the user did not choose has been fitted to the run."""
     actions = config.budget // config.policy.action_repeat
-    for name, warmup in warmups(config).items():
+    for name, warmup in config.warmups.items():
         if name in chosen and 0 < actions <= warmup:
             raise InputError(
                 f"All {config.steps} steps fall within {flag_of(name)} {warmup}, so the agent would never "

@@ -1,311 +1,233 @@
-"""From what the user said to a full configuration: defaults, then presets, then a file, then arguments."""
+"""Where each setting gets its value: one list of named layers over the default, of which the last wins.
 
-import json
-import math
-import os
-import tomllib
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
-from itertools import chain
-from pathlib import Path
-from typing import Any, TypeVar
+From the bottom up, they are the agent's and the method's presets or papers, what the kind of task calls
+for, the user's config and arguments, and what only the env and the demos can say.
+"""
 
-import msgspec
-from msgspec import inspect as types
-from msgspec.structs import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
 
-from irl import bundled
-from irl.config import presets, registry
-from irl.config.batches import env_conflicts, for_batch, style_conflicts, usual_batch
-from irl.config.conflicts import (
-    agent_conflicts,
-    discriminator_conflicts,
-    imitation_conflicts,
-    network_conflicts,
-)
-from irl.config.fields import OWN, members
-from irl.config.layers import KWARGS_KEYS, dotted, flag_of, is_section, merge
+from irl.config import papers, presets, registry
+from irl.config.batches import env_count, for_envs
+from irl.config.conflicts import agent_conflicts, discriminator_conflicts, refuse, run_conflicts
+from irl.config.fields import Settings
+from irl.config.layers import Layer, dotted, merge, merged, nested
 from irl.config.limits import require_within_limits
-from irl.config.presets import Settings
 from irl.config.refusing import require_used
+from irl.config.rows import Row
 from irl.config.schema import Config, FitConfig, ImitationConfig, StandaloneConfig
 from irl.config.traits import Traits
-from irl.config.warmups import for_short_run
-from irl.errors import InputError, suggest
-from irl.upgrade import upgraded
+from irl.config.usage import settings_in_use
+from irl.config.validation import validate
+from irl.errors import InputError
+from irl.secrets import hidden_settings
 
-ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
-S = TypeVar("S", bound=msgspec.Struct)
 C = TypeVar("C", bound=Config)
-
-# Keys of a run's config.json that describe the run and set nothing.
-RECORD_KEYS = ("format", "format_version", "versions", "task")
-REWARD_KEYS = ("discriminator.reward", "discriminator.network")  # the functions that a saved reward needs
-DISCRIMINATOR_KEYS = ("discriminator.loss", *REWARD_KEYS)
-# Settings that may name a module, which is imported only when the user, and not a file, names it.
-PLUGIN_KEYS = ("method", "agent", *DISCRIMINATOR_KEYS)
-IMPORTING = ("env", "test_env", "expert", "reward", *PLUGIN_KEYS)
+D = TypeVar("D", FitConfig, StandaloneConfig)
 
 
-def read_settings(source: ConfigSource | None, arguments: Mapping[str, Any] | None = None) -> Settings:
-    """The settings in a TOML or JSON file, a bundled preset or a mapping, with arguments laid over them."""
-    return read_and_chosen(source, arguments or {})[0]
+@dataclass(frozen=True)
+class Layered(Generic[C]):
+    """A configuration that knows where its values came from."""
+
+    schema: type[C]
+    layers: Sequence[Layer]
+
+    @cached_property
+    def config(self) -> C:
+        return validate(merged(self.layers), self.schema)
+
+    def over(self, source: str, settings: Settings) -> "Layered[C]":
+        """With a new layer on top."""
+        return Layered(self.schema, [*self.layers, Layer(source, settings)])
+
+    def under(self, *layers: Layer) -> "Layered[C]":
+        """With new layers at the bottom."""
+        return Layered(self.schema, [*layers, *self.layers])
+
+    def explained(self, task: Traits) -> dict[str, Settings]:
+        """The value and the source of each setting in use, by its dotted name."""
+        sources = {name: layer.source for layer in self.layers for name in dotted(layer.settings)}
+        values = hidden_settings(settings_in_use(self.config, task))
+        return {name: {"value": values[name], "source": sources.get(name, "default")} for name in values}
 
 
-def read_and_chosen(source: ConfigSource | None, arguments: Mapping[str, Any]) -> tuple[Settings, Settings]:
-    """Those settings, and by dotted name the ones that the user chose for this run, which it has to use.
+def resolve(asked: Layered[C], task: Traits) -> Layered[C]:
+    """The user's layers with all others in their places. Settings that conflict are refused."""
+    asked = _with_rows_chosen(asked, task)
+    below = list(_presets(asked.config, task))
+    run = asked.under(*below).config
+    if run.paper or not (isinstance(run, ImitationConfig) and run.cloning.steps):
+        below.insert(0, Layer("no clone", presets.UNCLONED))
+    if task.vector or task.n_envs:
+        below.append(Layer("number of envs", _for_envs(asked, below, task)))
+    below.append(Layer("short run", _for_short_run(asked.under(*below).config)))
+    resolved = asked.under(*below)
+    refuse(run_conflicts(resolved.config, task))
 
-    A run's config.json lists every setting, and a bundled preset serves any run, so they choose none.
-    """
-    if source is None or isinstance(source, Mapping):
-        saved, is_bundled = dict(source or {}), False
+    if run.offline and not run.counts_updates:
+        resolved = resolved.over("no env steps", {"steps": 0})
+    if not run.eval.every:
+        period = max(resolved.config.steps // 10, 1 if run.offline else task.least_eval_period)
+        resolved = resolved.over("length of the run", {"eval": {"every": period}})
+    return resolved.over("number of envs", env_count(resolved.config, task))
+
+
+def _presets(asked: Config, task: Traits) -> Iterator[Layer]:
+    if getattr(asked, "method", "dac") not in ("gail", "airl", "fairl", "dac") and not asked.paper:
+        earlier = {"gamma": 0.97, "averaging": 2000, "cloning": {"restarts": 0}}
+        yield Layer("earlier default", earlier | presets.PLAIN_DISCRIMINATOR | presets.PLAIN_SAC)
+        if getattr(asked, "method", None) in ("maxent", "smm"):
+            yield Layer("earlier default", {"discriminator": {"penalty": "zero-centred"}})
+    yield Layer(f"agent {asked.agent}", asked.agent_row.preset)
+    if asked.paper:
+        yield from _papers(asked)
+    elif isinstance(asked, ImitationConfig):
+        yield Layer(f"agent {asked.agent}", asked.agent_row.on_demos)
+        if asked.reads_motion or not task.has_actions:
+            yield Layer("demos without actions", presets.WITHOUT_ACTIONS)
+        yield Layer(f"method {asked.method}", asked.method_row.preset)
+        if asked.policy.memory:
+            yield Layer("recurrent policy", presets.NO_CLONING)
+        if task.images:
+            yield Layer("images", presets.IMITATING_IMAGES)
     else:
-        saved, is_bundled = _read_file(source), not Path(source).exists()
-    given = {key: value for key, value in arguments.items() if value is not None}
-    for key in ("method", "agent", "paper"):
-        if "format_version" in saved and given.get(key, saved.get(key)) != saved.get(key):
-            raise InputError(
-                f"A run's config.json fixes every setting that its {key} chose, so it cannot be combined "
-                f"with --{key} {given[key]}. Write a config file with only the settings that you want."
-            )
-    own = {key: value for key, value in upgraded(saved).items() if key not in RECORD_KEYS}
-    if "format_version" in saved and given.get("single_env") and not saved.get("single_env"):
-        own.pop("random_actions", None)  # what a simulator could be sent says nothing of a device
-    chosen = dotted(given if is_bundled or "format_version" in saved else merge(own, given))
-    return merge(own, given), chosen
+        yield Layer("irl expert", presets.EXPERT)
+        yield Layer(f"agent {asked.agent} as an expert", asked.agent_row.on_rewards)
+        if task.images:
+            yield Layer("images", presets.IMAGES)
+    if task.tasks > 1 and not asked.paper:
+        yield Layer("family of tasks", presets.FAMILY)
+    if task.device:
+        yield Layer("env", {"device": task.device})
+    if task.agents:
+        yield Layer("several agents", presets.SEVERAL_AGENTS)
 
 
-def plain(settings: Settings) -> Settings:
-    """As JSON can hold them."""
-    return msgspec.to_builtins(_paths_as_text(settings), enc_hook=_plain)
+def _papers(asked: Config) -> Iterator[Layer]:
+    """The agent's paper, and over it the method's."""
+    method = None
+    if isinstance(asked, ImitationConfig):
+        method = _paper_of("method", asked.method, asked.method_row, registry.METHODS)
+    agent = _paper_of("agent", asked.agent, asked.agent_row, registry.AGENTS)
+    yield Layer("paper", merge(presets.PLAIN_SAC, papers.PLAIN))
+    yield Layer(f"paper of {asked.agent}", agent.settings)
+    if not (method and isinstance(asked, ImitationConfig)):
+        return
+    yield Layer("paper", merge(presets.PLAIN_DISCRIMINATOR, {"cloning": {"restarts": 0}}))
+    if method.agent == asked.agent:
+        yield Layer(f"paper of {asked.method}", method.with_agent)
+    else:  # the discriminator learns at the pace that suits this agent
+        yield Layer(f"agent {asked.agent}", asked.agent_row.on_demos)
+    yield Layer("paper", papers.PLAIN_IMITATION)
+    yield Layer(f"paper of {asked.method}", method.settings)
 
 
-def validate(settings: Settings, schema: type[S], prefix: str = "") -> S:
-    """Apply settings to the schema's defaults, naming any key or value that does not belong."""
-    _check_names(settings, _type_info(schema), prefix)
-    if schema is ImitationConfig:
-        settings = settings | _in_stored_form(settings)
-    try:
-        return msgspec.convert(_whole_as_int(plain(settings)), schema)
-    except msgspec.ValidationError as error:
-        raise InputError(f"Bad setting: {str(error).replace('$.', prefix)}.") from error
+def _paper_of(kind: str, name: str | None, row: Row, rows: dict[str, Row]) -> papers.Paper:
+    if row.paper is None:
+        known = ", ".join(name for name, other in rows.items() if other.paper)
+        raise InputError(
+            f"The {kind} {name} has no paper configuration. "
+            f"Leave out --config paper, or choose from: {known}."
+        )
+    return row.paper
+
+
+def _with_rows_chosen(asked: Layered[C], task: Traits) -> Layered[C]:
+    """With what the user left to the task: the form of the method, and the agent."""
+    if isinstance(asked.config, ImitationConfig):
+        asked = asked.under(Layer("task", registry.task_defaults(asked.config, task)))
+    if not asked.config.agent:
+        asked = asked.over("method and task", {"agent": registry.default_agent(asked.config, task)})
+    if asked.config.counts_updates:  # there is no warm start, and bc's budget may go by either name
+        updates = dotted(merged(asked.layers)).get("cloning.steps")
+        if updates and "rewards" not in asked.config.method_row.needs:
+            asked = asked.under(Layer("cloning.steps", {"steps": updates}))
+        asked = asked.over("no env steps", {"cloning": {"steps": 0}})
+    return asked
+
+
+def _for_envs(asked: Layered[C], below: list[Layer], task: Traits) -> Settings:
+    config = asked.config
+    if not (
+        config.has_agent and config.agent in registry.AGENTS and hasattr(config.agent_settings, "n_envs")
+    ):
+        return {}
+    base = validate(merged(below) | {"agent": config.agent, "paper": config.paper}, asked.schema)
+    is_given = f"{config.agent}.n_envs" in dotted(merged(asked.layers))
+    return for_envs(base, task.n_envs or (config.n_envs if is_given else None))
+
+
+def _for_short_run(config: Config) -> Settings:
+    """Each warm-up ends half way through the run, at the latest."""
+    half = config.steps // config.policy.action_repeat // 2
+    return nested({name: half for name, warmup in config.warmups.items() if 0 < half < warmup})
 
 
 def resolve_expert(settings: Settings, task: Traits) -> Config:
-    asked = _with_agent_chosen(validate(settings, Config), task)
-    layers = [
-        asked.agent_row.preset,
-        presets.EXPERT,
-        asked.agent_row.on_rewards,
-        presets.IMAGES if task.images else {},
-        presets.FAMILY if task.tasks > 1 else {},
-    ]
-    if asked.paper:
-        layers = registry.paper_layers(asked)
-    config = _over_presets(settings, [presets.UNCLONED, *layers], asked, task)
-    _refuse(
-        chain(network_conflicts(config, task), agent_conflicts(config, task), env_conflicts(config, task))
-    )
-    return _with_eval_period(_with_envs_for(task, config), task)
+    return resolve(Layered(Config, [Layer("argument", settings)]), task).config
 
 
 def resolve_imitation(settings: Settings, task: Traits) -> ImitationConfig:
-    by_task = registry.task_defaults(validate(settings, ImitationConfig), task)
-    settings = merge(by_task, settings)
-    asked = _with_agent_chosen(validate(settings, ImitationConfig), task)
-    if asked.counts_updates:  # there is no warm start, and bc's budget may go by either name
-        cloning_steps = asked.validation.share is not None and settings.get("cloning", {}).get("steps")
-        settings = merge(
-            {"steps": cloning_steps} if cloning_steps else {}, settings, {"cloning": {"steps": 0}}
-        )
-    layers = [
-        registry.method_base(asked),
-        asked.agent_row.preset,
-        asked.agent_row.on_demos,
-        {} if task.has_actions and not asked.reads_motion else presets.WITHOUT_ACTIONS,
-        asked.method_row.preset,
-        presets.IMITATING_IMAGES if task.images else {},
-        presets.FAMILY if task.tasks > 1 else {},
-        presets.NO_CLONING if asked.policy.memory else {},
-    ]
-    if asked.paper:
-        layers = registry.paper_layers(asked)
-    if asked.paper or not validate(merge(*layers, settings), ImitationConfig).cloning.steps:
-        layers.insert(0, presets.UNCLONED)
-    config = _over_presets(settings, layers, asked, task)
-    _refuse(chain(style_conflicts(config, task), env_conflicts(config, task)))
-    _refuse(chain(network_conflicts(config, task), imitation_conflicts(config, task)))
-    if config.offline and not config.counts_updates:
-        config = replace(config, steps=0)
-    return _with_eval_period(_with_envs_for(task, config), task)
+    return resolve(Layered(ImitationConfig, [Layer("argument", settings)]), task).config
 
 
 def with_agent(config: Config, agent: str, task: Traits) -> Config:
     """A run's settings for another agent, which brings its own budget, kind of policy and replay."""
     if agent == config.agent:
         return config
-    settings = msgspec.to_builtins(config) | {"agent": agent, "agent_kwargs": {}, "paper": False}
-    row = validate(settings, type(config)).agent_row
+    chosen = {"agent": agent, "agent_kwargs": {}, "paper": False}
+    row = validate(chosen, Config).agent_row
     own = ("policy", "averaging", "steps", *([] if "replay" in row.offers else ["replay"]))
-    shared = {key: value for key, value in settings.items() if key not in own}
+    shared = {key: value for key, value in nested(settings_in_use(config, task)).items() if key not in own}
     kept = ("frames", "action_repeat", "trunk", "experts", "task_heads")
     shared["policy"] = {name: getattr(config.policy, name) for name in kept}
-    changed = validate(merge(presets.UNCLONED, row.preset, shared), type(config))
-    _refuse(agent_conflicts(changed, task))
-    return _with_envs_for(task, changed)
+    settings = merge(presets.UNCLONED, row.preset, presets.IMAGES if task.images else {}, shared | chosen)
+    changed = validate(settings, type(config))
+    refuse(agent_conflicts(changed, task))
+    return validate(merge(settings, env_count(changed, task)), type(config))
 
 
 def resolve_fit(settings: Settings) -> FitConfig:
-    require_within_limits(settings, FitConfig)
-    preset = registry.METHODS[validate(settings, FitConfig).method].preset
-    method = {"discriminator": preset.get("discriminator", {})}
-    config = validate(merge(presets.PLAIN_DISCRIMINATOR, method, presets.POINT_SETS, settings), FitConfig)
+    config = _for_discriminator(FitConfig, {}, presets.POINT_SETS, settings)
     if config.discriminator.inputs != "state" or config.discriminator.shaped:
         raise InputError(
             "Points have no actions or successors, so the discriminator takes states alone, unshaped."
         )
-    _refuse(discriminator_conflicts(config.discriminator))
-    require_used(dotted(settings), config)
     return config
 
 
 def resolve_standalone(settings: Settings, has_actions: bool) -> StandaloneConfig:
-    require_within_limits(settings, StandaloneConfig)
-    layers = {} if has_actions else presets.WITHOUT_ACTIONS, registry.METHODS[settings["method"]].preset
-    preset = {"discriminator": merge(*layers).get("discriminator", {})}
-    config = validate(merge(presets.PLAIN_DISCRIMINATOR, preset, settings), StandaloneConfig)
+    below = {} if has_actions else presets.WITHOUT_ACTIONS
+    config = _for_discriminator(StandaloneConfig, below, {}, settings)
     if not has_actions and (config.discriminator.shaped or config.discriminator.inputs == "state-action"):
         raise InputError("The demos hold no actions, which AIRL and a state-action discriminator need.")
-    _refuse(discriminator_conflicts(config.discriminator))
+    return config
+
+
+def _for_discriminator(schema: type[D], below: Settings, above: Settings, settings: Settings) -> D:
+    """One outside a run begins from the plain one, since the default's additions serve irl's own agents."""
+    require_within_limits(settings, schema)
+    method = registry.METHODS[validate(settings, schema).method]
+    usual = merge(presets.PLAIN_DISCRIMINATOR, below, method.preset, above)
+    config = validate(merge({"discriminator": usual["discriminator"]}, settings), schema)
+    refuse(discriminator_conflicts(config.discriminator))
     require_used(dotted(settings), config)
     return config
 
 
-def module_flags(config: Config, keys: Sequence[str]) -> list[str]:
-    """The flags with which a later command on a run has to name its modules again."""
-    settings = dotted(msgspec.to_builtins(config))
-    named = {key: str(settings.get(key)) for key in keys}
-    return [word for key, name in named.items() if ":" in name for word in (flag_of(key), name)]
-
-
-def choices(info: types.Type) -> tuple[str, ...]:
-    """Empty for a setting that is not a choice."""
-    if isinstance(info, types.Metadata) and info.extra and "choices" in info.extra:
-        return info.extra["choices"]
-    return getattr(members(info)[0], "values", ())
-
-
-@cache
-def _type_info(schema: type) -> types.Type:
-    return types.type_info(schema)
-
-
-def _read_file(source: str | os.PathLike[str]) -> Settings:
-    path = Path(source) if Path(source).exists() else bundled.presets().get(str(source))
-    if path is None:
-        raise InputError(f"No config file {str(source)!r}. Bundled presets: {', '.join(bundled.presets())}.")
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        settings = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path} as TOML or JSON in UTF-8: {error}") from error
-    if not settings:
-        raise InputError(f"{path} holds no settings.")
-    return _underscored(settings)
-
-
-def _with_agent_chosen(asked: C, task: Traits) -> C:
-    return replace(asked, agent=asked.agent or registry.default_agent(asked, task))
-
-
-def _refuse(conflicts: Iterator[str]) -> None:
-    if conflict := next(conflicts, None):
-        raise InputError(conflict)
-
-
-def _over_presets(settings: Settings, layers: list[Settings], asked: C, task: Traits) -> C:
-    chosen, schema = {"agent": asked.agent}, type(asked)
-    layers = [*layers, presets.SEVERAL_AGENTS] if task.agents else layers
-    if task.vector or task.n_envs:
-        layers = [*layers, _for_envs(validate(merge(*layers, chosen), schema), asked, task, settings)]
-    layers = [*layers, for_short_run(validate(merge(*layers, settings, chosen), schema))]
-    return validate(merge(*layers, settings, chosen), schema)
-
-
-def _for_envs(base: Config, asked: Config, task: Traits, settings: Settings) -> Settings:
-    """The layer for a vector env or a single instance."""
-    device = {"device": task.device} if task.device else {}
-    if not (asked.has_agent and asked.agent in registry.AGENTS and hasattr(base.agent_settings, "n_envs")):
-        return device
-    agent = str(asked.agent)
-    n_envs = task.n_envs or (asked.n_envs if "n_envs" in settings.get(agent, {}) else usual_batch(base))
-    return merge(device, {agent: {"n_envs": n_envs}}, {} if asked.paper else for_batch(base, n_envs))
-
-
-def _with_envs_for(task: Traits, config: C) -> C:
-    """A vector env says how many it has. Each task of a family gets equally many, and at least one."""
-    if not hasattr(agent := config.agent_settings, "n_envs"):
-        return config
-    if config.agent not in registry.AGENTS:
-        count = {"n_envs": task.n_envs} if task.n_envs else {}
-        return replace(config, agent_kwargs=config.agent_kwargs | count)
-    n_envs = task.n_envs or math.ceil(agent.n_envs / task.tasks) * task.tasks
-    return replace(config, **{str(config.agent): replace(agent, n_envs=n_envs)})
-
-
-def _with_eval_period(config: C, task: Traits) -> C:
-    usual = max(config.steps // 10, 1 if config.offline else task.least_eval_period)
-    return replace(config, eval=replace(config.eval, every=config.eval.every or usual))
-
-
-def _check_names(value: Any, info: types.Type, prefix: str) -> None:
-    """Catch unknown keys and choices first, since msgspec's own message offers no cure."""
-    kind = members(info)[0]
-    if isinstance(kind, types.StructType) and isinstance(value, Mapping):
-        fields = {prefix + field.name: field.type for field in kind.fields}
-        for key, item in value.items():
-            if (name := f"{prefix}{key}") not in fields:
-                raise InputError(f"Unknown setting {name!r}. {suggest(name, fields)}")
-            _check_names(item, fields[name], f"{name}.")
-    elif value is not None and (known := choices(info)):
-        choice = OWN if ":" in str(value) else value
-        if choice not in known:
-            raise InputError(f"Unknown {prefix.rstrip('.')} {value!r}. Choose from: {', '.join(known)}.")
-
-
-def _underscored(settings: Settings) -> Settings:
-    """Accept keys spelled as their flags are."""
-    renamed = {key.replace("-", "_"): value for key, value in settings.items()}
-    return {key: _underscored(value) if is_section(key, value) else value for key, value in renamed.items()}
-
-
-def _in_stored_form(settings: Settings) -> Settings:
-    """A list of demo files as one text, and a selection of one term, or a range, as a list."""
-    demos, select, changes = settings.get("demos"), settings.get("select"), Settings()
-    if isinstance(demos, list | tuple):
-        changes["demos"] = ",".join(map(str, demos))
-    if isinstance(select, str | int | range):
-        changes["select"] = list(select) if isinstance(select, range) else [select]
-    return changes
-
-
-def _whole_as_int(value: Any) -> Any:
-    """People write steps = 1e6. A setting that wants a float takes an int just as well."""
-    if isinstance(value, dict):
-        return {key: item if key in KWARGS_KEYS else _whole_as_int(item) for key, item in value.items()}
-    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
-
-
-def _paths_as_text(value: Any) -> Any:
-    """A `Run` is a path and also a dataclass, which msgspec would take apart."""
-    if isinstance(value, dict):
-        return {key: _paths_as_text(item) for key, item in value.items()}
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise InputError(f"Settings must be plain data, and {value!r} is not. To build an env, pass a factory.")
+# Forwarded until their importers are mended.
+# ruff: noqa: E402, F401, I001
+# fmt: off
+from irl.config.sources import DISCRIMINATOR_KEYS
+from irl.config.sources import IMPORTING
+from irl.config.sources import PLUGIN_KEYS
+from irl.config.sources import RECORD_KEYS
+from irl.config.sources import REWARD_KEYS
+from irl.config.sources import ConfigSource
+from irl.config.sources import module_flags
+from irl.config.sources import read_settings
+from irl.config.validation import choices
+from irl.config.validation import plain

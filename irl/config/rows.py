@@ -4,9 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from irl.config import papers
-from irl.config.fields import Section
-from irl.config.presets import Settings
+from irl.config.fields import Section, Settings
+from irl.config.papers import Paper
 
 Need = Literal[
     "actions",  # in the demos
@@ -53,9 +52,9 @@ class Row(Struct, frozen=True):
     code: str = ""  # module:attr, imported when a run is built
     needs: tuple[Need, ...] = ()
     offers: tuple[Offer, ...] = ()
-    preset: Settings = {}
+    preset: Settings = {}  # how it departs from the default
     fixes: dict[str, Settings] = {}  # by their reason, the settings that it cannot work without
     agent: str | None = None  # a method's own choice
     on_rewards: Settings = {}  # an agent's further preset in `irl expert`
-    on_demos: Settings = {}  # and a part's in `irl train`, where a method's lies under all others
-    paper: papers.Paper | None = None  # what `--config paper` lays in place of the presets
+    on_demos: Settings = {}  # and in `irl train`
+    paper: Paper | None = None  # what `--config paper` lays in place of the presets

@@ -5,22 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import field
 
-from irl.config import registry
-from irl.config.agents import (
-    DDPGConfig,
-    DQNConfig,
-    EncoderConfig,
-    ExplorationConfig,
-    HybridConfig,
-    ModelConfig,
-    MPCConfig,
-    NoveltyConfig,
-    PPOConfig,
-    ReplayConfig,
-    StartConfig,
-    TD3Config,
-)
-from irl.config.default import CloningConfig, DiscriminatorConfig, PolicyConfig, SACConfig, TrainingConfig
+from irl.config import agents, default, methods, more, registry
 from irl.config.fields import (
     OWN,
     SEVERAL,
@@ -36,27 +21,9 @@ from irl.config.fields import (
     doc,
     one_of,
 )
-from irl.config.learners import (
-    A2CConfig,
-    ARSConfig,
-    BanditConfig,
-    DIAYNConfig,
-    ESConfig,
-    PEARLConfig,
-    PGConfig,
-    TDMConfig,
-)
-from irl.config.methods import (
-    DAggerConfig,
-    FIRLConfig,
-    IQLConfig,
-    MARWILConfig,
-    MatchingConfig,
-    MaxEntConfig,
-    ValidationConfig,
-)
 from irl.config.reading import ReadConfig
-from irl.config.registry import AGENTS, FOR_POINTS, METHODS, STANDALONE, Declared, Row
+from irl.config.registry import AGENTS, FOR_POINTS, METHODS, STANDALONE
+from irl.config.rows import Declared, Row
 
 NO_ENV = "none"  # in the place of an env's id
 SELECT_HELP = "episodes to use: numbers and ranges (0 2 4-7), not:3, success, top:0.5, or all with the failed"
@@ -107,7 +74,7 @@ class WorkersConfig(Section, frozen=True):
     timeout: Annotated[Positive, doc("seconds to wait for a worker's answer")] = 300.0
 
 
-class Config(TrainingConfig, frozen=True):
+class Config(default.TrainingConfig, frozen=True):
     """Settings of reinforcement learning on a given reward."""
 
     env: Annotated[str | None, doc("Gymnasium id, module:Id, or none; commas make a family of tasks")] = None
@@ -132,39 +99,37 @@ class Config(TrainingConfig, frozen=True):
     ignore_unused: Annotated[bool, doc("accept settings that this run does not use, as in a shared file")] = (
         False
     )
-    agent_kwargs: Annotated[dict[str, Any], doc("settings of an agent of your own, as JSON")] = field(
-        default_factory=dict
-    )
+    agent_kwargs: Annotated[dict[str, Any], doc("settings of your own agent")] = field(default_factory=dict)
     reward: Annotated[str | None, doc("for expert: a run's reward or module:callable, not the env's")] = None
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
     threads: Annotated[Threads, doc("CPU threads for torch")] = 1
     device: Annotated[str, doc("cpu, cuda or cuda:N")] = "cpu"
     compile: Annotated[Literal["auto", "always", "never"], doc("auto leaves short runs eager")] = "auto"
-    policy: PolicyConfig = field(default_factory=PolicyConfig)
-    encoder: EncoderConfig = field(default_factory=EncoderConfig)
-    sac: SACConfig = field(default_factory=SACConfig)
-    ppo: PPOConfig = field(default_factory=PPOConfig)
-    td3: TD3Config = field(default_factory=TD3Config)
-    ddpg: DDPGConfig = field(default_factory=DDPGConfig)
-    dqn: DQNConfig = field(default_factory=DQNConfig)
-    mpc: MPCConfig = field(default_factory=MPCConfig)
-    hybrid: HybridConfig = field(default_factory=HybridConfig)
-    a2c: A2CConfig = field(default_factory=A2CConfig)
-    pg: PGConfig = field(default_factory=PGConfig)
-    es: ESConfig = field(default_factory=ESConfig)
-    ars: ARSConfig = field(default_factory=ARSConfig)
-    linucb: BanditConfig = field(default_factory=BanditConfig)
-    lints: BanditConfig = field(default_factory=BanditConfig)
-    model: ModelConfig = field(default_factory=ModelConfig)
-    start: StartConfig = field(default_factory=StartConfig)
-    exploration: ExplorationConfig = field(default_factory=ExplorationConfig)
-    replay: ReplayConfig = field(default_factory=ReplayConfig)
-    novelty: NoveltyConfig = field(default_factory=NoveltyConfig)
-    gate: GateConfig = field(default_factory=GateConfig)
-    eval: EvalConfig = field(default_factory=EvalConfig)
-    log: LogConfig = field(default_factory=LogConfig)
-    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
-    workers: WorkersConfig = field(default_factory=WorkersConfig)
+    policy: default.PolicyConfig = default.PolicyConfig()
+    encoder: agents.EncoderConfig = agents.EncoderConfig()
+    sac: default.SACConfig = default.SACConfig()
+    ppo: agents.PPOConfig = agents.PPOConfig()
+    td3: agents.TD3Config = agents.TD3Config()
+    ddpg: agents.DDPGConfig = agents.DDPGConfig()
+    dqn: agents.DQNConfig = agents.DQNConfig()
+    mpc: agents.MPCConfig = agents.MPCConfig()
+    hybrid: agents.HybridConfig = agents.HybridConfig()
+    a2c: more.A2CConfig = more.A2CConfig()
+    pg: more.PGConfig = more.PGConfig()
+    es: more.ESConfig = more.ESConfig()
+    ars: more.ARSConfig = more.ARSConfig()
+    linucb: more.BanditConfig = more.BanditConfig()
+    lints: more.BanditConfig = more.BanditConfig()
+    model: agents.ModelConfig = agents.ModelConfig()
+    start: agents.StartConfig = agents.StartConfig()
+    exploration: agents.ExplorationConfig = agents.ExplorationConfig()
+    replay: agents.ReplayConfig = agents.ReplayConfig()
+    novelty: agents.NoveltyConfig = agents.NoveltyConfig()
+    gate: GateConfig = GateConfig()
+    eval: EvalConfig = EvalConfig()
+    log: LogConfig = LogConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
+    workers: WorkersConfig = WorkersConfig()
     plugins: dict[str, Declared] = field(default_factory=dict)  # from the plug-ins themselves, so no flag
 
     @property
@@ -178,9 +143,9 @@ class Config(TrainingConfig, frozen=True):
     @property
     def agent_settings(self) -> Any:
         """The section of the agent's name, or a plug-in's fields."""
-        return (
-            getattr(self, str(self.agent)) if self.agent in AGENTS else SimpleNamespace(**self.agent_kwargs)
-        )
+        if self.agent in AGENTS:
+            return getattr(self, str(self.agent))
+        return SimpleNamespace(**self.agent_kwargs)
 
     @property
     def offline(self) -> bool:
@@ -254,6 +219,16 @@ class Config(TrainingConfig, frozen=True):
         """The env steps that the run takes: its envs move together, and never exceed `steps`."""
         return self.steps - self.steps % (self.n_envs * self.policy.action_repeat)
 
+    @property
+    def warmups(self) -> dict[str, int]:
+        """The env steps before the first update and the first plan, by the setting's dotted name."""
+        found = {}
+        if self.has_agent and isinstance(self.agent_settings, default.OffPolicyConfig):
+            found[f"{self.agent}.warmup_steps"] = self.agent_settings.warmup_steps
+        if self.has_planner:
+            found["mpc.warmup_steps"] = self.mpc.warmup_steps
+        return found
+
 
 class ImitationConfig(Config, frozen=True):
     """Settings of learning from demonstrations."""
@@ -266,9 +241,7 @@ class ImitationConfig(Config, frozen=True):
     method: Annotated[str, one_of(METHODS, OWN), doc("imitation method; bc is behavioural cloning alone")] = (
         "dac"
     )
-    method_kwargs: Annotated[dict[str, Any], doc("settings of a method of your own, as JSON")] = field(
-        default_factory=dict
-    )
+    method_kwargs: Annotated[dict[str, Any], doc("settings of your own method")] = field(default_factory=dict)
     expert: Annotated[str | None, doc("the policy that DAgger queries; by default the env's bundled one")] = (
         None
     )
@@ -279,20 +252,19 @@ class ImitationConfig(Config, frozen=True):
     keep_pauses: Annotated[bool, doc("also learn from the demos' pauses, which no visible cue ends")] = False
     keep_noise: Annotated[bool, doc("also learn from observed columns that hold only noise")] = False
     task_weight: Annotated[Fraction, doc("share of the env's own reward, beside the learned one")] = 0.0
-    discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
-    cloning: CloningConfig = field(default_factory=CloningConfig)
-    validation: ValidationConfig = field(default_factory=ValidationConfig)
-    marwil: MARWILConfig = field(default_factory=MARWILConfig)
-    iql: IQLConfig = field(default_factory=IQLConfig)
-    matching: MatchingConfig = field(default_factory=MatchingConfig)
-    dagger: DAggerConfig = field(default_factory=DAggerConfig)
-    firl: FIRLConfig = field(default_factory=FIRLConfig)
-    maxent: MaxEntConfig = field(default_factory=MaxEntConfig)
-    diayn: DIAYNConfig = field(default_factory=DIAYNConfig)
-    tdm: TDMConfig = field(default_factory=TDMConfig)
-    pearl: PEARLConfig = field(default_factory=PEARLConfig)
-    stop: StopConfig = field(default_factory=StopConfig)
-    read: ReadConfig = field(default_factory=ReadConfig)
+    discriminator: default.DiscriminatorConfig = default.DiscriminatorConfig()
+    cloning: default.CloningConfig = default.CloningConfig()
+    validation: methods.ValidationConfig = methods.ValidationConfig()
+    marwil: methods.MARWILConfig = methods.MARWILConfig()
+    iql: methods.IQLConfig = methods.IQLConfig()
+    dagger: methods.DAggerConfig = methods.DAggerConfig()
+    firl: methods.FIRLConfig = methods.FIRLConfig()
+    maxent: methods.MaxEntConfig = methods.MaxEntConfig()
+    diayn: more.DIAYNConfig = more.DIAYNConfig()
+    tdm: more.TDMConfig = more.TDMConfig()
+    pearl: more.PEARLConfig = more.PEARLConfig()
+    stop: StopConfig = StopConfig()
+    read: ReadConfig = ReadConfig()
 
     @property
     def method_row(self) -> Row:
@@ -301,11 +273,9 @@ class ImitationConfig(Config, frozen=True):
     @property
     def method_settings(self) -> Any:
         """The section of the method's name, if it has one, or a plug-in's fields."""
-        return (
-            getattr(self, self.method, None)
-            if self.method in METHODS
-            else SimpleNamespace(**self.method_kwargs)
-        )
+        if self.method in METHODS:
+            return getattr(self, self.method, None)
+        return SimpleNamespace(**self.method_kwargs)
 
 
 class FitConfig(Section, frozen=True):
@@ -314,8 +284,8 @@ class FitConfig(Section, frozen=True):
     method: Annotated[str, one_of(FOR_POINTS), doc("a preset of discriminator settings")] = "dac"
     steps: Annotated[Count, doc("updates")] = 4000
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
-    discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
-    read: ReadConfig = field(default_factory=ReadConfig)
+    discriminator: default.DiscriminatorConfig = default.DiscriminatorConfig()
+    read: ReadConfig = ReadConfig()
 
 
 class StandaloneConfig(Section, frozen=True):
@@ -328,5 +298,5 @@ class StandaloneConfig(Section, frozen=True):
     select: tuple[int | str, ...] | None = None
     subsample: Count = 1
     trust_demos: bool = False
-    discriminator: DiscriminatorConfig = field(default_factory=DiscriminatorConfig)
-    read: ReadConfig = field(default_factory=ReadConfig)
+    discriminator: default.DiscriminatorConfig = default.DiscriminatorConfig()
+    read: ReadConfig = ReadConfig()

@@ -5,11 +5,12 @@ from typing import Any
 
 import msgspec
 
-from irl.config.agents import DQNConfig, OffPolicyConfig, PPOConfig, SACConfig, TD3Config
+from irl.config.agents import DQNConfig, PPOConfig, TD3Config
+from irl.config.default import DiscriminatorConfig, OffPolicyConfig, SACConfig
+from irl.config.fields import Settings
 from irl.config.layers import dotted
-from irl.config.learners import PEARLConfig, TDMConfig
-from irl.config.methods import AdvantageWeightingConfig, DiscriminatorConfig
-from irl.config.presets import Settings
+from irl.config.methods import AdvantageWeightingConfig
+from irl.config.more import PEARLConfig, TDMConfig
 from irl.config.pretraining import PretrainConfig
 from irl.config.registry import AGENTS, METHODS
 from irl.config.schema import Config, FitConfig, ImitationConfig, StandaloneConfig
@@ -105,14 +106,12 @@ def _method(config: ImitationConfig, task: Traits) -> Rules:
 
 def _reward(config: ImitationConfig) -> Rules:
     if "discriminator" not in config.method_row.offers:
-        yield f"{config.method} has no discriminator", ("discriminator", "matching")
+        yield f"{config.method} has no discriminator", ("discriminator",)
     if config.maxent.exact:
         training = (f"discriminator.{name}" for name in ("loss", "penalty", "penalty_weight", "lr_schedule"))
-        yield "maxent is exact, and classifies no samples", (*training, *_SAMPLING, *_ENDINGS, "matching")
+        yield "maxent is exact, and classifies no samples", (*training, *_SAMPLING, *_ENDINGS)
     else:
         yield "maxent is not exact here", ("maxent.iterations", "maxent.prior_std")
-    if not config.matching.weight:
-        yield "--matching.weight is 0", ("matching.memory", "matching.delay")
     yield from _discriminator(config.discriminator)
 
 

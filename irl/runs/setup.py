@@ -11,11 +11,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from irl import bundled
+from irl.config.fields import Settings
+from irl.config.layers import merge
 from irl.config.methods import AdvantageWeightingConfig
-from irl.config.presets import Settings
 from irl.config.refusing import NONE_CHOSEN, Chosen
-from irl.config.resolve import C, merge, resolve_expert, resolve_imitation, validate
+from irl.config.resolve import C, resolve_expert, resolve_imitation
 from irl.config.schema import Config, ImitationConfig
+from irl.config.validation import validate
 from irl.core.batch import pixel_columns
 from irl.core.credentials import supplying
 from irl.core.plugins import NO_PLUGINS, Plugins

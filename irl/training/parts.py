@@ -8,11 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from irl.cloning.offline import NoAgent
+from irl.config.fields import Settings
+from irl.config.layers import dotted, merge, merged
 from irl.config.limits import require_within_limits
-from irl.config.presets import Settings
-from irl.config.registry import Declared
-from irl.config.resolve import ConfigSource, dotted, merge, plain, read_and_chosen, validate
+from irl.config.rows import Declared
 from irl.config.schema import Config, ImitationConfig
+from irl.config.sources import ConfigSource, read_layers
+from irl.config.validation import plain, validate
 from irl.core import credentials
 from irl.core.plugins import Plugin, Plugins, require_plugins, take_plugins
 from irl.errors import InputError
@@ -37,7 +39,8 @@ def settings_and_plugins(
 def read_request(config: ConfigSource | None, arguments: Mapping[str, Any]) -> Request:
     """A plug-in's preset and fields become settings, so that a run's files describe it without its code."""
     named, plugins = take_plugins(arguments)
-    settings, chosen = read_and_chosen(config, named)
+    layers, chosen = read_layers(config, named)
+    settings = merged(layers)
     if settings.get("ignore_unused") is True:  # it says nothing of the run, and so is not stored
         del settings["ignore_unused"]
         chosen = {}

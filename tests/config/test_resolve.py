@@ -3,8 +3,9 @@ import pytest
 from msgspec.structs import replace
 
 from irl import InputError
-from irl.config.resolve import read_settings, resolve_imitation
+from irl.config.resolve import resolve_imitation
 from irl.config.schema import ImitationConfig
+from irl.config.sources import read_settings
 from irl.config.traits import Traits
 
 

@@ -7,12 +7,14 @@ import pytest
 
 import irl
 from irl.cli.parser import build_parser
-from irl.config.layers import dotted, merge, nested
+from irl.config.layers import dotted, merge, merged, nested
 from irl.config.refusing import require_used, require_used_by_any
-from irl.config.resolve import read_and_chosen, resolve_expert, resolve_imitation, validate
+from irl.config.resolve import resolve_expert, resolve_imitation
 from irl.config.schema import ImitationConfig
+from irl.config.sources import read_layers
 from irl.config.traits import Traits
 from irl.config.usage import settings_in_use, unused_settings
+from irl.config.validation import validate
 from irl.io.saving import weights_of
 from irl.runs.setup import set_up_imitation
 from tests.support import envs
@@ -22,9 +24,9 @@ QUICK = {"steps": 6, "cloning": {"steps": 2}, "eval": {"episodes": 1, "random_ep
 
 
 def resolved(source=None, task=None, **arguments):
-    settings, chosen = read_and_chosen(source, arguments)
+    layers, chosen = read_layers(source, arguments)
     task = task or Traits()
-    return chosen, resolve_imitation(settings, task), task
+    return chosen, resolve_imitation(merged(layers), task), task
 
 
 @pytest.mark.parametrize(
@@ -58,7 +60,7 @@ def test_a_setting_that_would_do_nothing_is_refused_with_the_reason(settings, ta
 @pytest.mark.parametrize(
     "source, settings, task",
     [
-        (None, {"method": "smm", "matching": {"weight": 0}, "encoder": {"shift": 0}, **NO_CLONING}, {}),
+        (None, {"method": "smm", "encoder": {"shift": 0}, **NO_CLONING}, {}),
         (None, {"method": "bc", "cloning": {"steps": 5}}, {"has_env": False}),
         (None, {"agent": "hybrid", "mpc": {"horizon": 3}, "model": {"members": 2}}, {}),
         (None, {"agent": "dqn", "exploration": {"random_share": 0.5}}, {"discrete": True}),

@@ -13,7 +13,7 @@ from gymnasium.spaces import Box
 from safetensors.numpy import load_file
 
 import irl
-from irl.config.resolve import dotted, merge
+from irl.config.layers import dotted, merge
 from irl.core.spaces import Spaces
 from irl.core.table import Table
 from irl.errors import Interrupted
@@ -43,7 +43,6 @@ TINY_IMITATION = merge(
     TINY,
     {
         "discriminator": {"hidden": [8], "batch_size": 16, "updates_per_step": 0.5},
-        "matching": {"delay": 20, "memory": 20},  # for the tests that give it a weight
         "dagger": {"round_steps": 12, "updates_per_step": 0.5},
         "cloning": {"steps": 10, "batch_size": 16},
     },
