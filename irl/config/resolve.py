@@ -76,11 +76,6 @@ def resolve(asked: Layered[C], task: Traits) -> Layered[C]:
 
 
 def _presets(asked: Config, task: Traits) -> Iterator[Layer]:
-    if getattr(asked, "method", "dac") not in ("gail", "airl", "fairl", "dac") and not asked.paper:
-        earlier = {"gamma": 0.97, "averaging": 2000, "cloning": {"restarts": 0}}
-        yield Layer("earlier default", earlier | presets.PLAIN_DISCRIMINATOR | presets.PLAIN_SAC)
-        if getattr(asked, "method", None) in ("maxent", "smm"):
-            yield Layer("earlier default", {"discriminator": {"penalty": "zero-centred"}})
     yield Layer(f"agent {asked.agent}", asked.agent_row.preset)
     if asked.paper:
         yield from _papers(asked)
