@@ -314,7 +314,7 @@ def _episode_ends(ended: np.ndarray, stated: Any) -> np.ndarray:
 def outcomes(marks: Any, ends: np.ndarray, terminated: np.ndarray) -> np.ndarray:
     """An episode's last step decides, as in an evaluation, since a crash may pass through the goal.
 
-    A mark that no episode ends with, or that never lasts two steps, is an event, and any step counts.
+    A mark is an event, and any step counts, if no episode ends with it, or if it is mostly cleared at once.
     """
     marks = numbers(np.asarray(marks), "success").ravel()
     if len(marks) not in (len(ends), ends[-1]):
@@ -325,7 +325,8 @@ def outcomes(marks: Any, ends: np.ndarray, terminated: np.ndarray) -> np.ndarray
         last, starts = marks[ends - 1], np.append(0, ends[:-1])
         at_any_step = np.fmax.reduceat(marks, starts)
         lasts = np.delete(marks[:-1] * marks[1:] == 1, ends[:-1] - 1).any()
-        is_event = ~(last == 1).any() | ~(lasts | terminated[ends - 1])
+        is_pulse = not lasts and np.nansum(at_any_step) > 2 * np.nansum(last)
+        is_event = ~(last == 1).any() | (is_pulse & ~terminated[ends - 1])
         marks = np.where(np.isnan(last) | is_event, at_any_step, last)
     return marks.astype(float)
 

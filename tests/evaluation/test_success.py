@@ -18,7 +18,7 @@ T, F = True, False
 CASES = {
     "ends on success": ([episode([F, T], falls=True), episode([F, F])], [T, F]),
     "a state": ([episode([F, T, T]), episode([F, T, F]), episode([T, T, F])], [T, F, F]),
-    "an event": ([episode([F, T, F]), episode([F, F, T]), episode([F, F, F])], [T, T, F]),
+    "an event": ([episode([T, F]), episode([T, F]), episode([F, T]), episode([F, F])], [T, T, T, F]),
     "a crash through the goal": ([episode([T, F], falls=True), episode([F, T], falls=True)], [F, T]),
 }
 
