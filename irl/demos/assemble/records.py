@@ -40,7 +40,7 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
     keys, unread = _keys(first, source, read)
     ignored = unused(key_paths(first, ()), keys)
     notes = list(source.assumptions)
-    leftovers = Leftovers(keys, read)
+    leftovers = Leftovers(keys, read, source.episodic)
     fields = _as_table(source, leftovers.watching(chain([first], records)), keys, read, episodes, notes)
     demos, fields = split_episodes(fields, source, read, notes)
     notes += doubts_on_actions(first, ignored, keys, read, least_size=1 if source.episodic else demos.steps)

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from irl.config.reading import ReadConfig
-from irl.core.trees import Tree, map_leaves, named_leaves
+from irl.core.trees import map_leaves, named_leaves
 from irl.demos.assemble import clocks, inputs
 from irl.demos.assemble.fields import Fields
 from irl.demos.assemble.leftovers import CONSTANT, Leftovers, digest_if_constant, is_open
 from irl.demos.assemble.names import Keys, marks_failure, role_of
+from irl.demos.assemble.relevance import ActionFit
 from irl.demos.dataset import Demos
 from irl.demos.source import Source
 from irl.demos.stated import with_unread
@@ -18,9 +19,6 @@ from irl.demos.tasks import is_labelled, split_tasks, with_tasks
 from irl.tasks.family import TASK
 
 log = logging.getLogger(__name__)
-
-COMPARED_ROWS = 1000
-LEAST_GAIN = 0.1
 
 
 def with_statements(
@@ -58,11 +56,13 @@ def _with_goal(demos: Demos, fields: Fields, keys: Keys) -> Demos:
         return replace(demos, unread=(*demos.unread, *names))
     goal = map_leaves(lambda leaf: np.array(inputs.over_episodes(leaf, demos)), fields["goal"])
     if inputs.is_info(names[0]):  # there, envs also repeat a goal that a policy does not need to be told
-        if _is_observed(goal, demos.observations):
+        fit = ActionFit(demos)
+        has_own = isinstance(demos.observations, dict) and inputs.GOAL in demos.observations
+        if has_own or fit.observes(fit.sample(goal)):
             return demos
         if digest := digest_if_constant(goal):
             return _with_constants(demos, dict.fromkeys(names, digest))
-        if not _predicts_actions(goal, demos):
+        if demos.actions is not None and not fit.gains_by(fit.sample(goal)):
             log.info(
                 "%s is no input, since the env keeps it apart and it hardly predicts the actions.", names[0]
             )
@@ -73,37 +73,6 @@ def _with_goal(demos: Demos, fields: Fields, keys: Keys) -> Demos:
             demos, observations={part: demos.observations}, next_observations={part: demos.next_observations}
         )
     return inputs.with_following_rows(demos, {inputs.GOAL: goal}, held=True)
-
-
-def _is_observed(goal: Tree, observations: Tree) -> bool:
-    """Whether the observation has a goal of its own, or each of this one's columns."""
-    if isinstance(observations, dict) and inputs.GOAL in observations:
-        return True
-
-    def columns(tree: Tree) -> set[bytes]:
-        samples = (
-            leaf[:: 1 + len(leaf) // COMPARED_ROWS] for _, leaf in named_leaves(tree, "") if leaf.ndim < 3
-        )
-        return {column.tobytes() for rows in samples for column in np.atleast_2d(rows.T.astype(np.float32))}
-
-    return set() < columns(goal) <= columns(observations)
-
-
-def _predicts_actions(goal: Tree, demos: Demos) -> bool:
-    """Whether it takes a share off the error of a linear fit. With no actions, it is given the benefit."""
-    rows = slice(None, None, 1 + demos.steps // COMPARED_ROWS)
-    if demos.actions is None:
-        return True
-
-    def columns(*trees: Tree) -> np.ndarray:
-        leaves = (leaf[rows] for tree in trees for _, leaf in named_leaves(tree, "") if leaf.ndim < 3)
-        return np.nan_to_num(np.column_stack([np.ones(demos.steps)[rows], *leaves]), posinf=0, neginf=0)
-
-    def error(*given: Tree) -> float:
-        known, actions = columns(*given), columns(demos.actions)
-        return float(np.square(actions - known @ np.linalg.lstsq(known, actions, rcond=None)[0]).mean())
-
-    return error(demos.observations, goal) < (1 - LEAST_GAIN) * error(demos.observations)
 
 
 def _with_tasks(demos: Demos, fields: Fields, names: list[str], source: Source) -> Demos:

@@ -15,7 +15,7 @@ from irl.demos.assemble.leftovers import may_matter
 from irl.demos.assemble.names import find_keys, role_of, unused
 from irl.demos.assemble.records import further_keys
 from irl.demos.read.cells import UNUSED, CellParser
-from irl.demos.read.dialect import Dialect, find_dialect
+from irl.demos.read.dialect import Dialect, find_dialect, rows
 from irl.demos.source import LazyRecord, Source, natural_order
 from irl.errors import InputError
 from irl.io.untrusted import SizeLimit
@@ -44,10 +44,14 @@ def read_text(file: IO[bytes], read: ReadConfig, limit: SizeLimit) -> Source:
     marks, inputs = further_keys([name for name in names if name], keys, read)
     keys |= marks | {role: found for role, found in inputs.items() if not is_camera(found[0])}
     roles = {names.index(name): role for role, found in keys.items() for name in found}
-    roles |= {
-        names.index(name): UNUSED for name in unused(names, keys) if name and may_matter(name, keys, read)
-    }
-    columns = CellParser(dialect, roles).columns(lines)
+    first_lines = list(islice(lines, 2))
+    first_rows = [cells for _, cells in rows(first_lines, dialect.separator)]
+    for name in filter(None, unused(names, keys)):
+        index = names.index(name)
+        begins_constant = len({cells[index] for cells in first_rows if index < len(cells)}) == 1
+        if may_matter(name, keys, read, begins_constant):
+            roles[index] = UNUSED
+    columns = CellParser(dialect, roles).columns(chain(first_lines, lines))
     return Source("csv", [LazyRecord(filter(None, names), lambda name: columns.get(names.index(name)))])
 
 
