@@ -136,7 +136,6 @@ class TrainSettings(ExpertSettings, total=False):
         "lr_schedule", "n_steps"], Any]
     iql: Mapping[Literal["beta", "max_weight", "return_weighting", "critic_hidden", "batch_size", "lr",
         "lr_schedule", "expectile", "tau", "n_steps"], Any]
-    matching: Mapping[Literal["weight", "memory", "delay"], Any]
     dagger: Mapping[Literal["round_steps", "updates_per_step"], Any]
     firl: Mapping[Literal["divergence", "horizon", "trajectories", "memory", "penalty_weight", "lr",
         "lr_schedule", "updates_per_step"], Any]
