@@ -45,7 +45,8 @@ def build_trainer(
         trainer = plain_trainer(job)
 
     if plugins:
-        checks.require_saved(trainer.learners, trainer.modules)
+        lasting = [each for each in trainer.learners if each is not trainer.context.cloning]
+        checks.require_saved(lasting, trainer.modules)
     if "method" in plugins and trainer.signal.reward:
         checks.require_one_reward_each(trainer.signal.reward, trainer.context)
     return trainer
