@@ -154,8 +154,9 @@ def test_a_run_starts_from_a_saved_actor_or_critic(agent, tmp_path):
     def taken_over(part):
         changes = {"steps": 0, "seed": 1, "start": {part: tmp_path / "source"}}
         ours = checkpoint(irl.train_expert(out=tmp_path / part, **merge(settings, changes)))
-        names = [name for name in ours if name.startswith("agent.") and "weight" in name]
-        return {name.split(".")[1] for name in names if np.array_equal(ours[name], source[name])}
+        names = [name for name in ours if name.startswith(("actor.", "agent.")) and "weight" in name]
+        same = [name for name in names if np.array_equal(ours[name], source[name])]
+        return {name.removeprefix("agent.").split(".")[0] for name in same}
 
     assert taken_over("actor") == {"actor"}
     assert taken_over("critic") == ({"critic"} if agent == "ppo" else {"critics", "target_critics"})

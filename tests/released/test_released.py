@@ -2,14 +2,17 @@
 
 import json
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import irl
 from irl.config.resolve import read_settings, resolve_imitation
 from irl.config.traits import Traits
+from irl.runs.monitor import Monitor
 from tests.released import pump  # noqa: F401, registers its env
 
 VERSIONS = sorted(Path(__file__).parent.glob("v*"))
@@ -33,15 +36,36 @@ def test_demos_policies_and_rewards_give_what_they_gave(run):
         np.testing.assert_allclose(rewards, expected["rewards"], rtol=1e-5, atol=1e-5)
 
 
+def arrays_of(run):
+    """Those that a run needs to go on. Feature matching is gone, and no clone is trained on."""
+    unread = ("cloning.optimizer.", "reward.learner_mean", "reward.slope")
+    arrays = load_file(run / "checkpoint/state.safetensors")
+    return Counter(
+        array.tobytes() for name, array in arrays.items() if not any(key in name for key in unread)
+    )
+
+
 @each_run
-def test_a_run_goes_on_with_todays_code_and_says_so_once(run, tmp_path, caplog):
+def test_a_run_keeps_its_weights_and_replay_and_says_once_that_it_is_old(run, tmp_path, caplog, monkeypatch):
+    train = Monitor.train
+
+    def saving_first(monitor, *arguments):
+        monitor.save_checkpoint()
+        assert arrays_of(run) <= arrays_of(monitor.folder)
+        train(monitor, *arguments)
+
+    monkeypatch.setattr(Monitor, "train", saving_first)
     before = irl.Run(run)
     steps = 2 * before.config.steps  # none for a run that only cloned
     resumed = irl.resume(shutil.copytree(run, tmp_path / "run"), steps=steps or None)
     assert resumed.metrics[: len(before.metrics)] == before.metrics
     assert resumed.metrics[-1]["step"] == steps
-    irl.resume(resumed)
-    assert caplog.text.count("An earlier release began this run") == (1 if steps else 0)
+    if steps:
+        monkeypatch.undo()
+        irl.resume(resumed, steps=steps + 12)
+        assert caplog.text.count("An earlier release began this run") == 1
+        matched = json.loads((run / "config.json").read_text()).get("matching", {}).get("weight")
+        assert ("without feature matching" in caplog.text) == bool(matched)
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
