@@ -31,12 +31,12 @@ from irl.demos.check.shapes import (
 from irl.demos.check.stated import rate_findings, reset_findings, unit_findings
 from irl.demos.check.stillness import stillness_findings
 from irl.demos.dataset import Demos
-from irl.demos.devices import came_from_device
 from irl.demos.families import for_tasks
 from irl.demos.source import listed
 from irl.envs.absent import NoEnv
 from irl.envs.factory import EnvFactory, same_id
 from irl.errors import EnvError, InputError
+from irl.policies.devices import is_device
 from irl.secrets import hidden
 from irl.tasks.simplex import Simplex
 
@@ -142,8 +142,7 @@ def _settings(kwargs: dict[str, Any]) -> str:
 def _against(demos: Demos, env: EnvFactory) -> list[Finding]:
     """A device is not moved only to check the demos, nor is any env sent actions in another unit."""
     has_steps = bool(demos.has_successor.any())  # loose pairs would be replayed in no order
-    is_device = not env.gate.open or env.keeper or came_from_device(demos, env.id)
-    may_move = has_steps and not is_device
+    may_move = has_steps and env.gate.open and not is_device(env, demos=demos)
     stated = unit_findings(demos, env.spaces, env.name, probed=may_move)
     if has_steps:
         stated += reset_findings(demos, env.spaces, env.time_limit, env.name)
