@@ -137,8 +137,9 @@ def _true_preferences(run: irl.Run, pairs: int) -> Path:
     clips = Path(
         irl.ask_preferences(run, out=run.path.with_name("ask.html"), pairs=pairs, force=True)["clips"]
     )
+    returns = np.asarray(irl.load_demos(clips).returns)
     lines = ["first,second,better,clips"]
-    for n, (first, second) in enumerate(np.reshape(irl.load_demos(clips).returns, (-1, 2))):
+    for n, (first, second) in enumerate(returns.reshape(-1, 2)):
         better = "first" if first > second else "second"
         lines.append(f"{2 * n},{2 * n + 1},{better},{clips.name}")
     file = clips.with_name("answers.csv")
