@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from irl.config.memory import Shape, discriminator_memory, require_memory
-from irl.config.resolve import resolve_standalone, validate
+from irl.config.resolve import resolve_standalone
 from irl.config.schema import StandaloneConfig
+from irl.config.validation import validate
 from irl.core.batch import Batch
 from irl.core.plugins import take_plugins
 from irl.core.runtime import memory_limit, seeded_torch

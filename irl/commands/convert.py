@@ -9,7 +9,7 @@ from typing import Any, Literal, cast, get_args
 
 import gymnasium as gym
 
-from irl.config.resolve import plain
+from irl.config.validation import plain
 from irl.demos.dataset import Demos
 from irl.demos.families import per_task_sources
 from irl.demos.loading import DemoSource, locate, read_chosen, read_config

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from irl.compile.backend import Backend
 from irl.config.memory import Shape, discriminator_memory, require_memory
-from irl.config.resolve import read_settings, resolve_fit
+from irl.config.resolve import resolve_fit
 from irl.config.schema import FitConfig
+from irl.config.sources import read_settings
 from irl.core.batch import Batch
 from irl.core.optim import scheduled
 from irl.core.plugins import Plugins, take_plugins

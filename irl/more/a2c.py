@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from irl.agents.ppo import OnPolicyAgent, gae, standardised
 from irl.cloning.prior import BCRegularizer
-from irl.config.learners import A2CConfig, PGConfig
+from irl.config.more import A2CConfig, PGConfig
 from irl.context import Context
 from irl.core.batch import Batch
 from irl.core.optim import Adam

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from irl.config.learners import BanditConfig
+from irl.config.more import BanditConfig
 from irl.config.schema import Config
 from irl.context import Context
 from irl.core.protocols import Metrics, Policy

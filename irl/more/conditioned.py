@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import torch
 
-from irl.config.learners import PEARLConfig
+from irl.config.more import PEARLConfig
 from irl.config.reading import ReadConfig
 from irl.core.batch import Batch
 from irl.core.conditioning import without_condition

@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from irl.config.learners import DIAYNConfig
+from irl.config.more import DIAYNConfig
 from irl.config.schema import ImitationConfig
 from irl.context import Context
 from irl.core.batch import Batch

@@ -17,8 +17,8 @@ from torch import Tensor, nn
 from irl.agents.off_policy import NStepBatch, OffPolicyAgent, OffPolicyLearner
 from irl.agents.sac import SAC
 from irl.cloning.prior import BCRegularizer
-from irl.config.agents import SACConfig
-from irl.config.learners import PEARLConfig
+from irl.config.default import SACConfig
+from irl.config.more import PEARLConfig
 from irl.config.schema import Config, ImitationConfig
 from irl.context import Context
 from irl.core.batch import Batch

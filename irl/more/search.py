@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, vmap
 from torch.nn.utils import parameters_to_vector
 
-from irl.config.learners import ARSConfig, ESConfig, SearchConfig
+from irl.config.more import ARSConfig, ESConfig, SearchConfig
 from irl.config.schema import Config
 from irl.context import Context
 from irl.core.optim import Adam

@@ -6,8 +6,8 @@ from gymnasium.spaces import Box, Discrete
 from scipy.stats import zscore
 
 import irl
-from irl.config.agents import PolicyConfig
-from irl.config.learners import BanditConfig
+from irl.config.default import PolicyConfig
+from irl.config.more import BanditConfig
 from irl.core.spaces import Spaces
 from irl.more.bandits import Arms
 from irl.nets.actor import Actor

@@ -6,8 +6,8 @@ from scipy.spatial.distance import cdist
 from scipy.special import log_softmax
 
 import irl
-from irl.config.agents import PolicyConfig
-from irl.config.learners import DIAYNConfig
+from irl.config.default import PolicyConfig
+from irl.config.more import DIAYNConfig
 from irl.core.conditioning import with_condition
 from irl.more.diayn import SkillClassifier
 from irl.nets.actor import Actor

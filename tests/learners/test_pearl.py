@@ -5,8 +5,8 @@ from scipy.special import rel_entr
 from scipy.stats import norm
 
 import irl
-from irl.config.agents import PolicyConfig, SACConfig
-from irl.config.learners import PEARLConfig
+from irl.config.default import PolicyConfig, SACConfig
+from irl.config.more import PEARLConfig
 from irl.config.presets import PLAIN_SAC
 from irl.core.conditioning import with_condition
 from irl.more.pearl import PEARL, TaskEncoder

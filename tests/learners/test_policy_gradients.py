@@ -6,8 +6,8 @@ from scipy.special import log_softmax
 from scipy.stats import zscore
 
 import irl
-from irl.config.agents import PolicyConfig
-from irl.config.learners import A2CConfig, PGConfig
+from irl.config.default import PolicyConfig
+from irl.config.more import A2CConfig, PGConfig
 from irl.core.spaces import Spaces
 from irl.more.a2c import A2C, PG
 from irl.nets.actor import Actor

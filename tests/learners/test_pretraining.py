@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 import irl
 from irl.config.pretraining import PretrainConfig
-from irl.config.resolve import validate
+from irl.config.validation import validate
 from irl.io.saving import weights_of
 from irl.more.pretraining.command import Fitting
 from irl.more.pretraining.footage import Footage

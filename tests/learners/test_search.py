@@ -5,8 +5,8 @@ import torch
 from scipy.stats import rankdata
 
 import irl
-from irl.config.agents import PolicyConfig
-from irl.config.learners import ARSConfig, ESConfig
+from irl.config.default import PolicyConfig
+from irl.config.more import ARSConfig, ESConfig
 from irl.more.search import ARS, ES
 from irl.nets.actor import Actor
 from irl.runs.setup import set_up_expert

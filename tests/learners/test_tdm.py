@@ -3,7 +3,8 @@ import pytest
 import torch
 
 import irl
-from irl.config.agents import PolicyConfig, TD3Config
+from irl.config.agents import TD3Config
+from irl.config.default import PolicyConfig
 from irl.core.conditioning import with_condition
 from irl.envs.factory import EnvFactory
 from irl.more.tdm import TDM, Countdown

@@ -7,7 +7,8 @@ from scipy.stats import zscore
 
 import irl
 from irl.agents.ppo import VariancePPO
-from irl.config.agents import PolicyConfig, PPOConfig
+from irl.config.agents import PPOConfig
+from irl.config.default import PolicyConfig
 from irl.nets.actor import Actor
 from irl.runs.setup import set_up_expert
 from tests.support import oracle

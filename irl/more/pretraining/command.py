@@ -10,11 +10,13 @@ import torch
 from torch import nn
 
 from irl.compile.backend import find_device
+from irl.config.layers import dotted, merge
 from irl.config.limits import require_within_limits
 from irl.config.memory import pretraining_memory, require_memory
 from irl.config.pretraining import PretrainConfig
 from irl.config.refusing import require_used
-from irl.config.resolve import dotted, merge, read_settings, validate
+from irl.config.sources import read_settings
+from irl.config.validation import validate
 from irl.core.optim import Adam
 from irl.core.protocols import State
 from irl.core.runtime import cpu_settings, memory_limit, seeded_torch
