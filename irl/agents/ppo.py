@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from irl.agents.bc_regularizer import BCRegularizer
+from irl.cloning.prior import BCRegularizer
 from irl.config.agents import PPOConfig
 from irl.config.schema import Config
 from irl.context import Context

@@ -33,7 +33,7 @@ def trainer_for(demos, **settings):
 
 
 def test_a_critic_without_norm_is_a_plain_relu_network():
-    agent = built(SAC, SACConfig(critic_hidden=(5,), critic_norm=False))
+    agent = built(SAC, SACConfig(critic_hidden=(5,), critic_norm=False, critic_scale=1))
     w, x = oracle.as_float64(agent), torch.cat([BATCH.obs, BATCH.action], -1)
     hidden = np.maximum(x.numpy() @ w["critics.0.0.weight"] + w["critics.0.0.bias"], 0)
     expected = hidden @ w["critics.1.weight"] + w["critics.1.bias"]

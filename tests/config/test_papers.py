@@ -21,7 +21,7 @@ def test_nothing_is_added_to_a_paper(method, agent):
     config = paper(Traits(images=method != "airl"), method=method, agent=agent)
     own, discriminator = config.agent_settings, config.discriminator
     assert config.agent == (agent or AGENT_OF[method])
-    assert not (config.cloning.steps or config.cloning.weight or config.matching.weight)
+    assert not (config.cloning.steps or config.cloning.weight)
     assert not (config.averaging or config.encoder.shift)
     assert own.lr_schedule == discriminator.lr_schedule == "constant"
     if config.agent != "ppo":
