@@ -1,3 +1,0 @@
-"""Moved to irl.cloning.prior."""
-
-from irl.cloning.prior import BCRegularizer as BCRegularizer
