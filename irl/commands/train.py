@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Unpack
@@ -10,17 +10,20 @@ from typing import Any, Unpack
 from msgspec import json
 from msgspec.structs import asdict, replace
 
-from irl.config.presets import Settings
+from irl.config.fields import Settings
+from irl.config.layers import dotted
 from irl.config.reading import ReadConfig
-from irl.config.resolve import ConfigSource, dotted, plain, validate
 from irl.config.schema import NO_ENV, Config, ImitationConfig, WorkersConfig
+from irl.config.sources import ConfigSource
+from irl.config.traits import Traits
+from irl.config.usage import stored_settings
+from irl.config.validation import plain, validate
 from irl.core.credentials import given_again, supplying
 from irl.core.plugins import Plugins, require_plugins, take_plugins
 from irl.core.runtime import cpu_settings
 from irl.core.spaces import Spaces
-from irl.demos.dataset import Demos
 from irl.demos.families import per_task_sources
-from irl.demos.loading import DemoSource, locate
+from irl.demos.loading import DemoSource
 from irl.demos.write.hdf5 import save_demos
 from irl.envs.absent import NoEnv
 from irl.envs.factory import EnvSource
@@ -45,7 +48,8 @@ from irl.runs.folder import Run
 from irl.runs.logs import Callback
 from irl.runs.monitor import Monitor
 from irl.runs.replacing import check_output, continued_run, new_run
-from irl.runs.setup import Given, Setup, set_up_expert, set_up_imitation, set_up_resuming
+from irl.runs.settling import Given, settle_expert, settle_imitation
+from irl.runs.setup import Setup, set_up, set_up_resuming
 from irl.runs.starting import start_from_saved
 from irl.runs.vetting import require_restarts, reward_functions
 from irl.secrets import masked
@@ -61,7 +65,8 @@ log = logging.getLogger(__name__)
 def train_expert(
     env: EnvSource | None = None,
     *,
-    out: PathLike,
+    out: PathLike | None = None,
+    explain: bool = False,
     config: ConfigSource | None = None,
     callback: Callback | None = None,
     force: bool = False,
@@ -70,18 +75,21 @@ def train_expert(
     reward: RewardSource | None = None,
     discriminator: Mapping[str, Any] | None = None,
     **settings: Unpack[ExpertSettings],
-) -> Run:
+) -> Any:
     """Train a policy on the env's own reward, or on `reward`. The other arguments are as for `train`.
 
     That is a learned reward or its run, or a function of batches of obs, action and next_obs. If it was
     learned with functions of your own, give them again as `discriminator`.
     """
     started = command_start()
-    with _beginning(env, out, force, config, dict(settings)) as ((named, plugins, chosen), keeper, team):
-        has_reward = reward is not None or bool(named.get("reward"))
-        plugins = {**plugins, **reward_functions(discriminator, has_reward)}
-        setup = set_up_expert(env, named, Given(test_env, network, None, reward, plugins, keeper, chosen))
-        _start(setup, chosen, team, out, force, started, callback)
+    with _beginning(env, out, force, explain, config, dict(settings)) as (request, keeper, team):
+        has_reward = reward is not None or bool(request.settings.get("reward"))
+        plugins = {**request.plugins, **reward_functions(discriminator, has_reward)}
+        given = Given(test_env, network, None, reward, plugins, keeper, request.chosen)
+        settled = settle_expert(env, request.layers, given)
+        if explain or out is None:
+            return settled.settings.explained(settled.task)
+        _start(set_up(settled, given), settled.task, request.chosen, team, out, force, started, callback)
     return Run(Path(out))
 
 
@@ -89,7 +97,8 @@ def train(
     demos: DemoSource | None = None,
     env: EnvSource | None = None,
     *,
-    out: PathLike,
+    out: PathLike | None = None,
+    explain: bool = False,
     config: ConfigSource | None = None,
     callback: Callback | None = None,
     force: bool = False,
@@ -97,7 +106,7 @@ def train(
     network: OwnEncoder | None = None,
     expert: PolicySource | None = None,
     **settings: Unpack[TrainSettings],
-) -> Run:
+) -> Any:
     """Learn a policy and a reward from demos. With none given, the env's bundled expert records them.
 
     Args:
@@ -106,6 +115,7 @@ def train(
             be an instance. By default it is the one that the demos name.
             bc, marwil and iql need none, and with "none" use none.
         out: the run folder to write. With `force`, it replaces an earlier run there once it has finished.
+        explain: train and write nothing, and return the value and the source of each setting in use.
         config: a TOML or JSON file, a bundled preset's name, or a dict of settings.
         callback: called with each row of metrics. If it returns False, the run ends there, as finished.
         test_env: a second env, in which the policy is only evaluated.
@@ -116,13 +126,15 @@ def train(
             `discriminator` may be functions.
     """
     started = command_start()
-    with _beginning(env, out, force, config, dict(settings)) as ((named, plugins, chosen), keeper, team):
-        given = Given(test_env, network, expert, None, plugins, keeper, chosen)
-        setup = set_up_imitation(demos, env, named, given)
-        files = per_task_sources(named.get("demos") if demos is None else demos)
-        recorded, copy_demos = _naming_demos(setup.config, demos, files, out)
-        setup = setup._replace(config=recorded)
-        _start(setup, chosen, team, out, force, started, callback, [demos, *files], copy_demos)
+    with _beginning(env, out, force, explain, config, dict(settings)) as (request, keeper, team):
+        given = Given(test_env, network, expert, None, request.plugins, keeper, request.chosen)
+        settled = settle_imitation(demos, env, request.layers, given)
+        if explain or out is None:
+            return settled.settings.explained(settled.task)
+        files = per_task_sources(request.settings.get("demos") if demos is None else demos)
+        recorded, copy_demos = _naming_demos(settled.settings.config, demos, len(files), out)
+        setup, sources = set_up(settled, given)._replace(config=recorded), [demos, *files]
+        _start(setup, settled.task, request.chosen, team, out, force, started, callback, sources, copy_demos)
     return Run(Path(out))
 
 
@@ -188,30 +200,38 @@ def resume(
 
 @contextmanager
 def _beginning(
-    env: EnvSource | None, out: PathLike, force: bool, config: ConfigSource | None, named: Settings
+    env: EnvSource | None,
+    out: PathLike | None,
+    force: bool,
+    explain: bool,
+    config: ConfigSource | None,
+    named: Settings,
 ) -> Iterator[tuple[Request, ExitStack | None, Team | None]]:
     """The settings and plugins of a new run, and what it holds to its end: a single env, and a team."""
     with ExitStack() as held:
         keeper = held.enter_context(keeping(env, named.get("single_env") is True))  # before anything can fail
-        team = held.enter_context(team_for(out))
-        if not follows(team):
-            check_output(out, force)
+        team = None
+        if not explain:
+            if out is None:
+                raise InputError(
+                    "Name the run folder to write with --out, or see the settings with --explain."
+                )
+            team = held.enter_context(team_for(out))
+            if not follows(team):
+                check_output(out, force)
         request = read_request(config, named)
         keeper = keeper or held.enter_context(keeping(env, request.settings.get("single_env") is True))
         yield request, keeper, team
 
 
 def _naming_demos(
-    config: Config, demos: DemoSource | None, files: Sequence[Any], out: PathLike
+    config: ImitationConfig, demos: DemoSource | None, files: int, out: PathLike
 ) -> tuple[Config, bool]:
     """The settings with the place where the demos can be found again, and whether the run must copy them."""
-    assert isinstance(config, ImitationConfig)
-    if config.counts_updates and files and not any(isinstance(file, Demos) for file in files):
-        # It has no reward to recover, and a copy of long logs would cost their size again.
-        return replace(config, demos=",".join(str(locate(file).resolve()) for file in files)), False
-    if config.demos is not None or config.demo_free:
+    # An offline run has no reward to recover, and a copy of long logs would cost their size again.
+    if config.demo_free or (config.demos is not None and (files <= 1 or config.counts_updates)):
         return config, False
-    # No file has them, and `recovery` needs one. The copy needs no mapping of its keys.
+    # No one file has them, and `recovery` needs one. The copy needs no mapping of its keys.
     copy = None if demos is None else str(Path(out, runs.DEMOS_FILE).resolve())
     return replace(config, demos=copy, read=ReadConfig(max_gb=config.read.max_gb)), True
 
@@ -277,12 +297,13 @@ def _go_on(
     if config.steps != saved.steps and config.has_agent and schedule == "linear":
         log.warning("The linear learning rate is stretched over the new total, so it jumps here.")
     if config != saved:
-        runs.write_config(run, config, runs.read_task(run))
+        runs.write_config(run, stored_settings(config, factory.traits), runs.read_task(run))
     monitor.train(started, callback)
 
 
 def _start(
     setup: Setup,
+    task: Traits,
     chosen: Settings,
     team: Team | None,
     out: PathLike,
@@ -309,7 +330,7 @@ def _start(
                 save_demos(setup.demos, run.path / runs.DEMOS_FILE, run_copy=True)
             digest = setup.demos.digest if setup.demos else None
             # Last, so that a folder with a config can always resume.
-            runs.write_config(run, config, runs.Task(setup.env.name, digest))
+            runs.write_config(run, stored_settings(config, task), runs.Task(setup.env.name, digest))
             source = f" from {len(setup.target.expert.table)} demo transitions" if setup.target else ""
             log.info("Learning %s by %s%s.", setup.env.name, runs.method_label(config), source)
             monitor.train(started, callback)

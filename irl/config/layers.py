@@ -18,6 +18,12 @@ def merged(layers: Iterable[Layer]) -> Settings:
     return merge(*(layer.settings for layer in layers))
 
 
+def changes(layers: Iterable[Layer], settings: Mapping[str, Any]) -> Settings:
+    """Those of the settings that the layers do not give already, so that the others keep their source."""
+    known = dotted(merged(layers))
+    return nested({name: new for name, new in dotted(settings).items() if new != known.get(name)})
+
+
 def merge(*layers: Mapping[str, Any]) -> Settings:
     """Later layers win. Sections merge key by key; `env_kwargs` is one value."""
     result: Settings = {}

@@ -7,20 +7,11 @@ from typing import Any
 from irl.config.layers import flag_of
 from irl.config.schema import Config, ImitationConfig
 from irl.config.traits import Traits
-from irl.config.usage import ANY_TASK, AnyConfig, unused_settings
+from irl.config.usage import ANY_TASK, SWITCHES, AnyConfig, unused_settings
 from irl.errors import InputError
 
 Chosen = Mapping[str, Any]  # the user's own settings, by dotted name
 NONE_CHOSEN: Chosen = MappingProxyType({})
-
-# Zero or false turns each of these off, which holds as well in a run that lacks the part.
-SWITCHES = {
-    *("steps", "averaging", "single_env", "encoder.shift", "eval.background", "workers.enabled"),
-    *("cloning.steps", "cloning.weight", "cloning.anchor_weight", "cloning.restarts", "start.cloning"),
-    *("discriminator.absorbing", "discriminator.endings", "discriminator.penalty_weight"),
-    *("novelty.weight", "replay.priority", "replay.hindsight", "policy.state_dependent_std"),
-    *("env_kwargs", "workers.scheduler", "trust_demos", "keep_pauses", "keep_noise"),
-}
 
 
 def require_used(chosen: Chosen, config: AnyConfig, task: Traits = ANY_TASK) -> None:

@@ -13,7 +13,7 @@ from irl.config import papers, presets, registry
 from irl.config.batches import env_count, for_envs
 from irl.config.conflicts import agent_conflicts, discriminator_conflicts, refuse, run_conflicts
 from irl.config.fields import Settings
-from irl.config.layers import Layer, dotted, merge, merged, nested
+from irl.config.layers import Layer, changes, dotted, merge, merged, nested
 from irl.config.limits import require_within_limits
 from irl.config.refusing import require_used
 from irl.config.rows import Row
@@ -41,7 +41,7 @@ class Layered(Generic[C]):
 
     def over(self, source: str, settings: Settings) -> "Layered[C]":
         """With a new layer on top."""
-        return Layered(self.schema, [*self.layers, Layer(source, settings)])
+        return Layered(self.schema, [*self.layers, Layer(source, changes(self.layers, settings))])
 
     def under(self, *layers: Layer) -> "Layered[C]":
         """With new layers at the bottom."""

@@ -8,7 +8,7 @@ import msgspec
 from irl.config.agents import DQNConfig, PPOConfig, TD3Config
 from irl.config.default import DiscriminatorConfig, OffPolicyConfig, SACConfig
 from irl.config.fields import Settings
-from irl.config.layers import dotted
+from irl.config.layers import dotted, nested
 from irl.config.methods import AdvantageWeightingConfig
 from irl.config.more import PEARLConfig, TDMConfig
 from irl.config.pretraining import PretrainConfig
@@ -27,6 +27,15 @@ _SAMPLING = tuple(f"discriminator.{name}" for name in ("batch_size", "updates_pe
 _ANCHOR = ("cloning.anchor_weight", "cloning.anchor_episodes")
 _NOISE = ("policy.initial_std", "policy.state_dependent_std")
 _CNN = ("encoder.channels", "encoder.features")
+
+# Zero or false turns each of these off, which holds as well in a run that lacks the part.
+SWITCHES = {
+    *("steps", "averaging", "single_env", "encoder.shift", "eval.background", "workers.enabled"),
+    *("cloning.steps", "cloning.weight", "cloning.anchor_weight", "cloning.restarts", "start.cloning"),
+    *("discriminator.absorbing", "discriminator.endings", "discriminator.penalty_weight"),
+    *("novelty.weight", "replay.priority", "replay.hindsight", "policy.state_dependent_std"),
+    *("env_kwargs", "workers.scheduler", "trust_demos", "keep_pauses", "keep_noise", "ignore_unused"),
+}
 
 NOT_FOR_POINTS = (
     *_WINDOWS,
@@ -52,6 +61,17 @@ def settings_in_use(config: AnyConfig, task: Traits = ANY_TASK) -> Settings:
     return {name: value for name, value in _all_settings(config).items() if name not in unused}
 
 
+def stored_settings(config: Config, task: Traits) -> Settings:
+    """What a run's config.json holds. What is absent reads as its default, so a switch that is off stays."""
+    defaults, unused = _all_settings(type(config)()), unused_settings(config, task)
+    unused.pop("agent", None)  # which `irl recovery` trains, even where the run does not
+    stored = {}
+    for name, value in _all_settings(config).items():
+        if name not in unused or (name in SWITCHES and defaults[name] and not value):
+            stored[name] = value
+    return nested(stored)
+
+
 def _all_settings(config: AnyConfig) -> Mapping[str, Any]:
     return dotted(msgspec.to_builtins(config))
 
@@ -70,6 +90,7 @@ def _rules(config: AnyConfig, task: Traits) -> Rules:
         case PretrainConfig(model="vae"):
             yield "the model is vae, and not recurrent", ("memory", "sequence_steps")
         case Config():
+            yield "it says nothing of the run", ("ignore_unused",)
             if isinstance(config, ImitationConfig):
                 yield from _method(config, task)
                 yield from _cloning(config, task)
@@ -98,7 +119,9 @@ def _method(config: ImitationConfig, task: Traits) -> Rules:
     if isinstance(config.method_settings, PEARLConfig):
         yield f"{method} has its own form of sac", ("sac.calm_share", "sac.actor_lr", "sac.actor_lr_schedule")
     if isinstance(config.method_settings, TDMConfig):
-        yield f"{method} has its own form of td3", ("td3.critic_scale",)
+        yield f"{method} has its own form of td3", ("td3.critic_scale", "gamma")
+    if method in ("bc", "dagger"):
+        yield f"{method} learns no values", ("gamma",)
     if not config.stop.match:
         yield "--stop.match is not set", ("stop.evaluations",)
     yield from _reward(config)

@@ -36,9 +36,6 @@ def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
         config = replace(config, random_actions=_allows_random_actions(config, env, start))
     env.gate = Gate.of(config)
     _require_usable_mask(config, env.spaces)
-    if env.refuses_masks and config.has_env and not env.driven:
-        with env.make() as world:
-            world.reset(seed=0)  # so that a mask in its info is refused before any work
     if env.gate.open:
         if config.gate != GateConfig():
             raise InputError(
@@ -56,6 +53,12 @@ def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
     if reach and len(reach.low) == env.spaces.action_size:  # demos with actions will replace it
         env.spaces = env.spaces.with_reach(reach._replace(margin=config.gate.margin))
     return config
+
+
+def require_no_mask_in_info(config: Config, env: EnvFactory) -> None:
+    if env.refuses_masks and config.has_env and not env.driven:
+        with env.make() as world:
+            world.reset(seed=0)  # which refuses one, before any work
 
 
 def _allows_random_actions(config: Config, env: EnvFactory, start: TrainedPolicy | None) -> bool | None:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec.structs import replace
-
 from irl.cloning.restarts import Restarts
 from irl.config.layers import dotted
 from irl.config.memory import Shape, require_memory, run_memory
@@ -18,10 +16,8 @@ from irl.core.spaces import Spaces
 from irl.training.trainer import Trainer
 
 
-def vet(chosen: Chosen, config: Config, task: Traits, spaces: Spaces, own_encoder: bool) -> None:
+def vet(chosen: Chosen, config: Config, task: Traits, spaces: Spaces) -> None:
     """Refuses a run that would pass over one of the user's `chosen` settings, or would not fit in memory."""
-    if own_encoder:
-        config = replace(config, encoder=replace(config.encoder, own=True))
     require_used(chosen, config, task)
     shape = Shape.of(spaces.pixels, spaces.action_size)
     require_memory(run_memory(config, settings_in_use(config, task), shape), memory_limit())

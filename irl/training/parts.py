@@ -9,7 +9,7 @@ import msgspec
 
 from irl.cloning.offline import NoAgent
 from irl.config.fields import Settings
-from irl.config.layers import dotted, merge, merged
+from irl.config.layers import Layer, changes, dotted, merge, merged
 from irl.config.limits import require_within_limits
 from irl.config.rows import Declared
 from irl.config.schema import Config, ImitationConfig
@@ -25,15 +25,20 @@ P = TypeVar("P", bound=Part)
 
 
 class Request(NamedTuple):
-    settings: Settings
+    layers: list[Layer]
     plugins: Plugins
     chosen: Settings  # the user's own settings, by dotted name
+
+    @property
+    def settings(self) -> Settings:
+        return merged(self.layers)
 
 
 def settings_and_plugins(
     config: ConfigSource | None, arguments: Mapping[str, Any]
 ) -> tuple[Settings, Plugins]:
-    return read_request(config, arguments)[:2]
+    request = read_request(config, arguments)
+    return request.settings, request.plugins
 
 
 def read_request(config: ConfigSource | None, arguments: Mapping[str, Any]) -> Request:
@@ -42,7 +47,7 @@ def read_request(config: ConfigSource | None, arguments: Mapping[str, Any]) -> R
     layers, chosen = read_layers(config, named)
     settings = merged(layers)
     if settings.get("ignore_unused") is True:  # it says nothing of the run, and so is not stored
-        del settings["ignore_unused"]
+        layers.append(Layer("argument", {"ignore_unused": False}))
         chosen = {}
     require_within_limits(settings, ImitationConfig)
     require_plugins(dotted(settings), plugins)
@@ -55,8 +60,9 @@ def read_request(config: ConfigSource | None, arguments: Mapping[str, Any]) -> R
         values = merge(settings.get(kwargs, {}), _changed_fields(plugin.value), named.get(kwargs) or {})
         part = _configured(base, plugin, values)
         declared = validate({"needs": part.needs, "offers": part.offers}, Declared, prefix=f"{plugin.name}.")
-        settings = merge(part.preset, settings, {kwargs: _fields(part), "plugins": {key: declared}})
-    return Request(settings, plugins, chosen)
+        source, fields = f"{key} {plugin.name}", changes(layers, {kwargs: _fields(part)})
+        layers = [Layer(source, part.preset), *layers, Layer(source, fields | {"plugins": {key: declared}})]
+    return Request(layers, plugins, chosen)
 
 
 def _require_named_scheduler(config: ConfigSource | None, settings: Settings, named: Settings) -> None:

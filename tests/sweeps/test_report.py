@@ -9,6 +9,7 @@ import pytest
 import irl
 from irl.config.resolve import resolve_imitation
 from irl.config.traits import Traits
+from irl.config.usage import stored_settings
 from irl.reports import figures
 from irl.reports.results import load_results
 from irl.runs.folder import REPLACEMENT_FOLDER, Task, write_config
@@ -19,7 +20,7 @@ from tests.support.runs import ROOT
 def fake_run(folder, score, last_step=100, digest="abc", **settings):
     folder.mkdir(parents=True)
     config = resolve_imitation({"env": "Task-v0", "steps": 100, **settings}, Traits())
-    write_config(irl.Run(folder), config, Task(config.env, digest))
+    write_config(irl.Run(folder), stored_settings(config, Traits()), Task(config.env, digest))
     rows = [
         {"step": 0, "seconds": 1, "eval_return": 0, "score": 0},
         {"step": last_step, "seconds": 9, "eval_return": 10 * score, "score": score, "discriminator/loss": 1},
