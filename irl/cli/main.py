@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from irl.cli import summaries
 from irl.cli.parser import build_parser
+from irl.config.fields import Settings
 from irl.config.layers import nested
 from irl.config.sources import IMPORTING
 from irl.errors import InputError, Interrupted, TrainingError
@@ -64,6 +65,11 @@ def _run(argv: Sequence[str], owns_process: bool) -> int:
     command = arguments.pop("command")
     function, summarise = COMMANDS[command]
     as_json = arguments.pop("json", False)
+    if arguments.get("explain"):
+        summarise = _explanation
+    elif command in ("train", "expert") and (as_json or "out" not in arguments):
+        fault = "--json goes with --explain" if as_json else "--out is required, unless --explain is given"
+        raise InputError(f"{fault}. See `irl {command} --help`.")
     if any(":" in str(flags.get(key)) for key in MAY_NAME_MODULES):
         sys.path.append(str(Path.cwd()))  # a named module may lie in the working folder, as with `python -m`
     with redirect_stdout(sys.stderr):  # whatever an env prints must not spoil the result
@@ -72,6 +78,12 @@ def _run(argv: Sequence[str], owns_process: bool) -> int:
         result = job(**arguments)
     print(msgspec.json.encode(result).decode() if as_json else summarise(result, arguments))
     return 1 if command == "sweep" and result["failed"] else 0
+
+
+def _explanation(settings: dict[str, Settings], arguments: Settings) -> str:
+    values = {name: msgspec.json.encode(own["value"]).decode() for name, own in settings.items()}
+    width = max(map(len, settings))
+    return "\n".join(f"{name:{width}}  {values[name]:16}  {own['source']}" for name, own in settings.items())
 
 
 @contextmanager

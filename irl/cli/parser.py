@@ -4,8 +4,9 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from irl.cli.flags import SEVERAL, MoreHelp, add_section, add_settings, json_object
+from irl.cli.flags import SEVERAL, add_run_settings, add_section, add_settings, json_object
 from irl.config import presets, registry
+from irl.config.more import MORE_METHODS
 from irl.config.pretraining import PretrainConfig
 from irl.config.reading import ReadConfig
 from irl.config.schema import SELECT_HELP, Config, FitConfig, ImitationConfig, WorkersConfig
@@ -20,9 +21,6 @@ POLICY_HELP = (
 )
 DEMOS_HELP = "a file or folder of any known kind (HDF5, npz, pickle, torch, parquet, CSV), or a Minari id"
 POINTS_HELP = "a table with a row for each point, any demos, or the shape ring or spiral"
-DEFAULTS_NOTE = (
-    "Defaults in brackets are those of the default job. A run's config.json holds the values it used."
-)
 
 
 class Parser(argparse.ArgumentParser):
@@ -58,17 +56,22 @@ def build_parser() -> Parser:
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", **options
         )
 
-    expert = command(
-        "expert",
-        "train a policy on the env's own reward",
-        usage="irl expert --env ID --out RUN [options]",
-        epilog=DEFAULTS_NOTE,
-    )
-    _add_training(expert, Config, presets.UNCLONED, presets.EXPERT, registry.AGENTS["sac"].on_rewards)
+    def training(name: str, summary: str, inputs: str) -> argparse.ArgumentParser:
+        own = command(name, summary, usage=f"irl {name} {inputs} --out RUN [options]", add_help=False)
+        add = own.add_argument
+        add("--out", metavar="RUN", help="run folder to write")
+        add("--force", action="store_true", help="replace an existing output")
+        add("--config", metavar="FILE", help="settings in TOML or JSON, or a bundled preset's name")
+        add("--explain", action="store_true", help="only show each setting in use, and its source")
+        add("--json", action="store_true", help="print that as one JSON object")
+        return own
+
+    expert = training("expert", "train a policy on the env's own reward", "--env ID")
+    add_run_settings(expert, Config, presets.UNCLONED, presets.EXPERT, registry.AGENTS["sac"].on_rewards)
     _add_plugins(expert, REWARD_KEYS)
     expert.add_argument("--method", help=argparse.SUPPRESS)  # one that needs no demos
-    for method in registry.MORE_METHODS:
-        add_section(expert, method, type(getattr(ImitationConfig(), method)))
+    for method in MORE_METHODS:
+        add_section(expert, method, type(getattr(ImitationConfig(), method)), hidden=[method])
 
     record = command("record", "roll a policy out into a demo file")
     _add_rollouts(record, episodes_required=True)
@@ -85,13 +88,8 @@ def build_parser() -> Parser:
     convert.add_argument("--format", metavar="native|flat|minari", help="layout to write [native]")
     _add_output(convert, "PATH", "file to write, or for minari the dataset's folder")
 
-    train = command(
-        "train",
-        "learn a policy and a reward from demos",
-        usage="irl train [--demos DEMOS] [--env ID] --out RUN [options]",
-        epilog=DEFAULTS_NOTE,
-    )
-    _add_training(train, ImitationConfig)
+    train = training("train", "learn a policy and a reward from demos", "[--demos DEMOS] [--env ID]")
+    add_run_settings(train, ImitationConfig, hidden=["reward"])
 
     resume = command("resume", "go on from a run's checkpoint, or extend a finished run")
     _add_saved_run(resume)
@@ -147,7 +145,7 @@ def build_parser() -> Parser:
     fit.add_argument("expert", metavar="EXPERT", help=f"the points with the label 1: {POINTS_HELP}")
     fit.add_argument("other", metavar="OTHER", help="the points with the label 0")
     _add_output(fit, "FILE.png", "picture to write")
-    add_settings(fit, FitConfig, presets.PLAIN_DISCRIMINATOR, presets.POINT_SETS, unused=NOT_FOR_POINTS)
+    add_settings(fit, FitConfig, presets.PLAIN_DISCRIMINATOR, presets.POINT_SETS, hidden=NOT_FOR_POINTS)
 
     pretrain = command(
         "pretrain",
@@ -196,15 +194,6 @@ def build_parser() -> Parser:
     report.add_argument("paths", nargs="+", metavar="PATH", help="run or sweep folders")
     _add_output(report, "FILE.html", "page to write")
     return parser
-
-
-def _add_training(parser: argparse.ArgumentParser, schema: type[Config], *usual: presets.Settings) -> None:
-    parser.add_argument("--help-more", action=MoreHelp, nargs=0, help="show the rarer learners' settings")
-    _add_output(parser, "RUN", "run folder to write")
-    parser.add_argument(
-        "--config", metavar="FILE", help="settings in TOML or JSON, or a bundled preset's name"
-    )
-    add_settings(parser, schema, *usual)
 
 
 def _add_plugins(parser: argparse.ArgumentParser, keys: Sequence[str]) -> None:

@@ -54,9 +54,7 @@ class StartConfig(Section, frozen=True):
     actor: Annotated[str | None, doc("start from the weights of this run or policy file")] = None
     critic: Annotated[str | None, doc("start from the critics in this run's checkpoint")] = None
     encoder: Annotated[str | None, doc("see images through this file of `irl pretrain`")] = None
-    cloning: Annotated[
-        bool, doc("clone the demos from that actor on; off for one that was learned offline")
-    ] = True
+    cloning: Annotated[bool, doc("clone from that actor on; off for one learned offline")] = True
 
 
 class ReplayConfig(Section, frozen=True):
@@ -69,9 +67,7 @@ class NoveltyConfig(Section, frozen=True):
     weight: Annotated[Weight, doc("initial weight of the RE3 exploration bonus; 0 turns it off")] = 0.0
     half_life: Annotated[Count, doc("env steps in which that weight halves")] = 50_000
     neighbour: Annotated[Count, doc("k of RE3's k-nearest-neighbour distance")] = 3
-    memory: Annotated[
-        Count, at_most(100_000), doc("size of the uniform sample of states that RE3 searches")
-    ] = 256
+    memory: Annotated[Count, at_most(100_000), doc("sampled states that RE3 searches")] = 256
     features: Annotated[Width, doc("size of the random embedding")] = 32
 
 
@@ -166,9 +162,7 @@ class DQNConfig(OffPolicyConfig, frozen=True):
     centering: Centering = False
     double: Annotated[bool, doc("double DQN: the online network picks the target's action")] = True
     temperature: Annotated[Weight, doc("entropy coefficient; above 0 it is soft Q-learning")] = 0.0
-    target_period: Annotated[Count | None, doc("updates between hard copies to the target; set tau to 0")] = (
-        None
-    )
+    target_period: Annotated[Count | None, doc("updates between copies to the target; set tau to 0")] = None
 
 
 DQN = Row(

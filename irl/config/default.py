@@ -54,9 +54,7 @@ class TrainingConfig(Section, frozen=True):
 
     steps: Annotated[Natural, doc("env steps to learn from, warm-up included; offline, updates")] = 100_000
     gamma: Annotated[Discount, doc("discount factor of the agent and the reward")] = 0.98
-    averaging: Annotated[
-        Natural, doc("env steps in the EMA of the saved policy's weights; 0 turns it off")
-    ] = 5000
+    averaging: Annotated[Natural, doc("env steps in the EMA of the saved policy; 0 is none")] = 5000
 
 
 class PolicyConfig(Section, frozen=True):
@@ -65,39 +63,24 @@ class PolicyConfig(Section, frozen=True):
     activation: Annotated[Activation, doc("activation function")] = "silu"
     initial_std: Annotated[Positive, doc("initial std of the actions, before the tanh")] = 0.3
     state_dependent_std: Annotated[bool, doc("let the std depend on the observation")] = True
-    deterministic: Annotated[
-        bool, doc("never sample the saved policy's actions; on for td3, ddpg and dqn")
-    ] = False
-    head: Annotated[
-        Head, doc("action distribution; mixture and flow have several modes, and learn offline")
-    ] = "gaussian"
+    deterministic: Annotated[bool, doc("never sample actions; on for td3, ddpg and dqn")] = False
+    head: Annotated[Head, doc("action distribution; all but gaussian learn offline")] = "gaussian"
     components: Annotated[Members, doc("Gaussians in the mixture head")] = 5
     flow_steps: Annotated[Span, doc("Euler steps from noise to an action in the flow head")] = 10
     chunk: Annotated[Span, doc("action chunking: actions that are predicted at once, and then played")] = 1
     frames: Annotated[Span, doc("frame stacking: observations that the policy sees at once")] = 1
-    memory: Annotated[
-        Natural, at_most(16_384), doc("size of the recurrent (GRU) state, for ppo; 0 turns it off")
-    ] = 0
-    action_repeat: Annotated[
-        Count, at_most(10_000), doc("frame skip: env steps for which each action is held")
-    ] = 1
+    memory: Annotated[Natural, at_most(16_384), doc("recurrent (GRU) state, for ppo; 0 is none")] = 0
+    action_repeat: Annotated[Count, at_most(10_000), doc("frame skip: env steps per action")] = 1
     trunk: Annotated[Trunk, doc("multi-task network; orthogonal is MOORE's mixture")] = "shared"
     experts: Annotated[Members, doc("networks in the mixture of experts")] = 4
     task_heads: Annotated[bool, doc("give each task an output layer of its own")] = False
-    agents: Annotated[
-        Agents,
-        doc("several agents: one policy that sees all, one for each (PettingZoo's default), or a shared one"),
-    ] = "joint"
+    agents: Annotated[Agents, doc("policies of a team; PettingZoo's default is separate")] = "joint"
 
 
 class CloningConfig(Section, frozen=True):
-    steps: Annotated[
-        Natural, at_most(10_000_000), doc("updates of behavioural cloning (BC) pretraining; 0 turns it off")
-    ] = 2000
+    steps: Annotated[Natural, at_most(10_000_000), doc("updates of behavioural cloning (BC)")] = 2000
     weight: Annotated[Weight, doc("weight of the BC regulariser in the actor's loss; 0 turns it off")] = 5.0
-    anchor_weight: Annotated[
-        Weight, doc("weight of the anchor, a penalty towards the BC policy; 0 turns it off")
-    ] = 100.0
+    anchor_weight: Annotated[Weight, doc("weight of the penalty towards the clone; 0 turns it off")] = 100.0
     anchor_episodes: Annotated[
         Positive | None, doc("make it uniform, and fade by 1/e in this many episodes per action dimension")
     ] = None
@@ -129,11 +112,7 @@ class RewardConfig(Section, frozen=True):
 class DiscriminatorConfig(RewardConfig, frozen=True):
     """With how it is trained."""
 
-    frames: Annotated[
-        Count | None,
-        at_most(1000),
-        doc("read windows of this many frames of motion, in place of transitions"),
-    ] = None
+    frames: Annotated[Count | None, at_most(1000), doc("read windows of this many frames of motion")] = None
     info: Annotated[str | None, doc("read the frames from this entry of the env's info")] = None
     loss: Annotated[str, Loss, doc("objective; logistic is binary cross-entropy")] = "logistic"
     absorbing_clamp: Annotated[Logit, doc("usual bound on the absorbing state's logit")] = 10.0
@@ -145,12 +124,8 @@ class DiscriminatorConfig(RewardConfig, frozen=True):
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
     lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
     updates_per_step: Annotated[Ratio, doc("updates for each env step")] = 0.25
-    memory: Annotated[Count | None, doc("draw policy batches from the last N env steps; by default all")] = (
-        None
-    )
-    uniform_range: Annotated[Positive, doc("half-width of the three-way box, in the target's deviations")] = (
-        3.0
-    )
+    memory: Annotated[Count | None, doc("draw policy batches from the last N env steps only")] = None
+    uniform_range: Annotated[Positive, doc("half-width of the three-way box, in deviations")] = 3.0
 
     @property
     def reads_windows(self) -> bool:
@@ -170,9 +145,7 @@ class OffPolicyConfig(Section, frozen=True):
     updates_per_step: Annotated[Ratio, doc("critic updates per env step (UTD ratio)")] = 1.0
     n_steps: Annotated[Span, doc("length of the n-step return")] = 3
     recency: Annotated[Recency, doc("1 samples replay uniformly; more favours recent transitions")] = 2.5
-    burst_steps: Annotated[
-        Count, at_most(1_000_000), doc("steps of each env between updates (train frequency)")
-    ] = 20
+    burst_steps: Annotated[Count, at_most(1_000_000), doc("steps of each env between updates")] = 20
     warmup_steps: Annotated[Natural, doc("env steps before the first update")] = 1000
     replay_size: Annotated[Count, doc("capacity of the replay buffer, in transitions")] = 1_000_000
     n_envs: Annotated[EnvCount, doc("parallel envs")] = 1

@@ -90,9 +90,7 @@ _ONE_REWARD = {
 class FIRLConfig(Section, frozen=True):
     divergence: Annotated[Divergence, doc("f-divergence between the state marginals")] = "reverse-kl"
     horizon: Annotated[Span, doc("steps in a trajectory")] = 16
-    trajectories: Annotated[
-        Count, at_most(100_000), doc("expert trajectories in an update, and as many policy ones")
-    ] = 16
+    trajectories: Annotated[Count, at_most(100_000), doc("of each side in an update")] = 16
     memory: Annotated[Count, doc("draw policy trajectories from the last N env steps")] = 5000
     penalty_weight: Annotated[Weight, doc("weight of the reward's squared gradient norm")] = 0.1
     lr: Annotated[Positive, doc("learning rate of the reward")] = 3e-4
@@ -109,9 +107,7 @@ FIRL = Row(
 
 
 class MaxEntConfig(Section, frozen=True):
-    exact: Annotated[bool | None, doc("solve the MDP, with no env steps; by default where it is finite")] = (
-        None
-    )
+    exact: Annotated[bool | None, doc("solve the MDP; by default where it is finite")] = None
     iterations: Annotated[Count, at_most(10_000_000), doc("gradient steps of the exact method")] = 500
     prior_std: Annotated[Positive, doc("std of its Gaussian prior on the reward's weights")] = 3.0
 
@@ -136,9 +132,7 @@ EXACT_MAXENT = Row(
 class ValidationConfig(Section, frozen=True):
     """Early stopping of bc."""
 
-    share: Annotated[Discount | None, doc("share of the episodes that bc holds out; 0.1 without an env")] = (
-        None
-    )
+    share: Annotated[Discount | None, doc("of the episodes that bc holds out; 0.1 with no env")] = None
     every: Annotated[Count, doc("updates between measurements of validation_error")] = 250
     patience: Annotated[Count, doc("stop after this many measurements in which it does not fall")] = 8
 
@@ -146,9 +140,7 @@ class ValidationConfig(Section, frozen=True):
 class AdvantageWeightingConfig(Section, frozen=True):
     """What the methods that learn from the demos' rewards share."""
 
-    beta: Annotated[
-        Weight, doc("inverse temperature, per deviation of the advantages; 0 is plain cloning")
-    ] = 2.0
+    beta: Annotated[Weight, doc("inverse temperature, per deviation of the advantages")] = 2.0
     max_weight: Annotated[Positive, doc("bound on a transition's weight")] = 5.0
     return_weighting: Annotated[
         Weight, doc("log of how much more often the best episode is drawn than the worst")
@@ -164,9 +156,7 @@ class MARWILConfig(AdvantageWeightingConfig, frozen=True):
 
 
 class IQLConfig(AdvantageWeightingConfig, frozen=True):
-    expectile: Annotated[
-        Discount, doc("of the Q-values that V fits; 0.5 is SARSA, and near 1 Q-learning")
-    ] = 0.7
+    expectile: Annotated[Discount, doc("of the Q-values that V fits; 0.5 is SARSA")] = 0.7
     tau: Annotated[Fraction, doc("Polyak averaging rate of the target critics")] = 0.02
     n_steps: Annotated[Count, doc("length of the n-step return")] = 5
 

@@ -31,13 +31,9 @@ from irl.config.rows import Row
 
 Envs = Annotated[EnvCount, doc("parallel envs")]
 Rate = Annotated[Positive, doc("learning rate")]
-RolloutSteps = Annotated[
-    Count, at_most(1_000_000), doc("steps of each env in a rollout, which gives one update")
-]
+RolloutSteps = Annotated[Count, at_most(1_000_000), doc("steps of each env between updates")]
 KeptRollouts = Annotated[Count, doc("latest rollouts from which a discriminator draws")]
-Directions = Annotated[
-    Count, at_most(100_000), doc("perturbations in an update; each plays two episodes, one with each sign")
-]
+Directions = Annotated[Count, at_most(100_000), doc("perturbations in an update, each with both signs")]
 Perturbation = Annotated[Positive, doc("std of the perturbations of the weights")]
 
 
@@ -139,9 +135,7 @@ def _own_agent(agent: str) -> dict[str, Settings]:
 
 class DIAYNConfig(Section, frozen=True):
     skills: Annotated[int, Meta(ge=2), at_most(1000), doc("skills to learn")] = 8
-    columns: Annotated[
-        tuple[Natural, ...], doc("observation columns in which they differ; by default all")
-    ] = ()
+    columns: Annotated[tuple[Natural, ...], doc("observation columns; by default all")] = ()
     hidden: Annotated[Widths, doc("widths of the classifier's hidden layers")] = (64, 64)
     batch_size: Annotated[BatchSize, doc("states in an update")] = 128
     lr: Rate = 1e-3

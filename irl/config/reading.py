@@ -20,22 +20,16 @@ class ReadConfig(Section, frozen=True):
     done: Annotated[str | None, doc("key or column of a flag that marks either")] = None
     success: Annotated[str | None, doc("key or column that marks the episodes that succeed")] = None
     episode: Annotated[str | None, doc("key or column that says which episode a row is in")] = None
-    horizon: Annotated[Count | None, doc("the recording's time limit: episodes time out after N steps")] = (
-        None
-    )
+    horizon: Annotated[Count | None, doc("the recording's time limit, in steps")] = None
     split_at_jumps: Annotated[
         bool | None, doc("start an episode wherever the observation jumps; false says that none is a reset")
     ] = None
-    first_axis: Annotated[
-        Axis | None, doc("whether arrays are (episodes, steps, ...) or (steps, envs, ...)")
-    ] = None
+    first_axis: Annotated[Axis | None, doc("arrays are (episodes, steps) or (steps, envs)")] = None
     separator: Annotated[Separator | None, doc("cell separator of a text file; by default detected")] = None
     decimal: Annotated[Literal["point", "comma"] | None, doc("its decimal mark; by default detected")] = None
     images: Annotated[bool, doc("keep images that stand beside other parts of the observation")] = True
     without: Annotated[tuple[str, ...], doc("inputs, clocks or a folder's files to leave out, by name")] = ()
-    subset: Annotated[str | None, doc("the list of episodes in a robomimic file's mask/ to read, or all")] = (
-        None
-    )
+    subset: Annotated[str | None, doc("the episodes in a robomimic file's mask/ to read, or all")] = None
     incomplete: Annotated[bool, doc("take a LeRobot dataset that lacks some of what it lists")] = False
     pairs: Annotated[bool, doc("take the rows as unrelated pairs of observation and action")] = False
     pool_anyway: Annotated[bool, doc("pool files whose envs, rates, column names or wrappers differ")] = False

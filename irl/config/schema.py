@@ -32,23 +32,17 @@ SELECT_HELP = "episodes to use: numbers and ranges (0 2 4-7), not:3, success, to
 class EvalConfig(Section, frozen=True):
     every: Annotated[Count | None, doc("env steps between evaluations; by default a tenth of the run")] = None
     episodes: Annotated[Count, at_most(100_000), doc("episodes in an evaluation")] = 10
-    random_episodes: Annotated[
-        Natural, at_most(100_000), doc("of random play, for score and match; 0 marks a device")
-    ] = 20
+    random_episodes: Annotated[Natural, at_most(100_000), doc("for the score; 0 marks a device")] = 20
     final_episodes: Annotated[
         Natural | None,
         at_most(100_000),
-        doc("most fresh episodes for each policy at the end; by default what the run affords"),
+        doc("of each policy at the end; by default what the run affords"),
     ] = None
-    background: Annotated[
-        bool | None, doc("evaluate on a second core; by default only in Gymnasium's envs and irl's")
-    ] = None
+    background: Annotated[bool | None, doc("evaluate on a second core; by default in stock envs")] = None
 
 
 class GateConfig(Section, frozen=True):
-    noise: Annotated[Fraction, doc("most that a device's action strays from the policy's, of its range")] = (
-        0.1
-    )
+    noise: Annotated[Fraction, doc("most noise on a device's action, as a share of its range")] = 0.1
     margin: Annotated[Weight, doc("how far past the demos' range it may go, as a share of that range")] = 0.0
 
 
@@ -80,25 +74,16 @@ class Config(default.TrainingConfig, frozen=True):
     env: Annotated[str | None, doc("Gymnasium id, module:Id, or none; commas make a family of tasks")] = None
     env_kwargs: Annotated[dict[str, Any] | None, doc("arguments for gymnasium.make, as JSON")] = None
     test_env: Annotated[str | None, doc("a second env, in which the policy is only evaluated")] = None
-    test_env_kwargs: Annotated[dict[str, Any] | None, doc("its arguments; alone, they change the env's")] = (
-        None
-    )
-    single_env: Annotated[bool, doc("one instance serves training and evaluation, as on a device")] = False
-    random_actions: Annotated[
-        bool | None, doc("allow any action within the env's bounds; by default not on a device")
-    ] = None
-    overlap: Annotated[bool, doc("update while a slow env steps; the policy acts one burst behind")] = False
+    test_env_kwargs: Annotated[dict[str, Any] | None, doc("its arguments, or the env's changes")] = None
+    single_env: Annotated[bool, doc("open the env once, as on a device")] = False
+    random_actions: Annotated[bool | None, doc("allow them; by default not on a device")] = None
+    overlap: Annotated[bool, doc("update while a slow env steps")] = False
     action_kind: Annotated[
-        Literal["continuous", "discrete", "simplex"] | None,
-        doc("what the actions are, where the env does not say; by default judged from the demos"),
+        Literal["continuous", "discrete", "simplex"] | None, doc("where the env does not say")
     ] = None
-    agent: Annotated[
-        str | None, one_of(AGENTS, OWN), doc("by default sac, or ppo for discrete actions, memory or smm")
-    ] = None
-    paper: Annotated[bool, doc("the method and agent as published, in place of the tuned presets")] = False
-    ignore_unused: Annotated[bool, doc("accept settings that this run does not use, as in a shared file")] = (
-        False
-    )
+    agent: Annotated[str | None, one_of(AGENTS, OWN), doc("by default sac, or ppo for choices")] = None
+    paper: Annotated[bool, doc("the method and agent as published")] = False
+    ignore_unused: Annotated[bool, doc("accept settings that this run does not use")] = False
     agent_kwargs: Annotated[dict[str, Any], doc("settings of your own agent")] = field(default_factory=dict)
     reward: Annotated[str | None, doc("for expert: a run's reward or module:callable, not the env's")] = None
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
@@ -233,25 +218,19 @@ class Config(default.TrainingConfig, frozen=True):
 class ImitationConfig(Config, frozen=True):
     """Settings of learning from demonstrations."""
 
-    demos: Annotated[
-        str | None, SEVERAL, doc("demo files, pooled or one for each task; by default the bundled expert's")
-    ] = None
+    demos: Annotated[str | None, SEVERAL, doc("files; by default the bundled expert's demos")] = None
     weights: Annotated[tuple[Weight, ...], doc("how often the steps of each pooled file are drawn")] = ()
     select: Annotated[tuple[int | str, ...] | None, doc(SELECT_HELP)] = None
-    method: Annotated[str, one_of(METHODS, OWN), doc("imitation method; bc is behavioural cloning alone")] = (
-        "dac"
-    )
+    method: Annotated[str, one_of(METHODS, OWN), doc("imitation method")] = "dac"
     method_kwargs: Annotated[dict[str, Any], doc("settings of your own method")] = field(default_factory=dict)
-    expert: Annotated[str | None, doc("the policy that DAgger queries; by default the env's bundled one")] = (
-        None
-    )
+    expert: Annotated[str | None, doc("the policy that DAgger asks; by default bundled")] = None
     episodes: Annotated[Count | None, doc("use the first N episodes of those; by default all")] = None
     subsample: Annotated[Count, doc("keep every K-th transition of each episode")] = 1
-    hold_last: Annotated[bool, doc("pad demos that stop before the time limit with their last state")] = False
-    trust_demos: Annotated[bool, doc("learn from the demos even where the env contradicts them")] = False
-    keep_pauses: Annotated[bool, doc("also learn from the demos' pauses, which no visible cue ends")] = False
-    keep_noise: Annotated[bool, doc("also learn from observed columns that hold only noise")] = False
-    task_weight: Annotated[Fraction, doc("share of the env's own reward, beside the learned one")] = 0.0
+    hold_last: Annotated[bool, doc("pad short demos with their last state")] = False
+    trust_demos: Annotated[bool, doc("use demos that the env contradicts")] = False
+    keep_pauses: Annotated[bool, doc("also learn from the demos' pauses")] = False
+    keep_noise: Annotated[bool, doc("also learn from columns of pure noise")] = False
+    task_weight: Annotated[Fraction, doc("share of the env's own reward in the sum")] = 0.0
     discriminator: default.DiscriminatorConfig = default.DiscriminatorConfig()
     cloning: default.CloningConfig = default.CloningConfig()
     validation: methods.ValidationConfig = methods.ValidationConfig()

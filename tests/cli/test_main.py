@@ -20,6 +20,8 @@ from irl.cli.main import main
 for command in [[], *([name] for name in {list(COMMANDS)})]:
     with contextlib.suppress(SystemExit):
         main([*command, "--help"])
+with contextlib.suppress(SystemExit):
+    main(["train", "--help", "discriminator"])
 assert not {{"torch", "mujoco", "matplotlib", "scipy"}} & set(sys.modules)
 """
     shown = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
