@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 from filelock import FileLock, Timeout
 
+from irl.config.fields import Settings
 from irl.config.resolve import read_settings, validate
 from irl.config.schema import Config, ImitationConfig
 from irl.core.origin import Origin
@@ -275,16 +276,15 @@ def holding(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def write_config(run: Run, config: Config, task: Task) -> None:
+def write_config(run: Run, settings: Settings, task: Task) -> None:
     record = {
         "format": RUN_FORMAT,
         "format_version": RUN_VERSION,
         "versions": versions(),
         "task": msgspec.to_builtins(task),
     }
-    settings = hidden_settings(msgspec.to_builtins(config))
     with atomic_write(run.path / CONFIG_FILE) as partial:
-        partial.write_text(json.dumps(record | settings, indent=2) + "\n")
+        partial.write_text(json.dumps(record | hidden_settings(settings), indent=2) + "\n")
 
 
 def read_record(folder: Path) -> dict[str, Any]:
