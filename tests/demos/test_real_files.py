@@ -73,3 +73,10 @@ def test_true_demos_replay_and_shifted_ones_do_not(env):
 def test_zoo_models_give_their_returns(folder, env, episodes, least):
     (model,) = (DATA / "policies" / folder).glob("*.zip")
     assert irl.evaluate(model, env, episodes=episodes)["mean_return"] >= least
+
+
+@pytest.mark.parametrize("name", ["AdroitHandDoor-v1.human", "Humanoid-v5", "PushT-v0.human"])
+def test_a_split_at_jumps_finds_the_resets_among_contacts_and_angles(name):
+    demos = irl.load_demos(DATA / "demos" / f"{name}.hdf5")
+    joined = irl.load_demos({"obs": demos.observations}, split_at_jumps=True)
+    assert joined.lengths.tolist() == demos.lengths.tolist()

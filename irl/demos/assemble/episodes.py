@@ -197,7 +197,7 @@ def _split_at_jumps(fields: Fields, steps: int, ends: np.ndarray, notes: list[st
         )
         notes.append(EpisodeDoubt(doubt))
         return _NONE
-    found, collisions = jumps.resets(observed, np.append(0, ends[:-1]))
+    found, collisions = jumps.resets(observed, np.append(0, ends[:-1]), expected=True)
     others = f" {collisions} more land where no episode starts, as collisions do." if collisions else ""
     notes.append(f"Episodes are split at {len(found)} jumps in the observations.{others} Check the lengths.")
     return found
@@ -207,7 +207,7 @@ def _suspected_resets(fields: Fields, steps: int, ends: np.ndarray) -> np.ndarra
     observed = _observed_at_steps(fields, steps)
     if observed is None or any(leaf.ndim > 2 for _, leaf in named_leaves(observed, "")):
         return _NONE
-    return jumps.suspected_resets(observed, np.append(0, ends[:-1]))
+    return jumps.resets(observed, np.append(0, ends[:-1]))[0]
 
 
 def _no_boundaries(fields: Fields, steps: int, read: ReadConfig) -> InputError:

@@ -16,16 +16,20 @@ def move_sizes(before: Tree, after: Tree) -> np.ndarray:
     return _moves(_table(before), _table(after)).max(axis=1, initial=0)
 
 
-def resets(observations: Tree, starts: np.ndarray) -> tuple[np.ndarray, int]:
-    """The rows besides the known `starts` that a reset leads to, and how many jumps were collisions."""
-    table = _table(observations)
-    return _resets(table, _moves(table[:-1], table[1:]), starts)
+def resets(observations: Tree, starts: np.ndarray, expected: bool = False) -> tuple[np.ndarray, int]:
+    """The rows besides the known `starts` that a reset leads to, and how many jumps were collisions.
 
-
-def suspected_resets(observations: Tree, starts: np.ndarray) -> np.ndarray:
-    """As `resets`, but blind to the jumps that a switch, or a rotation's other spelling, explains."""
+    A switch or a rotation's other spelling is no reset, unless some are `expected` and nothing else jumps.
+    """
     table = _table(observations)
     moves = _moves(table[:-1], table[1:])
+    found, collisions = _resets(table, _unexplained(table, moves.copy()), starts)
+    if expected and not len(found):
+        return _resets(table, moves, starts)
+    return found, collisions
+
+
+def _unexplained(table: np.ndarray, moves: np.ndarray) -> np.ndarray:
     moves[:, (moves > 0).mean(axis=0) < SWITCHING] = 0
     rows = np.flatnonzero(moves.max(axis=1, initial=0) >= JUMP_RATIO)
     before, after = table[rows], table[rows + 1]
@@ -35,7 +39,7 @@ def suspected_resets(observations: Tree, starts: np.ndarray) -> np.ndarray:
         is_mirrored = np.abs(after + before) < NEARLY * change
     is_quaternion = (is_mirrored & (moves[rows] >= JUMP_RATIO)).sum(axis=1, keepdims=True) > 1
     moves[rows] *= ~(is_turn | (is_mirrored & is_quaternion))
-    return _resets(table, moves, starts)[0]
+    return moves
 
 
 def _resets(table: np.ndarray, moves: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, int]:
