@@ -56,11 +56,9 @@ class Gate(NamedTuple):
 
     def around(self, explorer: Policy, own: Policy, spaces: Spaces) -> Policy:
         """An agent's exploration, kept to legal actions, and behind a closed gate near those of `own`."""
-        if not self.open:
-            return _GatedExplorer(explorer, own, spaces, self.noise)
-        if spaces.mask.parts:
-            return _LegalExplorer(explorer, spaces)
-        return explorer
+        if self.open and not spaces.mask.parts:
+            return explorer
+        return _GatedExplorer(explorer, own, spaces, self)
 
 
 def legal(actions: np.ndarray, obs: np.ndarray, spaces: Spaces, rng: np.random.Generator) -> np.ndarray:
@@ -90,31 +88,22 @@ def within_noise(
     return np.where(spaces.coding.choices, np.where(is_legal & may_differ, wanted, own), numbers)
 
 
-class _LegalExplorer:
-    def __init__(self, explorer: Policy, spaces: Spaces) -> None:
-        self.explorer, self.spaces, self.carry_size = explorer, spaces, explorer.carry_size
-
-    def act(
-        self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        assert rng is not None
-        wanted, carry = self.explorer.act(obs, carry, rng)
-        return legal(wanted, obs, self.spaces, rng), carry
-
-
 class _GatedExplorer:
-    def __init__(self, explorer: Policy, own: Policy, spaces: Spaces, noise: float) -> None:
-        self.explorer, self.own, self.spaces, self.noise = explorer, own, spaces, noise
+    def __init__(self, explorer: Policy, own: Policy, spaces: Spaces, gate: Gate) -> None:
+        self.explorer, self.own, self.spaces, self.gate = explorer, own, spaces, gate
         self.carry_size = explorer.carry_size
 
     def act(
         self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
         assert rng is not None
+        if self.gate.open:
+            wanted, carry = self.explorer.act(obs, carry, rng)
+            return legal(wanted, obs, self.spaces, rng), carry
         own, _ = self.own.act(obs, carry[:, : self.own.carry_size], None)
         own = own.copy()  # a compiled step reuses its output
         wanted, carry = self.explorer.act(obs, carry, rng)
-        return within_noise(wanted, own, obs, self.spaces, self.noise, rng), carry
+        return within_noise(wanted, own, obs, self.spaces, self.gate.noise, rng), carry
 
 
 class _RandomPolicy:

@@ -88,10 +88,6 @@ def true_returns(episodes: Iterable[list[Transition]]) -> np.ndarray:
     return np.array([true_return(episode) for episode in episodes])
 
 
-def succeeded(episode: list[Transition]) -> bool | None:
-    return SuccessFlag.of(episode).at_end
-
-
 class SuccessFlag(NamedTuple):
     """What an env said of success in one episode."""
 
