@@ -51,11 +51,13 @@ W1 = _adversarial(
 )
 # A free-form reward is right only where the policy has been, and a fresh agent goes elsewhere. One
 # hill slopes towards the demos everywhere. Cloning would hide the bad states that set its slopes.
+# With the default's SAC, the reward is less like the true one, and some fresh agents learn nothing from it.
 CONCAVE = _adversarial(
     None,
     discriminator={"network": "concave", "inputs": "state", "reward": "logit", "logit_clamp": 30}
     | {"penalty": "one-sided", "lr": 3e-3},
     policy={"initial_std": 1.0},
+    **presets.PLAIN_SAC,
     **presets.NO_CLONING,
 )
 # Shapes have fine detail, and a short horizon keeps the policy from settling on the best spot.
