@@ -75,7 +75,7 @@ def train_expert(
     reward: RewardSource | None = None,
     discriminator: Mapping[str, Any] | None = None,
     **settings: Unpack[ExpertSettings],
-) -> Any:
+) -> Run | Any:
     """Train a policy on the env's own reward, or on `reward`. The other arguments are as for `train`.
 
     That is a learned reward or its run, or a function of batches of obs, action and next_obs. If it was
@@ -106,7 +106,7 @@ def train(
     network: OwnEncoder | None = None,
     expert: PolicySource | None = None,
     **settings: Unpack[TrainSettings],
-) -> Any:
+) -> Run | Any:  # Any with `explain`. Under overloads, a type checker would not name a misspelt keyword.
     """Learn a policy and a reward from demos. With none given, the env's bundled expert records them.
 
     Args:
