@@ -3,21 +3,20 @@
 import argparse
 import json
 from collections.abc import Callable, Collection
-from functools import cache
+from functools import partial
 from typing import Any
 
 from msgspec import NODEFAULT
 from msgspec import inspect as types
 
-from irl.config import default
-from irl.config.fields import Section, Settings, members
+from irl.config.fields import Section, Settings, choices, fields_of, members, noted
 from irl.config.layers import dotted, flag_of, merge
-from irl.config.limits import limit_of, require_within
+from irl.config.limits import require_within
 from irl.config.more import MORE_AGENTS, MORE_METHODS
 from irl.config.schema import Config, ImitationConfig
-from irl.config.validation import choices
 
 MORE = (*MORE_AGENTS, *MORE_METHODS)  # the choices and sections that only --help-more shows
+CORE = ("policy", "cloning", "discriminator", "sac")  # the sections of the default algorithm
 FIRST = ("demos", "env", "method", "agent", "steps", "seed")  # in the help
 LONGEST_METAVAR = 60  # longer lists of choices go into the help
 
@@ -41,7 +40,7 @@ class _Limited(argparse.Action):
 
 
 class _Help(argparse.Action):
-    """Shows the flags outside the sections, or the sections that are named. `const` holds the defaults."""
+    """Shows the flags outside the sections, or the sections that are named, under the presets in `const`."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
         names, usage = values, f"{parser.prog} [options]"
@@ -50,8 +49,7 @@ class _Help(argparse.Action):
             usage += f" [--agent {'|'.join(MORE_AGENTS)}] [--method {'|'.join(MORE_METHODS)}]"
         if names:
             parser = argparse.ArgumentParser(usage=usage, add_help=False)
-        for name in names:
-            add_section(parser, name, _sections(ImitationConfig)[name], self.const)
+            add_settings(parser, ImitationConfig, *self.const, only=names)
         parser.print_help()
         parser.exit()
 
@@ -66,49 +64,45 @@ _PARSERS: dict[type, tuple[Callable[[str], Any], str]] = {
 
 
 def add_settings(
-    parser: argparse.ArgumentParser, schema: type[Section], *usual: Settings, hidden: Collection[str] = ()
+    parser: argparse.ArgumentParser,
+    schema: type[Section],
+    *usual: Settings,
+    only: Collection[str] = (),
+    hidden: Collection[str] = (),
 ) -> None:
-    """A flag for each setting. One that is not given stays absent, so that presets and files can fill it.
+    """A flag for each setting, or for those of `only` some sections.
 
-    The help shows the defaults under the `usual` presets, and leaves out the `hidden` settings and sections.
+    One that is not given stays absent, so that presets and files can fill it. The help shows the defaults
+    under the `usual` presets, and leaves out the `hidden` settings and sections.
     """
-    defaults, sections = dotted(merge(*usual)), _sections(schema)
-    for field in sorted(_fields(schema), key=lambda field: field.name not in FIRST):
-        if field.name in sections:
-            add_section(parser, field.name, sections[field.name], defaults, hidden)
-        else:
-            _add_flag(parser, field.name, field, defaults, field.name not in hidden)
+    defaults, fields = dotted(merge(*usual)), fields_of(schema)
+    groups: dict[str, Any] = {"": parser}
+    for name in dict.fromkeys([*(name for name in FIRST if name in fields), *fields]):
+        section, field = name.rpartition(".")[0], fields[name]
+        if (only and section not in only) or not noted(field.type, "description"):
+            continue
+        if section not in groups:
+            groups[section] = parser.add_argument_group(None if section in hidden else f"{section} settings")
+        options = _options(field, defaults.get(name, field.default))
+        if name in hidden or section in hidden:
+            options["help"] = argparse.SUPPRESS
+        groups[section].add_argument(flag_of(name), dest=name, **options)
 
 
-def add_run_settings(
-    parser: argparse.ArgumentParser, schema: type[Config], *usual: Settings, hidden: Collection[str] = ()
-) -> None:
+def add_run_settings(parser: argparse.ArgumentParser, schema: type[Config], *usual: Settings) -> None:
     """A run has hundreds, so its help names the sections, and shows one when it is asked to."""
-    sections, defaults = _sections(schema), dotted(merge(*usual))
-    shows: dict[str, Any] = {"action": _Help, "const": defaults}
-    known = {"choices": list(dict.fromkeys([*sections, *MORE])), "metavar": "SECTION"}
-    parser.add_argument("-h", "--help", nargs="*", help="show this, or a section", **shows | known)
-    parser.add_argument("--help-more", nargs=0, help="show the sections of the rarer algorithms", **shows)
-    add_settings(parser, schema, *usual, hidden=[*sections, *hidden])
-    core = [name for name, section in sections.items() if section.__module__ == default.__name__]
-    others = [name for name in sections if name not in (*core, *MORE)]
+    sections = list(dict.fromkeys(name.partition(".")[0] for name in fields_of(schema) if "." in name))
+    core = [name for name in CORE if name in sections]
+    others = [name for name in sections if name not in (*CORE, *MORE)]
+    add = partial(parser.add_argument, action=_Help, const=usual)
+    add("-h", "--help", nargs="*", choices=[*core, *others, *MORE], metavar="SECTION", help="show a section")
+    add("--help-more", nargs=0, help="show the sections of the rarer algorithms")
+    for_experts = ["reward"] if schema is ImitationConfig else []
+    add_settings(parser, schema, *usual, hidden=[*sections, *for_experts])
     parser.epilog = (
         f"The default algorithm's sections are {', '.join(core)}. The others are {', '.join(others)}. "
         "Each has flags such as --sac.lr. Brackets hold the defaults, and a BOOL is true or false."
     )
-
-
-def add_section(
-    parser: argparse.ArgumentParser,
-    name: str,
-    schema: type,
-    defaults: Settings | None = None,
-    hidden: Collection[str] = (),
-) -> None:
-    group = parser if name in hidden else parser.add_argument_group(f"{name} settings")
-    for field in _fields(schema):
-        key = f"{name}.{field.name}"
-        _add_flag(group, key, field, defaults or {}, name not in hidden and key not in hidden)
 
 
 def json_object(text: str) -> dict[str, Any]:
@@ -122,45 +116,25 @@ def json_object(text: str) -> dict[str, Any]:
     return value
 
 
-@cache
-def _fields(schema: type) -> tuple[types.Field, ...]:
-    info = types.type_info(schema)
-    assert isinstance(info, types.StructType)
-    return info.fields
-
-
-def _sections(schema: type) -> dict[str, type]:
-    return {
-        field.name: field.type.cls for field in _fields(schema) if isinstance(field.type, types.StructType)
-    }
-
-
-def _add_flag(parser: Any, name: str, field: types.Field, defaults: Settings, is_shown: bool) -> None:
-    if not (isinstance(field.type, types.Metadata) and field.type.extra_json_schema):
-        return  # irl sets it, and so it has no description
-    description = field.type.extra_json_schema["description"]
+def _options(field: types.Field, default: Any) -> dict[str, Any]:
+    description, limit = noted(field.type, "description"), noted(field.type, "limit")
     known = [choice for choice in choices(field.type) if choice not in MORE]
-    if not known:
+    if noted(field.type, "several"):
+        options = SEVERAL | {"metavar": field.name.upper()}
+    elif not known:
         options = _value_options(members(field.type)[0])
     elif len("|".join(known)) <= LONGEST_METAVAR:
         options = {"metavar": "|".join(known)}
     else:
         options = {"metavar": "NAME"}
         description += f". One of {', '.join(known)}"
-    limit = limit_of(field.type)
-    if limit:
-        description += f" (at most {limit:,})"
-    usual = defaults.get(name, field.default)
-    if usual not in (None, (), NODEFAULT):
-        shown = " ".join(map(str, usual)) if isinstance(usual, tuple) else usual
-        description += f" [{str(shown).lower()}]"
-    if (field.type.extra or {}).get("several"):
-        options = SEVERAL | {"metavar": field.name.upper()}
     if limit:
         options |= {"action": _Limited, "const": limit}
-    parser.add_argument(
-        flag_of(name), dest=name, help=description if is_shown else argparse.SUPPRESS, **options
-    )
+        description += f" (at most {limit:,})"
+    if default not in (None, (), NODEFAULT):
+        shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
+        description += f" [{str(shown).lower()}]"
+    return options | {"help": description}
 
 
 def _value_options(kind: types.Type) -> dict[str, Any]:

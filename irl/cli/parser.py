@@ -4,12 +4,11 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from irl.cli.flags import SEVERAL, add_run_settings, add_section, add_settings, json_object
+from irl.cli.flags import SEVERAL, add_run_settings, add_settings, json_object
 from irl.config import presets, registry
 from irl.config.more import MORE_METHODS
 from irl.config.pretraining import PretrainConfig
-from irl.config.reading import ReadConfig
-from irl.config.schema import SELECT_HELP, Config, FitConfig, ImitationConfig, WorkersConfig
+from irl.config.schema import SELECT_HELP, Config, FitConfig, ImitationConfig
 from irl.config.sources import PLUGIN_KEYS, REWARD_KEYS
 from irl.config.usage import NOT_FOR_POINTS
 from irl.errors import InputError, nearest
@@ -70,8 +69,7 @@ def build_parser() -> Parser:
     add_run_settings(expert, Config, presets.UNCLONED, presets.EXPERT, registry.AGENTS["sac"].on_rewards)
     _add_plugins(expert, REWARD_KEYS)
     expert.add_argument("--method", help=argparse.SUPPRESS)  # one that needs no demos
-    for method in MORE_METHODS:
-        add_section(expert, method, type(getattr(ImitationConfig(), method)), hidden=[method])
+    add_settings(expert, ImitationConfig, only=MORE_METHODS, hidden=MORE_METHODS)
 
     record = command("record", "roll a policy out into a demo file")
     _add_rollouts(record, episodes_required=True)
@@ -89,7 +87,7 @@ def build_parser() -> Parser:
     _add_output(convert, "PATH", "file to write, or for minari the dataset's folder")
 
     train = training("train", "learn a policy and a reward from demos", "[--demos DEMOS] [--env ID]")
-    add_run_settings(train, ImitationConfig, hidden=["reward"])
+    add_run_settings(train, ImitationConfig)
 
     resume = command("resume", "go on from a run's checkpoint, or extend a finished run")
     _add_saved_run(resume)
@@ -100,7 +98,7 @@ def build_parser() -> Parser:
     )
     resume.add_argument("--reward", metavar="module:callable", help="the run's, where it is a function")
     _add_plugins(resume, PLUGIN_KEYS)
-    add_section(resume, "workers", WorkersConfig)
+    add_settings(resume, ImitationConfig, only=["workers"])
     resume.add_argument("--steps", type=int, metavar="N", help="new total of env steps or offline updates")
 
     evaluate = command("eval", "measure a policy's success, return, score and match with the demos")
@@ -109,7 +107,7 @@ def build_parser() -> Parser:
         "--demos", help="also measure the match with these; a run folder supplies its own", **SEVERAL
     )
     _add_select(evaluate)
-    add_section(evaluate, "read", ReadConfig)
+    add_settings(evaluate, ImitationConfig, only=["read"])
     evaluate.add_argument("--video", metavar="FILE", help="film the episodes into an .mp4 or .gif")
     evaluate.add_argument("--force", action="store_true", help="replace an existing video")
     evaluate.add_argument("--list", action="store_true", help="show each episode, with its seed")
@@ -250,7 +248,7 @@ def _add_demos(parser: argparse.ArgumentParser) -> None:
     _add_env(parser)
     _add_select(parser)
     parser.add_argument("--episodes", type=int, metavar="N", help="use only the first N episodes")
-    add_section(parser, "read", ReadConfig)
+    add_settings(parser, ImitationConfig, only=["read"])
 
 
 def _add_select(parser: argparse.ArgumentParser) -> None:

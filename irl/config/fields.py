@@ -1,6 +1,7 @@
 """What settings are made of: bounded numbers, help texts and sections."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -22,7 +23,7 @@ Schedule = Literal["constant", "linear", "inverse", "step"]
 
 
 def doc(text: str) -> Meta:
-    return Meta(description=text)
+    return Meta(extra={"description": text})
 
 
 def at_most(limit: int) -> Meta:
@@ -53,6 +54,32 @@ def members(info: types.Type) -> tuple[types.Type, ...]:
     if isinstance(info, types.Metadata):
         return members(info.type)
     return info.types if isinstance(info, types.UnionType) else (info,)
+
+
+@cache
+def fields_of(schema: type) -> dict[str, types.Field]:
+    """Each setting, by its dotted name."""
+    info = types.type_info(schema)
+    assert isinstance(info, types.StructType)
+    found = {}
+    for field in info.fields:
+        if isinstance(field.type, types.StructType):
+            found |= {f"{field.name}.{own.name}": own for own in field.type.fields}
+        else:
+            found[field.name] = field
+    return found
+
+
+def noted(info: types.Type, key: str) -> Any:
+    """What a setting's annotations say of its description, limit, choices or being several, or else None."""
+    if not isinstance(info, types.Metadata):
+        return None
+    return (info.extra or {}).get(key)
+
+
+def choices(info: types.Type) -> tuple[str, ...]:
+    """Empty for a setting that is not a choice."""
+    return noted(info, "choices") or getattr(members(info)[0], "values", ())
 
 
 SCHEDULE = doc("linear ends at 0; inverse is 1/2 at 50k steps and 1/3 at 100k; step halves every 100k")

@@ -1,12 +1,10 @@
 """The limits of single sizes, which their settings declare. They bind new work, and no stored file."""
 
-from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 from msgspec import inspect as types
 
-from irl.config.fields import Settings, members
+from irl.config.fields import Settings, fields_of, members, noted
 from irl.config.layers import dotted, flag_of
 from irl.errors import InputError
 
@@ -33,22 +31,12 @@ def require_within(name: str, value: Any, limit: int) -> None:
             raise InputError(f"{flag_of(name)} can be at most {limit:,}.")
 
 
-def limit_of(kind: types.Type) -> int | None:
-    return (kind.extra or {}).get("limit") if isinstance(kind, types.Metadata) else None
-
-
-@cache
 def limits_of(schema: type) -> dict[str, int]:
     """By dotted name."""
-    return dict(_limits(types.type_info(schema), ""))
-
-
-def _limits(section: types.Type, prefix: str) -> Iterator[tuple[str, int]]:
-    assert isinstance(section, types.StructType)
-    for field in section.fields:
-        if isinstance(field.type, types.StructType):
-            yield from _limits(field.type, f"{field.name}.")
-        elif limit := limit_of(field.type):
-            yield prefix + field.name, limit
-        elif field.name != "seed" and isinstance(members(field.type)[0], types.IntType):
-            yield prefix + field.name, MOST_OF_ANY_COUNT
+    limits = {}
+    for name, field in fields_of(schema).items():
+        if noted(field.type, "limit"):
+            limits[name] = noted(field.type, "limit")
+        elif name != "seed" and isinstance(members(field.type)[0], types.IntType):
+            limits[name] = MOST_OF_ANY_COUNT
+    return limits

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Self
 
 from irl.config.agents import EncoderConfig
 from irl.config.default import DiscriminatorConfig
-from irl.config.fields import Settings
-from irl.config.layers import flag_of
+from irl.config.fields import Section, Settings
+from irl.config.layers import flag_of, nested
 from irl.config.pretraining import PretrainConfig
 from irl.config.schema import Config
 from irl.errors import InputError
@@ -59,9 +59,9 @@ def run_memory(config: Config, in_use: Settings, step: Shape) -> Iterator[Use]:
     policy = config.policy
     seen = Shape(policy.frames * step.columns, policy.frames * step.pixels, policy.chunk * step.action)
     stacking = [name for name in ("policy.frames", "policy.chunk") if in_use[name] > 1]
-    sections = _by_section(in_use)
-    for name in sections.keys() - {"policy"}:
-        yield _section_memory(name, sections[name], seen, stacking)
+    for name, own in nested(in_use).items():
+        if isinstance(getattr(config, name), Section) and name not in ("policy", "read"):
+            yield _section_memory(name, own, seen, stacking)
     yield from _policy_memory(config, in_use, seen, stacking)
 
     if config.has_planner:
@@ -127,15 +127,6 @@ def _largest_batch(in_use: Settings) -> tuple[list[str], int]:
     batches = {name: rows for name, rows in in_use.items() if name.endswith(".batch_size")}
     names = sorted(batches.keys() - set(others), key=batches.__getitem__)[-1:]
     return names, batches[names[0]] if names else 1
-
-
-def _by_section(in_use: Settings) -> dict[str, dict[str, Any]]:
-    sections: dict[str, dict[str, Any]] = {}
-    for name, value in in_use.items():
-        section, _, key = name.partition(".")
-        if key and not section.endswith("kwargs") and section != "read":
-            sections.setdefault(section, {})[key] = value
-    return sections
 
 
 def _row(shape: Shape) -> int:

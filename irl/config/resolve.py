@@ -224,5 +224,4 @@ from irl.config.sources import REWARD_KEYS
 from irl.config.sources import ConfigSource
 from irl.config.sources import module_flags
 from irl.config.sources import read_settings
-from irl.config.validation import choices
 from irl.config.validation import plain

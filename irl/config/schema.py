@@ -81,7 +81,7 @@ class Config(default.TrainingConfig, frozen=True):
     action_kind: Annotated[
         Literal["continuous", "discrete", "simplex"] | None, doc("where the env does not say")
     ] = None
-    agent: Annotated[str | None, one_of(AGENTS, OWN), doc("by default sac, or ppo for choices")] = None
+    agent: Annotated[str | None, one_of(AGENTS, OWN), doc("by default sac, or ppo if discrete")] = None
     paper: Annotated[bool, doc("the method and agent as published")] = False
     ignore_unused: Annotated[bool, doc("accept settings that this run does not use")] = False
     agent_kwargs: Annotated[dict[str, Any], doc("settings of your own agent")] = field(default_factory=dict)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect as types
 
-from irl.config.fields import OWN, Settings, members
+from irl.config.fields import OWN, Settings, choices, members
 from irl.config.layers import KWARGS_KEYS
 from irl.config.schema import ImitationConfig
 from irl.errors import InputError, suggest
@@ -32,13 +32,6 @@ def validate(settings: Settings, schema: type[S], prefix: str = "") -> S:
 def plain(settings: Settings) -> Settings:
     """As JSON can hold them."""
     return msgspec.to_builtins(_paths_as_text(settings), enc_hook=_plain)
-
-
-def choices(info: types.Type) -> tuple[str, ...]:
-    """Empty for a setting that is not a choice."""
-    if isinstance(info, types.Metadata) and info.extra and "choices" in info.extra:
-        return info.extra["choices"]
-    return getattr(members(info)[0], "values", ())
 
 
 def _check_names(value: Any, info: types.Type, prefix: str) -> None:

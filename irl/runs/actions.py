@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 from msgspec.structs import replace
 
-from irl.config.schema import Config, GateConfig, ImitationConfig
+from irl.config.schema import Config, ImitationConfig
 from irl.core.actions import Reach
 from irl.core.masks import MASK_KEY
 from irl.core.spaces import Spaces
@@ -37,10 +37,6 @@ def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
     env.gate = Gate.of(config)
     _require_usable_mask(config, env.spaces)
     if env.gate.open:
-        if config.gate != GateConfig():
-            raise InputError(
-                "The gate settings are for a device. Add --single-env or --random-actions false."
-            )
         return config
     if not _has_policy(config):
         raise InputError(

@@ -120,7 +120,8 @@ def _settle(asked: Layered[C], env: EnvFactory, given: Given, **of_demos: Any) -
     """What every kind of run ends with. `of_demos` are traits that the env cannot tell."""
     task = env.traits._replace(**of_demos)
     run = resolve(asked.over("env", {"env": env.id, "env_kwargs": env.kwargs}), task)
-    run = run.over("env", {"random_actions": with_gate(run.config, env, given.network).random_actions})
+    gated = with_gate(run.config, env, given.network)
+    run = run.over("device", {"random_actions": gated.random_actions})
     vet(given.chosen, run.config, task, env.spaces)
     test_env = test_env_for(run.config, env, given)
     if test_env:
