@@ -159,9 +159,7 @@ class Config(default.TrainingConfig, frozen=True):
     @property
     def gated(self) -> bool:
         """Whether the env is a device, which gets only the policy's actions with a little noise."""
-        if self.random_actions is None:
-            return self.single_env or not self.eval.random_episodes
-        return not self.random_actions
+        return self.random_actions is False  # as `runs/actions.py` stores it
 
     @property
     def random_episodes(self) -> int:
