@@ -67,9 +67,8 @@ def critic(inputs: int, width: int) -> nn.Module:
 
 
 def main(out: str = "runs/crossq", steps: int = 12_000, seed: int = 0) -> float | None:
-    no_cloning = {"steps": 0, "weight": 0}
     return irl.train(
-        env="Pendulum-v1", agent=CrossQ(), cloning=no_cloning, steps=steps, seed=seed, out=out
+        env="Pendulum-v1", agent=CrossQ(), cloning={"steps": 0, "weight": 0}, steps=steps, seed=seed, out=out
     ).score
 
 

@@ -56,9 +56,8 @@ class Coupling(Learner):
 
 
 def main(out: str = "runs/pwil", steps: int = 12_000, seed: int = 0) -> float | None:
-    no_cloning = {"steps": 0, "weight": 0}
     return irl.train(
-        env="Pendulum-v1", method=PWIL(), cloning=no_cloning, steps=steps, seed=seed, out=out
+        env="Pendulum-v1", method=PWIL(), cloning={"steps": 0, "weight": 0}, steps=steps, seed=seed, out=out
     ).score
 
 

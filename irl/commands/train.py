@@ -73,7 +73,7 @@ def train_expert(
     test_env: EnvSource | None = None,
     network: OwnEncoder | None = None,
     reward: RewardSource | None = None,
-    discriminator: Mapping[str, Any] | None = None,
+    discriminator: Mapping[Any, Any] | None = None,
     **settings: Unpack[ExpertSettings],
 ) -> Run | Any:
     """Train a policy on the env's own reward, or on `reward`. The other arguments are as for `train`.

@@ -53,7 +53,7 @@ def measure_recovery(
     true_reward: Callable[..., Any] | str | None = None,
     columns: Sequence[int] | None = None,
     network: OwnEncoder | None = None,
-    discriminator: Mapping[str, Any] | None = None,
+    discriminator: Mapping[Any, Any] | None = None,
     random_actions: bool = False,
     seed: int = 0,
     threads: int = 1,
