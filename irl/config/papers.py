@@ -119,7 +119,8 @@ AIRL = Paper(
 )
 
 # Ghasemipour, Zemel and Gu, 2019, arXiv:1911.02256. Its loss is half of ours, so its penalty counts twice.
-# A temperature of 1 / c is its reward scale c. It searches both for each task.
+# A temperature of 1 / c is its reward scale c. It searches both for each task. Its code makes 100 updates
+# after each 1000 steps.
 FAIRL = Paper(
     {
         "discriminator": {
@@ -133,7 +134,7 @@ FAIRL = Paper(
     with_agent={
         "steps": 16_200_000,
         "sac": {"initial_temperature": 1 / 128, "learn_temperature": False}
-        | {"updates_per_step": 0.1, "warmup_steps": 5000, "replay_size": 20_000},
+        | {"burst_steps": 1000, "updates_per_step": 0.1, "warmup_steps": 5000, "replay_size": 20_000},
         "discriminator": {"batch_size": 256, "updates_per_step": 0.1, "lr": 3e-4},
     },
 )
