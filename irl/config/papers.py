@@ -151,7 +151,8 @@ DAC = Paper(
 
 # Peng et al., 2021, arXiv:2104.02180. Its penalty of 10 is halved in its loss. Adam stands in for its SGD.
 AMP = Paper(
-    AMP_OBJECTIVE | {"discriminator": AMP_OBJECTIVE["discriminator"] | {"hidden": [1024, 512]}},
+    AMP_OBJECTIVE
+    | {"discriminator": AMP_OBJECTIVE["discriminator"] | {"hidden": [1024, 512], "penalty_weight": 5.0}},
     agent="ppo",
     with_agent={
         "steps": 100_000_000,
