@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ _MEASURES = re.compile(r"next|values?|rewards?|dist(ance)?|err(or)?|achieved|rea
 _BOOKKEEPING = re.compile(r"infos?.*|metadata.*|unnamed\d*|.*index|idx?|frames?|seeds?|returns?")
 
 
+@lru_cache  # every episode asks again
 def subject_of(name: str) -> str | None:
     """Whether its words speak of an "outcome", a "task" or a "goal"."""
     if _is_measure(name):
@@ -45,10 +47,12 @@ def _words(name: str) -> list[str]:
     return [word.casefold() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)]
 
 
+@lru_cache
 def _is_measure(name: str) -> bool:
     return any(map(_MEASURES.fullmatch, _words(name)))
 
 
+@lru_cache
 def _is_anonymous(name: str) -> bool:
     """Whether its name leaves open what it is."""
     return not (role_of(name) or name in (*RATES, *PERIODS) or _BOOKKEEPING.fullmatch(squashed(name)))
@@ -80,7 +84,7 @@ class Leftovers:
         self.others: dict[str, list[np.ndarray]] = {}  # in each record, for as long as they may be labels
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.digests: dict[str, list[str | None]] = {}
-        self.records = 0
+        self.records, self.limit = 0, SizeLimit(read.max_gb, SIZE_CURE)
 
     def watching(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
@@ -107,12 +111,15 @@ class Leftovers:
             else:
                 varying.append(name)
         for name, shape in self.shapes.items():
-            if self._is_picture(shape, demos) or self._steers(self.others[name], demos):
+            if self._is_picture(shape, demos):
+                if self.read.images:
+                    varying.append(name)
+            elif self._steers(self.others[name], demos):
                 varying.append(name)
         return varying, constant
 
     def _look_at(self, record: Record, name: str) -> None:
-        limit = SizeLimit(self.read.max_gb, SIZE_CURE)
+        limit = self.limit.fresh()
         array = as_tree(value_at(record, name), limit, None)
         self.shapes[name] = array.shape
         if not self.episodic:
@@ -123,20 +130,19 @@ class Leftovers:
     def _is_picture(self, shape: tuple[int, ...], demos: Demos) -> bool:
         is_stack = not self.episodic and shape[:1] < (demos.steps,)
         sides = shape[2:] if is_stack else shape[1:]
-        return self.read.images and sum(side >= PICTURE_SIDE for side in sides) > 1
+        return sum(side >= PICTURE_SIDE for side in sides) > 1
 
     def _steers(self, values: list[Any], demos: Demos) -> bool:
         if len(values) < self.records or demos.actions is None:
             return False
         with suppress(Exception):  # as where its rows fit neither the steps nor the episodes
             if not self.episodic:
-                limit = SizeLimit(self.read.max_gb, SIZE_CURE)
-                values = _of_episodes(values[0], demos, limit)
+                values = _of_episodes(values[0], demos, self.limit.fresh())
             return all(value is not None for value in values) and ActionFit(demos).needs(np.stack(values))
         return False
 
     def _digest(self, record: Record, name: str) -> str | None:
-        limit = SizeLimit(self.read.max_gb, SIZE_CURE)
+        limit = self.limit.fresh()
         with suppress(Exception):  # what cannot be read may well vary
             tree = as_tree(value_at(record, name), limit, None)
             if isinstance(tree, LazyArray) and tree.shape == () and tree.dtype.kind in "OS":
