@@ -7,7 +7,7 @@ today's code. Keys and file names are spelled out here, since they must stay as 
 import copy
 import re
 import shutil
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -56,15 +56,13 @@ def prepare_to_resume(folder: Path, record: Stored) -> str:
     best, favourite = folder / "best.safetensors", folder / "checkpoint/favourite.safetensors"
     if best.exists():
         shutil.copyfile(best, favourite)
-    notice = (
-        "An earlier release began this run. It keeps its weights and replay, and goes on with today's code."
-    )
-    if record.get("matching", {}).get("weight"):
+    notice = "An earlier release began this run. It goes on from its weights and replay, with today's code."
+    if _setting(record, "matching", "weight"):
         notice += " It goes on without feature matching, which has been removed."
     return notice
 
 
-def still_kept(weights: Stored, modules: Container[str]) -> Stored:
+def still_kept(weights: Stored, modules: Iterable[str]) -> Stored:
     """Less the optimizer of cloning, unless that is still a module of the run, as it is in offline `bc`."""
     if "cloning" in modules:
         return weights
@@ -77,7 +75,7 @@ def _run(record: Stored) -> Stored:
         for since, settings in table.items():
             if record["format_version"] < since:
                 record = _filled(record, settings)
-    if record.get("single_env") or record.get("eval", {}).get("random_episodes") == 0:
+    if record.get("single_env") or _setting(record, "eval", "random_episodes") == 0:
         record = _filled(record, {"random_actions": False})  # it ran on a device
     return _without(record, "matching")
 
@@ -110,16 +108,7 @@ def _checkpoint(saved: Stored) -> Stored:
 
 def _target(target: Stored) -> Stored:
     """What a checkpoint keeps of the demos."""
-    unknown = (
-        "episodes",
-        "ends",
-        "held_rows",
-        "motion",
-        "noise",
-        "returns",
-        "success_rate",
-        "with_lone_rows",
-    )
+    unknown = "episodes", "ends", "held_rows", "motion", "noise", "returns", "success_rate", "with_lone_rows"
     target = _filled(target, dict.fromkeys(unknown) | {"chunk": 1, "end_share": 0})
     target["rewarded_at_once"] = target.pop("paid_at_once", False)
     target["weights"] = target.pop("fold_weights", None)
@@ -137,7 +126,7 @@ def _weights(weights: Stored) -> Stored:
     renamed = dict(_RENAMED_TENSORS)
     # The actor went by the name of the first learner that held it.
     holders = [name for name in weights if f".{name}".endswith(".actor.normalizer.mean")]
-    if holders and not holders[0].startswith("restarts."):
+    if holders:
         renamed[holders[0].removesuffix("normalizer.mean")] = "actor."
 
     def new_name(name: str) -> str:
@@ -191,6 +180,11 @@ def _filled(tree: Any, missing: Stored) -> Any:
         elif isinstance(value, dict):
             filled[key] = _filled(tree[key], value)
     return filled
+
+
+def _setting(record: Stored, section: str, key: str) -> Any:
+    """None where it is missing. A config.json may have been edited, and has not been checked yet."""
+    return record[section].get(key) if isinstance(record.get(section), dict) else None
 
 
 def _without(tree: Stored, *keys: str) -> Stored:

@@ -72,3 +72,12 @@ def test_a_run_keeps_its_weights_and_replay_and_says_once_that_it_is_old(run, tm
 def test_a_runs_config_keeps_its_meaning_as_a_config_file(folder):
     settings = read_settings(folder / "sac/config.json")
     assert resolve_imitation(settings, Traits()) == irl.Run(folder / "sac").config
+
+
+def test_a_new_run_starts_from_an_old_critic(tmp_path):
+    old = VERSIONS[-1] / "sac"
+    settings = {"demos": old / "demos-copy.h5", "start": {"critic": old}, "cloning": {"steps": 0}, "seed": 9}
+    run = irl.train(config=old / "config.json", out=tmp_path, steps=0, **settings)
+    ours, theirs = (load_file(folder / "checkpoint/state.safetensors") for folder in (run.path, old))
+    critics = [name for name in theirs if "agent.critics." in name]
+    assert critics and all(np.array_equal(ours[name], theirs[name]) for name in critics)
