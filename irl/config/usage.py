@@ -62,14 +62,17 @@ def settings_in_use(config: AnyConfig, task: Traits = ANY_TASK) -> Settings:
 
 
 def stored_settings(config: Config, task: Traits) -> Settings:
-    """What a run's config.json holds. What is absent reads as its default, so a switch that is off stays."""
-    defaults, unused = _all_settings(type(config)()), unused_settings(config, task)
-    unused.pop("agent", None)  # which `irl recovery` trains, even where the run does not
-    stored = {}
-    for name, value in _all_settings(config).items():
-        if name not in unused or (name in SWITCHES and defaults[name] and not value):
-            stored[name] = value
-    return nested(stored)
+    """What a run's config.json holds."""
+    unstored = dotted(unstored_defaults(config, task))
+    return nested({name: value for name, value in _all_settings(config).items() if name not in unstored})
+
+
+def unstored_defaults(config: Config, task: Traits) -> Settings:
+    """How the others read. A switch that is off is stored even where it is unused, or it would read as on."""
+    values, defaults = _all_settings(config), _all_settings(type(config)())
+    unused = unused_settings(config, task).keys() - {"agent"}  # which `irl recovery` may train
+    turned_off = {name for name in unused & SWITCHES if defaults[name] and not values[name]}
+    return nested({name: defaults[name] for name in unused - turned_off})
 
 
 def _all_settings(config: AnyConfig) -> Mapping[str, Any]:

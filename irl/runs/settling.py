@@ -14,6 +14,7 @@ from irl.config.refusing import NONE_CHOSEN, Chosen
 from irl.config.resolve import C, Layered, resolve
 from irl.config.schema import Config, ImitationConfig
 from irl.config.traits import Traits
+from irl.config.usage import unstored_defaults
 from irl.core.credentials import supplying
 from irl.core.plugins import NO_PLUGINS, Plugins
 from irl.demos.dataset import Demos
@@ -127,6 +128,8 @@ def _settle(asked: Layered[C], env: EnvFactory, given: Given, **of_demos: Any) -
     if test_env:
         name = test_env.id or f"{FACTORY}:{test_env.name}"
         run = run.over("test env", {"test_env": name, "test_env_kwargs": test_env.kwargs})
+    # What the run does not store takes its default now, so that it is the same run when it is resumed.
+    run = run.over("not in use", unstored_defaults(run.config, task))
     return Settled(run, task, env, test_env)
 
 

@@ -124,8 +124,10 @@ def test_a_sweeps_shared_setting_has_to_serve_one_run():
         require_used_by_any([cloning, ppo])
 
 
-def learned(demos, settings):
+def learned(demos, settings, changes):
     setup = set_up_imitation(demos, None, settings)
+    changed = validate(merge(msgspec.to_builtins(setup.config), nested(changes)), ImitationConfig)
+    setup = setup._replace(config=changed)  # after the set-up, which would put the defaults back
     trainer = setup.build()
     list(trainer.rounds())
     modules = {"policy": trainer.actor, **trainer.modules}
@@ -140,13 +142,13 @@ def learned(demos, settings):
 )
 def test_no_weight_depends_on_a_setting_that_is_called_unused(choice, line_demos):
     settings = tiny(steps=24, compile="never", **choice)
-    setup, weights = learned(line_demos, settings)
+    setup, weights = learned(line_demos, settings, {})
     values, changes = dotted(msgspec.to_builtins(setup.config)), {}
     for name in unused_settings(setup.config, setup.env.traits):
         if type(values[name]) in (int, float) and values[name] and not name.startswith("gate."):
             changes[name] = values[name] + 1 if isinstance(values[name], int) else values[name] * 0.9
     assert len(changes) > 100
-    assert learned(line_demos, merge(settings, nested(changes)))[1] == weights
+    assert learned(line_demos, settings, changes)[1] == weights
 
 
 def test_each_setting_is_either_in_use_or_has_a_reason():
