@@ -42,9 +42,10 @@ POINT_SETS: Settings = {
 WITHOUT_ACTIONS: Settings = {"discriminator": {"inputs": "state-next"}, **NO_CLONING}
 
 # Its reward is never negative, so an early end is its own penalty, and there is no absorbing state.
+# The paper's penalty, of 5, leaves the reward nearly flat on frames that are narrower than a whole body's.
 AMP: Settings = {
     "task_weight": 0.5,
     "discriminator": {"inputs": "state-next", "loss": "least-squares", "reward": "amp", "absorbing": False}
-    | {"penalty": "r1", "penalty_weight": 5.0, "activation": "relu"},
+    | {"penalty": "r1", "penalty_weight": 0.5, "activation": "relu"},
     **NO_CLONING,
 }
