@@ -146,9 +146,8 @@ def _with_rows_chosen(asked: Layered[C], task: Traits) -> Layered[C]:
 
 def _for_envs(asked: Layered[C], below: list[Layer], task: Traits) -> Settings:
     config = asked.config
-    if not (
-        config.has_agent and config.agent in registry.AGENTS and hasattr(config.agent_settings, "n_envs")
-    ):
+    is_built_in = config.has_agent and config.agent in registry.AGENTS
+    if not (is_built_in and hasattr(config.agent_settings, "n_envs")):
         return {}
     base = validate(merged(below) | {"agent": config.agent, "paper": config.paper}, asked.schema)
     is_given = f"{config.agent}.n_envs" in dotted(merged(asked.layers))
