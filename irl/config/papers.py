@@ -101,13 +101,14 @@ GAIL = Paper(
 )
 
 # Fu, Luo and Levine, 2018, arXiv:1710.11248. The reward is f - log pi, and the agent adds the second
-# term. PPO stands in for TRPO, on the 2000-step batches of its pendulum.
+# term, with the weight of the experiments and not the derivation's 1. PPO stands in for TRPO, on the
+# 2000-step batches of its pendulum.
 AIRL = Paper(
     {
         "discriminator": {"shaped": True, "inputs": "state", "network": "linear"}
         | {"hidden": [32, 32], "activation": "relu"},
-        "ppo": {"temperature": 1.0},
-        "sac": {"initial_temperature": 1.0, "learn_temperature": False},
+        "ppo": {"temperature": 0.1},
+        "sac": {"initial_temperature": 0.1, "learn_temperature": False},
     },
     agent="ppo",
     with_agent={

@@ -53,10 +53,16 @@ def test_gail_takes_one_discriminator_step_on_each_rollout():
     assert all(int(discriminator.updates_per_step * (rollout * n)) == n for n in range(5001))
 
 
-def test_airl_weighs_entropy_by_one_with_either_agent():
+def test_airl_weighs_entropy_as_its_experiments_do_with_either_agent():
     ppo, sac = paper(method="airl").ppo, paper(method="airl", agent="sac").sac
-    assert (ppo.temperature, ppo.entropy_weight) == (1, 0)
-    assert (sac.initial_temperature, sac.learn_temperature) == (1, False)
+    assert (ppo.temperature, ppo.entropy_weight) == (0.1, 0)
+    assert (sac.initial_temperature, sac.learn_temperature) == (0.1, False)
+
+
+def test_fairl_makes_a_hundred_updates_after_each_thousand_steps():
+    config = paper(method="fairl")
+    sac, discriminator = config.sac, config.discriminator
+    assert (sac.burst_steps, sac.updates_per_step, discriminator.updates_per_step) == (1000, 0.1, 0.1)
 
 
 def test_another_agent_brings_its_own_paper():
