@@ -2,7 +2,6 @@
 
 import os
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,7 @@ from irl.io.outputs import Kind, holds, require_replaceable
 from irl.recovery.correlations import Rewards
 from irl.recovery.maps import HeatMaps
 from irl.reports.readings import curves
-from irl.reports.rendering import render, svg
-from irl.reports.saving import claim_all, page_kind, write_all
-from irl.runs.folder import RECOVERY_STEM
+from irl.reports.rendering import claim_all, page_kind, page_path, render, svg, write_all
 
 FORMAT = "irl-recovery"
 HEADER = {"format": FORMAT, "format_version": 1}
@@ -27,18 +24,20 @@ PLOTTED_STEPS = 400
 
 
 def named_page(out: PathLike, force: bool) -> Path:
-    if Path(out).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--out names the page, so it must end in .html, and {Path(out).name!r} does not.")
-    claim_all(_kinds(Path(out)), force)
-    return Path(out)
+    page = page_path(out)
+    claim_all(_kinds(page), force)
+    return page
 
 
 def page_in_run(run: Path, force: bool) -> Path | None:
     """The first name that is free, or with `force` an earlier study's. None in a read-only folder."""
     if not os.access(run, os.W_OK):
         return None
-    names = (run / f"{RECOVERY_STEM}{f'-{number}' if number > 1 else ''}.html" for number in count(1))
-    return named_page(next(name for name in names if _is_free(name, force)), force)
+    page, number = run / "recovery.html", 1
+    while not _is_free(page, force):
+        number += 1
+        page = run / f"recovery-{number}.html"
+    return named_page(page, force)
 
 
 def write(

@@ -46,7 +46,7 @@ def curves(results: Sequence[Result], panels: Sequence[Panel], looks: dict[str, 
     panels = [panel for panel in panels if any(result.curve(*panel[1:]).size for result in results)]
     if not panels:
         return None
-    variants = grouped(results, lambda result: result.variant)
+    variants = grouped(results, "variant")
     figure = Figure(figsize=(WIDTH, 3.2), layout="constrained")
     numbers: Table = []
     for axes, (title, metric, axis) in zip(
@@ -71,22 +71,16 @@ def curves(results: Sequence[Result], panels: Sequence[Panel], looks: dict[str, 
     return Drawing(figure, svg(figure), numbers)
 
 
-def intervals(estimates: dict[str, Estimate], looks: dict[str, dict], metric: str = "score") -> Drawing:
+def intervals(estimates: dict[str, Estimate], looks: dict[str, dict], metric: str) -> Drawing:
     figure = Figure(figsize=(WIDTH, 0.8 + 0.32 * len(estimates)), layout="constrained")
     axes = figure.add_subplot(
         xlabel=f"IQM of the final {metric.replace('_', ' ')}", ylim=(len(estimates) - 0.5, -0.5)
     )
     for row, (variant, (value, low, high)) in enumerate(estimates.items()):
+        look = looks[variant]
         if low is not None and high is not None:
-            axes.plot(
-                [low, high],
-                [row, row],
-                color=looks[variant]["color"],
-                linewidth=10,
-                alpha=0.45,
-                solid_capstyle="butt",
-            )
-        axes.plot(value, row, marker=looks[variant]["marker"], color=looks[variant]["color"])
+            axes.hlines(row, low, high, color=look["color"], linewidth=10, alpha=0.45)
+        axes.plot(value, row, marker=look["marker"], color=look["color"])
     axes.set_yticks(range(len(estimates)), list(estimates), **PLAIN)
     set_value_axis(axes, metric, along="x")
     axes.grid(axis="x", alpha=0.3)

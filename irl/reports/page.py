@@ -3,15 +3,13 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from irl.errors import InputError
 from irl.io.files import PathLike
 from irl.reports import figure_files, figures, readings, tables
 from irl.reports.figures import Drawing
-from irl.reports.rendering import render
+from irl.reports.rendering import claim_all, page_kind, page_path, render, write_all
 from irl.reports.results import Result, grouped, load_results
-from irl.reports.saving import claim_all, page_kind, write_all
 
 PAGE = page_kind("a report that irl wrote", b"<p>Runs: ")
 DIAGNOSTICS = [
@@ -28,11 +26,9 @@ def report(paths: PathLike | Sequence[PathLike], *, out: PathLike, force: bool =
     The figures go into a folder beside them: `study-figures` for `study.html`.
     """
     results, notes = load_results([paths] if isinstance(paths, str | os.PathLike) else paths)
-    page = Path(out)
-    if not results or page.suffix.lower() not in (".html", ".htm"):
-        raise InputError(
-            f"A report needs at least one run, and a name that ends in .html, not {page.name!r}."
-        )
+    if not results:
+        raise InputError("A report needs at least one run.")
+    page = page_path(out)
     kinds = {
         page: PAGE,
         page.with_suffix(".csv"): tables.RUN_SHEET,
@@ -47,16 +43,18 @@ def report(paths: PathLike | Sequence[PathLike], *, out: PathLike, force: bool =
     success = tables.overall(results, "success_rate")
     bars = {
         "success": figures.intervals(success, looks, "success_rate") if success else None,
-        "scores": figures.intervals(overall, looks) if overall else None,
+        "scores": figures.intervals(overall, looks, "score") if overall else None,
     }
-    tasks = {task: _task_figures(own, looks) for task, own in grouped(results, lambda r: r.task).items()}
-    html = _render(
-        results,
+    tasks = {task: _task_figures(own, looks) for task, own in grouped(results, "task").items()}
+    html = render(
+        "reports/page.html",
         title=page.stem,
         notes=notes,
         summary=summary,
         runs=runs,
         overall=overall,
+        variants={variant: own[0].settings for variant, own in grouped(results, "variant").items()},
+        improvement=tables.improvements(results),
         bars=bars,
         tasks=tasks,
         readings=[found for result in results for found in readings.in_folder(result.path)],
@@ -64,19 +62,6 @@ def report(paths: PathLike | Sequence[PathLike], *, out: PathLike, force: bool =
     sheets = map(tables.as_csv, (runs, summary, tables.curve_table(results)))
     write_all({**dict(zip(kinds, (html, *sheets), strict=True)), folder: figure_files.contents(bars, tasks)})
     return list(kinds)
-
-
-def _render(results: list[Result], **context: Any) -> bytes:
-    variants = {variant: runs[0].settings for variant, runs in grouped(results, lambda r: r.variant).items()}
-    improvement: dict[tuple[str, str], tuple[float | None, ...]] = {}
-    for row in tables.improvement_table(results):
-        value, low, high = row["probability"], row["low"], row["high"]
-        improvement[row["first"], row["second"]] = (value, low, high)
-        improvement[row["second"], row["first"]] = tuple(
-            None if p is None else 1 - p for p in (value, high, low)
-        )
-
-    return render("reports/page.html", variants=variants, improvement=improvement, **context)
 
 
 def _task_figures(results: list[Result], looks: dict[str, dict]) -> dict[str, Drawing | None]:

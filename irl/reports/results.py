@@ -3,10 +3,9 @@
 import json
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -24,20 +23,19 @@ from irl.sweeps.manifest import Manifest
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     path: Path
     config: Config
+    learned: Task
     rows: list[Row]
-    task: str
-    variant: str
     finished: bool
-    case: str
-    settings: str  # those that make the variant, in full
     final: Row  # the figures of its latest policy
+    # Its labels, which depend on the runs beside it.
+    task: str = ""
+    variant: str = ""
+    case: str = ""
+    settings: str = ""  # those that make the variant, in full
 
     def curve(self, metric: str, axis: str) -> np.ndarray:
         """[2, N]: `step`, or `time` with evaluation left out, against a metric."""
@@ -47,15 +45,6 @@ class Result:
             if row.get(metric) is not None:
                 points.append((row["step"] if axis == "step" else row["seconds"] - evaluating, row[metric]))
         return np.array(points, float).reshape(-1, 2).T
-
-
-class _Stored(NamedTuple):
-    path: Path
-    config: Config
-    task: Task
-    rows: list[Row]
-    finished: bool
-    final: Row
 
 
 def load_results(paths: Sequence[PathLike]) -> tuple[list[Result], list[str]]:
@@ -73,17 +62,7 @@ def load_results(paths: Sequence[PathLike]) -> tuple[list[Result], list[str]]:
     variants = variants_of([run.config for run in runs], tasks, cases)
     labels = short_labels(variants)
     results = [
-        Result(
-            run.path,
-            run.config,
-            run.rows,
-            task,
-            labels[variant],
-            run.finished,
-            case,
-            variant.described,
-            run.final,
-        )
+        run._replace(task=task, variant=labels[variant], case=case, settings=variant.described)
         for run, task, case, variant in zip(runs, tasks, cases, variants, strict=True)
     ]
     results = _without_repeats(results, notes)
@@ -92,10 +71,10 @@ def load_results(paths: Sequence[PathLike]) -> tuple[list[Result], list[str]]:
     return results, notes
 
 
-def grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
+def grouped(results: Iterable[Result], by: Literal["task", "variant"]) -> dict[str, list[Result]]:
     groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
+    for result in results:
+        groups[getattr(result, by)].append(result)
     return dict(sorted(groups.items()))
 
 
@@ -110,12 +89,12 @@ def _run_folders(path: Path) -> list[Path]:
     return [folder for folder in folders if home(folder) == folder]  # a replacement counts once it is done
 
 
-def _read(run: Run) -> _Stored:
+def _read(run: Run) -> Result:
     config = validate(hidden_settings(msgspec.to_builtins(run.config)), type(run.config))
-    stored = _Stored(run.path, config, read_task(run), run.metrics, run.finished, final_figures(run))
-    if any(row.get("step") is None or row.get("seconds") is None for row in stored.rows):
+    result = Result(run.path, config, read_task(run), run.metrics, run.finished, final_figures(run))
+    if any(row.get("step") is None or row.get("seconds") is None for row in result.rows):
         raise InputError(f"A row of {run.path / METRICS_FILE} has no step or no time.")
-    return stored
+    return result
 
 
 def _cases(folders: list[Path], notes: list[str]) -> list[str]:
@@ -139,10 +118,10 @@ def _without_repeats(results: list[Result], notes: list[str]) -> list[Result]:
     return [kept[key] for key in sorted(kept)]
 
 
-def _task_labels(runs: list[_Stored]) -> list[str]:
+def _task_labels(runs: list[Result]) -> list[str]:
     """The env, however it was named, and the demos where one env has several sets."""
     keys, names = [], dict[str | None, str]()
-    spellings = sorted({run.task.env_name for run in runs}, key=lambda name: (len(name), name))
+    spellings = sorted({run.learned.env_name for run in runs}, key=lambda name: (len(name), name))
     for _, config, task, *_ in runs:
         file = getattr(config, "demos", None)
         kwargs = f" {json.dumps(config.env_kwargs, sort_keys=True)}" if config.env_kwargs else ""

@@ -3,7 +3,6 @@
 import csv
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from io import StringIO
 from itertools import combinations
 from pathlib import Path
@@ -68,24 +67,19 @@ def task_table(results: Sequence[Result]) -> Table:
     Where the env reports success, the IQM of its rate is beside it.
     """
     table = []
-    for task, on_task in grouped(results, lambda r: r.task).items():
-        for variant, runs in grouped(on_task, lambda r: r.variant).items():
+    for task, on_task in grouped(results, "task").items():
+        for variant, runs in grouped(on_task, "variant").items():
             metric = main_metric(runs)
-            if len(values := _finals(runs, metric)):
-                value, low, high = interquartile_mean([values])
-                table.append(
-                    {"task": task, "variant": variant, "runs": len(values), "metric": metric}
-                    | {
-                        "iqm": value,
-                        "low": low,
-                        "high": high,
-                        "median": float(np.median(values)),
-                        "worst": float(values.min()),
-                        "case": ", ".join(sorted({run.case for run in runs} - {""})),
-                        "settings": runs[0].settings,
-                    }
-                    | dict(zip(("success_rate", "success_low", "success_high"), _success(runs), strict=True))
-                )
+            values = _finals(runs, metric)
+            if not len(values):
+                continue
+            row = {"task": task, "variant": variant, "runs": len(values), "metric": metric}
+            row["iqm"], row["low"], row["high"] = interquartile_mean([values])
+            row["median"], row["worst"] = float(np.median(values)), float(values.min())
+            row["case"] = ", ".join(sorted({run.case for run in runs} - {""}))
+            row["settings"] = runs[0].settings
+            row["success_rate"], row["success_low"], row["success_high"] = _success(runs)
+            table.append(row)
     return table
 
 
@@ -98,15 +92,15 @@ def overall(results: Sequence[Result], metric: str = "score") -> dict[str, Estim
     }
 
 
-def improvement_table(results: Sequence[Result]) -> Table:
-    """Each pair of variants on the tasks that they share."""
-    ranks, table = _by_variant_and_task(_ranked(results), "rank"), []
+def improvements(results: Sequence[Result]) -> dict[tuple[str, str], Estimate]:
+    """The probability that one variant beats another, on the tasks that they share."""
+    ranks, found = _by_variant_and_task(_ranked(results), "rank"), {}
     for first, second in combinations(ranks, 2):
         if shared := sorted(ranks[first].keys() & ranks[second].keys()):
             sides = ([ranks[variant][task] for task in shared] for variant in (first, second))
-            value, low, high = probability_of_improvement(*sides)
-            table.append({"first": first, "second": second, "probability": value, "low": low, "high": high})
-    return table
+            found[first, second] = value, low, high = probability_of_improvement(*sides)
+            found[second, first] = Estimate(1 - value, *(None if p is None else 1 - p for p in (high, low)))
+    return found
 
 
 def main_metric(results: Sequence[Result]) -> str:
@@ -148,14 +142,13 @@ def _success(results: Sequence[Result]) -> tuple[float | None, ...]:
 def _ranked(results: Sequence[Result]) -> list[Result]:
     """With a final "rank" within each task: by success, and then by return, or by match without a reward."""
     ranked = []
-    for on_task in grouped(results, lambda r: r.task).values():
+    for on_task in grouped(results, "task").values():
         metric = "match" if main_metric(on_task) == "match" else "eval_return"
         known = [run for run in on_task if run.final.get(metric) is not None]
         merits = [(run.final.get("success_rate") or 0, run.final[metric]) for run in known]
         order = sorted(merits)
-        ranked += [
-            replace(run, final={"rank": order.index(own)}) for run, own in zip(known, merits, strict=True)
-        ]
+        for run, own in zip(known, merits, strict=True):
+            ranked.append(run._replace(final={"rank": order.index(own)}))
     return ranked
 
 
@@ -164,12 +157,10 @@ def _finals(results: Sequence[Result], metric: str) -> np.ndarray:
 
 
 def _by_variant_and_task(results: Sequence[Result], metric: str) -> dict[str, dict[str, np.ndarray]]:
-    nested = {
-        variant: {
-            task: values
-            for task, on_task in grouped(runs, lambda r: r.task).items()
-            if len(values := _finals(on_task, metric))
-        }
-        for variant, runs in grouped(results, lambda r: r.variant).items()
-    }
-    return {variant: by_task for variant, by_task in nested.items() if by_task}
+    found: dict[str, dict[str, np.ndarray]] = {}
+    for variant, runs in grouped(results, "variant").items():
+        for task, on_task in grouped(runs, "task").items():
+            values = _finals(on_task, metric)
+            if len(values):
+                found.setdefault(variant, {})[task] = values
+    return found

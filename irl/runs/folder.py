@@ -47,7 +47,6 @@ COMPARISON_FILE = "comparison.json"
 DEMOS_FILE = COPY_IN_RUN
 CURVES_FILE = "curves.png"
 ACTIONS_FILE = "actions.png"
-RECOVERY_STEM = "recovery"
 TENSORBOARD_FOLDER = "tensorboard"
 LOCK_FILE = ".lock"
 REPLACEMENT_FOLDER = ".replacement"

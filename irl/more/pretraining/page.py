@@ -10,8 +10,7 @@ from torch import Tensor
 from irl.core.parts import Part
 from irl.more.pretraining.footage import Footage
 from irl.more.pretraining.models import VAE
-from irl.reports.rendering import render, svg
-from irl.reports.saving import page_kind, write_all
+from irl.reports.rendering import page_kind, render, svg, write_all
 
 PAGE = page_kind("a page that irl pretrain wrote", b"<title>What the encoder ")
 MEASURED_IMAGES, SHOWN_IMAGES = 256, 12

@@ -27,8 +27,7 @@ from irl.recovery.distill.material import Material, gather, opened
 from irl.recovery.distill.preferences import read_preferences
 from irl.recovery.distill.ranking import Played, encoded
 from irl.recovery.distill.sheets import CLIPS, COLUMNS
-from irl.reports.rendering import render
-from irl.reports.saving import page_kind, write_all
+from irl.reports.rendering import page_kind, page_path, render, write_all
 from irl.rewards.additive import AdditiveReward
 from irl.runs.folder import Run
 from irl.summaries import Questions
@@ -84,9 +83,7 @@ def ask_preferences(
     require_at_least(1, pairs=pairs, clip_steps=clip_steps, threads=threads)
     if pairs > MOST_PAIRS:
         raise InputError(f"A page holds at most {MOST_PAIRS} pairs, not {pairs}.")
-    if Path(out).suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--out names the page, so it must end in .html, and {Path(out).name!r} does not.")
-    page = claim(out, PAGE, force, [preferences, clips])
+    page = claim(page_path(out), PAGE, force, [preferences, clips])
     with cpu_settings(threads), opened(Run(Path(run)), env, network, random_actions) as source:
         _require_small_clips(source.env, pairs, clip_steps)
         if video and source.env.keeper:
