@@ -9,13 +9,12 @@ import torch
 
 from irl.core.motion import Motion
 from irl.core.spaces import Spaces
-from irl.evaluation.distance import POINTS, survival, wasserstein
-from irl.evaluation.rollouts import Transition
+from irl.evaluation.rollouts import Transition, true_return
 from irl.nets.normalizer import Normalizer
 
 log = logging.getLogger(__name__)
 
-DEMO_POINTS, TRANSPORTED_POINTS = 2048, 256
+POINTS, DEMO_POINTS, TRANSPORTED_POINTS = 512, 2048, 256
 SHRINKAGE = 0.03  # added to the correlations' eigenvalues, since few rows leave many of them at zero
 MOST_WHITENED = 512  # columns; images are only scaled
 FLOOR = 0.05  # of random play's distance, so that demos that are all alike still leave a scale
@@ -47,7 +46,7 @@ class Visits:
         self.states, self._keys = np.vstack([self.states[kept[kept < known]], *new]), keys[kept]
         self.lengths.append(len(episode))
         self.terminated.append(episode[-1].terminated)
-        self.returns.append(sum(step.rewards for step in episode))
+        self.returns.append(true_return(episode))
 
     @property
     def survival(self) -> float:
@@ -154,6 +153,35 @@ class Match:
         if self.lasted > MOSTLY:
             return visits.survival / self.lasted
         return min(visits.survival, self.lasted) / max(visits.survival, self.lasted)
+
+
+def state_distance(visited: np.ndarray, demonstrated: np.ndarray) -> float:
+    """The Wasserstein-1 distance between two sets of standardised states, per column."""
+    return wasserstein(visited, demonstrated, POINTS) / float(np.sqrt(visited.shape[1]))
+
+
+def wasserstein(first: np.ndarray, second: np.ndarray, points: int) -> float:
+    """The mean distance between partners in the best one-to-one matching of equal samples."""
+    from scipy.optimize import linear_sum_assignment  # imported here, to keep start-up short
+    from scipy.spatial.distance import cdist
+
+    costs = cdist(first[sampled_rows(len(first), points)], second[sampled_rows(len(second), points)])
+    return float(costs[linear_sum_assignment(costs)].mean())
+
+
+def survival(
+    lengths: Sequence[int] | np.ndarray, terminated: Sequence[bool] | np.ndarray, time_limit: int
+) -> float:
+    """The mean share of the time limit that episodes last. One that does not terminate counts in full.
+
+    States alone miss this: a policy that walks well and then falls visits almost only good states.
+    """
+    return float(np.where(terminated, np.minimum(np.asarray(lengths) / time_limit, 1), 1).mean())
+
+
+def sampled_rows(count: int, points: int = POINTS) -> np.ndarray:
+    """Shuffled, since even spacing can fall in step with a gait. A small set repeats."""
+    return np.resize(np.random.default_rng(0).permutation(count), points)
 
 
 def _without_goals(states: np.ndarray, episodes: np.ndarray) -> np.ndarray:

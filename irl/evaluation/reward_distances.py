@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from irl.core.trees import Tree
 from irl.evaluation.statistics import TAILS, Estimate
 
 # Observations, actions and next observations to rewards. It broadcasts, and may take row numbers.
@@ -16,12 +17,12 @@ RewardAt = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 RESAMPLES = 200
 
 
-class Sample(NamedTuple):
-    """N transitions from the coverage distribution."""
+class Transitions(NamedTuple):
+    """Raw values or their row numbers, in the order that a reward takes them."""
 
-    obs: np.ndarray
-    action: np.ndarray
-    next_obs: np.ndarray
+    obs: Tree
+    action: Tree
+    next_obs: Tree
 
 
 class Branches(NamedTuple):
@@ -33,28 +34,25 @@ class Branches(NamedTuple):
 
 
 def epic_terms(
-    reward: RewardAt, sample: Sample, actions: np.ndarray, states: np.ndarray, gamma: float
+    reward: RewardAt, sample: Transitions, actions: np.ndarray, states: np.ndarray, gamma: float
 ) -> np.ndarray:
     """[N, M], whose rows' means are the canonical reward, up to a constant.
 
-    `actions` and `states` are M independent draws from the coverage distribution.
+    `sample` holds N transitions of the coverage distribution, and `actions` and `states` M independent draws.
     """
     leaving, leaving_next = (reward(obs[:, None], actions, states) for obs in (sample.obs, sample.next_obs))
     return reward(*sample)[:, None] + gamma * leaving_next - leaving
 
 
-def dard_terms(reward: RewardAt, sample: Sample, branches: Branches, gamma: float) -> np.ndarray:
+def dard_terms(reward: RewardAt, sample: Transitions, branches: Branches, gamma: float) -> np.ndarray:
     """As `epic_terms`, with successors that the dynamics give, so the reward is asked nearer to home."""
     actions, first, second = branches
-    leaving, leaving_next = (
-        reward(sample.obs[:, None], actions, first),
-        reward(sample.next_obs[:, None], actions, second),
-    )
+    leaving = reward(sample.obs[:, None], actions, first)
+    leaving_next = reward(sample.next_obs[:, None], actions, second)
     between = reward(first[:, :, None], actions, second[:, None]).mean(1)
+    shaping = gamma * leaving_next - leaving - gamma * between
     # One column: shaping cancels only over the whole set of actions, so an interval must not resample them.
-    return reward(*sample)[:, None] + (gamma * leaving_next - leaving - gamma * between).mean(
-        1, keepdims=True
-    )
+    return reward(*sample)[:, None] + shaping.mean(1, keepdims=True)
 
 
 def sampled_distance(first: np.ndarray, second: np.ndarray, rng: np.random.Generator) -> Estimate | None:

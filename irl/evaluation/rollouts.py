@@ -65,9 +65,8 @@ def play(
     player = Player(policy, deterministic, info_key)
 
     def episode(task: int, policy: Controller, deterministic: bool = deterministic) -> Episode:
-        return Player(policy, deterministic, info_key).whole_episode(
-            env, seed_for_task(draw_seed(rng), task, tasks)
-        )
+        start = seed_for_task(draw_seed(rng), task, tasks)
+        return Player(policy, deterministic, info_key).whole_episode(env, start)
 
     if isinstance(env, FirstEnv):
         for played in range(0, episodes, env.guard.n_envs):
@@ -176,10 +175,6 @@ def as_recording(episodes: list[list[Transition]], **details: Any) -> Demos:
         return demos
     unsure = [any(step.success for step in episode) and not episode[-1].terminated for episode in episodes]
     return replace(demos, success=np.where(unsure, np.nan, 0))
-
-
-def play_episode(policy: Controller, env: gym.Env, seed: int, deterministic: bool) -> Iterator[Transition]:
-    return Player(policy, deterministic).episode(env, seed)
 
 
 class Player(NamedTuple):

@@ -8,11 +8,12 @@ import numpy as np
 
 from irl.core.protocols import Controller
 from irl.core.seeding import draw_seed, stream
-from irl.core.trees import Tree, map_leaves, take
+from irl.core.trees import map_leaves, take
 from irl.demos.dataset import Demos
 from irl.demos.expert import subsampled_rows, to_batch
 from irl.envs.factory import EnvFactory
 from irl.errors import InputError
+from irl.evaluation.reward_distances import Transitions
 from irl.evaluation.rollouts import Transition, as_demos, play
 from irl.io.files import PathLike
 from irl.recovery.revisiting import imitation_config, split_demos
@@ -25,14 +26,6 @@ MOST_HELD_OUT = 100
 # For each kind of played behaviour: the share of random actions in each episode of a cycle.
 RANDOM_SHARES = {"learner": [0.0] * 2, "noisy": [0.05, 0.1, 0.2, 0.3, 0.5, 0.7], "random": [1.0] * 2}
 NOISE_STEPS = 10  # for which a draw of a device's noise lasts, where it does not last the episode
-
-
-class Transitions(NamedTuple):
-    """Raw values, in the order that a reward takes them."""
-
-    obs: Tree
-    action: Tree
-    next_obs: Tree
 
 
 class Behaviour(NamedTuple):
@@ -75,10 +68,15 @@ def collect(policy: Controller, factory: EnvFactory, env: gym.Env, seed: int) ->
 def _players(policy: Controller, env: EnvFactory) -> dict[str, list[Controller]]:
     """For each kind of played behaviour, those that take turns."""
     if not env.gate.open:
-        noisy = [env.gate.disturbance(policy, env.spaces, hold) for hold in (NOISE_STEPS, env.time_limit)]
-        return {"learner": [policy], "noisy": noisy}
+        return {"learner": [policy], "noisy": list(slightly_disturbed(policy, env).values())}
     random = env.gate.random_policy(env.spaces)
     return {name: [Disturbed(policy, random, share) for share in own] for name, own in RANDOM_SHARES.items()}
+
+
+def slightly_disturbed(policy: Controller, env: EnvFactory) -> dict[str, Controller]:
+    """For a device, which small noise moves only if it lasts."""
+    holds = {"noisy": NOISE_STEPS, "biased": env.time_limit}
+    return {name: env.gate.disturbance(policy, env.spaces, hold) for name, hold in holds.items()}
 
 
 def held_out(

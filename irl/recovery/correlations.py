@@ -3,11 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import mannwhitneyu
+from scipy.stats import mannwhitneyu, rankdata
 
 from irl.demos.dataset import Demos
 from irl.envs.knowledge import RewardFormula
-from irl.evaluation.correlation import pearson, spearman
 from irl.recovery.behaviour import Behaviour, transitions
 from irl.rewards.saved import RewardFunction
 
@@ -24,13 +23,10 @@ def rewards_on(
     """Without a function, or the actions that it takes, the truth is what was logged."""
     true = true if source.has_actions else None
     steps = _pair(source.demos, source.rows, learned, true)
-    returns, marks = (
-        episode_returns(source.demos, source.episodes, learned, true, time_limit),
-        source.demos.success,
-    )
-    return Rewards(
-        steps, returns, np.full(len(source.episodes), np.nan) if marks is None else marks[source.episodes]
-    )
+    returns = episode_returns(source.demos, source.episodes, learned, true, time_limit)
+    if source.demos.success is None:
+        return Rewards(steps, returns, np.full(len(source.episodes), np.nan))
+    return Rewards(steps, returns, source.demos.success[source.episodes])
 
 
 def episode_returns(
@@ -60,6 +56,17 @@ def correlations(sources: dict[str, Rewards], notes: list[str]) -> dict[str, Any
         "return_spearman": spearman(*episodes),
         "episodes": episodes.shape[1],
     }
+
+
+def pearson(learned: np.ndarray, true: np.ndarray) -> float | None:
+    """None where either side is constant, which leaves it undefined."""
+    if len(true) < 2 or np.ptp(learned) == 0 or np.ptp(true) == 0:
+        return None
+    return float(np.corrcoef(learned, true)[0, 1])
+
+
+def spearman(learned: np.ndarray, true: np.ndarray) -> float | None:
+    return pearson(rankdata(learned), rankdata(true))
 
 
 def _by_success(returns: np.ndarray, success: np.ndarray, notes: list[str]) -> dict[str, Any]:

@@ -12,9 +12,7 @@ from irl.core.trees import Tree, map_leaves, named_leaves, take
 from irl.envs.finite import FiniteMDP
 from irl.envs.knowledge import RewardFormula, successor
 from irl.evaluation import reward_distances as distances
-from irl.evaluation.reward_distances import Branches, RewardAt, Sample
-from irl.evaluation.statistics import Estimate
-from irl.recovery.behaviour import Transitions
+from irl.evaluation.reward_distances import Branches, RewardAt, Transitions
 from irl.rewards.formula import row_count
 from irl.rewards.saved import RewardFunction
 
@@ -57,10 +55,10 @@ class Branching(gym.Wrapper):
         return result
 
     def _branches(self, actions: list[Any]) -> list[Tree]:
+        if self.failure:
+            return []
         try:
-            return (
-                [] if self.failure else [successor(self.env, self.spare, copy.deepcopy(a)) for a in actions]
-            )
+            return [successor(self.env, self.spare, copy.deepcopy(action)) for action in actions]
         except Exception as error:  # copying a user's env may raise anything
             self.failure = f"the env cannot be copied ({error})"
             return []
@@ -86,14 +84,17 @@ def measure_distances(
     if mdp:
         found |= _exact(learned, true, mdp)
     else:
-        found |= _entries("epic", _epic(rewards, coverage, learned.gamma, rng))
+        draws = rng.choice(row_count(coverage.action), (2, EPIC_DRAWS))
+        terms = [_epic_terms(reward, coverage, draws, learned.gamma) for reward in rewards]
+        found |= _sampled("epic", terms, rng)
         notes.append("STARC needs a finite MDP.")
     if branching is None:
         notes.append("DARD tries other actions in copies of the env, so it is left out for a device.")
     elif branching.failure or len(branching.taken) < 2:
         notes.append(f"DARD needs to try other actions, and {branching.failure or 'episodes end too soon'}.")
     else:
-        found |= _entries("dard", _dard(rewards, branching, learned.gamma, rng))
+        terms = [_dard_terms(reward, branching, learned.gamma) for reward in rewards]
+        found |= _sampled("dard", terms, rng)
     if found["epic"] is None:
         notes.append("One reward is constant up to shaping, so no distance is defined.")
     return found
@@ -117,36 +118,22 @@ def _exact(learned: RewardFunction, true: RewardFormula, mdp: FiniteMDP) -> dict
     }
 
 
-def _epic(
-    rewards: tuple[RewardFormula, RewardFormula],
-    coverage: Transitions,
-    gamma: float,
-    rng: np.random.Generator,
-) -> Estimate | None:
+def _epic_terms(reward: RewardFormula, coverage: Transitions, draws: np.ndarray, gamma: float) -> np.ndarray:
     rows = np.arange(row_count(coverage.action))
     observed = map_leaves(lambda *ends: np.concatenate(ends), coverage.obs, coverage.next_obs)
-    sample, draws = Sample(rows, rows, len(rows) + rows), rng.choice(rows, (2, EPIC_DRAWS))
-    first, second = (
-        distances.epic_terms(_by_number(reward, observed, coverage.action), sample, draws[0], draws[1], gamma)
-        for reward in rewards
-    )
-    return distances.sampled_distance(first, second, rng)
+    sample = Transitions(rows, rows, len(rows) + rows)
+    reward_at = _by_number(reward, observed, coverage.action)
+    return distances.epic_terms(reward_at, sample, draws[0], draws[1], gamma)
 
 
-def _dard(
-    rewards: tuple[RewardFormula, RewardFormula], branching: Branching, gamma: float, rng: np.random.Generator
-) -> Estimate | None:
+def _dard_terms(reward: RewardFormula, branching: Branching, gamma: float) -> np.ndarray:
     count, tried = len(branching.taken), len(branching.actions)
     observed = map_leaves(lambda *leaves: np.stack(leaves), *branching.observed)
     actions = map_leaves(lambda *leaves: np.stack(leaves), *branching.taken, *branching.actions)
     numbers = np.arange(len(branching.observed)).reshape(count, -1)
-    sample = Sample(numbers[:, 0], np.arange(count), numbers[:, 1])
+    sample = Transitions(numbers[:, 0], np.arange(count), numbers[:, 1])
     branches = Branches(count + np.arange(tried), *np.split(numbers[:, 2:], 2, axis=1))
-    first, second = (
-        distances.dard_terms(_by_number(reward, observed, actions), sample, branches, gamma)
-        for reward in rewards
-    )
-    return distances.sampled_distance(first, second, rng)
+    return distances.dard_terms(_by_number(reward, observed, actions), sample, branches, gamma)
 
 
 def _by_number(reward: RewardFormula, observations: Tree, actions: Tree) -> RewardAt:
@@ -163,8 +150,11 @@ def _by_number(reward: RewardFormula, observations: Tree, actions: Tree) -> Rewa
     return at
 
 
-def _entries(name: str, estimate: Estimate | None) -> dict[str, Any]:
-    return {name: estimate.value, f"{name}_interval": [estimate.low, estimate.high]} if estimate else {}
+def _sampled(name: str, terms: list[np.ndarray], rng: np.random.Generator) -> dict[str, Any]:
+    estimate = distances.sampled_distance(terms[0], terms[1], rng)
+    if estimate is None:
+        return {}
+    return {name: estimate.value, f"{name}_interval": [estimate.low, estimate.high]}
 
 
 def _alike(first: Tree, second: Tree) -> bool:

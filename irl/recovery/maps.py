@@ -12,7 +12,8 @@ from irl.core.trees import take
 from irl.envs.finite import FiniteMDP
 from irl.envs.knowledge import RewardFormula
 from irl.errors import InputError
-from irl.recovery.behaviour import Behaviour, Transitions, transitions
+from irl.evaluation.reward_distances import Transitions
+from irl.recovery.behaviour import Behaviour, transitions
 from irl.recovery.correlations import Rewards
 from irl.recovery.distances import reward_table
 from irl.rewards.formula import row_count

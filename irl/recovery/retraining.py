@@ -40,6 +40,7 @@ from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
 from irl.policies.given_rewards import ENV_REWARD, reward_to_train_on
 from irl.policies.kinds import policy_of
+from irl.policies.trained import TrainedPolicy
 from irl.recovery.correlations import episode_returns
 from irl.rewards.saved import RewardFunction
 from irl.training.building import build_trainer
@@ -78,13 +79,12 @@ def retraining_study(
     config: Config,
     env: EnvFactory,
     learned: RewardFunction,
-    imitator: Controller,
-    references: References | None,
+    imitator: TrainedPolicy,
     controls: bool,
     changed: bool,
     plugins: Plugins,
 ) -> dict[str, Any]:
-    """The demos' `references` give the scale; in a `changed` env, the true reward's agent does."""
+    """The imitator's demos give the scale; in a `changed` env, the true reward's agent does."""
     env.spaces = env.spaces.with_offset(learned.spaces.offset)
     frozen = reward_to_train_on(learned, None, env, learned.gamma)
     teachers = {"learned_reward": (config, frozen)}
@@ -107,6 +107,7 @@ def retraining_study(
         random = list(play_at_random(env, world, config.eval.random_episodes or RANDOM_EPISODES))
     chance = float(true_returns(random).mean())
     agents["random_policy"] = _success(random) | {"learned_return": None, "return": chance}
+    references = imitator.origin.references
     if changed:  # an agent that did no better than chance would turn the scale upside down
         references = References(chance, max(agents["true_reward"]["return"], chance))
     for row in agents.values():

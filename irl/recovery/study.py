@@ -17,8 +17,9 @@ from irl.core.runtime import cpu_settings
 from irl.demos.dataset import Demos
 from irl.envs.factory import EnvFactory, EnvSource
 from irl.envs.gate import ALLOW
-from irl.envs.knowledge import RewardFormula
+from irl.envs.knowledge import RewardFormula, known_reward
 from irl.errors import InputError, require_at_least
+from irl.evaluation.rollouts import as_demos, play
 from irl.interfaces import Agent
 from irl.io.files import PathLike
 from irl.keywords import AgentName
@@ -31,8 +32,8 @@ from irl.recovery.correlations import Rewards, correlations, rewards_on
 from irl.recovery.distances import EPIC_TRANSITIONS, Branching, measure_distances
 from irl.recovery.retraining import changed_env, expert_config, retraining_study
 from irl.recovery.revisiting import revisiting
-from irl.recovery.truth import true_reward_function
 from irl.rewards.additive import AdditiveReward
+from irl.rewards.formula import checked_formula, named_formula
 from irl.rewards.saved import RewardFunction, load_reward, of_transitions
 from irl.runs.folder import Run, method_label
 from irl.summaries import Recovery
@@ -97,13 +98,11 @@ def measure_recovery(
             notes.append(f"The reward was learned on spans of {held} steps, and is compared on single steps.")
         plotted = maps.choose_columns(columns, learned.net.config.columns, factory.spaces.obs_size)
         file = None if out is None else page.named_page(out, force)
-        true = true_reward_function(true_reward, factory, policy, notes)
+        true = _true_reward(true_reward, factory, policy, notes)
 
         def study(place: EnvFactory, steps: int) -> dict[str, Any]:
             config = msgspec.structs.replace(fresh, steps=steps)
-            return retraining_study(
-                config, place, learned, policy, policy.origin.references, controls, place is changed, plugins
-            )
+            return retraining_study(config, place, learned, policy, controls, place is changed, plugins)
 
         try:
             sources = {"expert": behaviour.held_out(folder, demos, factory, seed, scored=true is None)}
@@ -172,6 +171,28 @@ def _fresh_config(
     if not own_reward:
         return expert_config(saved, env, running | {"agent": agent, "eval": settings["eval"]})
     return with_agent(fresh, agent, env.traits) if isinstance(agent, str) else fresh
+
+
+def _true_reward(
+    given: Callable[..., Any] | str | None, factory: EnvFactory, policy: TrainedPolicy, notes: list[str]
+) -> RewardFormula | None:
+    """The user's function, or else the env's."""
+    what = "true reward"
+    if given is not None:
+        return checked_formula(named_formula(given, what), what)
+    with factory.make() as env:
+        function = known_reward(env)
+        if function is None:
+            return None
+        checked = checked_formula(function, what)
+        demos = as_demos(play(policy, env, 1, 0, "recovery"))
+    # It is tried on two transitions, since an env may have a method of that name for its own use.
+    try:
+        checked(*behaviour.transitions(demos, np.zeros(2, int)))
+    except InputError as reason:
+        notes.append(f"The env's true_reward is not used. {reason}")
+        return None
+    return checked
 
 
 def _play(

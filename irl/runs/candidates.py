@@ -22,7 +22,7 @@ from irl.runs.setup import Setup
 
 class Candidates:
     def __init__(self, folder: Path, setup: Setup) -> None:
-        self.folder, self.config, self.encoder = folder, setup.config, setup.encoder
+        self.folder, self.config = folder, setup.config
         self.imitates = setup.target is not None
         names = {FINAL: runs.POLICY_FILE, CLONE: runs.CLONE_FILE, FAVOURITE: runs.FAVOURITE_FILE}
         self.files = {name: folder / file for name, file in names.items()}
@@ -59,7 +59,7 @@ class Candidates:
         if not self.files[CLONE].exists() and CLONE in entrants and self._favourite == CLONE:
             _copy(self.files[FAVOURITE], self.files[CLONE])
         kept = {name: row for name, row in entrants.items() if self.files[name].exists()}
-        return Finals(evaluator, kept, evaluations, self.encoder)
+        return Finals(evaluator, kept, evaluations)
 
     def settle(self, comparison: Comparison) -> None:
         winner = comparison.winner(self._favourite)

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from irl.config.schema import Config, ImitationConfig
+from irl.config.schema import ImitationConfig
 from irl.core.origin import Origin, References
 from irl.envs.factory import EnvFactory
 from irl.envs.opening import open_env
 from irl.errors import EnvError, InputError
 from irl.evaluation.comparison import MATCH
-from irl.evaluation.distance import sampled_rows, state_distance, survival
-from irl.evaluation.match import Match, Visits
+from irl.evaluation.match import Match, Visits, sampled_rows, state_distance, survival
 from irl.evaluation.rollouts import (
     Episode,
     Transition,
@@ -28,24 +27,18 @@ from irl.evaluation.rollouts import (
 )
 from irl.policies.kinds import policy_of
 from irl.policies.trained import TrainedPolicy
-from irl.runs.target import Target
+from irl.runs.setup import Setup
 from irl.training.trainer import Trainer
 
 
 class Evaluator:
-    def __init__(
-        self,
-        config: Config,
-        env: EnvFactory,
-        trainer: Trainer,
-        target: Target | None,
-        test_env: EnvFactory | None = None,
-    ) -> None:
-        self.config, self.env, self.test_env, self.target = config, env, test_env, target
+    def __init__(self, setup: Setup, trainer: Trainer) -> None:
+        self.config, self.env, self.target = setup.config, setup.env, setup.target
+        self.test_env, self.encoder = setup.test_env, setup.encoder
         self.trainer, self.actor = trainer, trainer.policy
         # The actor holds the demos' statistics, except where they are points over some columns.
         self._standardise: Callable[[torch.Tensor], torch.Tensor] = self.actor.normalizer
-        if trainer.signal.saved and config.matches_points:
+        if trainer.signal.saved and self.config.matches_points:
             self._standardise = trainer.signal.saved.state
 
     @cached_property

@@ -20,11 +20,10 @@ from irl.core.origin import References
 from irl.envs.opening import open_env
 from irl.errors import EnvError
 from irl.evaluation.comparison import FINAL, RETURN, SCORE, SUCCESS, SUCCESS_ONCE, Comparison, Trial
-from irl.evaluation.distance import POINTS
 from irl.evaluation.intervals import Sample
+from irl.evaluation.match import POINTS
 from irl.evaluation.rollouts import Episode, SuccessFlag, play, successes, true_return
 from irl.io.progress import progress_bar
-from irl.nets.encoders import OwnEncoder
 from irl.policies.kinds import load_trained
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
@@ -45,16 +44,9 @@ LARGEST_GROUP = 5  # episodes that are pooled for one value of match
 
 
 class Finals:
-    def __init__(
-        self, evaluator: Evaluator, entrants: dict[str, Row], rows: list[Row], encoder: OwnEncoder | None
-    ) -> None:
+    def __init__(self, evaluator: Evaluator, entrants: dict[str, Row], rows: list[Row]) -> None:
         """`entrants` has the evaluation of each policy that is compared, and `rows` all of the run's."""
-        self.evaluator, self.config, self.env, self.encoder = (
-            evaluator,
-            evaluator.config,
-            evaluator.env,
-            encoder,
-        )
+        self.evaluator, self.config, self.env = evaluator, evaluator.config, evaluator.env
         self.entrants, self.tasks = entrants, evaluator.env.spaces.tasks
         self.references = evaluator.policy.origin.references
         target = evaluator.target
@@ -158,7 +150,7 @@ class Finals:
 
     def _load(self, file: Path) -> TrainedPolicy:
         """From its file, so that what is measured is what the user gets."""
-        policy, live = load_trained(file, self.encoder), self.evaluator.policy
+        policy, live = load_trained(file, self.evaluator.encoder), self.evaluator.policy
         if isinstance(policy, PlanningPolicy) and isinstance(live, PlanningPolicy) and policy.awaited:
             reward, row_reward = live.planning.reward, live.planning.row_reward
             planning = replace(policy.planning, reward=reward, row_reward=row_reward)
@@ -166,9 +158,8 @@ class Finals:
         if type(policy) is not TrainedPolicy:
             return policy
         calls = min(self._budget / len(self.entrants), self._most * self.env.time_limit)
-        return TrainedPolicy(
-            policy.actor, policy.origin, Backend(policy.actor.device, self.config.compile), calls
-        )
+        backend = Backend(policy.actor.device, self.config.compile)
+        return TrainedPolicy(policy.actor, policy.origin, backend, calls)
 
 
 class _Tally:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import shlex
 import time
 import uuid
 from collections.abc import Iterator
@@ -12,7 +11,6 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from irl.config.resolve import IMPORTING, module_flags
 from irl.config.schema import ImitationConfig
 from irl.context import passes_multiple
 from irl.core.protocols import State
@@ -24,13 +22,12 @@ from irl.policies.given_rewards import frozen_state
 from irl.policies.trained import POLICY_FORMAT
 from irl.rewards.saved import REWARD_FILE, save_reward
 from irl.runs import folder as runs
-from irl.runs.advice import needs_python
+from irl.runs.advice import resume_command
 from irl.runs.background import BackgroundEvaluation, suits_background
 from irl.runs.candidates import Candidates
 from irl.runs.evaluator import Evaluator
 from irl.runs.logs import Callback, MetricsFile, Row, json_safe, open_trackers
 from irl.runs.setup import Setup
-from irl.secrets import masked
 from irl.training.trainer import Trainer
 
 log = logging.getLogger(__name__)
@@ -70,7 +67,7 @@ class Monitor:
         self.config, self.env, self.target = setup.config, setup.env, setup.target
         self.given_reward = setup.reward.reward
         self.candidates = Candidates(folder, setup)
-        self.evaluator = Evaluator(setup.config, setup.env, trainer, setup.target, setup.test_env)
+        self.evaluator = Evaluator(setup, trainer)
         self.metrics = MetricsFile(folder / runs.METRICS_FILE)
         self.ledger = Ledger()
         self.trackers: list[Callback] = []
@@ -188,8 +185,8 @@ class Monitor:
     def _stop_if_asked(self) -> None:
         """For when the checkpoint is up to date."""
         if self._signals:
-            message = f"Saved step {self.trainer.step}. Go on with: {self._resume_command()}"
-            raise Interrupted(self._signals[0], message)
+            command = resume_command(self.folder, self.config, self.env.driven)
+            raise Interrupted(self._signals[0], f"Saved step {self.trainer.step}. Go on with: {command}")
 
     def _report(self, evaluating: bool, callback: Callback | None) -> None:
         """A callback may end the run at any row, so with one nothing is put off."""
@@ -240,13 +237,9 @@ class Monitor:
 
     def _save_models(self) -> None:
         POLICY_FORMAT.write(self.folder / runs.POLICY_FILE, self.evaluator.policy.contents())
-        if self.trainer.signal.saved is not None:
-            save_reward(
-                self.trainer.signal.saved,
-                self.env.id,
-                self.folder / REWARD_FILE,
-                self.config.policy.action_repeat,
-            )
+        reward = self.trainer.signal.saved
+        if reward is not None:
+            save_reward(reward, self.env.id, self.folder / REWARD_FILE, self.config.policy.action_repeat)
 
     def _judge(self, measures: Row, step: int) -> Row:
         """Act on the measures of the policy that was saved last, and give the entries of its row."""
@@ -322,8 +315,7 @@ class Monitor:
             tracker(dict(row))
 
     def _plot(self, last_row: Row) -> None:
-        from irl.evaluation.curves import plot_curves  # matplotlib would delay the first update
-        from irl.evaluation.predictions import plot_actions
+        from irl.evaluation.plots import plot_actions, plot_curves  # matplotlib would delay the first update
 
         title = f"{self.env.name}: {runs.method_label(self.config)}, seed {self.config.seed}"
         unit = "updates" if self.config.counts_updates else "env steps"
@@ -334,22 +326,11 @@ class Monitor:
             plot_actions(self.trainer.policy, self.target.expert, title, self.folder / runs.ACTIONS_FILE)
 
     def _kept(self) -> str:
-        if not (step := self.ledger.checkpoint_step):
+        step = self.ledger.checkpoint_step
+        if not step:
             return ""
-        return f"The last good checkpoint, of step {step}, is kept. Go on with: {self._resume_command()}"
-
-    def _resume_command(self) -> str:
-        folder, flags = runs.home(self.folder), module_flags(self.config, IMPORTING)
-        if self.env.driven:
-            return f"resume({str(folder)!r}) of a new irl.ExternalEnv"
-        if needs_python(self.config, IMPORTING):
-            return (
-                f"irl.resume({str(folder)!r}, ...), with your own code as you passed it before, "
-                "which the command irl resume cannot name"
-            )
-        if scheduler := self.config.workers.scheduler:
-            flags += ["--workers.scheduler", masked(scheduler)]
-        return shlex.join(["irl", "resume", str(folder), *flags])
+        command = resume_command(self.folder, self.config, self.env.driven)
+        return f"The last good checkpoint, of step {step}, is kept. Go on with: {command}"
 
     def _seconds(self) -> float:
         return time.monotonic() - self._clock_zero

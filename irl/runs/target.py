@@ -22,9 +22,8 @@ from irl.demos.expert import ExpertData
 from irl.demos.families import episodes_by_task
 from irl.demos.transitions import Transitions
 from irl.envs.factory import EnvFactory
-from irl.evaluation.distance import survival
 from irl.evaluation.intervals import Sample
-from irl.evaluation.match import DEMO_POINTS, Match, MotionVisits, Visits
+from irl.evaluation.match import DEMO_POINTS, Match, MotionVisits, Visits, survival
 from irl.evaluation.rollouts import Transition
 from irl.evaluation.yardsticks import demo_return, demo_success
 

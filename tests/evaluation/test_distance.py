@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import wasserstein_distance
 
 import irl
-from irl.evaluation.distance import POINTS, state_distance, survival
+from irl.evaluation.match import POINTS, state_distance, survival
 from irl.evaluation.rollouts import play
 from irl.policies.loading import ScriptedPolicy
 from irl.runs.evaluator import Evaluator
@@ -25,7 +25,7 @@ def test_only_terminations_shorten_survival():
 def test_the_distance_ranks_expert_then_noisy_expert_then_random(env_id, noise):
     expert, rng = irl.load_policy(env_id), np.random.default_rng(0)
     plan = set_up_imitation(irl.record(expert, episodes=4), None, {"subsample": 5})
-    evaluator, space = Evaluator(plan.config, plan.env, plan.build(), plan.target), plan.env.spaces.action
+    evaluator, space = Evaluator(plan, plan.build()), plan.env.spaces.action
 
     def noisy(obs):
         action = expert.predict(obs, deterministic=True)[0] + rng.normal(0, noise, space.shape)

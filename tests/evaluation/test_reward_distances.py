@@ -55,7 +55,7 @@ def test_exact_distances_are_the_known_ones(first, second, epic, starc):
 def test_sampled_epic_comes_near_the_exact_one(first, second, epic, starc):
     rng = np.random.default_rng(0)
     states, actions = rng.integers(9, size=2000), rng.integers(5, size=2000)
-    sample = distances.Sample(states, actions, MDP.transitions[states, actions].argmax(-1))
+    sample = distances.Transitions(states, actions, MDP.transitions[states, actions].argmax(-1))
     terms = [
         distances.epic_terms(lookup(GRIDS[name]), sample, actions[:50], states[50:100], GAMMA)
         for name in (first, second)
@@ -67,7 +67,7 @@ def test_sampled_epic_comes_near_the_exact_one(first, second, epic, starc):
 def test_dard_is_its_definition_and_ignores_shaping():
     moved, moves = MDP.transitions.argmax(-1), np.arange(5)
     states, actions = np.indices((9, 5)).reshape(2, -1)
-    sample = distances.Sample(states, actions, moved[states, actions])
+    sample = distances.Transitions(states, actions, moved[states, actions])
     branches = distances.Branches(moves, moved[states], moved[sample.next_obs])
     table = np.random.default_rng(0).normal(size=(9, 5, 9))
     by_definition = [

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from irl.evaluation.correlation import pearson, spearman
 from irl.evaluation.statistics import interquartile_mean, probability_of_improvement
+from irl.recovery.correlations import pearson, spearman
 
 RNG = np.random.default_rng(0)
 FIRST = [RNG.normal(0.8, 0.2, 10), RNG.normal(0.4, 0.3, 7), RNG.normal(1.0, 0.1, 12)]

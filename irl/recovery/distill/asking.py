@@ -16,7 +16,7 @@ from irl.demos.write.hdf5 import save_demos
 from irl.envs.factory import EnvFactory, EnvSource
 from irl.envs.video import filmed
 from irl.errors import InputError, require_at_least
-from irl.evaluation.rollouts import Transition, as_demos
+from irl.evaluation.rollouts import Episode, Transition, as_demos
 from irl.io.files import PathLike
 from irl.io.outputs import claim
 from irl.io.progress import progress_bar
@@ -25,7 +25,7 @@ from irl.recovery.distill.bradley_terry import most_informative
 from irl.recovery.distill.fitting import fit
 from irl.recovery.distill.material import Material, gather, opened
 from irl.recovery.distill.preferences import read_preferences
-from irl.recovery.distill.ranking import Played, encoded
+from irl.recovery.distill.ranking import encoded
 from irl.recovery.distill.sheets import CLIPS, COLUMNS
 from irl.reports.rendering import page_kind, page_path, render, write_all
 from irl.rewards.additive import AdditiveReward
@@ -40,14 +40,14 @@ CERTAINTY = 4.0  # the log odds that people are taken to give the best kind of b
 
 
 class Clip(NamedTuple):
-    episode: Played
+    episode: Episode
     start: int
     stop: int
 
     @property
     def steps(self) -> list[Transition]:
         """As an episode of its own."""
-        *most, last = self.episode.steps[self.start : self.stop]
+        *most, last = self.episode[self.start : self.stop]
         return [*most, last._replace(truncated=not last.terminated)]
 
 
@@ -134,7 +134,7 @@ def _choose(
     pool = [
         Clip(episode, max(stop - length, 0), stop)
         for episode in material.played
-        for stop in range(len(episode.steps), min(length, len(episode.steps)) - 1, -length)
+        for stop in range(len(episode), min(length, len(episode)) - 1, -length)
     ]
     states = [reward.state(encoded(clip.steps, material.env.spaces).obs) for clip in pool]
     rewards = np.array([float(reward.f(own).mean()) for own in states])
@@ -179,7 +179,7 @@ def _films(clips: list[Clip], env: EnvFactory) -> list[str]:
             with filmed(env, file := Path(folder, "clip.mp4")) as camera:
                 unseen = camera.env  # type: ignore[attr-defined]
                 unseen.reset(seed=clip.episode.seed)
-                for number, step in enumerate(clip.episode.steps[: clip.stop]):
+                for number, step in enumerate(clip.episode[: clip.stop]):
                     (unseen if number < clip.start else camera).step(step.actions)
             films.append(f"data:video/mp4;base64,{b64encode(file.read_bytes()).decode()}")
             bar.update()

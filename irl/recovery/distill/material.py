@@ -19,19 +19,11 @@ from irl.demos.expert import ExpertData, expert_data
 from irl.demos.selection import failed
 from irl.envs.factory import EnvFactory, EnvSource
 from irl.errors import InputError
+from irl.evaluation.rollouts import Episode
 from irl.nets.encoders import OwnEncoder
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
-from irl.recovery.distill.ranking import (
-    Episodes,
-    Played,
-    Ranking,
-    encoded,
-    joined,
-    past,
-    play_spoiled,
-    single_steps,
-)
+from irl.recovery.distill.ranking import Episodes, Ranking, encoded, joined, past, play_spoiled, single_steps
 from irl.recovery.revisiting import Revisited, imitation_config, own_demos, revisiting, split_demos
 from irl.replay.buffer import Replay
 from irl.runs.advice import DISTILLED_COLUMNS
@@ -45,13 +37,12 @@ PLAYED_STEPS = 25_000  # about, which decides whether the policy is worth compil
 
 
 class Material(NamedTuple):
-    run: Run
     config: ImitationConfig
     env: EnvFactory
     target: Target
     names: list[str]  # of the observation's columns, and then the action's
     ranking: Ranking
-    played: list[Played]
+    played: list[Episode]
     wanted_ends: Tensor | None  # the last observations of the demos, where most of them terminate
 
     @property
@@ -93,15 +84,15 @@ def gather(source: Revisited, seed: int) -> Material:
     played = play_spoiled(_for_playing(source.policy, run), env, seed)
 
     demos, episodes = _episodes(expert, spaces), [one for own in played.values() for one in own]
-    ranking = Ranking(demos, starts=[encoded(one.steps[:1], spaces) for one in episodes])
+    ranking = Ranking(demos, starts=[encoded(one[:1], spaces) for one in episodes])
     del played["policy"]  # it may be as good as the demos
-    ranking.add_worse({name: [encoded(one.steps, spaces) for one in own] for name, own in played.items()})
+    ranking.add_worse({name: [encoded(one, spaces) for one in own] for name, own in played.items()})
     ranking.add_worse(learned)
     if env.gate.open and not learned:
         log.warning("The run has kept none of its early play. If the reward is exploited, add --rounds 2.")
     names = _names(spaces, _names_in_demos(run, env))
     ends = expert.ends.flatten(0, -2) if expert.ends is not None and expert.end_share > 0.5 else None
-    return Material(run, config, env, target, names, ranking, episodes, ends)
+    return Material(config, env, target, names, ranking, episodes, ends)
 
 
 def _from_checkpoint(run: Run, config: ImitationConfig, spaces: Spaces) -> tuple[Target, dict[str, Episodes]]:

@@ -4,9 +4,9 @@ Noisy rollouts as worse behaviour are from D-REX (Brown, Goo and Niekum, 2019,
 arXiv:1907.03976).
 """
 
-from collections.abc import Iterable, Iterator
-from itertools import combinations, count, pairwise
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from itertools import combinations, pairwise
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -18,8 +18,8 @@ from irl.core.seeding import draw_seed, stream
 from irl.core.spaces import Spaces
 from irl.demos.expert import to_batch
 from irl.envs.factory import EnvFactory
-from irl.evaluation.rollouts import Transition, as_demos, play_episode, task_count
-from irl.recovery.behaviour import NOISE_STEPS, Disturbed
+from irl.evaluation.rollouts import Episode, Player, Transition, as_demos, task_count
+from irl.recovery.behaviour import Disturbed, slightly_disturbed
 from irl.replay.buffer import Replay
 from irl.tasks.family import seed_for_task
 
@@ -28,11 +28,6 @@ STEPS, LEAST_EPISODES = 2000, 3  # of each kind of played behaviour
 STAGES = (0, 1 / 32, 1 / 8, 1 / 3)
 
 Episodes = list[Batch]
-
-
-class Played(NamedTuple):
-    seed: int  # of the env's reset
-    steps: list[Transition]
 
 
 class Ranking:
@@ -92,13 +87,13 @@ class Held:
         return bool((spaces.encode_action(self._held) * forbidden).any())
 
 
-def play_spoiled(policy: Controller, env: EnvFactory, seed: int) -> dict[str, list[Played]]:
+def play_spoiled(policy: Controller, env: EnvFactory, seed: int) -> dict[str, list[Episode]]:
     """Episodes of the policy, and of copies that are spoiled as far as the env's gate allows."""
-    spoiled = _spoiled(policy, env) if env.gate.open else _slightly_spoiled(policy, env)
+    spoiled = _spoiled(policy, env) if env.gate.open else slightly_disturbed(policy, env)
     played = {}
     with env.make() as world:
         for name, player in ({"policy": policy} | spoiled).items():
-            played[name] = list(_enough(player, world, stream(seed, name)))
+            played[name] = _enough(player, world, stream(seed, name))
     return played
 
 
@@ -112,12 +107,6 @@ def _spoiled(policy: Controller, env: EnvFactory) -> dict[str, Controller]:
         "biased": Held(policy, env, 0.25),
         "stuck": Held(random, env, 1),
     }
-
-
-def _slightly_spoiled(policy: Controller, env: EnvFactory) -> dict[str, Controller]:
-    """Small noise moves a device only if it lasts."""
-    holds = {"noisy": NOISE_STEPS, "biased": env.time_limit}
-    return {name: env.gate.disturbance(policy, env.spaces, hold) for name, hold in holds.items()}
 
 
 def encoded(steps: list[Transition], spaces: Spaces) -> Batch:
@@ -163,12 +152,11 @@ def _thirds(episodes: Episodes) -> dict[str, Episodes]:
     return found
 
 
-def _enough(policy: Controller, env: gym.Env, rng: np.random.Generator) -> Iterator[Played]:
-    steps = 0
-    for number in count():
-        if steps >= STEPS and number >= LEAST_EPISODES:
-            return
+def _enough(policy: Controller, env: gym.Env, rng: np.random.Generator) -> list[Episode]:
+    episodes, steps = list[Episode](), 0
+    while steps < STEPS or len(episodes) < LEAST_EPISODES:
         policy.seed(draw_seed(rng))  # for each episode, so that each has a held action of its own
-        seed = seed_for_task(draw_seed(rng), number, task_count(env))
-        steps += len(episode := list(play_episode(policy, env, seed, deterministic=True)))
-        yield Played(seed, episode)
+        seed = seed_for_task(draw_seed(rng), len(episodes), task_count(env))
+        episodes.append(Player(policy, deterministic=True).whole_episode(env, seed))
+        steps += len(episodes[-1])
+    return episodes
