@@ -191,7 +191,7 @@ def test_the_stored_episodes_are_fresh_paired_and_give_the_headline(run):
 
 
 def test_the_best_file_gives_way_to_a_better_final_policy(demos, tmp_path, monkeypatch):
-    monkeypatch.setattr("irl.runs.candidates.Candidates.merit", lambda self, row, by: -row["step"])
+    monkeypatch.setattr("irl.runs.candidates.Candidates.merit", lambda self, row: -row["step"])
     learning = {"method": "bc", "steps": 200, "validation": {"share": 0.2}, "cloning": {"lr": 0.03}}
     run = irl.train(
         demos, out=tmp_path, eval={"episodes": 2, "every": 200}, policy={"hidden": [8]}, **learning
