@@ -6,8 +6,7 @@ from typing import Any, NoReturn
 
 from irl.cli.flags import SEVERAL, add_run_settings, add_settings, json_object
 from irl.config import presets, registry
-from irl.config.more import MORE_METHODS
-from irl.config.pretraining import PretrainConfig
+from irl.config.more import MORE_METHODS, PretrainConfig
 from irl.config.schema import SELECT_HELP, Config, FitConfig, ImitationConfig
 from irl.config.sources import PLUGIN_KEYS, REWARD_KEYS
 from irl.config.usage import NOT_FOR_POINTS

@@ -188,8 +188,6 @@ def _imitation_conflicts(config: ImitationConfig, task: Traits) -> Iterator[str]
     if config.has_agent:
         yield from agent_conflicts(config, task)
         yield from _unmet_needs(config, task)
-    elif config.replay.priority or config.replay.hindsight or config.novelty.weight:
-        yield f"Here {method} only clones, so the replay and novelty settings have nothing to act on."
     if config.policy.memory and (not config.has_agent or cloning.steps or cloning.weight):
         yield "Cloning draws steps without their past, so it cannot train policy.memory."
     if config.expert and "expert" not in row.needs:

@@ -8,7 +8,7 @@ from irl.config.agents import EncoderConfig
 from irl.config.default import DiscriminatorConfig
 from irl.config.fields import Section, Settings
 from irl.config.layers import flag_of, nested
-from irl.config.pretraining import PretrainConfig
+from irl.config.more import PretrainConfig
 from irl.config.schema import Config
 from irl.errors import InputError
 

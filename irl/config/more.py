@@ -1,11 +1,11 @@
 """The sections and rows of the algorithms in docs/more-algorithms.md, none of which the main job uses."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from irl.config.agents import DETERMINISTIC, PPO, SINGLE_STEPS, TD3
+from irl.config.agents import DETERMINISTIC, PPO, SINGLE_STEPS, TD3, EncoderConfig
 from irl.config.fields import (
     SCHEDULE,
     BatchSize,
@@ -20,6 +20,7 @@ from irl.config.fields import (
     Section,
     Settings,
     Span,
+    Threads,
     Weight,
     Width,
     Widths,
@@ -27,6 +28,7 @@ from irl.config.fields import (
     doc,
 )
 from irl.config.presets import NO_CLONING, PLAIN_SAC
+from irl.config.reading import ReadConfig
 from irl.config.rows import Row
 
 Envs = Annotated[EnvCount, doc("parallel envs")]
@@ -209,6 +211,30 @@ PEARL = Row(
     },
     fixes=_own_agent("sac") | {"hides the task": {"policy.trunk": "shared"}},
 )
+
+
+class PretrainConfig(Section, frozen=True):
+    """Settings of `irl pretrain`. Encoder files store these."""
+
+    model: Annotated[Literal["vae", "recurrent"], doc("recurrent also predicts the next image")] = "vae"
+    steps: Annotated[Count, doc("updates")] = 3000
+    batch_size: Annotated[BatchSize, doc("images in an update")] = 64
+    lr: Annotated[Positive, doc("learning rate")] = 2e-3
+    latent: Annotated[Width, doc("size of the latent z")] = 8
+    kl_weight: Annotated[Weight, doc("weight of the KL divergence to the prior (beta)")] = 1.0
+    hidden: Annotated[Width, doc("width of the decoder's first layer")] = 128
+    memory: Annotated[Width, doc("size of the recurrent (GRU) state")] = 64
+    sequence_steps: Annotated[Span, doc("length of the recurrent model's clips")] = 2
+    seed: Annotated[Natural, doc("seed of every random stream")] = 0
+    threads: Annotated[Threads, doc("CPU threads for torch")] = 1
+    device: Annotated[str, doc("cpu, cuda or cuda:N")] = "cpu"
+    encoder: EncoderConfig = EncoderConfig()
+    read: ReadConfig = ReadConfig()
+
+    @property
+    def clip_steps(self) -> int:
+        return self.sequence_steps if self.model == "recurrent" else 1
+
 
 MORE_AGENTS = {"a2c": A2C, "pg": PG, "es": ES, "ars": ARS, "linucb": LINUCB, "lints": LINTS}
 MORE_METHODS = {"diayn": DIAYN, "tdm": TDM, "pearl": PEARL}

@@ -10,8 +10,7 @@ from irl.config.default import DiscriminatorConfig, OffPolicyConfig, SACConfig
 from irl.config.fields import Settings
 from irl.config.layers import dotted, nested
 from irl.config.methods import AdvantageWeightingConfig
-from irl.config.more import PEARLConfig, TDMConfig
-from irl.config.pretraining import PretrainConfig
+from irl.config.more import PEARLConfig, PretrainConfig, TDMConfig
 from irl.config.registry import AGENTS, METHODS
 from irl.config.schema import Config, FitConfig, ImitationConfig, StandaloneConfig
 from irl.config.traits import Traits
@@ -174,7 +173,8 @@ def _cloning(config: ImitationConfig, task: Traits) -> Rules:
             yield "--cloning.steps and --cloning.weight are 0", ("cloning.batch_size",)
     if not cloning.anchor_weight:
         yield "--cloning.anchor-weight is 0", ("cloning.anchor_episodes",)
-    if reason := _why_no_restarts(config, task):
+    reason = why_no_restarts(config, task)
+    if reason:
         yield reason, ("cloning.restarts",)
 
 
@@ -184,7 +184,7 @@ def _has_regularizer(config: Config) -> bool:
     return config.has_agent and (learns_by_gradient or config.agent not in AGENTS)
 
 
-def _why_no_restarts(config: ImitationConfig, task: Traits) -> str | None:
+def why_no_restarts(config: ImitationConfig, task: Traits) -> str | None:
     if not config.has_agent or "replay" not in config.agent_row.offers or config.has_planner:
         return "restarts need an off-policy agent with no planner"
     if task.discrete or task.factored or task.images:

@@ -9,7 +9,7 @@ import pytest
 import irl
 from irl.config.layers import nested
 from irl.config.limits import MOST_OF_ANY_COUNT, limits_of, require_within_limits
-from irl.config.pretraining import PretrainConfig
+from irl.config.more import PretrainConfig
 from irl.config.schema import ImitationConfig
 from irl.config.validation import validate
 from tests.support.runs import ROOT

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import inspect as types
 
 from irl.config.fields import OWN, members
-from irl.config.pretraining import PretrainConfig
+from irl.config.more import PretrainConfig
 from irl.config.reading import ReadConfig
 from irl.config.registry import AGENTS, METHODS
 from irl.config.schema import Config, FitConfig, ImitationConfig, StandaloneConfig
