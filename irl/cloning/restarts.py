@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from irl.cloning.prior import pretrain
 from irl.config import default
 from irl.config.schema import ImitationConfig
+from irl.config.usage import why_no_restarts
 from irl.context import Context
 from irl.core.batch import TERMINATED
 from irl.core.protocols import Metrics, Policy
@@ -27,20 +28,11 @@ log = logging.getLogger(__name__)
 
 
 def suits_restarts(context: Context[ImitationConfig], collection: Collection) -> bool:
-    config, env, spaces = context.config, context.env, context.spaces
-    if not (context.cloning and config.cloning.restarts) or config.start.actor:
+    config, env = context.config, context.env
+    if not (context.cloning and config.cloning.restarts) or why_no_restarts(config, env.traits):
         return False
-    off_policy = config.has_agent and "replay" in config.agent_row.offers and not config.has_planner
-    stepwise = config.n_envs * collection.round_steps == 1 and not env.vector
-    can_wait = not (config.single_env or env.shared)  # while a clone is trained
-    return (
-        spaces.continuous
-        and not spaces.images
-        and off_policy
-        and stepwise
-        and can_wait
-        and _demos_last(context)
-    )
+    can_wait = collection.round_steps == 1 and not env.shared  # while a clone is trained
+    return can_wait and _demos_last(context)
 
 
 def _demos_last(context: Context[ImitationConfig]) -> bool:
