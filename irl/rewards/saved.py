@@ -177,7 +177,7 @@ def restored_reward(saved: State, network: OwnEncoder | None, plugins: Plugins =
 
 
 def load_reward(
-    source: PathLike, *, network: OwnEncoder | None = None, discriminator: Mapping[str, Any] | None = None
+    source: PathLike, *, network: OwnEncoder | None = None, discriminator: Mapping[Any, Any] | None = None
 ) -> RewardFunction:
     """The reward in a run folder or a reward file. One that was learned from clips is a `MotionReward`.
 

@@ -209,5 +209,5 @@ def test_divergence_stops_the_run_names_the_part_and_keeps_a_good_checkpoint(fau
 def test_weights_that_are_not_finite_are_named_before_any_save(line_demos):
     trainer = set_up_imitation(line_demos, None, tiny()).build()
     trainer.signal.saved.g[-1].bias.detach().fill_(torch.nan)
-    with pytest.raises(TrainingError, match=r"discriminator\.net\.g"):
+    with pytest.raises(TrainingError, match=r"reward\.g"):
         trainer.require_finite_weights()
