@@ -173,7 +173,9 @@ class SACConfig(ActorCriticConfig, frozen=True):
 # Networks. Saved policies and rewards rely on the first two.
 INPUT_CLIP = 10.0  # standardised inputs are clipped to this many deviations
 LOG_STD_RANGE = (-5.0, 2.0)  # of the policy's noise
-SPARSE_REACH = 1 / 3  # the most that a column that is mostly zero departs from its mean, once scaled
+SPARSE_SHARE = 0.5  # a column that is zero in more of the demos' rows than this is sparse
+SPARSE_REACH = 1 / 3  # the most that a sparse column departs from its mean, once scaled
+OUTPUT_GAIN = 0.01  # on the first weights of the actor's last layer, so that it starts out centred
 
 # Optimisation
 ADAM_BETAS = (0.9, 0.999)
@@ -185,6 +187,7 @@ AVERAGING_SHARE = 0.1  # the actor improves fast at first, so its average spans 
 # The anchor
 ENSEMBLE_SIZE = 2
 ENSEMBLE_FOLDS = 5  # each member is trained without one fold of the episodes
+LONE_EPISODE_PARTS = 10  # which stand in for episodes where the demos have only one
 HELD_OUT_ROWS = 2048  # the most on which a member is tested
 NOISE_SHARE = 0.1  # of the held-out error that is the clone's fault. The rest is the demonstrator's noise.
 LEAST_VARIANCE = 1e-5  # no clone is taken to be nearer to the expert than this
@@ -198,6 +201,7 @@ ENDING_MARGIN = 2.0  # n draws miss 2 / (n + 1) of their distribution, so their 
 ENDING_SHARPNESS = 2.0  # an ending one deviation outside the box is 14% like the demos'
 
 # Restarts
+LASTING_SHARE = 0.5  # of the time limit. Demos that are shorter on average may end at their goal.
 TRIAL_EPISODES = 2  # a clone has passed once it lasts this many time limits without a fall
 MOST_TRIAL_STEPS = 2000  # or this many steps
 MOST_TRIALS_TIME = 5  # a new clone undoes what the actor has learned, so all trials end within this many
