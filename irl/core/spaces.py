@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, flatdim
 
-from irl.core.actions import ActionCoding, Reach, choice_ranges, describe_action
+from irl.core.actions import NO_BOUND, ActionCoding, Reach, choice_ranges, describe_action
 from irl.core.masks import ActionMask
 from irl.core.parts import (
     Part,
@@ -185,9 +185,12 @@ class Spaces:
                     f"{owner} was {made} the {part} space {brief(getattr(self, part))}, but the env has "
                     f"{brief(getattr(env, part))}. {cure}"
                 )
-        if self.inferred and (excess := _excess(self.coding, env.coding)) > MOST_EXCESS:
+        if not self.inferred or self.action_size != env.action_size:
+            return
+        most = excess(np.array(self.coding.bounds), *env.coding.bounds).max()
+        if most > MOST_EXCESS:
             raise InputError(
-                f"{owner} was learned from actions that go {excess:.0f} times as far as the env's "
+                f"{owner} was learned from actions that go {most:.0f} times as far as the env's "
                 f"{brief(env.action)} allows, so most would be clipped. Convert the demos to the env's units."
             )
 
@@ -210,11 +213,11 @@ class Spaces:
         return unflatten(part.space, flat)
 
 
-def _excess(ours: ActionCoding, env: ActionCoding) -> float:
-    """How far our actions go from the middle of the env's bounds, which are at 1."""
-    if ours.size != env.size or env.unbounded.all():
-        return 0
-    return float((abs(np.array(ours.bounds) - env.centre) / env.scale)[:, ~env.unbounded].max())
+def excess(values: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """How far values lie from the middle of their bounds, which are at 1. It is 0 where there are none."""
+    bounded = (np.maximum(-low, high) < NO_BOUND) & (low < high)
+    low, high = np.where(bounded, [low, high], 0).astype(float)
+    return np.abs(2 * values - (high + low)) / np.where(bounded, high - low, np.inf)
 
 
 def _shapes(space: Space, lone: tuple[int, ...] = (1,)) -> list[Any]:

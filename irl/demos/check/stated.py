@@ -10,9 +10,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box
 
-from irl.core.actions import NO_BOUND
 from irl.core.parts import Part
-from irl.core.spaces import MOST_EXCESS, Spaces
+from irl.core.spaces import MOST_EXCESS, Spaces, excess
 from irl.core.trees import Tree
 from irl.demos.agreement import SAME_RATE
 from irl.demos.check.columns import Columns, column_names
@@ -36,14 +35,14 @@ def unit_findings(demos: Demos, spaces: Spaces, env_name: str, probed: bool) -> 
         sides.append(("observation", demos.observations, spaces.parts))
     findings = []
     for role, tree, parts in sides:
-        for name, excess in _excesses(tree, parts, rows):
+        for name, sizes in _excesses(tree, parts, rows):
             if role == "action":
-                is_mostly_out = not probed and np.median(excess) > USUAL_EXCESS
+                is_mostly_out = not probed and np.median(sizes) > USUAL_EXCESS
             else:
-                is_mostly_out = (excess > STRAY_EXCESS).mean() > STRAYS
-            if is_mostly_out or (excess > MOST_EXCESS).mean() > GLITCHES:
+                is_mostly_out = (sizes > STRAY_EXCESS).mean() > STRAYS
+            if is_mostly_out or (sizes > MOST_EXCESS).mean() > GLITCHES:
                 text = (
-                    f"The demos' {role} {name} goes {excess.max():.0f} times as far as the bounds of "
+                    f"The demos' {role} {name} goes {sizes.max():.0f} times as far as the bounds of "
                     f"{env_name} allow. Check the order of the columns, and their unit: degrees, or percent?"
                 )
                 findings.append(Finding(text))
@@ -52,15 +51,12 @@ def unit_findings(demos: Demos, spaces: Spaces, env_name: str, probed: bool) -> 
 
 
 def _excesses(tree: Tree, parts: list[Part], rows: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """For each bounded column, how far its values lie from the middle of its bounds, which are at 1."""
+    """Those of each column, by its name."""
     for part in parts:
-        if not isinstance(part.space, Box) or part.image:
-            continue
-        low, high = part.space.low.astype(float).ravel(), part.space.high.astype(float).ravel()
-        bounded = np.flatnonzero((np.maximum(-low, high) < NO_BOUND) & (low < high))
-        values = part.of(tree)[rows].reshape(len(rows), -1)[:, bounded]
-        excess = np.abs(2 * values - (high[bounded] + low[bounded])) / (high[bounded] - low[bounded])
-        yield from zip(np.array(column_names(part))[bounded], excess.T, strict=True)
+        if isinstance(part.space, Box) and not part.image:
+            values = part.of(tree)[rows].reshape(len(rows), -1)
+            sizes = excess(values, part.space.low.ravel(), part.space.high.ravel())
+            yield from zip(column_names(part), sizes.T, strict=True)
 
 
 def halved_action_findings(
