@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from irl.demos.check.dynamics import diagnose, response_findings
+from irl.demos.check.dynamics import diagnose, opening_findings
 from irl.demos.check.findings import Finding
 from irl.demos.check.law import Law, law_of
 from irl.demos.check.pictures import picture_findings
@@ -35,11 +35,11 @@ def findings_of(probe: Probe, transitions: np.ndarray | None) -> list[Finding]:
         observed = scale_findings(probe, log, moves_tell=False)
     else:
         observed = scale_findings(probe, log, moves_tell=True) or stuck_column_findings(probe)
-    second = response_findings(probe, log) if log and not diagnosis else []
+    second = opening_findings(probe, log, diagnosis) if log else []
     if any(finding.clear for finding in observed):  # observations in another unit can pass for actions in one
         return [diagnosis.finding, *observed] if diagnosis and not diagnosis.mend else second + observed
     if diagnosis:
-        return [diagnosis.finding, *observed]
+        return [*second, diagnosis.finding, *observed]
     pooled = _of_files(probe, law) if law else []
     return (pooled or second) + observed or halved_action_findings(demos, probe.spaces, probe.env_name, log)
 

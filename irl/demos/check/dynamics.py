@@ -1,14 +1,15 @@
 """Does the env answer the demos' actions as the log says that it did? If not, what would mend the log?"""
 
-from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from irl.core.seeding import stream
 from irl.demos.check.findings import Finding
-from irl.demos.check.law import Law, response_of
-from irl.demos.check.mends import Mend, mends, other_meanings
+from irl.demos.check.law import Law
+from irl.demos.check.mends import Mend, action_mends, observation_mends
+from irl.demos.check.openings import STEPS, fitting_mends
 from irl.demos.check.probe import Probe, thinned
 from irl.demos.check.voting import APART, LEAST_VOTES, Comparison, own_episodes
 
@@ -27,31 +28,23 @@ def diagnose(probe: Probe, log: Comparison) -> Diagnosis | None:
         return None
     if not (log.law.exact or (log.law.noise < USELESS * log.law.usual).any()):
         return None
-    return _best_mend(probe, log, mends(probe.columns, log.steps)) or _unexplained(probe, log)
+    return _best_mend(probe, log) or _unexplained(probe, log)
 
 
-def response_findings(probe: Probe, log: Comparison) -> list[Finding]:
-    """A second opinion on inversions and swaps, from the actions alone.
-
-    It tries no other mend, since a contact would pass for a factor, and a long lag for a shift.
-    """
-    if log.law.exact or probe.demos.actions is None or len(log.missed) < LEAST_VOTES:
+def opening_findings(probe: Probe, log: Comparison, first: Diagnosis | None) -> list[Finding]:
+    """A second opinion where the law is only a fit, unless it would repeat the `first`."""
+    if log.law.exact or probe.demos.actions is None or (first and first.complete):
         return []
-    response = response_of(probe)
-    if response is None:
+    fitting = [mend for mend in fitting_mends(probe) if not log.vote(mend).defeated]
+    if not fitting or (first and first.mend and first.finding.clear and first.mend.cause == fitting[0].cause):
         return []
-    meanings = other_meanings(probe.columns, log.steps.actions)
-    tried = (mend for mend in meanings if not log.vote(mend).defeated)
-    diagnosis = _best_mend(probe, Comparison(response, log.steps), tried)
-    return [diagnosis.finding] if diagnosis and diagnosis.finding.clear else []
+    return [_finding(probe, fitting, f"The episodes' first {STEPS} steps", clear=True)]
 
 
-def _best_mend(probe: Probe, log: Comparison, tried: Iterable[Mend]) -> Diagnosis | None:
+def _best_mend(probe: Probe, log: Comparison) -> Diagnosis | None:
     missed = log.missed
-    if len(missed) < LEAST_VOTES / 2:
-        return None
     some, carried = Comparison(log.law, log.steps.at(thinned(missed, SCREENED))), []
-    for mend in tried:
+    for mend in chain(action_mends(probe.columns, log.steps), observation_mends(probe.columns)):
         vote = log.needs(mend) if some.vote(mend).mended else None
         if vote:
             carried.append((mend, vote, log.mended(mend)))
@@ -62,22 +55,29 @@ def _best_mend(probe: Probe, log: Comparison, tried: Iterable[Mend]) -> Diagnosi
     least = min(mended.distance for *_, mended in carried)
     best = [(mend, vote, mended) for mend, vote, mended in carried if mended.distance < 1.05 * least + 0.01]
     mend, vote, mended = best[0]
-    fitting = f"Of {vote.cast} steps that can tell, {vote.mended} fit {probe.env_name} only {mend.fit}"
-    text = f"{mend.cause}. {fitting}."
-    rivals = [other for other, *_ in best if other.cause != mend.cause]
+    # A rough fit can be wrong all along one short stretch.
+    clear = log.law.exact or bool(log.law.holds.any()) or vote.mended >= 2 * LEAST_VOTES
+    steps = f"Of {vote.cast} steps that can tell, {vote.mended}"
+    finding = _finding(probe, [other for other, *_ in best], steps, clear)
+    return Diagnosis(finding, mend, len(mended.missed) < len(missed) / 4)
+
+
+def _finding(probe: Probe, fitting: list[Mend], steps: str, clear: bool) -> Finding:
+    """Names the first of the mends, and a rival that has another cause."""
+    mend = fitting[0]
+    text = f"{mend.cause}. {steps} fit {probe.env_name} only {mend.fit}."
+    rivals = [other for other in fitting if other.cause != mend.cause]
     if rivals:
         text += f" They also fit {rivals[0].fit}."
     if probe.spaces.images and not probe.columns.names:
         text += " This was judged by the images, so check too that they are not flipped."
-    # A rough fit can be wrong all along one short stretch.
-    clear = log.law.exact or bool(log.law.holds.any()) or vote.mended >= 2 * LEAST_VOTES
-    return Diagnosis(Finding(text, clear, mend.of_degree), mend, len(mended.missed) < len(missed) / 4)
+    return Finding(text, clear, mend.of_degree)
 
 
 def _unexplained(probe: Probe, log: Comparison) -> Diagnosis | None:
     if not log.law.holds.any() or not (_actions_do_nothing(log) or _moves_are_absent(log)):
         return None
-    if _env_lacks_moves_too(log.law):
+    if log.is_beyond_fit or _env_lacks_moves_too(log.law):
         return None
     text = (
         f"The demos do not follow the physics of {probe.env_name}: their actions have another effect "

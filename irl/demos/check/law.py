@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from irl.demos.check.columns import LAGS, Steps
-from irl.demos.check.probe import Probe, Replay, steps_of, thinned
+from irl.demos.check.columns import Steps
+from irl.demos.check.probe import Probe, steps_of, thinned
 
 Prediction = Callable[[Steps], np.ndarray]  # the moves of the first columns, or of all
 
 LEAST_STEPS = 12
 LEAST_NOISE = 0.02  # of a usual move: a log's rounding, or another version of the simulator
 HOLDS = 0.15  # the largest error, in usual moves, of a column that is well predicted
-DRIVEN = 0.4  # the largest error, in usual moves, of a column that the actions alone explain
 RIDGES = 1e-4, 1e-1  # for an exact env, and for a noisy one
 FITTED_STEPS, SIMULATED_STEPS = 600, 48
 MOST_HIDDEN = 2  # positions that an observation leaves out, such as x and y
@@ -47,37 +46,12 @@ def law_of(probe: Probe, transitions: np.ndarray | None) -> Law | None:
         law = Law(_tabled(transitions), probe, steps_of(probe.replays), exact=True)
         law.noise[:] = LEAST_NOISE  # in states that no replay reached too
         return law
-    fitted, unseen = _split(probe.replays)
+    others = [replay for number, replay in enumerate(probe.replays) if number % 4]
+    fitted = _at_most(steps_of(others), FITTED_STEPS)
+    unseen = _at_most(steps_of(probe.replays[::4]), FITTED_STEPS // 2)
     if len(fitted.before) < LEAST_STEPS or not fitted.moves.any():
         return None
     return _simulated(probe) or Law(_fitted(fitted, unseen), probe, unseen)
-
-
-def response_of(probe: Probe) -> Law | None:
-    """The law of the columns that follow from the last few actions alone. None if there are none.
-
-    It is rougher than a fit to the state, but holds far from the replays too, where a wrong action led them.
-    """
-    # The first steps of a replay lack earlier actions.
-    replays = [replay._replace(steps=replay.steps.at(slice(-LAGS[0], None))) for replay in probe.replays]
-    fitted, unseen = _split(replays)
-    if min(len(fitted.before), len(unseen.before)) < LEAST_STEPS:
-        return None
-
-    scaled = scaler(fitted.actions)
-
-    def features(steps: Steps) -> np.ndarray:
-        recent = steps.nearby[:, LAGS <= 0].clip(*probe.spaces.coding.bounds)
-        return np.column_stack([*map(scaled, recent.swapaxes(0, 1)), np.ones(len(recent))])
-
-    inputs = features(fitted)
-    # Each column has outliers of its own.
-    weights = np.hstack([_linear(inputs, moves[:, None]) for moves in fitted.moves.T])
-    law = Law(lambda steps: features(steps) @ weights, probe, unseen)
-    varied = usual_size(fitted.moves - np.median(fitted.moves, axis=0))  # a steady drift needs no action
-    driven = law.noise < DRIVEN * np.minimum(law.usual, 2 * varied)
-    law.noise[~driven], law.holds[~driven] = np.inf, False
-    return law if driven.any() else None
 
 
 def usual_size(values: np.ndarray) -> np.ndarray:
@@ -100,12 +74,6 @@ def within_limits(steps: Steps, columns: np.ndarray | slice) -> Steps:
     sizes = np.abs(np.stack([steps.before, steps.after])[..., columns])
     at_limit = (sizes == sizes.max((0, 1))) & (sizes > 0)
     return steps.at(~at_limit[..., at_limit[0].sum(0) >= 3].any((0, 2)))
-
-
-def _split(replays: list[Replay]) -> tuple[Steps, Steps]:
-    """Steps to fit, and those of other replays to test the fit on."""
-    fitted = steps_of([replay for number, replay in enumerate(replays) if number % 4])
-    return _at_most(fitted, FITTED_STEPS), _at_most(steps_of(replays[::4]), FITTED_STEPS // 2)
 
 
 def _at_most(steps: Steps, count: int) -> Steps:

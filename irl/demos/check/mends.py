@@ -28,15 +28,14 @@ class Mend(NamedTuple):
     shrinks: float | np.ndarray = 1.0  # what it divides each column's moves by
 
 
-def mends(columns: Columns, steps: Steps) -> Iterator[Mend]:
-    """The likelier come first."""
+def action_mends(columns: Columns, steps: Steps) -> Iterator[Mend]:
+    """Of what an action means and how long it lasts. The likelier come first."""
     yield from _shifts()
     yield from _other_choices(columns)
-    yield from other_meanings(columns, steps.actions)
+    yield from _other_meanings(columns, steps.actions)
     yield from _other_units(columns)
     if not columns.is_finite:
         yield from (other_rate(rate) for rate in _both_ways(RATES))
-    yield from _other_observations(columns)
 
 
 def other_rate(factor: float) -> Mend:
@@ -93,7 +92,7 @@ def _other_choices(columns: Columns) -> Iterator[Mend]:
             yield Mend(cause, fit, _of_actions(instead(logged, meant)))
 
 
-def other_meanings(columns: Columns, actions: np.ndarray) -> Iterator[Mend]:
+def _other_meanings(columns: Columns, actions: np.ndarray) -> Iterator[Mend]:
     numbers, coding = _numbers(columns), columns.spaces.coding
     centre = np.where(coding.unbounded, 0, coding.centre)
     cause = "An action looks to have the opposite sign or meaning"
@@ -142,7 +141,7 @@ def _other_units(columns: Columns) -> Iterator[Mend]:
             yield from (other_unit(factor, column, name) for factor in _both_ways(COLUMN_FACTORS))
 
 
-def _other_observations(columns: Columns) -> Iterator[Mend]:
+def observation_mends(columns: Columns) -> Iterator[Mend]:
     def of_observations(change: Change) -> Callable[[Steps], Steps]:
         return lambda steps: steps._replace(before=change(steps.before), after=change(steps.after))
 
@@ -183,8 +182,4 @@ def _in(columns: int | slice | list[int], change: Change) -> Change:
 
 
 def _of_actions(change: Change) -> Callable[[Steps], Steps]:
-    def changed(steps: Steps) -> Steps:
-        nearby = change(steps.nearby.reshape(-1, steps.nearby.shape[2])).reshape(steps.nearby.shape)
-        return steps._replace(actions=change(steps.actions), nearby=nearby)
-
-    return changed
+    return lambda steps: steps._replace(actions=change(steps.actions))

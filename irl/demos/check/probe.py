@@ -44,6 +44,8 @@ class Probe:
         self.first_rows = thinned(demos.episode_ends - demos.lengths)
         self._openings = OPENINGS + spaces.tasks - 1
         if some is not None:
+            # Each opening is replayed twice or more, which shows what depends on the reset.
+            self.opened = np.resize(self._rng.permutation(self.first_rows)[: OPENINGS // 2], self._openings)
             plans = self._own_actions(spaces.encode_action(some))
         elif simulator:
             plans = self._held_actions()
@@ -89,7 +91,7 @@ class Probe:
         spread = NOISE * np.ptp(usual, axis=0) * ~self.spaces.coding.choices
 
         steps = max(4, OPENINGS * OPENING_STEPS // self._openings)  # a family has an opening for each task
-        for row in np.resize(rng.permutation(self.first_rows), self._openings):
+        for row in self.opened:
             yield self._actions_from(row, steps)
         # Short episodes give short passages, and so more of them.
         passages = PASSAGES * int(np.clip(2 * PASSAGE_STEPS // np.median(demos.lengths), 1, 3))

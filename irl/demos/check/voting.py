@@ -52,6 +52,13 @@ class Comparison:
         """From the law. A few large misses hardly count."""
         return float(np.log1p(np.abs(self.misses) / self.law.noise)[:, np.isfinite(self.law.noise)].mean())
 
+    @property
+    def is_beyond_fit(self) -> bool:
+        """Whether no step starts where the replays went, as in a log that begins late."""
+        low, high = self.law.visited.min(0), self.law.visited.max(0)
+        outside = np.abs(self.steps.before - (low + high) / 2) > 0.6 * (high - low)
+        return not self.law.exact and bool(outside[:, low < high].any(1).all())
+
     def mended(self, mend: Mend) -> "Comparison":
         """Its misses do not shrink with its moves, or any step would fit once it is shrunk to nothing."""
         return Comparison(self.law, mend.apply(self.steps), np.maximum(mend.shrinks, 1))
@@ -84,7 +91,7 @@ class Comparison:
         is_sound &= self.law.exact or bool((mended.steps.moves != self.steps.moves).any())
         if not is_sound and (mended.steps.before != self.steps.before).any():
             return None
-        if not self.law.exact and self._fits_nearby_without(mend):
+        if mended.is_beyond_fit or (not self.law.exact and self._fits_nearby_without(mend)):
             return None
         # Where the law is rough or the env random, its own steps vote for the mend too.
         control = unseen.vote(mend)
