@@ -50,16 +50,13 @@ class Candidates:
 
     def finals(self, evaluator: Evaluator, rows: list[Row]) -> Finals:
         evaluations = [row for row in rows if "eval_return" in row]
-        entrants = runs.entrants(rows)
+        entrants = {name: row for name, row in runs.entrants(rows).items() if self.files[name].exists()}
         ranked = [row for row in reversed(evaluations) if math.isfinite(self.merit(row))]
         if ranked and self.files[FAVOURITE].exists():
             favourite = max(ranked, key=self.merit)
             self._favourite = next((name for name, row in entrants.items() if row is favourite), FAVOURITE)
             entrants[self._favourite] = favourite
-        if not self.files[CLONE].exists() and CLONE in entrants and self._favourite == CLONE:
-            _copy(self.files[FAVOURITE], self.files[CLONE])
-        kept = {name: row for name, row in entrants.items() if self.files[name].exists()}
-        return Finals(evaluator, kept, evaluations)
+        return Finals(evaluator, entrants, evaluations)
 
     def settle(self, comparison: Comparison) -> None:
         winner = comparison.winner(self._favourite)
