@@ -34,9 +34,12 @@ def _adversarial(paper: papers.Paper | None, **preset: Any) -> Row:
 
 DAC = _adversarial(papers.DAC)
 GAIL = _adversarial(papers.GAIL, discriminator={"reward": "softplus"})
-# The agent's entropy term stands in for the -log pi of AIRL's reward.
+# The agent's entropy term stands in for the -log pi of AIRL's reward. That reward must be linear for its
+# shaping to telescope, so a tighter bound makes a fall cost what it does under DAC's asinh.
 AIRL = _adversarial(
-    papers.AIRL, discriminator={"shaped": True, "reward": "logit"}, ppo={"entropy_weight": 0.01}
+    papers.AIRL,
+    discriminator={"shaped": True, "reward": "logit", "absorbing_clamp": 5.0},
+    ppo={"entropy_weight": 0.01},
 )
 # The formula peaks at h = -1, so the policy stays where the logit is about -1. Only a sharp
 # discriminator puts that close to the demos, and the floor keeps it from being repelled there.
