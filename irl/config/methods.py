@@ -43,8 +43,9 @@ AIRL = _adversarial(
 )
 # The formula peaks at h = -1, so the policy stays where the logit is about -1. Only a sharp
 # discriminator puts that close to the demos, and the floor keeps it from being repelled there.
-FAIRL = _adversarial(
-    papers.FAIRL, discriminator={"reward": "fairl", "reward_floor": 0, "penalty_weight": 0.003}
+FAIRL = replace(
+    _adversarial(papers.FAIRL, discriminator={"reward": "fairl", "reward_floor": 0, "penalty_weight": 0.003}),
+    alone={"discriminator": {"activation": "relu", "lr": 3e-3}},
 )
 AMP = _adversarial(papers.AMP, **presets.AMP)
 # WGAN-GP's critic, whose output is the reward.

@@ -205,7 +205,7 @@ def _for_discriminator(schema: type[D], below: Settings, above: Settings, settin
     """One outside a run begins from the plain one, since the default's additions serve irl's own agents."""
     require_within_limits(settings, schema)
     method = registry.METHODS[validate(settings, schema).method]
-    usual = merge(presets.PLAIN_DISCRIMINATOR, below, method.preset, above)
+    usual = merge(presets.PLAIN_DISCRIMINATOR, below, method.preset, method.alone, above)
     config = validate(merge({"discriminator": usual["discriminator"]}, settings), schema)
     refuse(discriminator_conflicts(config.discriminator))
     require_used(dotted(settings), config)

@@ -57,4 +57,5 @@ class Row(Struct, frozen=True):
     agent: str | None = None  # a method's own choice
     on_rewards: Settings = {}  # an agent's further preset in `irl expert`
     on_demos: Settings = {}  # and in `irl train`
+    alone: Settings = {}  # a method's further preset in `irl fit` and `AdversarialReward`
     paper: Paper | None = None  # what `--config paper` lays in place of the presets
