@@ -61,7 +61,7 @@ def fields_of(schema: type) -> dict[str, types.Field]:
     """Each setting, by its dotted name."""
     info = types.type_info(schema)
     assert isinstance(info, types.StructType)
-    found = {}
+    found: dict[str, types.Field] = {}
     for field in info.fields:
         if isinstance(field.type, types.StructType):
             found |= {f"{field.name}.{own.name}": own for own in field.type.fields}
