@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box
+
+from irl.tasks.base import PointTask, Step
 
 START, GOAL = np.array([0.0, -0.57]), np.array([0.0, 0.8])
 WALL = np.array([0.4, 0.1])  # its half width and half depth
@@ -13,24 +13,24 @@ GAP = 0.15  # how far operators keep from it
 STRIDE, ARRIVED, USUAL_SPEED = 0.1, 0.1, 0.8
 
 
-class Detour(gym.Env):
+class Detour(PointTask):
     """A point has to get round a wall, on either side. Touching the wall ends the episode."""
+
+    stride = STRIDE
 
     def __init__(self, spread: float = 0.02) -> None:
         """`spread` is how far from the usual place it may start."""
-        self.observation_space, self.action_space, self.spread = Box(-1, 1, (2,)), Box(-1, 1, (2,)), spread
+        super().__init__()
+        self.spread = spread
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
-        super().reset(seed=seed)
+    def _begin(self) -> None:
         self.position = START + self.np_random.uniform(-self.spread, self.spread, 2)
-        return self.position.astype(np.float32), {}
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        self.position = (self.position + STRIDE * action.clip(-1, 1)).clip(-1, 1)
+    def step(self, action: np.ndarray) -> Step:
+        self._move(action)
         crashed = bool((abs(self.position) < WALL).all())
         arrived = bool(self.true_reward(None, action, self.position))
-        obs = self.position.astype(np.float32)
-        return obs, float(arrived), crashed or arrived, False, {"is_success": arrived}
+        return self._observe(), float(arrived), crashed or arrived, False, {"is_success": arrived}
 
     def true_reward(self, obs: Any, action: Any, next_obs: np.ndarray) -> np.ndarray:
         return 1.0 * (np.linalg.norm(next_obs - GOAL, axis=-1) < ARRIVED)

@@ -32,11 +32,8 @@ class TaskFamily(gym.Env):
         self.observation_space = Dict(
             {OBSERVATION: first.observation_space if space is None else space, TASK: Tasks(list(members))}
         )
-        self.action_space, self.metadata, self.render_mode = (
-            first.action_space,
-            first.metadata,
-            first.render_mode,
-        )
+        self.action_space = first.action_space
+        self.metadata, self.render_mode = first.metadata, first.render_mode
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)

@@ -29,18 +29,10 @@ class Gridworld(gym.Env):
         self.observation_space, self.action_space = Discrete(grid.size), Discrete(len(MOVES))
         self.initial_state_distrib = np.full(grid.size, 1 / grid.size)
         chances = (1 - slip) * np.eye(len(MOVES)) + slip / len(MOVES)
-        # P[state][action] lists (probability, next state, reward, terminated).
-        self.P = [
-            [
-                [
-                    (p, self._moved(state, move), reward, False)
-                    for p, move in zip(row, MOVES, strict=True)
-                    if p
-                ]
-                for row in chances
-            ]
-            for state, reward in enumerate(grid.flat)
-        ]
+        self.P = []  # P[state][action] lists (probability, next state, reward, terminated)
+        for state, reward in enumerate(grid.flat):
+            results = [(self._moved(state, move), reward, False) for move in MOVES]
+            self.P.append([[(p, *results[move]) for move, p in enumerate(row) if p] for row in chances])
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)

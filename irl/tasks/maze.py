@@ -2,52 +2,43 @@
 
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box
+
+from irl.tasks.base import PointTask, Step
 
 # It starts at S. The rows run from y = -1 to y = 1.
-LAYOUT = np.array(
-    [
-        list(row)
-        for row in (
-            "S........",
-            ".........",
-            "#######..",
-            ".........",
-            ".........",
-            "..#######",
-            ".........",
-            ".........",
-            "........G",
-        )
-    ]
+ROWS = (
+    "S........",
+    ".........",
+    "#######..",
+    ".........",
+    ".........",
+    "..#######",
+    ".........",
+    ".........",
+    "........G",
 )
+LAYOUT = np.array([list(row) for row in ROWS])
 CELL = 2 / len(LAYOUT)
-STRIDE = 0.1
 
 
-class SparseMaze(gym.Env):
-    """Observes its position in [-1, 1]², sets its velocity, and gains 1 on each step in the goal's cell."""
+class SparseMaze(PointTask):
+    """It gains 1 on each step in the goal's cell."""
 
-    observation_space = Box(-1, 1, (2,))
-    action_space = Box(-1, 1, (2,))
+    stride = 0.1
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
-        super().reset(seed=seed)
+    def _begin(self) -> None:
         self.position = (self.np_random.uniform(0, CELL, 2) - 1).astype(np.float32)
-        return self.position.copy(), {}
 
-    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        for axis, speed in enumerate(
-            np.asarray(action).clip(-1, 1)
-        ):  # in turn, so that it slides along walls
+    def step(self, action: np.ndarray) -> Step:
+        # One axis at a time, so that it slides along walls.
+        for axis, speed in enumerate(np.asarray(action).clip(-1, 1)):
             moved = self.position.copy()
-            moved[axis] = min(max(moved[axis] + STRIDE * speed, -1), 1)
+            moved[axis] = min(max(moved[axis] + self.stride * speed, -1), 1)
             if LAYOUT[cell_of(moved)] != "#":
                 self.position = moved
         arrived = bool(LAYOUT[cell_of(self.position)] == "G")
-        return self.position.copy(), float(arrived), False, False, {"is_success": arrived}
+        return self._observe(), float(arrived), False, False, {"is_success": arrived}
 
 
 def cell_of(position: np.ndarray) -> tuple[Any, Any]:

@@ -59,10 +59,9 @@ class HalfCheetah(ChangedRobot, HalfCheetahEnv):
 
 class Hopper(ChangedRobot, HopperEnv):
     def _wage(self, pose: np.ndarray) -> np.ndarray:
-        upright = _inside(pose[..., 0], self._healthy_z_range) & _inside(
-            pose[..., 1], self._healthy_angle_range
-        )
-        return self._healthy_reward * upright
+        is_high = _inside(pose[..., 0], self._healthy_z_range)
+        is_upright = _inside(pose[..., 1], self._healthy_angle_range)
+        return self._healthy_reward * (is_high & is_upright)
 
 
 class Ant(ChangedRobot, AntEnv):

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import gymnasium as gym
 import mujoco
 import numpy as np
 from gymnasium.spaces import Box, Dict
+
+from irl.tasks.base import Step, Task
 
 MOST_JOINTS = 6
 LIMIT, SPEED = 1.2, 3.0  # of each joint, in radians and radians a second
@@ -23,7 +24,7 @@ ARMS = (
 )
 
 
-class Arms(gym.Env):
+class Arms(Task):
     """Each episode draws an arm, its pose, and a goal that its tip can reach. A step away from it loses 1.
 
     The action sets the joints' speeds. A joint that an arm lacks reads as zero, and its action is ignored.
@@ -41,16 +42,14 @@ class Arms(gym.Env):
         self.observation_space = Dict({key: Box(-np.inf, np.inf, shape) for key, shape in shapes.items()})
         self.action_space = Box(-1, 1, (MOST_JOINTS,))
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        super().reset(seed=seed)
+    def _begin(self) -> None:
         arm = int(self.np_random.integers(len(self.arms)))
         self.model, self.data = self._models[arm], self._states[arm]
         self._body = _padded([(1, length) for length in self.arms[arm]])
         self.goal = self._random_pose()
         self._random_pose()
-        return self._observe(), {}
 
-    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def step(self, action: np.ndarray) -> Step:
         self.data.ctrl = SPEED * np.asarray(action)[: self.model.nu]
         mujoco.mj_step(self.model, self.data, SUBSTEPS)
         obs = self._observe()

@@ -2,28 +2,24 @@
 
 from collections.abc import Callable
 from itertools import count
-from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box
 
-Step = tuple[np.ndarray, float, bool, bool, dict[str, Any]]
+from irl.tasks.base import Step, Task
 
 INFLOW, LEAK = 0.1, 0.05
 BERTH, BUFFERS, TICK = 0.8, (-2.0, 1.0), 0.05
 
 
-class Tank(gym.Env):
+class Tank(Task):
     """A valve fills a leaking tank. It sees the level, and a set point that is new in each episode."""
 
     def __init__(self) -> None:
         self.observation_space, self.action_space = Box(0, 2, (2,)), Box(0, 1, (1,))
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
-        super().reset(seed=seed)
+    def _begin(self) -> None:
         self.level, self.set_point = self.np_random.uniform(0.5, 1.5, 2)
-        return self._observe(), {}
 
     def step(self, action: np.ndarray) -> Step:
         before = self._observe()
@@ -38,16 +34,14 @@ class Tank(gym.Env):
         return np.array([self.level, self.set_point], np.float32)
 
 
-class Dock(gym.Env):
+class Dock(Task):
     """A force drives a cart to its berth, which lies just short of a buffer. Hitting one ends the episode."""
 
     def __init__(self) -> None:
         self.observation_space, self.action_space = Box(-np.inf, np.inf, (2,)), Box(-10, 10, (1,))
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
-        super().reset(seed=seed)
+    def _begin(self) -> None:
         self.position, self.velocity = self.np_random.uniform(-1, 0), 0.0
-        return self._observe(), {}
 
     def step(self, action: np.ndarray) -> Step:
         before = self._observe()

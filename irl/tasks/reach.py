@@ -2,33 +2,24 @@
 
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict
 
-STRIDE = 0.15
+from irl.tasks.base import PointTask, Step
 
 
-class _Reach(gym.Env):
-    """The point sets its velocity in [-1, 1] on each axis, and stays within the same bounds."""
-
+class _Reach(PointTask):
     def __init__(self, axes: int, radius: float) -> None:
-        self.action_space, self.axes, self.radius = Box(-1, 1, (axes,)), axes, radius
+        super().__init__(axes)
+        self.axes, self.radius = axes, radius
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        super().reset(seed=seed)
+    def _begin(self) -> None:
         self.position, self.goal = self.np_random.uniform(-0.8, 0.8, (2, self.axes)).astype(np.float32)
-        return self._observe(), {}
 
-    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        self.position = (
-            (self.position + STRIDE * np.asarray(action).clip(-1, 1)).clip(-1, 1).astype(np.float32)
-        )
+    def step(self, action: np.ndarray) -> Step:
+        self._move(action)
         info = {"is_success": bool(np.linalg.norm(self.position - self.goal) < self.radius)}
         return self._observe(), self._reward(), False, False, info
-
-    def _observe(self) -> Any:
-        raise NotImplementedError
 
     def _reward(self) -> float:
         raise NotImplementedError
@@ -74,7 +65,7 @@ class PixelReach(_Reach):
 
 def go_to_goal(obs: dict[str, np.ndarray]) -> np.ndarray:
     """An expert for GoalReach."""
-    return ((obs["desired_goal"] - obs["achieved_goal"]) / STRIDE).clip(-1, 1)
+    return ((obs["desired_goal"] - obs["achieved_goal"]) / GoalReach.stride).clip(-1, 1)
 
 
 def go_to_green(picture: np.ndarray) -> np.ndarray:
@@ -82,4 +73,4 @@ def go_to_green(picture: np.ndarray) -> np.ndarray:
     ticks = np.linspace(-1.1, 1.1, len(picture))
     discs = picture[..., :2] / picture[..., :2].sum((0, 1))
     position, goal = np.stack([ticks @ discs.sum(0), -ticks @ discs.sum(1)], axis=1)
-    return ((goal - position) / (2 * STRIDE)).clip(-1, 1)
+    return ((goal - position) / (2 * PixelReach.stride)).clip(-1, 1)

@@ -13,8 +13,8 @@ from irl.config.resolve import merge
 from irl.core.table import Table
 from irl.replay.buffer import Replay
 from irl.runs.setup import set_up_expert, set_up_imitation
-from irl.tasks import point_tasks
 from tests.support import envs
+from tests.support.experts import point_tasks_expert
 from tests.support.runs import flags, tiny, tiny_expert
 
 POINTS, PAIR = "irl/PointTasks-v0", "Homing-v0,StayAlive-v0"
@@ -110,7 +110,7 @@ def test_the_test_envs_kwargs_replace_those_of_each_task():
 
 
 def test_episodes_of_a_familys_recording_are_counted_for_each_task(tmp_path):
-    demos = irl.record(point_tasks.go_to_goal, POINTS, episodes=2, out=tmp_path / "all.h5")
+    demos = irl.record(point_tasks_expert, POINTS, episodes=2, out=tmp_path / "all.h5")
     assert demos.observations["task"][demos.episode_ends - 1].tolist() == [*range(6)] * 2
     run = irl.train(tmp_path / "all.h5", out=tmp_path / "run", **tiny(episodes=1))
     assert len(checkpoint(run)["target/rows"]) == 6 * 30

@@ -9,8 +9,8 @@ import pytest
 import irl
 from irl.recovery.behaviour import held_out
 from irl.recovery.revisiting import revisiting
-from irl.tasks import homing
 from tests.support import envs
+from tests.support.experts import homing_pilot
 from tests.support.runs import tiny, tiny_expert
 
 ONLY_CLONING = tiny(method="bc", steps=0)
@@ -49,7 +49,7 @@ def test_a_reward_is_measured_on_a_run_that_had_no_demos(airl_run, tmp_path):
 
 
 def test_a_true_reward_takes_actions_of_several_parts(tmp_path):
-    demos = irl.record(homing.pilot("dict"), "irl/Homing-v0", env_kwargs={"actions": "dict"}, episodes=2)
+    demos = irl.record(homing_pilot("dict"), "irl/Homing-v0", env_kwargs={"actions": "dict"}, episodes=2)
     run = irl.train(demos, out=tmp_path, **tiny(steps=24))
     found = irl.measure_recovery(run, true_reward=lambda obs, action, after: -abs(after).sum(-1))
     assert 0 < found["epic"] < 1 and 0 < found["dard"] < 1

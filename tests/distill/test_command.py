@@ -12,8 +12,9 @@ import irl
 from irl.cli import summaries
 from irl.rewards.saved import FrozenReward
 from irl.runs.target import Target
-from irl.tasks import homing, reach
+from irl.tasks import reach
 from tests.support import envs
+from tests.support.experts import homing_pilot
 from tests.support.runs import NO_CLONING, ROOT, flags, learned_arrays, tiny, tiny_expert
 
 
@@ -192,7 +193,7 @@ def test_a_column_far_from_zero_is_read_and_retrained_on_as_it_is(tmp_path, monk
 @pytest.mark.parametrize("actions", ["multi-discrete", "dict", "unbounded", "simplex"])
 def test_any_kind_of_action_can_be_spoiled(actions, tmp_path):
     env = {"env": "irl/Homing-v0", "env_kwargs": {"actions": actions}}
-    demos = irl.record(homing.pilot(actions), episodes=4, **env)
+    demos = irl.record(homing_pilot(actions), episodes=4, **env)
     run = irl.train(demos, out=tmp_path / "run", **tiny(method="bc"))
     assert sum(irl.distill_reward(run.path, out=tmp_path / "r.safetensors")["columns"]) == pytest.approx(1)
 

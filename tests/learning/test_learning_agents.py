@@ -8,6 +8,7 @@ from safetensors.numpy import load_file
 
 from irl.tasks import maze, point_tasks
 from tests.support import envs
+from tests.support.experts import point_tasks_expert
 from tests.support.runs import NO_CLONING
 
 pytestmark = pytest.mark.learning
@@ -88,6 +89,6 @@ def test_one_policy_learns_every_task(source, trunk, record, train, train_expert
 
 @pytest.mark.slow
 def test_one_policy_imitates_six_tasks_whose_goals_are_new_each_time(record, train):
-    demos = record(point_tasks.go_to_goal, "irl/PointTasks-v0", episodes=300)
+    demos = record(point_tasks_expert, "irl/PointTasks-v0", episodes=300)
     last = train(demos, config="many-goals", steps=24_000).metrics[-1]
     assert min(last[f"success_rate/{task}"] for task in point_tasks.TASKS) > 0.25

@@ -8,14 +8,14 @@ import irl
 from irl.core.batch import REWARD, Batch
 from irl.envs.factory import choose_env
 from irl.policies.given_rewards import given_reward, reward_to_train_on
-from irl.tasks import homing
+from tests.support.experts import homing_pilot
 
 TASK = "irl/Homing-v0", {"actions": "unbounded"}
 
 
 @pytest.mark.parametrize("agent", ["new", "planner"])
 def test_unbounded_actions_keep_their_units(agent):
-    demos = irl.record(homing.pilot("unbounded"), TASK[0], env_kwargs=TASK[1], episodes=2)
+    demos = irl.record(homing_pilot("unbounded"), TASK[0], env_kwargs=TASK[1], episodes=2)
     learned, env = irl.AdversarialReward(demos, discriminator={"inputs": "state-action"}), choose_env(*TASK)
     assert not learned.spaces.coding.codes_as(env.spaces.coding)
     if agent == "new":

@@ -12,8 +12,8 @@ import irl
 from irl.core.spaces import Spaces
 from irl.envs.absent import NoEnv
 from irl.runs.demo_checks import checked_aloud
-from irl.tasks.homing import pilot
 from irl.tasks.reach import go_to_green
+from tests.support.experts import homing_pilot
 from tests.support.runs import tiny
 
 REFUSED = "Training refuses this"
@@ -268,7 +268,7 @@ def test_a_part_that_the_env_does_not_give_is_left_out_only_by_the_user(demos, t
 
 def test_named_columns_go_to_their_parts_of_an_action():
     settings = {"env_kwargs": {"actions": "dict"}}
-    demos = irl.record(pilot("dict"), "irl/Homing-v0", episodes=3, **settings)
+    demos = irl.record(homing_pilot("dict"), "irl/Homing-v0", episodes=3, **settings)
     table = np.column_stack([demos.actions["thruster"], demos.actions["power"]])
     named = replace(demos, actions=table, columns={"actions": ["Thruster", "power (%)"]})
     assert said(named, "irl/Homing-v0", **settings) == ""

@@ -15,6 +15,7 @@ from irl.runs.setup import set_up_imitation
 from irl.tasks import homing, plants
 from irl.tasks.simplex import Simplex
 from tests.support import oracle
+from tests.support.experts import homing_pilot
 from tests.support.runs import flags, learned_arrays, tiny, tiny_expert, untimed, write_sweep
 
 DOCK = "irl/Dock-v0"
@@ -170,7 +171,7 @@ def test_runs_without_an_env_can_be_swept(log, tmp_path):
     ],
 )
 def test_the_export_acts_as_predict_does(actions, policy, tmp_path):
-    demos = irl.record(homing.pilot(actions), "irl/Homing-v0", env_kwargs={"actions": actions}, episodes=2)
+    demos = irl.record(homing_pilot(actions), "irl/Homing-v0", env_kwargs={"actions": actions}, episodes=2)
     loaded = irl.load_policy(irl.train(demos, out=tmp_path / "run", **tiny(method="bc", policy=policy)))
     oracle.scramble(loaded.actor)
     session = onnxruntime.InferenceSession(irl.export(loaded, out=tmp_path / "policy.onnx"))
@@ -190,7 +191,7 @@ def test_the_export_acts_as_predict_does(actions, policy, tmp_path):
 def test_each_kind_of_action_goes_through_a_file_and_adversarial_training(actions, tmp_path):
     env = gym.make("irl/Homing-v0", actions=actions)
     irl.record(
-        homing.pilot(actions), env.spec.id, env_kwargs=env.spec.kwargs, episodes=3, out=tmp_path / "d.h5"
+        homing_pilot(actions), env.spec.id, env_kwargs=env.spec.kwargs, episodes=3, out=tmp_path / "d.h5"
     )
     offline = irl.train(tmp_path / "d.h5", "none", out=tmp_path / "offline", **tiny(method="iql", steps=5))
     run = irl.train(tmp_path / "d.h5", out=tmp_path / "run", **tiny(method="airl", steps=48))
