@@ -28,9 +28,8 @@ from irl.rewards.novelty import without_bonus
 class OffPolicyAgent(Agent):
     def collection(self, config: Config) -> Collection:
         own = config.agent_settings
-        return Collection(
-            1, own.burst_steps, own.warmup_steps, own.replay_size, f"{config.agent}.replay-size"
-        )
+        sized_by = f"{config.agent}.replay-size"
+        return Collection(1, own.burst_steps, own.warmup_steps, own.replay_size, sized_by)
 
     def learners(self, context: Context[Any], signal: Signal) -> Sequence[Learner]:
         regularizer = BCRegularizer(context)

@@ -39,7 +39,7 @@ from irl.io.files import PathLike
 from irl.io.outputs import claim
 from irl.keywords import ReadSettings
 from irl.policies.given_rewards import RewardSource
-from irl.policies.loading import LoadedPolicy, PolicySource, as_policy, for_task
+from irl.policies.loading import LoadedPolicy, PolicySource, as_policy
 from irl.policies.playing import env_of, play_with_progress
 from irl.policies.trained import TrainedPolicy
 from irl.runs import folder as runs
@@ -86,7 +86,7 @@ def evaluate(
     run = _run_of(policy)
     single_env = single_env or bool(run and run.single_env)
     with keeping(env, single_env) as keeper:
-        controller = for_task(as_policy(policy, vecnormalize, planning, reward), skill, task_demos)
+        controller = as_policy(policy, vecnormalize, planning, reward, skill, task_demos)
         reading = read_config(read)
         given = None if demos is None else read_to_compare(demos, reading, select)
         if given is None and select is not None:

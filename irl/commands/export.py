@@ -19,8 +19,8 @@ from irl.core.tensors import TensorCoding
 from irl.errors import InputError
 from irl.io.files import PathLike
 from irl.io.outputs import Kind, atomic_write, claim
+from irl.nets.acting import Deciding
 from irl.nets.actor import Actor
-from irl.nets.deciding import Deciding
 from irl.policies.loading import find_policy
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
@@ -32,7 +32,7 @@ def export(
     policy: PathLike | TrainedPolicy, *, out: PathLike, force: bool = False, planning: bool = True
 ) -> Path:
     """Write the deterministic policy, with its normalisation and action bounds inside."""
-    loaded = policy if isinstance(policy, TrainedPolicy) else find_policy(policy)
+    loaded = find_policy(policy)
     if isinstance(loaded, PlanningPolicy):
         if planning:
             raise InputError("A planner is not exported. For hybrid's policy network, add --no-planning.")

@@ -90,9 +90,8 @@ class ActionCoding:
         high[self.choices] = 1
         if units is None:
             units = [np.clip(0, self.low + 1, self.high - 1), np.ones(self.size)]  # type: ignore[list-item]
-        self.centre, self.scale = np.where(
-            self.unbounded, units, [(high + low) / 2, (high - low) / 2]
-        ).astype(dtype)
+        units_of_bounds = [(high + low) / 2, (high - low) / 2]
+        self.centre, self.scale = np.where(self.unbounded, units, units_of_bounds).astype(dtype)
 
     @property
     def units(self) -> list[list[float]] | None:
@@ -142,12 +141,8 @@ class ActionCoding:
 
         def meaning(coding: ActionCoding) -> list[Any]:
             starts = [np.ravel(getattr(part.space, "start", 0)).tolist() for part in coding.parts]
-            return [
-                coding.blocks,
-                starts,
-                coding.angles,
-                *(own.tolist() for own in (coding.centre, coding.scale, coding.unbounded)),
-            ]
+            units = [own.tolist() for own in (coding.centre, coding.scale, coding.unbounded)]
+            return [coding.blocks, starts, coding.angles, units]
 
         return meaning(self) == meaning(other)
 
@@ -205,14 +200,10 @@ def choice_ranges(space: Space) -> tuple[np.ndarray, np.ndarray]:
 def describe_action(space: Space) -> dict[str, Any]:
     """What of a space decides its coding, as plain data."""
     match space:
-        case Dict() | Tuple() if len(space):
-            parts = {key: describe_action(part) for key, part in members(space)}
-            is_dict = isinstance(space, Dict)
-            return (
-                {"type": "Dict", "spaces": parts}
-                if is_dict
-                else {"type": "Tuple", "spaces": [*parts.values()]}
-            )
+        case Dict() if len(space):
+            return {"type": "Dict", "spaces": {key: describe_action(part) for key, part in members(space)}}
+        case Tuple() if len(space):
+            return {"type": "Tuple", "spaces": [describe_action(part) for part in space]}
         case Discrete() | MultiDiscrete():
             return describe(space)
         case MultiBinary():
@@ -232,12 +223,11 @@ def describe_action(space: Space) -> dict[str, Any]:
 
 def without_simplex(space: Space) -> Space:
     """An env may take shares, and declare no more than their bounds."""
-    return map_parts(
-        lambda part: (
-            Box(part.low, part.high, dtype=part.low.dtype.type) if isinstance(part, Simplex) else part
-        ),
-        space,
-    )
+
+    def as_box(part: Space) -> Space:
+        return Box(part.low, part.high, dtype=part.low.dtype.type) if isinstance(part, Simplex) else part
+
+    return map_parts(as_box, space)
 
 
 def _unwrapped(flat: np.ndarray, angles: list[Angle]) -> np.ndarray:

@@ -100,9 +100,8 @@ class Fork:
     def __init__(self, function: Callable[[], Any], unwatched: bool = False) -> None:
         reader, writer = os.pipe()
         _flush_output()  # or both would print what is in the buffers
-        with warnings.catch_warnings(
-            action="ignore", category=DeprecationWarning
-        ):  # it needs no other thread
+        # Python warns of forking beside other threads, which the copy does not need.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             self._pid = os.fork()
         if self._pid == 0:
             os.close(reader)

@@ -71,9 +71,9 @@ def map_parts(function: Callable[[Space], Space], space: Space) -> Space:
     """The space, with each of its arrays' spaces changed."""
     if isinstance(space, Dict):
         return Dict([(key, map_parts(function, part)) for key, part in space.items()])
-    return (
-        Tuple([map_parts(function, part) for part in space]) if isinstance(space, Tuple) else function(space)
-    )
+    if isinstance(space, Tuple):
+        return Tuple([map_parts(function, part) for part in space])
+    return function(space)
 
 
 def is_vector(space: Space) -> bool:
@@ -97,9 +97,8 @@ def flatten(space: Space, raw: Tree, name: str, dtype: type = np.float32) -> np.
         if not isinstance(raw, Mapping) or any(key not in raw for key in keys):
             found = f"the keys {sorted(raw)}" if isinstance(raw, Mapping) else "no keys"
             raise InputError(f"The {name} has {found}, where the env has {keys}.")
-        return np.concatenate(
-            [flatten(space[key], raw[key], f"{name}/{key}", dtype) for key in keys], axis=-1
-        )
+        parts = [flatten(space[key], raw[key], f"{name}/{key}", dtype) for key in keys]
+        return np.concatenate(parts, axis=-1)
     if isinstance(space, Tuple):
         if not isinstance(raw, tuple | list) or len(raw) != len(space):
             raise InputError(f"The {name} must be a tuple of {len(space)} parts, as the env's is.")

@@ -60,9 +60,10 @@ class Table:
 
     def state(self, length: int | None = None) -> State:
         """The first `length` rows; by default all."""
-        return {"rows": self.numbers[:length]} | (
-            {"pixels": self._bytes[:length]} if self.pixels.any() else {}
-        )
+        state = {"rows": self.numbers[:length]}
+        if self.pixels.any():
+            state["pixels"] = self._bytes[:length]
+        return state
 
     def restore(self, state: State) -> None:
         length = len(state["rows"])

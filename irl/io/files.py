@@ -11,12 +11,6 @@ from irl.errors import InputError
 PathLike = str | os.PathLike[str]
 
 
-def as_path(value: object, expectation: str) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise InputError(f"{expectation}, not {type(value).__name__}.")
-    return Path(value)
-
-
 def make_folder(path: Path) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)

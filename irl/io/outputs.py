@@ -102,21 +102,20 @@ def remove_partial(folder: Path, name: str | None = None) -> None:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def holds(*marks: bytes, within: int = 4096) -> Callable[[Path], bool]:
-    """A test for files that have one of these marks in their first bytes."""
+def holds(mark: bytes, within: int = 4096) -> Callable[[Path], bool]:
+    """A test for files that have this mark in their first bytes."""
 
     def matches(path: Path) -> bool:
         with path.open("rb") as file:
-            head = file.read(within)
-        return any(mark in head for mark in marks)
+            return mark in file.read(within)
 
     return matches
 
 
-def has_mark(path: Path, *others: bytes) -> bool:
-    """Whether `MARK`, or one of the others, is anywhere in the file."""
+def has_mark(path: Path) -> bool:
+    """Whether `MARK` is anywhere in the file."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-        return any(contents.find(mark) >= 0 for mark in (MARK.encode(), *others))
+        return contents.find(MARK.encode()) >= 0
 
 
 def existing_paths(inputs: Iterable[object]) -> Iterator[Path]:

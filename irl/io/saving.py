@@ -71,8 +71,8 @@ class StateFormat:
             raise InputError(f"{path} is cut off, damaged or not an {self.name} file ({error}).") from error
 
 
-def require_kind(path: Path, state: State, known: str) -> None:
-    if state["kind"] != known:
+def require_kind(path: Path, state: State, *known: str) -> None:
+    if state["kind"] not in known:
         raise InputError(
             f"{path} holds a model of the kind {state['kind']!r}, unknown to this release. Upgrade irl."
         )
@@ -95,9 +95,8 @@ def load_weights(module: nn.Module, weights: dict[str, np.ndarray]) -> None:
     tensors: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
     tensors |= module.named_buffers(remove_duplicate=False)
     fit = all(name in tensors and tensors[name].shape == array.shape for name, array in weights.items())
-    if not fit or sorted(id(tensors[name]) for name in weights) != sorted(
-        map(id, tensors_of(module).values())
-    ):
+    wanted = sorted(map(id, tensors_of(module).values()))
+    if not fit or sorted(id(tensors[name]) for name in weights) != wanted:
         raise ValueError("its arrays are not those of the network that the settings describe")
     for name, array in weights.items():
         tensors[name].detach().copy_(torch.tensor(array))

@@ -71,14 +71,11 @@ class DivergenceDescent(nn.Module):
     def covariance(self, trajectories: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Cov(sum of k, sum of r) / T over [T, N] trajectories; and each one's mean k and mean r."""
         features, limit = self.net.features(trajectories).flatten(0, 1), self.ratio.config.logit_clamp
-        cost_of, end = (
-            COSTS[self.config.divergence],
-            self.ratio.terminations.logit * self.net.config.absorbing,
-        )
+        cost_of = COSTS[self.config.divergence]
+        end = self.ratio.terminations.logit * self.net.config.absorbing
         with torch.no_grad():
-            cost = _mean_along(
-                trajectories, cost_of(self.ratio.f(features).clamp(-limit, limit)), cost_of(end)
-            )
+            log_ratio = self.ratio.f(features).clamp(-limit, limit)
+            cost = _mean_along(trajectories, cost_of(log_ratio), cost_of(end))
         reward = _mean_along(trajectories, self.net.f(features), end)
         return len(trajectories.obs) * ((cost - cost.mean()) * reward).mean(), cost, reward
 
@@ -102,9 +99,8 @@ class DivergenceDescent(nn.Module):
 def _mean_along(trajectories: Batch, values: Tensor, absorbing: Tensor) -> Tensor:
     """Over each trajectory's own episode. After a termination, it goes on in the absorbing state."""
     total, count, alive, absorbed = (torch.full_like(trajectories.reward[0], x) for x in (0, 0, 1, 0))
-    steps = zip(
-        values.view_as(trajectories.reward), trajectories.terminated, trajectories.truncated, strict=True
-    )
+    values = values.view_as(trajectories.reward)
+    steps = zip(values, trajectories.terminated, trajectories.truncated, strict=True)
     for value, terminated, truncated in steps:
         total, count = total + alive * value + absorbed * absorbing, count + alive + absorbed
         absorbed, alive = absorbed + alive * terminated, alive * (1 - terminated) * (1 - truncated)

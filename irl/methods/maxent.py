@@ -51,9 +51,8 @@ class ExactMaxEnt(Method):
 
     def build(self, context: Context[ImitationConfig]) -> Signal:
         learner = LikelihoodLearner(context)
-        return Signal(
-            learners=[learner, Distilling(context, learner.likelihood)], saved=learner.likelihood.net
-        )
+        likelihood = learner.likelihood
+        return Signal(learners=[learner, Distilling(context, likelihood)], saved=likelihood.net)
 
 
 class LikelihoodLearner(Learner):
@@ -67,9 +66,8 @@ class LikelihoodLearner(Learner):
         net = RewardNet(
             context.spaces, config.discriminator, config.gamma, context.actor.encoding, context.plugins
         )
-        self.likelihood = Likelihood(
-            net, context.env.mdp, context.unpack(context.expert_data.rows), config.maxent
-        )
+        expert = context.unpack(context.expert_data.rows)
+        self.likelihood = Likelihood(net, context.env.mdp, expert, config.maxent)
         self.modules = {self.name: self.likelihood}
 
     def warm_start(self) -> Metrics:
@@ -90,9 +88,8 @@ class Distilling(Learner):
         if context.config.start.actor and not context.config.start.cloning:
             return {}
         states = Replay.holding(Table.holding(self.likelihood.teaching().pack().numpy()))
-        return pretrain(
-            context, context.actor, partial(states.sample, rng=context.rng), context.config.cloning
-        )
+        sample = partial(states.sample, rng=context.rng)
+        return pretrain(context, context.actor, sample, context.config.cloning)
 
 
 class Likelihood(nn.Module):

@@ -119,9 +119,8 @@ class Optimism:
 
     def __init__(self, arms: Arms, context: Context[Any], deviations: Deviations) -> None:
         self.deviations, self.one_hot = deviations, np.eye(context.spaces.action_size, dtype=np.float32)
-        self._values = context.backend.compile_for_arrays(
-            arms, "acting", context.budget / context.replay.n_envs
-        )
+        calls = context.budget / context.replay.n_envs
+        self._values = context.backend.compile_for_arrays(arms, "acting", calls)
 
     def act(
         self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None

@@ -161,9 +161,8 @@ class PEARLLearner(OffPolicyLearner):
             raise TrainingError("The env gave no reward, or NaN, and the task is inferred from its rewards.")
         self.encoder.normalizer.observe(self.encoder.features(newest))
         # Constant columns are not scaled, so z keeps the scale of its prior.
-        self.pearl.actor.normalizer.observe(
-            F.pad(newest.obs[:, : self.encoder.obs_size], (0, self.own.latent))
-        )
+        seen = F.pad(newest.obs[:, : self.encoder.obs_size], (0, self.own.latent))
+        self.pearl.actor.normalizer.observe(seen)
 
     def _critic_step(
         self, windows: Tensor, contexts: Tensor, latent_noise: Tensor, noise: Tensor, lr: Tensor
@@ -201,8 +200,7 @@ class PosteriorSampling:
         if replay.added <= context.warmup:
             return noise
         rows = learner.contexts(replay.added - replay.n_envs + envs[:, None], rng)
-        mean, variance = (
-            each.cpu().numpy() for each in learner.encoder(context.unpack(rows.to(context.backend.device)))
-        )
+        posterior = learner.encoder(context.unpack(rows.to(context.backend.device)))
+        mean, variance = (each.cpu().numpy() for each in posterior)
         from_prior = rng.random((len(envs), 1)) < learner.own.prior_share
         return np.where(from_prior, noise, mean + np.sqrt(variance) * noise)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from irl.compile.backend import Backend
 from irl.nets.actor import Actor
 
-UNDECIDED, NOISY, CALM = 0, 1, 2
+UNDECIDED, NOISY, DETERMINISTIC = 0, 1, 2
 
 
 class Acting:
@@ -29,9 +29,9 @@ class Acting:
         self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
         noise, carry = self._noise(obs.shape[:-1], carry, rng)
-        results = self._on_arrays(
-            np.concatenate([obs, carry], -1) if self.actor.config.memory else obs, *noise
-        )
+        if self.actor.config.memory:
+            obs = np.concatenate([obs, carry], -1)
+        results = self._on_arrays(obs, *noise)
         return results["action"], results.get("memory", carry)
 
     def act_on_device(
@@ -40,9 +40,9 @@ class Acting:
         noise, carry = self._noise(tuple(obs.shape[:-1]), carry, rng)
         inputs = torch.cat([obs, torch.from_numpy(carry).to(obs)], -1) if self.actor.memory else obs
         results = self._on_tensors(inputs, *map(torch.from_numpy, noise))
-        return results["action"].clone(), results[
-            "memory"
-        ].cpu().numpy().copy() if self.actor.memory else carry
+        if self.actor.memory:
+            carry = results["memory"].cpu().numpy().copy()
+        return results["action"].clone(), carry
 
     def _noise(
         self, envs: tuple[int, ...], carry: np.ndarray, rng: np.random.Generator | None
@@ -57,7 +57,7 @@ class Acting:
         return [noise], carry
 
     def _decide_kind(self, carry: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        drawn = np.where(rng.random(carry.shape) < self.calm_share, CALM, NOISY)
+        drawn = np.where(rng.random(carry.shape) < self.calm_share, DETERMINISTIC, NOISY)
         return np.where(carry == UNDECIDED, drawn, carry).astype(np.float32)
 
 
@@ -73,3 +73,38 @@ class ActingStep(nn.Module):
         if actor.memory:
             kept["memory"] = inputs = actor.remember(*inputs.split([actor.obs_size, actor.config.memory], -1))
         return kept | {"action": actor.act(inputs, noise)}
+
+
+class Deciding(nn.Module):
+    """An actor on an env's single steps, with all that it has to remember in one vector.
+
+    That state is zero at an episode's start, and empty where there is nothing to remember.
+    """
+
+    def __init__(self, actor: Actor) -> None:
+        super().__init__()
+        self.acting, self.config = ActingStep(actor), actor.config
+        # Whether the episode has begun; steps to the next decision; the actions in hand; frames; memory.
+        self.sizes = [1, 1, actor.action_size, actor.obs_size, self.config.memory]
+        self.action_size = actor.spaces.action_size
+        self.period = self.config.action_repeat * self.config.chunk  # env steps between decisions
+        stateful = self.config.frames > 1 or self.config.memory or self.period > 1
+        self.state_size = sum(self.sizes) if stateful else 0
+
+    @torch.no_grad()
+    def forward(self, frame: Tensor, state: Tensor, noise: Tensor | None = None) -> dict[str, Tensor]:
+        if not self.state_size:
+            return self.acting(frame, noise)
+        begun, wait, chunk, frames, memory = state.split(self.sizes, dim=-1)
+        pushed = torch.cat([frames[..., frame.shape[-1] :], frame], dim=-1)
+        frames = torch.where(begun > 0, pushed, torch.cat([frame] * self.config.frames, dim=-1))
+        chosen = self.acting(torch.cat([frames, memory], dim=-1), noise)
+
+        one = torch.ones_like(begun)
+        fresh = [one, one * (self.period - 1), chosen["action"], frames, chosen.get("memory", memory)]
+        if self.config.chunk > 1:  # its frames are of consecutive steps, and those of a held action are not
+            held = [one, wait - 1, chunk.roll(-self.action_size, -1), frames, memory]
+        else:
+            held = [one, wait - 1, state[..., 2:]]
+        state = torch.where(wait > 0, torch.cat(held, dim=-1), torch.cat(fresh, dim=-1))
+        return {"action": state[..., 2 : 2 + self.action_size], "state": state}

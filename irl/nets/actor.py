@@ -18,10 +18,13 @@ from irl.core.spaces import Spaces
 from irl.nets.distributions import Categorical, Distribution, Factored, SquashedGaussian
 from irl.nets.encoders import Encoding
 from irl.nets.layers import ACTIVATIONS, ensemble_mlp, mlp
-from irl.nets.masking import UNUSED_LOGIT, illegal_logits
 from irl.nets.memory import Memory
 from irl.nets.mixture import task_network
 from irl.nets.normalizer import Normalizer
+
+# Finite, so that a probability of zero times its logarithm is zero. An illegal option is worse than one that
+# the demos never chose, which is then taken where nothing else is legal.
+UNUSED_LOGIT, ILLEGAL_LOGIT = -1e3, -1e4
 
 # A term that others add to an agent's loss, given observations and the actor's distribution at them.
 Penalty = Callable[[Tensor, Distribution], Tensor | float]
@@ -70,7 +73,7 @@ class Actor(nn.Module):
         """What is added to the logits, so that forbidden options are never chosen."""
         if not self.spaces.mask.parts or self.memory or self.config.chunk > 1:
             return self.unused
-        illegal = illegal_logits(obs, self.spaces)
+        illegal = _illegal_logits(obs, self.spaces)
         return illegal if self.unused is None else illegal + self.unused
 
     def distribution(self, out: Tensor, masking: Tensor | None) -> Distribution:
@@ -149,9 +152,8 @@ class Actor(nn.Module):
 
     def new_memory(self) -> Memory:
         width, activation = self.config.memory, ACTIVATIONS[self.config.activation]
-        return Memory(
-            self.new_network(lambda size: nn.Sequential(nn.Linear(size, width), activation())), width
-        )
+        stem = self.new_network(lambda size: nn.Sequential(nn.Linear(size, width), activation()))
+        return Memory(stem, width)
 
     def noise(self, rng: np.random.Generator, batch_shape: tuple[int, ...]) -> Tensor:
         """What `act` and the distribution's `sample` take."""
@@ -162,3 +164,17 @@ class Actor(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.normalizer.mean.device
+
+
+def _illegal_logits(obs: Tensor, spaces: Spaces) -> Tensor:
+    """What the newest frame's mask adds to the actor's output for each column of an action."""
+    newest = obs[..., -spaces.obs_size :]
+    legal = torch.cat([newest[..., part.columns] for part in spaces.mask.parts], dim=-1)
+    logits, pieces = ILLEGAL_LOGIT * (1 - legal.clamp(0, 1)), []
+    for block in spaces.coding.blocks:
+        if block.options:
+            pieces.append(logits[..., : block.width])
+            logits = logits[..., block.width :]
+        else:
+            pieces.append(legal.new_zeros(*legal.shape[:-1], block.width))
+    return torch.cat(pieces, dim=-1)

@@ -45,9 +45,8 @@ class Dynamics(nn.Module):
         self.register_buffer("can_end", torch.zeros(()))
 
     def forward(self, obs: Tensor, action: Tensor) -> Prediction:
-        mean, raw_variance, end_logit = self.net(self.causes(torch.cat([obs, action], dim=-1))).split(
-            self.effect_size, dim=-1
-        )
+        causes = self.causes(torch.cat([obs, action], dim=-1))
+        mean, raw_variance, end_logit = self.net(causes).split(self.effect_size, dim=-1)
         return Prediction(mean, raw_variance, end_logit.squeeze(-1))
 
     def step(self, obs: Tensor, action: Tensor, noise: Tensor | None = None) -> tuple[Batch, Tensor]:
@@ -57,9 +56,8 @@ class Dynamics(nn.Module):
         """
         predicted = self(obs, action)
         mean = predicted.mean
-        effect = self.effects.restore(
-            mean if noise is None else mean + (predicted.log_variance / 2).exp() * noise
-        )
+        drawn = mean if noise is None else mean + (predicted.log_variance / 2).exp() * noise
+        effect = self.effects.restore(drawn)
         ends = self.can_end * predicted.end_logit.sigmoid()
         batch = Batch(obs, action, obs + effect[..., :-1], effect[..., -1], ends, torch.zeros_like(ends))
         return batch, (mean - mean.mean(0)).square().mean((0, -1)).sqrt()

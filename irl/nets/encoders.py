@@ -156,6 +156,5 @@ def _tower(part: Part, frames: int, config: EncoderConfig) -> nn.Sequential:
         channels, height, width = wider, math.ceil(height / 2), math.ceil(width / 2)
     # Bounded features of unit scale, whatever the number of pixels.
     norm = nn.LayerNorm(config.features, elementwise_affine=False)
-    return layers.extend(
-        [nn.Flatten(), nn.Linear(channels * height * width, config.features), norm, nn.Tanh()]
-    )
+    linear = nn.Linear(channels * height * width, config.features)
+    return layers.extend([nn.Flatten(), linear, norm, nn.Tanh()])

@@ -94,9 +94,8 @@ class FlowActor(Actor):
     def build(self) -> None:
         hidden, size = self.config.hidden, self.action_size
         self.net = self.new_head(hidden[:-1] or hidden, hidden[-1])
-        self.denoiser = mlp(
-            [hidden[-1] + size + len(TIME_FREQUENCIES), *hidden, size], self.config.activation
-        )
+        inputs = hidden[-1] + size + len(TIME_FREQUENCIES)
+        self.denoiser = mlp([inputs, *hidden, size], self.config.activation)
         self.register_buffer("frequencies", math.pi * torch.tensor(TIME_FREQUENCIES))
 
     def destination(self, features: Tensor, x: Tensor, t: Tensor) -> Tensor:

@@ -34,7 +34,6 @@ from irl.rewards.saved import (
 
 RewardSource = PathLike | RewardFunction | Callable[..., Any]
 
-
 ENV_REWARD = FixedReward()
 
 
@@ -48,11 +47,9 @@ def restored_frozen(state: State, network: OwnEncoder | None, plugins: Plugins =
     return FixedReward(FrozenReward(restored_reward(state, network if own else None, plugins)))
 
 
-def given_reward(
-    given: RewardSource | None, saved: str | None, spaces: Spaces, gamma: float, plugins: Plugins = NO_PLUGINS
-) -> FixedReward:
+def given_reward(given: RewardSource | None, saved: str | None, spaces: Spaces, gamma: float) -> FixedReward:
     """The user's, or else the one that a file names, for an agent whose `spaces` are settled."""
-    return _for_agent(_named_reward(given, saved, plugins), spaces, gamma)
+    return _for_agent(_named_reward(given, saved, NO_PLUGINS), spaces, gamma)
 
 
 def reward_to_train_on(
@@ -75,16 +72,15 @@ def _named_reward(
     given: RewardSource | None, saved: str | None, plugins: Plugins
 ) -> RewardFunction | Callable[..., Any] | str | None:
     """A file is read, and a function stays as it was given. One that only a file names is never run."""
-    if given is None and saved is None:
-        return None
-    source = require_harmless(str(saved), "reward") if given is None else given
-    names_function = (
-        given is not None and isinstance(source, str) and ":" in source and not Path(source).exists()
-    )
-    if isinstance(source, str | os.PathLike) and not names_function:
-        return read_reward(Path(source), None, plugins)
-    assert not isinstance(source, os.PathLike)
-    return source
+    if given is None:
+        if saved is None:
+            return None
+        return read_reward(Path(require_harmless(saved, "reward")), None, plugins)
+    if isinstance(given, str) and ":" in given and not Path(given).exists():
+        return given
+    if isinstance(given, str | os.PathLike):
+        return read_reward(Path(given), None, plugins)
+    return given
 
 
 def _for_agent(

@@ -34,8 +34,8 @@ def policy_of(trainer: Trainer, origin: Origin, planned_calls: float) -> Trained
 
 def load_trained(path: Path, network: OwnEncoder | None = None) -> TrainedPolicy:
     with POLICY_FORMAT.read(path) as saved:
-        if saved["kind"] in _CLASSES:
-            plain = TrainedPolicy(*restored_actor(saved, network))
-            return policy_class(saved["kind"]).restored(plain, saved, path, network)
-        require_kind(path, saved, TrainedPolicy.kind)
-        return TrainedPolicy(*restored_actor(saved, network))
+        require_kind(path, saved, TrainedPolicy.kind, *_CLASSES)
+        plain = TrainedPolicy(*restored_actor(saved, network))
+        if saved["kind"] == plain.kind:
+            return plain
+        return policy_class(saved["kind"]).restored(plain, saved, path, network)

@@ -1,5 +1,6 @@
 """Finding a policy, of whatever kind."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from irl.core.origin import Origin
 from irl.demos.loading import DemoSource
 from irl.envs.factory import EnvFactory
 from irl.errors import InputError
-from irl.io.files import PathLike, as_path
+from irl.io.files import PathLike
 from irl.io.naming import require_harmless
 from irl.io.outputs import holds
 from irl.io.untrusted import reading
@@ -74,31 +75,7 @@ def load_policy(
     `network` is the one that the run was given, if any. A planner plans on `reward`, by default its run's;
     without `planning`, its policy network acts alone. `skill` picks one of those that diayn learned.
     """
-    policy = _adjusted(find_policy(source, vecnormalize, network), planning, reward)
-    return cast("AnyPolicy", for_task(policy, skill))
-
-
-def find_policy(
-    source: PathLike, vecnormalize: PathLike | None = None, network: OwnEncoder | None = None
-) -> LoadedPolicy:
-    """As it was saved: a planner may still await its reward function."""
-    path = as_path(source, "A policy must be a path, a name or a function of one observation")
-    is_run = (path / POLICY_FILE).is_file()
-    if not is_run and str(source) not in bundled.experts() and (archive := find_archive(path)):
-        return load_sb3(archive, vecnormalize)
-    _refuse_statistics(vecnormalize)
-    if path.is_file():
-        _refuse_other_weights(path)
-    if path.is_file() or is_run:
-        return load_trained(path / POLICY_FILE if is_run else path, network)
-    if str(source) in bundled.experts():
-        return load_trained(bundled.experts()[str(source)])
-    if function := import_named(str(source), "policy", "from an observation to an action"):
-        return ScriptedPolicy(function)
-    raise InputError(
-        f"No policy at {str(source)!r}. Give a run folder with a {POLICY_FILE}, a policy file, "
-        f"a Stable-Baselines3 zip, module:callable, or a bundled expert: {', '.join(bundled.experts())}."
-    )
+    return cast("AnyPolicy", as_policy(source, vecnormalize, planning, reward, skill, network=network))
 
 
 def as_policy(
@@ -106,15 +83,18 @@ def as_policy(
     vecnormalize: PathLike | None = None,
     planning: bool = True,
     reward: RewardSource | None = None,
+    skill: int | None = None,
+    task_demos: DemoSource | None = None,
+    network: OwnEncoder | None = None,
 ) -> LoadedPolicy:
-    if not (isinstance(source, LoadedPolicy) or callable(source)):
-        return load_policy(source, vecnormalize=vecnormalize, planning=planning, reward=reward)
-    _refuse_statistics(vecnormalize)
-    return _adjusted(source if isinstance(source, LoadedPolicy) else ScriptedPolicy(source), planning, reward)
-
-
-def for_task(policy: LoadedPolicy, skill: int | None, task_demos: DemoSource | None = None) -> LoadedPolicy:
-    """One skill of a policy that has several, or an adaptive policy for the task that the demos show."""
+    """Ready to act. An adaptive policy is shown its task by `task_demos`."""
+    policy = find_policy(source, vecnormalize, network)
+    if isinstance(policy, PlanningPolicy) and planning:
+        policy = policy.planning_on(reward)
+    elif reward is not None:
+        raise InputError("--reward is what a planner plans on, and this policy does not plan.")
+    elif isinstance(policy, PlanningPolicy):
+        policy = policy.without_planning()
     if skill is not None:
         if not (isinstance(policy, TrainedPolicy) and skill_count(policy.actor.spaces.observation)):
             raise InputError("--skill picks one of the skills that diayn learns, and this policy has none.")
@@ -124,6 +104,37 @@ def for_task(policy: LoadedPolicy, skill: int | None, task_demos: DemoSource | N
             raise InputError("--task-demos shows a task to a policy that pearl trained, and this is not one.")
         policy = policy.imitating(task_demos)
     return policy
+
+
+def find_policy(
+    source: PolicySource, vecnormalize: PathLike | None = None, network: OwnEncoder | None = None
+) -> LoadedPolicy:
+    """As it was saved: a planner may still await its reward function."""
+    if isinstance(source, LoadedPolicy) or callable(source):
+        _refuse_statistics(vecnormalize)
+        return source if isinstance(source, LoadedPolicy) else ScriptedPolicy(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"A policy must be a path, a name or a function of one observation, not {type(source).__name__}."
+        )
+    path, bundled_expert = Path(source), bundled.experts().get(str(source))
+    is_run = (path / POLICY_FILE).is_file()
+    if not (is_run or bundled_expert) and (archive := find_archive(path)):
+        return load_sb3(archive, vecnormalize)
+    _refuse_statistics(vecnormalize)
+    if is_run:
+        return load_trained(path / POLICY_FILE, network)
+    if path.is_file():
+        _refuse_other_weights(path)
+        return load_trained(path, network)
+    if bundled_expert:
+        return load_trained(bundled_expert)
+    if function := import_named(str(source), "policy", "from an observation to an action"):
+        return ScriptedPolicy(function)
+    raise InputError(
+        f"No policy at {str(source)!r}. Give a run folder with a {POLICY_FILE}, a policy file, "
+        f"a Stable-Baselines3 zip, module:callable, or a bundled expert: {', '.join(bundled.experts())}."
+    )
 
 
 def load_expert(given: PolicySource | None, saved: str | None) -> LoadedPolicy | None:
@@ -136,14 +147,6 @@ def load_expert(given: PolicySource | None, saved: str | None) -> LoadedPolicy |
 def require_fit(policy: LoadedPolicy, factory: EnvFactory) -> None:
     if not isinstance(policy, ScriptedPolicy):
         policy.require_fit(factory.spaces)
-
-
-def _adjusted(policy: LoadedPolicy, planning: bool, reward: RewardSource | None) -> LoadedPolicy:
-    if isinstance(policy, PlanningPolicy) and planning:
-        return policy.planning_on(reward)
-    if reward is not None:
-        raise InputError("--reward is what a planner plans on, and this policy does not plan.")
-    return policy.without_planning() if isinstance(policy, PlanningPolicy) else policy
 
 
 def _refuse_other_weights(path: Path) -> None:

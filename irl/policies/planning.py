@@ -98,9 +98,8 @@ class PlanningPolicy(TrainedPolicy):
             return TrainedPolicy(self.actor, self.origin).predict(observation, deterministic=True)[0], state
         for index in np.ndindex(obs.shape[:-1]):
             count, last = int(state[index][0]), state[index][1:].reshape(self._planner.shape)
-            plan = self._planner.plan(
-                obs[index], last, stream(count, "planning") if deterministic else self._rng
-            )
+            rng = stream(count, "planning") if deterministic else self._rng
+            plan = self._planner.plan(obs[index], last, rng)
             state[index] = [count + 1, *plan.ravel()]
         return self.spaces.decode_action(state[..., 1 : 1 + self.spaces.action_size]), state
 

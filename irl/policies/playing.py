@@ -28,7 +28,7 @@ from irl.io.outputs import claim, unused_name
 from irl.io.progress import progress_bar
 from irl.policies.devices import is_device
 from irl.policies.given_rewards import RewardSource
-from irl.policies.loading import LoadedPolicy, PolicySource, as_policy, for_task, require_fit
+from irl.policies.loading import LoadedPolicy, PolicySource, as_policy, require_fit
 from irl.policies.trained import TrainedPolicy
 from irl.tasks.simplex import Simplex
 from irl.tasks.skills import skill_count
@@ -61,7 +61,7 @@ def record(
     `random_actions` lifts the limits on what a device is sent.
     """
     with keeping(env, single_env) as keeper:
-        controller = for_task(as_policy(policy, vecnormalize, planning, reward), skill, task_demos)
+        controller = as_policy(policy, vecnormalize, planning, reward, skill, task_demos)
         if skills := _skills_of(controller):
             raise InputError(
                 f"The policy has {skills} skills. Say which to record: --skill 0 to {skills - 1}."
@@ -88,9 +88,8 @@ def _record(
     finished: list[list[Transition]] = []
     try:
         with immediate_signals(), cpu_settings(threads=1), factory.make() as world:
-            finished.extend(
-                play_with_progress(controller, factory, world, episodes, seed, "recording", stochastic)
-            )
+            played = play_with_progress(controller, factory, world, episodes, seed, "recording", stochastic)
+            finished.extend(played)
     except BaseException:
         if path and finished:
             save_demos(as_recording(finished, **details), path := unused_name(path))

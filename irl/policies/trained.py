@@ -17,8 +17,8 @@ from irl.errors import InputError
 from irl.io.files import PathLike
 from irl.io.outputs import claim
 from irl.io.saving import StateFormat, rebuild, weights_of
+from irl.nets.acting import Deciding
 from irl.nets.actor import Actor
-from irl.nets.deciding import Deciding
 from irl.nets.encoders import Encoding, OwnEncoder
 from irl.nets.heads import new_actor
 from irl.secrets import hidden
@@ -26,13 +26,12 @@ from irl.summaries import Summarised, on_spaces
 
 POLICY_FORMAT = StateFormat("irl-policy", version=4)
 POLICY_KIND = POLICY_FORMAT.kind("a policy file")
-KIND = "actor"
 
 
 class TrainedPolicy(Summarised):
     """Takes raw observations, one or a batch, and gives actions in the env's units."""
 
-    kind = KIND  # in its file
+    kind = "actor"  # in its file
 
     def __init__(
         self, actor: Actor, origin: Origin, backend: Backend | None = None, planned_calls: float = 0

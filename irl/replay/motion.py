@@ -47,10 +47,10 @@ class MotionReplay(Replay):
         """[..., frames * size], oldest first. An episode's first frame stands in for those before it."""
         window, began = [self._frames_at(positions)[..., :-1]], torch.tensor(False)
         for age in range(1, self.motion.frames):
-            earlier = self._frames_at(before := positions - age * self.n_envs)
-            began = (
-                began | (earlier[..., -1:] > 0) | torch.from_numpy(before < 0)[..., None].to(earlier.device)
-            )
+            before = positions - age * self.n_envs
+            earlier = self._frames_at(before)
+            precedes_run = torch.from_numpy(before < 0)[..., None].to(earlier.device)
+            began = began | (earlier[..., -1:] > 0) | precedes_run
             window.append(torch.where(began, window[-1], earlier[..., :-1]))
         return torch.cat(window[::-1], -1)
 
@@ -60,9 +60,8 @@ class MotionReplay(Replay):
     def gather(self, positions: np.ndarray) -> Any:
         rows = super().gather(positions)
         view = torch.as_tensor(rows)
-        view[..., REWARD] = self.reward(
-            self.motion_windows(positions), view[..., REWARD], view[..., TERMINATED]
-        )
+        windows = self.motion_windows(positions)
+        view[..., REWARD] = self.reward(windows, view[..., REWARD], view[..., TERMINATED])
         return rows
 
     def state(self) -> State:

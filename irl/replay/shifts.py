@@ -22,8 +22,7 @@ def shifted(rows: Tensor, spaces: Spaces, most: int, rng: np.random.Generator, c
         for obs in (batch.obs, batch.next_obs):
             pixels = obs.unflatten(1, (-1, spaces.obs_size))[..., part.columns].unflatten(2, image)
             padding = [(0, 0)] * 3 + [(most, most)] * 2 + [(0, 0)]
-            crops = sliding_window_view(
-                np.pad(pixels.numpy(force=True), padding, "edge"), image[1:3], axis=(3, 4)
-            )
+            padded = np.pad(pixels.numpy(force=True), padding, "edge")
+            crops = sliding_window_view(padded, image[1:3], axis=(3, 4))
             pixels.copy_(torch.from_numpy(crops[each, :, :, down, right]).movedim(3, -1))
     return rows

@@ -113,9 +113,8 @@ class LearnedReward(gym.Wrapper):
 
     def __init__(self, env: gym.Env, reward: RewardFunction) -> None:
         super().__init__(env)
-        of_transitions(reward).spaces.require_same(
-            Spaces(env.observation_space, env.action_space), "The reward"
-        )
+        spaces = Spaces(env.observation_space, env.action_space)
+        of_transitions(reward).spaces.require_same(spaces, "The reward")
         if reward.action_repeat > 1 and reward.net.config.inputs == "state-next":
             raise InputError(
                 f"This reward compares observations that are {reward.action_repeat} steps apart, so it "
@@ -202,8 +201,7 @@ def read_reward(path: Path, network: OwnEncoder | None, plugins: Plugins) -> Rew
                 "and a method of your own saves none."
             )
     with REWARD_FORMAT.read(path) as saved:
-        if saved["kind"] not in (additive.KIND, motion.KIND):
-            require_kind(path, saved, KIND)
+        require_kind(path, saved, KIND, additive.KIND, motion.KIND)
         net, env_id = restored_reward(saved, network, plugins), saved["env_id"]
         reward = MotionReward(net, env_id) if isinstance(net, MotionNet) else RewardFunction(net, env_id)
         reward.action_repeat = int(saved["action_repeat"])

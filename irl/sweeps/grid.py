@@ -61,11 +61,10 @@ def _with_choices(settings: Settings, chosen: dict[str, Any]) -> Settings:
     """An axis over one of the env's kwargs leaves the others as they are."""
     for axis, value in chosen.items():
         key, _, name = axis.partition(".")
-        change = (
-            {key: settings.get(key, {}) | {name: value}}
-            if key in KWARGS_KEYS and name
-            else nested({axis: value})
-        )
+        if key in KWARGS_KEYS and name:
+            change = {key: settings.get(key, {}) | {name: value}}
+        else:
+            change = nested({axis: value})
         settings = merge(settings, change)
     return settings
 

@@ -9,7 +9,7 @@ from scipy.stats import norm
 from irl.config.agents import PolicyConfig
 from irl.core.spaces import Spaces
 from irl.nets import heads
-from irl.nets.deciding import Deciding
+from irl.nets.acting import Deciding
 from tests.support import oracle
 from tests.support.runs import box_spaces
 

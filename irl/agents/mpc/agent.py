@@ -43,9 +43,8 @@ class HybridAgent(SACAgent):
         config, learners, actors = context.config, [*super().learners(context, signal)], [context.actor]
         for number in range(2, config.hybrid.agents + 1):
             actors.append(context.actor.sibling())
-            learners.append(
-                self.learner(context, signal, BCRegularizer(context, actors[-1]), f"agent{number}")
-            )
+            regularizer = BCRegularizer(context, actors[-1])
+            learners.append(self.learner(context, signal, regularizer, f"agent{number}"))
         return [*learners, ModelLearner(context, signal, actors)]
 
     def explorer(self, context: Context[Any], learners: Sequence[Learner]) -> Policy:

@@ -149,6 +149,5 @@ class PlannedActing:
         lasts = plans.reshape(-1, *self.planner.shape)
         plans = np.stack([self.planner.plan(*pair, rng) for pair in zip(obs, lasts, strict=True)])
         noise = rng.normal(0, self.planner.planning.config.action_noise, plans[:, 0].shape)
-        return (plans[:, 0] + noise).clip(-1, 1).astype(np.float32), np.hstack(
-            [plans.reshape(len(obs), -1), own]
-        )
+        actions = (plans[:, 0] + noise).clip(-1, 1).astype(np.float32)
+        return actions, np.hstack([plans.reshape(len(obs), -1), own])

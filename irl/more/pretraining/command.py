@@ -27,7 +27,7 @@ from irl.demos.source import ActionDoubt
 from irl.demos.stated import require_no_doubts
 from irl.errors import InputError, Interrupted, TrainingError
 from irl.io.files import PathLike
-from irl.io.outputs import Kind, claim, require_replaceable
+from irl.io.outputs import claim, require_replaceable
 from irl.io.progress import progress_bar
 from irl.io.saving import load_weights, weights_of
 from irl.keywords import PretrainSettings
@@ -70,7 +70,7 @@ def pretrain(
     if not resume:
         require_used(dotted(given), config)
     require_replaceable(page, PAGE, force or resume, [demos])
-    claim(path, Kind("an encoder that irl wrote", _is_encoder), force or resume, [demos])
+    claim(path, ENCODER_FORMAT.kind("an encoder that irl wrote"), force or resume, [demos])
     recorded = read_demos(demos, config.read)
     require_no_doubts(recorded, harmless=(ActionDoubt,))
     footage = Footage(recorded, config.clip_steps)
@@ -111,9 +111,8 @@ class Fitting(nn.Module):
     def update(self, number: int) -> None:
         config, rng = self.config, stream(self.config.seed, f"update {number}")
         starts = self.footage.draw(max(config.batch_size // config.clip_steps, 1), rng)
-        clips = Clips(
-            *(each.to(self.device) for each in self.footage.clips(starts, config.encoder.shift, rng))
-        )
+        on_host = self.footage.clips(starts, config.encoder.shift, rng)
+        clips = Clips(*(each.to(self.device) for each in on_host))
         noise = torch.from_numpy(rng.standard_normal((*clips.weight.shape, config.latent), np.float32))
         loss = torch.stack([*self.model(clips, noise.to(self.device)).values()]).sum()
         if not loss.isfinite():
@@ -121,10 +120,8 @@ class Fitting(nn.Module):
         self.optimizer.minimize(loss, torch.tensor(config.lr))
 
     def save(self, path: Path) -> None:
-        images, towers = (
-            [part.image for part in self.footage.spaces.images],
-            weights_of(self.model.encoder.towers),
-        )
+        images = [part.image for part in self.footage.spaces.images]
+        towers = weights_of(self.model.encoder.towers)
         for_runs = {"images": images, "encoder": self.config.encoder, "towers": towers}
         for_resuming = {
             "settings": self.config,
@@ -154,10 +151,3 @@ def _resumed_config(saved: State, given: State) -> PretrainConfig:
             f"The encoder's {key} is {before[key]}, and cannot change to {after[key]} on the way."
         )
     return configs[1]
-
-
-def _is_encoder(path: Path) -> bool:
-    try:
-        return bool(_saved(path))
-    except InputError:
-        return False

@@ -41,9 +41,8 @@ class Footage:
             raise InputError("pretrain needs episodes of two images or more, and these demos have none.")
         spare = (self._episodes[rows] - self._episodes[rows[0]]) % HELD_OUT_EVERY == 0
         self.held_out, self.training = rows[spare], rows if spare.all() else rows[~spare]
-        pieces = np.array_split(
-            self.training, 1 + len(self.training) * self.spaces.obs_size // NUMBERS_AT_ONCE
-        )
+        numbers = len(self.training) * self.spaces.obs_size
+        pieces = np.array_split(self.training, 1 + numbers // NUMBERS_AT_ONCE)
         change = np.concatenate([self._change(piece) for piece in pieces if len(piece)]).astype(float)
         self._cumulative = np.cumsum(change + STILL_SHARE * (change.mean() or 1))
 
@@ -55,11 +54,8 @@ class Footage:
         """With `rng`, all images of a clip are shifted alike, by up to `shift` pixels."""
         rows = starts[:, None] + np.arange(self.clip_steps)
         known = rows.clip(max=self.demos.steps - 1)
-        usable = (
-            (rows == known)
-            & (self._episodes[known] == self._episodes[starts, None])
-            & self.demos.has_successor[known]
-        )
+        in_episode = (rows == known) & (self._episodes[known] == self._episodes[starts, None])
+        usable = in_episode & self.demos.has_successor[known]
         steps = to_batch(self.demos, np.where(usable, rows, starts[:, None]).ravel(), self.spaces)
         batch = Batch(*(field[:: self.clip_steps] for field in steps))._replace(
             obs=steps.obs.view(len(starts), -1), next_obs=steps.next_obs.view(len(starts), -1)

@@ -71,17 +71,15 @@ class VAE(nn.Module):
 class Recurrent(VAE):
     def __init__(self, spaces: Spaces, config: PretrainConfig) -> None:
         super().__init__(spaces, config)
-        self.memory = Memory(
-            nn.Sequential(nn.Linear(self.feature_size, config.memory), nn.ReLU()), config.memory
-        )
+        stem = nn.Sequential(nn.Linear(self.feature_size, config.memory), nn.ReLU())
+        self.memory = Memory(stem, config.memory)
         self.transition = nn.Linear(config.memory, config.latent)
 
     def predict(self, features: Tensor) -> Tensor:
         """Each step's next image, from the images of its clip so far."""
         steps, clips, _ = features.shape
-        states = self.memory.unroll(
-            features, features.new_zeros(steps, clips), features.new_zeros(clips, self.config.memory)
-        )
+        ended, start = features.new_zeros(steps, clips), features.new_zeros(clips, self.config.memory)
+        states = self.memory.unroll(features, ended, start)
         mean, _ = self.posterior(features).chunk(2, dim=-1)
         return self.decode(mean + self.transition(states))
 
@@ -109,9 +107,8 @@ class Decoder(nn.Module):
             nn.Unflatten(1, shape),
         )
         for wider, narrower in pairwise(channels):
-            self.net.extend(
-                [nn.SiLU(), nn.ConvTranspose2d(wider, narrower, kernel_size=4, stride=2, padding=1)]
-            )
+            upsampling = nn.ConvTranspose2d(wider, narrower, kernel_size=4, stride=2, padding=1)
+            self.net.extend([nn.SiLU(), upsampling])
 
     def forward(self, z: Tensor) -> Tensor:
         before, height, width, after = self.image

@@ -35,9 +35,8 @@ def write_page(path: Path, model: VAE, footage: Footage) -> dict[str, float]:
         pictures[name] = [svg(_strips(rows, part)) for part in footage.spaces.images]
     context = {"config": model.config, "errors": errors, "pictures": pictures}
     unseen = not np.isin(footage.held_out[0], footage.training)
-    write_all(
-        {path: render("more/pretraining/page.html", title="What the encoder keeps", unseen=unseen, **context)}
-    )
+    page = render("more/pretraining/page.html", title="What the encoder keeps", unseen=unseen, **context)
+    write_all({path: page})
     return errors
 
 

@@ -12,7 +12,7 @@ import torch
 from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.io.files import PathLike
-from irl.io.torch_files import load_pickle, load_torch_zip
+from irl.io.torch_files import is_torch_zip, load_pickle, load_torch_zip
 from irl.io.untrusted import SizeLimit, first_bytes, reading
 from irl.policies.sb3.network import Network, build_network
 from irl.policies.sb3.policy import SB3Policy
@@ -26,17 +26,14 @@ def find_archive(path: Path) -> Path | None:
     """The zip that a path means: itself, itself less its suffix, or the only one in that folder."""
     if path.is_file():
         with reading(path, "policy"):
-            return path if first_bytes(path).startswith(ZIP) and not _is_torch_file(path) else None
+            if not first_bytes(path).startswith(ZIP):
+                return None
+            with ZipFile(path) as archive:
+                return None if is_torch_zip(archive) else path
     found = [Path(f"{path}.zip")] if Path(f"{path}.zip").is_file() else sorted(path.glob("[!.]*.zip"))
     if len(found) > 1:
         raise InputError(f"{path} holds {', '.join(file.name for file in found)}. Name one of them.")
     return find_archive(found[0]) if found and found[0].is_file() else None
-
-
-def _is_torch_file(path: Path) -> bool:
-    """`torch.save` writes a zip too."""
-    with ZipFile(path) as archive:
-        return any(name.endswith("/data.pkl") for name in archive.namelist())
 
 
 def load_sb3(path: Path, vecnormalize: PathLike | None) -> SB3Policy:

@@ -80,9 +80,8 @@ class SB3Policy(Summarised):
         if self.network.epsilon is None:
             return (output + self._rng.gumbel(size=output.shape)).argmax(-1)
         explores = self._rng.random(output.shape[:-1]) < self.network.epsilon
-        return np.where(
-            explores, self._rng.integers(output.shape[-1], size=explores.shape), output.argmax(-1)
-        )
+        at_random = self._rng.integers(output.shape[-1], size=explores.shape)
+        return np.where(explores, at_random, output.argmax(-1))
 
 
 def _unmarked(space: Space) -> Space:
