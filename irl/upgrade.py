@@ -9,7 +9,9 @@ import re
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from irl.secrets import hidden_settings
 
 Stored = dict[str, Any]  # a file's tree, with its `format` and `format_version`
 
@@ -42,6 +44,14 @@ _RENAMED_TENSORS = {
 }
 
 
+class SweepRun(NamedTuple):
+    """A run as a sweep's file asks for it now."""
+
+    case: str
+    settings: Stored  # dotted, with its secrets and its paths
+    digests: dict[str, str]  # of its input files, by the name of the setting
+
+
 def upgraded(stored: Stored) -> Stored:
     """The tree in today's form, still with its own version. One that needs no change is passed through."""
     version = stored.get("format_version")
@@ -67,6 +77,45 @@ def still_kept(weights: Stored, modules: Iterable[str]) -> Stored:
     if "cloning" in modules:
         return weights
     return {name: array for name, array in weights.items() if not name.startswith("cloning.optimizer.")}
+
+
+def with_digests(settings: Stored, asked: SweepRun, has_same_demos: bool) -> Stored:
+    """Sweep 1 has paths for digests. A run knows its demos itself, and any other file must not have moved."""
+    settings = dict(settings)
+    for key, digest in asked.digests.items():
+        is_path = settings.get(key) and not str(settings[key]).startswith("sha256:")
+        is_same = has_same_demos if key == "demos" else settings.get(key) == asked.settings[key]
+        if is_path and is_same:
+            settings[key] = digest
+    return settings
+
+
+def hide_sweep_secrets(folder: Path, entries: Stored, asked: dict[str, SweepRun]) -> Stored:
+    """Earlier releases wrote them into a sweep's entries, and into the names of runs, which get today's."""
+    hidden = {}
+    for name, entry in entries.items():
+        settings = hidden_settings(entry["settings"])
+        outdated = {run: hidden_settings(old) for run, old in entry.get("outdated", {}).items()}
+        if settings != entry["settings"] and name not in asked:
+            for new in asked:
+                if new not in entries and new not in hidden and _describes(entry, asked[new]):
+                    _rename_run(folder, name, new)
+                    name = new
+                    break
+        hidden[name] = entry | {"settings": settings, "outdated": outdated}
+    return hidden
+
+
+def _describes(entry: Stored, run: SweepRun) -> bool:
+    is_alike = _without(entry["settings"], *run.digests) == _without(run.settings, *run.digests)
+    return is_alike and entry.get("case", "") == run.case
+
+
+def _rename_run(sweep: Path, old: str, new: str) -> None:
+    for pattern in ("{}", "logs/{}.log"):
+        path = sweep / pattern.format(old)
+        if path.exists():
+            path.rename(sweep / pattern.format(new))
 
 
 def _run(record: Stored) -> Stored:

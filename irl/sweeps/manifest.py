@@ -19,12 +19,11 @@ from irl.runs.folder import Run
 from irl.secrets import hidden_settings
 from irl.sweeps.checks import Checked
 from irl.sweeps.grid import without_digest
-from irl.upgrade import RUN_VERSION, upgraded
+from irl.upgrade import RUN_VERSION, SweepRun, hide_sweep_secrets, upgraded, with_digests
 
 log = logging.getLogger(__name__)
 
 SWEEP_FILE, SWEEP_FORMAT, SWEEP_VERSION = "sweep.json", "irl-sweep", 2
-DIGEST = "sha256:"
 
 Identity = dict[str, Any]  # the dotted settings that decide a run's results, with a digest for each file
 
@@ -43,7 +42,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.outdated.get(_run_id(run), {}) if is_outdated(run, self.outdated) else self.settings
 
 
-@dataclass(frozen=True)
+@dataclass
 class Manifest:
     folder: Path
     entries: dict[str, Entry]  # by the run's name
@@ -80,7 +79,7 @@ class Manifest:
                 if not (is_agreed or _is_finished(self.folder / name, entry)):
                     refused[name] = _differences(found[stored[-1]], asked)
             elif stored:
-                trusted |= _known_by_path(known.settings, checked)
+                trusted.update(_differences(known.settings_of(stored[-1]), asked))
         if refused:
             name, keys = next(iter(refused.items()))
             raise InputError(
@@ -111,24 +110,12 @@ class Manifest:
             self._write()
 
     def _hide_secrets(self, points: Sequence[Checked]) -> None:
-        """Earlier releases wrote them here, and into the names of a grid's runs, which get today's names."""
-        for name, entry in list(self.entries.items()):
-            outdated = {run: hidden_settings(settings) for run, settings in entry.outdated.items()}
-            self.entries[name] = Entry(hidden_settings(entry.settings), entry.case, outdated)
-            if self.entries[name] == entry or name in (checked.point.name for checked in points):
-                continue
-            for checked in points:
-                is_same = set(_differences(entry.settings, _asked(checked))) <= checked.inputs.keys()
-                if is_same and entry.case == checked.point.case and checked.point.name not in self.entries:
-                    self._rename(name, checked.point.name)
-                    break
-
-    def _rename(self, old: str, new: str) -> None:
-        for pattern in ("{}", "logs/{}.log"):
-            if (path := self.folder / pattern.format(old)).exists():
-                path.rename(self.folder / pattern.format(new))
-        self.entries[new] = self.entries.pop(old)
-        self._write()
+        asked = {checked.point.name: _asked(checked) for checked in points}
+        hidden = hide_sweep_secrets(self.folder, msgspec.to_builtins(self.entries), asked)
+        entries = msgspec.convert(hidden, dict[str, Entry])
+        if entries != self.entries:  # at once, since folders may have been renamed
+            self.entries = entries
+            self._write()
 
     def _under_known_names(self, points: Sequence[Checked]) -> list[Checked]:
         """The digest in a name depends on paths, so after a move the run is found by its settings."""
@@ -182,29 +169,22 @@ def _is_finished(folder: Path, entry: Entry) -> bool:
 
 def _identity(checked: Checked) -> Identity:
     """A secret is no part of it, so it can be renewed."""
-    return hidden_settings(_asked(checked))
+    return hidden_settings(_asked(checked).settings | checked.inputs)
 
 
-def _asked(checked: Checked) -> Identity:
+def _asked(checked: Checked) -> SweepRun:
     point = checked.point
     incidental = ("log", "checkpoint", "workers", "ignore_unused")
     settings = {key: value for key, value in point.settings.items() if key not in incidental}
-    return dotted({"command": point.command, **settings}) | checked.inputs
+    return SweepRun(point.case, dotted({"command": point.command, **settings}), checked.inputs)
 
 
 def _differences(first: Identity, second: Identity) -> list[str]:
     return sorted(key for key in first | second if first.get(key) != second.get(key))
 
 
-def _known_by_path(settings: Identity, checked: Checked) -> set[str]:
-    return {key for key in checked.inputs if not str(settings.get(key) or DIGEST).startswith(DIGEST)}
-
-
 def _with_digests(settings: Identity, checked: Checked, run: Run) -> Identity:
-    """A path in place of a digest must be the one that is given now. A run knows its demos itself."""
-    given = dotted(checked.point.settings)
-    same = {key for key in _known_by_path(settings, checked) if key == "demos" or settings[key] == given[key]}
+    has_same_demos = True
     with suppress(InputError):
-        if runs.read_task(run).demos_digest != checked.first_episode:
-            same.discard("demos")
-    return settings | {key: checked.inputs[key] for key in same}
+        has_same_demos = runs.read_task(run).demos_digest == checked.first_episode
+    return with_digests(settings, _asked(checked), has_same_demos)
