@@ -5,8 +5,8 @@ from scipy.special import expit
 from scipy.stats import norm
 from torch import nn
 
+from irl.agents.mpc.agent import ModelFitting
 from irl.agents.mpc.cem import best_plan
-from irl.agents.mpc.model_fitting import ModelFitting
 from irl.agents.mpc.planner import Planner, Planning, Scoring
 from irl.compile.backend import Backend
 from irl.config.agents import ModelConfig, MPCConfig, PolicyConfig

@@ -5,22 +5,23 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+import torch.nn.functional as F
+from torch import Tensor, nn
 
-from irl.agents.mpc.model_fitting import ModelFitting
 from irl.agents.mpc.planner import PlannedActing, Planner, Planning
 from irl.agents.sac import SACAgent
 from irl.cloning.prior import BCRegularizer
 from irl.config.agents import ExplorationConfig
 from irl.config.schema import Config
 from irl.context import Context, passes_multiple
-from irl.core.batch import REWARD
-from irl.core.optim import scheduled
+from irl.core.batch import REWARD, Batch
+from irl.core.optim import Adam, scheduled
 from irl.core.protocols import Metrics, Policy
 from irl.interfaces import Agent, Collection, Learner, Signal, sampling_actor, stored_reward
 from irl.nets.actor import Actor
-from irl.nets.dynamics import Dynamics
+from irl.nets.dynamics import Dynamics, effect_of
 from irl.nets.exploring import Exploring
+from irl.nets.layers import EnsembleLinear
 from irl.rewards.novelty import without_bonus
 
 
@@ -92,6 +93,40 @@ class ModelLearner(Learner):
         if not self.fits_reward:  # the env's reward must not leak into a run that has another
             rows[..., REWARD] = 0
         return torch.from_numpy(rows)
+
+
+class ModelFitting(nn.Module):
+    """Fits an ensemble of dynamics to transitions, by maximum likelihood."""
+
+    def __init__(self, model: Dynamics) -> None:
+        super().__init__()
+        self.model = model
+        self.optimizer = Adam(model)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, Metrics]:
+        """`batch` is [members, B]. Each column's negative log likelihood is weighted by its deviation."""
+        predicted = self.model(batch.obs, batch.action)
+        squares = (predicted.mean - self.model.effects(effect_of(batch))).square()
+        log_variance, logit = predicted.log_variance, predicted.end_logit
+        # Unweighted, what is already predicted well would take all of the gradient (Seitzer et al., 2022).
+        weights = (log_variance.detach() / 2).exp()
+        gaussian = 0.5 * (weights * (squares * (-log_variance).exp() + log_variance)).sum(-1)
+        loss = (gaussian + F.softplus(logit) - batch.terminated * logit).mean()
+        return loss, {"loss": loss.detach(), "error": squares.detach().mean()}
+
+    def update(self, batch: Batch, lr: Tensor) -> Metrics:
+        loss, metrics = self.loss(batch)
+        self.optimizer.minimize(loss, lr)
+        return metrics
+
+    @torch.no_grad()
+    def restart(self, rng: np.random.Generator) -> None:
+        """New weights, from a stream that a checkpoint holds."""
+        self.optimizer.restart()
+        for layer in self.model.modules():
+            if isinstance(layer, EnsembleLinear):
+                for weight in layer.parameters():
+                    weight.copy_(torch.from_numpy(rng.uniform(-layer.bound, layer.bound, weight.shape)))
 
 
 def _planned(context: Context[Any], learners: Sequence[Learner], novice: Policy) -> Policy:
