@@ -45,7 +45,7 @@ class ConditionedPolicy(TrainedPolicy):
         raise NotImplementedError
 
     def _encode(self, observation: Any) -> np.ndarray:
-        obs = self.spaces.encode_obs(observation)
+        obs = super()._encode(observation)
         condition = np.broadcast_to(self.condition, (*obs.shape[:-1], self.condition.shape[-1]))
         return np.concatenate([obs, condition], axis=-1)
 
@@ -88,9 +88,9 @@ class HorizonPolicy(ConditionedPolicy):
     def predict(
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[Any, Any]:
-        obs = self.spaces.encode_obs(observation)
-        step = self._state(obs.shape[:-1], state, episode_start)
-        seen = np.concatenate([obs, self.countdown.at(step)], axis=-1)
+        seen = self._encode(observation)
+        step = self._state(seen.shape[:-1], state, episode_start)
+        seen[..., -1:] = self.countdown.at(step)
         return self._act(seen, step[..., :0], deterministic)[0], step + 1
 
     def _conditioning(self) -> State:

@@ -92,7 +92,7 @@ class PlanningPolicy(TrainedPolicy):
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[np.ndarray, Any]:
         """The search is random. When `deterministic`, the step's number seeds it. Pass the state back in."""
-        obs = self.spaces.encode_obs(observation)
+        obs = self._encode(observation)
         state = self._state(obs.shape[:-1], state, episode_start)
         if not self.planning.model.fitted:
             return TrainedPolicy(self.actor, self.origin).predict(observation, deterministic=True)[0], state

@@ -51,10 +51,6 @@ class TrainedPolicy(Summarised):
         The state is None, unless the policy has frames, memory, chunks or action repeat. Then pass it in.
         """
         obs = self._encode(observation)
-        if not all_finite(obs):
-            raise InputError(
-                "The observation holds a number that is not finite, so no action follows from it."
-            )
         return self._act(obs, self._state(obs.shape[:-1], state, episode_start), deterministic)
 
     @torch.no_grad()
@@ -91,7 +87,12 @@ class TrainedPolicy(Summarised):
         return header | {"weights": weights_of(self.actor)}
 
     def _encode(self, observation: Any) -> np.ndarray:
-        return self.spaces.encode_obs(observation)
+        obs = self.spaces.encode_obs(observation)
+        if not all_finite(obs):
+            raise InputError(
+                "The observation holds a number that is not finite, so no action follows from it."
+            )
+        return obs
 
     def _act(self, obs: np.ndarray, state: np.ndarray, deterministic: bool) -> tuple[Any, Any]:
         inputs = [obs, state]

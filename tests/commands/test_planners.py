@@ -36,6 +36,11 @@ def test_predict_is_repeatable_takes_batches_and_forgets_at_an_episodes_start(hy
     assert len({policy.predict(obs)[0].tobytes() for _ in range(10)}) > 1
 
 
+def test_a_planner_refuses_an_observation_that_is_not_finite(hybrid):
+    with pytest.raises(irl.InputError, match="not finite"):
+        irl.load_policy(hybrid).predict(np.float32([np.nan]))
+
+
 def test_a_hybrid_is_evaluated_and_exported_without_planning(hybrid, cli, tmp_path):
     with_it, without = (
         json.loads(cli("eval", hybrid.path, "--episodes", 1, "--json", *flag)[1])["mean_return"]

@@ -69,6 +69,8 @@ def test_it_resumes_exactly_and_its_file_plays_as_the_run_did(tmp_path):
     for step, action in enumerate(demos.actions):
         found, state = policy.predict({key: each[step] for key, each in demos.observations.items()}, state)
         assert state == step + 1 and np.array_equal(found, action)
+    with pytest.raises(irl.InputError, match="not finite"):
+        policy.predict({key: np.nan * each[0] for key, each in demos.observations.items()})
     with pytest.raises(irl.InputError, match="is not exported"):
         irl.export(run, out=tmp_path / "policy.onnx")
 
