@@ -100,9 +100,10 @@ def as_policy(
             raise InputError("--skill picks one of the skills that diayn learns, and this policy has none.")
         policy = policy_class("skill")(policy, skill)
     if task_demos is not None:
-        if not hasattr(policy, "imitating"):
+        imitating = getattr(policy, "imitating", None)
+        if imitating is None:
             raise InputError("--task-demos shows a task to a policy that pearl trained, and this is not one.")
-        policy = policy.imitating(task_demos)
+        policy = imitating(task_demos)
     return policy
 
 
