@@ -4,6 +4,7 @@ import pytest
 
 import irl
 from irl.tasks import detour, homing
+from tests.support.experts import homing_pilot
 from tests.support.runs import NO_CLONING, slow
 from tools.experiments.demos import dock_log
 
@@ -35,7 +36,7 @@ def test_only_a_head_with_several_modes_gets_round_the_wall(head, chunk, train):
 
 
 def homing_demos(record, actions):
-    return record(homing.pilot(actions), "irl/Homing-v0", env_kwargs={"actions": actions}, episodes=30)
+    return record(homing_pilot(actions), "irl/Homing-v0", env_kwargs={"actions": actions}, episodes=30)
 
 
 @pytest.mark.parametrize("actions", homing.CONTROLS)
