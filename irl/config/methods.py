@@ -107,7 +107,8 @@ class FIRLConfig(Section, frozen=True):
 FIRL = Row(
     "irl.methods.firl:FIRL",
     offers=("discriminator",),
-    preset={"discriminator": _STATE_REWARD},
+    # With the default's SAC, some fresh agents learn nothing from its reward.
+    preset={"discriminator": _STATE_REWARD, **presets.PLAIN_SAC},
     fixes=_ONE_REWARD | {"reads a density ratio from its discriminator": {"discriminator.loss": "logistic"}},
 )
 
