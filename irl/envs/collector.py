@@ -161,6 +161,5 @@ class Collector:
             again.advance(action, outcome := env.end_step())
             if outcome.ends:
                 return False
-        return np.array_equal(again.obs, saved.obs) and np.array_equal(
-            again.true_return, saved.true_return, True
-        )
+        same_return = np.array_equal(again.true_return, saved.true_return, equal_nan=True)
+        return same_return and np.array_equal(again.obs, saved.obs)

@@ -16,11 +16,8 @@ class DrivenEnv(gym.Env):
     """It cannot be reset: within an episode, `reset` goes on from where that episode is."""
 
     def __init__(self, observation_space: gym.Space, action_space: gym.Space, time_limit: int | None) -> None:
-        self.observation_space, self.action_space, self.time_limit = (
-            observation_space,
-            action_space,
-            time_limit,
-        )
+        self.observation_space, self.action_space = observation_space, action_space
+        self.time_limit = time_limit
         self.reports: SimpleQueue[Any] = SimpleQueue()  # an episode's first observation, then its steps
         self.actions: SimpleQueue[Any] = SimpleQueue()
         self.elapsed, self._obs, self._ended = 0, None, True

@@ -82,7 +82,7 @@ class EnvFactory:
             self.instance = batched.keep(first)
         with self._guarded(first) as env:
             self.spaces = Spaces(env.observation_space, env.action_space)
-            self.time_limit = _time_limit(env) or FALLBACK_TIME_LIMIT
+            self.time_limit = limits.time_limit(env) or FALLBACK_TIME_LIMIT
             self.name = self.id or getattr(first.spec, "id", None) or type(first.unwrapped).__name__
             self.agents = zoo.is_zoo_env(first.unwrapped)
             self.stock = bool(self.id) and not self._family and _is_stock(first)
@@ -181,7 +181,7 @@ class EnvFactory:
 
     def _guarded(self, env: Any) -> gym.Env:
         if not isinstance(env, VectorEnv):
-            limited = env if _time_limit(env) else _FallbackLimit(env, FALLBACK_TIME_LIMIT)
+            limited = env if limits.time_limit(env) else _FallbackLimit(env, FALLBACK_TIME_LIMIT)
             wrapper = _Lent if self.shared else Guard
             return wrapper(limited, self.refuses_masks)
         from irl.envs import vector  # here, since env workers load this module and no torch
@@ -197,11 +197,8 @@ class EnvFactory:
         by_id = isinstance(self.source, str) and not isinstance(env.guard.env, batched.BatchedEnv)
         any_size = by_id and not self.shared and "num_envs" not in self.kwargs
         env.guard.reset(seed=None)
-        self.vector, self.n_envs, self.time_limit = (
-            True,
-            None if any_size else env.guard.n_envs,
-            env.time_limit,
-        )
+        self.vector, self.time_limit = True, env.guard.time_limit
+        self.n_envs = None if any_size else env.guard.n_envs
         self.device = env.guard.device and str(env.guard.device)
 
 
@@ -350,13 +347,6 @@ def _make_registered(env_id: str, kwargs: dict[str, Any], n_envs: int) -> gym.En
     except Exception as error:  # an env's constructor may raise anything
         given = f" with {hidden(kwargs)}" if kwargs else ""
         raise InputError(f"Cannot make the env {env_id!r}{given}: {error}") from error
-
-
-def _time_limit(env: gym.Env) -> int | None:
-    declared = list(limits.wrapper_time_limits(env))
-    if isinstance(core := env.unwrapped, DrivenEnv) and core.time_limit:
-        declared.append(core.time_limit)
-    return min(declared, default=None)
 
 
 def _route_mujoco_warnings() -> None:

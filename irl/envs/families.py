@@ -1,28 +1,19 @@
 """A family of tasks, from the envs that the user lists, or from the ranges of one env's parameters."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple
 from gymnasium.wrappers import TimeLimit
 
-from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.tasks.family import EACH_TASK, TaskFamily
 from irl.tasks.sampled import SAMPLED, SampledTasks, corner, parse_ranges
 
-
-class Member(Protocol):
-    name: str
-    spaces: Spaces
-    time_limit: int
-    vector: bool
-    agents: bool
-
-    def make(self) -> gym.Env: ...
+if TYPE_CHECKING:
+    from irl.envs.factory import EnvFactory
 
 
 def kwargs_of_tasks(kwargs: dict[str, Any], tasks: int) -> list[dict[str, Any]]:
@@ -41,7 +32,7 @@ def changed_kwargs(kwargs: dict[str, Any], changes: dict[str, Any] | None) -> di
     return kwargs | changes
 
 
-def family_maker(members: Sequence[Member]) -> Callable[[], gym.Env]:
+def family_maker(members: Sequence["EnvFactory"]) -> Callable[[], gym.Env]:
     for member in members:
         if member.spaces.task:
             raise InputError(f"{member.name} is a family already, and cannot be a task of another.")
@@ -58,11 +49,12 @@ def family_maker(members: Sequence[Member]) -> Callable[[], gym.Env]:
         names = [f"{name}#{number}" for number, name in enumerate(names)]
     makers = {name: member.make for name, member in zip(names, members, strict=True)}
     space = _widest([member.spaces.observation for member in members])
-    return partial(_make, makers, space, max(member.time_limit for member in members))
+    time_limit = max(member.time_limit for member in members)
+    return lambda: TimeLimit(TaskFamily(makers, space), time_limit)
 
 
 def sampled_maker(
-    describe: Callable[[dict[str, Any]], Member],
+    describe: Callable[[dict[str, Any]], "EnvFactory"],
     make: Callable[[dict[str, Any]], Any],
     kwargs: dict[str, Any],
 ) -> Callable[[], gym.Env]:
@@ -88,10 +80,6 @@ def sampled_maker(
         return make(fixed | drawn)
 
     return lambda: TimeLimit(SampledTasks(make_one, ranges, space), max(low.time_limit, high.time_limit))
-
-
-def _make(makers: dict[str, Callable[[], gym.Env]], space: gym.Space, time_limit: int) -> gym.Env:
-    return TimeLimit(TaskFamily(makers, space), time_limit)
 
 
 def _widest(spaces: Sequence[Any]) -> gym.Space:

@@ -8,6 +8,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
+from irl.envs.driven import DrivenEnv
+
 # Given to an env that declares no limit, so that no evaluation runs for ever.
 FALLBACK_TIME_LIMIT = 10_000
 
@@ -37,12 +39,15 @@ def first_limit(holders: Iterable[Any], *names: str) -> int | None:
     return None
 
 
-def wrapper_time_limits(env: gym.Env) -> Iterator[int]:
-    """Those of Gymnasium's `TimeLimit`, and of wrappers that imitate it, as ManiSkill's does."""
+def time_limit(env: gym.Env) -> int | None:
+    """The least of Gymnasium's `TimeLimit`, and of wrappers that imitate it, as ManiSkill's does."""
+    declared = []
     while isinstance(env, gym.Wrapper):
-        if limit := first_limit([env], "_max_episode_steps"):
-            yield limit
+        declared.append(first_limit([env], "_max_episode_steps"))
         env = env.env
+    if isinstance(env, DrivenEnv):
+        declared.append(env.time_limit)
+    return min(filter(None, declared), default=None)
 
 
 def declared_time_limit(env: VectorEnv) -> int | None:

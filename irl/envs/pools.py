@@ -18,9 +18,8 @@ class SeededPool(VectorWrapper):
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         if seed is not None:
             spec = self.env.spec
-            config = spec.config._replace(
-                seed=seed % 2**30, env_seed=[]
-            )  # it adds each env's number, in 32 bits
+            # It adds each env's number to the seed, in 32 bits.
+            config = spec.config._replace(seed=seed % 2**30, env_seed=[])
             self.env = type(self.env)(type(spec)(config))
         return self.env.reset(options=options)
 

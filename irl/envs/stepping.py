@@ -46,11 +46,10 @@ class FlatEnv:
     def end_step(self) -> Outcome:
         raw, reward, terminated, truncated, info = self._finish()
         for _ in range(self.action_repeat - 1):
-            if not (terminated or truncated):
-                raw, more, terminated, truncated, info = self.env.step(
-                    self.spaces.decode_action(self._action)
-                )
-                reward = float(reward) + float(more)
+            if terminated or truncated:
+                break
+            raw, more, terminated, truncated, info = self.env.step(self.spaces.decode_action(self._action))
+            reward += more
         frame = self.spaces.encode_obs(raw)
         self._obs = frame if self.frames == 1 else np.concatenate([self._obs[len(frame) :], frame])
         entry = info_entry(info, self.info_key) if self.info_key else NO_ENTRY

@@ -182,12 +182,11 @@ class VectorGuard:
             return [values[ended] for values in self._observation(final)]
         try:
             each = [final[env] for env in np.flatnonzero(ended)]
-            stacks = [
-                torch.stack([_own_tensor(part.of(own), "final_obs") for own in each]) for part in self.parts
-            ]
-            return [
-                stack.view(len(each), *old.shape[1:]) for stack, old in zip(stacks, self.obs, strict=True)
-            ]
+            stacks = []
+            for part, old in zip(self.parts, self.obs, strict=True):
+                rows = [_own_tensor(part.of(own), "final_obs") for own in each]
+                stacks.append(torch.stack(rows).view(len(each), *old.shape[1:]))
+            return stacks
         except (LookupError, TypeError, RuntimeError) as error:
             raise InputError(
                 f"The vector env's final_obs does not fit {self.env.single_observation_space}: {error!r}."
@@ -209,7 +208,7 @@ class FirstEnv(gym.Env):
     """
 
     def __init__(self, guard: VectorGuard, owned: bool, are_devices: bool = False) -> None:
-        self.guard, self.time_limit, self._owned = guard, guard.time_limit, owned
+        self.guard, self._owned = guard, owned
         self.are_devices = are_devices and guard.n_envs > 1
         self.observation_space = guard.env.single_observation_space
         self.action_space = guard.env.single_action_space

@@ -35,16 +35,14 @@ class WorkerEnv(gym.Env):
         self._child.send(recipe)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        self._ask("reset", seed)
-        return self._receive()
+        return self._begin("reset", seed)()
 
     def step(self, action: Any) -> Any:
         return self.begin_step(action)()
 
     def begin_step(self, action: Any) -> Callable[[], Any]:
         """Set the worker going, and return the function that waits for its result."""
-        self._ask("step", action)
-        return self._receive
+        return self._begin("step", action)
 
     def close(self) -> None:
         patience: float = CLOSE_SECONDS
@@ -55,9 +53,10 @@ class WorkerEnv(gym.Env):
                 patience = 0
         self._child.end(patience)
 
-    def _ask(self, command: str, argument: Any) -> None:
+    def _begin(self, command: str, argument: Any) -> Callable[[], Any]:
         self._asked = time.monotonic()
         self._child.send(pickle.dumps((command, argument)))
+        return self._receive
 
     def _receive(self) -> Any:
         try:
@@ -102,18 +101,16 @@ class ServedEnv:
         except ImportError as error:
             raise InputError(f"A worker cannot import the env's code: {error}.") from error
         gym.registry.update(specs)
-        wanted = getattr(factory, "info_key", None)
-        self._keys = (*SUCCESS_KEYS, wanted) if wanted else SUCCESS_KEYS
+        self._keys = (*SUCCESS_KEYS, factory.info_key)
         return factory.make()
 
 
 def recipe_of(factory: EnvFactory) -> bytes:
     """The specs go along, because a script may have registered the envs itself."""
     ids = factory.source.split(",") if isinstance(factory.source, str) else []
+    specs = {name: gym.registry[name] for name in ids if name in gym.registry}
     try:
-        return cloudpickle.dumps(
-            (factory, {name: gym.registry[name] for name in ids if name in gym.registry})
-        )
+        return cloudpickle.dumps((factory, specs))
     except Exception as error:  # pickling runs the user's code
         raise InputError(f"The env factory cannot be sent to a worker process: {error}") from error
 
