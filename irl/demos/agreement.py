@@ -26,9 +26,8 @@ _ANYWAY = "If they may be pooled as they are, pass --read.pool-anyway."
 def joined_as_stated(parts: list[Demos], names: Sequence[object], anyway: bool) -> Demos:
     """With the columns of all in one order, and the tasks of all numbered together."""
     tasks = list(dict.fromkeys(task for part in parts for task in part.tasks))
-    if len(tasks) > 1 and (
-        unnamed := [name for name, part in zip(names, parts, strict=True) if not part.tasks]
-    ):
+    unnamed = [name for name, part in zip(names, parts, strict=True) if not part.tasks]
+    if len(tasks) > 1 and unnamed:
         raise InputError(
             f"The others are of several tasks, and {unnamed[0]} names none. Name its task, or take all as "
             "one with --read.without '*task*'."

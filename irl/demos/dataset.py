@@ -151,8 +151,6 @@ class Demos:
 
     def with_arrays(self) -> Self:
         """As users get them. A reader leaves next observations as `Successors`, where it can."""
-        if not any(isinstance(leaf, Successors) for _, leaf in named_leaves(self.next_observations, "")):
-            return self
         return replace(self, next_observations=map_leaves(np.asarray, self.next_observations))
 
     def at_most(self, episodes: int | None) -> Self:
@@ -197,10 +195,8 @@ class Demos:
         """The rows inside episodes that do not lead to the next, as after thinning out."""
         following = [leaf for _, leaf in named_leaves(self.next_observations, "")]
         if all(isinstance(leaf, Successors) for leaf in following):  # so a long log is not copied
-            doubtful = np.concatenate(
-                [np.flatnonzero(~self.has_successor), *(own.breaks for own in following)]
-            )
-            rows = np.setdiff1d(doubtful, self.episode_ends - 1)
+            doubtful = [np.flatnonzero(~self.has_successor), *(own.breaks for own in following)]
+            rows = np.setdiff1d(np.concatenate(doubtful), self.episode_ends - 1)
             leaps = differ(take(self.next_observations, rows), take(self.observations, rows + 1))
             return rows[leaps | ~self.has_successor[rows]]
         leads = self.has_successor[:-1]
@@ -236,14 +232,13 @@ def joined(parts: list[Demos], names: Sequence[object] = ()) -> Demos:
         lazy = all(isinstance(own, Successors) for own in successors)
         return Successors.end_to_end(successors, observations) if lazy else np.concatenate(successors)
 
-    arrays = map_leaves(lambda *leaves: np.concatenate(leaves), *rows)
+    arrays = concatenated(rows)
+    successors = [part.next_observations for part in parts]
     marks = [np.full(part.episodes, np.nan) if part.success is None else part.success for part in parts]
     return replace(
         parts[0],
         **arrays,
-        next_observations=map_leaves(
-            following, arrays["observations"], *(part.next_observations for part in parts)
-        ),
+        next_observations=map_leaves(following, arrays["observations"], *successors),
         episode_ends=np.cumsum(np.concatenate([part.lengths for part in parts])),
         success=None if all(part.success is None for part in parts) else np.concatenate(marks),
         places=None,
@@ -251,6 +246,10 @@ def joined(parts: list[Demos], names: Sequence[object] = ()) -> Demos:
         assumptions=tuple(dict.fromkeys(note for part in parts for note in part.assumptions)),
         doubts=tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts)),
     )
+
+
+def concatenated(trees: Sequence[Tree]) -> Tree:
+    return map_leaves(lambda *leaves: np.concatenate(leaves), *trees)
 
 
 def differ(first: Tree, second: Tree) -> np.ndarray:

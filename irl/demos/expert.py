@@ -15,7 +15,7 @@ from irl.core.spaces import Spaces
 from irl.core.table import Table
 from irl.core.trees import take
 from irl.demos.dataset import Demos
-from irl.demos.families import task_of_rows
+from irl.demos.families import family_tasks
 from irl.demos.transitions import Layout, Transitions
 from irl.errors import InputError
 
@@ -62,7 +62,7 @@ class ExpertData(NamedTuple):
 
     def observations(self, spaces: Spaces) -> Iterator[Tensor]:
         """In pieces of a bounded size."""
-        return (self.batch(some, spaces).obs for some in _pieces(self.table))
+        return (self.batch(some, spaces).obs for some in pieces_of(self.table))
 
     def holding_out(self, share: float, seed: int, tasks: int) -> Self:
         """With a share of what is cloned held out, evenly from every file and task."""
@@ -93,9 +93,9 @@ class ExpertData(NamedTuple):
             return np.empty(0, int)
         groups, weights = weighted
         rows = np.flatnonzero((weights == 0)[groups])
-        return (
-            rows if len(rows) <= most else np.sort(stream(0, "validation").choice(rows, most, replace=False))
-        )
+        if len(rows) <= most:
+            return rows
+        return np.sort(stream(0, "validation").choice(rows, most, replace=False))
 
 
 def expert_data(
@@ -118,9 +118,8 @@ def expert_data(
     table = Transitions(demos, spaces, layout, subsampled_rows(demos, subsample, seed, lone))
     kept = table.starts
     if not lone:
-        kept = np.concatenate(
-            [kept[:0], *(kept[some][table.is_whole(kept[some])] for some in _pieces(table))]
-        )
+        pieces = (kept[some] for some in pieces_of(table))
+        kept = np.concatenate([kept[:0], *(rows[table.is_whole(rows)] for rows in pieces)])
     if skipped is not None:
         kept = kept[~skipped[kept]]
     if not lone and not demos.has_successor.any():
@@ -131,10 +130,8 @@ def expert_data(
         raise InputError(f"No transition is left of {demos.steps} steps with --subsample {subsample}.")
 
     last = demos.episode_ends - 1
-    tasks, counts = (
-        task_of_rows(demos, spaces)[last],
-        np.diff(kept.searchsorted(last.astype(kept.dtype), "right"), prepend=0),
-    )
+    tasks = family_tasks(demos, spaces)
+    counts = np.diff(kept.searchsorted(last.astype(kept.dtype), "right"), prepend=0)
     used = np.flatnonzero(counts)
     episodes = tasks[used].argsort(kind="stable").argsort().astype(np.int32).repeat(counts[used])
     if spaces.task:
@@ -142,9 +139,8 @@ def expert_data(
         kept, episodes = kept[order], episodes[order]
     table.starts = kept
     # Every absorbing row survives subsampling, with the weight 1/K that it would have on average.
-    end_rates = (
-        action_repeat * np.bincount(tasks, demos.terminated[last]) / subsample / np.bincount(tasks, counts)
-    )
+    terminations = np.bincount(tasks, demos.terminated[last])
+    end_rates = action_repeat * terminations / subsample / np.bincount(tasks, counts)
     return ExpertData(
         _packed_if_small(table),
         float(end_rates.mean()),
@@ -212,13 +208,12 @@ def _packed_if_small(transitions: Transitions) -> Table:
     if Table.size_in_bytes(len(transitions), transitions.pixels) > MOST_PACKED_BYTES:
         return transitions
     table = Table(len(transitions), transitions.pixels)
-    for some in _pieces(table):
+    for some in pieces_of(table):
         table[some] = transitions[some]
     return table
 
 
-def _pieces(table: Table) -> Iterator[np.ndarray]:
+def pieces_of(table: Table) -> Iterator[np.ndarray]:
     count = min(math.ceil(len(table) * len(table.pixels) / NUMBERS_AT_ONCE), len(table))
-    return (
-        np.arange(len(table) * piece // count, len(table) * (piece + 1) // count) for piece in range(count)
-    )
+    for piece in range(count):
+        yield np.arange(len(table) * piece // count, len(table) * (piece + 1) // count)

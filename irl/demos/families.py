@@ -9,12 +9,12 @@ import numpy as np
 from irl.core.spaces import Spaces
 from irl.core.wrappers import WRAPPERS
 from irl.demos.dataset import Demos, joined
-from irl.demos.pooling import file_names, file_of_episodes, pooled
+from irl.demos.pooling import file_names, file_of_episodes
 from irl.demos.source import listed
-from irl.demos.tasks import is_labelled, with_labels, without_labels
+from irl.demos.tasks import in_turns, is_labelled, task_of_episodes, with_labels, without_labels
 from irl.errors import InputError
 from irl.secrets import hidden
-from irl.tasks.family import EACH_TASK, TASK
+from irl.tasks.family import EACH_TASK
 
 MOST_COMMAS = 20  # in one path of a list
 
@@ -26,10 +26,9 @@ def per_task_sources(source: Any) -> list[Any]:
         if not all(names):
             raise InputError(f"{source!r} lists several demo files, and one of the names is empty.")
         return names
-    is_list = isinstance(source, list | tuple)
-    return (
-        list(source) if is_list and all(isinstance(one, str | os.PathLike | Demos) for one in source) else []
-    )
+    if isinstance(source, list | tuple) and all(isinstance(one, str | os.PathLike | Demos) for one in source):
+        return list(source)
+    return []
 
 
 def _names_in(text: str) -> list[str]:
@@ -63,20 +62,15 @@ def as_family(parts: list[Demos], names: list[str]) -> Demos:
             f"The demos were recorded on {envs}, and fit neither one env nor a family of tasks. {error}"
         ) from error
     ids, kwargs = [part.env_id for part in parts], [part.env_kwargs for part in parts]
-    turns = np.concatenate([np.arange(part.episodes) for part in parts])
     return replace(
-        family.picked(turns.argsort(kind="stable")),
+        in_turns(family),
+        places=None,
         env_id=",".join(map(str, ids)) if all(ids) else None,
         env_kwargs={EACH_TASK: kwargs} if any(kwargs) else {},
         fps=parts[0].fps if all(part.fps == parts[0].fps for part in parts) else None,
         provenance={"task_sources": [part.provenance for part in parts]},
         format="memory",
     )
-
-
-def together(parts: list[Demos], names: list[str], anyway: bool) -> Demos:
-    """A task for each recording if they name different envs, and otherwise pooled. See `for_tasks`."""
-    return pooled(parts, names, anyway) if of_one_env(parts) else as_family(parts, names)
 
 
 def of_one_env(parts: list[Demos]) -> bool:
@@ -122,14 +116,14 @@ def _without_tasks(demos: Demos, env_id: str | None) -> Demos:
     )
 
 
-def task_of_rows(demos: Demos, spaces: Spaces) -> np.ndarray:
-    """A single env counts as task 0."""
-    return np.ravel(demos.observations[TASK]).astype(int) if spaces.task else np.zeros(demos.steps, int)
+def family_tasks(demos: Demos, spaces: Spaces) -> np.ndarray:
+    """Each episode's. A single env counts as task 0, whatever its observation holds."""
+    return task_of_episodes(demos) if spaces.task else np.zeros(demos.episodes, int)
 
 
 def episodes_by_task(demos: Demos, spaces: Spaces) -> list[np.ndarray]:
     """The numbers of each task's episodes."""
-    labels = task_of_rows(demos, spaces)[demos.episode_ends - 1]
+    labels = family_tasks(demos, spaces)
     if missing := [task for task in range(spaces.tasks) if task not in labels]:
         raise InputError(
             f"The demos that are used hold no episode of task {missing[0]}, and each task needs some."
@@ -142,7 +136,7 @@ def first_of_each(demos: Demos, episodes: int | None, spaces: Spaces) -> Demos:
     if episodes is None or not spaces.task:
         return demos.first(episodes)
     first = demos.at_most(episodes * spaces.tasks)
-    counts = np.bincount(task_of_rows(first, spaces)[first.episode_ends - 1].clip(0))
+    counts = np.bincount(task_of_episodes(first).clip(0))
     if counts.tolist() != [episodes] * spaces.tasks:
         raise InputError(
             f"{episodes} episodes of each task were asked for, and the demos begin with {counts.tolist()}. "

@@ -25,15 +25,12 @@ def inferred_spaces(demos: Demos, action_kind: str | None = None) -> Spaces:
             "another name, give it with --read.actions."
         )
     require_finite(demos)
-    observation = observation_space(demos.observations)
+    states = demos.observations
+    observation = observation_space(states)
     if isinstance(observation, Dict) and observation.keys() == {OBSERVATION, TASK}:
-        tasks = Tasks(demos.tasks or [str(task) for task in range(int(demos.observations[TASK].max()) + 1)])
+        tasks = Tasks(demos.tasks or [str(task) for task in range(int(states[TASK].max()) + 1)])
         observation = Dict({**observation, TASK: tasks})
-    elif (
-        isinstance(states := demos.observations, np.ndarray)
-        and states.ndim == 1
-        and states.dtype.kind in "iu"
-    ):
+    elif isinstance(states, np.ndarray) and states.ndim == 1 and states.dtype.kind in "iu":
         observation = _choices(states) if np.ptp(states) < MOST_OPTIONS else observation
     action = _nested(map_leaves(lambda values: _acted(values, action_kind), demos.actions))
     if isinstance(action, Discrete) and isinstance(observation, Dict) and MASK_KEY in observation.spaces:
@@ -75,9 +72,8 @@ def _acted(values: np.ndarray, kind: str | None) -> Space:
         return _choices(values)
     # An action that never changes still needs a range, in which it is the middle.
     margin = np.where(np.float32(low) < np.float32(high), 0, LEAST_RANGE * (1 + np.abs(low)))
-    return Box(
-        np.atleast_1d(low - margin).astype(np.float32), np.atleast_1d(high + margin).astype(np.float32)
-    )
+    bounds = np.atleast_1d(low - margin, high + margin)
+    return Box(*np.array(bounds, np.float32))
 
 
 def _choices(values: np.ndarray) -> Space:

@@ -20,14 +20,13 @@ def episode_rows(demos: Demos, paused: np.ndarray) -> list[dict[str, Any]]:
     for episode, flag in (*_by_outcome(demos), *_by_content(demos), *_by_pauses(demos, paused)):
         flags[episode].append(flag)
     last, names = demos.episode_ends - 1, file_names(demos)
+    ends = np.select([demos.terminated[last], demos.truncated[last]], ["terminated", "truncated"], "none")
     columns = {
         "episode": demos.numbers.tolist(),
         **({"file": [names[file] for file in file_of_episodes(demos)]} if names else {}),
         "steps": demos.lengths.tolist(),
         "return": _where_known(demos.returns, demos.episodes, float),
-        "end": np.select(
-            [demos.terminated[last], demos.truncated[last]], ["terminated", "truncated"], "none"
-        ).tolist(),
+        "end": ends.tolist(),
         "success": _where_known(demos.success, demos.episodes, bool),
         "flags": flags,
     }

@@ -26,7 +26,8 @@ from irl.demos.assemble.inputs import is_left_out, matches
 from irl.demos.assemble.names import OtherNames, role_of
 from irl.demos.assemble.records import assemble
 from irl.demos.dataset import Demos
-from irl.demos.families import of_one_env, per_task_sources, together
+from irl.demos.families import as_family, of_one_env, per_task_sources
+from irl.demos.pooling import pooled
 from irl.demos.read import arrow, minari
 from irl.demos.read.hdf5 import is_written_by_irl, read_hdf5
 from irl.demos.read.json_text import is_json, load_json
@@ -45,6 +46,7 @@ from irl.demos.source import (
     listed,
     load,
     natural_order,
+    size_limit,
     within,
 )
 from irl.demos.stated import with_notes, with_unread
@@ -97,7 +99,9 @@ def read_lean(source: DemoSource, read: ReadConfig, at_most: int | None = None) 
     if several := per_task_sources(source):
         names = [f"recording {n}" if isinstance(one, Demos) else str(one) for n, one in enumerate(several)]
         parts = _read_several(several, read, at_most)
-        return together(parts, names, read.pool_anyway) if len(parts) > 1 else parts[0]
+        if len(parts) == 1:
+            return parts[0]
+        return pooled(parts, names, read.pool_anyway) if of_one_env(parts) else as_family(parts, names)
     if agents := per_agent_sources(source):
         return side_by_side(dict(zip(agents, _read_several([*agents.values()], read, at_most), strict=True)))
     if not isinstance(source, str | os.PathLike):
@@ -108,7 +112,7 @@ def read_lean(source: DemoSource, read: ReadConfig, at_most: int | None = None) 
         hint = f" If it is a Minari dataset, fetch it first: minari download {source}" if is_id else ""
         raise InputError(f"No demo file at {source}.{hint}")
     with reading(path, "demos"):
-        limit = SizeLimit(read.max_gb, SIZE_CURE)
+        limit = size_limit(read)
         if path.is_dir() or minari.data_folder(path):
             return _read_folder(path, read, limit, at_most)
         with _open_file(path, read, limit) as opened:
@@ -118,9 +122,8 @@ def read_lean(source: DemoSource, read: ReadConfig, at_most: int | None = None) 
 def _already_read(demos: Demos, read: ReadConfig) -> Demos:
     """Only the inputs that could not be read can still be left out."""
     usual = ReadConfig(max_gb=read.max_gb, pool_anyway=read.pool_anyway, without=read.without)
-    if read not in (usual, msgspec.structs.replace(usual, split_at_jumps=False)) or (
-        read.without and not demos.unread
-    ):
+    is_usual = read in (usual, msgspec.structs.replace(usual, split_at_jumps=False))
+    if not is_usual or (read.without and not demos.unread):
         raise InputError("These demos are already read. Give the `read` settings to irl.load_demos.")
     if not read.without:
         return demos
@@ -200,12 +203,10 @@ def _open_file(path: Path, read: ReadConfig, limit: SizeLimit) -> Iterator[Sourc
         yield arrow.read_table([path], limit)
     elif head.startswith(NPY):
         content = read_npy(lambda: path.open("rb"), limit)
-        bare = isinstance(content, LazyArray)
-        yield (
-            Source("npy", [{"observations": content}], packed=content)
-            if bare
-            else read_objects(content, "npy")
-        )
+        if isinstance(content, LazyArray):
+            yield Source("npy", [{"observations": content}], packed=content)
+        else:
+            yield read_objects(content, "npy")
     else:
         limit.fresh().spend(path.stat().st_size)
         with open_decompressed(path) as file:
@@ -273,18 +274,15 @@ def _arrays_in(files: Mapping[str, Path], read: ReadConfig, limit: SizeLimit) ->
 
     @cache
     def array(name: str) -> Any:
-        content, headers[name] = _with_header(files[name], read, limit)
+        content, headers[name] = read_array(files[name], read, limit)
         return content
 
     format = "npy" if next(iter(files.values())).suffix == ".npy" else "csv"
     return Source(format, [LazyRecord(files, array)], columns=headers)
 
 
-def read_array(path: Path, read: ReadConfig, limit: SizeLimit) -> Any:
-    return _with_header(path, read, limit)[0]
-
-
-def _with_header(path: Path, read: ReadConfig, limit: SizeLimit) -> tuple[Any, list[str]]:
+def read_array(path: Path, read: ReadConfig, limit: SizeLimit) -> tuple[Any, list[str]]:
+    """The one in a file, and its header."""
     with blaming(path), within(path.name):
         limit.fresh().spend(path.stat().st_size)
         if first_bytes(path).startswith(NPY):

@@ -17,7 +17,7 @@ from irl.core.runtime import seeded_torch
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
 from irl.demos.dataset import Demos
-from irl.demos.expert import NUMBERS_AT_ONCE
+from irl.demos.expert import pieces_of
 from irl.demos.transitions import Layout, Transitions
 
 LEAST_ROWS, MOST_ROWS = 100, 4096
@@ -74,8 +74,7 @@ def noise_columns(demos: Demos, spaces: Spaces, layout: Layout) -> np.ndarray:
 
 def _sample(table: Transitions) -> _Sample:
     spaces, pieces = table.spaces, []
-    count = len(table) * len(table.pixels) // NUMBERS_AT_ONCE + 1
-    for some in np.array_split(np.arange(len(table)), count):
+    for some in pieces_of(table):
         batch = Batch.unpack(torch.from_numpy(table[some]), spaces, table.layout.chunk)
         frames = torch.hstack([batch.obs, batch.next_obs[:, -spaces.obs_size :]])
         frames = frames.unflatten(1, (-1, spaces.obs_size))[..., ~spaces.pixels]

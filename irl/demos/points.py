@@ -19,10 +19,10 @@ from irl.demos.assemble.fields import from_tensor
 from irl.demos.dataset import Demos
 from irl.demos.loading import DemoSource, read_array, read_demos
 from irl.demos.read.text import BareTable
-from irl.demos.source import SIZE_CURE, ActionDoubt, EpisodeDoubt
+from irl.demos.source import ActionDoubt, EpisodeDoubt, size_limit
 from irl.demos.stated import require_no_doubts
 from irl.errors import InputError
-from irl.io.untrusted import SizeLimit, first_bytes, reading
+from irl.io.untrusted import first_bytes, reading
 
 # Curves in the square of irl/PointMass-v0, as complex numbers, for a share t of their length.
 SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -60,7 +60,7 @@ def read_points(source: DemoSource | np.ndarray, read: ReadConfig, episodes: int
         if not isinstance(source, str | os.PathLike) or not (path := Path(source)).is_file():
             raise
     with reading(path, "points"):
-        table = read_array(path, read, SizeLimit(read.max_gb, SIZE_CURE))
+        table, _ = read_array(path, read, size_limit(read))
         if NUMBERED_PAIR.match(first_bytes(path)) and np.any(table % 1):
             raise InputError(
                 "Its first line may be the point (0, 1), or pandas' numbers for the columns. Write 0.0 and "
@@ -113,6 +113,5 @@ def stationary(obs: Tensor, spaces: Spaces) -> Batch:
 
 def _shape(name: str) -> np.ndarray:
     curve = SHAPES[name](np.linspace(0, 1, SHAPE_POINTS))
-    return np.column_stack([curve.real, curve.imag]) + stream(0, name).normal(
-        0, SHAPE_NOISE, (SHAPE_POINTS, 2)
-    )
+    noise = stream(0, name).normal(0, SHAPE_NOISE, (SHAPE_POINTS, 2))
+    return np.column_stack([curve.real, curve.imag]) + noise

@@ -13,7 +13,7 @@ from irl.errors import InputError
 FILES = "files"  # in the provenance of pooled demos: the name and number of episodes of each recording
 
 
-def pooled(parts: list[Demos], names: list[str], anyway: bool = False) -> Demos:
+def pooled(parts: list[Demos], names: list[str], anyway: bool) -> Demos:
     """Their episodes, one recording after another. Rewards that only some have are NaN in the rest."""
     if any(part.rewards is not None for part in parts):
         parts = [replace(p, rewards=np.full(p.steps, np.nan)) if p.rewards is None else p for p in parts]

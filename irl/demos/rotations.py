@@ -93,9 +93,8 @@ def _candidates(actions: np.ndarray) -> Iterator[tuple[float, slice, np.ndarray]
             other = other_spelling(values)
             if other is not None and _flips(values):
                 respelled = np.where(_far_side(values), other, values)
-                before, after = (
-                    np.square(np.diff(own, axis=0)).sum(0) + 1e-12 for own in (values, respelled)
-                )
+                before = np.square(np.diff(values, axis=0)).sum(0) + 1e-12
+                after = np.square(np.diff(respelled, axis=0)).sum(0) + 1e-12
                 yield float(np.log(after / before).sum()), slice(start, start + width), respelled
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from irl.config.reading import ReadConfig
 from irl.core.trees import Tree, map_leaves, named_leaves
 from irl.errors import InputError
 from irl.io.untrusted import SizeLimit
@@ -90,6 +91,10 @@ def within(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise type(error)(f"In {place}: {error}") from error
+
+
+def size_limit(read: ReadConfig) -> SizeLimit:
+    return SizeLimit(read.max_gb, SIZE_CURE)
 
 
 def load(tree: Tree, limit: SizeLimit, rows: int | None = None) -> Tree:

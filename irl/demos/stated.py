@@ -36,11 +36,11 @@ def from_stated_json(text: Any) -> dict[str, Any]:
 def with_unread(demos: Demos, names: Sequence[str]) -> Demos:
     """With a note that names them, in place of any earlier one."""
     notes = [note for note in demos.assumptions if not note.startswith(_UNREAD)]
-    notes += [_unread_note(names)] if names else []
+    notes += [unread_note(names)] if names else []
     return replace(demos, unread=tuple(names), assumptions=tuple(notes))
 
 
-def _unread_note(unread: Sequence[str]) -> str:
+def unread_note(unread: Sequence[str]) -> str:
     return (
         f"{_UNREAD}: {listed(unread)}. Training is refused, since the policy might be wrong without them. "
         "Videos, text, odd marks of success and tasks that change within an episode cannot be read. Name "
@@ -58,10 +58,3 @@ def with_notes(demos: Demos, notes: Sequence[str]) -> Demos:
 def require_no_doubts(demos: Demos, harmless: tuple[type[Doubt], ...] = ()) -> None:
     if doubts := [doubt for doubt in demos.doubts if not isinstance(doubt, harmless)]:
         raise InputError("\n".join(["The demos can be read in more than one way, so say which.", *doubts]))
-
-
-def require_settled(demos: Demos, harmless: tuple[type[Doubt], ...] = ()) -> None:
-    """That nothing was guessed or left out which only the user may decide."""
-    require_no_doubts(demos, harmless)
-    if demos.unread:
-        raise InputError(_unread_note(demos.unread))

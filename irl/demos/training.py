@@ -1,6 +1,7 @@
 """Demos as a run reads them: with every input that their file has, and without its failures."""
 
 import logging
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,16 @@ from irl.config.presets import Settings
 from irl.config.reading import ReadConfig
 from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
-from irl.demos.assemble.axes import is_smooth
 from irl.demos.assemble.episodes import NoBoundaries
+from irl.demos.assemble.stacks import is_smooth
 from irl.demos.dataset import Demos
 from irl.demos.loading import DemoSource, read_lean
 from irl.demos.pooling import named
 from irl.demos.selection import ALL, NOT_FAILED, Terms, decides_on_failures, failed, selected, weighted
 from irl.demos.source import EpisodeDoubt, listed
-from irl.demos.stated import require_settled
+from irl.demos.stated import require_no_doubts, unread_note
 from irl.demos.tasks import is_labelled
+from irl.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +36,9 @@ def read_to_learn(source: DemoSource, asked: ImitationConfig, at_most: int | Non
             raise
         demos, read = _without_boundaries(source, read)
         settled["read"] = {"pairs": read.pairs, "split_at_jumps": read.split_at_jumps}
-    require_settled(demos, harmless=(EpisodeDoubt,) if _clones_single_steps(asked) else ())
+    require_no_doubts(demos, harmless=(EpisodeDoubt,) if _clones_single_steps(asked) else ())
+    if demos.unread:
+        raise InputError(unread_note(demos.unread))
 
     # The first episodes of a file need not be the first that are chosen.
     marked_family = is_labelled(demos) and (demos.success is not None or bool(demos.tasks))
@@ -110,9 +114,7 @@ def _without_boundaries(source: DemoSource, read: ReadConfig) -> tuple[Demos, Re
     """Rows that follow one another are kept as transitions, which the checks can hold against the env."""
     as_pairs, as_walks = replace(read, pairs=True), replace(read, split_at_jumps=True)
     pairs = read_lean(source, as_pairs)
-    if not is_smooth(pairs.observations):
-        return pairs, as_pairs
-    try:
-        return read_lean(source, as_walks), as_walks
-    except NoBoundaries:
-        return pairs, as_pairs
+    if is_smooth(pairs.observations):
+        with suppress(NoBoundaries):
+            return read_lean(source, as_walks), as_walks
+    return pairs, as_pairs

@@ -67,9 +67,14 @@ def _ends_in_parts(fields: Fields, rows: int) -> np.ndarray:
     return np.concatenate(found)
 
 
+def flagged(fields: Fields, rows: int, roles: tuple[str, ...] = MARKS) -> np.ndarray:
+    """For each row, whether any of these flags is set."""
+    return np.any([flags(fields.get(role), role, rows) for role in roles], axis=0)
+
+
 def lone_flags(fields: Fields, rows: int) -> np.ndarray:
     """One past each end flag inside a part. A flag that stays on marks success, and no reset."""
-    ended = np.any([flags(fields.get(role), role, rows) for role in MARKS], axis=0)
+    ended = flagged(fields, rows)
     inside = ~np.isin(np.arange(rows), fields["parts"] - 1)
     stays = ended & np.roll(ended, -1) & inside
     return np.flatnonzero(ended & inside & ~stays & ~np.roll(stays, 1)) + 1
@@ -92,20 +97,15 @@ def marked_ends(fields: Fields, rows: int, total: int, horizon: int | None) -> n
 
 
 def _flagged_ends(fields: Fields, rows: int) -> np.ndarray:
-    flagged = [
-        np.flatnonzero(flags(fields[role], role, rows)) + 1
-        for role in (*MARKS, "timed_out")
-        if role in fields
-    ]
-    return np.unique(np.concatenate([*flagged, [rows]]))
+    return np.union1d(np.flatnonzero(flagged(fields, rows, (*MARKS, "timed_out"))) + 1, [rows])
 
 
-def cut_off(ends: np.ndarray, flagged: np.ndarray, tails: np.ndarray) -> np.ndarray:
+def cut_off(ends: np.ndarray, ended: np.ndarray, tails: np.ndarray) -> np.ndarray:
     """The ends without a flag where the recording stopped, too early for a time limit.
 
     `tails` are the ends of the parts that it was saved in.
     """
-    lengths, has_flag = np.diff(ends, prepend=0), flagged[ends - 1]
+    lengths, has_flag = np.diff(ends, prepend=0), ended[ends - 1]
     short, is_tail = lengths < lengths.max(), np.isin(ends, tails)
     stopped = is_tail & (np.append(False, ~is_tail[:-1]) | (ends == ends[-1]))  # and not a part's only one
     if (has_flag & ~short).sum() > 1:  # the flags mark the time limit too
@@ -121,6 +121,5 @@ def within_horizon(ends: np.ndarray, horizon: int | None) -> np.ndarray:
     if horizon is None or lengths.max() <= horizon:
         return ends
     spans = zip((ends - lengths)[lengths > horizon], ends[lengths > horizon], strict=True)
-    return np.union1d(
-        ends, np.concatenate([np.arange(start + horizon, end, horizon) for start, end in spans])
-    )
+    further = [np.arange(start + horizon, end, horizon) for start, end in spans]
+    return np.union1d(ends, np.concatenate(further))

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from irl.config.reading import ReadConfig
 from irl.demos.assemble.boundaries import step_numbers
 from irl.demos.assemble.fields import Fields
-from irl.demos.assemble.inputs import matches
-from irl.demos.assemble.names import Keys, squashed, unit_of, unused
+from irl.demos.assemble.names import Keys, squashed, unit_of
 from irl.demos.source import Record
 
 RATES = ("fps", "frame_rate", "control_freq", "control_frequency", "control_hz")
@@ -24,9 +22,8 @@ _CLOCK = re.compile(r"(?:timestamps?|times?|stamp)(s|sec|secs|seconds|ms|us|ns)?
 _PER_SECOND = {"s": 1, "sec": 1, "secs": 1, "seconds": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
-def clock_keys(names: Sequence[str], keys: Keys, read: ReadConfig) -> Keys:
-    free = (name for name in unused(names, keys) if not matches(name, read.without))
-    clocks = [name for name in free if _CLOCK.fullmatch(squashed(name))]
+def clock_keys(names: Sequence[str]) -> Keys:
+    clocks = [name for name in names if _CLOCK.fullmatch(squashed(name))]
     return {"time": clocks[:1]} if clocks else {}
 
 

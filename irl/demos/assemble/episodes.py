@@ -9,7 +9,7 @@ from irl.core.trees import Tree, map_leaves, named_leaves, take
 from irl.demos.assemble import boundaries, clocks, inputs, jumps, tables
 from irl.demos.assemble.boundaries import MARKS
 from irl.demos.assemble.fields import Fields
-from irl.demos.assemble.success import with_success
+from irl.demos.assemble.marks import with_success
 from irl.demos.dataset import Demos, differ, flags, numbers, successors_of
 from irl.demos.source import EPISODE_FORMATS, EpisodeDoubt, Source, rows_of, shape_of
 from irl.demos.successors import Successors
@@ -27,7 +27,8 @@ def split_episodes(
     fields: Fields, source: Source, read: ReadConfig, notes: list[str]
 ) -> tuple[Demos, Fields]:
     """The demos, and the fields with their rows as those have them. What was assumed is added to `notes`."""
-    if not rows_of(numbers(fields.get("observations", []), "observations")):
+    observed = fields.get("observations", [])
+    if not rows_of(numbers(observed, "observations", rows_of(observed))):
         raise InputError("There are no steps: observations is empty.")
     if "episode" in fields:
         fields = tables.without_idle_id(tables.in_order(fields, notes))
@@ -92,9 +93,8 @@ def _episodes(fields: Fields, source: Source, read: ReadConfig, notes: list[str]
         truncated=truncated,
         episode_ends=ends,
     )
-    demos = with_success(replace(demos, has_successor=has_successor), fields, source.format, read, notes)
-    if "next_observations" not in fields:
-        demos = replace(demos, next_observations=successors)
+    demos = replace(demos, next_observations=successors, has_successor=has_successor)
+    demos = with_success(demos, fields, source.format, read, notes)
     if "next_observations" in fields and "has_successor" not in fields:
         demos = _without_resets(demos, notes)
     return demos.timed_out_at(read.horizon, notes) if read.horizon else demos
@@ -166,7 +166,7 @@ def _observed_ends(
 
 def _observed_at_steps(fields: Fields, steps: int) -> Tree | None:
     """None where final observations lie among them unmarked, or there is no move to judge."""
-    observed = numbers(fields["observations"], "observations", rows_of(fields["observations"]))
+    observed = fields["observations"]
     if "final" in fields and fields["final"].any():
         observed = take(observed, ~fields["final"])
     return observed if rows_of(observed) == steps > 1 else None
@@ -235,7 +235,6 @@ def _successors(
     """Observations, next observations, and where those are real."""
     observed = fields["observations"]
     rows = rows_of(observed) or 0
-    numbers(observed, "observations", rows)
     if "final" in fields:
         final = fields["final"]
     elif rows in (steps, steps + len(ends)):
@@ -261,11 +260,8 @@ def _successors(
     if at is not None:
         breaks = np.union1d(breaks, np.flatnonzero(np.diff(at) > 1))
     after = take(observed, (breaks if at is None else at[breaks]) + real[breaks])
-    return (
-        observations,
-        map_leaves(lambda own, last: Successors(own, breaks, last), observations, after),
-        real,
-    )
+    successors = map_leaves(lambda own, last: Successors(own, breaks, last), observations, after)
+    return observations, successors, real
 
 
 def _without_resets(demos: Demos, notes: list[str]) -> Demos:

@@ -26,6 +26,11 @@ _ANSWERS = {
 }
 
 
+def having(fields: Fields, *roles: str) -> Fields:
+    """Those of the roles that it has."""
+    return {role: fields[role] for role in roles if role in fields}
+
+
 def key_paths(record: Record, patterns: tuple[str, ...]) -> Iterator[str]:
     """A record's keys, and the paths in the groups that the user's patterns may mean, such as obs/pos."""
     groups = tuple(pattern.casefold().partition("/")[0] for pattern in patterns if "/" in pattern)
@@ -41,31 +46,29 @@ def _inner_paths(path: str, value: Any) -> Iterator[str]:
         yield from _inner_paths(f"{path}/{key}", value[key])
 
 
-def select(record: Record, keys: Keys, limit: SizeLimit, images: set[str] | None) -> Fields:
-    """Given `images`, those that stand beside other parts are left out, and their names added to it."""
+def select(record: Record, keys: Keys, limit: SizeLimit, images: bool = True) -> Fields:
+    """Without `images`, those that stand beside other parts are left out."""
     fields: Fields = {}
     for role, paths in keys.items():
         if role == "success":
             fields |= marks_of_success(record, paths[0], limit)
             continue
-        trees = [
-            as_tree(value, limit, images) for path in paths if (value := value_at(record, path)) is not None
-        ]
+        values = [value_at(record, path) for path in paths]
+        trees = [as_tree(value, limit, images) for value in values if value is not None]
         # A lone obs_0 is still a column of a vector.
         is_vector = role.partition("/")[0] in (*VECTORS, "goal")
         numbered = is_vector and paths[0][-1:].isdecimal() and all(len(shape_of(t)) == 1 for t in trees)
         if trees:
             fields[role] = _side_by_side(trees, paths) if numbered or len(trees) > 1 else trees[0]
-    if images and not any(named_leaves(fields.get("observations", {}), "")):
-        images.clear()
-        return select(record, keys, limit, None)
+    if not images and not any(named_leaves(fields.get("observations", {}), "")):
+        return select(record, keys, limit)
     return fields
 
 
 def marks_of_success(record: Record, path: str, limit: SizeLimit) -> Fields:
     """Nothing, where an episode lacks them or they are not one array of numbers."""
     with suppress(InputError):
-        marks = as_tree(value_at(record, path), limit, None)
+        marks = as_tree(value_at(record, path), limit)
         if isinstance(marks, np.ndarray) and marks.dtype.kind == "U":
             marks = np.vectorize(outcome_of, otypes=[float])(marks, marks_failure(path))
         if isinstance(marks, np.ndarray | LazyArray) and marks.dtype.kind in "biuf":
@@ -81,14 +84,13 @@ def outcome_of(word: str, of_failure: bool) -> float:
     return 1 - _OUTCOMES[word] if of_failure else _OUTCOMES[word]
 
 
-def as_tree(value: Any, limit: SizeLimit, images: set[str] | None) -> Tree:
+def as_tree(value: Any, limit: SizeLimit, images: bool = True) -> Tree:
     """Dicts and tuples of arrays. A list stays one only where its items differ in length."""
     if isinstance(value, Mapping):
         limit.spend(1000)  # groups that share their members can stand for any number of them
         tree = {str(key): as_tree(item, limit, images) for key, item in value.items()}
-        if images is None:
+        if images:
             return tree
-        images.update(key for key, item in tree.items() if _is_image(item))
         return {
             key: item for key, item in tree.items() if not _is_image(item) and any(named_leaves(item, ""))
         }

@@ -183,12 +183,10 @@ def over_episodes(value: np.ndarray, demos: Demos) -> np.ndarray:
 def parts_without_successors(fields: Fields) -> tuple[Fields, Fields]:
     """The fields without the parts that the file's next observations lack, and those parts."""
     observed, following = fields["observations"], fields.get("next_observations")
-    if not (
-        isinstance(observed, dict) and isinstance(following, dict) and following.keys() < observed.keys()
-    ):
-        return fields, {}
-    lone = {key: part for key, part in observed.items() if key not in following}
-    return fields | {"observations": {key: observed[key] for key in following}}, lone
+    if isinstance(observed, dict) and isinstance(following, dict) and following.keys() < observed.keys():
+        lone = {key: part for key, part in observed.items() if key not in following}
+        return fields | {"observations": {key: observed[key] for key in following}}, lone
+    return fields, {}
 
 
 def with_following_rows(demos: Demos, parts: Fields, held: bool) -> Demos:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -14,12 +14,12 @@ from irl.config.reading import ReadConfig
 from irl.core.trees import Tree, named_leaves
 from irl.demos.assemble.clocks import PERIODS, RATES
 from irl.demos.assemble.fields import as_tree, value_at
-from irl.demos.assemble.infos import with_infos_opened
 from irl.demos.assemble.inputs import is_left_out, over_episodes
+from irl.demos.assemble.marks import with_infos_opened
 from irl.demos.assemble.names import Keys, role_of, squashed, unused
 from irl.demos.assemble.relevance import ActionFit
 from irl.demos.dataset import Demos
-from irl.demos.source import SIZE_CURE, ActionDoubt, LazyArray, Record, listed, load, rows_of
+from irl.demos.source import ActionDoubt, LazyArray, Record, listed, load, rows_of, size_limit
 from irl.io.untrusted import SizeLimit
 
 CONSTANT = "constant"  # in the provenance: a digest of each unused goal or task that has one value
@@ -84,7 +84,7 @@ class Leftovers:
         self.others: dict[str, list[np.ndarray]] = {}  # in each record, for as long as they may be labels
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.digests: dict[str, list[str | None]] = {}
-        self.records, self.limit = 0, SizeLimit(read.max_gb, SIZE_CURE)
+        self.records, self.limit = 0, size_limit(read)
 
     def watching(self, records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
@@ -120,7 +120,7 @@ class Leftovers:
 
     def _look_at(self, record: Record, name: str) -> None:
         limit = self.limit.fresh()
-        array = as_tree(value_at(record, name), limit, None)
+        array = as_tree(value_at(record, name), limit)
         self.shapes[name] = array.shape
         if not self.episodic:
             self.others[name].append(array)
@@ -144,7 +144,7 @@ class Leftovers:
     def _digest(self, record: Record, name: str) -> str | None:
         limit = self.limit.fresh()
         with suppress(Exception):  # what cannot be read may well vary
-            tree = as_tree(value_at(record, name), limit, None)
+            tree = as_tree(value_at(record, name), limit)
             if isinstance(tree, LazyArray) and tree.shape == () and tree.dtype.kind in "OS":
                 return f"text {self.records}"  # which is not read, so only a file's title counts as constant
             return digest_if_constant(load(tree, limit), is_vector=subject_of(name) == "goal")
@@ -187,12 +187,12 @@ def doubts_on_actions(
     names = [name for name in names if _may_be_named_action(name, keys, read)]
     if not names:
         return []
-    limit = SizeLimit(read.max_gb, SIZE_CURE)
-    rows = rows_of(as_tree(value_at(record, keys["observations"][0]), limit.fresh(), None)) or 0
+    limit = size_limit(read)
+    rows = rows_of(as_tree(value_at(record, keys["observations"][0]), limit.fresh())) or 0
     found = []
     for name in names:
         with suppress(Exception):  # they may hold anything, and never keep a file from being read
-            if _is_per_step(as_tree(record[name], limit.fresh(), None), rows, least_size):
+            if _is_per_step(as_tree(record[name], limit.fresh()), rows, least_size):
                 found.append(name)
     if not found:
         return []
@@ -211,7 +211,7 @@ def _may_be_named_action(name: str, keys: Keys, read: ReadConfig) -> bool:
 
 def _is_per_step(tree: Tree, rows: int, least_size: int) -> bool:
     """The observations have so many `rows`, which may count each episode's final one."""
-    if isinstance(tree, Mapping):
+    if isinstance(tree, dict):
         return any(_is_per_step(part, rows, least_size) for part in tree.values())
     if not rows / 2 <= (rows_of(tree) or 0) <= rows:
         return False

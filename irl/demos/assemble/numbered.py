@@ -9,9 +9,8 @@ from irl.config.reading import ReadConfig
 from irl.demos.assemble.boundaries import MARKS
 from irl.demos.assemble.fields import as_tree
 from irl.demos.assemble.names import asked_names, role_of
-from irl.demos.source import SIZE_CURE, LazyRecord, Record, Source, load, natural_order
+from irl.demos.source import LazyRecord, Record, Source, load, natural_order, size_limit
 from irl.errors import InputError
-from irl.io.untrusted import SizeLimit
 
 _COLUMNS_NOTE = (
     "The array has no names, so all of it is taken as observations. To pick from its last axis, give numbers "
@@ -40,7 +39,7 @@ def _columns(source: Source, read: ReadConfig) -> Source:
         return source
     if not picked:
         return replace(source, assumptions=(*source.assumptions, _COLUMNS_NOTE))
-    whole = load(packed, SizeLimit(read.max_gb, SIZE_CURE))
+    whole = load(packed, size_limit(read))
     names = [str(number) for number in range(whole.shape[-1])]
     if beyond := picked.difference(names):
         raise InputError(f"It has no column {min(beyond)}. Its last axis runs from 0 to {len(names) - 1}.")
@@ -60,17 +59,15 @@ def _episodes(source: Source, record: Record, read: ReadConfig) -> Source:
     if "observations" in shared:
         return source
     if is_dump := "num_episodes" in record and "columns" in record:
-        limit = SizeLimit(read.max_gb, SIZE_CURE)
-        if len(episodes) != (count := load(as_tree(record["num_episodes"], limit, None), limit)):
+        limit = size_limit(read)
+        if len(episodes) != (count := load(as_tree(record["num_episodes"], limit), limit)):
             raise InputError(f"It holds {len(episodes)} of its {count} episodes. Copy or save it again.")
-    elif (
-        read.observations
-        or not episodes
-        or not all(_is_episode(record, own, bool(shared)) for own in episodes.values())
-    ):
+    elif read.observations or not episodes:
         return source
-    else:
+    elif all(_is_episode(record, own, bool(shared)) for own in episodes.values()):
         source = replace(source, assumptions=(*source.assumptions, _EPISODES_NOTE))
+    else:
+        return source
 
     def episode(keys: dict[str, list[str]]) -> Record:
         def fetch(name: str) -> Any:

@@ -7,9 +7,9 @@ import numpy as np
 
 from irl.core.trees import Tree, map_leaves
 from irl.demos.assemble.boundaries import ASIDES, HELD, LABELS, PER_STEP, is_column, step_count, step_numbers
-from irl.demos.assemble.fields import Fields
+from irl.demos.assemble.fields import Fields, having
 from irl.demos.assemble.inputs import over_steps
-from irl.demos.dataset import layout, numbers
+from irl.demos.dataset import concatenated, layout, numbers
 from irl.demos.source import listed, load, rows_of, shape_of, within
 from irl.errors import InputError
 from irl.io.untrusted import SizeLimit
@@ -31,8 +31,8 @@ def end_to_end(given: Iterable[Fields], limit: SizeLimit, at_most: int | None, w
     while batch := tuple(islice(wanted, OPEN_PARTS)):
         for fields in load(batch, limit):
             with within(f"episode {len(parts)}"):
-                labels.append(_labels(fields) | _held(fields, limit))
-                parts.append(_checked({role: fields[role] for role in PER_STEP if role in fields}))
+                labels.append(_labels(fields, limit))
+                parts.append(_checked(having(fields, *PER_STEP)))
                 if (ours := layout(parts[-1])) != (firsts := layout(parts[0])):
                     raise InputError(
                         f"It holds {listed(ours - firsts)}, and the first {listed(firsts - ours)}."
@@ -40,15 +40,14 @@ def end_to_end(given: Iterable[Fields], limit: SizeLimit, at_most: int | None, w
     if not parts:
         raise InputError("There are no steps in its episodes.")
     lengths = [step_count(part) for part in parts]
-    table = map_leaves(lambda *leaves: np.concatenate(leaves), *parts)
+    table = concatenated(parts)
     for role, unmarked in (("success", np.nan), ("timed_out", 0)):
         if any(role in own for own in labels):
-            labels = [
-                {role: np.full(steps, unmarked)} | own for steps, own in zip(lengths, labels, strict=True)
-            ]
+            for steps, own in zip(lengths, labels, strict=True):
+                own.setdefault(role, np.full(steps, unmarked))
     for role in (*LABELS, *ASIDES, *HELD):
         if all(role in own and layout(own[role]) == layout(labels[0][role]) for own in labels):
-            table[role] = map_leaves(lambda *leaves: np.concatenate(leaves), *(own[role] for own in labels))
+            table[role] = concatenated([own[role] for own in labels])
     if "episode" in table:
         return table | {"episode": _across_parts(table, lengths)}
     return table | {"ends" if whole else "parts": np.cumsum(lengths)}
@@ -70,7 +69,7 @@ def _of_steps(fields: Fields, whole: bool) -> Fields:
     if "success" in fields:
         kept, fields = (*kept, "success"), fields | {"success": _marks_of_steps(fields["success"], steps)}
     asides = [role for role in ASIDES if is_column(fields.get(role), steps, steps + 1)]
-    return {role: fields[role] for role in (*kept, *asides, *HELD) if role in fields}
+    return having(fields, *kept, *asides, *HELD)
 
 
 def _marks_of_steps(marks: Tree, steps: int) -> Tree:
@@ -80,22 +79,18 @@ def _marks_of_steps(marks: Tree, steps: int) -> Tree:
     return marks[1:] if is_column(marks, steps + 1) else np.array(-1.0)
 
 
-def _labels(fields: Fields) -> Fields:
+def _labels(fields: Fields, limit: SizeLimit) -> Fields:
+    """Its other marks, its goal and its task, with a row for each step."""
+    steps = step_count(fields)
     labels = {role: fields[role].ravel() for role in LABELS if isinstance(fields.get(role), np.ndarray)}
     if "success" in labels:  # one mark may stand for all of its steps
-        labels["success"] = np.broadcast_to(labels["success"], step_count(fields))
+        labels["success"] = np.broadcast_to(labels["success"], steps)
     if "ends" in fields:
-        labels["starts"] = np.isin(np.arange(step_count(fields)), fields["ends"])
-    steps = step_count(fields)
+        labels["starts"] = np.isin(np.arange(steps), fields["ends"])
     for role in fields.keys() & ASIDES:  # a clock may also time the final observation, and others the reset
         labels[role] = fields[role].ravel()[:steps] if role == "time" else fields[role].ravel()[-steps:]
-    return labels
-
-
-def _held(fields: Fields, limit: SizeLimit) -> Fields:
-    """Its goal and its task, with a row for each step."""
-    held = {role: fields[role] for role in HELD if role in fields}
-    return load(map_leaves(lambda leaf: over_steps(leaf, step_count(fields)), held), limit)
+    held = map_leaves(lambda leaf: over_steps(leaf, steps), having(fields, *HELD))
+    return labels | load(held, limit)
 
 
 def _checked(fields: Fields) -> Fields:

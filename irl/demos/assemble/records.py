@@ -8,23 +8,21 @@ from typing import Any
 import numpy as np
 
 from irl.config.reading import ReadConfig
-from irl.demos.assemble.axes import as_stack, steps_come_first, transposed
 from irl.demos.assemble.boundaries import MARKS, marked_ends, rows_by_role, stated_ends
 from irl.demos.assemble.clocks import clock_keys, stated_rate, with_dates_as_seconds
 from irl.demos.assemble.episodes import split_episodes
-from irl.demos.assemble.fields import Fields, key_paths, select
-from irl.demos.assemble.infos import info_keys, is_usual_info, marks_in_infos, own_outcome, with_infos_opened
-from irl.demos.assemble.inputs import input_keys, usable, with_parts
+from irl.demos.assemble.fields import Fields, having, key_paths, select
+from irl.demos.assemble.inputs import input_keys, matches, usable, with_parts
 from irl.demos.assemble.leftovers import Leftovers, doubts_on_actions
+from irl.demos.assemble.marks import info_keys, is_usual_info, own_marks, unread_marks, with_infos_opened
 from irl.demos.assemble.names import Keys, find_keys, unused
 from irl.demos.assemble.numbered import by_number
 from irl.demos.assemble.parts import end_to_end
-from irl.demos.assemble.stacks import is_stacked, unstacked
+from irl.demos.assemble.stacks import is_stacked, steps_come_first, transposed, unstacked, with_axes_in_order
 from irl.demos.assemble.statements import with_statements
-from irl.demos.assemble.success import unread_marks
 from irl.demos.assemble.tables import with_rest_apart
 from irl.demos.dataset import Demos
-from irl.demos.source import EPISODE_FORMATS, SIZE_CURE, Record, Source, load, rows_of, within
+from irl.demos.source import EPISODE_FORMATS, Record, Source, load, rows_of, size_limit, within
 from irl.demos.stated import with_notes
 from irl.demos.tasks import with_present_tasks
 from irl.errors import InputError
@@ -54,7 +52,8 @@ def assemble(source: Source, read: ReadConfig, episodes: int | None = None) -> D
 
 def further_keys(names: Sequence[str], keys: Keys, read: ReadConfig) -> tuple[Keys, Keys]:
     """Beside the `keys` of the usual roles: those of further marks, and those of further inputs."""
-    return clock_keys(names, keys, read) | info_keys(names, keys, read), input_keys(names, keys, read)
+    free = [name for name in unused(names, keys) if not matches(name, read.without)]
+    return clock_keys(free) | info_keys(free, keys, read), input_keys(names, keys, read)
 
 
 def _keys(first: Record, source: Source, read: ReadConfig) -> tuple[Keys, list[str]]:
@@ -67,7 +66,7 @@ def _keys(first: Record, source: Source, read: ReadConfig) -> tuple[Keys, list[s
     unread: list[str] = []
     if inputs:
         looked_at = inputs | {"observations": keys["observations"]}
-        fields = select(first, looked_at, SizeLimit(read.max_gb, SIZE_CURE), None)
+        fields = select(first, looked_at, size_limit(read))
         inputs, unread = usable(inputs, fields, source.episodic)
     return keys | marks | inputs, unread
 
@@ -81,13 +80,12 @@ def _as_table(
     notes: list[str],
 ) -> Fields:
     """The arrays by role, read, with the episodes end to end."""
-    limit = SizeLimit(read.max_gb, SIZE_CURE)
+    limit = size_limit(read)
     # These formats hold exactly what an env gave as its observation.
-    images: set[str] | None = None if read.images or source.format in ("native", "minari") else set()
+    images = read.images or source.format in ("native", "minari")
 
     def fields_of(record: Record) -> Fields:
-        fields = select(record, keys, limit, images) | own_outcome(record, keys, read)
-        fields |= marks_in_infos(record, keys, read)
+        fields = select(record, keys, limit, images) | own_marks(record, keys, read)
         return with_parts(with_dates_as_seconds(fields), keys, read)
 
     def selected() -> Iterator[Fields]:
@@ -99,7 +97,7 @@ def _as_table(
     if source.episodic:
         whole = source.format in EPISODE_FORMATS
         listed_in_memory = not whole and source.format != "hdf5"
-        parts = _with_axes_in_order(selected(), read, notes) if listed_in_memory else selected()
+        parts = with_axes_in_order(selected(), read, notes) if listed_in_memory else selected()
         return end_to_end(parts, limit, episodes, whole)
     if is_stacked(fields := fields_of(next(records)), read):
         if steps_come_first(fields, read, notes):
@@ -111,22 +109,12 @@ def _as_table(
     return load(fields, limit)
 
 
-def _with_axes_in_order(parts: Iterator[Fields], read: ReadConfig, notes: list[str]) -> Iterator[Fields]:
-    """A list may have an item for each step of a vector env, in place of one for each episode."""
-    items = list(parts)
-    if (stack := as_stack(items)) and steps_come_first(stack, read, notes):
-        return unstacked(transposed(stack, read), SizeLimit(read.max_gb, SIZE_CURE), None, notes)
-    return iter(items)
-
-
 def _first_episodes(fields: Fields, read: ReadConfig, limit: SizeLimit, episodes: int) -> Fields:
     """Their rows, found from ever longer beginnings of the marks. All rows, where the marks cannot tell."""
     total = rows_of(fields.get("observations", [])) or 0
     per_row = rows_by_role(fields)
     spans = load({role: tree for role, tree in fields.items() if role not in per_row}, limit)
-    marks = {
-        role: fields[role] for role in (*MARKS, "timed_out", "starts", "step", "episode") if role in fields
-    }
+    marks = having(fields, *MARKS, "timed_out", "starts", "step", "episode")
     # A jump is judged against all the others, and rows with episode ids may come in any order.
     usable = not read.split_at_jumps and all(rows_of(tree) == total for tree in per_row.values())
     if usable and "episode" in marks:
@@ -134,7 +122,7 @@ def _first_episodes(fields: Fields, read: ReadConfig, limit: SizeLimit, episodes
         usable = bool((ids[1:] >= ids[:-1]).all())
     rows = min(1024, total)
     while usable and rows:
-        start = load(marks, SizeLimit(read.max_gb, SIZE_CURE), rows) | spans
+        start = load(marks, size_limit(read), rows) | spans
         if len(ends := marked_ends(start, rows, total, read.horizon)[:episodes]) == episodes:
             stated = {} if stated_ends(start, rows, total) is None else {"ends": ends}
             return load(per_row, limit, int(ends[-1])) | stated

@@ -45,9 +45,8 @@ def _with_constants(demos: Demos, digests: dict[str, str]) -> Demos:
     """They can be done without, unless a file that is pooled with this one has other values."""
     if not digests:
         return demos
-    return replace(
-        demos, provenance=demos.provenance | {CONSTANT: demos.provenance.get(CONSTANT, {}) | digests}
-    )
+    digests = demos.provenance.get(CONSTANT, {}) | digests
+    return replace(demos, provenance=demos.provenance | {CONSTANT: digests})
 
 
 def _with_goal(demos: Demos, fields: Fields, keys: Keys) -> Demos:
@@ -96,9 +95,8 @@ def _rate(demos: Demos, fields: Fields, keys: Keys, read: ReadConfig) -> float |
 def _columns(demos: Demos, keys: Keys, source: Source) -> dict[str, list[str]]:
     """The names of each array that has one for every column: those that the file gives, or else its keys."""
     plain = split_tasks(demos)[0]
-    arrays = dict(
-        [*named_leaves(plain.observations, "observations"), *named_leaves(plain.actions, "actions")]
-    )
+    arrays = dict(named_leaves(plain.observations, "observations"))
+    arrays.update(named_leaves(plain.actions, "actions"))
     paths = {"goal": inputs.PART + inputs.GOAL}
     if "observations" not in arrays:
         paths["observations"] = inputs.PART + inputs.main_part(keys)

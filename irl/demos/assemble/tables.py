@@ -3,19 +3,9 @@
 import numpy as np
 
 from irl.core.trees import map_leaves, take
-from irl.demos.assemble.boundaries import (
-    ASIDES,
-    HELD,
-    MARKS,
-    is_column,
-    lone_flags,
-    marked_ends,
-    rows_by_role,
-    stated_ends,
-    step_count,
-    step_numbers,
-)
-from irl.demos.assemble.fields import Fields
+from irl.demos.assemble import boundaries
+from irl.demos.assemble.boundaries import ASIDES, HELD, MARKS, rows_by_role
+from irl.demos.assemble.fields import Fields, having
 from irl.demos.assemble.jumps import resets_follow
 from irl.demos.dataset import flags, numbers
 from irl.demos.source import rows_of
@@ -34,7 +24,7 @@ def with_rest_apart(fields: Fields) -> Fields:
     apart = {role: fields[role] for role in HELD if role in fields and rows_of(fields[role]) != rows}
     if "success" in fields and rows_of(fields["success"]) != steps:
         apart["success"] = fields["success"]
-    odd = {role for role in ASIDES if role in fields and not is_column(fields[role], steps)}
+    odd = {role for role in ASIDES if role in fields and not boundaries.is_column(fields[role], steps)}
     kept = {role: tree for role, tree in fields.items() if role not in odd.union(apart)}
     return kept | {"apart": apart} if apart else kept
 
@@ -47,7 +37,7 @@ def in_order(fields: Fields, notes: list[str]) -> Fields:
         return fields
     if ids.dtype.kind == "f" and np.isnan(ids).any():
         raise InputError(f"Row {np.isnan(ids).argmax()} names no episode. Fill the column in.")
-    steps, same = step_numbers(fields, len(ids)), ids[1:] == ids[:-1]
+    steps, same = boundaries.step_numbers(fields, len(ids)), ids[1:] == ids[:-1]
     together = len(np.unique(ids[np.append(True, ~same)])) == (~same).sum() + 1
     rises = np.ones(1) if steps is None else np.diff(steps)[same]
     # A value that often repeats is a coarse clock. One that seldom does is a row that was copied.
@@ -72,7 +62,11 @@ def in_order(fields: Fields, notes: list[str]) -> Fields:
 def without_idle_id(fields: Fields) -> Fields:
     """An id that never changes may never have been advanced, so the other marks decide."""
     ids = np.reshape(fields["episode"], -1)
-    if (ids != ids[:1]).any() or len(ids) != step_count(fields) or fields.keys() & {"ends", "lengths"}:
+    if (
+        (ids != ids[:1]).any()
+        or len(ids) != boundaries.step_count(fields)
+        or fields.keys() & {"ends", "lengths"}
+    ):
         return fields
     return {role: tree for role, tree in fields.items() if role != "episode"} | {"parts": np.r_[len(ids)]}
 
@@ -108,11 +102,8 @@ def _rlds_steps(fields: Fields, rows: int, notes: list[str]) -> Fields:
     fields = fields | {"terminated": terminated, "truncated": final & ~terminated}
     given = {role: numbers(fields[role], role) for role in ("actions", "rewards") if role in fields}
     # Dreamer has the same keys, and leaves each episode's first action empty in place of its last.
-    if (
-        "actions" in given
-        and not np.nan_to_num(given["actions"][first]).any()
-        and given["actions"][final].all()
-    ):
+    actions = given.get("actions")
+    if actions is not None and not np.nan_to_num(actions[first]).any() and actions[final].all():
         notes.append("Each first action is zero, so a row's action and reward are taken as what led to it.")
         fields = _moved_up(fields)
     elif any(np.nan_to_num(array[final]).any() for array in given.values()):
@@ -125,7 +116,7 @@ def _rlds_steps(fields: Fields, rows: int, notes: list[str]) -> Fields:
 
 def _moved_up(fields: Fields) -> Fields:
     """With each action and reward in the row of the observation that it was taken from."""
-    given = {role: fields[role] for role in ("actions", "rewards") if role in fields}
+    given = having(fields, "actions", "rewards")
     return fields | map_leaves(lambda array: np.roll(array, -1, axis=0), given)
 
 
@@ -140,7 +131,7 @@ def _ends_after_fillers(fields: Fields, rows: int) -> np.ndarray:
     actions = actions.reshape(rows, -1)
     if np.nan_to_num(actions[0]).any():
         return nowhere
-    ends = np.append(marked_ends(fields, rows, rows, None), rows)
+    ends = np.append(boundaries.marked_ends(fields, rows, rows, None), rows)
     first = np.isin(np.arange(rows), np.append(0, ends[:-1]))
     filled = np.isnan(actions).all(axis=1)
     if isinstance(rewards, np.ndarray) and rewards.size == rows and rewards.dtype.kind == "f":
@@ -159,8 +150,8 @@ def _blank_last_rows(fields: Fields, rows: int) -> np.ndarray:
     blank = np.all([np.isnan(array.reshape(rows, -1)).all(axis=1) for array in given], axis=0)
     if not given or not blank.any():
         return np.zeros(rows, bool)
-    if (ends := stated_ends(fields, rows, rows)) is None or "parts" in fields:
-        flagged = np.any([flags(fields.get(role), role, rows) for role in MARKS], axis=0)
+    if (ends := boundaries.stated_ends(fields, rows, rows)) is None or "parts" in fields:
+        flagged = boundaries.flagged(fields, rows)
         last = flagged | np.append(False, flagged[:-1]) | (np.arange(rows) == rows - 1)
     else:
         last = np.isin(np.arange(rows), ends - 1)
@@ -168,7 +159,7 @@ def _blank_last_rows(fields: Fields, rows: int) -> np.ndarray:
 
 
 def _autoreset_rows(fields: Fields, rows: int) -> np.ndarray:
-    after = lone_flags(fields, rows)
+    after = boundaries.lone_flags(fields, rows)
     inside = np.setdiff1d(after, fields["parts"] - 1)
     unrewarded = "rewards" in fields and not np.any(fields["rewards"][after])
     found = len(inside) and unrewarded and resets_follow(fields["observations"], inside)
@@ -182,12 +173,11 @@ def _without(fields: Fields, final: np.ndarray) -> Fields:
     marks = {role: flag | np.append((flag & final)[1:], False) for role, flag in marks.items()}
     if np.size(fields.get("success", ())) == rows:
         success = np.ravel(fields["success"]).astype(float)
-        marks["success"] = np.where(
-            np.append(final[1:], False), np.fmax(success, np.roll(success, -1)), success
-        )
+        leads_to_final = np.append(final[1:], False)
+        marks["success"] = np.where(leads_to_final, np.fmax(success, np.roll(success, -1)), success)
     steps = take(rows_by_role(fields) | marks, ~final)
     steps |= {"observations": fields["observations"], "final": final}
     role = "parts" if "parts" in fields else "ends"
-    ends = fields["parts"] if "parts" in fields else stated_ends(fields, rows, rows)
+    ends = fields["parts"] if "parts" in fields else boundaries.stated_ends(fields, rows, rows)
     steps |= {role: fields[role] for role in fields.keys() & {"apart"}}
     return steps if ends is None else steps | {role: ends - np.cumsum(final)[ends - 1]}

@@ -61,9 +61,8 @@ def oldest_first(items: Any, owner: Record) -> Any:
 
 
 def _counter(content: Record, names: tuple[str, ...]) -> int | None:
-    return next(
-        (int(content[name]) for name in names if isinstance(content.get(name), int | np.integer)), None
-    )
+    values = map(content.get, names)
+    return next((int(value) for value in values if isinstance(value, int | np.integer)), None)
 
 
 def _plain_name(key: Any) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -34,9 +35,7 @@ class CellParser:
         self.dialect, self.names, self.roles = dialect, dialect.names, roles
         self.width = max(index for index, name in enumerate(self.names) if name) + 1
         self.labels: dict[str, float] = {}
-        self.texts: dict[int, dict[str, int]] = {
-            index: {} for index, role in roles.items() if role in _ANY_TEXT
-        }
+        self.texts: dict[int, dict[str, int]] = defaultdict(dict)  # by column, a number for each text
 
     def columns(self, lines: Iterator[str]) -> Columns:
         """`lines` starts at the dialect's first line of data."""
@@ -52,7 +51,7 @@ class CellParser:
             if len({part.shape[1:] for part in parts}) > 1:
                 raise InputError(f"The lists in the column {self.names[index]} differ in length.")
             columns[index] = np.concatenate(parts)
-            if index in self.texts:
+            if self.roles[index] in _ANY_TEXT:
                 columns[index] = self._values_of(self.texts[index])[columns[index].astype(int)]
         return columns
 
@@ -122,12 +121,9 @@ class CellParser:
             try:
                 values.append(self._value(index, cells[index]))
             except ValueError:
-                optional = self.roles[index] == "goal" or "/" in self.roles[index]
-                cure = (
-                    f"leave the column out with --read.without {shlex.quote(name)}"
-                    if optional
-                    else "set --read.decimal"
-                )
+                cure = "set --read.decimal"
+                if self.roles[index] == "goal" or "/" in self.roles[index]:
+                    cure = f"leave the column out with --read.without {shlex.quote(name)}"
                 mark = "comma" if self.dialect.decimal_comma else "point"
                 raise InputError(
                     f"Line {line} has {cells[index][:40]!r} in the column {name}, which is not a number "

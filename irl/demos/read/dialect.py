@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from statistics import multimode
 from typing import NamedTuple
 
 from irl.config.reading import ReadConfig
@@ -67,27 +67,22 @@ def _try(lines: list[str], separator: str) -> tuple[tuple[bool, float, int], Dia
     except csv.Error:
         return None
     counts = [sum(map(is_number, cells)) for _, cells in table]
-    usual = max(
-        Counter(count for count in counts if count).most_common(), key=lambda x: x[::-1], default=None
-    )
-    if usual is None:
+    if not any(counts):
         return None
-    typical = counts.index(usual[0])
+    usual = max(multimode(filter(None, counts)))
+    typical = counts.index(usual)
     width = len(table[typical][1])
     at = _header_index(table[: typical + 1], counts, width)
     header = None if at is None else [name.strip() for name in table[at][1]]
     # Rows of words are skipped, as is a title with a number or two where no header shows it to be one.
-    below, least = (0, usual[0] / 2) if at is None else (at + 1, 0)
+    below, least = (0, usual / 2) if at is None else (at + 1, 0)
     start = next((index for index in range(below, len(table)) if counts[index] > least), len(table))
     cells = [cell.strip() for _, row in table[start:] for cell in row if cell.strip()]
     if not cells:
         return None
     score = (header is not None and len(header) == width, sum(map(is_number, cells)) / len(cells), width)
-    return (
-        score,
-        Dialect(separator, header, table[start - 1][0] + 1 if start else 1, len(header or ()) or width),
-        cells,
-    )
+    first_line = table[start - 1][0] + 1 if start else 1
+    return score, Dialect(separator, header, first_line, len(header or ()) or width), cells
 
 
 def _header_index(table: list[Row], counts: list[int], width: int) -> int | None:

@@ -83,9 +83,8 @@ def _source(file: h5py.File, path: Path, subset: str | None) -> Source:
             if _episode_names(data) or len(data) == 0:
                 episodes, notes = _subset(file, _episode_names(data), subset)
                 details["fps"] = details["fps"] or _control_rate(data)
-                return Source(
-                    "robomimic", _episodes(data, episodes), True, details=details, assumptions=notes
-                )
+                records = _episodes(data, episodes)
+                return Source("robomimic", records, episodic=True, details=details, assumptions=notes)
             return Source("hdf5", [_record(data)], details=details)
         if episodes := _episode_names(file):
             return Source("hdf5", _episodes(file, episodes), episodic=True, details=details)
@@ -109,9 +108,8 @@ def _subset(file: h5py.File, episodes: list[str], subset: str | None) -> tuple[l
     if subset is None:
         note = f"Its mask/ lists subsets of the episodes ({listed(masks)})."
         if all(map(_RANDOM_SPLIT.fullmatch, masks)):
-            return episodes, (
-                f"{note} These are random splits, so all are read. --read.subset NAME takes one.",
-            )
+            note += " These are random splits, so all are read. --read.subset NAME takes one."
+            return episodes, (note,)
         return episodes, (Doubt(f"{note} Take one with --read.subset NAME, or pass --read.subset all."),)
     if subset not in list(masks):
         raise InputError(f"--read.subset names {subset!r}, and its mask/ lists {listed(masks, 40)}.")

@@ -72,11 +72,8 @@ def _is_frame(content: Any) -> bool:
 
 def _frame_columns(frame: Any) -> Record:
     if any(getattr(getattr(frame, "index", None), "names", ())):  # pandas' index may hold the episode
-        frame = (
-            frame.reset_index(allow_duplicates=True)
-            if set(frame.index.names).isdisjoint(frame.columns)
-            else frame
-        )
+        is_new = set(frame.index.names).isdisjoint(frame.columns)
+        frame = frame.reset_index(drop=not is_new, allow_duplicates=True)
     if len(set(names := list(frame.columns))) < len(names):
         raise InputError(f"Two of its columns have one name: {listed(names, 40)}. Rename one.")
     # Columns of several levels, such as ("obs", 0), are named as a CSV file would have them.
@@ -147,17 +144,12 @@ def _sequence(given: Any, format: str) -> Source:
         format = "imitation"
     if _is_step(first):
         return Source(format, [_columns(items)], assumptions=_order_note(first))
-    if (
-        isinstance(first, list)
-        and first
-        and _is_step(step := _unwrapped(first[0]))
-        and not _is_columns(first)
-    ):
+    step = _unwrapped(first[0]) if isinstance(first, list) and first else None
+    if _is_step(step) and not _is_columns(first):
         records = (_columns([_unwrapped(step) for step in episode]) for episode in items if episode)
         return Source(format, records, episodic=True, assumptions=_order_note(step))
-    return Source(
-        format, (_record(_named(item)) for item in items), episodic=True, assumptions=_order_note(first)
-    )
+    episodes = (_record(_named(item)) for item in items)
+    return Source(format, episodes, episodic=True, assumptions=_order_note(first))
 
 
 def _is_step(item: Any) -> bool:
