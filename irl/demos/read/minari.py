@@ -2,12 +2,13 @@
 
 import math
 import os
+from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import h5py
@@ -17,10 +18,11 @@ from irl.config.reading import ReadConfig
 from irl.core.protocols import SUCCESS_KEYS
 from irl.core.trees import named_leaves, take
 from irl.core.wrappers import WRAPPERS, wrappers_in
+from irl.demos.assemble.boundaries import is_column
 from irl.demos.read.arrow import columns
 from irl.demos.read.hdf5 import attributes, read_hdf5
 from irl.demos.read.pictures import pictures
-from irl.demos.source import LazyArray, Record, Source, json_object, natural_order, rows_of
+from irl.demos.source import Record, Source, json_object, natural_order, rows_of
 from irl.demos.stated import STATED, from_stated_json
 from irl.errors import InputError
 from irl.io.files import require_format
@@ -116,28 +118,18 @@ def _arrow_episode(folder: Path, limit: SizeLimit) -> Record:
     """Columns have one length, so all but the observations end in a row of padding."""
     table = columns(sorted(folder.glob("part-*"), key=natural_order), limit)
     steps = (rows_of(table["observations"]) or 1) - 1
-    return {
-        "observations": table["observations"],
-        **{key: take(table[key], slice(steps)) for key in _PER_STEP},
-        **_infos(table),
-    }
-
-
-def _infos(table: Record) -> Record:
-    """They may hold anything, and matter only for a mark of success."""
-    with suppress(ValueError, KeyError):
-        return {"infos": table["infos"]}
-    return {}
+    return ChainMap({key: take(table[key], slice(steps)) for key in _PER_STEP}, cast(Any, table))
 
 
 def _success(record: Record) -> Record:
     """An episode's infos may begin with that of its reset."""
-    infos, steps = record.get("infos"), rows_of(record["rewards"]) or 0
-    key = next((key for key in SUCCESS_KEYS if isinstance(infos, Mapping) and key in infos), None)
-    marks = infos[key] if infos and key else None
-    if not isinstance(marks, np.ndarray | LazyArray) or marks.dtype.kind not in "biuf":
-        return {}
-    return {"success": marks[-steps:]} if marks.shape in ((steps,), (steps + 1,)) else {}
+    infos, steps = None, rows_of(record["rewards"]) or 0
+    with suppress(ValueError, KeyError):  # they may hold anything, and matter only for this
+        infos = record["infos"]
+    marks = [infos[key] for key in SUCCESS_KEYS if isinstance(infos, Mapping) and key in infos]
+    if marks and is_column(marks[0], steps, steps + 1):
+        return {"success": marks[0][-steps:]}
+    return {}
 
 
 @dataclass
