@@ -125,18 +125,17 @@ def test_neither_an_input_nor_anothers_file_is_replaced(format, tmp_path, monkey
     assert contents(tmp_path) == before
 
 
-def test_a_dataset_without_the_mark_is_replaced_only_if_bare_and_its_neighbours_stay(tmp_path):
+def test_only_a_dataset_with_the_mark_is_replaced_and_its_neighbours_stay(tmp_path):
     convert = partial(irl.convert_demos, flat(EPISODES), format="minari", out=tmp_path, force=True)
     convert()
     (tmp_path / "notes.md").write_text("mine")
-    unmarked = json.loads((metadata := tmp_path / "data/metadata.json").read_text())
-    del unmarked["irl"]
-    metadata.write_text(json.dumps(unmarked | {"description": "a day in the lab"}))
-    with pytest.raises(irl.InputError, match="would be lost"):
-        convert()
-    metadata.write_text(json.dumps(unmarked))
     convert(episodes=1)
     assert irl.load_demos(tmp_path).episodes == 1 and (tmp_path / "notes.md").read_text() == "mine"
+    unmarked = json.loads((metadata := tmp_path / "data/metadata.json").read_text())
+    del unmarked["irl"]
+    metadata.write_text(json.dumps(unmarked))
+    with pytest.raises(irl.InputError, match="would be lost"):
+        convert()
 
 
 FULL_DISK = """

@@ -16,9 +16,10 @@ from gymnasium.spaces import Box, Dict, Discrete, Space, Tuple
 
 from irl.core.actions import without_simplex
 from irl.core.extras import import_extra
+from irl.core.parts import parts_of
 from irl.core.spaces import Spaces
-from irl.core.trees import Tree, map_leaves, take
-from irl.demos.dataset import Demos
+from irl.core.trees import Tree, take
+from irl.demos.dataset import Demos, concatenated
 from irl.demos.read.minari import FORMAT, HDF5_FILE, MARK, METADATA_FILE, VERSION, datasets_root
 from irl.demos.stated import STATED, stated_json
 from irl.demos.write.hdf5 import new_hdf5
@@ -29,23 +30,13 @@ from irl.secrets import PLACEHOLDER, hidden
 
 log = logging.getLogger(__name__)
 
-_BARE_METADATA = {
-    *("total_episodes", "total_steps", "data_format", "jpeg_encoding", "observation_space", "action_space"),
-    *("env_spec", "dataset_id", "minari_version", "dataset_size"),
-}
-
 
 def _is_ours(path: Path) -> bool:
-    """Only `data` is replaced. One without irl's mark counts if it holds nothing that irl never writes."""
+    """Only `data` is replaced."""
     if not (data := path / "data").exists():
         return True
-    if {file.name for file in data.glob("[!.]*")} != {METADATA_FILE, HDF5_FILE}:
-        return False
-    if MARK in (metadata := read_json(data / METADATA_FILE)):
-        return True
-    with h5py.File(data / HDF5_FILE, "r", locking=False) as file:
-        bare = all("infos" not in each and set(each.attrs) == {"id", "total_steps"} for each in file.values())
-    return bare and "dataset_id" in metadata and metadata.keys() <= _BARE_METADATA
+    files = {file.name for file in data.glob("[!.]*")}
+    return files == {METADATA_FILE, HDF5_FILE} and MARK in read_json(data / METADATA_FILE)
 
 
 DATASET = Kind("a Minari dataset that irl wrote", _is_ours, is_folder=True)
@@ -65,6 +56,7 @@ def save_minari(demos: Demos, path: Path, spaces: Spaces | None, spec: EnvSpec |
     if demos.rewards is None:
         log.warning("Minari needs rewards, and the demos hold none, so they are written as NaN.")
     observation = spaces.observation if spaces else _space_of(demos.observations)
+    action = without_simplex(spaces.action) if spaces else _action_space_of(demos.actions)
     _require_plain_keys(observation)
     episodes = list(_episodes(demos))
     metadata = {
@@ -73,9 +65,7 @@ def save_minari(demos: Demos, path: Path, spaces: Spaces | None, spec: EnvSpec |
         "data_format": "hdf5",
         "jpeg_encoding": False,
         "observation_space": serialize(observation),
-        "action_space": serialize(
-            without_simplex(spaces.action) if spaces else _action_space_of(demos.actions)
-        ),
+        "action_space": serialize(action),
         "dataset_id": _dataset_id(path),
         "minari_version": import_extra("minari", extra="minari").__version__,
         MARK: {
@@ -124,10 +114,8 @@ def _episodes(demos: Demos) -> Iterator[dict[str, Any]]:
     """Each as an unbroken chain of T+1 observations. A step with no successor cannot be part of one."""
     assert demos.actions is not None
     starts = demos.episode_ends - demos.lengths
-    firsts, ends = (
-        starts + ~demos.has_successor[starts],
-        demos.episode_ends - ~demos.has_successor[demos.episode_ends - 1],
-    )
+    firsts = starts + ~demos.has_successor[starts]
+    ends = demos.episode_ends - ~demos.has_successor[demos.episode_ends - 1]
     if len(broken := np.setdiff1d(demos.unchained_rows(), starts[firsts > starts])):
         raise InputError(
             f"Minari stores unbroken episodes, and {demos.locate(broken[0])} does not lead to the next. "
@@ -149,9 +137,7 @@ def _episodes(demos: Demos) -> Iterator[dict[str, Any]]:
         marked = demos.success is not None and not np.isnan(success := demos.success[number])
         infos = {"infos": {"success": (np.arange(first, end + 1) == end) & bool(success)}} if marked else {}
         yield infos | {
-            "observations": map_leaves(
-                lambda *parts: np.concatenate(parts), take(demos.observations, rows), last
-            ),
+            "observations": concatenated([take(demos.observations, rows), last]),
             "actions": take(demos.actions, rows),
             "rewards": rewards[rows],
             "terminations": demos.terminated[rows],
@@ -178,11 +164,9 @@ def _action_space_of(actions: Tree) -> Space:
 
 
 def _require_plain_keys(space: Space) -> None:
-    for key in space if isinstance(space, Dict) else ():
+    for key in (str(key) for part in parts_of(space) for key in part.path):
         if "/" in key or unquote(key) != key:
             raise InputError(f"Minari cannot store the key {key!r}. Choose --format native or flat.")
-    for part in space.values() if isinstance(space, Dict) else space if isinstance(space, Tuple) else ():
-        _require_plain_keys(part)
 
 
 def _dataset_id(path: Path) -> str:
