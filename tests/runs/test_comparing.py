@@ -124,6 +124,12 @@ def test_small_actions_are_named_only_if_the_steps_need_larger_ones(demos):
     assert said(irl.record(lambda obs: park(obs, limit=2), cart(), episodes=4), cart()) == ""
 
 
+def test_actions_that_stop_at_half_the_range_are_named_where_steps_tell_nothing():
+    demos = irl.record(lambda obs: np.clip(4 * obs, -2, 2), "Anything-v0", episodes=3)
+    assert said(demos, "Anything-v0") == ""
+    assert "would sit on its bounds" in said(replace(demos, actions=demos.actions / 2), "Anything-v0")
+
+
 def test_observations_that_do_not_move_are_named_unless_the_envs_do_not(demos):
     for stuck in (replace(demos, observations=demos.next_observations), seen_through(np.ones_like, demos)):
         assert "equals its successor" in said(stuck, cart()) and "equals its successor" in said(stuck, None)

@@ -8,7 +8,7 @@ from irl.demos.check.law import Law, law_of
 from irl.demos.check.pictures import picture_findings
 from irl.demos.check.probe import Probe
 from irl.demos.check.scales import scale_findings
-from irl.demos.check.stated import rate_findings
+from irl.demos.check.stated import halved_action_findings, rate_findings
 from irl.demos.check.stillness import stillness_findings, stuck_column_findings
 from irl.demos.check.voting import compared
 from irl.demos.pooling import file_names, file_of_episodes
@@ -41,7 +41,7 @@ def findings_of(probe: Probe, transitions: np.ndarray | None) -> list[Finding]:
     if diagnosis:
         return [*second, diagnosis.finding, *observed]
     pooled = _of_files(probe, law) if law else []
-    return (pooled or second) + observed
+    return (pooled or second) + observed or halved_action_findings(demos, probe.spaces, probe.env_name, log)
 
 
 def _of_files(probe: Probe, law: Law) -> list[Finding]:

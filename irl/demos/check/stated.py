@@ -16,10 +16,11 @@ from irl.core.trees import Tree
 from irl.demos.agreement import SAME_RATE
 from irl.demos.check.columns import Columns, column_names
 from irl.demos.check.findings import Finding
-from irl.demos.check.mends import other_rate
+from irl.demos.check.mends import other_rate, other_unit
 from irl.demos.check.probe import thinned
 from irl.demos.check.voting import Comparison
 from irl.demos.dataset import Demos
+from irl.tasks.simplex import Simplex
 
 GLITCHES = 0.01  # the share of a column that may be far out, and is simply clipped
 USUAL_EXCESS = 3  # half of a column lies within this, even in a log from before the env clipped it
@@ -56,6 +57,32 @@ def _excesses(tree: Tree, parts: list[Part], rows: np.ndarray) -> Iterator[tuple
             values = part.of(tree)[rows].reshape(len(rows), -1)
             sizes = excess(values, part.space.low.ravel(), part.space.high.ravel())
             yield from zip(column_names(part), sizes.T, strict=True)
+
+
+def halved_action_findings(
+    demos: Demos, spaces: Spaces, env_name: str, log: Comparison | None
+) -> list[Finding]:
+    """A careful expert may stop at half the range too, so this is a doubt that steps may settle."""
+    space, actions = spaces.action, demos.actions
+    if actions is None or type(space) is Simplex or not (isinstance(space, Box) and space.is_bounded()):
+        return []
+    actions = actions[thinned(np.arange(demos.steps))]
+    centre, reach = (space.high + space.low) / 2, (space.high - space.low) / 2
+    for cure, enlarged in [
+        ("multiplied by 2", 2 * actions),
+        ("mapped from [-1, 1]", centre + reach * actions),
+    ]:
+        sizes = np.abs(enlarged - centre) / reach
+        at_bounds = ((sizes > 0.999) & (np.abs(actions - centre) < 0.99 * reach)).mean()  # and not already
+        if np.allclose(enlarged, actions) or sizes.max() > 1.001 or at_bounds < 0.05:
+            continue
+        if np.ptp(actions, axis=0).all() and not (log and log.vote(other_unit(2)).defeated):
+            text = (
+                f"The actions span {actions.min():.3g} to {actions.max():.3g}, and {at_bounds:.0%} of them "
+                f"would sit on its bounds in {env_name} if {cure}. If they were saved scaled, do that."
+            )
+            return [Finding(text, clear=False)]
+    return []
 
 
 def reset_findings(demos: Demos, spaces: Spaces, time_limit: int, env_name: str) -> list[Finding]:
