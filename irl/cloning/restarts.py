@@ -40,7 +40,7 @@ def _demos_last(context: Context[ImitationConfig]) -> bool:
     demos = context.expert_data
     assert demos and demos.episodes is not None
     mean_length = len(demos.episodes) * context.config.subsample / (demos.episodes.max() + 1)
-    return not demos.end_share and mean_length > context.env.time_limit / 2
+    return not demos.end_share and mean_length > default.LASTING_SHARE * context.env.time_limit
 
 
 class Trials(nn.Module):

@@ -64,7 +64,7 @@ class Actor(nn.Module):
             self.register_parameter("log_std", None)
         with torch.no_grad():  # start out centred, with the stated noise, in every state
             for weight in self.net[-1].parameters():
-                weight.mul_(0.01)
+                weight.mul_(default.OUTPUT_GAIN)
 
     def forward(self, obs: Tensor) -> Distribution:
         return self.distribution(self.net(obs if self.memory else self.normalizer(obs)), self.masking(obs))

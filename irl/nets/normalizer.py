@@ -64,7 +64,7 @@ class Normalizer(nn.Module):
         for piece in demos:
             self.observe(rows := piece[:, -len(self.mean) :])
         rows = rows[:, measured := self._in_each_frame(spaces.measured)]  # one piece is sample enough
-        sparse = (rows == 0).float().mean(0) > 0.5
+        sparse = (rows == 0).float().mean(0) > default.SPARSE_SHARE
         least = sparse * (rows - self.mean[measured]).abs().amax(0) / default.SPARSE_REACH
         self.scale[measured] = self.scale[measured].maximum(least)
         # So that more rows move the scale on from here, and not back to the deviation.
