@@ -54,7 +54,9 @@ def takes_shares(space: Space) -> bool:
 def _observed(values: np.ndarray) -> Space:
     if values.dtype == np.uint8 and values.ndim > 3:
         return Box(0, 255, values.shape[1:], np.uint8)
-    return Box(-np.inf, np.inf, values.shape[1:] if values.dtype.kind != "f" else values.shape[1:] or (1,))
+    if values.dtype.kind == "f" and values.ndim == 1:
+        return Box(-np.inf, np.inf, (1,))
+    return Box(-np.inf, np.inf, values.shape[1:])
 
 
 def _acted(values: np.ndarray, kind: str | None) -> Space:

@@ -101,7 +101,9 @@ def read_lean(source: DemoSource, read: ReadConfig, at_most: int | None = None) 
         parts = _read_several(several, read, at_most)
         if len(parts) == 1:
             return parts[0]
-        return pooled(parts, names, read.pool_anyway) if of_one_env(parts) else as_family(parts, names)
+        if of_one_env(parts):
+            return pooled(parts, names, read.pool_anyway)
+        return as_family(parts, names)
     if agents := per_agent_sources(source):
         return side_by_side(dict(zip(agents, _read_several([*agents.values()], read, at_most), strict=True)))
     if not isinstance(source, str | os.PathLike):

@@ -102,7 +102,9 @@ def load(tree: Tree, limit: SizeLimit, rows: int | None = None) -> Tree:
     for path, leaf in named_leaves(tree, ""):
         if isinstance(leaf, list):
             raise InputError(f"The rows of {path.lstrip('/')} differ in length.")
-        shape = leaf.shape if rows is None or not leaf.shape else (min(rows, leaf.shape[0]), *leaf.shape[1:])
+        shape = list(leaf.shape)
+        if shape and rows is not None:
+            shape[0] = min(rows, shape[0])
         # An axis of length zero must not hide a huge one.
         limit.spend(math.prod(max(size, 1) for size in shape) * max(leaf.dtype.itemsize, 1))
     return map_leaves(lambda leaf: np.asarray(leaf[:rows] if leaf.shape else leaf[()]), tree)

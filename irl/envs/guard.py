@@ -94,8 +94,10 @@ def missing_entry(key: str, info: Mapping[str, Any]) -> InputError:
 
 
 def _number(reward: Any) -> float:
+    if reward is None:
+        return math.nan
     try:
-        return math.nan if reward is None else float(reward.item() if hasattr(reward, "item") else reward)
+        return float(reward.item() if hasattr(reward, "item") else reward)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"The env's reward must be one number, and it gave {reward!r}.") from error
 

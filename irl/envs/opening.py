@@ -26,4 +26,6 @@ def open_env(factory: EnvFactory, workers: WorkersConfig) -> gym.Env:
 
 def begin_step(env: gym.Env, action: Any) -> Callable[[], Any]:
     """Set an env that runs elsewhere going, and return the function that gives the step's result."""
-    return env.begin_step(action) if isinstance(env, WorkerEnv | ClusterEnv) else partial(env.step, action)
+    if isinstance(env, WorkerEnv | ClusterEnv):
+        return env.begin_step(action)
+    return partial(env.step, action)

@@ -279,8 +279,10 @@ def autoreset_mode(env: VectorEnv) -> AutoresetMode:
 
 
 def _own_tensor(values: Any, name: str) -> Tensor:
+    if isinstance(values, Tensor):
+        return values.detach().clone()
     try:
-        return values.detach().clone() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+        return torch.from_numpy(np.array(values))
     except (TypeError, ValueError) as error:
         raise MalformedStep(f"The vector env's {name} is not an array of numbers: {error}") from error
 

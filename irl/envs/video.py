@@ -100,8 +100,11 @@ def _choose_headless_gl() -> None:
     """Each back end is tried in a child process, since a failed one can abort the interpreter."""
     if sys.platform != "linux":
         return
-    with_screen = ["glfw"] if os.environ.get("DISPLAY") else []
-    candidates = [os.environ["MUJOCO_GL"]] if os.environ.get("MUJOCO_GL") else [*with_screen, "egl", "osmesa"]
+    candidates = ["egl", "osmesa"]
+    if os.environ.get("MUJOCO_GL"):
+        candidates = [os.environ["MUJOCO_GL"]]
+    elif os.environ.get("DISPLAY"):
+        candidates.insert(0, "glfw")
     for backend in candidates:
         trial = subprocess.run(
             [sys.executable, "-c", _TRY_CONTEXT], env=os.environ | {"MUJOCO_GL": backend}, capture_output=True

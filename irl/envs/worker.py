@@ -84,7 +84,10 @@ class ServedEnv:
             if self._env is None:
                 self._env = self._make()
             command, argument = pickle.loads(request)
-            *result, info = self._env.step(argument) if command == "step" else self._env.reset(seed=argument)
+            if command == "step":
+                *result, info = self._env.step(argument)
+            else:
+                *result, info = self._env.reset(seed=argument)
             return pickle.dumps((None, (*result, {key: info[key] for key in self._keys if key in info})))
         except (InputError, EnvError) as error:  # which say what went wrong
             return pickle.dumps((error, None))

@@ -61,9 +61,11 @@ def _ends_in_parts(fields: Fields, rows: int) -> np.ndarray:
     """A list's item or a stack's row ends an episode, and its own marks may end others inside it."""
     found = [fields["parts"], lone_flags(fields, rows)]
     found.append(np.flatnonzero(flags(fields.get("starts"), "episode_starts", rows)))
-    # A number that falls at most steps counts down.
-    if (count := step_numbers(fields, rows)) is not None and (falls := np.diff(count) < 0).sum() <= rows / 2:
-        found.append(np.flatnonzero(falls) + 1)
+    count = step_numbers(fields, rows)
+    if count is not None:
+        falls = np.flatnonzero(np.diff(count) < 0)
+        if len(falls) <= rows / 2:  # or else it counts down
+            found.append(falls + 1)
     return np.concatenate(found)
 
 

@@ -110,8 +110,9 @@ def with_success(demos: Demos, fields: Fields, format: str, read: ReadConfig, no
         return demos if np.all(marks == 1) else replace(demos, unread=("success",))
     if np.isnan(success).all():
         return demos
-    # In a table, a mark is often written only where it is set.
-    return replace(demos, success=np.nan_to_num(success) if format in ("csv", "dataframe") else success)
+    if format in ("csv", "dataframe"):  # where a mark is often written only if it is set
+        success = np.nan_to_num(success)
+    return replace(demos, success=success)
 
 
 def unread_marks(demos: Demos, fields: Fields, keys: Keys, source: Source) -> list[str]:

@@ -71,7 +71,8 @@ def _episodes(source: Source, record: Record, read: ReadConfig) -> Source:
 
     def episode(keys: dict[str, list[str]]) -> Record:
         def fetch(name: str) -> Any:
-            return record[keys[name][0]] if len(keys[name]) == 1 else tuple(record[key] for key in keys[name])
+            parts = tuple(record[key] for key in keys[name])
+            return parts[0] if len(parts) == 1 else parts
 
         return LazyRecord(keys, fetch)
 

@@ -88,7 +88,8 @@ def _labels(fields: Fields, limit: SizeLimit) -> Fields:
     if "ends" in fields:
         labels["starts"] = np.isin(np.arange(steps), fields["ends"])
     for role in fields.keys() & ASIDES:  # a clock may also time the final observation, and others the reset
-        labels[role] = fields[role].ravel()[:steps] if role == "time" else fields[role].ravel()[-steps:]
+        values = fields[role].ravel()
+        labels[role] = values[:steps] if role == "time" else values[-steps:]
     held = map_leaves(lambda leaf: over_steps(leaf, steps), having(fields, *HELD))
     return labels | load(held, limit)
 

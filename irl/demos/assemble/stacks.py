@@ -172,8 +172,9 @@ def _marked_time_axis(fields: Fields, observed: Tree, limit: SizeLimit) -> int |
 def _grid(tree: Tree) -> np.ndarray:
     """The first array, with three axes. Labels that are not numbers give no columns."""
     _, leaf = next(named_leaves(tree, ""))
-    numeric = leaf.dtype.kind in "biuf"
-    return leaf.reshape(*leaf.shape[:2], -1).astype(np.float32) if numeric else np.empty((*leaf.shape[:2], 0))
+    if leaf.dtype.kind not in "biuf":
+        return np.empty((*leaf.shape[:2], 0))
+    return leaf.reshape(*leaf.shape[:2], -1).astype(np.float32)
 
 
 def _leads_on(before: np.ndarray, after: np.ndarray, axis: int) -> bool:

@@ -47,7 +47,9 @@ def attributes(node: h5py.HLObject, *names: str) -> dict[str, Any]:
     def read() -> dict[str, Any]:
         return {name: _plain(node.attrs[name]) for name in found}
 
-    return isolated(read) if any(node.attrs.get_id(name).dtype.hasobject for name in found) else read()
+    if any(node.attrs.get_id(name).dtype.hasobject for name in found):
+        return isolated(read)
+    return read()
 
 
 def _plain(value: Any) -> Any:

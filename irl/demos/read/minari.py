@@ -40,7 +40,9 @@ def datasets_root() -> Path:
 
 def data_folder(path: Path) -> Path | None:
     """The folder of a dataset's files, if the path is that, the dataset, or its HDF5 file."""
-    for folder in (path / "data", path) if path.is_dir() else [path.parent] * (path.name == HDF5_FILE):
+    if path.is_file() and path.name == HDF5_FILE:
+        return path.parent
+    for folder in (path / "data", path):
         metadata = folder / METADATA_FILE
         if (folder / HDF5_FILE).is_file() or (metadata.is_file() and (folder / "0").is_dir()):
             return folder

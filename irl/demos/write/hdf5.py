@@ -78,9 +78,9 @@ def _write(demos: Demos, path: Path, format: str, arrays: dict[str, Tree], **mar
             **{STATED: stated_json(demos)},
             **marks,
         )
-        # A mark for each step, since other tools expect every array to have that many rows.
-        success = None if demos.success is None else demos.success.astype(np.float32).repeat(demos.lengths)
-        for name, tree in (arrays | {"success": success}).items():
+        if demos.success is not None:  # other tools expect a row for each step in every array
+            arrays["success"] = demos.success.astype(np.float32).repeat(demos.lengths)
+        for name, tree in arrays.items():
             if tree is not None:
                 _write_tree(file, name, tree)
 

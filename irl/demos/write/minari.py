@@ -134,8 +134,10 @@ def _episodes(demos: Demos) -> Iterator[dict[str, Any]]:
         last = take(demos.next_observations, slice(end - 1, end))
         truncated = demos.truncated[rows].copy()
         truncated[-1] |= not demos.terminated[end - 1]
-        marked = demos.success is not None and not np.isnan(success := demos.success[number])
-        infos = {"infos": {"success": (np.arange(first, end + 1) == end) & bool(success)}} if marked else {}
+        infos = {}
+        if demos.success is not None and not np.isnan(demos.success[number]):
+            is_last = np.arange(first, end + 1) == end
+            infos["infos"] = {"success": is_last & bool(demos.success[number])}
         yield infos | {
             "observations": concatenated([take(demos.observations, rows), last]),
             "actions": take(demos.actions, rows),
