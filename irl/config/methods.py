@@ -107,8 +107,12 @@ class FIRLConfig(Section, frozen=True):
 FIRL = Row(
     "irl.methods.firl:FIRL",
     offers=("discriminator",),
-    # With the default's SAC, some fresh agents learn nothing from its reward.
-    preset={"discriminator": _STATE_REWARD, **presets.PLAIN_SAC},
+    # With the default's penalty, discount and SAC, some fresh agents learn nothing from its reward.
+    preset={
+        "gamma": 0.97,
+        "discriminator": presets.PLAIN_DISCRIMINATOR["discriminator"] | _STATE_REWARD,
+        **presets.PLAIN_SAC,
+    },
     fixes=_ONE_REWARD | {"reads a density ratio from its discriminator": {"discriminator.loss": "logistic"}},
 )
 
