@@ -32,8 +32,11 @@ def _adversarial(paper: papers.Paper | None, **preset: Any) -> Row:
     return Row("irl.methods.adversarial:Adversarial", offers=("discriminator",), preset=preset, paper=paper)
 
 
+# A reward that is never negative makes a fall cheap, so the default's anchor would hold it to a poor clone.
+_LIGHT_ANCHOR = {"cloning": {"anchor_weight": 10.0}}
+
 DAC = _adversarial(papers.DAC)
-GAIL = _adversarial(papers.GAIL, discriminator={"reward": "softplus"})
+GAIL = replace(_adversarial(papers.GAIL, discriminator={"reward": "softplus"}), on_demos=_LIGHT_ANCHOR)
 # The agent's entropy term stands in for the -log pi of AIRL's reward. That reward must be linear for its
 # shaping to telescope, so a tighter bound makes a fall cost what it does under DAC's asinh.
 AIRL = _adversarial(
@@ -45,6 +48,7 @@ AIRL = _adversarial(
 # discriminator puts that close to the demos, and the floor keeps it from being repelled there.
 FAIRL = replace(
     _adversarial(papers.FAIRL, discriminator={"reward": "fairl", "reward_floor": 0, "penalty_weight": 0.003}),
+    on_demos=_LIGHT_ANCHOR,
     alone={"discriminator": {"activation": "relu", "lr": 3e-3}},
 )
 AMP = _adversarial(papers.AMP, **presets.AMP)

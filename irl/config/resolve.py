@@ -80,6 +80,7 @@ def _presets(asked: Config, task: Traits) -> Iterator[Layer]:
     if asked.paper:
         yield from _papers(asked)
     elif isinstance(asked, ImitationConfig):
+        yield Layer(f"method {asked.method}", asked.method_row.on_demos)
         yield Layer(f"agent {asked.agent}", asked.agent_row.on_demos)
         if asked.reads_motion or not task.has_actions:
             yield Layer("demos without actions", presets.WITHOUT_ACTIONS)

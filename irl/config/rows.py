@@ -56,6 +56,6 @@ class Row(Struct, frozen=True):
     fixes: dict[str, Settings] = {}  # by their reason, the settings that it cannot work without
     agent: str | None = None  # a method's own choice
     on_rewards: Settings = {}  # an agent's further preset in `irl expert`
-    on_demos: Settings = {}  # and in `irl train`
+    on_demos: Settings = {}  # and in `irl train`, where a method's lies under its agent's
     alone: Settings = {}  # a method's further preset in `irl fit` and `AdversarialReward`
     paper: Paper | None = None  # what `--config paper` lays in place of the presets

@@ -168,11 +168,12 @@ def test_a_short_run_learns_in_its_second_half(line_demos, tmp_path, caplog):
 
 
 @pytest.mark.parametrize("method", ["gail", "airl", "fairl"])
-def test_the_named_methods_differ_from_the_default_only_in_their_objective(method):
+def test_the_named_methods_differ_from_the_default_in_their_objective_and_three_settings_at_most(method):
     default, own = (dotted(msgspec.to_builtins(resolved(method=name)[1])) for name in ("dac", method))
     differing = {name for name in settings_in_use(resolved(method=method)[1]) if own[name] != default[name]}
-    differing.remove("method")
-    assert 1 <= len(differing) <= 3 and all(name.startswith("discriminator.") for name in differing)
+    objective = {"method", "discriminator.reward", "discriminator.shaped"}
+    assert "discriminator.reward" in differing and len(differing - objective) <= 3
+    assert resolved(method=method, agent="ppo")[1].cloning == resolved(agent="ppo")[1].cloning
 
 
 def test_the_help_of_fit_shows_the_defaults_that_it_uses(capsys):
