@@ -62,6 +62,8 @@ class Evaluation(Result):
             ("return", spread, _interval(self["return_interval"], 1)),
             ("score", _number(self["score"]), _interval(self["score_interval"], 2)),
         ]
+        if self["success_rate"] is not None and self["success_at_any_step"] > self["success_rate"] + 1e-9:
+            rows.insert(1, ("success at any step", _number(self["success_at_any_step"]), ""))
         for key in ("match", "discounted_return", "mean_length", "terminated_share"):
             rows.append((key.replace("_", " "), _number(self[key]), ""))
         known = [(name, value, ends and f"95% interval {ends}") for name, value, ends in rows if value != "-"]

@@ -28,6 +28,7 @@ from irl.evaluation.match import Visits
 from irl.evaluation.rollouts import (
     Episode,
     by_task,
+    ever_succeeded,
     figures,
     outcomes,
     play_at_random,
@@ -141,8 +142,10 @@ def _measure(
     returns, gamma = true_returns(played), USUAL_GAMMA if origin.gamma is None else origin.gamma
     tasks = by_task(played, observation)
     ends = _interval(Sample.of(returns))
+    success = successes(outcomes(played))
     return figures(played, gamma) | {
-        "success_interval": _interval(successes(outcomes(played))),
+        "success_interval": _interval(success),
+        "success_at_any_step": sum(map(ever_succeeded, played)) / len(played) if success else None,
         "return_interval": ends,
         "score_interval": _scored(ends, references),
         "std_return": float(returns.std()),

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, pairwise
-from typing import Any, NamedTuple, Self
+from itertools import chain
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -87,32 +87,18 @@ def true_returns(episodes: Iterable[list[Transition]]) -> np.ndarray:
     return np.array([true_return(episode) for episode in episodes])
 
 
-class SuccessFlag(NamedTuple):
-    """What an env said of success in one episode."""
-
-    at_end: bool | None  # its last word, or None where it had none
-    ever: bool
-    lasted: bool  # whether it was set for two steps in a row
-    terminated: bool
-
-    @classmethod
-    def of(cls, episode: list[Transition]) -> Self:
-        said = [step.success for step in episode if step.success is not None]
-        lasted = any(first.success and second.success for first, second in pairwise(episode))
-        return cls(said[-1] if said else None, any(said), lasted, episode[-1].terminated)
-
-    def outcome(self, is_state: bool) -> bool | None:
-        """A state has to hold at the end. An event counts, unless a crash follows it."""
-        if is_state or self.terminated or not self.ever:
-            return self.at_end
-        return True
+def outcome(episode: list[Transition]) -> bool | None:
+    """The env's last word on success, if it had any. A policy that passes through the goal has not won."""
+    said = [step.success for step in episode if step.success is not None]
+    return said[-1] if said else None
 
 
 def outcomes(episodes: Iterable[list[Transition]]) -> list[bool | None]:
-    """Success is a state if it lasts in any of these episodes, and otherwise an event."""
-    flags = [SuccessFlag.of(episode) for episode in episodes]
-    is_state = any(flag.lasted for flag in flags)
-    return [flag.outcome(is_state) for flag in flags]
+    return [outcome(episode) for episode in episodes]
+
+
+def ever_succeeded(episode: list[Transition]) -> bool:
+    return any(step.success for step in episode)
 
 
 def successes(marks: Sequence[bool | None]) -> Sample | None:
@@ -164,7 +150,7 @@ def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:
     stacked = [map_leaves(lambda *leaves: np.stack(leaves), *column) for column in columns]
     arrays = dict(zip(Transition._fields[:-3], stacked, strict=True))
     if any(mark is not None for mark in marks):
-        arrays["success"] = [bool(outcome) for outcome in outcomes(episodes)]
+        arrays["success"] = [bool(outcome(episode)) for episode in episodes]
     return replace(Demos.from_arrays(**arrays, **details), has_successor=np.array(has_successor))
 
 
@@ -173,7 +159,7 @@ def as_recording(episodes: list[list[Transition]], **details: Any) -> Demos:
     demos = as_demos(episodes, **details)
     if demos.success is None or demos.success.any():
         return demos
-    unsure = [any(step.success for step in episode) and not episode[-1].terminated for episode in episodes]
+    unsure = [ever_succeeded(episode) and not episode[-1].terminated for episode in episodes]
     return replace(demos, success=np.where(unsure, np.nan, 0))
 
 

@@ -22,7 +22,7 @@ from irl.errors import EnvError
 from irl.evaluation.comparison import FINAL, RETURN, SCORE, SUCCESS, SUCCESS_ONCE, Comparison, Trial
 from irl.evaluation.intervals import Sample
 from irl.evaluation.match import POINTS
-from irl.evaluation.rollouts import Episode, SuccessFlag, play, successes, true_return
+from irl.evaluation.rollouts import Episode, ever_succeeded, outcome, play, successes, true_return
 from irl.io.progress import progress_bar
 from irl.policies.kinds import load_trained
 from irl.policies.planning import PlanningPolicy
@@ -95,10 +95,8 @@ class Finals:
                         bar.update()
                         between_episodes()
             played += count
-            # One reading for all, or a policy that passes through the goal might beat one that stays.
-            is_state = any(flag.lasted for tally in tallies.values() for flag in tally.flags)
             trials = {
-                name: tally.trial(self.entrants[name]["step"], self.references, is_state)
+                name: tally.trial(self.entrants[name]["step"], self.references)
                 for name, tally in tallies.items()
             }
             comparison = msgspec.structs.replace(self.so_far, trials=trials, seeds=[*tallies[FINAL].seeds])
@@ -169,7 +167,8 @@ class _Tally:
         self.evaluator, self.likeness = evaluator, likeness
         self.seeds: list[int | None] = []
         self.returns: list[float] = []
-        self.flags: list[SuccessFlag] = []
+        self.outcomes: list[bool | None] = []
+        self.succeeded_once: list[bool] = []
         self.likenesses: list[float | None] = []
         # Likeness is that of a set of states, so each value takes a few short episodes, and every task.
         env = evaluator.env
@@ -179,14 +178,15 @@ class _Tally:
     def add(self, episode: Episode) -> None:
         self.seeds.append(episode.seed)
         self.returns.append(true_return(episode))
-        self.flags.append(SuccessFlag.of(episode))
+        self.outcomes.append(outcome(episode))
+        self.succeeded_once.append(ever_succeeded(episode))
         if self.likeness:
             self._group.append(episode)
             if len(self._group) == self._group_size:
                 self.likenesses.append(self.evaluator.likeness(self.likeness, self._group))
                 self._group = []
 
-    def trial(self, step: int, references: References | None, success_is_state: bool) -> Trial:
+    def trial(self, step: int, references: References | None) -> Trial:
         values: dict[str, list] = {RETURN: self.returns}
         if references:
             values[SCORE] = [references.score(each) for each in self.returns]
@@ -197,7 +197,8 @@ class _Tally:
             for name, own in values.items()
             if own and np.isfinite(np.array(own, float)).all()
         }
-        if marks := successes([flag.outcome(success_is_state) for flag in self.flags]):
+        marks = successes(self.outcomes)
+        if marks:
             samples[SUCCESS] = marks
-            samples[SUCCESS_ONCE] = Sample.of([flag.ever for flag in self.flags], binary=True)
+            samples[SUCCESS_ONCE] = Sample.of(self.succeeded_once, binary=True)
         return Trial(step, len(self.returns), samples)

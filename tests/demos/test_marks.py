@@ -237,3 +237,12 @@ def test_lerobot_files_of_other_types_join_and_are_held_against_their_metadata(t
         demos = irl.load_demos(tmp_path)
         assert_holds(demos, episodes, ("rewards", "finals", "flags"))
         assert ("counts 9 episodes, and its files hold 3" in str(demos.assumptions)) == (total == 9)
+
+
+def test_rows_without_episodes_are_not_cloned_while_some_are_marked_as_failed(tmp_path):
+    rows = np.column_stack([np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) % 2])
+    np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="obs_0,action_0,success", comments="")
+    settings = {"method": "bc", "steps": 2, "out": tmp_path / "run"}
+    with pytest.raises(irl.InputError, match="success"):
+        irl.train(tmp_path / "log.csv", "none", read={"pairs": True}, **settings)
+    assert irl.train(tmp_path / "log.csv", "none", read={"pairs": True, "without": ["success"]}, **settings)

@@ -18,7 +18,6 @@ T, F = True, False
 CASES = {
     "ends on success": ([episode([F, T], falls=True), episode([F, F])], [T, F]),
     "a state": ([episode([F, T, T]), episode([F, T, F]), episode([T, T, F])], [T, F, F]),
-    "an event": ([episode([T, F]), episode([T, F]), episode([F, T]), episode([F, F])], [T, T, T, F]),
     "a crash through the goal": ([episode([T, F], falls=True), episode([F, T], falls=True)], [F, T]),
 }
 
@@ -29,6 +28,12 @@ def test_episodes_and_files_agree_on_what_succeeded(episodes, expected):
     steps = [step for own in episodes for step in own]
     flags = {name: [getattr(step, name) for step in steps] for name in ("terminated", "truncated", "success")}
     assert irl.Demos.from_arrays(np.zeros((len(steps), 1)), **flags).success.tolist() == expected
+
+
+def test_a_policy_that_only_passes_through_the_goal_fails_but_demos_may_mark_an_event():
+    assert outcomes([episode([T, F]), episode([T, F]), episode([F, T])]) == [F, F, T]
+    demos = irl.Demos.from_arrays(np.zeros((6, 1)), truncated=[F, T] * 3, success=[T, F, T, F, F, F])
+    assert demos.success.tolist() == [T, T, F]
 
 
 def test_an_env_may_say_nothing_at_most_steps():
@@ -59,9 +64,11 @@ class Bell(gym.Env):
         return np.float32([self.time / 4]), 0.0, False, self.time == 4, {"success": self.time in self.rings}
 
 
-@pytest.mark.parametrize(("rings", "rate"), [([2], 1), ([2, 3], 0)])
-def test_the_verdict_counts_an_event_and_tells_of_success_that_was_lost(tmp_path, rings, rate):
+@pytest.mark.parametrize(("rings", "rate"), [([2], 0), ([2, 3], 0), ([3, 4], 1)])
+def test_the_verdict_tells_of_success_that_was_lost(tmp_path, rings, rate):
     settings = tiny_expert(steps=24, eval={"final_episodes": 4})
     run = irl.train_expert(lambda: Bell(rings), out=tmp_path, **settings)
     assert run.success_rate == rate
     assert ("at some step in 100%" in run.verdict) == (rate == 0)
+    result = irl.evaluate(run, lambda: Bell(rings), episodes=2)
+    assert result["success_at_any_step"] == 1 and ("at any step" in repr(result)) == (rate == 0)

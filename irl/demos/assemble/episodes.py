@@ -107,7 +107,9 @@ def _pairs(fields: Fields, notes: list[str]) -> Demos:
     )
     observations = fields["observations"]
     demos = Demos.from_arrays(observations, actions=fields.get("actions"), next_observations=observations)
-    return replace(demos, has_successor=np.zeros(demos.steps, bool))
+    # Marks of success judge episodes, and rows that they call failed must not be imitated unasked.
+    unread = ("success",) if "success" in fields and not np.all(fields["success"] == 1) else ()
+    return replace(demos, has_successor=np.zeros(demos.steps, bool), unread=unread)
 
 
 def _steps(fields: Fields) -> int:
