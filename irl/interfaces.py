@@ -7,8 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 from msgspec import Struct
 from torch import Tensor, nn
 
-from irl.config.presets import Settings
-from irl.config.registry import Need, Offer
+from irl.config.fields import Settings
+from irl.config.rows import Need, Offer
 from irl.config.schema import Config
 from irl.context import Context
 from irl.core.batch import Batch

@@ -10,7 +10,7 @@ from hypothesis import settings
 
 import irl
 from irl.cli.main import main
-from irl.config.resolve import merge
+from irl.config.layers import merge
 from irl.runs.monitor import Monitor
 from tests.support import envs
 from tests.support.runs import ROOT, tiny

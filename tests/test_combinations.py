@@ -7,7 +7,7 @@ import pytest
 
 import irl
 from irl.config import registry
-from irl.config.resolve import merge
+from irl.config.layers import merge
 from irl.runs.setup import Given, set_up_expert, set_up_imitation
 from tests.support.envs import Anything
 from tests.support.runs import ROOT, tiny, tiny_expert

@@ -25,7 +25,7 @@ from msgspec.structs import replace
 
 import irl
 from irl.cli.parser import build_parser
-from irl.config.resolve import merge
+from irl.config.layers import merge
 from irl.more.pretraining.command import Fitting
 from irl.runs import setup
 from irl.sweeps import runner

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from irl.cloning.prior import BCRegularizer
 from irl.config import default
-from irl.config.agents import ActorCriticConfig, OffPolicyConfig
+from irl.config.default import ActorCriticConfig, OffPolicyConfig
 from irl.config.schema import Config
 from irl.context import Context
 from irl.core.batch import Batch

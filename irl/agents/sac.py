@@ -18,7 +18,7 @@ from irl.agents.off_policy import (
     td_loss,
 )
 from irl.cloning.prior import BCRegularizer
-from irl.config.agents import SACConfig
+from irl.config.default import SACConfig
 from irl.context import Context
 from irl.core.optim import Adam, polyak_update
 from irl.core.protocols import Metrics, Policy

@@ -4,8 +4,8 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from irl.config.resolve import REWARD_KEYS, module_flags
 from irl.config.schema import ImitationConfig
+from irl.config.sources import REWARD_KEYS, module_flags
 from irl.summaries import Result, Summarised
 
 if TYPE_CHECKING:

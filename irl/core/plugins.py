@@ -6,9 +6,9 @@ from pkgutil import resolve_name
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from irl.config.fields import Settings
 from irl.config.layers import dotted, merge, nested
-from irl.config.presets import Settings
-from irl.config.resolve import PLUGIN_KEYS
+from irl.config.sources import PLUGIN_KEYS
 from irl.errors import InputError
 
 

@@ -16,8 +16,8 @@ import msgspec
 from numpy.lib.format import MAGIC_PREFIX as NPY
 
 from irl.config.reading import ReadConfig
-from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
+from irl.config.validation import validate
 from irl.core.trees import named_leaves
 from irl.demos.agents import per_agent_sources, side_by_side
 from irl.demos.agreement import joined_as_stated

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from irl.config.presets import Settings
+from irl.config.fields import Settings
 from irl.config.reading import ReadConfig
-from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
+from irl.config.validation import validate
 from irl.demos.assemble.episodes import NoBoundaries
 from irl.demos.assemble.stacks import is_smooth
 from irl.demos.dataset import Demos

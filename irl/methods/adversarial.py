@@ -22,7 +22,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from irl.config.methods import DiscriminatorConfig, Penalty
+from irl.config.default import DiscriminatorConfig, Penalty
 from irl.config.schema import ImitationConfig
 from irl.context import Context
 from irl.core.batch import Batch

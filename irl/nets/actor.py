@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from irl.config import default
-from irl.config.agents import PolicyConfig
+from irl.config.default import PolicyConfig
 from irl.config.fields import Activation
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces

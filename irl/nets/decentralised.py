@@ -13,7 +13,7 @@ import torch
 from gymnasium.spaces import Dict
 from torch import Tensor, nn
 
-from irl.config.agents import PolicyConfig
+from irl.config.default import PolicyConfig
 from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.nets.actor import Actor

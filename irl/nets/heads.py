@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from irl.config.agents import PolicyConfig
+from irl.config.default import PolicyConfig
 from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.nets.actor import Actor

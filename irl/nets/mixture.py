@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from irl.config.agents import PolicyConfig
+from irl.config.default import PolicyConfig
 from irl.core.spaces import Spaces
 from irl.nets.layers import ACTIVATIONS, EnsembleLinear, ensemble_mlp
 

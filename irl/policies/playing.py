@@ -9,8 +9,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from irl.config.resolve import plain
 from irl.config.schema import Config
+from irl.config.validation import plain
 from irl.core.runtime import cpu_settings, versions
 from irl.core.signals import immediate_signals
 from irl.demos.dataset import Demos

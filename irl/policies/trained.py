@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from irl.compile.backend import Backend
-from irl.config.agents import EncoderConfig, PolicyConfig
+from irl.config.agents import EncoderConfig
+from irl.config.default import PolicyConfig
 from irl.core.origin import Origin
 from irl.core.protocols import State
 from irl.core.seeding import stream

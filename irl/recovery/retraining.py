@@ -12,9 +12,11 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from irl.config import presets
-from irl.config.presets import Settings
-from irl.config.resolve import merge, resolve_expert, validate
+from irl.config.fields import Settings
+from irl.config.layers import merge
+from irl.config.resolve import resolve_expert
 from irl.config.schema import Config, EvalConfig
+from irl.config.validation import validate
 from irl.core.batch import Batch
 from irl.core.credentials import supplying
 from irl.core.origin import Origin, References

@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from irl.config.presets import Settings
-from irl.config.resolve import validate, with_agent
+from irl.config.fields import Settings
+from irl.config.resolve import with_agent
 from irl.config.schema import Config
+from irl.config.validation import validate
 from irl.core.plugins import Plugins, require_plugins, take_plugins
 from irl.core.runtime import cpu_settings
 from irl.demos.dataset import Demos

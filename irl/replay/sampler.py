@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from irl.config.agents import OffPolicyConfig
+from irl.config.default import OffPolicyConfig
 from irl.core.batch import REWARD, TRUNCATED
 from irl.core.protocols import Metrics
 from irl.replay.buffer import Replay

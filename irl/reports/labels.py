@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from irl.config.resolve import dotted
+from irl.config.layers import dotted
 from irl.config.schema import Config
 from irl.runs.folder import method_label
 

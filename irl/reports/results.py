@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from irl.config.resolve import validate
 from irl.config.schema import Config
+from irl.config.validation import validate
 from irl.envs.factory import same_id
 from irl.errors import InputError
 from irl.io.files import PathLike

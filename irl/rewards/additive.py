@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from irl.config.methods import Inputs, RewardConfig
+from irl.config.default import Inputs, RewardConfig
 from irl.core.protocols import State
 from irl.core.spaces import Spaces
 from irl.io.saving import rebuild, weights_of

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 from torch import Tensor
 
-from irl.config.methods import RewardConfig
+from irl.config.default import RewardConfig
 from irl.core.batch import Batch
 from irl.core.motion import Motion
 from irl.core.plugins import Plugins

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from irl.config import default
-from irl.config.methods import RewardConfig
+from irl.config.default import RewardConfig
 from irl.core.batch import Batch
 from irl.core.plugins import NO_PLUGINS, Plugins
 from irl.core.spaces import Spaces

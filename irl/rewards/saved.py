@@ -14,8 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from irl.config.agents import EncoderConfig
-from irl.config.methods import RewardConfig
-from irl.config.resolve import dotted
+from irl.config.default import RewardConfig
+from irl.config.layers import dotted
 from irl.core.batch import Batch
 from irl.core.motion import Motion
 from irl.core.plugins import NO_PLUGINS, Plugins, require_plugins, take_plugins

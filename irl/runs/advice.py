@@ -5,8 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from irl.config.resolve import IMPORTING, dotted, module_flags
+from irl.config.layers import dotted
 from irl.config.schema import Config, ImitationConfig
+from irl.config.sources import IMPORTING, module_flags
 from irl.core.plugins import importable
 from irl.core.spaces import Spaces
 from irl.io.naming import FROM_PYTHON

@@ -13,8 +13,9 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from irl.config.fields import Settings
-from irl.config.resolve import read_settings, validate
 from irl.config.schema import Config, ImitationConfig
+from irl.config.sources import read_settings
+from irl.config.validation import validate
 from irl.core.origin import Origin
 from irl.core.runtime import versions
 from irl.core.spaces import Spaces

@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 from irl.cloning.prior import pretrain
-from irl.config.agents import PolicyConfig, StartConfig
-from irl.config.methods import CloningConfig
-from irl.config.presets import Settings
+from irl.config.agents import StartConfig
+from irl.config.default import CloningConfig, PolicyConfig
+from irl.config.fields import Settings
 from irl.config.schema import Config
 from irl.context import Context
 from irl.core.optim import polyak_update

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from irl.config import resolve
+from irl.config.fields import Settings
 from irl.config.layers import nested
-from irl.config.presets import Settings
 from irl.config.refusing import require_updates, require_used_by_any
-from irl.config.resolve import PLUGIN_KEYS
 from irl.config.schema import Config, ImitationConfig
+from irl.config.sources import PLUGIN_KEYS
 from irl.config.traits import Traits
 from irl.core.credentials import secrets_for
 from irl.envs.factory import same_id

@@ -10,10 +10,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from irl.config.fields import Settings
 from irl.config.layers import KWARGS_KEYS, dotted, merge, nested
-from irl.config.presets import Settings
-from irl.config.resolve import read_settings, validate
 from irl.config.schema import Config, ImitationConfig
+from irl.config.sources import read_settings
+from irl.config.validation import validate
 from irl.demos.families import per_task_sources
 from irl.demos.loading import locate
 from irl.demos.points import names_shape

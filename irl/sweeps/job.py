@@ -15,10 +15,10 @@ from typing import Literal
 
 import msgspec
 
+from irl.config.fields import Settings
 from irl.config.layers import nested
-from irl.config.presets import Settings
-from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
+from irl.config.validation import validate
 from irl.core.children import POLL_SECONDS, Answer, Child
 from irl.core.credentials import supplying
 from irl.errors import InputError, Interrupted, TrainingError

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from irl.config.agents import PolicyConfig
+from irl.config.default import PolicyConfig
 from irl.nets.actor import Actor
 from irl.training.assembly import Averaging
 from tests.support.runs import box_spaces

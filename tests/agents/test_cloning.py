@@ -6,8 +6,7 @@ import torch
 
 import irl
 from irl.cloning.prior import BCRegularizer, CloningStep, Ensemble
-from irl.config.agents import PolicyConfig
-from irl.config.methods import CloningConfig
+from irl.config.default import CloningConfig, PolicyConfig
 from irl.core.table import Table
 from irl.nets.actor import Actor
 from irl.replay.buffer import Replay

@@ -12,7 +12,8 @@ from irl.agents.dqn import DQN
 from irl.agents.off_policy import clipped_double_q, td_loss
 from irl.agents.sac import SAC
 from irl.agents.td3 import TD3
-from irl.config.agents import DDPGConfig, DQNConfig, PolicyConfig, SACConfig, TD3Config
+from irl.config.agents import DDPGConfig, DQNConfig, TD3Config
+from irl.config.default import PolicyConfig, SACConfig
 from irl.config.presets import PLAIN_SAC
 from irl.core.spaces import Spaces
 from irl.nets.actor import Actor

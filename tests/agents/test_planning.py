@@ -9,7 +9,8 @@ from irl.agents.mpc.agent import ModelFitting
 from irl.agents.mpc.cem import best_plan
 from irl.agents.mpc.planner import Planner, Planning, Scoring
 from irl.compile.backend import Backend
-from irl.config.agents import ModelConfig, MPCConfig, PolicyConfig
+from irl.config.agents import ModelConfig, MPCConfig
+from irl.config.default import PolicyConfig
 from irl.core.batch import Batch
 from irl.core.runtime import seeded_torch
 from irl.interfaces import stored_reward

@@ -6,7 +6,8 @@ from scipy.special import log_softmax
 from scipy.stats import norm
 
 from irl.agents.ppo import PPO, Rollout, gae
-from irl.config.agents import PolicyConfig, PPOConfig
+from irl.config.agents import PPOConfig
+from irl.config.default import PolicyConfig
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
 from irl.nets.actor import Actor

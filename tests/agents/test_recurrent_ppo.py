@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from irl.agents.ppo import RecurrentPPO, gae
-from irl.config.agents import PolicyConfig, PPOConfig
+from irl.config.agents import PPOConfig
+from irl.config.default import PolicyConfig
 from irl.nets.actor import Actor
 from tests.support import oracle
 from tests.support.runs import box_spaces

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from irl.agents.sac import SAC
-from irl.config.agents import PolicyConfig, SACConfig
+from irl.config.default import PolicyConfig, SACConfig
 from irl.config.presets import PLAIN_SAC
 from irl.nets.actor import Actor
 from tests.support import oracle

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import irl
-from irl.config.resolve import merge
+from irl.config.layers import merge
 from irl.core.table import Table
 from irl.replay.buffer import Replay
 from irl.runs.setup import set_up_expert, set_up_imitation

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import irl
-from irl.config.resolve import validate
 from irl.config.schema import ImitationConfig
+from irl.config.validation import validate
 from irl.demos.training import read_to_learn
 
 EPISODES, STEPS = 6, 40

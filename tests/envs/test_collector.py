@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from irl.compile.backend import Backend
-from irl.config.agents import PolicyConfig
+from irl.config.default import PolicyConfig
 from irl.config.schema import WorkersConfig
 from irl.core.batch import Batch
 from irl.envs.collector import Collector

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import irl
-from irl.config.agents import PolicyConfig
+from irl.config.default import PolicyConfig
 from irl.core.spaces import Spaces
 from irl.envs.gate import Gate, within_noise
 from irl.errors import InputError, TrainingError

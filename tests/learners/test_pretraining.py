@@ -7,7 +7,7 @@ from scipy.special import expit
 from scipy.stats import norm
 
 import irl
-from irl.config.pretraining import PretrainConfig
+from irl.config.more import PretrainConfig
 from irl.config.validation import validate
 from irl.io.saving import weights_of
 from irl.more.pretraining.command import Fitting

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.special import expit, softmax
 
-from irl.config.methods import DiscriminatorConfig
+from irl.config.default import DiscriminatorConfig
 from irl.config.presets import PLAIN_DISCRIMINATOR
 from irl.config.resolve import resolve_imitation
 from irl.config.traits import Traits

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from irl.config.methods import FIRLConfig, RewardConfig
+from irl.config.default import RewardConfig
+from irl.config.methods import FIRLConfig
 from irl.core.batch import Batch
 from irl.methods.firl import DivergenceDescent
 from irl.rewards.network import RewardNet

@@ -5,7 +5,8 @@ import torch
 from scipy.special import logsumexp
 
 import irl
-from irl.config.methods import MaxEntConfig, RewardConfig
+from irl.config.default import RewardConfig
+from irl.config.methods import MaxEntConfig
 from irl.core.spaces import Spaces
 from irl.envs.finite import FiniteMDP
 from irl.methods.maxent import Likelihood, soft_log_policy

@@ -6,7 +6,7 @@ import torch
 
 from irl.cloning.offline import Backup
 from irl.cloning.prior import NO_NOISE
-from irl.config.agents import PolicyConfig
+from irl.config.default import PolicyConfig
 from irl.config.methods import IQLConfig, MARWILConfig
 from irl.methods.iql import ImplicitQLearning
 from irl.methods.marwil import MonteCarloAdvantages

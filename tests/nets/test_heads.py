@@ -6,7 +6,7 @@ from gymnasium.spaces import Box, Discrete, MultiBinary, Tuple
 from scipy.special import log_softmax, softmax
 from scipy.stats import norm
 
-from irl.config.agents import PolicyConfig
+from irl.config.default import PolicyConfig
 from irl.core.spaces import Spaces
 from irl.nets import heads
 from irl.nets.acting import Deciding

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from irl.agents.sac import SAC
-from irl.config.agents import PolicyConfig, SACConfig
+from irl.config.default import PolicyConfig, SACConfig
 from irl.core.spaces import Spaces
 from irl.nets.actor import Actor
 from irl.nets.mixture import orthonormal

@@ -5,7 +5,7 @@ import torch
 from gymnasium.spaces import Box
 from scipy.stats import norm
 
-from irl.config.agents import PolicyConfig
+from irl.config.default import PolicyConfig
 from irl.core.origin import Origin
 from irl.core.spaces import Spaces
 from irl.nets.actor import Actor

@@ -10,7 +10,8 @@ import pytest
 from safetensors.numpy import load_file
 
 import irl
-from irl.config.resolve import read_settings, resolve_imitation
+from irl.config.resolve import resolve_imitation
+from irl.config.sources import read_settings
 from irl.config.traits import Traits
 from irl.runs.monitor import Monitor
 from tests.released import pump  # noqa: F401, registers its env

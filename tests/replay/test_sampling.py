@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import irl
-from irl.config.agents import ReplayConfig, SACConfig
+from irl.config.agents import ReplayConfig
+from irl.config.default import SACConfig
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
 from irl.core.table import Table

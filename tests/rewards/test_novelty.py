@@ -3,7 +3,8 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 
-from irl.config.agents import NoveltyConfig, PolicyConfig
+from irl.config.agents import NoveltyConfig
+from irl.config.default import PolicyConfig
 from irl.core.runtime import seeded_torch
 from irl.interfaces import stored_reward
 from irl.nets.actor import Actor

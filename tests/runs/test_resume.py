@@ -11,8 +11,9 @@ import torch
 from safetensors.numpy import load_file
 
 import irl
-from irl.config.registry import AGENTS, MORE_AGENTS
-from irl.config.resolve import merge
+from irl.config.layers import merge
+from irl.config.more import MORE_AGENTS
+from irl.config.registry import AGENTS
 from irl.errors import Interrupted, TrainingError
 from irl.io import saving
 from irl.runs import folder as runs

@@ -7,7 +7,7 @@ import torch
 
 import irl
 from irl.agents.td3 import TD3
-from irl.config.resolve import merge
+from irl.config.layers import merge
 from irl.runs.setup import set_up_imitation
 from tests.support.envs import Homing, run_right
 from tests.support.runs import assert_resumes_exactly, tiny

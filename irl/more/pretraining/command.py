@@ -13,7 +13,7 @@ from irl.compile.backend import find_device
 from irl.config.layers import dotted, merge
 from irl.config.limits import require_within_limits
 from irl.config.memory import pretraining_memory, require_memory
-from irl.config.pretraining import PretrainConfig
+from irl.config.more import PretrainConfig
 from irl.config.refusing import require_used
 from irl.config.sources import read_settings
 from irl.config.validation import validate

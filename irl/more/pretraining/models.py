@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from irl.config.pretraining import PretrainConfig
+from irl.config.more import PretrainConfig
 from irl.core.parts import Image
 from irl.core.protocols import Metrics
 from irl.core.spaces import Spaces

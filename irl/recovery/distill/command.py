@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from irl.config.methods import Inputs
+from irl.config.default import Inputs
 from irl.core.runtime import cpu_settings
 from irl.core.seeding import draw_seed, stream
 from irl.core.signals import immediate_signals

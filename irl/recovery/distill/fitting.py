@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from irl.config import presets
-from irl.config.methods import Inputs
+from irl.config.default import Inputs
 from irl.errors import InputError
 from irl.recovery.distill import terms
 from irl.recovery.distill.bags import BAG_SIZE, Bags, columns_of, draw_bags

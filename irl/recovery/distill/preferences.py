@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from irl.config.methods import Inputs
+from irl.config.default import Inputs
 from irl.config.reading import ReadConfig
 from irl.core.spaces import Spaces
 from irl.demos.check.shapes import fit_to_env
