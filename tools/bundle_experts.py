@@ -14,7 +14,7 @@ import torch
 
 import irl
 from irl import bundled
-from irl.config.agents import PolicyConfig
+from irl.config.default import PolicyConfig
 from irl.core.origin import Origin
 from irl.core.runtime import versions
 from irl.envs.factory import EnvFactory

@@ -8,7 +8,7 @@ import numpy as np
 
 import irl
 from examples.envs.batched import Pendulums, Skaters, slalom_clips
-from irl.config.layers import Settings
+from irl.config.fields import Settings
 from irl.envs.factory import choose_env
 from irl.evaluation.rollouts import random_return
 from tools.experiments.claims import EVALUATION

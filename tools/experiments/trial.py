@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import irl
-from irl.config.layers import Settings
+from irl.config.fields import Settings
 from tools.experiments import demos
 
 RUNNER_KEYS = ("command", "recorded", "study", "arguments", "figure", "seeds", "only")
