@@ -7,8 +7,9 @@ import math
 
 from msgspec import Struct
 
+from irl.config.fields import Settings
 from irl.config.presets import AMP as AMP_OBJECTIVE
-from irl.config.presets import NO_CLONING, Settings
+from irl.config.presets import NO_CLONING
 
 
 class Paper(Struct, frozen=True):

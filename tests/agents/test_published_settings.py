@@ -8,8 +8,8 @@ import irl
 from irl.agents.ppo import PPO
 from irl.agents.sac import SAC
 from irl.agents.td3 import TD3
-from irl.config.agents import ExplorationConfig, PolicyConfig, PPOConfig, SACConfig, TD3Config
-from irl.config.methods import RewardConfig
+from irl.config.agents import ExplorationConfig, PPOConfig, TD3Config
+from irl.config.default import PolicyConfig, RewardConfig, SACConfig
 from irl.core.optim import scheduled
 from irl.nets.actor import Actor
 from irl.nets.exploring import Exploring

@@ -4,7 +4,8 @@ import pytest
 
 import irl
 from irl import InputError
-from irl.config.resolve import read_settings, resolve_expert, resolve_imitation, with_agent
+from irl.config.resolve import resolve_expert, resolve_imitation, with_agent
+from irl.config.sources import read_settings
 from irl.config.traits import Traits
 from tests.support.runs import NO_CLONING, flags, tiny, tiny_expert
 
