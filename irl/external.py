@@ -32,6 +32,8 @@ def _starter(job: Callable[P, object], **fixed: object) -> Callable[Concatenate[
 
     def start(self: "ExternalEnv", /, *args: P.args, **kwargs: P.kwargs) -> None:
         arguments = inspect.signature(job).bind(*args, **kwargs).arguments
+        if arguments.get("explain"):
+            raise InputError("An ExternalEnv starts jobs, and cannot explain one. Leave out `explain`.")
         folder = arguments["run"] if "run" in arguments else arguments["out"]
         kwargs.update(fixed)
         self._start(partial(job, *args, **kwargs), folder, arguments.get("network"))

@@ -113,6 +113,7 @@ class OffPolicyLearner(Learner):
             rules = EnvGoalRules(context.env, rewarded=without_bonus(signal.reward) is stored_reward)
             hindsight = Hindsight(context.replay, context.env.spaces, context.config.replay.hindsight, rules)
         demos = context.demos if signal.replays_demos else None
+        # It draws recent transitions more often, as `config.recency` says.
         self.sampler = Sampler(
             context.replay, self.config, context.rng, context.augment, context.priorities, hindsight, demos
         )

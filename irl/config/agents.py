@@ -232,10 +232,3 @@ HYBRID = Row(
 )
 
 MAIN_AGENTS = {"sac": SAC, "ppo": PPO, "td3": TD3, "ddpg": DDPG, "dqn": DQN, "mpc": MPC, "hybrid": HYBRID}
-
-
-# Forwarded until their importers are mended.
-# ruff: noqa: E402, F401, I001
-# fmt: off
-from irl.config.default import PolicyConfig
-from irl.config.default import Trunk

@@ -85,11 +85,3 @@ def _or(names: list[str]) -> str:
 def _plugin_row(config: "Config", key: str) -> Row:
     declared = config.plugins.get(key, Declared())
     return Row(needs=declared.needs, offers=declared.offers)
-
-
-# Forwarded until their importers are mended.
-# ruff: noqa: E402, F401, I001
-# fmt: off
-from irl.config.more import MORE_AGENTS
-from irl.config.more import MORE_METHODS
-from irl.config.rows import Need

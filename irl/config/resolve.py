@@ -179,7 +179,9 @@ def with_agent(config: Config, agent: str, task: Traits) -> Config:
     shared = {key: value for key, value in nested(settings_in_use(config, task)).items() if key not in own}
     kept = ("frames", "action_repeat", "trunk", "experts", "task_heads")
     shared["policy"] = {name: getattr(config.policy, name) for name in kept}
-    settings = merge(presets.UNCLONED, row.preset, presets.IMAGES if task.images else {}, shared | chosen)
+    of_method = {key: value for key, value in config.method_row.preset.items() if key == agent}
+    of_task = presets.IMAGES if task.images else {}
+    settings = merge(presets.UNCLONED, row.preset, of_method, of_task, shared | chosen)
     changed = validate(settings, type(config))
     refuse(agent_conflicts(changed, task))
     return validate(merge(settings, env_count(changed, task)), type(config))
@@ -211,17 +213,3 @@ def _for_discriminator(schema: type[D], below: Settings, above: Settings, settin
     refuse(discriminator_conflicts(config.discriminator))
     require_used(dotted(settings), config)
     return config
-
-
-# Forwarded until their importers are mended.
-# ruff: noqa: E402, F401, I001
-# fmt: off
-from irl.config.sources import DISCRIMINATOR_KEYS
-from irl.config.sources import IMPORTING
-from irl.config.sources import PLUGIN_KEYS
-from irl.config.sources import RECORD_KEYS
-from irl.config.sources import REWARD_KEYS
-from irl.config.sources import ConfigSource
-from irl.config.sources import module_flags
-from irl.config.sources import read_settings
-from irl.config.validation import plain

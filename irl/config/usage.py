@@ -113,7 +113,7 @@ def _method(config: ImitationConfig, task: Traits) -> Rules:
         yield "no --demos are given, and so no file is read", ("read",)
     if config.offline and not config.counts_updates:
         reason = f"{method} takes no env steps here, and clones for --cloning.steps updates"
-        yield reason, ("steps", "averaging")
+        yield reason, ("steps", "averaging", "stop")
     if not config.validation.share:
         yield "no episodes are held out by --validation.share", ("validation.every", "validation.patience")
     if isinstance(config.method_settings, AdvantageWeightingConfig) and task.tasks > 1:
@@ -121,9 +121,7 @@ def _method(config: ImitationConfig, task: Traits) -> Rules:
     if isinstance(config.method_settings, PEARLConfig):
         yield f"{method} has its own form of sac", ("sac.calm_share", "sac.actor_lr", "sac.actor_lr_schedule")
     if isinstance(config.method_settings, TDMConfig):
-        yield f"{method} has its own form of td3", ("td3.critic_scale", "gamma")
-    if method in ("bc", "dagger"):
-        yield f"{method} learns no values", ("gamma",)
+        yield f"{method} has its own form of td3", ("td3.critic_scale",)
     if not config.stop.match:
         yield "--stop.match is not set", ("stop.evaluations",)
     yield from _reward(config)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from irl.config import default
 from irl.core.batch import Batch
 from irl.core.motion import Motion
 from irl.core.seeding import stream
@@ -48,10 +49,10 @@ class ExpertData(NamedTuple):
 
     @property
     def folds(self) -> np.ndarray:
-        """Groups of rows that can be held out: the episodes, or without several, ten stretches of rows."""
+        """Groups of rows that can be held out: the episodes, or without several, stretches of rows."""
         if self.episodes is not None and np.ptp(self.episodes):
             return self.episodes
-        return np.arange(len(self.table)) * 10 // len(self.table)
+        return np.arange(len(self.table)) * default.LONE_EPISODE_PARTS // len(self.table)
 
     @property
     def rows(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""Adversarial imitation: GAIL, AIRL, FAIRL, DAC and their kin, which differ only in their objective.
+"""Adversarial imitation: GAIL, AIRL, FAIRL, DAC and their kin, as one algorithm with several objectives.
 
     repeat:
         collect transitions with the policy                                  training/trainer.py

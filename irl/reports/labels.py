@@ -9,6 +9,7 @@ import msgspec
 
 from irl.config.layers import dotted
 from irl.config.schema import Config
+from irl.config.usage import ANY_TASK, unstored_defaults
 from irl.runs.folder import method_label
 
 TASK_KEYS = ("env", "env_kwargs", "demos")
@@ -105,20 +106,25 @@ def _by_settings(configs: Sequence[Config], tasks: Sequence[str]) -> list[Varian
     first: dict[tuple[str, str], dict[str, Any]] = {}
     for method, task, own in zip(methods, tasks, settings, strict=True):
         other = first.setdefault((method, task), own)
-        telling[method] |= {key for key in own if own[key] != other[key]}
+        telling[method] |= {key for key in own | other if own.get(key) != other.get(key)}
     # How much of the demos a run saw also sets it apart from other methods.
     for key in ("episodes", "subsample"):
         amounts = {(task, own[key]) for task, own in zip(tasks, settings, strict=True) if key in own}
         if len(amounts) > len({task for task, _ in amounts}):
             for method, own in zip(methods, settings, strict=True):
                 telling[method] |= own.keys() & {key}
-    return [
-        Variant(method, tuple((key, json.dumps(own[key], sort_keys=True)) for key in sorted(telling[method])))
-        for method, own in zip(methods, settings, strict=True)
-    ]
+    variants = []
+    for method, own in zip(methods, settings, strict=True):
+        keys = sorted(telling[method] & own.keys())
+        variants.append(Variant(method, tuple((key, json.dumps(own[key], sort_keys=True)) for key in keys)))
+    return variants
 
 
 def _learning_settings(config: Config) -> dict[str, Any]:
-    settings = msgspec.to_builtins(config)
+    """Without the defaults that stand in for what the run did not use."""
     ignored = TASK_KEYS + METHOD_KEYS + INCIDENTAL_KEYS
-    return dotted({key: value for key, value in settings.items() if key not in ignored})
+    settings = dotted(
+        {key: value for key, value in msgspec.to_builtins(config).items() if key not in ignored}
+    )
+    stand_ins = dotted(unstored_defaults(config, ANY_TASK))
+    return {key: value for key, value in settings.items() if (key, value) not in stand_ins.items()}

@@ -45,7 +45,8 @@ class Evaluator:
     def policy(self) -> TrainedPolicy:
         gamma, offline = self.config.gamma, self.config.counts_updates
         if not self.config.has_env:
-            return policy_of(self.trainer, Origin(gamma=gamma, offline=offline), planned_calls=0)
+            origin = Origin(gamma=gamma, offline=offline, gated=self.config.gated)
+            return policy_of(self.trainer, origin, planned_calls=0)
         origin = Origin(self.env.id, self.env.kwargs, self._references(), gamma, offline, self.config.gated)
         calls = self.config.eval.episodes * self.env.spaces.tasks * self.env.time_limit
         return policy_of(self.trainer, origin, calls)

@@ -12,7 +12,7 @@ from irl.config.fields import Settings
 from irl.config.layers import Layer, merged
 from irl.config.refusing import NONE_CHOSEN, Chosen
 from irl.config.resolve import C, Layered, resolve
-from irl.config.schema import Config, ImitationConfig
+from irl.config.schema import NO_ENV, Config, ImitationConfig
 from irl.config.traits import Traits
 from irl.config.usage import unstored_defaults
 from irl.core.credentials import supplying
@@ -31,6 +31,7 @@ from irl.envs.skills import with_skills
 from irl.errors import InputError
 from irl.io.naming import name_of
 from irl.nets.encoders import OwnEncoder
+from irl.policies.devices import is_device
 from irl.policies.given_rewards import RewardSource
 from irl.policies.loading import LoadedPolicy, PolicySource, load_expert
 from irl.runs.actions import with_gate
@@ -88,6 +89,8 @@ def settle_imitation(
     factory = env_for(env, config, chosen, given.keeper)
     if len(files) == 1 and factory.spaces.task and config.episodes and config.select is None:
         loaded = chosen = read_lean(files[0], config.read, config.episodes * factory.spaces.tasks)
+    if factory.id == NO_ENV and config.random_actions is None and is_device(demos=chosen):
+        asked = asked.over("device", {"random_actions": False})  # which the policy remembers
     if means_motion(chosen, config, factory):
         asked = asked.over("demos", {"discriminator": {"frames": USUAL_FRAMES}})
     settled = _settle(asked, factory, given, has_actions=loaded.actions is not None)

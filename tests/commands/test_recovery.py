@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import irl
-from irl.config.resolve import with_agent
+from irl.config.resolve import resolve_imitation, with_agent
 from irl.config.traits import Traits
 from tests.support import envs
 from tests.support.runs import NO_CLONING, learned_arrays, tiny
@@ -107,6 +107,11 @@ def test_fresh_agents_of_another_kind_bring_their_own_policy(airl_run, tmp_path)
     assert (fresh.policy.activation, fresh.averaging, fresh.gamma) == ("tanh", 0, airl_run.config.gamma)
     found = irl.measure_recovery(airl_run, agent="ppo", retrain_steps=24, out=tmp_path / "page.html")
     assert found["retrain"]["agent"] == "ppo" and found["retrain_score"] is not None
+
+
+def test_a_fresh_agent_of_another_kind_gets_what_the_method_asks_of_that_kind():
+    config = resolve_imitation({"method": "concave", "agent": "ppo"}, Traits())
+    assert with_agent(config, "sac", Traits()).sac.backup_entropy
 
 
 def test_force_replaces_an_earlier_study_and_no_page_of_the_users(airl_run, tmp_path):

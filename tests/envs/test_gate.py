@@ -144,6 +144,21 @@ def test_a_policy_from_a_device_makes_its_env_one(demos, tmp_path):
         irl.train(None, lambda: Heater([]), out=tmp_path / "on", **tiny(method="dagger", expert=run))
 
 
+def test_a_policy_that_was_cloned_offline_from_a_device_makes_its_env_one(demos, tmp_path):
+    log, run = [], irl.train(demos, "none", method="bc", steps=2, out=tmp_path)
+    irl.evaluate(run, lambda: Heater(log), episodes=1)
+    assert len(log) == 12
+    require_in_range(sent(log), demos)
+
+
+def test_an_external_env_does_not_take_an_explanation_for_a_job(demos, tmp_path):
+    with (
+        irl.ExternalEnv(Heater.observation_space, WIDE) as outside,
+        pytest.raises(InputError, match="explain"),
+    ):
+        outside.train(demos, explain=True, out=tmp_path)
+
+
 def test_a_simulators_config_allows_nothing_on_a_device(tmp_path):
     run = irl.train_expert("Pendulum-v1", out=tmp_path / "run", **tiny_expert(random_actions=True))
     with pytest.raises(InputError, match="--random-actions"):
