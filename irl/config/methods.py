@@ -228,14 +228,3 @@ MAIN_METHODS = {
     "dagger": DAGGER,
     "sqil": SQIL,
 }
-
-
-# Forwarded until their importers are mended.
-# ruff: noqa: E402, F401, I001
-# fmt: off
-from irl.config.default import CloningConfig
-from irl.config.default import DiscriminatorConfig
-from irl.config.default import Inputs
-from irl.config.default import Norm
-from irl.config.default import Penalty
-from irl.config.default import RewardConfig
