@@ -6,15 +6,15 @@ from itertools import product
 import pytest
 
 import irl
-from irl.config import registry
+from irl.config import more, registry
 from irl.config.layers import merge
 from irl.runs.setup import Given, set_up_expert, set_up_imitation
 from tests.support.envs import Anything
 from tests.support.runs import ROOT, tiny, tiny_expert
 
 # The rest have tests of their own, in tests/learners.
-METHODS = ("expert", *(name for name in registry.METHODS if name not in registry.MORE_METHODS))
-AGENTS = {name: {"agent": name} for name in registry.AGENTS if name not in registry.MORE_AGENTS} | {
+METHODS = ("expert", *(name for name in registry.METHODS if name not in more.MORE_METHODS))
+AGENTS = {name: {"agent": name} for name in registry.AGENTS if name not in more.MORE_AGENTS} | {
     "soft dqn": {"agent": "dqn", "dqn": {"temperature": 0.1}},
     "recurrent ppo": {"agent": "ppo", "policy": {"memory": 3}},
 }
@@ -25,7 +25,7 @@ ONE_UPDATE = {
     **{
         name: {"warmup_steps": 3, "batch_size": 4, "updates_per_step": 1}
         for name in registry.AGENTS
-        if name not in ("ppo", "mpc", *registry.MORE_AGENTS)
+        if name not in ("ppo", "mpc", *more.MORE_AGENTS)
     },
     "mpc": {"warmup_steps": 3},
 }

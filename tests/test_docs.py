@@ -7,6 +7,7 @@ A block's language says what becomes of it:
     console   It is not run, since it installs, takes long or needs the reader's own files. Its `irl`
               commands are parsed.
     text      It is only shown. Straight after a `sh` block, it is what that block prints.
+    toml, math and mermaid are only shown too.
 
 A block whose first line is a comment such as `# tank.py` is saved as that file, for later blocks to use.
 """
@@ -27,7 +28,7 @@ import irl
 from irl.cli.parser import build_parser
 from irl.config.layers import merge
 from irl.more.pretraining.command import Fitting
-from irl.runs import setup
+from irl.runs import settling, setup
 from irl.sweeps import runner
 from tests.support.runs import ROOT, tiny
 
@@ -89,13 +90,12 @@ def run_page(page, cli):
 
 
 def lowered(config, most):
-    """The config, with no setting above its limit in `most`."""
-    changes = {
+    """The settings that bring the config within the limits in `most`."""
+    return {
         key: lowered(value, limit) if isinstance(limit, dict) else min(value, limit)
         for key, limit in most.items()
         if (value := getattr(config, key, None))
     }
-    return replace(config, **changes)
 
 
 def limited(function, most):
@@ -119,17 +119,20 @@ def empty_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def tiny_budgets(monkeypatch):
     """Settings are lowered after they are resolved, so that a page's own are checked as they stand."""
-    for function in ("resolve_expert", "resolve_imitation"):
-        resolve = getattr(setup, function)
-        monkeypatch.setattr(setup, function, lambda *given, f=resolve: lowered(f(*given), MOST_IN_A_RUN))
+
+    def resolve_tiny(*given, resolve=settling.resolve):
+        run = resolve(*given)
+        return run.over("test", lowered(run.config, MOST_IN_A_RUN))
+
+    monkeypatch.setattr(settling, "resolve", resolve_tiny)
     for function, most in MOST_IN_A_CALL.items():
         monkeypatch.setattr(irl, function, limited(getattr(irl, function), most))
     monkeypatch.setattr(gym.spec("Pendulum-v1"), "max_episode_steps", 20)
     monkeypatch.setattr(irl, "fit_discriminator", partial(irl.fit_discriminator, steps=5))
     monkeypatch.setattr(Fitting, "run", Fitting.save)
     monkeypatch.setitem(gym.spec("irl/PointGoals-v0").kwargs, "tasks", 2)
-    for constant in ("BUNDLED_EPISODES", "HELD_OUT_EPISODES"):
-        monkeypatch.setattr(setup, constant, 1)
+    monkeypatch.setattr(settling, "BUNDLED_EPISODES", 1)
+    monkeypatch.setattr(setup, "HELD_OUT_EPISODES", 1)
     monkeypatch.setattr("irl.recovery.study.EPIC_TRANSITIONS", 64)
     monkeypatch.setattr("irl.recovery.distill.ranking.STEPS", 60)
 
@@ -173,7 +176,7 @@ def test_the_tutorial_leads_from_a_log_to_an_exported_policy(seed, cli, empty_fo
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_blocks_that_are_not_run_are_marked_and_their_commands_parse(page):
     for language, block in BLOCK.findall(page.read_text()):
-        assert language in ("sh", "python", "console", "text", "toml")
+        assert language in ("sh", "python", "console", "text", "toml", "math", "mermaid")
         for program, *arguments in commands(block) if language == "console" else ():
             if program == "irl":
                 build_parser().parse_args(arguments)

@@ -104,7 +104,7 @@ def test_the_validation_error_is_of_episodes_that_were_not_cloned(log, tmp_path)
         settings = tiny(
             method="bc", cloning={"steps": 600, "lr": 0.01}, policy={"hidden": [64, 64]}, episodes=4
         )
-        row = irl.train(demos, out=tmp_path / name, **settings).metrics[0]
+        row = irl.train(demos, out=tmp_path / name, trust_demos=True, **settings).metrics[0]
         return row["cloning/loss"], row["validation_error"]
 
     by_heart = np.repeat([[-0.9], [0.9], [0.3], [-0.3]] * 5, 30, axis=0)  # each episode has its own action

@@ -93,10 +93,12 @@ def _actions_do_nothing(log: Comparison) -> bool:
     unrelated = steps._replace(actions=stream(0, "probe").permutation(steps.actions))
     misses = (log.misses / law.noise)[:, law.holds]
     gaps = misses - (law.misses(unrelated) / law.noise)[:, law.holds]
-    telling = np.linalg.norm(gaps, axis=1) > 2 * APART
-    misses, gaps = misses[telling], gaps[telling]
-    if len(gaps) < 2 * LEAST_VOTES:
+    sizes = np.linalg.norm(gaps, axis=1)
+    telling = sizes > 2 * APART
+    # Where the actions hardly vary, the few large effects are the fit's own errors.
+    if telling.sum() < 2 * LEAST_VOTES or sizes.mean() < APART:
         return False
+    misses, gaps = misses[telling], gaps[telling]
     ours, theirs, effects = (np.linalg.norm(values, axis=1) for values in (misses, misses - gaps, gaps))
     surest = slice(max(LEAST_VOTES, len(ours) // 5))
     is_better = (2 * ours < theirs).mean() > (2 * theirs < ours).mean() + 0.25
