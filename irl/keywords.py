@@ -67,7 +67,7 @@ class ExpertSettings(TypedDict, total=False):
     policy: Mapping[Literal["hidden", "activation", "initial_std", "state_dependent_std", "deterministic",
         "head", "components", "flow_steps", "chunk", "frames", "memory", "action_repeat", "trunk", "experts",
         "task_heads", "agents"], Any]
-    encoder: Mapping[Literal["channels", "features", "shift", "own", "pretrained"], Any]
+    encoder: Mapping[Literal["channels", "features", "shift", "own", "pretrained", "related"], Any]
     sac: Mapping[Literal["critic_hidden", "critic_norm", "centering", "batch_size", "lr", "lr_schedule",
         "tau", "updates_per_step", "n_steps", "recency", "burst_steps", "warmup_steps", "replay_size",
         "n_envs", "critics", "critic_scale", "actor_period", "actor_lr", "actor_lr_schedule",
@@ -107,7 +107,7 @@ class ExpertSettings(TypedDict, total=False):
     start: Mapping[Literal["actor", "critic", "encoder", "cloning"], Any]
     exploration: Mapping[Literal["noise", "std", "pull", "random_share", "random_steps", "uniform_steps"],
         Any]
-    replay: Mapping[Literal["priority", "correction", "hindsight"], Any]
+    replay: Mapping[Literal["priority", "correction", "hindsight", "demo_share"], Any]
     novelty: Mapping[Literal["weight", "half_life", "neighbour", "memory", "features"], Any]
     gate: Mapping[Literal["noise", "margin"], Any]
     eval: Mapping[Literal["every", "episodes", "random_episodes", "final_episodes", "background"], Any]
@@ -127,6 +127,7 @@ class TrainSettings(ExpertSettings, total=False):
     trust_demos: bool
     keep_pauses: bool
     keep_noise: bool
+    relations: Literal["auto", "none"]
     task_weight: float
     discriminator: DiscriminatorSettings
     cloning: Mapping[Literal["steps", "weight", "anchor_weight", "anchor_episodes", "batch_size", "lr",
@@ -181,5 +182,5 @@ class PretrainSettings(TypedDict, total=False):
     seed: int
     threads: int
     device: str
-    encoder: Mapping[Literal["channels", "features", "shift", "own", "pretrained"], Any]
+    encoder: Mapping[Literal["channels", "features", "shift", "own", "pretrained", "related"], Any]
     read: ReadSettings

@@ -50,6 +50,7 @@ class Inspection(Result):
                 rows.append(("read", f"{_span(names)} as {role.replace('_', ' ')}"))
         if origin.get("ignored"):
             rows.append(("ignored", ", ".join(origin["ignored"])))
+        rows += [("relations", sentence) for sentence in self["relations_in_words"]]
         rows += [("warning", warning) for warning in self["warnings"]]
         return _paragraphs(_table(rows), _episodes(self.get("list", [])))
 

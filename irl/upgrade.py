@@ -30,6 +30,7 @@ _ADDED_FOR_IMITATION: dict[int, Stored] = {
     8: {
         "keep_pauses": True,
         "keep_noise": True,
+        "relations": "none",
         "read": {"without": ["*"], "pool_anyway": True, "incomplete": True, "subset": "all"},
     },
 }

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from irl.cloning.prior import BCRegularizer
 from irl.config import default
 from irl.config.default import ActorCriticConfig, OffPolicyConfig
-from irl.config.schema import Config
+from irl.config.schema import Config, ImitationConfig
 from irl.context import Context
 from irl.core.batch import Batch
 from irl.core.optim import scheduled
@@ -98,6 +98,14 @@ class RewardCentering(nn.Module):
         return reward - self.mean * (1 + terminated * self.gamma / (1 - self.gamma))
 
 
+def _demo_share(config: Config, signal: Signal) -> float:
+    """Where each episode has a new goal, the demos show the critics what chance would seldom reach."""
+    if signal.replays_demos:
+        return 0.5
+    is_learned_alone = isinstance(config, ImitationConfig) and signal.reward is signal.saved
+    return config.replay.demo_share if is_learned_alone and config.encoder.related else 0.0
+
+
 class OffPolicyLearner(Learner):
     """Draws n-step windows from the replay, and rewards them only then, by the reward as it is now."""
 
@@ -112,10 +120,18 @@ class OffPolicyLearner(Learner):
         if context.config.replay.hindsight:
             rules = EnvGoalRules(context.env, rewarded=without_bonus(signal.reward) is stored_reward)
             hindsight = Hindsight(context.replay, context.env.spaces, context.config.replay.hindsight, rules)
-        demos = context.demos if signal.replays_demos else None
+        share = _demo_share(context.config, signal)
+        demos = context.demos if share else None
         # It draws recent transitions more often, as `config.recency` says.
         self.sampler = Sampler(
-            context.replay, self.config, context.rng, context.augment, context.priorities, hindsight, demos
+            context.replay,
+            self.config,
+            context.rng,
+            context.augment,
+            context.priorities,
+            hindsight,
+            demos,
+            share,
         )
 
     def n_step_batch(self, windows: Tensor) -> tuple[NStepBatch, Metrics]:

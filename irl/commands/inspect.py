@@ -4,15 +4,19 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
+from irl.core.spaces import Spaces
 from irl.core.trees import named_leaves
 from irl.demos.check.shapes import require_finite
 from irl.demos.dataset import Demos
-from irl.demos.inferring import inferred_spaces
+from irl.demos.inferring import inferred_spaces, observation_space
 from irl.demos.listing import episode_rows
 from irl.demos.loading import DemoSource, read_chosen, read_config
 from irl.demos.noise import noise_columns
 from irl.demos.pauses import pauses
+from irl.demos.relations import find_relations
+from irl.demos.selection import failed
 from irl.demos.transitions import Layout
 from irl.envs.factory import EnvSource, choose_env
 from irl.envs.keeping import keeping
@@ -71,9 +75,30 @@ def inspect_demos(
         "columns": demos.columns,
         "tasks": [*demos.tasks],
         "provenance": demos.provenance,
+        **_relations(demos),
         "warnings": warnings,
     }
     return Inspection(found | rows)
+
+
+def _relations(demos: Demos) -> dict[str, list[str]]:
+    """Those that a run with the default settings learns from."""
+    with suppress(InputError):  # as for values that are not finite, which have their warning
+        require_finite(demos)
+        if failed(demos).any() and not failed(demos).all():
+            demos = demos.picked(np.flatnonzero(~failed(demos)))
+        if demos.actions is None:
+            spaces = Spaces(observation_space(demos.observations), Box(-1, 1, (1,)))
+        else:
+            spaces = inferred_spaces(demos)
+        spaces = spaces.centred_on(demos.observations)
+        relations = find_relations(demos, spaces, np.zeros(spaces.obs_size, bool))
+        if relations and demos.actions is not None:  # the test for noise is slow, so only now
+            relations = find_relations(demos, spaces, noise_columns(demos, spaces, Layout()))
+        if relations:
+            names = spaces.column_names(demos.columns.get("observations", []))
+            return {"relations": relations.named(names), "relations_in_words": relations.in_words(names)}
+    return {"relations": [], "relations_in_words": []}
 
 
 def _usual_pauses(demos: Demos) -> np.ndarray:

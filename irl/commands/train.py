@@ -132,8 +132,9 @@ def train(
         if explain or out is None:
             return settled.settings.explained(settled.task)
         files = per_task_sources(request.settings.get("demos") if demos is None else demos)
-        recorded, copy_demos = _naming_demos(settled.settings.config, demos, len(files), out)
-        setup, sources = set_up(settled, given)._replace(config=recorded), [demos, *files]
+        setup = set_up(settled, given)
+        recorded, copy_demos = _naming_demos(setup.config, demos, len(files), out)
+        setup, sources = setup._replace(config=recorded), [demos, *files]
         _start(setup, settled.task, request.chosen, team, out, force, started, callback, sources, copy_demos)
     return Run(Path(out))
 
@@ -224,10 +225,9 @@ def _beginning(
         yield request, keeper, team
 
 
-def _naming_demos(
-    config: ImitationConfig, demos: DemoSource | None, files: int, out: PathLike
-) -> tuple[Config, bool]:
+def _naming_demos(config: Config, demos: DemoSource | None, files: int, out: PathLike) -> tuple[Config, bool]:
     """The settings with the place where the demos can be found again, and whether the run must copy them."""
+    assert isinstance(config, ImitationConfig)
     # An offline run has no reward to recover, and a copy of long logs would cost their size again.
     if config.demo_free or (config.demos is not None and (files <= 1 or config.counts_updates)):
         return config, False

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from irl.config import papers
 from irl.config.default import (
+    DEMO_SHARE,
     ActorCriticConfig,
     ActorPeriod,
     BackupEntropy,
@@ -48,6 +49,7 @@ class EncoderConfig(Section, frozen=True):
     shift: Annotated[Natural, at_most(128), doc("random shift augmentation (DrQ), in pixels")] = 1
     own: bool = False  # set by irl when a `network` is passed from Python
     pretrained: bool = False  # set by irl with start.encoder: one frozen CNN serves all
+    related: bool = False  # set by irl where the networks see relations between columns
 
 
 class StartConfig(Section, frozen=True):
@@ -61,6 +63,7 @@ class ReplayConfig(Section, frozen=True):
     priority: Annotated[Fraction, doc("prioritized replay (PER) exponent alpha; 0 turns it off")] = 0.0
     correction: Annotated[Fraction, doc("PER's importance-sampling exponent beta")] = 0.5
     hindsight: Annotated[Fraction, doc("hindsight replay (HER): share of goals that are relabelled")] = 0.0
+    demo_share: Annotated[Discount, doc("demos in a batch, where they show relations")] = DEMO_SHARE
 
 
 class NoveltyConfig(Section, frozen=True):

@@ -177,6 +177,19 @@ SPARSE_SHARE = 0.5  # a column that is zero in more of the demos' rows than this
 SPARSE_REACH = 1 / 3  # the most that a sparse column departs from its mean, once scaled
 OUTPUT_GAIN = 0.01  # on the first weights of the actor's last layer, so that it starts out centred
 
+# Relations
+STAGE_SHARE = 0.1  # of an episode, over which a tie has to hold
+TIE = 0.6  # the most that a tied pair's difference varies, as a share of either column's deviation
+UNLIKELY_TIE = 0.1  # the same for a pair that never meets, or that has unlike units
+MOVING_TIE_SHARE = 0.25  # of those limits, where neither column is a place
+STILL = 0.1  # a place at first moves less than this share of its spread over the episodes
+NEGLIGIBLE_SPREAD = 0.05  # of a column's whole deviation
+LEAST_SPREAD = 0.2  # of a group's largest deviation, by which any of its differences is scaled
+DAMPING = 0.1  # the weight of a column that only tells episodes apart
+AMPLE_EPISODES = 20  # so many are not memorised by an untied column, so its damping has faded
+CLEAR_GAIN = 0.5  # held-out episodes overrule a choice if the error falls to this share without it
+DEMO_SHARE = 0.25  # of the agent's batches, as the default of `replay.demo_share`
+
 # Optimisation
 ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8

@@ -21,6 +21,7 @@ class Paper(Struct, frozen=True):
 # What the defaults add to every paper, turned off.
 PLAIN: Settings = {"gamma": 0.99, "averaging": 0, "policy": {"initial_std": 1.0}, "encoder": {"shift": 0}}
 PLAIN_IMITATION: Settings = {
+    "relations": "none",
     "discriminator": {"absorbing": False, "penalty_weight": 0, "lr_schedule": "constant"}
     | {"logit_clamp": 1000, "log_prob_clamp": 1e30},
     **NO_CLONING,

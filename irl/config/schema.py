@@ -228,6 +228,7 @@ class ImitationConfig(Config, frozen=True):
     trust_demos: Annotated[bool, doc("use demos that the env contradicts")] = False
     keep_pauses: Annotated[bool, doc("also learn from the demos' pauses")] = False
     keep_noise: Annotated[bool, doc("also learn from columns of pure noise")] = False
+    relations: Annotated[Literal["auto", "none"], doc("learn from differences of tied columns")] = "auto"
     task_weight: Annotated[Fraction, doc("share of the env's own reward in the sum")] = 0.0
     discriminator: default.DiscriminatorConfig = default.DiscriminatorConfig()
     cloning: default.CloningConfig = default.CloningConfig()

@@ -32,7 +32,13 @@ SWITCHES = {
     *("steps", "averaging", "single_env", "encoder.shift", "eval.background", "workers.enabled"),
     *("cloning.steps", "cloning.weight", "cloning.anchor_weight", "cloning.restarts", "start.cloning"),
     *("discriminator.absorbing", "discriminator.endings", "discriminator.penalty_weight"),
-    *("novelty.weight", "replay.priority", "replay.hindsight", "policy.state_dependent_std"),
+    *(
+        "novelty.weight",
+        "replay.priority",
+        "replay.hindsight",
+        "replay.demo_share",
+        "policy.state_dependent_std",
+    ),
     *("env_kwargs", "workers.scheduler", "trust_demos", "keep_pauses", "keep_noise", "ignore_unused"),
 }
 
@@ -109,6 +115,8 @@ def _method(config: ImitationConfig, task: Traits) -> Rules:
         yield f"{method} learns from the env alone", ("cloning", *of_demos)
     if config.matches_points or config.reads_motion:
         yield "points and clips of motion are not cloned", ("keep_pauses", "keep_noise")
+    if reason := why_no_relations(config, task):
+        yield reason, ("relations",)
     if task.bundled_demos:
         yield "no --demos are given, and so no file is read", ("read",)
     if config.offline and not config.counts_updates:
@@ -125,6 +133,23 @@ def _method(config: ImitationConfig, task: Traits) -> Rules:
     if not config.stop.match:
         yield "--stop.match is not set", ("stop.evaluations",)
     yield from _reward(config)
+
+
+def why_no_relations(config: ImitationConfig, task: Traits = ANY_TASK) -> str | None:
+    if (
+        config.demo_free
+        or config.matches_points
+        or config.reads_motion
+        or "expert" in config.method_row.needs
+    ):
+        return f"{config.method} does not standardise by whole episodes of demos"
+    if task.images or task.tasks > 1:
+        return "relations are sought neither beside images nor in a family of tasks"
+    if config.encoder.own or config.policy.agents != "joint":
+        return "relations would mix the columns that each network takes for its own"
+    if (config.start.actor or config.start.critic) and not config.encoder.related:
+        return "the saved start has learned without relations"
+    return None
 
 
 def _reward(config: ImitationConfig) -> Rules:
@@ -203,6 +228,9 @@ def _agent(config: Config, task: Traits) -> Rules:
     in_use = (agent, "mpc", "model") if config.has_planner else (agent,)
     yield f"the agent is {agent}", tuple(name for name in (*AGENTS, "model") if name not in in_use)
     yield from _exploration(config, task)
+    has_discriminator = isinstance(config, ImitationConfig) and "discriminator" in config.method_row.offers
+    if not (has_discriminator and isinstance(own, OffPolicyConfig) and task.has_actions):
+        yield "only a discriminator rewards the demos' actions for a replay agent", ("replay.demo_share",)
     if not config.replay.priority:
         yield "--replay.priority is 0", ("replay.correction",)
     elif isinstance(own, OffPolicyConfig):

@@ -149,6 +149,21 @@ class Spaces:
         achieved, desired = by_path.get(("achieved_goal",)), by_path.get(("desired_goal",))
         return (achieved, desired) if achieved and desired else None
 
+    def column_names(self, given: Sequence[str] = ()) -> list[str]:
+        """Of an observation's columns. The demos' own are `given`, and count if each column has one."""
+        if len(self.parts) == 1 and len(given) == self.obs_size > 1:
+            return list(given)
+        names = []
+        for part in self.parts:
+            stem, size = "/".join(map(str, part.path)), flatdim(part.space)
+            if not stem:
+                names += [f"column {index}" for index in range(size)]
+            elif size == 1 and isinstance(part.space, Box):
+                names.append(stem)
+            else:
+                names += [f"{stem}[{index}]" for index in range(size)]
+        return names
+
     def nest(self, value_of: Callable[[Part], Any]) -> Tree:
         """A value for each part, in the dicts and tuples of the observation."""
         return nest(self.observation, map(value_of, self.parts))

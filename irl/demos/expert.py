@@ -17,6 +17,7 @@ from irl.core.table import Table
 from irl.core.trees import take
 from irl.demos.dataset import Demos
 from irl.demos.families import family_tasks
+from irl.demos.relations import Relations
 from irl.demos.transitions import Layout, Transitions
 from irl.errors import InputError
 
@@ -41,6 +42,7 @@ class ExpertData(NamedTuple):
     with_lone_rows: "ExpertData | None" = None
     held_rows: np.ndarray | None = None  # held out, though their episodes are not
     noise: np.ndarray | None = None  # marks the observed columns that networks ignore
+    relations: Relations | None = None  # only as a run begins, since its networks then hold them
 
     @property
     def cloned(self) -> "ExpertData":

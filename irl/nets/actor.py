@@ -47,7 +47,8 @@ class Actor(nn.Module):
         super().__init__()
         self.spaces, self.config, self.encoding = spaces, config, encoding or Encoding()
         self.obs_size = config.frames * spaces.obs_size
-        self.normalizer = Normalizer(self.obs_size, np.tile(spaces.pixels, config.frames))
+        pixels = np.tile(spaces.pixels, config.frames)
+        self.normalizer = Normalizer(self.obs_size, pixels, self.encoding.config.related)
         self.action_size, self.blocks = config.chunk * spaces.action_size, config.chunk * spaces.coding.blocks
         self.memory = self.new_memory() if config.memory else None
         unused = torch.tensor(UNUSED_LOGIT * np.tile(spaces.mask.unused, config.chunk), dtype=torch.float32)

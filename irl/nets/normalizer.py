@@ -18,7 +18,8 @@ IGNORED = 1e15  # the scale of a column that is to have no effect, whatever its 
 class Normalizer(nn.Module):
     """Scales columns by the mean and deviation of all the rows that it has observed.
 
-    Columns that are marked as `pixels` go to [-1, 1] instead, so that an image stays an image.
+    Columns that are marked as `pixels` go to [-1, 1] instead, so that an image stays an image. If it is
+    `related`, a matrix takes the place of the scales, so that it can show differences of columns.
     """
 
     count: Tensor
@@ -26,18 +27,22 @@ class Normalizer(nn.Module):
     variance: Tensor
     scale: Tensor
     pixels: Tensor | None
+    basis: Tensor | None
 
-    def __init__(self, size: int, pixels: np.ndarray | None = None) -> None:
+    def __init__(self, size: int, pixels: np.ndarray | None = None, related: bool = False) -> None:
         super().__init__()
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("variance", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
         self.register_buffer("pixels", torch.tensor(pixels) if pixels is not None and pixels.any() else None)
+        self.register_buffer("basis", torch.eye(size) if related else None)
         self._hold_pixels()
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) / self.scale).clamp(-default.INPUT_CLIP, default.INPUT_CLIP)
+        centred = x - self.mean
+        scaled = centred / self.scale if self.basis is None else centred @ self.basis
+        return scaled.clamp(-default.INPUT_CLIP, default.INPUT_CLIP)
 
     def restore(self, standardised: Tensor) -> Tensor:
         return standardised * self.scale + self.mean
@@ -71,6 +76,22 @@ class Normalizer(nn.Module):
         self.variance[measured] = self.variance[measured].maximum(least.square())
         if noise is not None:
             self.ignore(noise)
+        if self.basis is not None:
+            self.basis.copy_(torch.diag(1 / self.scale))
+
+    def relate(self, differences: np.ndarray, weights: np.ndarray) -> None:
+        """After `fit`, measure by these differences of raw columns, and by the weighted standardised ones.
+
+        Those are more inputs than there are columns. The square root of their Gram matrix gives the same
+        distances between observations, and keeps the size.
+        """
+        assert self.basis is not None
+        scale = self.scale[: len(weights)].cpu().double().numpy()
+        inputs = np.vstack([differences * scale, np.diag(weights)])
+        _, sizes, axes = np.linalg.svd(inputs, full_matrices=False)
+        of_one_frame = (axes.T * sizes) @ axes / scale[:, None]
+        frames = np.eye(len(self.scale) // len(scale))
+        self.basis.copy_(torch.from_numpy(np.kron(frames, of_one_frame)))
 
     def ignore(self, columns: np.ndarray) -> None:
         """Give the marked columns of the observation no effect, until more rows are observed."""

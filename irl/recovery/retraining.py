@@ -151,7 +151,8 @@ def fresh_agent(
     plugins: Plugins = NO_PLUGINS,
 ) -> tuple[Trainer, Controller]:
     log.info("Training a fresh agent in %s on the %s.", env.name, label)
-    config = replace(config, encoder=replace(config.encoder, pretrained=False))  # it starts from nothing
+    encoder = replace(config.encoder, pretrained=False, related=False)  # it starts from nothing
+    config = replace(config, encoder=encoder)
     trainer = build_trainer(config, env, reward, encoder=network, plugins=plugins)
     with progress_bar(label, config.steps, "step") as bar:
         for steps in trainer.rounds():

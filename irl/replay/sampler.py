@@ -33,12 +33,17 @@ class Sampler:
     augment: Callable[[Tensor], Tensor]
     priorities: Priorities | None = None
     hindsight: Hindsight | None = None
-    demos: Replay | None = None  # they fill half of each batch, where the reward column marks them with 1
+    demos: Replay | None = None  # the reward column marks their rows with 1
+    demo_share: float = 0.5  # of each batch
+
+    @property
+    def demo_rows(self) -> int:
+        return int(self.demo_share * self.config.batch_size) if self.demos else 0
 
     def draw(self, batches: int) -> Iterator[Sample]:
         """The rows are chosen now, and gathered as they are needed."""
         size = self.config.batch_size
-        shape = batches, size - (size // 2 if self.demos else 0)
+        shape = batches, size - self.demo_rows
         if self.priorities is None:
             return self._gathered(self.replay.draw(shape, self.rng, self.config.recency), [None] * batches)
         starts, weights = self.priorities.draw(shape, self.rng)
@@ -68,7 +73,7 @@ class Sampler:
             yield from map(Sample, self.augment(torch.as_tensor(windows)), some, weights[first:])
 
     def _with_demos(self, windows: np.ndarray, demos: Replay) -> np.ndarray:
-        starts = demos.draw((len(windows), self.config.batch_size // 2), self.rng)
+        starts = demos.draw((len(windows), self.demo_rows), self.rng)
         expert = demos.windows(starts, self.config.n_steps)
         windows[..., REWARD], expert[..., REWARD] = 0, 1
         expert[..., TRUNCATED] = 1  # single steps, since the demos' rows need not follow each other

@@ -55,7 +55,7 @@ class RewardNet(nn.Module):
         self.plugins = {key: plugin for key, plugin in plugins.items() if key.startswith("discriminator.")}
         formula = self.plugins.get("discriminator.reward")
         self.formula = own_formula(formula) if formula else FORMULAS[config.reward]
-        self.normalizer = Normalizer(spaces.obs_size, spaces.pixels)
+        self.normalizer = Normalizer(spaces.obs_size, spaces.pixels, self.encoding.config.related)
         self.register_buffer("columns", torch.tensor(config.columns or range(spaces.obs_size)))
 
         self.state_size = len(self.columns)

@@ -4,6 +4,7 @@ import logging
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from irl import bundled
 from irl.config.fields import Settings
@@ -81,6 +82,8 @@ class Setup(NamedTuple):
 def set_up(settled: Settled, given: Given) -> Setup:
     """The env is first reset and stepped here."""
     config, env = settled.settings.config, settled.env
+    if not (config.start.actor or config.start.critic):  # the settings may be those of another run
+        config = _related(config, False)
     require_no_mask_in_info(config, env)
     setup = Setup(config, env, test_env=settled.test_env, encoder=given.network, plugins=given.plugins)
     if isinstance(config, ImitationConfig) and not (config.demo_free or config.matches_points):
@@ -90,6 +93,10 @@ def set_up(settled: Settled, given: Given) -> Setup:
         return setup._replace(target=_points_target(settled.loaded, config, env), demos=settled.loaded)
     reward = reward_to_train_on(given.reward, config.reward, env, config.gamma, given.plugins)
     return setup._replace(reward=reward)
+
+
+def _related(config: Config, related: bool) -> Config:
+    return replace(config, encoder=replace(config.encoder, related=related))
 
 
 def set_up_imitation(
@@ -111,6 +118,8 @@ def _with_demos(setup: Setup, settled: Settled, config: ImitationConfig) -> Setu
         target = motion_target(chosen, config, env)
     else:
         target = _target(chosen, config, env)
+    if target.expert.relations:
+        setup = setup._replace(config=_related(config, True))
     if settled.teacher:
         require_fit(settled.teacher, env)
     # Recovery chooses again from the run's copy, so a selection must find the episodes as they were read.

@@ -73,11 +73,15 @@ def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settin
             settings["encoder"] = {
                 name: getattr(encoder, name) for name in ("channels", "features", "pretrained")
             }
+        if encoder.related:
+            settings["encoder"] = {"related": True}
         if saved.origin.offline:  # cloning would undo what it made of a selection, or of the rewards
             settings["policy"] = {name: getattr(saved.actor.config, name) for name in _STRUCTURE}
             settings["start"] = {"cloning": False}
     # A missing run is refused later, once it is clear that this one needs a critic at all.
     config = runs.Run(Path(start.critic)).config if start.critic and Path(start.critic).exists() else None
+    if config and config.encoder.related:
+        settings["encoder"] = {"related": True}
     if config and (units := _value_units(config)):
         settings[str(config.agent)] = units
     return settings
@@ -192,7 +196,7 @@ def _load_critic(trainer: Trainer, run: Path) -> None:
     for name, part in trainer.modules["agent"].named_children():
         if "actor" not in name and "optimizer" not in name:
             _load(part, _under(weights, f"agent.{name}."), f"The critic in {run}", "agent, critic and policy")
-    load_weights(trainer.actor.normalizer, _under(weights, "actor.normalizer."))
+    _load(trainer.actor.normalizer, _under(weights, "actor.normalizer."), f"The critic in {run}", "relations")
     trainer.actor.normalizer.rebase(spaces, trainer.actor.spaces)
 
 

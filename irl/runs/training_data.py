@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from irl.config.schema import ImitationConfig
+from irl.config.usage import why_no_relations
 from irl.core.spaces import Spaces
 from irl.demos.dataset import Demos
 from irl.demos.expert import ExpertData, expert_data
 from irl.demos.noise import noise_columns
 from irl.demos.pauses import pauses
+from irl.demos.relations import Relations, find_relations
 from irl.demos.source import listed
 from irl.demos.transitions import Layout
 
@@ -29,6 +31,7 @@ def training_data(
         layout |= {"gamma": config.gamma, "n_steps": max(n_steps, policy.chunk)}
 
     noise = _noise(demos, spaces, config)
+    relations = _relations(demos, spaces, config, noise)
     if config.hold_last:
         demos = demos.held_until(time_limit)
     settings = config.subsample, config.seed, policy.frames, policy.action_repeat, weights
@@ -42,7 +45,7 @@ def training_data(
         expert = rows()._replace(with_lone_rows=rows(lone=True))
     if share := config.validation.share:
         expert = expert.holding_out(share, config.seed, spaces.tasks)
-    return expert._replace(noise=noise)
+    return expert._replace(noise=noise, relations=relations)
 
 
 def _noise(demos: Demos, spaces: Spaces, config: ImitationConfig) -> np.ndarray:
@@ -54,6 +57,16 @@ def _noise(demos: Demos, spaces: Spaces, config: ImitationConfig) -> np.ndarray:
         message = "Ignoring observed columns that hold only noise: %s. --keep-noise uses them."
         log.info(message, listed(np.flatnonzero(noise)))
     return noise
+
+
+def _relations(demos: Demos, spaces: Spaces, config: ImitationConfig, noise: np.ndarray) -> Relations | None:
+    if config.relations == "none" or why_no_relations(config):
+        return None
+    relations = find_relations(demos, spaces, noise)
+    if relations:
+        found = " ".join(relations.in_words(spaces.column_names(demos.columns.get("observations", []))))
+        log.info("%s --relations none keeps the columns as they are.", found)
+    return relations
 
 
 def _pauses(demos: Demos, spaces: Spaces, config: ImitationConfig, noise: np.ndarray) -> np.ndarray | None:

@@ -40,6 +40,7 @@ def register() -> None:
     add("PointTasks", "point_tasks:point_tasks", 30)
     add("PointGoals", "point_goals:point_goals", 20)
     add("HiddenGoal", "point_goals:HiddenGoal", 20)
+    add("MetaWorld", "meta_world:one_task", 100)
     add("MT10", "meta_world:mt10", 500)
     for name, (robot, change) in CHANGED_ROBOTS.items():
         add(name, f"mujoco:{robot}", 1000, **change)

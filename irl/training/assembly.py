@@ -40,6 +40,8 @@ def assemble(job: Job) -> Assembly:
         if method.warm_starts:
             assert job.demos
             actor.normalizer.fit(job.demos.cloned.observations(actor.spaces), actor.spaces, job.demos.noise)
+            if job.demos.relations:
+                actor.normalizer.relate(job.demos.relations.differences, job.demos.relations.weights)
             if context.config.cloning.steps:
                 context.cloning = Cloning(context)
                 learners.append(context.cloning)

@@ -1,7 +1,8 @@
 """The demos that cases record for themselves. Each function takes the run's seed, and most ignore it."""
 
 from collections.abc import Callable
-from itertools import count
+from dataclasses import replace
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,26 @@ def many_goals(seed: int) -> irl.Demos:
 
 def pixels(seed: int) -> irl.Demos:
     return irl.record(reach.go_to_green, "irl/PixelReach-v0", episodes=200, seed=seed)
+
+
+def scripted_arm(task: str, seed: int, actions: bool) -> irl.Demos:
+    """The first five successes of Meta-World's own controller, with no rewards and no marks."""
+    from metaworld.policies import ENV_POLICY_MAP
+
+    controller = ENV_POLICY_MAP[f"{task}-v3"]()
+
+    def attempt(number: int) -> irl.Demos:
+        return irl.record(
+            lambda obs: controller.get_action(obs.copy()).clip(-1, 1),  # some controllers write to theirs
+            "irl/MetaWorld-v0",
+            env_kwargs={"task": task},
+            episodes=1,
+            seed=1000 * (seed + 1) + number,
+        )
+
+    successes = (one for one in map(attempt, range(100)) if one.success is not None and one.success.all())
+    demos = joined(list(islice(successes, 5)))
+    return replace(demos, rewards=None, success=None, actions=demos.actions if actions else None, env_id=None)
 
 
 def hopper_log(seed: int) -> irl.Demos:

@@ -12,6 +12,7 @@ from irl.config.fields import Settings
 from irl.envs.factory import choose_env
 from irl.evaluation.rollouts import random_return
 from tools.experiments.claims import EVALUATION
+from tools.experiments.demos import scripted_arm
 from tools.experiments.trial import Trial
 
 Figures = dict[str, Any]
@@ -49,6 +50,14 @@ def fresh_episodes(trial: Trial, from_clone: bool = False, **evaluation: Any) ->
         clone = trial.finish("clone", irl.train, demos=trial.demos(), env="none", method="bc")
         changes["start"] = {"actor": clone.path}
     return _evaluated(trial, trial.train(**changes), **evaluation)
+
+
+def arm(trial: Trial, task: str, actions: bool = True) -> Figures:
+    """Training has no reward and no success flag. The final policy then plays 50 episodes that have them."""
+    env, demos = "irl/MetaWorld-v0", scripted_arm(task, trial.seed, actions)
+    run = trial.train(demos=demos, env=env, env_kwargs={"task": task, "rewards": False})
+    found = irl.evaluate(run, env, env_kwargs={"task": task, "rewards": True}, episodes=50, seed=trial.seed)
+    return {"steps": run.metrics[-1]["step"], "success": found["success_rate"]}
 
 
 def batched_pendulums(trial: Trial, **evaluation: Any) -> Figures:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
 from torch import Tensor
 
 from irl.compile.backend import Backend
@@ -90,7 +89,8 @@ def gather(source: Revisited, seed: int) -> Material:
     ranking.add_worse(learned)
     if env.gate.open and not learned:
         log.warning("The run has kept none of its early play. If the reward is exploited, add --rounds 2.")
-    names = _names(spaces, _names_in_demos(run, env))
+    names = spaces.column_names(_names_in_demos(run, env))
+    names += [f"action {index}" for index in range(spaces.action_size)]
     ends = expert.ends.flatten(0, -2) if expert.ends is not None and expert.end_share > 0.5 else None
     return Material(config, env, target, names, ranking, episodes, ends)
 
@@ -110,21 +110,6 @@ def _names_in_demos(run: Run, env: EnvFactory) -> list[str]:
         return own_demos(run, None, env, at_most=1).columns.get("observations", [])
     except InputError:
         return []
-
-
-def _names(spaces: Spaces, named: list[str]) -> list[str]:
-    """The demos' own are `named`, and count if each column has one."""
-    names = []
-    for part in spaces.parts:
-        stem, size = "/".join(map(str, part.path)), part.columns.stop - part.columns.start
-        if not stem:
-            names += [f"column {index}" for index in range(size)]
-        else:
-            plain = size == 1 and isinstance(part.space, Box)
-            names += [stem] if plain else [f"{stem}[{index}]" for index in range(size)]
-    if len(spaces.parts) == 1 and len(named) == spaces.obs_size > 1:
-        names = named
-    return [*names, *(f"action {index}" for index in range(spaces.action_size))]
 
 
 def _for_playing(policy: TrainedPolicy, run: Run) -> TrainedPolicy:

@@ -1,0 +1,169 @@
+"""What the networks are shown of a task whose goal is new in each episode.
+
+On raw coordinates, a clone memorises where a few goals lay, and a discriminator knows the demos by that
+alone. So they get the differences of tied columns, and what only tells episodes apart is damped. Nothing is
+dropped, so a network can still learn to use what a missed tie has left out.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from irl.config import default
+from irl.core.spaces import Spaces
+from irl.core.trees import take
+from irl.demos.dataset import Demos
+from irl.demos.source import listed
+from irl.demos.ties import Group, repeats, tied_groups
+
+LEAST_EPISODES, MOST_EPISODES = 3, default.AMPLE_EPISODES
+LEAST_STEPS, MOST_STEPS = 10, 100  # that are read of each episode
+MOST_COLUMNS = 128
+MOST_QUERIES, NEIGHBOURS = 250, 4
+ROUNDING = 1e-6  # of a column's size
+
+
+class Relations(NamedTuple):
+    """The networks' inputs are the `differences`, and each standardised column times its weight."""
+
+    groups: list[Group]
+    differences: np.ndarray  # [differences, columns], from raw columns to about unit size
+    weights: np.ndarray
+    idle: list[int]  # untied columns that are damped
+
+    def named(self, names: Sequence[str]) -> list[str]:
+        """The differences of tied columns, as formulas."""
+        formulas = []
+        for group in self.groups:
+            for a, b in group.pairs:
+                factor = group.units[b] / group.units[a]
+                times = "" if np.isclose(factor, 1) else f"{factor:g} * "
+                formulas.append(f"{names[a]} - {times}{names[b]}")
+        return formulas
+
+    def in_words(self, names: Sequence[str]) -> list[str]:
+        sentences = []
+        for group in self.groups:
+            counts = "Only their differences count" if group.movable else "Where they are counts too"
+            sentences.append(f"Tied together: {listed(names[own] for own in sorted(group.units))}. {counts}.")
+        if self.idle:
+            idle = listed(names[column] for column in self.idle)
+            sentences.append(f"Damped, since the episodes disagree on them: {idle}.")
+        return sentences
+
+
+def find_relations(demos: Demos, spaces: Spaces, noise: np.ndarray) -> Relations | None:
+    """None if nothing is tied to a place, or if plain columns predict held-out episodes clearly better."""
+    if spaces.images or spaces.task or spaces.obs_size > MOST_COLUMNS:
+        return None
+    rows = _aligned_rows(demos)
+    if len(rows) < LEAST_EPISODES:
+        return None
+    paths, following = (
+        spaces.encode_obs(take(values, rows)).astype(float)
+        for values in (demos.observations, demos.next_observations)
+    )
+    std = paths.std((0, 1))
+    varies = (std > ROUNDING * np.abs(paths).max((0, 1))) & ~noise
+    sources = repeats(paths, following)
+    own = [column for column in np.flatnonzero(varies & spaces.measured).tolist() if column not in sources]
+    groups = tied_groups(paths, own)
+    if not groups:
+        return None
+
+    std = np.where(varies, std, np.inf)
+    columns = (paths - paths.mean((0, 1))) / std
+    outcomes = (following - paths) / std
+    if demos.actions is not None:
+        outcomes = spaces.encode_action(take(demos.actions, rows))
+    relations = _weighed(groups, own, paths, columns, outcomes)
+    error = _error(_inputs(relations, paths, columns), outcomes)
+    if _error(columns, outcomes) < default.CLEAR_GAIN * error:
+        return None
+    return _with_repeats(relations, {late: source for late, source in sources.items() if varies[late]}, std)
+
+
+def _aligned_rows(demos: Demos) -> np.ndarray:
+    """[episodes, steps]: of some episodes, rows at equal shares of their length."""
+    usable = np.flatnonzero(demos.lengths >= LEAST_STEPS)
+    if not len(usable):
+        return usable
+    chosen = usable[np.linspace(0, len(usable) - 1, min(len(usable), MOST_EPISODES)).astype(int)]
+    ends, lengths = demos.episode_ends[chosen], demos.lengths[chosen]
+    steps = min(int(np.median(lengths)), MOST_STEPS)
+    return np.linspace(ends - lengths, ends - 1, steps, axis=1).round().astype(int)
+
+
+def _weighed(
+    groups: list[Group], own: list[int], paths: np.ndarray, columns: np.ndarray, outcomes: np.ndarray
+) -> Relations:
+    """The groups' differences, with a weight for each of the `own` columns. Repeats have none yet."""
+    differences, weights = _of_groups(groups, paths)
+    relations = Relations(groups, differences, weights, idle=[])
+    untied = [column for column in own if not weights[column]]
+
+    # Episodes agree on a column if the others' values predict it, where the relations are alike.
+    guessed, true = _held_out(_inputs(relations, paths, columns), columns[..., untied])
+    agreement = 1 - np.square(guessed - true).mean(0)
+    least = max(default.DAMPING, (len(paths) / default.AMPLE_EPISODES) ** 2)
+    weights[untied] = np.minimum(np.maximum(agreement, least), 1)
+
+    # One on which they differ may be the very cue that decides the action.
+    inputs = _inputs(relations, paths, columns)
+    error = _error(inputs, outcomes)
+    for column in untied:
+        if _error(np.dstack([inputs, columns[..., column]]), outcomes) < default.CLEAR_GAIN * error:
+            weights[column] = 1
+    return relations._replace(idle=[column for column in untied if weights[column] < 0.5])
+
+
+def _of_groups(groups: list[Group], paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Their differences, and the weights of their columns. Other columns get 0."""
+    std, identity = paths.std((0, 1)), np.eye(paths.shape[-1])
+    differences, weights = [], np.zeros(len(std))
+    for group in groups:
+        sizes = {column: unit * std[column] for column, unit in group.units.items()}
+        reach = max(sizes.values())
+        # A group has one unit, so it shows which spreads are too small to be magnified.
+        least = default.LEAST_SPREAD * reach
+        for a, b in group.pairs:
+            difference = group.units[a] * identity[a] - group.units[b] * identity[b]
+            differences.append(difference / max((paths @ difference).std(), least))
+        for column, size in sizes.items():
+            weights[column] = default.DAMPING * size / reach if group.movable else min(size / least, 1)
+    return np.array(differences), weights
+
+
+def _with_repeats(relations: Relations, sources: dict[int, int], std: np.ndarray) -> Relations:
+    """A repeat adds only how far it lags. Columns that were not judged, such as constants, keep theirs."""
+    identity = np.eye(len(std))
+    lags = [
+        (identity[late] - identity[source]) / std[late] * (default.DAMPING if source in relations.idle else 1)
+        for late, source in sources.items()
+    ]
+    weights = np.where(relations.weights > 0, relations.weights, 1)
+    weights[list(sources)] = 0
+    return relations._replace(differences=np.vstack([relations.differences, *lags]), weights=weights)
+
+
+def _inputs(relations: Relations, paths: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    return np.concatenate([paths @ relations.differences.T, columns * relations.weights], axis=-1)
+
+
+def _error(inputs: np.ndarray, outcomes: np.ndarray) -> float:
+    guessed, true = _held_out(inputs, outcomes)
+    return float(np.square(guessed - true).mean())
+
+
+def _held_out(inputs: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For some rows: the mean value at the nearest row of each of a few other episodes, and the row's own."""
+    episodes, steps, _ = inputs.shape
+    asked = np.linspace(0, episodes * steps - 1, min(episodes * steps, MOST_QUERIES)).astype(int)
+    own_episode, own_step = np.divmod(asked, steps)
+    queries = inputs[own_episode, own_step]
+    distances = np.square(inputs).sum(-1, keepdims=True) - 2 * inputs @ queries.T  # but for a constant
+    distances[own_episode, :, np.arange(len(asked))] = np.inf
+    nearest_episodes = distances.min(1).argsort(0)[: min(NEIGHBOURS, episodes - 1)]
+    nearest_steps = np.take_along_axis(distances.argmin(1), nearest_episodes, axis=0)
+    return values[nearest_episodes, nearest_steps].mean(0), values[own_episode, own_step]

@@ -1,0 +1,106 @@
+"""Finds the observed columns that are tied together, such as the x of a hand, an object and a goal.
+
+Two columns are tied if, at some stage of the demos, both vary and their difference hardly does. A place is a
+column that each reset draws anew, and that then stays put for a while.
+"""
+
+from itertools import combinations, product
+from typing import NamedTuple
+
+import numpy as np
+
+from irl.config import default
+
+
+class Group(NamedTuple):
+    """Columns that measure along one axis."""
+
+    units: dict[int, float]  # for each column, the factor that brings it to the group's unit
+    movable: bool  # whether the demos end where a reset put one of them, and not in a fixed place
+
+    @property
+    def pairs(self) -> list[tuple[int, int]]:
+        return list(combinations(sorted(self.units), 2))
+
+
+def tied_groups(paths: np.ndarray, among: list[int]) -> list[Group]:
+    """`paths` is [episodes, steps, columns]. There are no groups unless one of them holds a place."""
+    places = set(among) & set(np.flatnonzero(_is_place(paths)).tolist())
+    if not places:
+        return []
+    looseness, factors = _ties(paths)
+    group_of = {column: {column: 1.0} for column in among}
+    for a, b in sorted(combinations(among, 2), key=lambda pair: looseness[pair]):
+        # Two moving columns often go together by chance, so more is asked of them.
+        limit = 1.0 if places & {a, b} else default.MOVING_TIE_SHARE
+        if looseness[a, b] < limit and group_of[a] is not group_of[b]:
+            to_unit_of_a = group_of[a][a] * factors[a, b] / group_of[b][b]
+            joined = group_of[a] | {column: to_unit_of_a * unit for column, unit in group_of[b].items()}
+            group_of |= dict.fromkeys(joined, joined)
+    groups = [units for column, units in group_of.items() if len(units) > 1 and column == min(units)]
+    if not any(places & units.keys() for units in groups):
+        return []
+    return [Group(units, _is_movable(paths, units, places)) for units in groups]
+
+
+def repeats(paths: np.ndarray, following: np.ndarray) -> dict[int, int]:
+    """The columns that copy another, at once or up to about a step late, each with that other."""
+    before, now = (values.reshape(-1, values.shape[-1]) for values in (paths, following))
+    found: dict[int, int] = {}
+    for column, values in enumerate(now.T):
+        gaps, steps_back = values[:, None] - now, before - now
+        gap, step = np.linalg.norm(gaps, axis=0), np.linalg.norm(steps_back, axis=0)
+        lags = ((gaps * steps_back).sum(0) > gap * step / 2) & (gap < 1.5 * step)
+        is_copy = (gap == 0) & (np.arange(len(gap)) < column)
+        fits = (lags & (gaps.std(0) < default.TIE * values.std())) | is_copy
+        if fits.any():
+            found[column] = int(np.where(fits, gap, np.inf).argmin())
+    return found
+
+
+def _stage_length(paths: np.ndarray) -> int:
+    return max(round(default.STAGE_SHARE * paths.shape[1]), 2)
+
+
+def _is_place(paths: np.ndarray) -> np.ndarray:
+    opening = paths[:, : max(_stage_length(paths) // 2, 3)]
+    spread = opening.mean(1).std(0)
+    stays = np.median(opening.std(1), axis=0) < default.STILL * spread
+    return stays & (spread > default.NEGLIGIBLE_SPREAD * paths.std((0, 1)))
+
+
+def _ties(paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each pair: how loose its best tie is, where 1 is the limit, and the ratio of its units there."""
+    overall, length = paths.std((0, 1)), _stage_length(paths)
+    best, factors = np.full((len(overall), len(overall)), np.inf), np.ones((len(overall), len(overall)))
+    for start in range(0, paths.shape[1] - length + 1, max(length // 4, 1)):
+        rows = paths[:, start : start + length].reshape(-1, len(overall))
+        varying = np.flatnonzero(rows.std(0) > default.NEGLIGIBLE_SPREAD * overall)
+        if len(varying) > 1:
+            pairs = np.ix_(varying, varying)
+            looseness, factor = _ties_in_stage(rows[:, varying], overall[varying])
+            factors[pairs] = np.where(looseness < best[pairs], factor, factors[pairs])
+            best[pairs] = np.minimum(looseness, best[pairs])
+    return best, factors
+
+
+def _ties_in_stage(rows: np.ndarray, overall: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each column a, along the first axis, with each column b times a power of ten."""
+    mean, std = rows.mean(0), rows.std(0)
+    factor = 10 ** np.log10(std[:, None] / std).round()
+    a, b = std[:, None], factor * std
+    difference = np.sqrt((a**2 + b**2 - 2 * a * b * np.corrcoef(rows.T)).clip(0))
+    # Things that touch have like coordinates. A tie across a gap, or across units, is likelier to be chance.
+    meet = np.abs(mean[:, None] - factor * mean) < 2 * np.maximum(overall[:, None], factor * overall)
+    limit = np.where(meet & (factor == 1), default.TIE, default.UNLIKELY_TIE)
+    looseness = difference / np.minimum(a, b) / limit
+    return np.where(meet | (factor == 1), looseness, np.inf), factor
+
+
+def _is_movable(paths: np.ndarray, units: dict[int, float], places: set[int]) -> bool:
+    moves = np.median(paths.std(1), axis=0) > default.NEGLIGIBLE_SPREAD * paths.std((0, 1))
+    for mover, place in product(units, places & units.keys()):
+        ends, drawn = units[mover] * paths[:, -1, mover], units[place] * paths[:, 0, place]
+        if moves[mover] and (ends - drawn).std() < default.TIE * drawn.std():
+            return True
+    return False
