@@ -1,6 +1,6 @@
 """The parts of a run. A method says what to maximize, an agent maximizes it, and both do so by learners."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -57,6 +57,7 @@ class Signal(NamedTuple):
     saved: RewardNet | None = None  # the run's reward file
     replays_demos: bool = False  # demos fill half of each batch, with 1 in the reward column
     row_reward: RowReward | None = None  # fills the reward column of imagined transitions too
+    guess_action: Callable[[Batch], Tensor] | None = None  # of a demo's transition, where they have none
 
 
 def stored_reward(batch: Batch) -> Tensor:

@@ -107,7 +107,7 @@ class ExpertSettings(TypedDict, total=False):
     start: Mapping[Literal["actor", "critic", "encoder", "cloning"], Any]
     exploration: Mapping[Literal["noise", "std", "pull", "random_share", "random_steps", "uniform_steps"],
         Any]
-    replay: Mapping[Literal["priority", "correction", "hindsight", "demo_share"], Any]
+    replay: Mapping[Literal["priority", "correction", "hindsight", "demo_share", "guessed"], Any]
     novelty: Mapping[Literal["weight", "half_life", "neighbour", "memory", "features"], Any]
     gate: Mapping[Literal["noise", "margin"], Any]
     eval: Mapping[Literal["every", "episodes", "random_episodes", "final_episodes", "background"], Any]

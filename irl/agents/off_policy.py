@@ -122,6 +122,7 @@ class OffPolicyLearner(Learner):
             hindsight = Hindsight(context.replay, context.env.spaces, context.config.replay.hindsight, rules)
         share = _demo_share(context.config, signal)
         demos = context.demos if share else None
+        self.guess_action = signal.guess_action if share else None
         # It draws recent transitions more often, as `config.recency` says.
         self.sampler = Sampler(
             context.replay,
@@ -141,7 +142,13 @@ class OffPolicyLearner(Learner):
             reward = self.reward(batch)
             centred = self.centering(reward, batch.terminated) if self.centering else reward
         window = batch._replace(reward=centred).unflatten(len(windows), -1)
-        return fold_steps(window, self.context.config.gamma), {"reward": reward[: windows.shape[1]].mean()}
+        folded = fold_steps(window, self.context.config.gamma)
+        if self.guess_action:
+            first = self.context.unpack(windows[0])
+            is_demo = first.reward.unsqueeze(-1) > 0
+            guessed = self.guess_action(first).detach()
+            folded = folded._replace(action=torch.where(is_demo, guessed, first.action))
+        return folded, {"reward": reward[: windows.shape[1]].mean()}
 
 
 class ActorCritic(Protocol):

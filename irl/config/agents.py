@@ -64,6 +64,7 @@ class ReplayConfig(Section, frozen=True):
     correction: Annotated[Fraction, doc("PER's importance-sampling exponent beta")] = 0.5
     hindsight: Annotated[Fraction, doc("hindsight replay (HER): share of goals that are relabelled")] = 0.0
     demo_share: Annotated[Discount, doc("demos in a batch, where they show relations")] = DEMO_SHARE
+    guessed: bool = False  # set by irl where the demos have no actions
 
 
 class NoveltyConfig(Section, frozen=True):

@@ -187,8 +187,11 @@ NEGLIGIBLE_SPREAD = 0.05  # of a column's whole deviation
 LEAST_SPREAD = 0.2  # of a group's largest deviation, by which any of its differences is scaled
 DAMPING = 0.1  # the weight of a column that only tells episodes apart
 AMPLE_EPISODES = 20  # so many are not memorised by an untied column, so its damping has faded
+NEIGHBOURS = 4  # other episodes, from whose nearest rows a held-out one is predicted
 CLEAR_GAIN = 0.5  # held-out episodes overrule a choice if the error falls to this share without it
 DEMO_SHARE = 0.25  # of the agent's batches, as the default of `replay.demo_share`
+INVERSE_HIDDEN = (64, 64)  # of the network that guesses the actions of demos that have none
+MOVE_GAIN = 10.0  # on a step's change of the standardised state, as that network's input
 
 # Optimisation
 ADAM_BETAS = (0.9, 0.999)

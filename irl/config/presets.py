@@ -39,11 +39,7 @@ POINT_SETS: Settings = {
     "discriminator": {"inputs": "state", "absorbing": False, "updates_per_step": 1, "lr_schedule": "linear"}
 }
 
-WITHOUT_ACTIONS: Settings = {
-    "discriminator": {"inputs": "state-next"},
-    "replay": {"demo_share": 0},
-    **NO_CLONING,
-}
+WITHOUT_ACTIONS: Settings = {"discriminator": {"inputs": "state-next"}, **NO_CLONING}
 
 # Its reward is never negative, so an early end is its own penalty, and there is no absorbing state.
 # The paper's penalty, of 5, leaves the reward nearly flat on frames that are narrower than a whole body's.

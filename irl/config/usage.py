@@ -229,8 +229,8 @@ def _agent(config: Config, task: Traits) -> Rules:
     yield f"the agent is {agent}", tuple(name for name in (*AGENTS, "model") if name not in in_use)
     yield from _exploration(config, task)
     has_discriminator = isinstance(config, ImitationConfig) and "discriminator" in config.method_row.offers
-    if not (has_discriminator and isinstance(own, OffPolicyConfig) and task.has_actions):
-        yield "only a discriminator rewards the demos' actions for a replay agent", ("replay.demo_share",)
+    if not (has_discriminator and isinstance(own, OffPolicyConfig)):
+        yield "only a discriminator rewards the demos for an agent with a replay", ("replay.demo_share",)
     if not config.replay.priority:
         yield "--replay.priority is 0", ("replay.correction",)
     elif isinstance(own, OffPolicyConfig):

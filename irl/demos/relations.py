@@ -20,7 +20,7 @@ from irl.demos.ties import Group, repeats, tied_groups
 LEAST_EPISODES, MOST_EPISODES = 3, default.AMPLE_EPISODES
 LEAST_STEPS, MOST_STEPS = 10, 100  # that are read of each episode
 MOST_COLUMNS = 128
-MOST_QUERIES, NEIGHBOURS = 250, 4
+MOST_QUERIES = 250
 ROUNDING = 1e-6  # of a column's size
 
 
@@ -104,16 +104,17 @@ def _weighed(
     untied = [column for column in own if not weights[column]]
 
     # Episodes agree on a column if the others' values predict it, where the relations are alike.
-    guessed, true = _held_out(_inputs(relations, paths, columns), columns[..., untied])
+    guessed, true = _held_out(_inputs(relations, paths, columns), columns[..., untied], default.NEIGHBOURS)
     agreement = 1 - np.square(guessed - true).mean(0)
     least = max(default.DAMPING, (len(paths) / default.AMPLE_EPISODES) ** 2)
     weights[untied] = np.minimum(np.maximum(agreement, least), 1)
 
-    # One on which they differ may be the very cue that decides the action.
+    # One on which they differ may be the very cue that decides the action. Only two demos may share it.
     inputs = _inputs(relations, paths, columns)
-    error = _error(inputs, outcomes)
+    error = _error(inputs, outcomes, neighbours=1)
     for column in untied:
-        if _error(np.dstack([inputs, columns[..., column]]), outcomes) < default.CLEAR_GAIN * error:
+        with_column = np.dstack([inputs, columns[..., column]])
+        if _error(with_column, outcomes, neighbours=1) < default.CLEAR_GAIN * error:
             weights[column] = 1
     return relations._replace(idle=[column for column in untied if weights[column] < 0.5])
 
@@ -151,12 +152,12 @@ def _inputs(relations: Relations, paths: np.ndarray, columns: np.ndarray) -> np.
     return np.concatenate([paths @ relations.differences.T, columns * relations.weights], axis=-1)
 
 
-def _error(inputs: np.ndarray, outcomes: np.ndarray) -> float:
-    guessed, true = _held_out(inputs, outcomes)
+def _error(inputs: np.ndarray, outcomes: np.ndarray, neighbours: int = default.NEIGHBOURS) -> float:
+    guessed, true = _held_out(inputs, outcomes, neighbours)
     return float(np.square(guessed - true).mean())
 
 
-def _held_out(inputs: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _held_out(inputs: np.ndarray, values: np.ndarray, neighbours: int) -> tuple[np.ndarray, np.ndarray]:
     """For some rows: the mean value at the nearest row of each of a few other episodes, and the row's own."""
     episodes, steps, _ = inputs.shape
     asked = np.linspace(0, episodes * steps - 1, min(episodes * steps, MOST_QUERIES)).astype(int)
@@ -164,6 +165,6 @@ def _held_out(inputs: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nd
     queries = inputs[own_episode, own_step]
     distances = np.square(inputs).sum(-1, keepdims=True) - 2 * inputs @ queries.T  # but for a constant
     distances[own_episode, :, np.arange(len(asked))] = np.inf
-    nearest_episodes = distances.min(1).argsort(0)[: min(NEIGHBOURS, episodes - 1)]
+    nearest_episodes = distances.min(1).argsort(0)[: min(neighbours, episodes - 1)]
     nearest_steps = np.take_along_axis(distances.argmin(1), nearest_episodes, axis=0)
     return values[nearest_episodes, nearest_steps].mean(0), values[own_episode, own_step]

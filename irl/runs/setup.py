@@ -118,13 +118,14 @@ def _with_demos(setup: Setup, settled: Settled, config: ImitationConfig) -> Setu
         target = motion_target(chosen, config, env)
     else:
         target = _target(chosen, config, env)
-    if target.expert.relations:
-        setup = setup._replace(config=_related(config, True))
+    found = _related(setup.config, True) if target.expert.relations else setup.config
+    if found.encoder.related:
+        found = replace(found, replay=replace(found.replay, guessed=chosen.actions is None))
     if settled.teacher:
         require_fit(settled.teacher, env)
     # Recovery chooses again from the run's copy, so a selection must find the episodes as they were read.
     whole = for_tasks(loaded, env.spaces, env.name) if config.select is None else loaded
-    return setup._replace(target=target, demos=whole, teacher=settled.teacher)
+    return setup._replace(config=found, target=target, demos=whole, teacher=settled.teacher)
 
 
 def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory) -> Target:

@@ -12,6 +12,7 @@ from irl.core.runtime import seeded_torch
 from irl.interfaces import Learner
 from irl.nets.actor import Actor
 from irl.training import checks
+from irl.training.inverse_dynamics import with_guessed_actions
 from irl.training.job import Job
 from irl.training.normalizing import RunningStatistics
 from irl.training.novelty import with_novelty
@@ -48,6 +49,7 @@ def assemble(job: Job) -> Assembly:
 
         # The method learns a reward, and the agent maximizes it.
         signal = checks.checked_signal(method.build(context), context)
+        signal = with_guessed_actions(context, signal)
         signal = with_novelty(context, with_task_reward(context, signal))
         agent_learners = agent.learners(context, signal)
         checks.require_learners(agent_learners, "What an agent's learners() returns")

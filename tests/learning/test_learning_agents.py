@@ -1,12 +1,13 @@
 """Quick versions of the agents' tables in docs/results.md."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from irl.tasks import maze, point_tasks
+from irl.tasks import maze, point_tasks, reach
 from tests.support import envs
 from tests.support.experts import point_tasks_expert
 from tests.support.runs import NO_CLONING
@@ -35,6 +36,13 @@ def test_deterministic_agents_imitate_without_cloning(agent, method, steps, reco
 
 def test_hindsight_finds_goals_that_chance_does_not(train_expert):
     run = train_expert("irl/GoalReach-v0", agent="ddpg", steps=5000, replay={"hindsight": 0.8})
+    assert run.metrics[-1]["success_rate"] > 0.5
+
+
+@pytest.mark.parametrize("with_actions", [True, False])
+def test_the_reward_alone_teaches_new_goals_from_five_demos(with_actions, record, train):
+    demos = record(reach.go_to_goal, "irl/GoalReach-v0", episodes=5)
+    run = train(demos if with_actions else replace(demos, actions=None), steps=6000, **NO_CLONING)
     assert run.metrics[-1]["success_rate"] > 0.5
 
 
