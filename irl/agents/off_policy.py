@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from irl.cloning.prior import BCRegularizer
 from irl.config import default
 from irl.config.default import ActorCriticConfig, OffPolicyConfig
-from irl.config.schema import Config, ImitationConfig
+from irl.config.schema import Config
 from irl.context import Context
 from irl.core.batch import Batch
 from irl.core.optim import scheduled
@@ -102,8 +102,7 @@ def _demo_share(config: Config, signal: Signal) -> float:
     """Where each episode has a new goal, the demos show the critics what chance would seldom reach."""
     if signal.replays_demos:
         return 0.5
-    is_learned_alone = isinstance(config, ImitationConfig) and signal.reward is signal.saved
-    return config.replay.demo_share if is_learned_alone and config.encoder.related else 0.0
+    return config.demo_share if signal.reward and without_bonus(signal.reward) is signal.saved else 0.0
 
 
 class OffPolicyLearner(Learner):

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
+from irl.config.schema import ImitationConfig
+from irl.config.validation import validate
 from irl.core.spaces import Spaces
 from irl.core.trees import named_leaves
 from irl.demos.check.shapes import require_finite
@@ -16,7 +18,7 @@ from irl.demos.loading import DemoSource, read_chosen, read_config
 from irl.demos.noise import noise_columns
 from irl.demos.pauses import pauses
 from irl.demos.relations import find_relations
-from irl.demos.selection import failed
+from irl.demos.selection import decides_on_failures, failed
 from irl.demos.transitions import Layout
 from irl.envs.factory import EnvSource, choose_env
 from irl.envs.keeping import keeping
@@ -49,8 +51,9 @@ def inspect_demos(
         with keeping(env, single_env) as keeper:
             factory = choose_env(env, env_kwargs, demos.env_id, demos.env_kwargs, keeper=keeper)
             demos, warnings = checked(demos, factory)
+        spaces = factory.spaces
     else:
-        warnings = unchecked(demos)
+        warnings, spaces = unchecked(demos), None
         try:
             require_finite(demos)
         except InputError as fault:
@@ -75,23 +78,22 @@ def inspect_demos(
         "columns": demos.columns,
         "tasks": [*demos.tasks],
         "provenance": demos.provenance,
-        **_relations(demos),
+        **_relations(demos, spaces, select),
         "warnings": warnings,
     }
     return Inspection(found | rows)
 
 
-def _relations(demos: Demos) -> dict[str, list[str]]:
-    """Those that a run with the default settings learns from."""
+def _relations(demos: Demos, spaces: Spaces | None, select: Any) -> dict[str, list[str]]:
+    """Those that a run with the default settings learns from. The `spaces` are the env's, if there is one."""
+    terms = validate({"select": select}, ImitationConfig).select
+    if 0 < failed(demos).sum() < demos.episodes and not decides_on_failures(terms):
+        demos = demos.picked(np.flatnonzero(~failed(demos)))
     with suppress(InputError):  # as for values that are not finite, which have their warning
         require_finite(demos)
-        if failed(demos).any() and not failed(demos).all():
-            demos = demos.picked(np.flatnonzero(~failed(demos)))
-        if demos.actions is None:
+        if spaces is None and demos.actions is None:
             spaces = Spaces(observation_space(demos.observations), Box(-1, 1, (1,)))
-        else:
-            spaces = inferred_spaces(demos)
-        spaces = spaces.centred_on(demos.observations)
+        spaces = (spaces or inferred_spaces(demos)).centred_on(demos.observations, demos.actions)
         relations = find_relations(demos, spaces, np.zeros(spaces.obs_size, bool))
         if relations and demos.actions is not None:  # the test for noise is slow, so only now
             relations = find_relations(demos, spaces, noise_columns(demos, spaces, Layout()))

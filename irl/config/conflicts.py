@@ -93,6 +93,8 @@ def _network_conflicts(config: Config, task: Traits) -> Iterator[str]:
     yield from _pretraining_conflicts(config, task)
     if config.start.critic and not config.has_critic:
         yield "start.critic needs a run that learns a critic, and this one does not."
+    if isinstance(config, ImitationConfig) and config.relations == "none" and config.encoder.related:
+        yield "The saved start has learned with relations, so they cannot be none. Add --relations auto."
 
 
 def _pretraining_conflicts(config: Config, task: Traits) -> Iterator[str]:

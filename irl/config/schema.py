@@ -198,6 +198,11 @@ class Config(default.TrainingConfig, frozen=True):
         return getattr(self.agent_settings, "n_envs", 1) if self.has_agent else 1
 
     @property
+    def demo_share(self) -> float:
+        """Of the agent's batches, where a discriminator rewards them."""
+        return 0.0
+
+    @property
     def budget(self) -> int:
         """The env steps that the run takes: its envs move together, and never exceed `steps`."""
         return self.steps - self.steps % (self.n_envs * self.policy.action_repeat)
@@ -247,6 +252,12 @@ class ImitationConfig(Config, frozen=True):
     @property
     def method_row(self) -> Row:
         return registry.method_row(self)
+
+    @property
+    def demo_share(self) -> float:
+        replays = self.has_agent and "replay" in self.agent_row.offers
+        # The demos lack the env's own reward, which `task_weight` would mix in.
+        return self.replay.demo_share if replays and self.encoder.related and not self.task_weight else 0.0
 
     @property
     def method_settings(self) -> Any:

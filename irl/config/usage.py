@@ -231,6 +231,8 @@ def _agent(config: Config, task: Traits) -> Rules:
     has_discriminator = isinstance(config, ImitationConfig) and "discriminator" in config.method_row.offers
     if not (has_discriminator and isinstance(own, OffPolicyConfig)):
         yield "only a discriminator rewards the demos for an agent with a replay", ("replay.demo_share",)
+    elif isinstance(config, ImitationConfig) and (config.relations == "none" or config.task_weight):
+        yield "demos join a batch only with relations, and with no --task-weight", ("replay.demo_share",)
     if not config.replay.priority:
         yield "--replay.priority is 0", ("replay.correction",)
     elif isinstance(own, OffPolicyConfig):

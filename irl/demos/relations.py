@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from irl.config import default
-from irl.core.spaces import Spaces
+from irl.core.spaces import RESIDUE, Spaces
 from irl.core.trees import take
 from irl.demos.dataset import Demos
 from irl.demos.source import listed
@@ -65,7 +65,7 @@ def find_relations(demos: Demos, spaces: Spaces, noise: np.ndarray) -> Relations
         for values in (demos.observations, demos.next_observations)
     )
     std = paths.std((0, 1))
-    varies = (std > ROUNDING * np.abs(paths).max((0, 1))) & ~noise
+    varies = (std > ROUNDING * np.abs(paths).max((0, 1)) + RESIDUE) & ~noise
     sources = repeats(paths, following)
     own = [column for column in np.flatnonzero(varies & spaces.measured).tolist() if column not in sources]
     groups = tied_groups(paths, own)

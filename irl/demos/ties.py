@@ -11,6 +11,9 @@ import numpy as np
 
 from irl.config import default
 
+# A repeat's gap to its source points the way that the source came, and is no more than so many steps long.
+LAG_COSINE, MOST_LAG = 0.5, 1.5
+
 
 class Group(NamedTuple):
     """Columns that measure along one axis."""
@@ -50,12 +53,18 @@ def repeats(paths: np.ndarray, following: np.ndarray) -> dict[int, int]:
     for column, values in enumerate(now.T):
         gaps, steps_back = values[:, None] - now, before - now
         gap, step = np.linalg.norm(gaps, axis=0), np.linalg.norm(steps_back, axis=0)
-        lags = ((gaps * steps_back).sum(0) > gap * step / 2) & (gap < 1.5 * step)
+        lags = ((gaps * steps_back).sum(0) > LAG_COSINE * gap * step) & (gap < MOST_LAG * step)
         is_copy = (gap == 0) & (np.arange(len(gap)) < column)
         fits = (lags & (gaps.std(0) < default.TIE * values.std())) | is_copy
+        fits[_repeats_of(column, found)] = False  # or each of two noisy readings would stand for the other
         if fits.any():
             found[column] = int(np.where(fits, gap, np.inf).argmin())
     return found
+
+
+def _repeats_of(column: int, sources: dict[int, int]) -> list[int]:
+    direct = [late for late, source in sources.items() if source == column]
+    return direct + [later for late in direct for later in _repeats_of(late, sources)]
 
 
 def _stage_length(paths: np.ndarray) -> int:

@@ -117,7 +117,11 @@ def _with_given(asked: Layered[C], env: EnvSource | None, given: Given) -> Layer
         asked = asked.over("argument", {"reward": name_of(given.reward)})
     if given.network is not None:
         asked = asked.over("argument", {"encoder": {"own": True}})
-    return asked.under(Layer("saved start", inherited_settings(asked.config.start, given.network)))
+    inherited = inherited_settings(asked.config.start, given.network)
+    asked, related = asked.under(Layer("saved start", inherited)), "related" in inherited.get("encoder", {})
+    if asked.config.encoder.related != related:  # the settings are those of another run
+        asked = asked.over("saved start", {"encoder": {"related": related}})
+    return asked
 
 
 def _settle(asked: Layered[C], env: EnvFactory, given: Given, **of_demos: Any) -> Settled:

@@ -82,8 +82,6 @@ class Setup(NamedTuple):
 def set_up(settled: Settled, given: Given) -> Setup:
     """The env is first reset and stepped here."""
     config, env = settled.settings.config, settled.env
-    if not (config.start.actor or config.start.critic):  # the settings may be those of another run
-        config = _related(config, False)
     require_no_mask_in_info(config, env)
     setup = Setup(config, env, test_env=settled.test_env, encoder=given.network, plugins=given.plugins)
     if isinstance(config, ImitationConfig) and not (config.demo_free or config.matches_points):
@@ -93,10 +91,6 @@ def set_up(settled: Settled, given: Given) -> Setup:
         return setup._replace(target=_points_target(settled.loaded, config, env), demos=settled.loaded)
     reward = reward_to_train_on(given.reward, config.reward, env, config.gamma, given.plugins)
     return setup._replace(reward=reward)
-
-
-def _related(config: Config, related: bool) -> Config:
-    return replace(config, encoder=replace(config.encoder, related=related))
 
 
 def set_up_imitation(
@@ -118,14 +112,14 @@ def _with_demos(setup: Setup, settled: Settled, config: ImitationConfig) -> Setu
         target = motion_target(chosen, config, env)
     else:
         target = _target(chosen, config, env)
-    found = _related(setup.config, True) if target.expert.relations else setup.config
-    if found.encoder.related:
-        found = replace(found, replay=replace(found.replay, guessed=chosen.actions is None))
+    if target.expert.relations or config.encoder.related:
+        replay = replace(config.replay, guessed=chosen.actions is None)
+        config = replace(config, encoder=replace(config.encoder, related=True), replay=replay)
     if settled.teacher:
         require_fit(settled.teacher, env)
     # Recovery chooses again from the run's copy, so a selection must find the episodes as they were read.
     whole = for_tasks(loaded, env.spaces, env.name) if config.select is None else loaded
-    return setup._replace(config=found, target=target, demos=whole, teacher=settled.teacher)
+    return setup._replace(config=config, target=target, demos=whole, teacher=settled.teacher)
 
 
 def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory) -> Target:

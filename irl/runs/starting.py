@@ -60,6 +60,7 @@ def start_from_saved(trainer: Trainer, start: StartConfig, network: OwnEncoder |
 def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settings:
     """What decides the meaning of saved weights, and has other defaults in other jobs."""
     settings: Settings = {}
+    related = False
     if start.encoder:
         if network:
             raise InputError("start.encoder and `network` each give the first layers. Leave one out.")
@@ -73,15 +74,14 @@ def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settin
             settings["encoder"] = {
                 name: getattr(encoder, name) for name in ("channels", "features", "pretrained")
             }
-        if encoder.related:
-            settings["encoder"] = {"related": True}
+        related = encoder.related
         if saved.origin.offline:  # cloning would undo what it made of a selection, or of the rewards
             settings["policy"] = {name: getattr(saved.actor.config, name) for name in _STRUCTURE}
             settings["start"] = {"cloning": False}
     # A missing run is refused later, once it is clear that this one needs a critic at all.
     config = runs.Run(Path(start.critic)).config if start.critic and Path(start.critic).exists() else None
-    if config and config.encoder.related:
-        settings["encoder"] = {"related": True}
+    if related or (config and config.encoder.related):
+        settings["encoder"] = settings.get("encoder", {}) | {"related": True}
     if config and (units := _value_units(config)):
         settings[str(config.agent)] = units
     return settings

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from irl.config import default
@@ -15,9 +16,7 @@ from irl.nets.layers import mlp
 
 
 def with_guessed_actions(context: Context[Any], signal: Signal) -> Signal:
-    config = context.config
-    replays = signal.saved and config.has_agent and "replay" in config.agent_row.offers
-    if not (replays and config.encoder.related and config.replay.guessed and config.replay.demo_share):
+    if not (signal.saved and context.config.demo_share and context.config.replay.guessed):
         return signal
     learner = InverseDynamics(context)
     return signal._replace(learners=[*signal.learners, learner], guess_action=learner.guess)
@@ -37,8 +36,10 @@ class InverseDynamics(Learner):
         self.step = context.compile(self._step, self.name, self.config.updates_per_step * context.budget)
 
     def guess(self, batch: Batch) -> Tensor:
-        """A choice comes as each option's chance, over which the critics then average."""
-        return self._predict(batch).clamp(0 if self.context.spaces.discrete else -1, 1)
+        action = self._predict(batch)
+        if self.context.spaces.discrete:  # each option's chance, over which the critics then average
+            return F.normalize(action.relu(), p=1, dim=-1)
+        return action.clamp(-1, 1)
 
     def update(self, steps: range) -> Metrics:
         context, metrics = self.context, {}

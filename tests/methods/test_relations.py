@@ -121,6 +121,20 @@ def test_a_column_that_repeats_another_a_step_late_joins_no_group():
     assert groups_of(relations) == groups_of(found(paths)) and not relations.weights[7:].any()
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_no_column_is_lost_where_two_are_noisy_readings_of_one(seed):
+    paths = fetching(seed)
+    paths = np.dstack([paths, paths[..., 4:6]])
+    paths[..., [4, 5, 7, 8]] += np.random.default_rng(seed).normal(0, 0.002, (*paths.shape[:2], 4))
+    assert torch.linalg.svdvals(normalizer_of(paths).basis).min() > 1e-3
+
+
+def test_rounding_residue_is_not_magnified():
+    paths = fetching(0)
+    residue = 1e-17 * np.random.default_rng(0).normal(size=(5, STEPS + 2, 1)).cumsum(1)
+    assert normalizer_of(np.dstack([paths, residue[:, 1:], residue[:, :-1]])).basis.abs().max() < 100
+
+
 def test_a_cue_that_decides_the_action_is_not_damped():
     paths = fetching(0, episodes=6)
     paths[..., 6] = np.resize([40, 41], 6)[:, None]
@@ -230,7 +244,17 @@ def test_a_saved_start_brings_its_relations(part, related_run, tmp_path):
     assert torch.equal(ours, theirs)
 
 
-def test_a_start_without_relations_goes_on_without(reaching, tmp_path):
+def test_a_start_without_relations_goes_on_without(related_run, reaching, tmp_path):
     plain = irl.train(reaching, out=tmp_path / "plain", **tiny(relations="none"))
-    run = irl.train(reaching, out=tmp_path / "next", **tiny(start={"actor": str(plain.path)}))
-    assert not run.config.encoder.related
+    settings = {"config": related_run.path / "config.json", "start": {"actor": str(plain.path)}}
+    assert not irl.train(reaching, out=tmp_path / "next", **settings).config.encoder.related
+
+
+def test_a_start_with_relations_cannot_go_without(related_run, reaching):
+    with pytest.raises(irl.InputError, match="has learned with relations"):
+        set_up_imitation(reaching, None, tiny(relations="none", start={"actor": str(related_run.path)}))
+
+
+def test_inspect_leaves_out_failures_as_training_does(reaching):
+    marked = replace(reaching, success=np.float32([1, 1, 0, 0, 0, 0]))
+    assert irl.inspect_demos(marked, select="all")["relations"] and not irl.inspect_demos(marked)["relations"]
