@@ -14,7 +14,7 @@ from irl.tasks.reach import go_to_goal, go_to_green
 
 FOR_AGENTS = [f"irl/{name}-v0" for name in ("GoalReach", "PixelReach", "Recall", "SparseMaze", "PointTasks")]
 FOR_AGENTS += [f"irl/{name}-v0" for name in ("LinearBandit", "HiddenGoal", "PointGoals", "Arms")]
-UNKNOWN_REWARD = [*FOR_AGENTS, "irl/MT10-v0"]
+UNKNOWN_REWARD = [*FOR_AGENTS, "irl/MT10-v0", "irl/MetaWorld-v0"]
 IDS = [name for name in gym.registry if name.startswith("irl/") and name not in UNKNOWN_REWARD]
 
 
