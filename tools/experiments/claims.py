@@ -12,12 +12,17 @@ keywords of `irl.train`, and each of the three may also hold the runner's own ke
     only       the variants that a case runs, where it does not run all
 
 `[columns]` maps each heading of the table to a variant, or to "VARIANT.FIGURE" for another of its figures.
+
+In place of variants, `[without]` may map each of some mechanisms to the settings that turn it off. The variants
+are then the rows of an orthogonal design, in which each mechanism is off in half of the runs.
 """
 
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from scipy.linalg import hadamard
 
 from irl.config.fields import Settings
 from irl.config.layers import merge
@@ -35,6 +40,7 @@ class Claim:
     cases: dict[str, Settings]
     variants: dict[str, Settings]
     columns: dict[str, str]
+    lacking: dict[str, list[str]] = field(default_factory=dict)  # of a design: the variants without each mechanism
 
     @classmethod
     def read(cls, file: Path) -> "Claim":
@@ -42,6 +48,9 @@ class Claim:
         cases = shared.pop("cases", None)
         if cases is None:
             cases = {case.pop("name"): case for case in _sweep(shared["sweep"])["case"]}
+        if "without" in shared:
+            variants, lacking = _design(shared.pop("without"))
+            return cls(file.stem, shared, cases, variants, {}, lacking)
         variants = shared.pop("variants", {"default": {}})
         columns = shared.pop("columns", {name: name for name in variants})
         return cls(file.stem, shared, cases, variants, columns)
@@ -65,6 +74,17 @@ class Claim:
 
 def all_claims() -> dict[str, Claim]:
     return {file.stem: Claim.read(file) for file in sorted(CASES.glob("*.toml"))}
+
+
+def _design(without: dict[str, Settings]) -> tuple[dict[str, Settings], dict[str, list[str]]]:
+    variants: dict[str, Settings] = {}
+    lacking: dict[str, list[str]] = {mechanism: [] for mechanism in without}
+    for number, signs in enumerate(hadamard(2 ** len(without).bit_length())):
+        off = [mechanism for mechanism, sign in zip(without, signs[1:], strict=False) if sign < 0]
+        variants[f"row-{number:02}"] = merge({}, *(without[mechanism] for mechanism in off))
+        for mechanism in off:
+            lacking[mechanism].append(f"row-{number:02}")
+    return variants, lacking
 
 
 def _sweep(name: str) -> Settings:

@@ -34,7 +34,7 @@ def learning(trial: Trial, curve: bool = False, **changes: Any) -> Figures:
     }
     if len(evaluations) > 2 and last.get("score") is not None:
         scores = [row["score"] for row in evaluations]
-        figures["lowest_score"] = min(scores[1:])
+        figures["lowest_score"], figures["mean_score"] = min(scores[1:]), float(np.mean(scores[1:]))
         if last.get("match") is not None:
             favourite = max(evaluations, key=lambda row: row["match"])
             figures["match_shortfall"] = max(scores) - favourite["score"]

@@ -3,7 +3,7 @@
 import csv
 import subprocess
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 import irl
@@ -47,13 +47,33 @@ def add_row(file: Path, new: Row) -> None:
 
 
 def table(claim: Claim, rows: list[Row]) -> str:
+    if claim.lacking:
+        return _markdown(_worths(claim, rows))
     lines = [["Case", *claim.columns], ["---"] * (1 + len(claim.columns))]
     for case, own in claim.cases.items():
         cells = [_cell(claim, case, column, rows) for column in claim.columns.values()]
         if any(cells):
             label = f"{case} ({own['figure']})" if "figure" in own else case
             lines.append([label, *cells])
+    return _markdown(lines)
+
+
+def _markdown(lines: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _worths(claim: Claim, rows: list[Row]) -> list[list[str]]:
+    """For each mechanism and case, the mean of the runs that have it, less that of those that lack it."""
+    lines = [["Mechanism", *claim.cases], ["---"] * (1 + len(claim.cases))]
+    for mechanism, lacking in claim.lacking.items():
+        lines.append([mechanism])
+        for case in claim.cases:
+            figure, sides = claim.settings(case, lacking[0])["figure"], ([], [])
+            for row in rows:
+                if row["case"] == case:
+                    sides[row["variant"] in lacking].append(float(row[figure]))
+            lines[-1].append(f"{mean(sides[0]) - mean(sides[1]):+z.2f}" if all(sides) else "")
+    return lines
 
 
 def _cell(claim: Claim, case: str, column: str, rows: list[Row]) -> str:
