@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from irl.errors import InputError as InputError
     from irl.errors import TrainingError as TrainingError
     from irl.external import ExternalEnv as ExternalEnv
+    from irl.inference.command import infer_reward as infer_reward
     from irl.more.pretraining.command import pretrain as pretrain
     from irl.policies.loading import load_policy as load_policy
     from irl.policies.playing import record as record
@@ -52,6 +53,7 @@ _HOMES = {
     "evaluate": "commands.evaluate",
     "export": "commands.export",
     "fit_discriminator": "commands.fit",
+    "infer_reward": "inference.command",
     "inspect_demos": "commands.inspect",
     "load_demos": "demos.loading",
     "load_policy": "policies.loading",

@@ -121,6 +121,58 @@ class Distillation(Result):
         return "\n".join([*lines, *self["notes"], f"Wrote {self['file']}."])
 
 
+class Inference(Result):
+    def summary(self) -> str:
+        tables = {"estimate": self["weights"] | self["constants"]}
+        if self["against"]:
+            tables["against"] = self["against"]["weights"] | self["against"]["constants"]
+            tables["difference"] = self["differences"]
+        rows = [["", *(cell for heading in tables for cell in (heading, "95% interval"))]]
+        for name in tables["estimate"]:
+            label = _printable(name) + (" (constant)" if name in self["constants"] else "")
+            rows.append([label, *(cell for table in tables.values() for cell in _estimate(table.get(name)))])
+        lines = [*map(_printable, self.conclusions()), *(f"Wrote {path}" for path in self["files"])]
+        return _paragraphs(_table(rows), "\n".join(lines))
+
+    def conclusions(self) -> list[str]:
+        sentences = _fit_in_words(self)
+        if self["against"]:
+            sentences += [f"Against: {sentence}" for sentence in _fit_in_words(self["against"])]
+            clear = [name for name, row in self["differences"].items() if row["low"] > 0 or row["high"] < 0]
+            sentences.append(f"The two differ clearly in: {', '.join(clear) or 'nothing'}.")
+        return sentences
+
+
+def _fit_in_words(found: dict[str, Any]) -> list[str]:
+    likelihood = found["likelihood"]
+    difference, ends = _estimate(likelihood["difference"])
+    verdict = (
+        "The features predict the behaviour as well as plain cloning does, as far as these demos can tell."
+    )
+    if not found["explained"]:
+        verdict = (
+            "Plain cloning predicts better, so the features miss something, and their weights may mislead."
+        )
+    return [
+        f"Held-out log likelihood of an action: {likelihood['features']:.3f} by the features, and "
+        f"{likelihood['cloning']:.3f} by plain cloning. The difference is {difference} {ends}.",
+        verdict,
+        *found["notes"],
+    ]
+
+
+def _estimate(row: dict[str, float] | None) -> tuple[str, str]:
+    if row is None:
+        return "-", ""
+    if math.isinf(row["high"]):
+        return "-", "not identified"
+    return f"{row['estimate']:.3g}", f"[{row['low']:.3g}, {row['high']:.3g}]"
+
+
+def _printable(text: str) -> str:
+    return "".join(filter(str.isprintable, text))
+
+
 class Questions(Result):
     def summary(self) -> str:
         return f"Wrote {self['pairs']} pairs to {self['page']}, and their clips to {self['clips']}."
@@ -184,7 +236,7 @@ def _reading(reading: dict[str, Any]) -> str:
         shown = [f"{round(value, digits) + 0.0:.{max(digits, 0)}f}" for value in values]
         best = [value for value, reward in zip(shown, rewards, strict=True) if reward > -1e-6]
         peak = best[0] if best[0] == best[-1] else f"{best[0]} to {best[-1]}"
-        name = "".join(filter(str.isprintable, term["name"]))
+        name = _printable(term["name"])
         rows.append((name, f"{term['share']:.0%}", shown[0], _sparkline(values, rewards), shown[-1], peak))
     endings = reading["endings"]
     if endings["wanted"] is None:

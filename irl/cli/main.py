@@ -31,6 +31,7 @@ COMMANDS: dict[str, tuple[str, Callable[..., str]]] = {
     "eval": ("evaluate", summaries.evaluate),
     "recovery": ("measure_recovery", summaries.recovery),
     "distill": ("distill_reward", summaries.distill),
+    "infer": ("infer_reward", summaries.infer),
     "ask": ("ask_preferences", summaries.ask),
     "fit": ("fit_discriminator", summaries.fit),
     "pretrain": ("pretrain", summaries.pretrain),

@@ -123,6 +123,10 @@ def build_parser() -> Parser:
     _add_preferences(distill)
     _add_output(distill, "FILE.safetensors", "reward file to write")
 
+    infer = command("infer", "find the weights of named features in demos, with intervals")
+    _add_demos(infer)
+    _add_inference(infer)
+
     ask = command("ask", "write a page on which people compare clips, for distill --preferences")
     _add_saved_run(ask, trains=False)
     ask.add_argument("--pairs", type=int, metavar="N", help="comparisons to ask for [50]")
@@ -203,6 +207,19 @@ def _add_distilling(parser: argparse.ArgumentParser) -> None:
     add("--rounds", type=int, metavar="N", help="times to refit against a fresh agent's behaviour [0]")
     add("--round-steps", type=int, metavar="N", help="that agent's env steps [the run's, up to 100000]")
     add("--inputs", metavar="state|state-action", help="what the reward depends on [state]")
+
+
+def _add_inference(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--features", metavar="FILE.toml", required=True, help="formulas, and constants to fit")
+    add("--against", metavar="DEMOS", help="another demonstrator's demos, to compare with", **SEVERAL)
+    add("--gamma", type=float, metavar="G", help="the demonstrator's discount for each step [0.98]")
+    add("--action-kind", metavar="continuous|discrete", help="without an env, where the guess is wrong")
+    add("--trust-demos", action="store_true", help="use demos that the checks refuse")
+    add("--seed", type=int, metavar="S", help="seed of the env's steps, and of a long log's sample [0]")
+    add("--out", metavar="FILE.safetensors", help="reward file to write, with a page and a CSV beside it")
+    add("--force", action="store_true", help="replace an existing output")
+    _add_json(parser)
 
 
 def _add_preferences(parser: argparse.ArgumentParser) -> None:

@@ -43,7 +43,7 @@ def evaluate(result: Result, arguments: Arguments) -> str:
     return result.summary()
 
 
-inspect = recovery = evaluate
+infer = inspect = recovery = evaluate
 
 
 def distill(result: Result, arguments: Arguments) -> str:

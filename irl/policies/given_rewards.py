@@ -22,6 +22,7 @@ from irl.io.naming import FROM_PYTHON, name_of, require_harmless
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
 from irl.rewards import additive
+from irl.rewards.features import FeatureNet
 from irl.rewards.formula import FormulaReward, named_formula
 from irl.rewards.saved import (
     FrozenReward,
@@ -98,6 +99,8 @@ def _for_agent(
     net.normalizer.rebase(net.spaces, spaces)
     net.spaces = spaces
     net.gamma = gamma  # what a termination is worth depends on the agent's discount
+    if isinstance(net, FeatureNet):  # it takes the env's own units, whatever the coding
+        return FixedReward(row_reward=_Recoded(FrozenReward(net), spaces))
     if _reads_actions(source) and not source.spaces.coding.codes_as(spaces.coding):
         return FixedReward(row_reward=_Recoded(FrozenReward(net), source.spaces))
     return FixedReward(FrozenReward(net))

@@ -28,6 +28,7 @@ from irl.io.saving import StateFormat, rebuild, require_kind, tensors_of
 from irl.nets.encoders import Encoding, OwnEncoder
 from irl.rewards import additive, motion
 from irl.rewards.additive import AdditiveReward
+from irl.rewards.features import FEATURES_KIND, Feature, FeatureNet
 from irl.rewards.motion import MotionNet, window_batch
 from irl.rewards.network import RewardNet
 from irl.summaries import Summarised, on_spaces
@@ -108,6 +109,20 @@ class MotionReward(RewardFunction):
         return self.net(window_batch(flat, torch.zeros(len(flat)))).numpy().reshape(np.shape(windows)[:-2])
 
 
+class FeatureReward(RewardFunction):
+    """The sum of each weight times its feature."""
+
+    net: FeatureNet
+
+    def __call__(self, obs: Any, action: Any, next_obs: Any, terminated: Any = False) -> np.ndarray:
+        self.batch(obs, action, next_obs, terminated)  # which checks their shapes
+        return self.net.of_raw(obs, action, next_obs, terminated)
+
+    def summary(self) -> str:
+        terms = (f"{weight:.3g} {name}" for name, weight in self.net.weights.items())
+        return on_spaces(self, self.env_id, " + ".join(terms))
+
+
 class LearnedReward(gym.Wrapper):
     """An env whose reward is a learned one. The env's own is kept in `info["true_reward"]`."""
 
@@ -147,7 +162,7 @@ def save_reward(net: RewardNet, env_id: str | None, path: Path, action_repeat: i
 
 
 def reward_state(net: RewardNet) -> State:
-    if isinstance(net, AdditiveReward):
+    if isinstance(net, AdditiveReward | FeatureNet):
         return net.contents()
     config = RewardConfig(**{name: getattr(net.config, name) for name in RewardConfig.__struct_fields__})
     # Spectral norm is folded into plain weights, so that the file holds none of torch's private names.
@@ -176,14 +191,19 @@ def restored_reward(saved: State, network: OwnEncoder | None, plugins: Plugins =
 
 
 def load_reward(
-    source: PathLike, *, network: OwnEncoder | None = None, discriminator: Mapping[Any, Any] | None = None
+    source: PathLike,
+    *,
+    network: OwnEncoder | None = None,
+    discriminator: Mapping[Any, Any] | None = None,
+    features: Mapping[str, Feature] | None = None,
 ) -> RewardFunction:
     """The reward in a run folder or a reward file. One that was learned from clips is a `MotionReward`.
 
-    `network`, and the functions in `discriminator`, are those that the run was given, if any.
+    `network`, and the functions in `discriminator`, are those that the run was given, if any. The
+    functions in `features` are those that `irl.infer_reward` was given.
     """
     _, plugins = take_plugins({"discriminator": discriminator})
-    return read_reward(Path(source), network, plugins)
+    return read_reward(Path(source), network, plugins, features)
 
 
 def of_transitions(reward: RewardFunction) -> RewardFunction:
@@ -192,7 +212,9 @@ def of_transitions(reward: RewardFunction) -> RewardFunction:
     return reward
 
 
-def read_reward(path: Path, network: OwnEncoder | None, plugins: Plugins) -> RewardFunction:
+def read_reward(
+    path: Path, network: OwnEncoder | None, plugins: Plugins, functions: Mapping[str, Feature] | None = None
+) -> RewardFunction:
     if path.is_dir():
         path = path / REWARD_FILE
         if not path.exists():
@@ -201,7 +223,9 @@ def read_reward(path: Path, network: OwnEncoder | None, plugins: Plugins) -> Rew
                 "and a method of your own saves none."
             )
     with REWARD_FORMAT.read(path) as saved:
-        require_kind(path, saved, KIND, additive.KIND, motion.KIND)
+        require_kind(path, saved, KIND, additive.KIND, motion.KIND, FEATURES_KIND)
+        if saved["kind"] == FEATURES_KIND:
+            return FeatureReward(FeatureNet.restored(saved, functions or {}), saved["env_id"])
         net, env_id = restored_reward(saved, network, plugins), saved["env_id"]
         reward = MotionReward(net, env_id) if isinstance(net, MotionNet) else RewardFunction(net, env_id)
         reward.action_repeat = int(saved["action_repeat"])

@@ -51,9 +51,11 @@ def checked(demos: Demos, env: EnvFactory) -> tuple[Demos, list[str]]:
     return demos, _texts(findings)
 
 
-def checked_aloud(demos: Demos, env: EnvFactory, refuse: bool = False, returns: bool = False) -> Demos:
+def checked_aloud(
+    demos: Demos, env: EnvFactory, refuse: bool = False, returns: bool = False, for_policy: bool = True
+) -> Demos:
     """With `refuse`, what is clearly wrong is an error. A learner from `returns` needs sure endings."""
-    demos, findings = _examined(demos, env)
+    demos, findings = _examined(demos, env, for_policy)
     if returns and refuse and (unsure := hidden_time_limit(demos)):
         notes: list[str] = []
         demos = demos.timed_out_at(int(demos.lengths.max()), notes)
@@ -94,7 +96,7 @@ def _doubts(warnings: list[str]) -> list[Finding]:
     return [Finding(text, clear=False) for text in warnings]
 
 
-def _examined(demos: Demos, env: EnvFactory) -> tuple[Demos, list[Finding]]:
+def _examined(demos: Demos, env: EnvFactory, for_policy: bool = True) -> tuple[Demos, list[Finding]]:
     demos = for_tasks(demos, env.spaces, env.name)
     require_finite(demos)
     held = _part_names(demos.observations)
@@ -102,7 +104,7 @@ def _examined(demos: Demos, env: EnvFactory) -> tuple[Demos, list[Finding]]:
         demos, warnings = fit_to_env(demos, env.spaces, env.time_limit, env.name)
     except Misfit as misfit:
         raise InputError(f"{misfit} {_cure(demos, env)}") from misfit
-    warnings = own_warnings(demos) + warnings
+    warnings = own_warnings(demos, for_policy) + warnings
     if isinstance(env, NoEnv):
         return demos, _doubts(warnings + _guesses(env.spaces)) + stillness_findings(demos)
     is_other_env = bool(demos.env_id and env.id and not same_id(demos.env_id, env.id))

@@ -13,8 +13,8 @@ keywords of `irl.train`, and each of the three may also hold the runner's own ke
 
 `[columns]` maps each heading of the table to a variant, or to "VARIANT.FIGURE" for another of its figures.
 
-In place of variants, `[without]` may map each of some mechanisms to the settings that turn it off. The variants
-are then the rows of an orthogonal design, in which each mechanism is off in half of the runs.
+In place of variants, `[without]` may map each of some mechanisms to the settings that turn it off. The
+variants are then the rows of an orthogonal design, in which each mechanism is off in half of the runs.
 """
 
 import tomllib
@@ -40,7 +40,9 @@ class Claim:
     cases: dict[str, Settings]
     variants: dict[str, Settings]
     columns: dict[str, str]
-    lacking: dict[str, list[str]] = field(default_factory=dict)  # of a design: the variants without each mechanism
+    lacking: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # of a design: the variants without each mechanism
 
     @classmethod
     def read(cls, file: Path) -> "Claim":

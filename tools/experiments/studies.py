@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import irl
+from examples import demonstrators
 from examples.envs.batched import Pendulums, Skaters, slalom_clips
 from irl.config.fields import Settings
 from irl.envs.factory import choose_env
@@ -128,6 +129,32 @@ def distilling(
     references = irl.load_policy(run).origin.references
     assert references
     return figures | {"return": own, "score": references.score(own)}
+
+
+def inference(trial: Trial, demonstrator: str, episodes: int = 20, logs: int = 20) -> Figures:
+    """`irl infer` on many logs. One feature is a decoy, and the constants start at half of their value."""
+    known, file = getattr(demonstrators, demonstrator), trial.folder / "log.csv"
+    first, second, action = known.columns
+    truth = known.weights | known.constants
+    errors, covered, decoys = [], [], []
+    for number in range(logs):
+        known.write_log(file, episodes, seed=logs * trial.seed + number)
+        found = irl.infer_reward(
+            file,
+            known.formulas | {"decoy": f"{second} * {action}"},
+            constants={name: value / 2 for name, value in known.constants.items()},
+            gamma=demonstrators.GAMMA,
+            read={"observations": [first, second], "actions": [action]},
+        )
+        rows = found["weights"] | found["constants"]
+        errors += [abs(rows[name]["estimate"] / value - 1) for name, value in truth.items()]
+        covered += [rows[name]["low"] <= value <= rows[name]["high"] for name, value in truth.items()]
+        decoys.append(rows["decoy"]["low"] <= 0 <= rows["decoy"]["high"])
+    return {
+        "error": float(np.median(errors)),
+        "coverage": float(np.mean(covered)),
+        "decoy": float(np.mean(decoys)),
+    }
 
 
 def _halfway_demos(trial: Trial, steps: int, top: float) -> irl.Demos:

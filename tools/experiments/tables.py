@@ -68,11 +68,11 @@ def _worths(claim: Claim, rows: list[Row]) -> list[list[str]]:
     for mechanism, lacking in claim.lacking.items():
         lines.append([mechanism])
         for case in claim.cases:
-            figure, sides = claim.settings(case, lacking[0])["figure"], ([], [])
-            for row in rows:
-                if row["case"] == case:
-                    sides[row["variant"] in lacking].append(float(row[figure]))
-            lines[-1].append(f"{mean(sides[0]) - mean(sides[1]):+z.2f}" if all(sides) else "")
+            figure = claim.settings(case, lacking[0])["figure"]
+            runs = [row for row in rows if row["case"] == case]
+            having = [float(row[figure]) for row in runs if row["variant"] not in lacking]
+            without = [float(row[figure]) for row in runs if row["variant"] in lacking]
+            lines[-1].append(f"{mean(having) - mean(without):+z.2f}" if having and without else "")
     return lines
 
 

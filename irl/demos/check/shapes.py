@@ -35,16 +35,16 @@ def require_finite(demos: Demos) -> None:
                 )
 
 
-def own_warnings(demos: Demos) -> list[str]:
-    """What was assumed of the demos, what is missing from them, and what follows from it."""
+def own_warnings(demos: Demos, for_policy: bool = True) -> list[str]:
+    """What was assumed of the demos, what is missing from them, and what follows from it for a policy."""
     warnings = list(demos.assumptions)
     if demos.actions is None:
         warnings.append("The demos hold no actions, so learning uses states alone.")
-    if demos.rewards is None or not np.isfinite(demos.rewards).all():
+    if for_policy and (demos.rewards is None or not np.isfinite(demos.rewards).all()):
         warnings.append("The demos' rewards are missing or not finite, so there is no score.")
     if not demos.has_successor.any():  # pairs of an observation and an action have no episodes
         return warnings
-    if lone := int((~demos.has_successor).sum()):
+    if for_policy and (lone := int((~demos.has_successor).sum())):
         use = "and are not learned from" if demos.actions is None else "so only cloning learns from them"
         warnings.append(f"{lone} steps have no next observation, {use}.")
     if unfinished := int((~demos.finished).sum()):

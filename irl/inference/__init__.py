@@ -1,0 +1,1 @@
+"""`irl infer`: the weights of named features, from a log alone."""
