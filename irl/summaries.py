@@ -104,7 +104,7 @@ class Recovery(Result):
         if not (self["retrain"] or self["transfer"] or self["gated"]):
             notes.append("To see whether the reward can teach a fresh agent, add --retrain-steps 50000.")
         notes += [f"Wrote {path}" for path in self["files"]]
-        return _paragraphs(*parts, "\n".join(notes))
+        return _paragraphs(*parts, "\n".join(notes), self["conclusion"])
 
 
 class Distillation(Result):

@@ -29,6 +29,7 @@ from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
 from irl.recovery import behaviour, maps, page
 from irl.recovery.behaviour import Behaviour
+from irl.recovery.conclusion import conclusion
 from irl.recovery.correlations import Rewards, correlations, rewards_on
 from irl.recovery.distances import EPIC_TRANSITIONS, Branching, measure_distances
 from irl.recovery.retraining import changed_env, expert_config, retraining_study
@@ -142,6 +143,7 @@ def measure_recovery(
         "gated": not factory.gate.open,
         "notes": notes,
     }
+    result["conclusion"] = conclusion(result)
     if transfer and result["transfer_score"] is None:
         notes.append(
             "The true reward's agent did no better than chance, so transfer has no score. Give more steps."
