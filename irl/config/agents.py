@@ -12,7 +12,6 @@ from irl.config.default import (
     BackupEntropy,
     Centering,
     Critics,
-    CriticScale,
     OffPolicyConfig,
     SACConfig,
 )
@@ -97,7 +96,7 @@ SAC = Row(
     on_rewards={
         "averaging": 5000,
         "sac": {"centering": True, "critic_scale": 10.0, "backup_entropy": False, "tau": 0.02}
-        | {"target_entropy": -0.25, "calm_share": 0},
+        | {"target_entropy": -0.25},
     },
     paper=papers.SAC,
 )
@@ -139,7 +138,6 @@ PPO = Row(
 
 class TD3Config(ActorCriticConfig, frozen=True):
     centering: Centering = False
-    critic_scale: CriticScale = 1.0
     max_grad_norm: Annotated[Positive | None, doc("gradient clipping norm of the actor")] = None
     target_noise: TargetNoise = 0.2
     target_noise_clip: Annotated[Weight, doc("bound on the smoothing noise")] = 0.5
@@ -185,7 +183,6 @@ class HybridConfig(SACConfig, frozen=True):
 
     agents: Annotated[Members, doc("SAC agents that propose plans")] = 1
     centering: Centering = False
-    critic_scale: CriticScale = 1.0
     backup_entropy: BackupEntropy = True
 
 
@@ -231,7 +228,7 @@ HYBRID = Row(
     fixes=MPC.fixes,
     on_rewards={
         "averaging": 2000,
-        "hybrid": {"lr_schedule": "constant", "target_entropy": -1.0, "calm_share": 0},
+        "hybrid": {"lr_schedule": "constant"},
     },
 )
 

@@ -45,7 +45,6 @@ Penalty = Literal["two-sided", "one-sided", "zero-centred", "r1"]
 Critics = Annotated[Members, doc("Q-networks in the ensemble; 2 is clipped double Q")]
 ActorPeriod = Annotated[Count, doc("critic updates per actor update (policy delay)")]
 Centering = Annotated[bool, doc("reward centering: learn values relative to the mean reward")]
-CriticScale = Annotated[Positive, doc("factor on the critics' outputs, for large values")]
 BackupEntropy = Annotated[bool, doc("add the entropy bonus to the critics' targets")]
 
 
@@ -153,7 +152,7 @@ class OffPolicyConfig(Section, frozen=True):
 
 class ActorCriticConfig(OffPolicyConfig, frozen=True):
     critics: Critics = 2
-    critic_scale: CriticScale = 5.0
+    critic_scale: Annotated[Positive, doc("factor on the critics' outputs, for large values")] = 1.0
     actor_period: ActorPeriod = 2
     actor_lr: Annotated[Positive | None, doc("the actor's learning rate; by default lr")] = None
     actor_lr_schedule: Annotated[Schedule | None, doc("its schedule; by default lr_schedule")] = None
@@ -162,10 +161,10 @@ class ActorCriticConfig(OffPolicyConfig, frozen=True):
 class SACConfig(ActorCriticConfig, frozen=True):
     learn_temperature: Annotated[bool, doc("tune the entropy coefficient to the target entropy")] = True
     initial_temperature: Annotated[Positive, doc("initial entropy coefficient (alpha)")] = 0.1
-    target_entropy: Annotated[Signed, doc("target entropy per dimension of a continuous action")] = -0.75
+    target_entropy: Annotated[Signed, doc("target entropy per dimension of a continuous action")] = -1.0
     discrete_entropy: Annotated[Fraction, doc("target entropy, as a share of the maximum")] = 0.5
     backup_entropy: BackupEntropy = False
-    calm_share: Annotated[Fraction, doc("share of episodes collected deterministically")] = 0.5
+    calm_share: Annotated[Fraction, doc("share of episodes collected deterministically")] = 0.0
 
 
 # The algorithm's constants, which have no flags.

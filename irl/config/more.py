@@ -155,8 +155,7 @@ DIAYN = Row(
         "gamma": 0.95,
         "policy": {"initial_std": 1.0},
         "eval": {"episodes": 1},
-        "sac": PLAIN_SAC["sac"]
-        | {"learn_temperature": False, "calm_share": 0, "updates_per_step": 0.25, "burst_steps": 5},
+        "sac": PLAIN_SAC["sac"] | {"learn_temperature": False, "updates_per_step": 0.25, "burst_steps": 5},
     },
     fixes=_NO_DEMOS,
     agent="sac",

@@ -42,7 +42,7 @@ SAC = Paper(
         "policy": {"hidden": [256, 256]},
         "sac": _PLAIN_REPLAY
         | {"critic_hidden": [256, 256], "batch_size": 256, "lr": 3e-4, "tau": 0.005, "actor_period": 1}
-        | {"initial_temperature": 1.0, "target_entropy": -1.0, "calm_share": 0},
+        | {"initial_temperature": 1.0},
     }
 )
 

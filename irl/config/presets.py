@@ -8,7 +8,7 @@ NO_CLONING: Settings = {"cloning": {"steps": 0, "weight": 0}}
 UNCLONED: Settings = {"policy": {"activation": "relu"}}
 
 # SAC's own targets and DAC's own discriminator: what the default adds to each is turned off.
-PLAIN_SAC: Settings = {"sac": {"centering": False, "critic_scale": 1.0, "backup_entropy": True}}
+PLAIN_SAC: Settings = {"sac": {"centering": False, "backup_entropy": True}}
 PLAIN_DISCRIMINATOR: Settings = {
     "discriminator": {
         "reward": "logit",
