@@ -130,7 +130,7 @@ class Inference(Result):
         rows = [["", *(cell for heading in tables for cell in (heading, "95% interval"))]]
         for name in tables["estimate"]:
             label = _printable(name) + (" (constant)" if name in self["constants"] else "")
-            rows.append([label, *(cell for table in tables.values() for cell in _estimate(table.get(name)))])
+            rows.append([label, *(cell for table in tables.values() for cell in in_figures(table.get(name)))])
         lines = [*map(_printable, self.conclusions()), *(f"Wrote {path}" for path in self["files"])]
         return _paragraphs(_table(rows), "\n".join(lines))
 
@@ -145,14 +145,14 @@ class Inference(Result):
 
 def _fit_in_words(found: dict[str, Any]) -> list[str]:
     likelihood = found["likelihood"]
-    difference, ends = _estimate(likelihood["difference"])
-    verdict = (
-        "The features predict the behaviour as well as plain cloning does, as far as these demos can tell."
-    )
+    difference, ends = in_figures(likelihood["difference"])
+    verdict = "The features predict as well as plain cloning does, as far as these demos can tell."
     if not found["explained"]:
         verdict = (
-            "Plain cloning predicts better, so the features miss something, and their weights may mislead."
+            "Plain cloning predicts better, so the features miss something, and the weights may mislead."
         )
+    elif likelihood["difference"]["high"] < 0:
+        verdict = "Plain cloning predicts slightly better, so the features may miss something."
     return [
         f"Held-out log likelihood of an action: {likelihood['features']:.3f} by the features, and "
         f"{likelihood['cloning']:.3f} by plain cloning. The difference is {difference} {ends}.",
@@ -161,12 +161,17 @@ def _fit_in_words(found: dict[str, Any]) -> list[str]:
     ]
 
 
-def _estimate(row: dict[str, float] | None) -> tuple[str, str]:
+def in_figures(row: dict[str, float] | None) -> tuple[str, str]:
+    """An estimate, and its interval."""
     if row is None:
         return "-", ""
     if math.isinf(row["high"]):
         return "-", "not identified"
-    return f"{row['estimate']:.3g}", f"[{row['low']:.3g}, {row['high']:.3g}]"
+    # Enough digits to show the interval's width, however far it lies from zero.
+    width = row["high"] - row["low"]
+    digits = 3 + max(0, math.floor(math.log10(abs(row["estimate"]) / width + 1))) if width > 0 else 3
+    estimate, low, high = (f"{row[key]:.{digits}g}" for key in ("estimate", "low", "high"))
+    return estimate, f"[{low}, {high}]"
 
 
 def _printable(text: str) -> str:

@@ -13,6 +13,7 @@ LATTICES = {1: (13, 1), 2: (37, 8), 3: (61, 15)}
 WIDE_LATTICE = (127, 29)
 PROPOSAL_WIDTH = 0.8  # of the demonstrator's deviation, as the scale of a logistic distribution
 NO_CHANCE = 1e-4  # of an action's deviation
+NEVER = -1e9  # a log probability that is still finite
 MOST_NEWTON_STEPS = 50
 CONVERGED = 1e-4  # nats, over all steps
 PRIOR = 1e-8  # keeps the coefficients of equal columns finite
@@ -37,10 +38,11 @@ class Choices(NamedTuple):
     actions: np.ndarray  # [steps, candidates, action]
     log_volume: np.ndarray  # [steps, candidates]: of the actions that each stands for
     chosen: np.ndarray  # the logged one, in each step
+    clipped: np.ndarray  # [steps, candidates]: whether it lies past a limit, and would be logged as that
 
     def log_policy(self, q: np.ndarray) -> np.ndarray:
-        """The log probability of each candidate, where the density of actions is in proportion to exp(q)."""
-        return log_softmax(q + self.log_volume, axis=1)
+        """Each candidate's log probability, given that the action was not clipped. Its density is exp(q)."""
+        return log_softmax(np.where(self.clipped, NEVER, q + self.log_volume), axis=1)
 
     def log_likelihoods(self, q: np.ndarray) -> np.ndarray:
         """The log density of each logged action."""
@@ -56,25 +58,29 @@ class Choices(NamedTuple):
 def among_options(steps: Steps, options: np.ndarray, allowed: np.ndarray) -> Choices:
     chosen = (steps.action @ options.T).argmax(1)
     actions = np.broadcast_to(options, (len(chosen), *options.shape))
-    return Choices(actions, np.where(allowed, 0.0, -1e9), chosen)
+    return Choices(actions, np.where(allowed, 0.0, NEVER), chosen, np.zeros_like(allowed))
 
 
 def lattice_size(dimensions: int) -> int:
     return LATTICES.get(dimensions, WIDE_LATTICE)[0]
 
 
-def among_numbers(steps: Steps, basis: Basis) -> Choices:
+def among_numbers(steps: Steps, basis: Basis, limits: np.ndarray) -> Choices:
     """The logged action, and a lattice of others in the quantiles of a wide guess at the policy.
 
     The lattice is a group, so each of its points would have given the same set. The logit over that set is
     then exact for any number of candidates (McFadden, 1978), and the set is also a good quadrature rule.
+
+    `limits` has the least and the greatest of each number where actions are clipped, and otherwise infinity.
+    A demonstrator may intend to go past those, but is taken never to go past the rest of the log's range.
     """
     design, dimensions = basis(steps.state), steps.action.shape[1]
     centre = design @ Ridge(design, basis.plain).coefficients(steps.action)
     scale = PROPOSAL_WIDTH * (steps.action - centre).std(0)
     if (scale <= NO_CHANCE * steps.action.std(0)).any():
         raise InputError(f"The state decides an action in the demos exactly. {NEEDS_CHANCE}")
-    low, high = (expit((bound - centre) / scale) for bound in (steps.action.min(0), steps.action.max(0)))
+    bounds = np.where(np.isinf(limits), [steps.action.min(0), steps.action.max(0)], [[-np.inf], [np.inf]])
+    low, high = expit((bounds[:, None] - centre) / scale)
     own = (expit((steps.action - centre) / scale) - low) / (high - low)
     own = own.clip(max=1 - 1e-9)  # or the greatest action would wrap round to the least
 
@@ -85,7 +91,8 @@ def among_numbers(steps: Steps, basis: Basis) -> Choices:
     actions = centre[:, None] + scale * logit(quantiles)
     actions[:, 0] = steps.action
     density = quantiles * (1 - quantiles) / (scale * (high - low)[:, None])
-    return Choices(actions, -np.log(density).sum(-1) - np.log(count), np.zeros(len(own), int))
+    clipped = (actions != actions.clip(*limits)).any(-1)
+    return Choices(actions, -np.log(density).sum(-1) - np.log(count), np.zeros(len(own), int), clipped)
 
 
 class Logit(NamedTuple):

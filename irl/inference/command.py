@@ -1,5 +1,6 @@
 """`irl infer`: fit the weights, say what the log cannot tell, and write the reward with its page."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -80,7 +81,14 @@ def infer_reward(
         named = Features(definitions, starts, place.spaces, Columns.of(place.spaces, log.columns))
         return posed(log, named, simulator, seed)
 
-    problem, second = prepared(demos), None if against is None else prepared(against)
+    problem, second = prepared(demos), None
+    if against is not None:
+        try:
+            second = prepared(against)
+        except InputError as error:
+            raise InputError(f"In the demos of --against: {error}") from error
+        if None in problem.features.texts.values() and second.features.columns != problem.features.columns:
+            raise InputError("A function reads columns by their place, and those of --against differ.")
     own = study(problem, gamma)
     found = Inference(_findings(own, problem), gamma=gamma, against=None, differences=None)
     if second:
@@ -89,6 +97,10 @@ def infer_reward(
     found.update(features=problem.features.texts, files=[str(file) for file in files or ()])
     if files:
         weights, fitted = (_estimates(found[kind]) for kind in ("weights", "constants"))
+        if any(math.isinf(row["high"]) for row in (found["weights"] | found["constants"]).values()):
+            found["notes"].append(
+                "For what is not identified, the file holds one of many values that fit as well."
+            )
         page.write_beside(files, found)
         save_reward(FeatureNet(problem.features, weights, fitted, gamma), problem.env_id, files.reward)
     return found

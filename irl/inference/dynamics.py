@@ -16,7 +16,7 @@ class Designs:
 
     def __init__(
         self, known: Steps, state: np.ndarray, choices: Choices, measured: np.ndarray, continuous: bool
-    ):
+    ) -> None:
         self.known, self.actions = known, choices.actions
         self.models = 1 if continuous else choices.actions.shape[1]
         self.state = np.broadcast_to(state[:, None], (*choices.actions.shape[:2], state.shape[1]))
@@ -24,7 +24,8 @@ class Designs:
             pairs = np.hstack([known.state, known.action])
             basis = Basis(pairs, np.concatenate([measured, np.ones(known.action.shape[1], bool)]))
             self.of_known, self.model = basis(pairs), np.zeros(len(pairs), int)
-            self.of_candidates = basis(np.concatenate([self.state, choices.actions], axis=-1))
+            executed = choices.actions.clip(known.action.min(0), known.action.max(0))
+            self.of_candidates = basis(np.concatenate([self.state, executed], axis=-1))
         else:
             basis = Basis(known.state, measured)
             self.of_known, self.model = basis(known.state), (known.action @ choices.actions[0].T).argmax(1)
@@ -64,9 +65,8 @@ class Dynamics:
         self.remainder = _Regression(designs, moved, free=1)
         self.ending = np.zeros((*change.shape[:2], 1))
         if endings:
-            self.ending = _Regression(designs, rows, designs.plain)(known.ended[rows, None].astype(float))[
-                1
-            ].clip(0, 1)
+            _, chances = _Regression(designs, rows, designs.plain)(known.ended[rows, None].astype(float))
+            self.ending = chances.clip(0, 1)
 
     def expected(self, function: OfTransitions) -> np.ndarray:
         """[steps, candidates, values]. What chance adds to the value at the mean is regressed too.
@@ -76,4 +76,7 @@ class Dynamics:
         steps, designs = self.steps, self.designs
         at_mean = function(designs.state, designs.actions, self.following)
         real, modelled = (function(steps.state, steps.action, own) for own in (steps.following, self.fitted))
-        return at_mean if np.array_equal(real, modelled) else at_mean + self.remainder(real - modelled)[1]
+        if np.array_equal(real, modelled):
+            return at_mean
+        _, added = self.remainder(real - modelled)
+        return at_mean + added

@@ -7,10 +7,13 @@ linear solve (LSTD), and the weights one convex logit, with no reinforcement lea
 A soft-optimal policy is a stationary point of Q, so the clone's errors matter only to second order.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import log_softmax
 
 from irl.errors import InputError
 from irl.inference.choices import Choices, Logit, fit_logit
@@ -28,6 +31,11 @@ NO_EFFECT = 1e-5  # of a feature's deviation, by which rounding alone moves its 
 class Point(NamedTuple):
     weights: np.ndarray
     constants: np.ndarray
+
+
+class Profile(NamedTuple):
+    point: Point  # with the best weights for its constants
+    log_likelihood: float
 
 
 class Fit(NamedTuple):
@@ -51,7 +59,7 @@ class Estimator:
         gamma: float,
     ) -> None:
         self.features, self.choices, self.dynamics, self.rows = features, choices.at(rows), dynamics, rows
-        log_policy = self.choices.log_policy(cloned[rows])
+        log_policy = log_softmax(cloned[rows] + self.choices.log_volume, axis=1)  # clipped actions too
         self.policy = np.exp(log_policy)[:, None]
 
         # A value is linear in the basis, and meets Bellman's equation in the mean over the logged states.
@@ -80,24 +88,27 @@ class Estimator:
         through infinity, where no cautious search would follow.
         """
         best = self._profile(start)
-        found = start._replace(weights=best.coefficients)
         for share in STEP_SHARES if len(start.constants) else ():
-            point = found
             with suppress(InputError):  # a step may lead where a feature is not finite
-                for _ in range(MOST_CONSTANT_STEPS):
-                    point = point._replace(weights=self.fit(point).point.weights)
-                    here, linear = self._profile(point), self._logit(self._linearised(point))
-                    if here.log_likelihood >= best.log_likelihood:
-                        found, best = point._replace(weights=here.coefficients), here
-                        if linear.log_likelihood < best.log_likelihood + SETTLED:
-                            return found
-                    weights, change = np.split(linear.coefficients, [len(point.weights)])
-                    point = Point(weights, point.constants + share * change)
-        return found
+                for reached, promised in islice(self._steps_from(best.point, share), MOST_CONSTANT_STEPS):
+                    best = max(reached, best, key=lambda own: own.log_likelihood)
+                    if best is reached and promised < best.log_likelihood + SETTLED:
+                        return best.point
+        return best.point
 
-    def _profile(self, point: Point) -> Logit:
-        """The best weights for its constants."""
-        return self._logit(self._q(self._values(point)))
+    def _steps_from(self, point: Point, share: float) -> Iterator[tuple[Profile, float]]:
+        """Each point on the way, and the log likelihood that a whole step from there promises."""
+        while True:
+            # The constants' slopes depend on the weights, so those are brought up to date first.
+            point = point._replace(weights=self.fit(point).point.weights)
+            linear = self._logit(self._linearised(point))
+            yield self._profile(point), linear.log_likelihood
+            weights, change = np.split(linear.coefficients, [len(point.weights)])
+            point = Point(weights, point.constants + share * change)
+
+    def _profile(self, point: Point) -> Profile:
+        logit = self._logit(self._q(self._values(point)))
+        return Profile(point._replace(weights=logit.coefficients), logit.log_likelihood)
 
     def _logit(self, columns: np.ndarray) -> Logit:
         return fit_logit(columns[self.rows], self.entropy[self.rows], self.choices)

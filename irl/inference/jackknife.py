@@ -56,8 +56,8 @@ class Study(NamedTuple):
 
 
 def study(problem: Problem, gamma: float) -> Study:
-    steps, choices, known, basis, features = problem[:5]
-    spaces = features.spaces
+    steps, choices, known, basis = problem.steps, problem.choices, problem.known, problem.basis
+    features, spaces = problem.features, problem.features.spaces
     designs = Designs(known, steps.state, choices, spaces.measured, spaces.continuous)
     clone = Clone(basis(steps.state), basis.plain, choices, spaces.continuous, steps.fold)
 
@@ -94,7 +94,7 @@ def study(problem: Problem, gamma: float) -> Study:
         [name for name, idle in zip(names, is_idle, strict=True) if idle],
         [[names[index] for index in group] for group in groups],
         np.array(likelihoods),
-        _mean(-np.diff(likelihoods)[:, 0], counts),
+        _mean(np.array([own - cloned for own, cloned in likelihoods]), counts),
         counts,
     )
 
@@ -108,8 +108,8 @@ def _baseless(features: Features, rows: dict[str, dict[str, float]]) -> list[str
 def _mean(values: np.ndarray, counts: np.ndarray) -> Estimates:
     """Over all steps, from the mean and the number of each fold's."""
     without = (values @ counts - values * counts) / (counts.sum() - counts)
-    freedom = len(values) - 1
-    return Estimates(*np.array([[np.average(values, weights=counts)], [freedom * without.var()], [freedom]]))
+    mean, freedom = np.average(values, weights=counts), len(values) - 1
+    return Estimates(np.array([mean]), np.array([freedom * without.var()]), np.array([freedom]))
 
 
 def _read_information(information: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[list[int]]]:

@@ -14,7 +14,7 @@ from irl.reports.figures import PLAIN
 from irl.reports.rendering import page_kind, render, svg, write_all
 from irl.reports.tables import Table, as_csv
 from irl.rewards.saved import REWARD_KIND
-from irl.summaries import Inference
+from irl.summaries import Inference, in_figures
 
 TITLE = "An inferred reward"
 PAGE_KIND = page_kind("the page of an inferred reward", f"<title>{TITLE}".encode())
@@ -42,8 +42,11 @@ def write_beside(files: Files, found: Inference) -> None:
     logs = {name: own for name, own in {"demos": found, "against": found["against"]}.items() if own}
     rows = _rows(found, logs)
     figures = {"intervals": svg(_intervals(rows)), "likelihoods": svg(_likelihoods(logs))}
-    page = render("inference/page.html", title=TITLE, found=found, rows=rows, **figures)
-    write_all({files.page: page, files.sheet: as_csv(rows)})
+    page = render(
+        "inference/page.html", title=TITLE, found=found, rows=rows, in_figures=in_figures, **figures
+    )
+    blanked = [row | ({"estimate": None} if math.isinf(row["high"]) else {}) for row in rows]
+    write_all({files.page: page, files.sheet: as_csv(blanked)})
 
 
 def _rows(found: Inference, logs: dict[str, Any]) -> Table:
@@ -68,6 +71,14 @@ def _intervals(rows: Table) -> Figure:
             if math.isfinite(reach := row["high"] - row["estimate"]):
                 axes.errorbar(
                     row["estimate"], -place, xerr=reach, fmt="o", color=COLOURS[row["of"]], capsize=3
+                )
+            else:
+                axes.text(
+                    0.5,
+                    -place,
+                    "not identified",
+                    transform=axes.get_yaxis_transform(),
+                    color=COLOURS[row["of"]],
                 )
         if own[0]["kind"] == "weight":
             axes.axvline(0, color="grey", linewidth=0.8)

@@ -43,10 +43,11 @@ def posed(demos: Demos, features: Features, simulator: EnvFactory | None, seed: 
     spaces, notes = features.spaces, list[str]()
     _require_within_limits(demos, spaces)
     known = _steps(demos, features, min(demos.episodes, MOST_FOLDS))
-    _require_varying(features, known, demos)
     if (moves := known.has_successor.sum()) < LEAST_CHOICES:
         raise InputError(f"{moves} steps have a next observation, and the dynamics need {LEAST_CHOICES}.")
-    steps = _unsaturated(known, notes) if spaces.continuous else known
+    _require_varying(features, known, demos)
+    limits = _limits(known.action)
+    steps = _unclipped(known, limits, notes) if spaces.continuous else known
     basis = Basis(steps.state, spaces.measured)
 
     options = None if spaces.continuous else _options(steps)
@@ -58,7 +59,7 @@ def posed(demos: Demos, features: Features, simulator: EnvFactory | None, seed: 
         )
     steps, known = _at_most(steps, most, seed), _at_most(known, MOST_STEPS, seed)
     if options is None:
-        choices = among_numbers(steps, basis)
+        choices = among_numbers(steps, basis, limits)
     else:
         forbidden = spaces.mask.illegal(steps.state) @ options.T
         choices = among_options(steps, options, allowed=forbidden == 0)
@@ -90,9 +91,8 @@ def _require_within_limits(demos: Demos, spaces: Spaces) -> None:
             f"discrete states. The demos have {spaces.obs_size}. Choose some with --read.observations."
         )
     coding = spaces.coding
-    if coding.choices.any() != coding.choices.all() or any(
-        isinstance(p.space, Simplex) for p in coding.parts
-    ):
+    has_shares = any(isinstance(part.space, Simplex) for part in coding.parts)
+    if has_shares or coding.choices.any() != coding.choices.all():
         raise InputError("infer takes actions that are all free numbers or all discrete. See --action-kind.")
     if spaces.continuous and coding.size > MOST_DIMENSIONS:
         raise InputError(f"An action has {coding.size} numbers, and infer takes at most {MOST_DIMENSIONS}.")
@@ -106,23 +106,26 @@ def _steps(demos: Demos, features: Features, folds: int) -> Steps:
 
 
 def _require_varying(features: Features, steps: Steps, demos: Demos) -> None:
-    rows = np.flatnonzero(steps.has_successor)
-    values = features(*steps.at(rows)[:3], np.array([*features.constants.values()]))
+    values = features(steps.state, steps.action, steps.following, np.array([*features.constants.values()]))
     for name, own in zip(features.definitions, values.T, strict=True):
-        if not (finite := np.isfinite(own)).all():
-            raise InputError(f"The feature {name!r} is not finite at {demos.locate(rows[finite.argmin()])}.")
-        if len(own) and np.ptp(own) <= 1e-12 * np.abs(own).max():
+        if (faulty := ~np.isfinite(own) & steps.has_successor).any():
+            raise InputError(f"The feature {name!r} is not finite at {demos.locate(int(faulty.argmax()))}.")
+        finite = own[np.isfinite(own)]
+        if np.ptp(finite) <= 1e-12 * np.abs(finite).max():
             raise InputError(
                 f"The feature {name!r} is constant in the demos, so they cannot show its weight."
             )
 
 
-def _unsaturated(steps: Steps, notes: list[str]) -> Steps:
-    """An action that was clipped is not the one that was chosen. The rest are choices within the limits."""
-    clipped = np.zeros(len(steps.fold), bool)
-    for bound in (steps.action.min(0), steps.action.max(0)):
-        at_bound = steps.action == bound
-        clipped |= at_bound[:, at_bound.sum(0) > 1].any(1)
+def _limits(actions: np.ndarray) -> np.ndarray:
+    """A number's least or greatest value is a limit if it recurs."""
+    ends = np.array([actions.min(0), actions.max(0)])
+    return np.where((actions == ends[:, None]).sum(1) > 1, ends, [[-np.inf], [np.inf]])
+
+
+def _unclipped(steps: Steps, limits: np.ndarray, notes: list[str]) -> Steps:
+    """An action that was clipped is not the one that was chosen."""
+    clipped = (steps.action == limits[:, None]).any((0, 2))
     if (~clipped).sum() < LEAST_CHOICES:
         raise InputError(
             f"In {clipped.sum()} of {len(clipped)} steps, an action is at its least or its most. Leave out "

@@ -73,6 +73,7 @@ class Formula:
             raise InputError(f"{text!r} cannot be read: {getattr(error, 'msg', error)}.") from error
         self.known, self.names = known, set[str]()  # those that it uses
         self.evaluate = self._compiled(tree.body, depth=0)
+        self.sloped = _sloped(tree.body)
 
     def _compiled(self, node: ast.expr, depth: int) -> Evaluate:
         def applied(function: Callable[..., Any], *arguments: ast.expr) -> Evaluate:
@@ -106,6 +107,16 @@ class Formula:
             case ast.Call(ast.Name(name), arguments, []):
                 return applied(_function(name, len(arguments)), *arguments)
         raise InputError(f"A formula cannot hold {ast.unparse(node)!r}.")
+
+
+def _sloped(node: ast.AST) -> set[str]:
+    """The names that occur outside comparisons and other steps, so that the value has a slope in them."""
+    match node:
+        case ast.Name(name):
+            return {name}
+        case ast.Compare() | ast.BinOp(op=ast.FloorDiv()) | ast.Call(ast.Name("sign")):
+            return set()
+    return set().union(*map(_sloped, ast.iter_child_nodes(node)))
 
 
 def _chained(comparisons: list[Callable[..., Any]]) -> Callable[..., Any]:

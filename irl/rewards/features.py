@@ -82,6 +82,11 @@ class Features:
                 raise InputError(f"The constant {name!r} has a column's name. Give it another.")
             if not any(name in formula.names for formula in self.formulas.values()):
                 raise InputError(f"No formula uses the constant {name!r}.")
+            if not any(name in formula.sloped for formula in self.formulas.values()):
+                raise InputError(
+                    f"The constant {name!r} is only a threshold, which has no slope to fit by. Write its "
+                    f"value in, or soften the step, as in tanh((x - {name}) / 0.1)."
+                )
 
     @property
     def texts(self) -> dict[str, str | None]:

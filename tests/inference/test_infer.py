@@ -152,6 +152,8 @@ def test_the_file_serves_an_agent_an_env_and_a_recovery_study(tmp_path, trainers
         ({}, {"constants": {"home": 0, "spare": 1}}, "No formula uses the constant 'spare'"),
         ({}, {"constants": {"home": 0, "x": 1}}, "a column's name"),
         ({}, {"constants": {"home": math.nan}}, "a number to start from"),
+        ({}, {"features": {"far": "x > edge"}, "constants": {"edge": 1}}, "'edge' is only a threshold"),
+        ({}, {"against": log(episodes=3)}, "of --against.*hold 3"),
         ({}, {"gamma": 1}, "under 1"),
         ({"episodes": 4}, {}, "needs 5, and the demos hold 4"),
         ({"noise": 0}, {}, "decides an action in the demos exactly"),
