@@ -74,7 +74,7 @@ def test_the_tables_of_the_results_are_those_of_their_csv_files():
     """A table is that of the last CSV file that its section links to before it."""
     checked = []
     for section in (ROOT / "docs/results.md").read_text().split("\n#"):
-        for found in re.finditer(r"^\| Case \|.*\n(\|.*\n)+", f"{section}\n", re.MULTILINE):
+        for found in re.finditer(r"^\| (Case|Mechanism) \|.*\n(\|.*\n)+", f"{section}\n", re.MULTILINE):
             name = re.findall(r"\(results/([\w-]+)\.csv\)", section[: found.start()])[-1]
             assert found[0] == table(CLAIMS[name], read_rows(RESULTS / f"{name}.csv"))
             checked.append(name)
