@@ -8,7 +8,7 @@ from scipy.special import log_softmax, logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 import irl
-from examples import demonstrators
+from examples.logs import demonstrators
 from irl.inference.choices import Choices, Steps, among_numbers, fit_logit
 from irl.inference.jackknife import Estimates
 from irl.inference.regression import Basis, Ridge

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 import irl
-from examples import demonstrators
 from examples.envs.batched import Pendulums, Skaters, slalom_clips
+from examples.logs import demonstrators
 from irl.config.fields import Settings
 from irl.envs.factory import choose_env
 from irl.evaluation.rollouts import random_return

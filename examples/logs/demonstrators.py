@@ -1,6 +1,6 @@
 """Demonstrators whose rewards are known, for trying `irl infer`. Value iteration makes each soft-optimal.
 
-python -m examples.demonstrators lever lever.csv
+python -m examples.logs.demonstrators lever lever.csv
 """
 
 import csv
