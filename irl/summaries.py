@@ -234,22 +234,39 @@ def _cell(value: Any) -> str:
 
 
 def _reading(reading: dict[str, Any]) -> str:
+    table = _stages(reading) if reading["stages"] else _terms(reading)
+    endings = reading["endings"]
+    if endings["wanted"] is None:
+        return table
+    cost = -endings["unwanted"]
+    return f"{table}\nAn ending like the demos' is wanted. After any other, each step costs {cost:.2f}."
+
+
+def _stages(reading: dict[str, Any]) -> str:
+    spans = {term["name"]: term["values"] for term in reading["terms"]}
+    rows: list[tuple[str, ...]] = [("The reward's stages", "from", "to")]
+    for number, stage in enumerate(reading["stages"], start=1):
+        for condition in stage["conditions"]:
+            bounds = (_on_curve(condition[side], spans[condition["name"]]) for side in ("low", "high"))
+            rows.append((f"{number}. {_printable(condition['name'])}", *bounds))
+    return f"{_table(rows)}\nA stage pays as far as its conditions, and those before it, are met."
+
+
+def _on_curve(value: float, values: list[float]) -> str:
+    digits = 2 - math.floor(math.log10(values[-1] - values[0] or 1))  # three figures of the curve's width
+    return f"{round(value, digits) + 0.0:.{max(digits, 0)}f}"
+
+
+def _terms(reading: dict[str, Any]) -> str:
     rows = [("The reward's terms", "share", "from", "curve", "to", "best at")]
     for term in reading["terms"]:
         values, rewards = term["values"], term["rewards"]
-        digits = 2 - math.floor(math.log10(values[-1] - values[0] or 1))  # three figures of the curve's width
-        shown = [f"{round(value, digits) + 0.0:.{max(digits, 0)}f}" for value in values]
+        shown = [_on_curve(value, values) for value in values]
         best = [value for value, reward in zip(shown, rewards, strict=True) if reward > -1e-6]
         peak = best[0] if best[0] == best[-1] else f"{best[0]} to {best[-1]}"
-        name = _printable(term["name"])
+        name = _printable(term["name"]) + (" (guard)" if term["guard"] else "")
         rows.append((name, f"{term['share']:.0%}", shown[0], _sparkline(values, rewards), shown[-1], peak))
-    endings = reading["endings"]
-    if endings["wanted"] is None:
-        return _table(rows)
-    cost = -endings["unwanted"]
-    return (
-        f"{_table(rows)}\nAn ending like the demos' is wanted. After any other, each step costs {cost:.2f}."
-    )
+    return _table(rows)
 
 
 def _sparkline(values: list[float], rewards: list[float]) -> str:

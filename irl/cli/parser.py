@@ -207,6 +207,8 @@ def _add_distilling(parser: argparse.ArgumentParser) -> None:
     add("--rounds", type=int, metavar="N", help="times to refit against a fresh agent's behaviour [0]")
     add("--round-steps", type=int, metavar="N", help="that agent's env steps [the run's, up to 100000]")
     add("--inputs", metavar="state|state-action", help="what the reward depends on [state]")
+    add("--columns", nargs="+", metavar="NAME", help="the only columns that it may read, by name or number")
+    add("--without", nargs="+", metavar="NAME", help="columns that it may not read")
 
 
 def _add_inference(parser: argparse.ArgumentParser) -> None:

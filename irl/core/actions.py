@@ -120,10 +120,14 @@ class ActionCoding:
         # Its tails are far longer than those of tanh, so a policy can go well beyond the demos.
         return np.where(self.unbounded, scaled / np.hypot(1, scaled), scaled.clip(-1, 1)).astype(np.float32)
 
-    def decode(self, action: np.ndarray) -> Tree:
+    def in_units(self, action: np.ndarray) -> np.ndarray:
+        """Coded rows as flat ones in the env's units, with their angles not yet wrapped."""
         if self.any_unbounded:
             action = action / np.sqrt(self._slack(action))
-        flat = np.minimum(np.maximum(self.centre + action * self.scale, self.low), self.high)
+        return np.minimum(np.maximum(self.centre + action * self.scale, self.low), self.high)
+
+    def decode(self, action: np.ndarray) -> Tree:
+        flat = self.in_units(action)
         if self.angles:
             for column, first, turn, _ in self.angles:
                 flat[..., column] = first + (flat[..., column] - first) % turn

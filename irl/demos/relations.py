@@ -55,15 +55,23 @@ class Relations(NamedTuple):
 
 def find_relations(demos: Demos, spaces: Spaces, noise: np.ndarray) -> Relations | None:
     """None if nothing is tied to a place, or if plain columns predict held-out episodes clearly better."""
-    if spaces.images or spaces.task or spaces.obs_size > MOST_COLUMNS:
-        return None
-    rows = _aligned_rows(demos)
-    if len(rows) < LEAST_EPISODES:
+    rows = aligned_rows(demos.lengths)
+    if not _may_have_relations(len(rows), spaces):
         return None
     paths, following = (
         spaces.encode_obs(take(values, rows)).astype(float)
         for values in (demos.observations, demos.next_observations)
     )
+    actions = None if demos.actions is None else spaces.encode_action(take(demos.actions, rows))
+    return relations_in(paths, following, actions, spaces, noise)
+
+
+def relations_in(
+    paths: np.ndarray, following: np.ndarray, actions: np.ndarray | None, spaces: Spaces, noise: np.ndarray
+) -> Relations | None:
+    """The same, from encoded steps as [episodes, steps, columns]."""
+    if not _may_have_relations(len(paths), spaces):
+        return None
     std = paths.std((0, 1))
     varies = (std > ROUNDING * np.abs(paths).max((0, 1)) + RESIDUE) & ~noise
     sources = repeats(paths, following)
@@ -74,9 +82,7 @@ def find_relations(demos: Demos, spaces: Spaces, noise: np.ndarray) -> Relations
 
     std = np.where(varies, std, np.inf)
     columns = (paths - paths.mean((0, 1))) / std
-    outcomes = (following - paths) / std
-    if demos.actions is not None:
-        outcomes = spaces.encode_action(take(demos.actions, rows))
+    outcomes = (following - paths) / std if actions is None else actions
     relations = _weighed(groups, own, paths, columns, outcomes)
     error = _error(_inputs(relations, paths, columns), outcomes)
     if _error(columns, outcomes) < default.CLEAR_GAIN * error:
@@ -84,13 +90,18 @@ def find_relations(demos: Demos, spaces: Spaces, noise: np.ndarray) -> Relations
     return _with_repeats(relations, {late: source for late, source in sources.items() if varies[late]}, std)
 
 
-def _aligned_rows(demos: Demos) -> np.ndarray:
+def _may_have_relations(episodes: int, spaces: Spaces) -> bool:
+    fits = not (spaces.images or spaces.task) and spaces.obs_size <= MOST_COLUMNS
+    return fits and episodes >= LEAST_EPISODES
+
+
+def aligned_rows(all_lengths: np.ndarray) -> np.ndarray:
     """[episodes, steps]: of some episodes, rows at equal shares of their length."""
-    usable = np.flatnonzero(demos.lengths >= LEAST_STEPS)
+    usable = np.flatnonzero(all_lengths >= LEAST_STEPS)
     if not len(usable):
         return usable
     chosen = usable[np.linspace(0, len(usable) - 1, min(len(usable), MOST_EPISODES)).astype(int)]
-    ends, lengths = demos.episode_ends[chosen], demos.lengths[chosen]
+    ends, lengths = all_lengths.cumsum()[chosen], all_lengths[chosen]
     steps = min(int(np.median(lengths)), MOST_STEPS)
     return np.linspace(ends - lengths, ends - 1, steps, axis=1).round().astype(int)
 

@@ -31,9 +31,15 @@ def curves(reading: dict[str, Any]) -> bytes:
     down = math.ceil(len(terms) / ACROSS)
     figure, first = Figure(figsize=(11, 2.6 * down), layout="constrained"), None
     for place, term in enumerate(terms, start=1):
-        axes = figure.add_subplot(down, ACROSS, place, sharey=first, title=f"{term['share']:.0%}")
+        axes = figure.add_subplot(down, ACROSS, place, sharey=first, title=_title(term))
         axes.plot(term["values"], term["rewards"])
         axes.set_xlabel(term["name"], parse_math=False)
         first = first or axes
     figure.supylabel("reward", fontsize="medium")
     return svg(figure)
+
+
+def _title(term: dict[str, Any]) -> str:
+    if term["stage"]:
+        return f"stage {term['stage']}"
+    return f"{term['share']:.0%}" + (", a guard" if term["guard"] else "")

@@ -1,4 +1,4 @@
-"""A reward that can be read: a sum of concave curves, each of one column or of a difference between two."""
+"""A reward that can be read: concave curves of a column or of a difference, added up or met in stages."""
 
 from collections.abc import Sequence
 from typing import Any, Self, cast
@@ -28,8 +28,10 @@ class Term(msgspec.Struct, frozen=True):
     column: int
     reference: int | None = None
     ratio: float = 0.0
-    span: tuple[float, float] = (0.0, 0.0)  # the values that the fit saw
-    share: float = 0.0  # of the reward's variation there
+    span: tuple[float, float] = (0.0, 0.0)  # over which its curve is shown
+    share: float = 0.0  # of the reward's variation over the behaviour that the fit saw
+    guard: bool = False
+    stage: int = 0  # from 1, in a reward that has stages
 
     @property
     def columns(self) -> list[int]:
@@ -66,6 +68,22 @@ class Curves(nn.Module):
         return self.bias + self.by_term(features @ self.projection).sum(-1, keepdim=True)
 
 
+class Stages(Curves):
+    """A stage's closeness is 1 / (1 + the cost of its curves). It earns that, times those before it."""
+
+    members: Tensor  # [terms, stages]
+    pay: Tensor  # for each stage that is met
+
+    def __init__(self, inputs: int, stages: Sequence[int], hinges: int) -> None:
+        super().__init__(inputs, len(stages), hinges)
+        self.register_buffer("members", nn.functional.one_hot(torch.tensor(stages) - 1).float())
+        self.register_buffer("pay", torch.zeros(max(stages), 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        closeness = 1 / (1 - self.by_term(features @ self.projection) @ self.members)
+        return self.bias + closeness.cumprod(-1) @ self.pay
+
+
 class AdditiveReward(RewardNet):
     """Its logit is the reward itself. `irl distill` fits it."""
 
@@ -76,7 +94,10 @@ class AdditiveReward(RewardNet):
         with torch.random.fork_rng(devices=[]):
             super().__init__(spaces, config, gamma)
         self.terms = list(terms)
-        self.g = nn.Sequential(Curves(self.g_size, len(terms), hinges))
+        if any(stages := [term.stage for term in terms]):
+            self.g = nn.Sequential(Stages(self.g_size, stages, hinges))
+        else:
+            self.g = nn.Sequential(Curves(self.g_size, len(terms), hinges))
 
     @property
     def curves(self) -> Curves:
@@ -96,23 +117,36 @@ class AdditiveReward(RewardNet):
         return float(origin), float(self.normalizer.scale[term.column])
 
     def reading(self) -> dict[str, Any]:
-        """Each observation column's share of the variation, each term's curve, and the endings' rewards."""
+        """Each observed column's share of the variation, the curves, the stages, and the endings' rewards."""
         shares, terms = np.zeros(self.g_size), []
+        stages: list[dict[str, Any]] = [{"conditions": []} for _ in range(max(t.stage for t in self.terms))]
         for index, term in enumerate(self.terms):
             shares[term.columns] += term.share / len(term.columns)
             origin, unit = self.units(term)
             knots = self.curves.knots[index, self.curves.weights[index] > 0].double().numpy() * unit + origin
             values = np.union1d(np.linspace(*term.span, CURVE_POINTS), knots.clip(*term.span))
             rewards = self.curves.by_term(torch.tensor((values[:, None] - origin) / unit))[:, index].numpy()
-            curve = {"values": values.tolist(), "rewards": (rewards - rewards.max()).tolist()}
-            terms.append({"name": term.name, "columns": term.columns, "share": term.share} | curve)
+            about = {"name": term.name, "columns": term.columns}
+            curve = {"values": self._shown(term, values), "rewards": (rewards - rewards.max()).tolist()}
+            terms.append(about | {"share": term.share, "guard": term.guard, "stage": term.stage} | curve)
+            if term.stage:
+                stages[term.stage - 1]["conditions"].append(
+                    about | {"low": float(knots[0]), "high": float(knots[1])}
+                )
         observed = shares[: self.state_size]
         wanted = float(self.terminations.logit) if self.terminations.ceiling > 0 else None
         return {
             "columns": (observed / (observed.sum() or 1)).tolist(),
             "terms": sorted(terms, key=lambda term: -term["share"]),
+            "stages": stages,
             "endings": {"wanted": wanted, "unwanted": float(self.terminations.worst_logit)},
         }
+
+    def _shown(self, term: Term, values: np.ndarray) -> list[float]:
+        """An action's curve is over its coded values."""
+        if (action := term.column - self.state_size) >= 0:
+            values = self.spaces.coding.in_units(values[:, None])[:, action]
+        return values.tolist()
 
     def contents(self) -> State:
         header = {"kind": KIND, "spaces": self.spaces.state(), "gamma": self.gamma}

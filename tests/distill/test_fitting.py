@@ -24,8 +24,9 @@ def test_a_posture_that_the_demos_never_take_costs_though_another_column_ranks_i
     ranking = Ranking(episodes(1, [0] * 4), starts=episodes(0, [0]))
     ranking.add_worse({"slow": episodes(0, [0] * 9 + [3])})
     env = SimpleNamespace(spaces=box_spaces(2, 1))
-    material = Material(None, env, None, ["speed", "tilt"], ranking, [], None)
+    material = Material(None, env, None, ["speed", "tilt"], ranking, [], None, np.zeros(2, bool))
     reward = RewardFunction(fit(material, "state", NO_PREFERENCES, seed=0))
     upright, leaning, flipped = reward(obs := np.float32([[0, 0], [0, 0.09], [0, 3]]), None, obs)
+    assert [term["guard"] for term in reward.net.reading()["terms"]] == [False, True]
     assert leaning == pytest.approx(upright)
     assert flipped == pytest.approx(upright - 0.5, abs=0.02)

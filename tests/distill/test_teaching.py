@@ -35,6 +35,12 @@ def test_a_set_point_is_read_as_a_difference_and_held(distill, fresh_score):
     assert fresh_score(run, result, 5000) > 0.7
 
 
+def test_stages_teach_a_fresh_agent_to_fetch(distill, train_expert):
+    _, result = distill(envs.fetch, "Fetch-v0")
+    agent = train_expert("Fetch-v0", reward=result["file"], steps=20_000, gamma=0.9)
+    assert agent.metrics[-1]["success_rate"] >= 0.6
+
+
 @pytest.mark.parametrize(
     ("env", "teacher"), [("StayAlive-v0", envs.balance), ("FinishFast-v0", envs.run_right)]
 )

@@ -62,6 +62,36 @@ class Homing(Line):
         return np.array([self.x], np.float32), -abs(self.x - self.home), False, False, {}
 
 
+class Fetch(gym.Env):
+    """A hand, a crate and a goal in a plane. Once the hand is near, the crate sticks to it."""
+
+    observation_space = Box(-np.inf, np.inf, (6,))
+    action_space = Box(-1, 1, (2,))
+
+    def __init__(self, origin=0.0):
+        self.origin = origin
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.places = self.np_random.uniform([[0, 0], [-1, 0.8], [-1, -1.2]], [[0, 0], [1, 1.4], [1, -0.6]])
+        return np.float32(self.origin + self.places.ravel()), {}
+
+    def step(self, action):
+        hand, crate, goal = self.places
+        holds = np.linalg.norm(hand - crate) < 0.2
+        hand[:] = np.clip(hand + 0.2 * action, -2, 2)
+        if holds:
+            crate[:] = hand
+        error = float(np.linalg.norm(crate - goal))
+        return (
+            np.float32(self.origin + self.places.ravel()),
+            -error,
+            False,
+            False,
+            {"is_success": error < 0.3},
+        )
+
+
 class Lamp(gym.Env):
     """Shows a picture that is lit on a random side, and pays for an action that points to that side."""
 
@@ -188,6 +218,12 @@ def go_home(obs, home=0.8):
     return np.clip(3 * (home - obs), -1, 1)
 
 
+def fetch(obs):
+    hand, crate, goal = obs.reshape(3, 2)
+    way = ((goal if np.linalg.norm(hand - crate) < 0.2 else crate) - hand) / 0.2
+    return way / max(1, np.abs(way).max())
+
+
 def point_at_lamp(picture):
     return np.float32([-0.7 if picture[0, 0, 0] else 0.7])
 
@@ -200,6 +236,7 @@ gym.register("Counting-v0", Counting, max_episode_steps=5)
 gym.register("StayAlive-v0", Line, max_episode_steps=40, kwargs={"wage": 1.0, "drift": 0.1})
 gym.register("FinishFast-v0", Line, max_episode_steps=40, kwargs={"wage": -1.0, "drift": -0.05})
 gym.register("Homing-v0", Homing, max_episode_steps=25)
+gym.register("Fetch-v0", Fetch, max_episode_steps=40)
 gym.register("Lamp-v0", Lamp, max_episode_steps=10)
 gym.register("Nested-v0", Nested, max_episode_steps=10)
 gym.register("Faulty-v0", Faulty, max_episode_steps=40)

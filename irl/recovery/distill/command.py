@@ -17,10 +17,12 @@ from irl.io.files import PathLike
 from irl.io.outputs import claim, unused_name
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
+from irl.recovery.distill.columns import Names, choice
 from irl.recovery.distill.fitting import fit
-from irl.recovery.distill.material import Material, gather, opened
+from irl.recovery.distill.material import Material, column_names, gather, opened
 from irl.recovery.distill.preferences import agreement, read_preferences
 from irl.recovery.distill.ranking import past
+from irl.recovery.distill.stages import fit_stages
 from irl.recovery.retraining import expert_config, fresh_agent
 from irl.rewards.additive import AdditiveReward
 from irl.rewards.saved import REWARD_KIND, FrozenReward, save_reward
@@ -46,6 +48,8 @@ def distill_reward(
     preferences: PathLike | None = None,
     clips: PathLike | None = None,
     inputs: Inputs = "state",
+    columns: Names = (),
+    without: Names = (),
     network: OwnEncoder | None = None,
     random_actions: bool = False,
     seed: int = 0,
@@ -66,6 +70,7 @@ def distill_reward(
         preferences: a CSV of compared clips, as the page of `irl.ask_preferences` saves it.
         clips: the demo file whose episodes that CSV numbers, where it names none, or the file has moved.
         inputs: "state", or "state-action" for a reward that may also depend on the action.
+        columns, without: the only columns that it may read, or those that it may not, by name or number.
     """
     require_at_least(0, rounds=rounds, seed=seed)
     require_at_least(1, round_steps=round_steps, threads=threads)
@@ -88,9 +93,13 @@ def distill_reward(
         ):
             if rounds:
                 source.env.gate.require_open("The fresh agent of each of --rounds")
+            chosen, ruled_out = choice(column_names(source), columns, without, source.env.spaces, inputs)
             answers = read_preferences(preferences, clips, source, inputs)
-            material = gather(source, seed)
-            reward = fit(material, inputs, answers, seed)
+            material = gather(source, seed, chosen, ruled_out)
+            # Stages are read off the demos' states, so answers, rounds and actions could not shape them.
+            if source.config.relations != "none" and not (preferences or rounds or inputs != "state"):
+                reward = fit_stages(material)
+            reward = reward or fit(material, inputs, answers, seed)
             steps = round_steps or min(material.config.steps or MOST_ROUND_STEPS, MOST_ROUND_STEPS)
             for number in range(1, rounds + 1):
                 name = f"round {number}"

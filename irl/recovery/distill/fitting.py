@@ -142,10 +142,14 @@ class Fit:
 
     def _measure_terms(self) -> None:
         variation = self._by_term(self.pooled).std(0)
-        spans, shares = torch.stack(self.pooled.aminmax(dim=0), -1).double(), variation / variation.sum()
+        shown = torch.cat([self.values["demos"], *map(self._values, self.preferences.clips)])
+        spans, shares = torch.stack(shown.aminmax(dim=0), -1).double(), variation / variation.sum()
         for index, term in enumerate(self.reward.terms):
             origin, unit = self.reward.units(term)
             low, high = (spans[index] * unit + origin).tolist()
+            if term.guard or low == high:  # its curve is flat within the demos' range
+                margin = (high - low) / 2 or unit
+                low, high = low - margin, high + margin
             self.reward.terms[index] = replace(term, span=(low, high), share=float(shares[index]))
 
     def _set_levels(self) -> None:
@@ -175,8 +179,12 @@ def fit(material: Material, inputs: Inputs, preferences: Preferences, seed: int)
     bags = draw_bags(kinds, spaces, rng)
     names = material.names[: None if inputs == "state-action" else spaces.obs_size]
     every = terms.candidates(material.destination, bags, names, spaces)
+    every = [term for term in every if not material.unread[term.columns].any()]
     if not every:
-        raise InputError("No column changes within an episode, so there is no reward to fit.")
+        raise InputError(
+            "No column changes within an episode, so there is no reward to fit. "
+            "Clocks do not count, nor do columns that --columns or --without rule out."
+        )
     fit_to = partial(Fit, material, bags, inputs=inputs, preferences=preferences)
     chosen = _counting(fit_to(every, maximised=len(every)).reward.terms)
     while len(fewer := _counting(fit_to(chosen, maximised=1).reward.terms)) < len(chosen):
@@ -198,7 +206,7 @@ def _guards(spare: Sequence[Term], kinds: dict[str, Episodes], bags: Bags, far: 
             and width[term.column] > 0
             and excess[term.column] > far * width[term.column]
         ):
-            yield Guard(term, *(float(own[term.column]) for own in (low, high, excess)))
+            yield Guard(replace(term, guard=True), *(float(own[term.column]) for own in (low, high, excess)))
 
 
 def _counting(found: Sequence[Term]) -> list[Term]:

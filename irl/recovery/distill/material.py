@@ -1,7 +1,7 @@
 """What a run holds for distilling: its demos, its policy, and the replay of the way there."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from irl.evaluation.rollouts import Episode
 from irl.nets.encoders import OwnEncoder
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
+from irl.recovery.distill.columns import clocks
 from irl.recovery.distill.ranking import Episodes, Ranking, encoded, joined, past, play_spoiled, single_steps
 from irl.recovery.revisiting import Revisited, imitation_config, own_demos, revisiting, split_demos
 from irl.replay.buffer import Replay
@@ -43,6 +44,7 @@ class Material(NamedTuple):
     ranking: Ranking
     played: list[Episode]
     wanted_ends: Tensor | None  # the last observations of the demos, where most of them terminate
+    unread: np.ndarray  # marks the named columns that the reward may not read
 
     @property
     def destination(self) -> Batch:
@@ -75,7 +77,10 @@ def opened(
         yield source
 
 
-def gather(source: Revisited, seed: int) -> Material:
+def gather(
+    source: Revisited, seed: int, chosen: Set[int] = frozenset(), ruled_out: Set[int] = frozenset()
+) -> Material:
+    """The reward may read the `chosen` columns, or else all but clocks, unless they are `ruled_out`."""
     run, env, spaces = source.run, source.env, source.env.spaces
     config = imitation_config(run)
     target, learned = _from_checkpoint(run, config, spaces)
@@ -89,10 +94,11 @@ def gather(source: Revisited, seed: int) -> Material:
     ranking.add_worse(learned)
     if env.gate.open and not learned:
         log.warning("The run has kept none of its early play. If the reward is exploited, add --rounds 2.")
-    names = spaces.column_names(_names_in_demos(run, env))
-    names += [f"action {index}" for index in range(spaces.action_size)]
+    names = column_names(source)
+    readable = (chosen or set(range(len(names))) - clocks(ranking.kinds)) - ruled_out
+    unread = np.array([column not in readable for column in range(len(names))])
     ends = expert.ends.flatten(0, -2) if expert.ends is not None and expert.end_share > 0.5 else None
-    return Material(config, env, target, names, ranking, episodes, ends)
+    return Material(config, env, target, names, ranking, episodes, ends, unread)
 
 
 def _from_checkpoint(run: Run, config: ImitationConfig, spaces: Spaces) -> tuple[Target, dict[str, Episodes]]:
@@ -104,12 +110,17 @@ def _from_checkpoint(run: Run, config: ImitationConfig, spaces: Spaces) -> tuple
     return target, past(replay, spaces, "past")
 
 
-def _names_in_demos(run: Run, env: EnvFactory) -> list[str]:
-    """None where their file has gone, which costs the reward nothing but its names."""
+def column_names(source: Revisited) -> list[str]:
+    """If the demos' file has gone, that costs the reward nothing but its names."""
+    run, env = source.run, source.env
     try:
-        return own_demos(run, None, env, at_most=1).columns.get("observations", [])
+        given = own_demos(run, None, env, at_most=1).columns
     except InputError:
-        return []
+        given = {}
+    actions = given.get("actions", [])
+    if len(actions) != env.spaces.action_size:
+        actions = [f"action {index}" for index in range(env.spaces.action_size)]
+    return [*env.spaces.column_names(given.get("observations", [])), *actions]
 
 
 def _for_playing(policy: TrainedPolicy, run: Run) -> TrainedPolicy:

@@ -25,7 +25,7 @@ def candidates(arrived: Batch, seen: Bags, names: Sequence[str], spaces: Spaces)
         achieved, desired = (range(spaces.obs_size)[part.columns] for part in spaces.goals)
         followed |= {column: (goal, 1.0) for column, goal in zip(achieved, desired, strict=False)}
     every = [Term(name, column) for column, name in enumerate(names)]
-    every += [_difference(names, column, *reference) for column, reference in followed.items()]
+    every += [difference(names, column, *reference) for column, reference in followed.items()]
     return [term for term in every if term.column not in idle]
 
 
@@ -71,7 +71,7 @@ def _followers(arrived: Batch, moving: np.ndarray) -> Iterator[tuple[int, tuple[
             yield column, (reference, ratio)
 
 
-def _difference(names: Sequence[str], column: int, reference: int, ratio: float) -> Term:
+def difference(names: Sequence[str], column: int, reference: int, ratio: float) -> Term:
     factor = "" if ratio == 1 else f"{abs(ratio):.3g} "
     name = f"{names[column]} {'-' if ratio > 0 else '+'} {factor}{names[reference]}"
     return Term(name, column, reference, ratio)

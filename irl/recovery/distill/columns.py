@@ -1,0 +1,63 @@
+"""The columns that a distilled reward may not read: those that the user rules out, and clocks."""
+
+from collections.abc import Sequence
+
+import torch
+
+from irl.config.default import Inputs
+from irl.core.spaces import Spaces
+from irl.errors import InputError, suggest
+from irl.recovery.distill.ranking import Episodes
+
+Names = str | Sequence[str | int]
+
+ONE_WAY = 0.9  # the share of its steps in which a clock goes forward
+LEAST_PACE = 0.5  # that a clock keeps in the demos' last third, as a share of its mean pace
+EVEN_PACE = 0.01  # the most that the ticks of a plain timer vary, as a share of their size
+
+
+def choice(
+    names: Sequence[str], columns: Names, without: Names, spaces: Spaces, inputs: Inputs
+) -> tuple[set[int], set[int]]:
+    """The numbers of the `columns`, and of those to do `without`."""
+    chosen = _numbers(names, columns, "--columns")
+    if inputs == "state" and max(chosen, default=0) >= spaces.obs_size:
+        raise InputError(f"--columns names {names[max(chosen)]!r}, an action. Add --inputs state-action.")
+    return chosen, _numbers(names, without, "--without")
+
+
+def _numbers(names: Sequence[str], given: Names, flag: str) -> set[int]:
+    """A column is given by its name, by its number, or by the name of the part that holds it."""
+    found: set[int] = set()
+    for word in map(str, [given] if isinstance(given, str) else given):
+        columns = {column for column, name in enumerate(names) if word in (name, name.rpartition("[")[0])}
+        if not columns and word.isdecimal() and int(word) < len(names):
+            columns = {int(word)}
+        if not columns:
+            raise InputError(f"{flag} names {word!r}, which is not a column. {suggest(word, names)}")
+        found |= columns
+    return found
+
+
+def clocks(kinds: dict[str, Episodes]) -> set[int]:
+    """The columns that run on whatever is done, as time or an odometer does.
+
+    Later steps of the demos rank higher, so a fit would take such a column for the task.
+    """
+    ticks = _changes(kinds["demos"])
+    pace = ticks.mean(0)
+    never_arrives = _changes(kinds["late"]).mean(0) / pace > LEAST_PACE
+    if "random" in kinds:
+        unbidden = _goes_forward(_changes(kinds["random"]), pace)
+    else:  # a device, where a steady approach to a goal would look like an odometer
+        every = _changes([episode for episodes in kinds.values() for episode in episodes])
+        unbidden = every.std(0) < EVEN_PACE * pace.abs()
+    return set((_goes_forward(ticks, pace) & never_arrives & unbidden).nonzero().ravel().tolist())
+
+
+def _changes(episodes: Episodes) -> torch.Tensor:
+    return torch.cat([episode.next_obs - episode.obs for episode in episodes])
+
+
+def _goes_forward(changes: torch.Tensor, pace: torch.Tensor) -> torch.Tensor:
+    return (changes * pace > 0).float().mean(0) > ONE_WAY

@@ -1,0 +1,66 @@
+"""A task of several stages, as `irl distill` reads it."""
+
+import json
+
+import numpy as np
+import pytest
+
+import irl
+from tests.support import envs
+from tests.support.runs import tiny
+
+HAND_TO_CRATE, CRATE_TO_GOAL = [[0, 2], [1, 3]], [[2, 4], [3, 5]]
+
+
+def fetching_run(folder, origin=0.0, **settings):
+    kwargs = {"origin": origin}
+    demos = irl.record(envs.fetch, "Fetch-v0", env_kwargs=kwargs, episodes=6)
+    return irl.train(demos, "Fetch-v0", env_kwargs=kwargs, out=folder / "run", **tiny(**settings))
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return fetching_run(tmp_path_factory.mktemp("fetch"))
+
+
+def columns_of(stages):
+    return sorted(condition["columns"] for stage in stages for condition in stage["conditions"])
+
+
+def test_the_crate_is_reached_before_it_is_brought(run, cli, tmp_path):
+    code, out, _ = cli("distill", run.path, "--out", tmp_path / "reward.safetensors", "--json")
+    stages = json.loads(out)["stages"]
+    assert code == 0
+    assert columns_of(stages) == HAND_TO_CRATE + CRATE_TO_GOAL
+    assert columns_of(stages[:1]) == HAND_TO_CRATE
+    assert "1. column 0 - column 2" in cli("distill", run.path, "--out", tmp_path / "again.safetensors")[1]
+
+
+@pytest.mark.parametrize("origin", [0.0, 5000.0])
+def test_each_stage_pays_more_wherever_the_scene_lies(origin, tmp_path):
+    result = irl.distill_reward(fetching_run(tmp_path, origin), out=tmp_path / "reward.safetensors")
+    hand, crate, goal = [0, 0], [0.5, 1], [-0.5, -1]
+    scenes = [[hand, crate, goal], [goal, crate, goal], [crate, crate, goal], [hand, hand, goal], [goal] * 3]
+    obs = origin + np.reshape(scenes, (-1, 6))
+    start, empty_handed, holding, halfway, done = irl.load_reward(result["file"])(obs, None, obs)
+    assert 0 < empty_handed < start < holding < halfway < done == pytest.approx(1, abs=0.01)
+    for stage in result["stages"]:
+        for condition in stage["conditions"]:
+            assert [condition["low"], condition["high"]] == pytest.approx([0, 0], abs=0.01)
+
+
+def test_a_column_that_is_ruled_out_is_in_no_stage(run, tmp_path):
+    result = irl.distill_reward(run, out=tmp_path / "reward.safetensors", without=["column 0", 2])
+    assert result["columns"][0] == result["columns"][2] == 0
+
+
+def test_without_relations_it_is_a_sum_of_curves(tmp_path):
+    result = irl.distill_reward(fetching_run(tmp_path, relations="none"), out=tmp_path / "reward.safetensors")
+    assert result["terms"]
+    assert result["stages"] == []
+
+
+def test_a_report_shows_the_conditions(run, tmp_path):
+    irl.distill_reward(run, out=run.path / "distilled.safetensors")
+    irl.report(run.path, out=tmp_path / "report.html")
+    assert "column 2 - column 4" in (tmp_path / "report.html").read_text()
