@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from irl.config.fields import Settings
 from irl.config.schema import Config
 from irl.core.batch import REWARD, Batch, pixel_columns
 from irl.core.plugins import NO_PLUGINS, Plugins
@@ -67,6 +68,14 @@ def reward_to_train_on(
         if env.gate.open and not source.spaces.inferred:  # neither a device's range nor an env's may change
             env.spaces = env.spaces.coded_as(source.spaces)
     return _for_agent(source, env.spaces, gamma)
+
+
+def settings_for(given: RewardSource | None, saved: str | None, plugins: Plugins = NO_PLUGINS) -> Settings:
+    """A distilled reward knows how far ahead its task lies."""
+    source = _named_reward(given, saved, plugins)
+    if isinstance(source, RewardFunction) and isinstance(source.net, additive.AdditiveReward):
+        return {"gamma": source.gamma}
+    return {}
 
 
 def _named_reward(

@@ -25,6 +25,7 @@ from irl.interfaces import Agent
 from irl.io.files import PathLike
 from irl.keywords import AgentName
 from irl.nets.encoders import OwnEncoder
+from irl.policies.given_rewards import settings_for
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
 from irl.recovery import behaviour, maps, page
@@ -89,7 +90,7 @@ def measure_recovery(
         learned.spaces.require_same(factory.spaces, "The reward")
         if retrain_steps:
             factory.gate.require_open("The fresh agent of --retrain-steps")
-        running = {"seed": seed, "threads": threads, "device": device}
+        running = {"seed": seed, "threads": threads, "device": device} | settings_for(learned, None)
         fresh = _fresh_config(saved, factory, running, agent, plugins, own_reward=reward is None)
         if retrain_steps or transferring:
             require_plugins({"agent": fresh.agent}, plugins)

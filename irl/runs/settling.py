@@ -32,7 +32,7 @@ from irl.errors import InputError
 from irl.io.naming import name_of
 from irl.nets.encoders import OwnEncoder
 from irl.policies.devices import is_device
-from irl.policies.given_rewards import RewardSource
+from irl.policies.given_rewards import RewardSource, settings_for
 from irl.policies.loading import LoadedPolicy, PolicySource, load_expert
 from irl.runs.actions import with_gate
 from irl.runs.choosing import env_for
@@ -104,6 +104,7 @@ def settle_expert(env: EnvSource | None, layers: Sequence[Layer], given: Given) 
             raise InputError(f"The method {config.method} learns from demos. Use `irl train`.")
         return settle_imitation(None, env, layers, given)
     asked = _with_given(Layered(Config, layers), env, given)
+    asked = asked.under(Layer("reward", settings_for(given.reward, asked.config.reward, given.plugins)))
     return _settle(asked, env_for(env, asked.config, None, given.keeper), given)
 
 

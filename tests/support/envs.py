@@ -73,7 +73,7 @@ class Fetch(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.places = self.np_random.uniform([[0, 0], [-1, 0.8], [-1, -1.2]], [[0, 0], [1, 1.4], [1, -0.6]])
+        self.places = self.np_random.uniform([[0, 0], [-1, 0.8], [-1, -0.6]], [[0, 0], [1, 1.4], [1, 0]])
         return np.float32(self.origin + self.places.ravel()), {}
 
     def step(self, action):

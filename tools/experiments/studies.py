@@ -61,6 +61,18 @@ def arm(trial: Trial, task: str, actions: bool = True) -> Figures:
     return {"steps": run.metrics[-1]["step"], "success": found["success_rate"]}
 
 
+def distilled_arm(trial: Trial, task: str, steps: int, true_reward: bool = False) -> Figures:
+    """A fresh agent on the stages of a cloning run, or on Meta-World's own reward."""
+    env: Settings = {"env": "irl/MetaWorld-v0", "env_kwargs": {"task": task, "rewards": True}}
+    reward = None
+    if not true_reward:
+        unpaid = env | {"env_kwargs": {"task": task, "rewards": False}}
+        run = trial.train(demos=scripted_arm(task, trial.seed, actions=True), **unpaid)
+        reward = irl.distill_reward(run, out=trial.folder / "reward.safetensors", force=True)["file"]
+    agent = trial.finish("agent", irl.train_expert, reward=reward, steps=steps, **env, **EVALUATION)
+    return {"steps": steps, "success": irl.evaluate(agent, episodes=50, seed=trial.seed)["success_rate"]}
+
+
 def batched_pendulums(trial: Trial, **evaluation: Any) -> Figures:
     return _evaluated(trial, trial.train(env=partial(Pendulums, 1024)), **evaluation)
 

@@ -25,7 +25,8 @@ ENDING_SHARE = 0.1  # of an episode, in which the demos show where things are le
 LEAST_GAP = 0.04  # between two stages, as a share of an episode
 WAY_LEFT = 0.2  # a condition has come to hold when only this share of the way to it is left
 CLEAR_CHANGE = 3.0  # the way to a lone column's condition is this many times its width
-GROWTH = 4.0  # of the pay from stage to stage. With equal pay, an agent stops at the first
+LEAST_SIGHT = 10  # steps
+GROWTH = 2.0  # of the pay from stage to stage. With equal pay, an agent stops at the first
 STEEPNESS = 2.0  # a stage pays half when its conditions are missed by 1 / STEEPNESS deviations in all
 
 
@@ -107,12 +108,19 @@ def _values(term: Term, states: np.ndarray) -> np.ndarray:
     return states[..., term.column] - term.ratio * states[..., term.reference]
 
 
+def _discount(last: Condition, material: Material) -> float:
+    """It looks as far ahead as the demos take. With a longer sight, a fresh agent learns more slowly."""
+    rows = np.median([len(episode.obs) for episode in material.ranking.kinds["demos"]])
+    steps = max(last.onset * rows * material.config.subsample, LEAST_SIGHT)
+    return min(round(float(1 - 1 / steps), 3), presets.EXPERT["gamma"])
+
+
 def _reward(stages: list[list[Condition]], paths: np.ndarray, material: Material) -> AdditiveReward:
     """From 0 to 1, so any termination costs. Where one is wanted, it is from -1 to 0, less a margin."""
     conditions = [condition for stage in stages for condition in stage]
     staged = [replace(own.term, stage=number) for number, stage in enumerate(stages, 1) for own in stage]
     spaces, kinds = material.env.spaces, material.ranking.kinds
-    reward = AdditiveReward(spaces, "state", presets.EXPERT["gamma"], staged, hinges=2)
+    reward = AdditiveReward(spaces, "state", _discount(conditions[-1], material), staged, hinges=2)
     seen = torch.cat([episode.obs for episodes in kinds.values() for episode in episodes])
     reward.normalizer.observe(seen)
     curves, pay = cast(Stages, reward.curves), GROWTH ** torch.arange(len(stages))
