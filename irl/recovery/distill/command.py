@@ -97,7 +97,7 @@ def distill_reward(
             answers = read_preferences(preferences, clips, source, inputs)
             material = gather(source, seed, chosen, ruled_out)
             # Stages are read off the demos' states, so answers, rounds and actions could not shape them.
-            if source.config.relations != "none" and not (preferences or rounds or inputs != "state"):
+            if material.config.relations != "none" and not (preferences or rounds or inputs != "state"):
                 reward = fit_stages(material)
             reward = reward or fit(material, inputs, answers, seed)
             steps = round_steps or min(material.config.steps or MOST_ROUND_STEPS, MOST_ROUND_STEPS)
