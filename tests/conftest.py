@@ -52,6 +52,7 @@ def isolated_environment(tmp_path_factory, worker_id):
 def repeatable_entropy(monkeypatch):
     """Generators without a seed still differ from each other, and are the same in every run of a test."""
     monkeypatch.setattr(np.random.bit_generator, "randbits", random.Random(0).getrandbits)
+    torch.default_generator.manual_seed(0)  # or its state depends on which tests came before
 
 
 @pytest.fixture(autouse=True)

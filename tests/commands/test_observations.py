@@ -124,7 +124,7 @@ def test_a_saved_policy_acts_on_single_steps_as_it_did_in_training(tmp_path):
         actions.append(action)
     np.testing.assert_allclose(actions, 2 * rows.action.repeat_interleave(2, 0), atol=1e-5)
     both, _ = loaded.predict(np.stack([first, first]), np.stack([state, state]), [True, False], True)
-    assert both[0] == pytest.approx(actions[0]) != both[1]
+    assert both[0] == pytest.approx(actions[0], abs=1e-5) != both[1]
 
 
 class Eyes(nn.Module):
