@@ -176,6 +176,33 @@ SPARSE_SHARE = 0.5  # a column that is zero in more of the demos' rows than this
 SPARSE_REACH = 1 / 3  # the most that a sparse column departs from its mean, once scaled
 OUTPUT_GAIN = 0.01  # on the first weights of the actor's last layer, so that it starts out centred
 
+# Noise columns, which no network reads
+LEAST_NOISE_ROWS = 100  # independent ones, from which a column is judged
+PERSISTENT = 0.9  # a column's correlation with its next value, above which it is a state or a goal
+RARE = 0.1  # a column that leaves its usual value in fewer rows than this holds events
+CHANCE = 4.5  # standard errors within which a correlation is none
+NEGLIGIBLE_USE = 1e-3  # of the actions' variance
+LIKE_SIZE = 0.1  # of the smallest random input that is used, from which an unused one is kept too
+EXTREME_ROWS, COINCIDENCE = 50, 1e-4  # at each end of a column, and how unlikely their errors have to be
+PROBE_WIDTH, PROBE_UPDATES = 64, 500  # of the network that looks for other dependence
+PROBE_BATCH_SIZE, PROBE_LR = 256, 1e-2
+
+# Pauses, which the demos lose
+PAUSE_STEP = 0.02  # of a column's briskest steps
+JITTER = 8  # times its roughness where it is calmest, which covers a sensor's noise
+CLEAR_TRAVEL = 5  # times that jitter, which a column has to travel in a window to show when it stands still
+WANDERS = 2  # times further in a window than in a step, which mere noise does not go
+ZIGZAG = 1.4  # second differences over first ones. White noise has 1.7, and smooth motion less than 1.
+LEAST_NOISY_ROWS = 20  # with fewer in all, the two cannot be told apart
+PAUSE_DRIFT = 3  # how many times further a still column may stray over many steps than in one
+MOST_DRIFT = 0.1  # of its range. More is never standing still, however rough the column is.
+MOTION_WINDOW = 10  # steps, over which these are measured
+LEAST_PAUSE = 5  # steps
+LEAST_ON_THE_WAY = 10  # a shorter stretch may be a turning point, unless the observation is exactly the same
+GLITCH = 2  # steps, out and back, by which one odd row interrupts a stretch
+SETTING_OFF = 50  # steps within which the observation has to answer the new action
+FOLLOWS = 0.9  # the correlation with which an observed position follows its target
+
 # Relations
 STAGE_SHARE = 0.1  # of an episode, over which a tie has to hold
 TIE = 0.6  # the most that a tied pair's difference varies, as a share of either column's deviation

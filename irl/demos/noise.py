@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from irl.config import default
 from irl.core.batch import Batch
 from irl.core.optim import Adam
 from irl.core.runtime import seeded_torch
@@ -20,14 +21,7 @@ from irl.demos.dataset import Demos
 from irl.demos.expert import pieces_of
 from irl.demos.transitions import Layout, Transitions
 
-LEAST_ROWS, MOST_ROWS = 100, 4096
-PERSISTENT = 0.9  # a column's correlation with its next value, above which it is a state or a goal
-RARE = 0.1  # a column that leaves its usual value in fewer rows than this holds events
-CHANCE = 4.5  # standard errors within which a correlation is none
-NEGLIGIBLE = 1e-3  # of the actions' variance
-LIKE_SIZE = 0.1
-EXTREME_ROWS, COINCIDENCE = 50, 1e-4  # at each end of a column, and how unlikely their errors have to be
-WIDTH, UPDATES, BATCH_SIZE, LR = 64, 500, 256, 1e-2  # of the network that looks for other dependence
+MOST_ROWS = 4096
 
 
 class _Sample(NamedTuple):
@@ -42,7 +36,7 @@ class _Sample(NamedTuple):
 def noise_columns(demos: Demos, spaces: Spaces, layout: Layout) -> np.ndarray:
     """Marks them. The `layout` says which frames the policy sees, and which actions it gives for them."""
     noise, measured = np.zeros(spaces.obs_size, bool), torch.from_numpy(spaces.measured[~spaces.pixels])
-    if demos.steps < LEAST_ROWS or not measured.any():
+    if demos.steps < default.LEAST_NOISE_ROWS or not measured.any():
         return noise
     rows = stream(0, "noise").choice(demos.steps, min(demos.steps, MOST_ROWS), replace=False)
     sample = _sample(Transitions(demos, spaces, layout, rows))
@@ -53,11 +47,12 @@ def noise_columns(demos: Demos, spaces: Spaces, layout: Layout) -> np.ndarray:
     persistence = _correlation(now, following)
     memory = persistence.abs()
     independent_rows = (demos.steps * (1 - memory) / (1 + memory)).clamp(1, len(rows))
-    chance = CHANCE / independent_rows.sqrt()
+    chance = default.CHANCE / independent_rows.sqrt()
     # Noise is always there, where events are rare and contacts come in bursts.
-    varies = (sample.seen != sample.seen.median(0).values).float().mean(0)[-1] > RARE
+    varies = (sample.seen != sample.seen.median(0).values).float().mean(0)[-1] > default.RARE
     is_even = _correlation(now.abs(), following.abs()) < memory + chance
-    is_random = measured & varies & is_even & (memory < PERSISTENT) & (independent_rows >= LEAST_ROWS)
+    is_forgetful = (memory < default.PERSISTENT) & (independent_rows >= default.LEAST_NOISE_ROWS)
+    is_random = measured & varies & is_even & is_forgetful
 
     suspects = _uncorrelated(is_random, persistence, chance, sample._replace(actions=outcomes))
     if not suspects.any():
@@ -66,7 +61,7 @@ def noise_columns(demos: Demos, spaces: Spaces, layout: Layout) -> np.ndarray:
     # Where random inputs do decide the action, as in a bandit, others of their size may count a little.
     contexts = sample.deviation[is_random & (memory < chance) & ~suspects]
     if len(contexts):
-        suspects &= sample.deviation < LIKE_SIZE * contexts.min()
+        suspects &= sample.deviation < default.LIKE_SIZE * contexts.min()
     if (varies & ~suspects).any() or spaces.images:  # or nothing shows what the actions do depend on
         noise[~spaces.pixels] = suspects.numpy()
     return noise
@@ -105,7 +100,7 @@ def _uncorrelated(suspects: Tensor, persistence: Tensor, chance: Tensor, sample:
     """The suspects that go with nothing but each other, as an idle joint's angle and speed may."""
     seen, actions, following, _ = sample
     # What is new in each step is independent from row to row, so a weaker correlation of it counts.
-    innovations = _standardised(following - persistence * seen[:, -1]) * len(seen) ** 0.5 / CHANCE
+    innovations = _standardised(following - persistence * seen[:, -1]) * len(seen) ** 0.5 / default.CHANCE
     # In units of what chance allows.
     frames = [frame / chance for frame in (*seen.unbind(1), following)] + [innovations]
     changes = _standardised(following - seen[:, -1])  # which give away a velocity
@@ -132,7 +127,7 @@ def _unused(suspects: Tensor, seen: Tensor, actions: Tensor) -> Tensor:
 
     def matter(columns: Tensor) -> bool:
         rise = errors(torch.where(columns, seen.roll(1, 0), seen))[half:] - usual
-        return bool(rise.mean() > NEGLIGIBLE + 3 * rise.std() / len(rise) ** 0.5)
+        return bool(rise.mean() > default.NEGLIGIBLE_USE + 3 * rise.std() / len(rise) ** 0.5)
 
     unused = suspects.clone()
     for column in suspects.nonzero():
@@ -146,18 +141,19 @@ def _matter_at_extremes(seen: Tensor, errors: Tensor) -> Tensor:
     """The columns whose highest or lowest rows have large errors, as an alarm's do, by Fisher's method."""
     ranks = errors.argsort(descending=True).argsort() + 1
     surprise = -(ranks / len(ranks)).log()
-    count = min(EXTREME_ROWS, len(seen))
+    count = min(default.EXTREME_ROWS, len(seen))
     extremes = torch.cat([seen.topk(count, 0).indices, seen.topk(count, 0, largest=False).indices], 1)
     counts = torch.arange(1.0, count + 1).view(-1, 1, 1)
     p_values = torch.special.gammaincc(counts, surprise[extremes].cumsum(0))
-    return p_values.amin((0, 1)) < COINCIDENCE
+    return p_values.amin((0, 1)) < default.COINCIDENCE
 
 
 def _fitted(inputs: Tensor, targets: Tensor) -> nn.Module:
-    hidden = nn.Linear(inputs.shape[1], WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU()
-    net = nn.Sequential(*hidden, nn.Linear(WIDTH, targets.shape[1]))
+    width = default.PROBE_WIDTH
+    hidden = nn.Linear(inputs.shape[1], width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()
+    net = nn.Sequential(*hidden, nn.Linear(width, targets.shape[1]))
     optimizer = Adam(net)
-    for lr in torch.linspace(LR, 0, UPDATES):
-        rows = torch.randint(len(inputs), (BATCH_SIZE,))
+    for lr in torch.linspace(default.PROBE_LR, 0, default.PROBE_UPDATES):
+        rows = torch.randint(len(inputs), (default.PROBE_BATCH_SIZE,))
         optimizer.minimize((net(inputs[rows]) - targets[rows]).square().mean(), lr)
     return net

@@ -9,26 +9,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from irl.config import default
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
 from irl.core.trees import named_leaves, take
 from irl.demos.dataset import Demos
 from irl.demos.expert import NUMBERS_AT_ONCE
 
-STILL = 0.02  # of a column's briskest steps
-JITTER = 8  # times its roughness where it is calmest, which covers a sensor's noise
-CLEAR = 5  # times that jitter, which a column has to travel in a window to show when it stands still
-WANDERS = 2  # times further in a window than in a step, which mere noise does not go
-ZIGZAG = 1.4  # second differences over first ones. White noise has 1.7, and smooth motion less than 1.
-LEAST_NOISY_ROWS = 20  # with fewer in all, the two cannot be told apart
-DRIFT = 3  # how many times further a still column may stray over many steps than in one
-MOST_CHANGE = 0.1  # of its range. More is never standing still, however rough the column is.
-WINDOW, MOST_WINDOWS = 10, 1000  # from which these are measured
-LEAST_STEPS = 5
-LEAST_ON_THE_WAY = 10  # a shorter stretch may be a turning point, unless the observation is exactly the same
-GLITCH = 2  # steps, out and back, by which one odd row interrupts a stretch
-SETTING_OFF = 50  # steps within which the observation has to answer the new action
-FOLLOWS = 0.9  # the correlation with which an observed position follows its target
+MOST_WINDOWS = 1000
 
 
 def pauses(demos: Demos, spaces: Spaces, noise: np.ndarray, memory: int = 0) -> np.ndarray:
@@ -37,7 +25,7 @@ def pauses(demos: Demos, spaces: Spaces, noise: np.ndarray, memory: int = 0) -> 
     A policy that sees `memory` steps back can time a wait of that length, so those steps stay.
     """
     marked = np.zeros(demos.steps, bool)
-    if demos.lengths.max() <= LEAST_STEPS:
+    if demos.lengths.max() <= default.LEAST_PAUSE:
         return marked
     acted = _Columns(demos, lambda rows: _raw_actions(demos, rows))
     seen = _Columns(demos, lambda rows: spaces.encode_obs(take(demos.observations, rows)), spaces.pixels)
@@ -52,7 +40,8 @@ def pauses(demos: Demos, spaces: Spaces, noise: np.ndarray, memory: int = 0) -> 
     is_steady = ~seen.apart((first + last) // 2, last)  # a level that creeps towards a threshold is a cue
     is_left = (first == start) | seen.apart(last, end)  # or it is a set point, from which the state strayed
     is_exact = ~seen.differ(first, last, np.where(noise, np.inf, 0))
-    is_long = last - first + 1 >= np.where((first == start) | is_exact, LEAST_STEPS, LEAST_ON_THE_WAY)
+    least = np.where((first == start) | is_exact, default.LEAST_PAUSE, default.LEAST_ON_THE_WAY)
+    is_long = last - first + 1 >= least
     waits = is_steady & is_left & is_long & (last < end)
     if not waits.any():
         return marked
@@ -84,20 +73,20 @@ class _Columns:
     ) -> None:
         self.read = read
         self.at_once = NUMBERS_AT_ONCE // read(np.arange(1)).size + 1
-        length = min(WINDOW, demos.lengths.max())
+        length = min(default.MOTION_WINDOW, demos.lengths.max())
         windows = read(_windows(demos, length, min(MOST_WINDOWS, self.at_once // length + 1)))
         steps, travels = np.abs(np.diff(windows, axis=1)), np.ptp(windows, axis=1)
         roughness = np.sqrt(np.square(np.diff(windows, 2, axis=1), dtype=float).mean(1))
-        jitter = JITTER * np.quantile(roughness, 0.05, axis=0)
-        self.is_clear = np.quantile(travels, 0.99, axis=0) > CLEAR * jitter
-        wanders = np.abs(windows[:, -1] - windows[:, 0]).mean(0) > WANDERS * steps.mean((0, 1))
+        jitter = default.JITTER * np.quantile(roughness, 0.05, axis=0)
+        self.is_clear = np.quantile(travels, 0.99, axis=0) > default.CLEAR_TRAVEL * jitter
+        wanders = np.abs(windows[:, -1] - windows[:, 0]).mean(0) > default.WANDERS * steps.mean((0, 1))
         jitter[wanders & ~self.is_clear] = 0  # its roughness is its motion
-        self.negligible = STILL * np.quantile(steps, 0.99, axis=(0, 1))
+        self.negligible = default.PAUSE_STEP * np.quantile(steps, 0.99, axis=(0, 1))
         step = np.maximum(self.negligible, jitter)
         self.extent = np.ptp(windows, axis=(0, 1))
         if pixels is not None and pixels.any():  # they share one scale, or a plain background would flicker
             self.extent[pixels] = self.extent[pixels].max()
-        self.drift = np.minimum(DRIFT * step, MOST_CHANGE * self.extent)
+        self.drift = np.minimum(default.PAUSE_DRIFT * step, default.MOST_DRIFT * self.extent)
         self.step = np.minimum(step, self.drift)
 
     def glide_through(self, marked: np.ndarray) -> bool:
@@ -107,9 +96,9 @@ class _Columns:
             return False
         triples = self.read(rows[:: len(rows) // self.at_once + 1, None] + np.arange(3))
         speed, turn = (np.median(np.abs(np.diff(triples, order, axis=1)), (0, 1)) for order in (1, 2))
-        if len(rows) < LEAST_NOISY_ROWS:
+        if len(rows) < default.LEAST_NOISY_ROWS:
             return bool((speed > 0)[np.isfinite(self.step)].any())
-        return bool((speed > np.maximum(turn / ZIGZAG, self.negligible)).any())
+        return bool((speed > np.maximum(turn / default.ZIGZAG, self.negligible)).any())
 
     def changes(self, rows: np.ndarray) -> np.ndarray:
         """Whether the next row differs from each of these."""
@@ -142,7 +131,7 @@ def _still_stretches(demos: Demos, seen: _Columns, acted: _Columns) -> tuple[np.
     rows = rows[~acted.changes(rows)]
     rows = rows[~seen.changes(rows)]
     gaps, episode = np.diff(rows) - 1, demos.episode_ends.searchsorted(rows, side="right")
-    breaks = (gaps > GLITCH) | (np.diff(episode) > 0)
+    breaks = (gaps > default.GLITCH) | (np.diff(episode) > 0)
     short = np.flatnonzero((gaps > 0) & ~breaks)
     before, after = rows[short] + 1, rows[short + 1]
     breaks[short] = seen.differ(before, after, seen.step) | acted.differ(before, after, acted.step)
@@ -157,7 +146,7 @@ def _setting_off(rest: np.ndarray, end: np.ndarray, seen: _Columns, reach: np.nd
     """
     moving = rest.copy()
     waiting = np.flatnonzero(~seen.changes(rest))
-    for later in range(2, SETTING_OFF):
+    for later in range(2, default.SETTING_OFF):
         reached = np.minimum(rest[waiting] + later, end[waiting])
         has_left = seen.differ(rest[waiting], reached, reach)
         moving[waiting[has_left]] = reached[has_left] - 1
@@ -169,7 +158,7 @@ def _targets(demos: Demos, seen: _Columns, acted: _Columns, measured: np.ndarray
     """The action's columns that name where an observed one is to go, and so rest at any value."""
     rows = stream(0, "pauses").integers(demos.steps, size=min(MOST_WINDOWS, seen.at_once))
     actions, positions = _directions(acted.read(rows)), _directions(seen.read(rows)[:, measured])
-    return (actions.T @ positions > FOLLOWS).any(1)
+    return (actions.T @ positions > default.FOLLOWS).any(1)
 
 
 def _directions(columns: np.ndarray) -> np.ndarray:
