@@ -22,8 +22,9 @@ from irl.io.outputs import claim
 from irl.io.progress import progress_bar
 from irl.nets.encoders import OwnEncoder
 from irl.recovery.distill.bradley_terry import most_informative
+from irl.recovery.distill.columns import Choice
 from irl.recovery.distill.fitting import fit
-from irl.recovery.distill.material import Material, gather, opened
+from irl.recovery.distill.material import Material, column_names, gather, opened
 from irl.recovery.distill.preferences import read_preferences
 from irl.recovery.distill.ranking import encoded
 from irl.recovery.distill.sheets import CLIPS, COLUMNS
@@ -92,7 +93,7 @@ def ask_preferences(
                 f"A film plays its clip again from the seed, which a device cannot. Leave out --video.{cure}"
             )
         answers = read_preferences(preferences, clips, source, "state")
-        material = gather(source, seed)
+        material = gather(source, seed, Choice(column_names(source)))
         reward = fit(material, "state", answers, seed)
         rng = stream(seed, f"pairs after {len(answers.pairs)}")
         chosen = _choose(material, reward, pairs, clip_steps, rng)

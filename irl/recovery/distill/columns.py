@@ -1,7 +1,9 @@
 """The columns that a distilled reward may not read: those that the user rules out, and clocks."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from irl.config.default import Inputs
@@ -16,14 +18,24 @@ LEAST_PACE = 0.5  # that a clock keeps in the demos' last third, as a share of i
 EVEN_PACE = 0.01  # the most that the ticks of a plain timer vary, as a share of their size
 
 
-def choice(
-    names: Sequence[str], columns: Names, without: Names, spaces: Spaces, inputs: Inputs
-) -> tuple[set[int], set[int]]:
-    """The numbers of the `columns`, and of those to do `without`."""
+class Choice(NamedTuple):
+    """A reward may read the `chosen` columns, or else all but clocks, unless they are `ruled_out`."""
+
+    names: list[str]
+    chosen: Set[int] = frozenset()
+    ruled_out: Set[int] = frozenset()
+
+    def unread(self, kinds: dict[str, Episodes]) -> np.ndarray:
+        every = range(len(self.names))
+        readable = (self.chosen or set(every) - clocks(kinds)) - self.ruled_out
+        return np.array([column not in readable for column in every])
+
+
+def choice(names: list[str], columns: Names, without: Names, spaces: Spaces, inputs: Inputs) -> Choice:
     chosen = _numbers(names, columns, "--columns")
     if inputs == "state" and max(chosen, default=0) >= spaces.obs_size:
         raise InputError(f"--columns names {names[max(chosen)]!r}, an action. Add --inputs state-action.")
-    return chosen, _numbers(names, without, "--without")
+    return Choice(names, chosen, _numbers(names, without, "--without"))
 
 
 def _numbers(names: Sequence[str], given: Names, flag: str) -> set[int]:

@@ -93,9 +93,9 @@ def distill_reward(
         ):
             if rounds:
                 source.env.gate.require_open("The fresh agent of each of --rounds")
-            chosen, ruled_out = choice(column_names(source), columns, without, source.env.spaces, inputs)
+            chosen = choice(column_names(source), columns, without, source.env.spaces, inputs)
             answers = read_preferences(preferences, clips, source, inputs)
-            material = gather(source, seed, chosen, ruled_out)
+            material = gather(source, seed, chosen)
             # Stages are read off the demos' states, so answers, rounds and actions could not shape them.
             if material.config.relations != "none" and not (preferences or rounds or inputs != "state"):
                 reward = fit_stages(material)

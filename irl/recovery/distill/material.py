@@ -1,7 +1,7 @@
 """What a run holds for distilling: its demos, its policy, and the replay of the way there."""
 
 import logging
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from irl.evaluation.rollouts import Episode
 from irl.nets.encoders import OwnEncoder
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
-from irl.recovery.distill.columns import clocks
+from irl.recovery.distill.columns import Choice
 from irl.recovery.distill.ranking import Episodes, Ranking, encoded, joined, past, play_spoiled, single_steps
 from irl.recovery.revisiting import Revisited, imitation_config, own_demos, revisiting, split_demos
 from irl.replay.buffer import Replay
@@ -77,10 +77,7 @@ def opened(
         yield source
 
 
-def gather(
-    source: Revisited, seed: int, chosen: Set[int] = frozenset(), ruled_out: Set[int] = frozenset()
-) -> Material:
-    """The reward may read the `chosen` columns, or else all but clocks, unless they are `ruled_out`."""
+def gather(source: Revisited, seed: int, columns: Choice) -> Material:
     run, env, spaces = source.run, source.env, source.env.spaces
     config = imitation_config(run)
     target, learned = _from_checkpoint(run, config, spaces)
@@ -94,11 +91,10 @@ def gather(
     ranking.add_worse(learned)
     if env.gate.open and not learned:
         log.warning("The run has kept none of its early play. If the reward is exploited, add --rounds 2.")
-    names = column_names(source)
-    readable = (chosen or set(range(len(names))) - clocks(ranking.kinds)) - ruled_out
-    unread = np.array([column not in readable for column in range(len(names))])
     ends = expert.ends.flatten(0, -2) if expert.ends is not None and expert.end_share > 0.5 else None
-    return Material(config, env, target, names, ranking, episodes, ends, unread)
+    return Material(
+        config, env, target, columns.names, ranking, episodes, ends, columns.unread(ranking.kinds)
+    )
 
 
 def _from_checkpoint(run: Run, config: ImitationConfig, spaces: Spaces) -> tuple[Target, dict[str, Episodes]]:
