@@ -11,8 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from irl.config import default
+from irl.core.seams import Seam, recut
 from irl.core.spaces import RESIDUE, Spaces
 from irl.core.trees import take
+from irl.demos.angles import find_seams
 from irl.demos.dataset import Demos
 from irl.demos.source import listed
 from irl.demos.ties import Group, repeats, tied_groups
@@ -21,6 +23,7 @@ LEAST_EPISODES, MOST_EPISODES = 3, default.AMPLE_EPISODES
 LEAST_STEPS, MOST_STEPS = 10, 100  # that are read of each episode
 MOST_COLUMNS = 128
 MOST_QUERIES = 250
+MOST_ROWS = 20_000  # in which angles are sought
 ROUNDING = 1e-6  # of a column's size
 
 
@@ -31,6 +34,7 @@ class Relations(NamedTuple):
     differences: np.ndarray  # [differences, columns], from raw columns to about unit size
     weights: np.ndarray
     idle: list[int]  # untied columns that are damped
+    seams: Sequence[Seam] = ()  # of angles, which are recut before all else
 
     def named(self, names: Sequence[str]) -> list[str]:
         """The differences of tied columns, as formulas."""
@@ -44,6 +48,9 @@ class Relations(NamedTuple):
 
     def in_words(self, names: Sequence[str]) -> list[str]:
         sentences = []
+        for seam in self.seams:
+            near = "where the demos dwell" if seam.reference is None else names[seam.reference]
+            sentences.append(f"An angle, measured the short way from {near}: {names[seam.column]}.")
         for group in self.groups:
             counts = "Only their differences count" if group.movable else "Where they are counts too"
             sentences.append(f"Tied together: {listed(names[own] for own in sorted(group.units))}. {counts}.")
@@ -54,22 +61,33 @@ class Relations(NamedTuple):
 
 
 def find_relations(demos: Demos, spaces: Spaces, noise: np.ndarray) -> Relations | None:
-    """None if nothing is tied to a place, or if plain columns predict held-out episodes clearly better."""
+    """None where the plain columns serve."""
     rows = aligned_rows(demos.lengths)
     if not _may_have_relations(len(rows), spaces):
         return None
-    paths, following = (
-        spaces.encode_obs(take(values, rows)).astype(float)
-        for values in (demos.observations, demos.next_observations)
-    )
+
+    def steps(rows: np.ndarray) -> list[np.ndarray]:
+        both = demos.observations, demos.next_observations
+        return [spaces.encode_obs(take(values, rows)).astype(float) for values in both]
+
+    paths, following = steps(rows)
+    singles = steps(np.flatnonzero(demos.has_successor[:MOST_ROWS]))
+    seams = find_seams(*singles, paths, spaces.measured & ~noise)
     actions = None if demos.actions is None else spaces.encode_action(take(demos.actions, rows))
-    return relations_in(paths, following, actions, spaces, noise)
+    relations = relations_in(recut(paths, seams), recut(following, seams), actions, spaces, noise)
+    if not seams:
+        return relations
+    plain = Relations([], np.empty((0, spaces.obs_size)), np.ones(spaces.obs_size), idle=[])
+    return (relations or plain)._replace(seams=seams)
 
 
 def relations_in(
     paths: np.ndarray, following: np.ndarray, actions: np.ndarray | None, spaces: Spaces, noise: np.ndarray
 ) -> Relations | None:
-    """The same, from encoded steps as [episodes, steps, columns]."""
+    """From encoded steps, as [episodes, steps, columns].
+
+    None if nothing is tied to a place, or if plain columns predict held-out episodes clearly better.
+    """
     if not _may_have_relations(len(paths), spaces):
         return None
     std = paths.std((0, 1))

@@ -12,13 +12,13 @@ from operator import itemgetter
 import numpy as np
 
 from irl.core.actions import Angle
+from irl.core.seams import TURNS
 from irl.core.trees import map_leaves, named_leaves
 from irl.demos.dataset import Demos
 
 log = logging.getLogger(__name__)
 
 RESPELLED = "respelled"  # in the provenance of demos: the size of the largest number that was changed
-TURNS = (2 * math.pi, 360.0)
 ROUNDING = 1e-3  # of a log's numbers, as a share of their size
 SATURATED_SHARE = 0.02  # of rows at the very same extreme, which then is a limit and no seam
 MOST_COLUMNS = 64  # of one array, among which quaternions and rotation vectors are looked for

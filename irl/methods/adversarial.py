@@ -110,10 +110,9 @@ class Discriminator(nn.Module):
     @classmethod
     def for_demos(cls, net: RewardNet, config: DiscriminatorConfig, demos: ExpertData) -> Self:
         """Its inputs are standardised by the demos."""
-        net.normalizer.fit(demos.observations(net.spaces), net.spaces, demos.noise)
         # Chosen columns and a network of the user's own rely on what each input is.
-        if demos.relations and not (config.columns or "discriminator.network" in net.plugins):
-            net.normalizer.relate(demos.relations.differences, demos.relations.weights)
+        relations = None if config.columns or "discriminator.network" in net.plugins else demos.relations
+        net.normalizer.fit(demos.observations(net.spaces), net.spaces, demos.noise, relations)
         net.terminations.expect(demos.end_rate)
         if net.terminations.selective and demos.ends is not None:
             net.terminations.enclose(net.state(demos.ends), demos.end_share)

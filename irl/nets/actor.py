@@ -48,7 +48,7 @@ class Actor(nn.Module):
         self.spaces, self.config, self.encoding = spaces, config, encoding or Encoding()
         self.obs_size = config.frames * spaces.obs_size
         pixels = np.tile(spaces.pixels, config.frames)
-        self.normalizer = Normalizer(self.obs_size, pixels, self.encoding.config.related)
+        self.normalizer = Normalizer(self.obs_size, pixels, self.encoding.config.related, config.frames)
         self.action_size, self.blocks = config.chunk * spaces.action_size, config.chunk * spaces.coding.blocks
         self.memory = self.new_memory() if config.memory else None
         unused = torch.tensor(UNUSED_LOGIT * np.tile(spaces.mask.unused, config.chunk), dtype=torch.float32)

@@ -6,7 +6,7 @@ MADDPG (Lowe et al., 2017), MAPPO (Yu et al., 2022) and centralised MAGAIL (Song
 
 from collections.abc import Iterable
 from itertools import cycle, repeat
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -64,8 +64,10 @@ class PooledNormalizer(Normalizer):
         for own in x.reshape(-1, *self.shape).split(1, dim=2):
             super().observe(own.expand(-1, *self.shape))
 
-    def fit(self, demos: Iterable[Tensor], spaces: Spaces, noise: np.ndarray | None = None) -> None:
-        super().fit(demos, spaces, noise)
+    def fit(
+        self, demos: Iterable[Tensor], spaces: Spaces, noise: np.ndarray | None = None, relations: Any = None
+    ) -> None:
+        super().fit(demos, spaces, noise, relations)
         for values in self.scale.view(self.shape), self.variance.view(self.shape):  # of sparse columns
             values.copy_(values.amax(1, keepdim=True))
 

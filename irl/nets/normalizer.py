@@ -1,13 +1,18 @@
 """Standardisation that lives in the model, so that a saved model takes raw values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from irl.config import default
+from irl.core.seams import Seam, as_matrices
 from irl.core.spaces import RESIDUE, Spaces
+
+if TYPE_CHECKING:
+    from irl.demos.relations import Relations
 
 # A column that varies by no more than rounding is constant, and is centred but not scaled.
 RELATIVE_ROUNDING = 2**-22
@@ -19,7 +24,7 @@ class Normalizer(nn.Module):
     """Scales columns by the mean and deviation of all the rows that it has observed.
 
     Columns that are marked as `pixels` go to [-1, 1] instead, so that an image stays an image. If it is
-    `related`, a matrix takes the place of the scales, so that it can show differences of columns.
+    `related`, angles are recut, and a matrix takes the place of the scales, to show differences of columns.
     """
 
     count: Tensor
@@ -29,7 +34,9 @@ class Normalizer(nn.Module):
     pixels: Tensor | None
     basis: Tensor | None
 
-    def __init__(self, size: int, pixels: np.ndarray | None = None, related: bool = False) -> None:
+    def __init__(
+        self, size: int, pixels: np.ndarray | None = None, related: bool = False, frames: int = 1
+    ) -> None:
         super().__init__()
         self.register_buffer("count", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean", torch.zeros(size))
@@ -37,10 +44,11 @@ class Normalizer(nn.Module):
         self.register_buffer("scale", torch.ones(size))
         self.register_buffer("pixels", torch.tensor(pixels) if pixels is not None and pixels.any() else None)
         self.register_buffer("basis", torch.eye(size) if related else None)
+        self.recut = Recut(size // frames) if related else nn.Identity()
         self._hold_pixels()
 
     def forward(self, x: Tensor) -> Tensor:
-        centred = x - self.mean
+        centred = self.recut(x) - self.mean
         scaled = centred / self.scale if self.basis is None else centred @ self.basis
         return scaled.clamp(-default.INPUT_CLIP, default.INPUT_CLIP)
 
@@ -49,7 +57,7 @@ class Normalizer(nn.Module):
 
     @torch.no_grad()
     def observe(self, x: Tensor) -> None:
-        rows = x.reshape(-1, len(self.mean)).to(self.mean.device)
+        rows = self.recut(x.reshape(-1, len(self.mean)).to(self.mean.device))
         self.count.add_(len(rows))
         share = len(rows) / self.count
         variance, mean = torch.var_mean(rows, dim=0, correction=0)
@@ -60,12 +68,21 @@ class Normalizer(nn.Module):
         self.scale.copy_(torch.where(std > RELATIVE_ROUNDING * self.mean.abs() + RESIDUE, std, 1.0))
         self._hold_pixels()
 
-    def fit(self, demos: Iterable[Tensor], spaces: Spaces, noise: np.ndarray | None = None) -> None:
+    def fit(
+        self,
+        demos: Iterable[Tensor],
+        spaces: Spaces,
+        noise: np.ndarray | None = None,
+        relations: "Relations | None" = None,
+    ) -> None:
         """Standardise by the demos' observations, given in pieces, but keep their sparse columns small.
 
         A column that is zero in most rows, as a contact force is, has a small deviation. Scaled by that, each
         contact would be an outlier that drowns the other columns. One at rest elsewhere may be at its goal.
         """
+        if relations:
+            assert isinstance(self.recut, Recut)
+            self.recut.place(relations.seams)
         for piece in demos:
             self.observe(rows := piece[:, -len(self.mean) :])
         rows = rows[:, measured := self._in_each_frame(spaces.measured)]  # one piece is sample enough
@@ -76,11 +93,13 @@ class Normalizer(nn.Module):
         self.variance[measured] = self.variance[measured].maximum(least.square())
         if noise is not None:
             self.ignore(noise)
-        if self.basis is not None:
+        if relations:
+            self._relate(relations.differences, relations.weights)
+        elif self.basis is not None:
             self.basis.copy_(torch.diag(1 / self.scale))
 
-    def relate(self, differences: np.ndarray, weights: np.ndarray) -> None:
-        """After `fit`, measure by these differences of raw columns, and by the weighted standardised ones.
+    def _relate(self, differences: np.ndarray, weights: np.ndarray) -> None:
+        """Measure by these differences of raw columns, and by the weighted standardised ones.
 
         Those are more inputs than there are columns. The square root of their Gram matrix gives the same
         distances between observations, and keeps the size.
@@ -104,8 +123,36 @@ class Normalizer(nn.Module):
         """Give the same results on observations that `new` encodes as on those that `old` did."""
         shift = np.resize(old.offset - new.offset, len(self.mean))  # for each frame
         self.mean.copy_(self.mean.double() + torch.from_numpy(shift).to(self.mean.device))
+        if isinstance(self.recut, Recut):
+            self.recut.rebase(old.offset - new.offset)
 
     def _hold_pixels(self) -> None:
         if self.pixels is not None:
             self.mean.masked_fill_(self.pixels, MID_GREY)
             self.scale.masked_fill_(self.pixels, MID_GREY)
+
+
+class Recut(nn.Module):
+    """`core.seams.recut` on each frame. It has room for a fixed number of angles, so that any file fits."""
+
+    gauges: Tensor
+    phases: Tensor
+    turns: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("gauges", torch.zeros(size, default.MOST_ANGLES))
+        self.register_buffer("phases", torch.zeros(default.MOST_ANGLES))
+        self.register_buffer("turns", torch.zeros(default.MOST_ANGLES, size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        frames = x.unflatten(-1, (-1, len(self.gauges)))
+        return (frames - (frames @ self.gauges - self.phases).round() @ self.turns).flatten(-2)
+
+    def place(self, seams: Sequence[Seam]) -> None:
+        gauges, phases, turns = map(torch.from_numpy, as_matrices(seams, len(self.gauges)))
+        count = len(seams)
+        self.gauges[:, :count], self.phases[:count], self.turns[:count] = gauges, phases, turns
+
+    def rebase(self, shift: np.ndarray) -> None:
+        self.phases += (torch.from_numpy(shift) @ self.gauges.cpu().double()).to(self.phases)

@@ -40,9 +40,8 @@ def assemble(job: Job) -> Assembly:
         # The policy starts as a clone of the demos.
         if method.warm_starts:
             assert job.demos
-            actor.normalizer.fit(job.demos.cloned.observations(actor.spaces), actor.spaces, job.demos.noise)
-            if job.demos.relations:
-                actor.normalizer.relate(job.demos.relations.differences, job.demos.relations.weights)
+            observations = job.demos.cloned.observations(actor.spaces)
+            actor.normalizer.fit(observations, actor.spaces, job.demos.noise, job.demos.relations)
             if context.config.cloning.steps:
                 context.cloning = Cloning(context)
                 learners.append(context.cloning)

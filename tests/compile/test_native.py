@@ -17,7 +17,7 @@ pytestmark = needs_compiler
 
 UNARY = [
     *(torch.exp, torch.tanh, torch.sigmoid, torch.relu, torch.abs, torch.neg, torch.reciprocal, torch.square),
-    *(torch.sqrt, torch.log, torch.atanh, torch.asinh, F.softplus),
+    *(torch.round, torch.sqrt, torch.log, torch.atanh, torch.asinh, F.softplus),
     lambda x: F.softplus(x, beta=2),
     lambda x: x.clamp(-1, 2),
     lambda x: x.clamp(min=0.5),

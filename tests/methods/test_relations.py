@@ -60,9 +60,9 @@ def groups_of(relations):
 
 def normalizer_of(paths, actions=None, frames=1):
     relations, size = found(paths, actions), paths.shape[-1]
-    normalizer = Normalizer(frames * size, related=True)
-    normalizer.fit([torch.tensor(paths).flatten(0, 1).float().repeat(1, frames)], box_spaces(size))
-    normalizer.relate(relations.differences, relations.weights)
+    normalizer = Normalizer(frames * size, related=True, frames=frames)
+    rows = torch.tensor(paths).flatten(0, 1).float().repeat(1, frames)
+    normalizer.fit([rows], box_spaces(size), relations=relations)
     return normalizer
 
 

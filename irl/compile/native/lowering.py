@@ -58,6 +58,7 @@ ELEMENTWISE = {
     "pow": "power({self}, {exponent})",
     "lerp": "{self} + {weight} * ({end} - {self})",
     "abs": "__builtin_fabsf({self})",
+    "round": "__builtin_rintf({self})",
     "sqrt": "__builtin_sqrtf({self})",
     "log": "logarithm({self})",
     "asinh": "inverse_sinh({self})",
@@ -97,7 +98,8 @@ UNBOUNDED = {"min": -math.inf, "max": math.inf}
 def lower(call: Call, scratch: Callable[[Tensor], Tensor]) -> list[Statement]:
     """`scratch` makes a temporary tensor like the one it is given."""
     name, given = call.op.overloadpacket.__name__.removesuffix("_"), call.arguments
-    plain = all(t.dtype in C_TYPES and t.numel() for t in call.tensors()) and not given.get("rounding_mode")
+    rounds_oddly = given.get("rounding_mode") or given.get("decimals")
+    plain = all(t.dtype in C_TYPES and t.numel() for t in call.tensors()) and not rounds_oddly
     if plain and name in ELEMENTWISE:
         bounds = {key: bound for key, bound in UNBOUNDED.items() if given.get(key) is None}
         return [assign(call.result, ELEMENTWISE[name], **given | bounds)]
