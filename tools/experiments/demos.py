@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import count, islice
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import irl
 from irl.demos.dataset import joined
 from irl.tasks import detour, plants, reach
+from tools.experiments.disguise import Disguise
 
 
 def pendulum(seed: int) -> irl.Demos:
@@ -48,20 +50,25 @@ def pixels(seed: int) -> irl.Demos:
     return irl.record(reach.go_to_green, "irl/PixelReach-v0", episodes=200, seed=seed)
 
 
-def scripted_arm(task: str, seed: int, actions: bool) -> irl.Demos:
+def arm_env(task: str, rewards: bool, disguise: Disguise | None = None) -> dict[str, Any]:
+    """As keywords of a command."""
+    if disguise:
+        return {"env": partial(disguise.arm, task=task, rewards=rewards)}
+    return {"env": "irl/MetaWorld-v0", "env_kwargs": {"task": task, "rewards": rewards}}
+
+
+def scripted_arm(task: str, seed: int, actions: bool, disguise: Disguise | None = None) -> irl.Demos:
     """The first five successes of Meta-World's own controller, with no rewards and no marks."""
     from metaworld.policies import ENV_POLICY_MAP
 
     controller = ENV_POLICY_MAP[f"{task}-v3"]()
 
+    def act(obs: np.ndarray) -> np.ndarray:
+        own = disguise.plain(obs) if disguise else obs.copy()  # some controllers write to theirs
+        return controller.get_action(own).clip(-1, 1)
+
     def attempt(number: int) -> irl.Demos:
-        return irl.record(
-            lambda obs: controller.get_action(obs.copy()).clip(-1, 1),  # some controllers write to theirs
-            "irl/MetaWorld-v0",
-            env_kwargs={"task": task},
-            episodes=1,
-            seed=1000 * (seed + 1) + number,
-        )
+        return irl.record(act, **arm_env(task, True, disguise), episodes=1, seed=1000 * (seed + 1) + number)
 
     successes = (one for one in map(attempt, range(100)) if one.success is not None and one.success.all())
     demos = joined(list(islice(successes, 5)))

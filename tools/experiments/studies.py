@@ -13,7 +13,8 @@ from irl.config.fields import Settings
 from irl.envs.factory import choose_env
 from irl.evaluation.rollouts import random_return
 from tools.experiments.claims import EVALUATION
-from tools.experiments.demos import scripted_arm
+from tools.experiments.demos import arm_env, scripted_arm
+from tools.experiments.disguise import Disguise
 from tools.experiments.trial import Trial
 
 Figures = dict[str, Any]
@@ -53,21 +54,20 @@ def fresh_episodes(trial: Trial, from_clone: bool = False, **evaluation: Any) ->
     return _evaluated(trial, trial.train(**changes), **evaluation)
 
 
-def arm(trial: Trial, task: str, actions: bool = True) -> Figures:
+def arm(trial: Trial, task: str, actions: bool = True, disguised: bool = False) -> Figures:
     """Training has no reward and no success flag. The final policy then plays 50 episodes that have them."""
-    env, demos = "irl/MetaWorld-v0", scripted_arm(task, trial.seed, actions)
-    run = trial.train(demos=demos, env=env, env_kwargs={"task": task, "rewards": False})
-    found = irl.evaluate(run, env, env_kwargs={"task": task, "rewards": True}, episodes=50, seed=trial.seed)
+    disguise = Disguise(trial.seed) if disguised else None
+    demos = scripted_arm(task, trial.seed, actions, disguise)
+    run = trial.train(demos=demos, **arm_env(task, False, disguise))
+    found = irl.evaluate(run, **arm_env(task, True, disguise), episodes=50, seed=trial.seed)
     return {"steps": run.metrics[-1]["step"], "success": found["success_rate"]}
 
 
 def distilled_arm(trial: Trial, task: str, steps: int, true_reward: bool = False) -> Figures:
     """A fresh agent on the stages of a cloning run, or on Meta-World's own reward."""
-    env: Settings = {"env": "irl/MetaWorld-v0", "env_kwargs": {"task": task, "rewards": True}}
-    reward = None
+    env, reward = arm_env(task, rewards=True), None
     if not true_reward:
-        unpaid = env | {"env_kwargs": {"task": task, "rewards": False}}
-        run = trial.train(demos=scripted_arm(task, trial.seed, actions=True), **unpaid)
+        run = trial.train(demos=scripted_arm(task, trial.seed, actions=True), **arm_env(task, rewards=False))
         reward = irl.distill_reward(run, out=trial.folder / "reward.safetensors", force=True)["file"]
     agent = trial.finish("agent", irl.train_expert, reward=reward, steps=steps, **env, **EVALUATION)
     return {"steps": steps, "success": irl.evaluate(agent, episodes=50, seed=trial.seed)["success_rate"]}
