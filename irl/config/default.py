@@ -53,7 +53,7 @@ class TrainingConfig(Section, frozen=True):
 
     steps: Annotated[Natural, doc("env steps to learn from, warm-up included; offline, updates")] = 100_000
     gamma: Annotated[Discount, doc("discount factor of the agent and the reward")] = 0.98
-    averaging: Annotated[Natural, doc("env steps in the EMA of the saved policy; 0 is none")] = 5000
+    averaging: Annotated[Natural, doc("env steps in the EMA of the saved policy; 0 is none")] = 30_000
 
 
 class PolicyConfig(Section, frozen=True):

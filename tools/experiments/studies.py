@@ -19,6 +19,8 @@ from tools.experiments.trial import Trial
 
 Figures = dict[str, Any]
 
+EXPERT_LEVEL = 0.9
+
 
 def learning(trial: Trial, curve: bool = False, **changes: Any) -> Figures:
     """The run's last evaluation, its first, and what those between them show."""
@@ -42,7 +44,15 @@ def learning(trial: Trial, curve: bool = False, **changes: Any) -> Figures:
             figures["match_shortfall"] = max(scores) - favourite["score"]
         if curve:
             figures["curve"] = " ".join(f"{row['step']}:{row['score']:.2f}" for row in evaluations)
+            figures["dip"] = _deepest_dip(np.array(scores))
     return figures
+
+
+def _deepest_dip(scores: np.ndarray) -> float | None:
+    """The furthest fall from the best score so far, once that is at expert level."""
+    best = np.maximum.accumulate(scores)
+    falls = (best - scores)[best >= EXPERT_LEVEL]
+    return float(falls.max()) if len(falls) else None
 
 
 def fresh_episodes(trial: Trial, from_clone: bool = False, **evaluation: Any) -> Figures:
