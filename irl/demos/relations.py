@@ -71,14 +71,21 @@ def find_relations(demos: Demos, spaces: Spaces, noise: np.ndarray) -> Relations
         return [spaces.encode_obs(take(values, rows)).astype(float) for values in both]
 
     paths, following = steps(rows)
-    singles = steps(np.flatnonzero(demos.has_successor[:MOST_ROWS]))
-    seams = find_seams(*singles, paths, spaces.measured & ~noise)
     actions = None if demos.actions is None else spaces.encode_action(take(demos.actions, rows))
-    relations = relations_in(recut(paths, seams), recut(following, seams), actions, spaces, noise)
-    if not seams:
-        return relations
     plain = Relations([], np.empty((0, spaces.obs_size)), np.ones(spaces.obs_size), idle=[])
-    return (relations or plain)._replace(seams=seams)
+
+    def with_seams(seams: list[Seam]) -> Relations:
+        found = relations_in(recut(paths, seams), recut(following, seams), actions, spaces, noise)
+        return (found or plain)._replace(seams=seams)
+
+    def error(seams: list[Seam]) -> float:
+        cut = recut(paths, seams)
+        outcomes = np.sign(following - paths) if actions is None else actions  # which no seam changes
+        return _error(_inputs(with_seams(seams), cut, _standardised(cut, noise)[0]), outcomes)
+
+    singles = steps(np.flatnonzero(demos.has_successor[:MOST_ROWS]))
+    relations = with_seams(find_seams(singles[0], singles[1], paths, spaces.measured & ~noise, error))
+    return relations if relations.groups or relations.seams else None
 
 
 def relations_in(
@@ -90,22 +97,27 @@ def relations_in(
     """
     if not _may_have_relations(len(paths), spaces):
         return None
-    std = paths.std((0, 1))
-    varies = (std > ROUNDING * np.abs(paths).max((0, 1)) + RESIDUE) & ~noise
+    columns, std = _standardised(paths, noise)
+    varies = np.isfinite(std)
     sources = repeats(paths, following)
     own = [column for column in np.flatnonzero(varies & spaces.measured).tolist() if column not in sources]
     groups = tied_groups(paths, own)
     if not groups:
         return None
 
-    std = np.where(varies, std, np.inf)
-    columns = (paths - paths.mean((0, 1))) / std
     outcomes = (following - paths) / std if actions is None else actions
     relations = _weighed(groups, own, paths, columns, outcomes)
     error = _error(_inputs(relations, paths, columns), outcomes)
     if _error(columns, outcomes) < default.CLEAR_GAIN * error:
         return None
     return _with_repeats(relations, {late: source for late, source in sources.items() if varies[late]}, std)
+
+
+def _standardised(paths: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With each column's deviation, which is infinite for noise and constants."""
+    std = paths.std((0, 1))
+    std[(std <= ROUNDING * np.abs(paths).max((0, 1)) + RESIDUE) | noise] = np.inf
+    return (paths - paths.mean((0, 1))) / std, std
 
 
 def _may_have_relations(episodes: int, spaces: Spaces) -> bool:

@@ -44,11 +44,11 @@ class Normalizer(nn.Module):
         self.register_buffer("scale", torch.ones(size))
         self.register_buffer("pixels", torch.tensor(pixels) if pixels is not None and pixels.any() else None)
         self.register_buffer("basis", torch.eye(size) if related else None)
-        self.recut = Recut(size // frames) if related else nn.Identity()
+        self.recut = Recut(size // frames) if related else None
         self._hold_pixels()
 
     def forward(self, x: Tensor) -> Tensor:
-        centred = self.recut(x) - self.mean
+        centred = self._recut(x) - self.mean
         scaled = centred / self.scale if self.basis is None else centred @ self.basis
         return scaled.clamp(-default.INPUT_CLIP, default.INPUT_CLIP)
 
@@ -57,7 +57,7 @@ class Normalizer(nn.Module):
 
     @torch.no_grad()
     def observe(self, x: Tensor) -> None:
-        rows = self.recut(x.reshape(-1, len(self.mean)).to(self.mean.device))
+        rows = self._recut(x.reshape(-1, len(self.mean)).to(self.mean.device))
         self.count.add_(len(rows))
         share = len(rows) / self.count
         variance, mean = torch.var_mean(rows, dim=0, correction=0)
@@ -81,7 +81,7 @@ class Normalizer(nn.Module):
         contact would be an outlier that drowns the other columns. One at rest elsewhere may be at its goal.
         """
         if relations:
-            assert isinstance(self.recut, Recut)
+            assert self.recut
             self.recut.place(relations.seams)
         for piece in demos:
             self.observe(rows := piece[:, -len(self.mean) :])
@@ -116,6 +116,9 @@ class Normalizer(nn.Module):
         """Give the marked columns of the observation no effect, until more rows are observed."""
         self.scale[self._in_each_frame(columns)] = IGNORED
 
+    def _recut(self, x: Tensor) -> Tensor:
+        return self.recut(x) if self.recut else x
+
     def _in_each_frame(self, marked: np.ndarray) -> Tensor:
         return torch.from_numpy(np.resize(marked, len(self.mean)))
 
@@ -123,7 +126,7 @@ class Normalizer(nn.Module):
         """Give the same results on observations that `new` encodes as on those that `old` did."""
         shift = np.resize(old.offset - new.offset, len(self.mean))  # for each frame
         self.mean.copy_(self.mean.double() + torch.from_numpy(shift).to(self.mean.device))
-        if isinstance(self.recut, Recut):
+        if self.recut:
             self.recut.rebase(old.offset - new.offset)
 
     def _hold_pixels(self) -> None:

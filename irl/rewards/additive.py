@@ -12,6 +12,7 @@ from irl.config.default import Inputs, RewardConfig
 from irl.core.protocols import State
 from irl.core.spaces import Spaces
 from irl.io.saving import rebuild, weights_of
+from irl.nets.normalizer import Recut
 from irl.rewards.network import RewardNet
 
 KIND = "additive"
@@ -88,12 +89,18 @@ class AdditiveReward(RewardNet):
     """Its logit is the reward itself. `irl distill` fits it."""
 
     def __init__(
-        self, spaces: Spaces, inputs: Inputs, gamma: float, terms: Sequence[Term], hinges: int
+        self,
+        spaces: Spaces,
+        inputs: Inputs,
+        gamma: float,
+        terms: Sequence[Term],
+        hinges: int,
+        recut: Recut | None = None,
     ) -> None:
         config = RewardConfig(inputs=inputs, network="linear", reward="logit", logit_clamp=1000)
         with torch.random.fork_rng(devices=[]):
             super().__init__(spaces, config, gamma)
-        self.terms = list(terms)
+        self.terms, self.normalizer.recut = list(terms), recut
         if any(stages := [term.stage for term in terms]):
             self.g = nn.Sequential(Stages(self.g_size, stages, hinges))
         else:
@@ -156,4 +163,9 @@ class AdditiveReward(RewardNet):
     def restored(cls, saved: State) -> Self:
         spaces, terms = Spaces.restored(saved["spaces"]), msgspec.convert(saved["terms"], list[Term])
         hinges = saved["weights"]["g.0.knots"].shape[1]
-        return rebuild(lambda: cls(spaces, saved["inputs"], saved["gamma"], terms, hinges), saved["weights"])
+
+        def new() -> Self:
+            recut = Recut(spaces.obs_size) if "normalizer.recut.turns" in saved["weights"] else None
+            return cls(spaces, saved["inputs"], saved["gamma"], terms, hinges, recut)
+
+        return rebuild(new, saved["weights"])

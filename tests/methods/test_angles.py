@@ -7,6 +7,7 @@ import torch
 from gymnasium.spaces import Box
 
 import irl
+from irl.core.seams import recut
 from irl.core.spaces import Spaces
 from irl.demos.relations import find_relations
 from irl.nets.normalizer import Normalizer
@@ -78,13 +79,20 @@ def test_with_a_fixed_goal_the_seam_lies_opposite():
     [
         np.arange(STEPS + 1) * 0.6 % (2 * np.pi),
         360.0 * (np.arange(STEPS + 1) == 7),
+        np.where(np.arange(STEPS + 1) > 20, 2.9, -2.9),
         np.resize([-3.1, 3.1, 0.0, 1.5], STEPS + 1),
         short_way(np.linspace(4, -2, STEPS + 1).clip(0) * -1),
     ],
-    ids=["wheel", "switch", "jumping about", "well cut already"],
+    ids=["wheel", "switch", "a goal that changes sides", "jumping about", "well cut already"],
 )
 def test_other_columns_keep_their_values(column):
     assert found(np.tile(column[:, None], (5, 1, 1))) is None
+
+
+def test_a_copy_that_lags_is_no_goal():
+    dials = turning(0, goal=0.02)[..., :1]
+    paths = np.dstack([dials, np.concatenate([dials[:, :1], dials[:, :-1]], axis=1)])
+    assert np.abs(np.diff(recut(paths, found(paths).seams), axis=1)).max() < 1
 
 
 @pytest.mark.parametrize("frames", [1, 2])
@@ -103,7 +111,7 @@ def test_another_offset_changes_nothing():
     torch.testing.assert_close(normalizer(torch.from_numpy(moved.encode_obs(rows))), expected)
 
 
-def test_five_demos_teach_the_short_way_round_in_python_and_in_onnx(tmp_path):
+def test_five_demos_teach_the_short_way_round_in_python_in_onnx_and_as_a_reward(tmp_path):
     demos = irl.record(lambda obs: np.clip([4 * short_way(obs[1] - obs[0])], -1, 1), Dial, episodes=5)
     assert "An angle, measured the short way from column 1: column 0." in irl.inspect_demos(demos).summary()
     run = irl.train(demos, Dial, out=tmp_path / "run", **tiny(steps=0, cloning={"steps": 300}))
@@ -111,6 +119,10 @@ def test_five_demos_teach_the_short_way_round_in_python_and_in_onnx(tmp_path):
     obs = np.float32(np.c_[(goals - 1) % (2 * np.pi), goals])
     actions, _ = irl.load_policy(run).predict(obs, deterministic=True)
     assert actions.min() > 0.5
+
+    reward = irl.load_reward(irl.distill_reward(run, Dial, out=tmp_path / "dial.safetensors")["file"])
+    across, further = (reward(own, np.zeros(1), own) for own in np.float32([[6.27, 0.05], [1, 0.05]]))
+    assert across > further
 
     session = pytest.importorskip("onnxruntime").InferenceSession(irl.export(run, out=tmp_path / "dial.onnx"))
     np.testing.assert_allclose(session.run(None, {session.get_inputs()[0].name: obs})[0], actions, atol=1e-5)

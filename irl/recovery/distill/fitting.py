@@ -63,7 +63,8 @@ class Fit:
         self.free = bool(preferences.clips)  # whether curves may bend anywhere
         hinges = 14 if self.free else 4
         every, self.fitted = [*chosen, *(guard.term for guard in guards)], len(chosen)
-        self.reward = AdditiveReward(material.env.spaces, inputs, presets.EXPERT["gamma"], every, hinges)
+        gamma = presets.EXPERT["gamma"]
+        self.reward = AdditiveReward(material.env.spaces, inputs, gamma, every, hinges, material.recut)
         self.reward.normalizer.observe(bags.obs)
         self.curves = self.reward.curves
         self.curves.projection.copy_(terms.projection(self.reward))

@@ -1,7 +1,7 @@
 """What a run holds for distilling: its demos, its policy, and the replay of the way there."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from irl.envs.factory import EnvFactory, EnvSource
 from irl.errors import InputError
 from irl.evaluation.rollouts import Episode
 from irl.nets.encoders import OwnEncoder
+from irl.nets.normalizer import Recut
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
 from irl.recovery.distill.columns import Choice
@@ -45,6 +46,7 @@ class Material(NamedTuple):
     played: list[Episode]
     wanted_ends: Tensor | None  # the last observations of the demos, where most of them terminate
     unread: np.ndarray  # marks the named columns that the reward may not read
+    recut: Recut | None = None  # of the run's angles, which the ranking has been through
 
     @property
     def destination(self) -> Batch:
@@ -84,17 +86,27 @@ def gather(source: Revisited, seed: int, columns: Choice) -> Material:
     expert = _demos_to_rank(run, config, env, target)
     played = play_spoiled(_for_playing(source.policy, run), env, seed)
 
-    demos, episodes = _episodes(expert, spaces), [one for own in played.values() for one in own]
-    ranking = Ranking(demos, starts=[encoded(one[:1], spaces) for one in episodes])
+    recut = source.policy.actor.normalizer.recut
+    if recut and not recut.turns.any():
+        recut = None
+
+    def seen(episodes: Iterable[Batch]) -> Episodes:
+        if recut is None:
+            return list(episodes)
+        return [one._replace(obs=recut(one.obs), next_obs=recut(one.next_obs)) for one in episodes]
+
+    episodes = [one for own in played.values() for one in own]
+    ranking = Ranking(seen(_episodes(expert, spaces)), seen(encoded(one[:1], spaces) for one in episodes))
     del played["policy"]  # it may be as good as the demos
-    ranking.add_worse({name: [encoded(one, spaces) for one in own] for name, own in played.items()})
-    ranking.add_worse(learned)
+    ranking.add_worse({name: seen(encoded(one, spaces) for one in own) for name, own in played.items()})
+    ranking.add_worse({name: seen(own) for name, own in learned.items()})
     if env.gate.open and not learned:
         log.warning("The run has kept none of its early play. If the reward is exploited, add --rounds 2.")
     ends = expert.ends.flatten(0, -2) if expert.ends is not None and expert.end_share > 0.5 else None
-    return Material(
-        config, env, target, columns.names, ranking, episodes, ends, columns.unread(ranking.kinds)
-    )
+    if recut and ends is not None:
+        ends = recut(ends)
+    unread = columns.unread(ranking.kinds)
+    return Material(config, env, target, columns.names, ranking, episodes, ends, unread, recut)
 
 
 def _from_checkpoint(run: Run, config: ImitationConfig, spaces: Spaces) -> tuple[Target, dict[str, Episodes]]:

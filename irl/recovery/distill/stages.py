@@ -120,7 +120,9 @@ def _reward(stages: list[list[Condition]], paths: np.ndarray, material: Material
     conditions = [condition for stage in stages for condition in stage]
     staged = [replace(own.term, stage=number) for number, stage in enumerate(stages, 1) for own in stage]
     spaces, kinds = material.env.spaces, material.ranking.kinds
-    reward = AdditiveReward(spaces, "state", _discount(conditions[-1], material), staged, hinges=2)
+    reward = AdditiveReward(
+        spaces, "state", _discount(conditions[-1], material), staged, hinges=2, recut=material.recut
+    )
     seen = torch.cat([episode.obs for episodes in kinds.values() for episode in episodes])
     reward.normalizer.observe(seen)
     curves, pay = cast(Stages, reward.curves), GROWTH ** torch.arange(len(stages))
