@@ -48,6 +48,9 @@ class Learner:
     def actor_replaced(self) -> None:
         """Called when the actor has taken the weights of a better clone, so that copies of it can follow."""
 
+    def demos_added(self) -> None:
+        """Called when a resumed run has more demos than its checkpoint had, to renew what came from them."""
+
 
 class Signal(NamedTuple):
     """What a method gives an agent."""

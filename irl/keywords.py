@@ -31,6 +31,7 @@ class ReadSettings(TypedDict, total=False):
     truncated: str | None
     done: str | None
     success: str | None
+    intervened: str | None
     episode: str | None
     horizon: int | None
     split_at_jumps: bool | None

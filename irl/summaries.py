@@ -43,6 +43,8 @@ class Inspection(Result):
         ]
         if self["successes"] is not None:
             rows.append(("successes", self["successes"]))
+        if self["intervened"] is not None:
+            rows.append(("intervened", f"{self['intervened']} steps, which alone are imitated"))
         rows += [(name, tuple(shape)) for name, shape in self["shapes"].items()]
         origin = {} if self["format"] == "native" else self["provenance"]
         for role, names in origin.get("keys", {}).items():

@@ -40,7 +40,7 @@ COMMANDS: dict[str, tuple[str, Callable[..., str]]] = {
     "report": ("report", summaries.report),
 }
 
-MAY_NAME_MODULES = (*IMPORTING, "transfer_env", "policy", "true_reward", "plugin")
+MAY_NAME_MODULES = (*IMPORTING, "transfer_env", "policy", "true_reward", "plugin", "takeover")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -70,8 +70,10 @@ def build_parser() -> Parser:
     expert.add_argument("--method", help=argparse.SUPPRESS)  # one that needs no demos
     add_settings(expert, ImitationConfig, only=MORE_METHODS, hidden=MORE_METHODS)
 
-    record = command("record", "roll a policy out into a demo file")
+    record = command("record", "play a policy, or let a person play, into a demo file")
+    record.add_argument("policy", metavar="POLICY", nargs="?", help=POLICY_HELP)
     _add_rollouts(record, episodes_required=True)
+    _add_takeovers(record)
     _add_output(record, "FILE.h5", "demo file to write")
 
     inspect = command("inspect", "summarise a demo file, and with --env check it")
@@ -97,10 +99,15 @@ def build_parser() -> Parser:
     )
     resume.add_argument("--reward", metavar="module:callable", help="the run's, where it is a function")
     _add_plugins(resume, PLUGIN_KEYS)
-    add_settings(resume, ImitationConfig, only=["workers"])
+    resume.add_argument(
+        "--add-demos", nargs="+", metavar="DEMOS", help="go on with these demos or takeovers too"
+    )
+    resume.add_argument("--trust-demos", action="store_true", help="add them although the checks refuse them")
+    add_settings(resume, ImitationConfig, only=["workers", "read"])
     resume.add_argument("--steps", type=int, metavar="N", help="new total of env steps or offline updates")
 
     evaluate = command("eval", "measure a policy's success, return, score and match with the demos")
+    evaluate.add_argument("policy", metavar="POLICY", help=POLICY_HELP)
     _add_rollouts(evaluate, episodes_required=False)
     evaluate.add_argument(
         "--demos", help="also measure the match with these; a run folder supplies its own", **SEVERAL
@@ -282,7 +289,6 @@ def _add_saved_run(parser: argparse.ArgumentParser, trains: bool = True) -> None
 
 
 def _add_rollouts(parser: argparse.ArgumentParser, episodes_required: bool) -> None:
-    parser.add_argument("policy", metavar="POLICY", help=POLICY_HELP)
     _add_env(parser)
     episodes_help = "episodes to play, of each task in a family" + ("" if episodes_required else " [10]")
     parser.add_argument("--episodes", type=int, metavar="N", required=episodes_required, help=episodes_help)
@@ -298,6 +304,14 @@ def _add_rollouts(parser: argparse.ArgumentParser, episodes_required: bool) -> N
     parser.add_argument("--skill", type=int, metavar="N", help="for diayn: the skill to play, from 0")
     parser.add_argument("--task-demos", metavar="DEMOS", help="for pearl: a demonstration of the task")
     _add_no_planning(parser)
+
+
+def _add_takeovers(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--teleop", metavar="keyboard|mouse|gamepad", help="a person plays, or takes over from POLICY")
+    add("--action-mode", metavar="velocity|position", help="what the person steers [guessed from the bounds]")
+    add("--fps", type=float, metavar="N", help="steps in a second while the person plays [the env's, or 20]")
+    add("--takeover", metavar="module:callable", help="gives an action in place of POLICY's, or None")
 
 
 def _add_no_planning(parser: argparse.ArgumentParser) -> None:

@@ -28,10 +28,11 @@ expert = resume = train
 
 def record(demos: "Demos", arguments: Arguments) -> str:
     returns = "" if demos.returns is None else f", mean return {demos.returns.mean():.1f}"
+    taken = "" if demos.intervened is None else f", {demos.intervened.sum()} of them taken over"
     env_id = demos.env_id or "ID"
     env = ["--env", env_id] if ":" in env_id or not demos.env_id else []
     return _with_next(
-        f"Wrote {demos.episodes} episodes ({demos.steps} steps{returns}) to {arguments['out']}.",
+        f"Wrote {demos.episodes} episodes ({demos.steps} steps{taken}{returns}) to {arguments['out']}.",
         _command("train", "--demos", arguments["out"], *env, "--out", "runs/imitation"),
     )
 

@@ -74,16 +74,26 @@ class Cloning(Learner):
         context, metrics = self.context, {}
         if context.config.start.cloning or not context.config.start.actor:
             metrics = pretrain(context, context.actor, context.sample_cloned, self.config)
-        self._fit_ensemble()
+        self._fit_ensemble(context.actor)
         return metrics
+
+    def refitted(self, clone: Actor) -> Actor:
+        """A copy that has gone on to learn the demos as they are now. The ensemble follows."""
+        context = self.context
+        with seeded_torch(context.config.seed, "refitting"):
+            refit = context.actor.sibling().to(context.backend.device)
+        copy_weights(refit, clone)
+        pretrain(context, refit, context.sample_cloned, self.config)
+        self._fit_ensemble(refit)
+        return refit
 
     def validation_error(self) -> float | None:
         """Cloning's loss on held-out episodes. None where the demos are too few to split."""
         if not self.ensemble.fitted:  # as in a resumed run that has no anchor
-            self._fit_ensemble()
+            self._fit_ensemble(self.context.actor)
         return float(self.ensemble.validation_error) if self.ensemble.fitted else None
 
-    def _fit_ensemble(self) -> None:
+    def _fit_ensemble(self, clone: Actor) -> None:
         context = self.context
         assert context.expert_data
         rng = stream(context.config.seed, "validation")  # its own, so that fitting again gives the same
@@ -95,7 +105,7 @@ class Cloning(Learner):
         held_out = [
             self._fit_without(fold, member, rng) for member, fold in zip(members, folds, strict=False)
         ]
-        self.ensemble.calibrate(context.actor, held_out)
+        self.ensemble.calibrate(clone, held_out)
 
     def _fit_without(self, fold: np.ndarray, member: Actor, rng: np.random.Generator) -> Batch:
         """Clone all episodes but those of the fold, and return some rows of the fold."""
@@ -203,6 +213,11 @@ class BCRegularizer(Learner):
     def actor_replaced(self) -> None:
         if self.anchor:
             self.anchor.hold(self.actor)
+
+    def demos_added(self) -> None:
+        """The actor keeps what it has learned, and is drawn to the new clone as it trains."""
+        if self.anchor and self.context.cloning:
+            self.anchor.hold(self.context.cloning.refitted(self.anchor.clone))
 
     def update(self, steps: range) -> Metrics:
         return self.anchor.update(self.context, steps) if self.anchor else {}

@@ -73,6 +73,7 @@ def inspect_demos(
         "terminated": int(demos.terminated.sum()),
         "truncated": int((demos.truncated & ~demos.terminated).sum()),
         "successes": None if demos.success is None else int((demos.success == 1).sum()),
+        "intervened": None if demos.intervened is None else int(demos.intervened.sum()),
         "shapes": {name: [*leaf.shape[1:]] for name, leaf in leaves if leaf is not None},
         "fps": demos.fps,
         "columns": demos.columns,

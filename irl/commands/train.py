@@ -37,6 +37,7 @@ from irl.keywords import (
     DiscriminatorSettings,
     ExpertSettings,
     MethodName,
+    ReadSettings,
     TrainSettings,
     WorkersSettings,
 )
@@ -44,6 +45,7 @@ from irl.nets.encoders import OwnEncoder
 from irl.policies.given_rewards import RewardSource
 from irl.policies.loading import PolicySource
 from irl.runs import folder as runs
+from irl.runs.adding import FURTHER_STEPS, Addition, addition_to, with_added_demos
 from irl.runs.folder import Run
 from irl.runs.logs import Callback
 from irl.runs.monitor import Monitor
@@ -144,6 +146,9 @@ def resume(
     env: EnvSource | None = None,
     *,
     steps: int | None = None,
+    add_demos: DemoSource | None = None,
+    read: ReadSettings | None = None,
+    trust_demos: bool = False,
     threads: int | None = None,
     device: str | None = None,
     workers: WorkersSettings | None = None,
@@ -163,6 +168,9 @@ def resume(
     Args:
         run: the run's folder.
         steps: a new total of env steps or offline updates, to extend the run.
+        add_demos: more demos, or recordings with takeovers. The replay and the critics are kept. Without
+            `steps`, a finished run goes on for as long again, but for at most 20,000 steps.
+        read, trust_demos: for those, as in `irl.train`. By default they are read as the run's own were.
         threads, device: where to run from here on.
         workers: changes to that section. A Dask `scheduler` is used only if it is named again here.
         env_kwargs: those that are secrets, which no file holds. The others cannot change.
@@ -186,6 +194,9 @@ def resume(
         keeper = held.enter_context(keeping(env, saved.single_env))
         if isinstance(saved, ImitationConfig) and saved.offline and not saved.counts_updates and steps:
             raise InputError(f"This {saved.method} run takes no env steps, so it cannot be extended.")
+        addition = addition_to(folder, add_demos, read, trust_demos, team)
+        if addition and folder.finished and not steps:
+            steps = saved.steps + min(saved.steps or FURTHER_STEPS, FURTHER_STEPS)
         config = replace(
             saved, steps=steps or saved.steps, threads=threads or saved.threads, device=device or saved.device
         )
@@ -195,7 +206,7 @@ def resume(
         plugins = _plugins_again(saved, {"method": method, "agent": agent, "discriminator": discriminator})
         given = Given(test_env, network, expert, reward, plugins, keeper)
         with cpu_settings(config.threads), connected(config.workers):
-            _go_on(folder, config, env, given, team, started, callback, extending=bool(steps))
+            _go_on(folder, config, env, given, team, started, callback, addition, extending=bool(steps))
     return Run(home)
 
 
@@ -265,6 +276,7 @@ def _go_on(
     team: Team | None,
     started: float,
     callback: Callback | None,
+    addition: Addition | None,
     extending: bool,
 ) -> None:
     saved = run.config
@@ -278,6 +290,13 @@ def _go_on(
         reached = state["training"]["step"]
         if config.budget != saved.budget and config.budget <= reached:
             raise InputError(f"The run has taken {reached} steps, and --steps is the new total: give more.")
+        if addition:
+            if config.budget <= reached:
+                raise InputError(
+                    f"The run has taken {reached} steps. To learn from more demos, give more --steps."
+                )
+            setup = with_added_demos(setup, run, addition)
+            config = setup.config
         require_size(team, len(state["training"].get("followers", ())) + 1)
         monitor = Monitor(run.path, setup, setup.build(team))
         monitor.restore(state)
@@ -296,8 +315,15 @@ def _go_on(
     schedule = getattr(config.agent_settings, "lr_schedule", None)
     if config.steps != saved.steps and config.has_agent and schedule == "linear":
         log.warning("The linear learning rate is stretched over the new total, so it jumps here.")
-    if config != saved:
-        runs.write_config(run, stored_settings(config, factory.traits), runs.read_task(run))
+    task = runs.read_task(run)
+    if setup.demos:
+        for learner in monitor.trainer.learners:
+            learner.demos_added()
+        monitor.save_checkpoint()
+        save_demos(setup.demos, run.path / runs.DEMOS_FILE, run_copy=True)
+        task = replace(task, demos_digest=setup.demos.digest)
+    if config != saved or setup.demos:
+        runs.write_config(run, stored_settings(config, factory.traits), task)
     monitor.train(started, callback)
 
 

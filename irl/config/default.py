@@ -238,6 +238,10 @@ LEAST_VARIANCE = 1e-5  # no clone is taken to be nearer to the expert than this
 UNIT_VARIANCE = 7e-4  # at which each dimension of the action is held with `anchor_weight`
 YOUNG_CRITIC_STEPS = 10_000  # per dimension of the action, in which the anchor falls to its lasting weight
 
+# Takeovers
+LEAD_UP_STEPS = 5  # of the policy before each, which are taken as its mistakes
+MISTAKE_SHARE = 0.125  # of the discriminator's batch of the policy
+
 # Terminations
 END_RATE_UPDATES = 100  # terminations are rare, so the policy's rate is averaged over this many updates
 FAR_POLICY_FACTOR = 2.0  # the absorbing logit may fall to this multiple of the policy's mean logit

@@ -19,6 +19,9 @@ class ReadConfig(Section, frozen=True):
     truncated: Annotated[str | None, doc("key or column of the truncation (time-out) flag")] = None
     done: Annotated[str | None, doc("key or column of a flag that marks either")] = None
     success: Annotated[str | None, doc("key or column that marks the episodes that succeed")] = None
+    intervened: Annotated[str | None, doc("key or column that marks takeovers; none imitates every step")] = (
+        None
+    )
     episode: Annotated[str | None, doc("key or column that says which episode a row is in")] = None
     horizon: Annotated[Count | None, doc("the recording's time limit, in steps")] = None
     split_at_jumps: Annotated[

@@ -43,6 +43,7 @@ def side_by_side(agents: dict[str, Demos]) -> Demos:
         actions=each("actions"),
         rewards=merged("rewards", np.mean),
         success=merged("success", np.min),
+        intervened=merged("intervened", np.all),
         has_successor=merged("has_successor", np.all),
         terminated=merged("terminated", np.all),
         truncated=merged("truncated", np.any),

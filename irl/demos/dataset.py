@@ -27,6 +27,9 @@ class Demos:
     truncated: np.ndarray
     episode_ends: np.ndarray  # one past each episode's last row
     success: np.ndarray | None = None  # for each episode: 1, 0, or NaN where its file has no marks
+    intervened: np.ndarray | None = (
+        None  # where someone took over from a policy. Only those steps are theirs.
+    )
     places: np.ndarray | None = None  # each episode's number in all that was read, once some may be left out
     env_id: str | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
@@ -51,6 +54,7 @@ class Demos:
         truncated: Any = None,
         episode_ends: Any = None,
         success: Any = None,
+        intervened: Any = None,
         **details: Any,
     ) -> Self:
         """Check arrays that have a row for each step, and find the episodes from their end flags.
@@ -85,6 +89,7 @@ class Demos:
             truncated=truncated,
             episode_ends=ends,
             success=None if success is None else outcomes(success, ends, terminated),
+            intervened=None if intervened is None else flags(intervened, "intervened", steps),
             **details,
         )
 
@@ -211,7 +216,7 @@ class Demos:
         return f"Demos({self.episodes} episodes, {self.steps} steps, env_id={self.env_id!r})"
 
 
-_PER_STEP = ("observations", "has_successor", "actions", "rewards", "terminated", "truncated")
+_PER_STEP = ("observations", "has_successor", "actions", "rewards", "terminated", "truncated", "intervened")
 
 
 def _held(demos: Demos, names: Sequence[str]) -> dict[str, Tree]:
@@ -221,6 +226,10 @@ def _held(demos: Demos, names: Sequence[str]) -> dict[str, Tree]:
 def joined(parts: list[Demos], names: Sequence[object] = ()) -> Demos:
     """The episodes of several recordings that hold the same arrays. An error calls them by their `names`."""
     rows = [_held(part, _PER_STEP) for part in parts]
+    if any(part.intervened is not None for part in parts):  # a plain demo is the demonstrator's throughout
+        rows = [
+            {"intervened": np.ones(part.steps, bool)} | own for part, own in zip(parts, rows, strict=True)
+        ]
     names = names or [f"recording {index}" for index in range(len(parts))]
     for name, other in zip(names, rows, strict=True):
         if (ours := layout(other)) != (firsts := layout(rows[0])):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -42,6 +43,7 @@ class ExpertData(NamedTuple):
     with_lone_rows: "ExpertData | None" = None
     held_rows: np.ndarray | None = None  # held out, though their episodes are not
     noise: np.ndarray | None = None  # marks the observed columns that networks ignore
+    mistakes: np.ndarray | None = None  # packed transitions of a policy, just before it was taken over
     relations: Relations | None = None  # only as a run begins, since its networks then hold them
 
     @property
@@ -115,8 +117,17 @@ def expert_data(
 ) -> ExpertData:
     """As the learner sees the env. `weights` are the episodes', and the other keywords are `Layout`'s.
 
-    `skipped` marks rows to leave out. With `lone`, those that have no next observation stay in.
+    `skipped` marks rows to leave out, as a policy's steps between takeovers are. With `lone`, those that
+    have no next observation stay in.
     """
+    if demos.intervened is not None:
+        if not demos.intervened.any():
+            raise InputError(
+                "Only the steps that are marked as intervened are imitated, and none is. To imitate the "
+                "policy's own steps, pass --read.intervened none."
+            )
+        skipped = ~demos.intervened if skipped is None else skipped | ~demos.intervened
+        demos = replace(demos, terminated=demos.terminated & demos.intervened)
     layout = Layout(frames, action_repeat, **more)
     table = Transitions(demos, spaces, layout, subsampled_rows(demos, subsample, seed, lone))
     kept = table.starts

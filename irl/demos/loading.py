@@ -159,6 +159,13 @@ def _read_several(sources: list[Any], read: ReadConfig, at_most: int | None) -> 
     return parts
 
 
+def settings_for(sources: list[Any], read: ReadConfig) -> ReadConfig:
+    """Those of other demos, as far as they can apply to these."""
+    if all(isinstance(source, Demos) for source in sources):
+        return ReadConfig(max_gb=read.max_gb)
+    return _without_layout(read) if all(map(_states_its_layout, sources)) else read
+
+
 def _states_its_layout(source: Any) -> bool:
     if isinstance(source, Demos):
         return True

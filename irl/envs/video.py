@@ -79,11 +79,31 @@ class _Camera(gym.Wrapper):
         return result
 
 
-def _first_frame(env: gym.Env) -> np.ndarray:
-    if env.render_mode != "rgb_array" or "rgb_array" not in env.metadata.get("render_modes", ["rgb_array"]):
-        raise InputError('A video needs an env that renders, made with render_mode="rgb_array".')
+def renders(env: gym.Env) -> bool:
+    return env.render_mode == "rgb_array" and "rgb_array" in env.metadata.get("render_modes", ["rgb_array"])
+
+
+def rendering_if_able(factory: EnvFactory) -> EnvFactory:
+    """An env that is open already cannot be made again."""
+    if factory.shared or not isinstance(factory.source, str):
+        return factory
+    with factory.make() as env:
+        if "rgb_array" not in env.metadata.get("render_modes", ()):
+            return factory
+    rendering = replace(factory, kwargs=factory.kwargs | {"render_mode": "rgb_array"})
+    rendering.gate = factory.gate
+    return rendering
+
+
+def prepare_to_render(env: gym.Env) -> None:
     if hasattr(env.unwrapped, "mujoco_renderer"):
         _choose_headless_gl()
+
+
+def _first_frame(env: gym.Env) -> np.ndarray:
+    if not renders(env):
+        raise InputError('A video needs an env that renders, made with render_mode="rgb_array".')
+    prepare_to_render(env)
     env.reset(seed=0)
     try:
         frame: Any = env.render()

@@ -37,6 +37,7 @@ class Transition(NamedTuple):
     success: bool | None = None  # where the env says
     entry: np.ndarray | None = None  # of the info, where one is read
     has_successor: bool = True
+    intervened: bool | None = None  # where someone can take over from the policy
 
 
 class Episode(list[Transition]):
@@ -146,9 +147,12 @@ def random_return(factory: EnvFactory, episodes: int) -> float:
 
 
 def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:
-    *columns, marks, _, has_successor = zip(*chain.from_iterable(episodes := list(episodes)), strict=True)
+    steps = chain.from_iterable(episodes := list(episodes))
+    *columns, marks, _, has_successor, intervened = zip(*steps, strict=True)
     stacked = [map_leaves(lambda *leaves: np.stack(leaves), *column) for column in columns]
-    arrays = dict(zip(Transition._fields[:-3], stacked, strict=True))
+    arrays = dict(zip(Transition._fields, stacked, strict=False))
+    if intervened[0] is not None:
+        arrays["intervened"] = intervened
     if any(mark is not None for mark in marks):
         arrays["success"] = [bool(outcome(episode)) for episode in episodes]
     return replace(Demos.from_arrays(**arrays, **details), has_successor=np.array(has_successor))
@@ -215,7 +219,8 @@ class Player(NamedTuple):
         success = next((bool(np.all(info[key])) for key in SUCCESS_KEYS if key in info), None)
         entry = info_entry(info, self.info_key) if self.info_key else None
         outcome = map_leaves(_own_copy, raw), bool(terminated), bool(truncated)
-        return Transition(obs, action, float(reward), *outcome, success, entry, NO_FINAL_OBS not in info)
+        marks = success, entry, NO_FINAL_OBS not in info, getattr(self.policy, "intervened", None)
+        return Transition(obs, action, float(reward), *outcome, *marks)
 
 
 def _own_copy(values: Any) -> np.ndarray:

@@ -42,6 +42,10 @@ class Problem(NamedTuple):
 def posed(demos: Demos, features: Features, simulator: EnvFactory | None, seed: int) -> Problem:
     spaces, notes = features.spaces, list[str]()
     _require_within_limits(demos, spaces)
+    if demos.intervened is not None and not demos.intervened.all():
+        raise InputError(
+            "A policy and whoever took over from it share these steps, and infer needs one demonstrator."
+        )
     known = _steps(demos, features, min(demos.episodes, MOST_FOLDS))
     if (moves := known.has_successor.sum()) < LEAST_CHOICES:
         raise InputError(f"{moves} steps have a next observation, and the dynamics need {LEAST_CHOICES}.")

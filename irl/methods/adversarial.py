@@ -22,6 +22,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from irl.config import default
 from irl.config.default import DiscriminatorConfig, Penalty
 from irl.config.schema import ImitationConfig
 from irl.context import Context
@@ -80,10 +81,23 @@ class DiscriminatorLearner(Learner):
         metrics, lr = {}, context.learning_rate(config, steps)
         for _ in context.updates_due(steps, config.updates_per_step):
             epsilon = interpolation_weights(context.rng, size)
-            rows = context.sample_demos(size), context.sample_replay(size, config.memory)
+            rows = context.sample_demos(size), self._policy_rows(size)
             metrics = self.step(*rows, epsilon, lr, *self.discriminator.third_class(context.rng, size))
             metrics = metrics | {"lr": lr}
         return metrics
+
+    def demos_added(self) -> None:
+        assert self.context.expert_data
+        self.discriminator.expect_endings(self.context.expert_data)
+
+    def _policy_rows(self, size: int) -> Tensor:
+        """From the replay, and from what a policy did just before someone took over from it."""
+        context = self.context
+        rows = context.sample_replay(size, self.config.memory)
+        if context.expert_data and (mistakes := context.expert_data.mistakes) is not None:
+            drawn = context.rng.choice(mistakes, int(default.MISTAKE_SHARE * size))
+            rows[: len(drawn)] = context.augment(torch.from_numpy(drawn))
+        return rows
 
     def _step(
         self,
@@ -113,10 +127,15 @@ class Discriminator(nn.Module):
         # Chosen columns and a network of the user's own rely on what each input is.
         relations = None if config.columns or "discriminator.network" in net.plugins else demos.relations
         net.normalizer.fit(demos.observations(net.spaces), net.spaces, demos.noise, relations)
-        net.terminations.expect(demos.end_rate)
-        if net.terminations.selective and demos.ends is not None:
-            net.terminations.enclose(net.state(demos.ends), demos.end_share)
-        return cls(net, config)
+        discriminator = cls(net, config)
+        discriminator.expect_endings(demos)
+        return discriminator
+
+    def expect_endings(self, demos: ExpertData) -> None:
+        terminations = self.net.terminations
+        terminations.expect(demos.end_rate)
+        if terminations.selective and demos.ends is not None:
+            terminations.enclose(self.net.state(demos.ends.to(terminations.centre.device)), demos.end_share)
 
     def third_class(self, rng: np.random.Generator, size: int) -> list[Tensor]:
         """Features from a box around the demos, if the discriminator is three-way."""

@@ -16,8 +16,8 @@ from irl.errors import InputError
 from irl.evaluation.reward_distances import Transitions
 from irl.evaluation.rollouts import Transition, as_demos, play
 from irl.io.files import PathLike
-from irl.recovery.revisiting import imitation_config, split_demos
 from irl.runs.folder import Run
+from irl.runs.own_demos import imitation_config, split_demos
 
 # Transitions from each kind of behaviour.
 SAMPLE_SIZE = 2000

@@ -1,28 +1,19 @@
-"""A finished run, opened again: its env, its policy and its demos."""
+"""A finished run, opened again: its env and its policy."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from irl.config.schema import Config, ImitationConfig
-from irl.demos.check.shapes import fit_to_env
-from irl.demos.dataset import Demos
-from irl.demos.families import for_tasks
-from irl.demos.loading import read_lean
+from irl.config.schema import Config
 from irl.envs.driven import DrivenEnv
 from irl.envs.factory import EnvFactory, EnvSource, choose_env
 from irl.envs.gate import Gate
 from irl.envs.keeping import keeping
 from irl.errors import InputError
-from irl.io.files import PathLike
 from irl.nets.encoders import OwnEncoder
 from irl.policies.kinds import load_trained
 from irl.policies.trained import TrainedPolicy
-from irl.runs.folder import DEMOS_FILE, POLICY_FILE, Run, own_env, read_task
-from irl.runs.setup import chosen_demos
+from irl.runs.folder import POLICY_FILE, Run, own_env, read_task
 from irl.tasks.sampled import SAMPLED
 
 
@@ -68,45 +59,3 @@ def _env_of(run: Run, named: EnvSource | None, keeper: ExitStack | None) -> EnvF
             "or measure_recovery on a new ExternalEnv."
         )
     return choose_env(named, None, keeper=keeper)
-
-
-def imitation_config(run: Run) -> ImitationConfig:
-    """The settings of a run that learned from episodes of demos. Any other is refused."""
-    config = run.config
-    if not isinstance(config, ImitationConfig) or config.demo_free or config.matches_points:
-        raise InputError(f"{run.path} did not learn from episodes of demos.")
-    return config
-
-
-def own_demos(run: Run, given: Demos | PathLike | None, env: EnvFactory, at_most: int | None) -> Demos:
-    """As the run read them, before any episode was left out."""
-    config = imitation_config(run)
-    # A run's own copy comes first, since the path in its config is stale once the folder moves.
-    copy = run.path / DEMOS_FILE
-    uses_copy = config.demos is None or (Path(config.demos).name == DEMOS_FILE and copy.exists())
-    source = given or (copy if uses_copy else str(config.demos))
-    digest = read_task(run).demos_digest
-
-    def are_own(demos: Demos) -> bool:
-        return demos.digest == digest or for_tasks(demos, env.spaces, env.name).digest == digest
-
-    demos = source if isinstance(source, Demos) else read_lean(source, config.read, at_most)
-    if not are_own(demos) and demos.format == "flat" and not isinstance(source, Demos):
-        # A version 1 run split a flat file at its flags alone, as a horizon that is never reached does.
-        demos = read_lean(source, replace(config.read, horizon=2**31), at_most)
-    if not are_own(demos):
-        raise InputError(f"{source} does not hold the demos that the run learned from.")
-    return demos
-
-
-def split_demos(run: Run, given: Demos | PathLike | None, env: EnvFactory, spare: int) -> tuple[Demos, int]:
-    """The episodes that the run's settings choose, and how many of the first ones it trained on.
-
-    Of a long file, only `spare` more than those are read.
-    """
-    config = imitation_config(run)
-    trained = config.episodes and config.episodes * env.spaces.tasks
-    enough = trained + spare if trained and config.select is None else None
-    chosen = for_tasks(chosen_demos(own_demos(run, given, env, enough), config), env.spaces, env.name)
-    demos, _ = fit_to_env(chosen, env.spaces, env.time_limit, env.name)
-    return demos, min(trained or demos.episodes, demos.episodes)

@@ -205,6 +205,7 @@ def chosen_demos(demos: Demos, asked: ImitationConfig) -> Demos:
         known_returns(chosen.at_most(asked.episodes), asked.method)
         # How an episode ends is often all that tells it from a good one, and needs no next observation.
         chosen = dataclasses.replace(chosen, has_successor=chosen.has_successor | chosen.terminated)
+        chosen = dataclasses.replace(chosen, intervened=None)  # rewards judge every step, whoever took it
     return chosen
 
 

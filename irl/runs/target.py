@@ -94,6 +94,7 @@ class Target(NamedTuple):
             "chunk": self.expert.chunk,
             "motion": self.expert.motion,
             "noise": self.expert.noise,
+            "mistakes": self.expert.mistakes,
             "with_lone_rows": None,
         }
         if self.expert.with_lone_rows:
@@ -148,4 +149,5 @@ def _restored_rows(state: State, spaces: Spaces, frames: int) -> ExpertData:
         motion=motion,
         held_rows=state["held_rows"],
         noise=state["noise"],
+        mistakes=state.get("mistakes"),
     )

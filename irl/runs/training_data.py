@@ -1,11 +1,13 @@
 """Chooses the rows and columns of the demos that a run learns from."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from irl.config import default
 from irl.config.schema import ImitationConfig
 from irl.config.usage import why_no_relations
 from irl.core.spaces import Spaces
@@ -45,7 +47,21 @@ def training_data(
         expert = rows()._replace(with_lone_rows=rows(lone=True))
     if share := config.validation.share:
         expert = expert.holding_out(share, config.seed, spaces.tasks)
-    return expert._replace(noise=noise, relations=relations)
+    return expert._replace(noise=noise, relations=relations, mistakes=_mistakes(demos, spaces, config))
+
+
+def _mistakes(demos: Demos, spaces: Spaces, config: ImitationConfig) -> np.ndarray | None:
+    """A takeover also says that what the policy did just before it was wrong."""
+    if demos.intervened is None or spaces.task:
+        return None
+    episode, leads_up = np.arange(demos.episodes).repeat(demos.lengths), np.zeros(demos.steps, bool)
+    for ahead in range(1, default.LEAD_UP_STEPS + 1):
+        leads_up[:-ahead] |= demos.intervened[ahead:] & (episode[ahead:] == episode[:-ahead])
+    leads_up &= ~demos.intervened & demos.has_successor
+    if not leads_up.any():
+        return None
+    wrong, policy = replace(demos, intervened=leads_up), config.policy
+    return expert_data(wrong, spaces, 1, config.seed, policy.frames, policy.action_repeat).rows.numpy()
 
 
 def _noise(demos: Demos, spaces: Spaces, config: ImitationConfig) -> np.ndarray:

@@ -31,6 +31,7 @@ TINY = {
     "encoder": {"channels": [2], "features": 3},
     **{
         agent: {"critic_hidden": [8], "batch_size": 16, "warmup_steps": 20, "burst_steps": 2}
+        | {"updates_per_step": 0.25}
         for agent in ("sac", "td3", "ddpg", "dqn", "hybrid")
     },
     "mpc": {"horizon": 2, "candidates": 4, "elites": 2, "iterations": 1, "warmup_steps": 20},
@@ -42,7 +43,7 @@ TINY = {
 TINY_IMITATION = merge(
     TINY,
     {
-        "discriminator": {"hidden": [8], "batch_size": 16, "updates_per_step": 0.5},
+        "discriminator": {"hidden": [8], "batch_size": 16, "updates_per_step": 0.125},
         "dagger": {"round_steps": 12, "updates_per_step": 0.5},
         "cloning": {"steps": 10, "batch_size": 16},
     },

@@ -9,7 +9,7 @@ from irl.demos.source import LazyArray, rows_of
 from irl.errors import InputError
 
 MARKS = ("terminated", "truncated", "done")
-PER_STEP = ("observations", "next_observations", "actions", "rewards", *MARKS, "has_successor")
+PER_STEP = ("observations", "next_observations", "actions", "rewards", *MARKS, "has_successor", "intervened")
 LABELS = ("episode", "step", "starts", "last", "success")  # the other marks that a step may have
 HELD = ("goal", "task")  # given for each step, for each episode, or once
 ASIDES = ("time", "timed_out", "discount")  # only a help, so they count only with a value for each step

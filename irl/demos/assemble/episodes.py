@@ -92,6 +92,7 @@ def _episodes(fields: Fields, source: Source, read: ReadConfig, notes: list[str]
         terminated=terminated,
         truncated=truncated,
         episode_ends=ends,
+        intervened=fields.get("intervened"),
     )
     demos = replace(demos, next_observations=successors, has_successor=has_successor)
     demos = with_success(demos, fields, source.format, read, notes)
@@ -106,7 +107,8 @@ def _pairs(fields: Fields, notes: list[str]) -> Demos:
         "Nothing marks episodes, so the rows are taken as unrelated pairs, which only cloning can use."
     )
     observations = fields["observations"]
-    demos = Demos.from_arrays(observations, actions=fields.get("actions"), next_observations=observations)
+    given = {role: fields.get(role) for role in ("actions", "intervened")}
+    demos = Demos.from_arrays(observations, next_observations=observations, **given)
     # Marks of success judge episodes, and rows that they call failed must not be imitated unasked.
     unread = ("success",) if "success" in fields and not np.all(fields["success"] == 1) else ()
     return replace(demos, has_successor=np.zeros(demos.steps, bool), unread=unread)

@@ -24,6 +24,7 @@ ALIASES = {
     "done": "dones done next.done episode_terminals",  # either of those two
     "last": "is_last",  # the row of an episode's final observation
     "has_successor": "has_successor",
+    "intervened": "intervened is_intervention complementary_info.is_intervention",
     "success": "success is_success next.success successes successful succeeded is_successful "
     "episode_success task_success",
     "episode": "episode episode_id episode_index episode_idx episode_number eps_id ep trajectory "

@@ -116,7 +116,7 @@ def _rlds_steps(fields: Fields, rows: int, notes: list[str]) -> Fields:
 
 def _moved_up(fields: Fields) -> Fields:
     """With each action and reward in the row of the observation that it was taken from."""
-    given = having(fields, "actions", "rewards")
+    given = having(fields, "actions", "rewards", "intervened")
     return fields | map_leaves(lambda array: np.roll(array, -1, axis=0), given)
 
 

@@ -157,7 +157,9 @@ class CellParser:
         if role in ("success", "time", "discount") and isinstance(value, list):
             return -1.0
         # A flag is often written only where it is set.
-        return 0.0 if role in (*MARKS, "starts", "last", "timed_out") and value != value else value
+        return (
+            0.0 if role in (*MARKS, "starts", "last", "timed_out", "intervened") and value != value else value
+        )
 
 
 def _number(cell: str, decimal_comma: bool) -> Any:

@@ -123,15 +123,17 @@ def _arrow_episode(folder: Path, limit: SizeLimit) -> Record:
     return ChainMap({key: take(table[key], slice(steps)) for key in _PER_STEP}, cast(Any, table))
 
 
-def _success(record: Record) -> Record:
+def _marks(record: Record) -> Record:
     """An episode's infos may begin with that of its reset."""
     infos, steps = None, rows_of(record["rewards"]) or 0
-    with suppress(ValueError, KeyError):  # they may hold anything, and matter only for this
+    with suppress(ValueError, KeyError):  # they may hold anything, and matter only for these
         infos = record["infos"]
-    marks = [infos[key] for key in SUCCESS_KEYS if isinstance(infos, Mapping) and key in infos]
-    if marks and is_column(marks[0], steps, steps + 1):
-        return {"success": marks[0][-steps:]}
-    return {}
+    found = {}
+    for role, keys in ("success", SUCCESS_KEYS), ("intervened", ("intervened",)):
+        marks = [infos[key] for key in keys if isinstance(infos, Mapping) and key in infos]
+        if marks and is_column(marks[0], steps, steps + 1):
+            found[role] = marks[0][-steps:]
+    return found
 
 
 @dataclass
@@ -142,7 +144,7 @@ class _Parts:
     texts: dict[str, None] = field(default_factory=dict)  # the paths of the parts that hold text
 
     def shaped(self, record: Record, observation: dict[str, Any], action: dict[str, Any]) -> Record:
-        shaped = {**{key: record[key] for key in _PER_STEP}, **_success(record)}
+        shaped = {**{key: record[key] for key in _PER_STEP}, **_marks(record)}
         for key, space in (("observations", observation), ("actions", action)):
             shaped[key] = self._as_space(record[key], space, key)
             if all(leaf is None for _, leaf in named_leaves(shaped[key], "")):

@@ -48,6 +48,7 @@ def save_flat(demos: Demos, path: Path) -> None:
         "rewards": demos.rewards,
         "terminals": demos.terminated,
         "timeouts": timeouts,
+        "intervened": demos.intervened,
     }
     lacking = np.flatnonzero(~demos.has_successor)
     # The layout's own way to say that last steps have no successor is to hold none.

@@ -134,11 +134,13 @@ def _episodes(demos: Demos) -> Iterator[dict[str, Any]]:
         last = take(demos.next_observations, slice(end - 1, end))
         truncated = demos.truncated[rows].copy()
         truncated[-1] |= not demos.terminated[end - 1]
-        infos = {}
+        infos = {}  # each begins with that of the reset
         if demos.success is not None and not np.isnan(demos.success[number]):
             is_last = np.arange(first, end + 1) == end
-            infos["infos"] = {"success": is_last & bool(demos.success[number])}
-        yield infos | {
+            infos["success"] = is_last & bool(demos.success[number])
+        if demos.intervened is not None:
+            infos["intervened"] = np.append(False, demos.intervened[rows])
+        yield ({"infos": infos} if infos else {}) | {
             "observations": concatenated([take(demos.observations, rows), last]),
             "actions": take(demos.actions, rows),
             "rewards": rewards[rows],

@@ -25,10 +25,11 @@ from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
 from irl.recovery.distill.columns import Choice
 from irl.recovery.distill.ranking import Episodes, Ranking, encoded, joined, past, play_spoiled, single_steps
-from irl.recovery.revisiting import Revisited, imitation_config, own_demos, revisiting, split_demos
+from irl.recovery.revisiting import Revisited, revisiting
 from irl.replay.buffer import Replay
 from irl.runs.advice import DISTILLED_COLUMNS
 from irl.runs.folder import CHECKPOINT_FILE, CHECKPOINT_FORMAT, Run
+from irl.runs.own_demos import imitation_config, own_demos, split_demos
 from irl.runs.target import Target
 
 log = logging.getLogger(__name__)

@@ -22,8 +22,9 @@ from irl.io.files import PathLike, require_file
 from irl.io.untrusted import reading
 from irl.recovery.distill.bags import columns_of
 from irl.recovery.distill.sheets import ANSWERS, read_sheet
-from irl.recovery.revisiting import Revisited, own_demos
+from irl.recovery.revisiting import Revisited
 from irl.rewards.additive import AdditiveReward
+from irl.runs.own_demos import own_demos
 
 
 class Preferences(NamedTuple):

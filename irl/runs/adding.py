@@ -1,0 +1,92 @@
+"""More demos for a run that is under way. They join its own, and it keeps a copy of them all."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from irl.config.reading import ReadConfig
+from irl.config.schema import ImitationConfig
+from irl.demos.dataset import Demos
+from irl.demos.families import per_task_sources
+from irl.demos.loading import DemoSource, read_config, settings_for
+from irl.demos.pooling import pooled
+from irl.demos.training import read_to_imitate
+from irl.demos.write.hdf5 import DEMO_FILE, is_run_copy
+from irl.errors import InputError
+from irl.runs.demo_checks import checked_aloud
+from irl.runs.folder import DEMOS_FILE, Run
+from irl.runs.own_demos import imitation_config, split_demos
+from irl.runs.settling import HELD_OUT_EPISODES, chosen_demos
+from irl.runs.setup import Setup
+from irl.runs.training_data import training_data
+from irl.training.team import Team
+
+log = logging.getLogger(__name__)
+
+FURTHER_STEPS = 20_000
+
+
+class Addition(NamedTuple):
+    demos: Demos
+    trusted: bool
+    pool_anyway: bool
+
+
+def addition_to(
+    run: Run, source: DemoSource | None, read: Mapping[str, Any] | None, trusted: bool, team: Team | None
+) -> Addition | None:
+    """Whatever can be refused without the env is refused here."""
+    if source is None:
+        if read or trusted:
+            raise InputError("--read and --trust-demos go with --add-demos.")
+        return None
+    config = imitation_config(run)
+    unfit = {
+        "learns offline": config.offline,
+        "asks its expert": "expert" in config.method_row.needs,
+        "learns from clips of motion": config.reads_motion,
+        "weighs its files": bool(config.weights),
+        "is shared between processes": team is not None,
+    }
+    if reason := next((reason for reason, holds in unfit.items() if holds), None):
+        raise _cannot_add(f"This run {reason}", run)
+    if (copy := run.path / DEMOS_FILE).exists() and not (DEMO_FILE.matches(copy) and is_run_copy(copy)):
+        raise InputError(f"The run would keep its demos in {copy}, which is another file. Move that away.")
+    settings = read_config(read) if read else settings_for(per_task_sources(source) or [source], config.read)
+    demos = read_to_imitate(source, settings, select=None, episodes=None)
+    return Addition(demos, trusted or config.trust_demos, settings.pool_anyway)
+
+
+def with_added_demos(setup: Setup, run: Run, addition: Addition) -> Setup:
+    """The networks keep their scales and relations, and the score keeps its yardstick."""
+    env, config, target = setup.env, setup.config, setup.target
+    assert isinstance(config, ImitationConfig) and target
+    if env.spaces.task:
+        raise _cannot_add("This run learns a family of tasks", run)
+    own, trained = split_demos(run, None, env, spare=HELD_OUT_EPISODES)
+    added = checked_aloud(addition.demos, env, refuse=not addition.trusted)
+    if added.digest in (own.picked(np.array([number])).digest for number in range(trained)):
+        raise InputError("The run already has these demos. To go on with it, leave out --add-demos.")
+
+    parts = {"the run's demos": own.first(trained), "the added demos": added}
+    if own.episodes > trained:  # last, where `irl recovery` looks for them
+        parts["the run's held-out demos"] = own.picked(np.arange(trained, own.episodes))
+    copy, read = str((run.path / DEMOS_FILE).resolve()), ReadConfig(max_gb=config.read.max_gb)
+    config = replace(config, demos=copy, read=read, select=None, episodes=trained + added.episodes)
+    demos = pooled(list(parts.values()), list(parts), addition.pool_anyway)
+
+    used = chosen_demos(demos, config).first(config.episodes)
+    unrelated = replace(config, relations="none")
+    expert = training_data(used, env.spaces, unrelated, np.ones(used.episodes), env.time_limit)
+    log.info("The demos grow from %d to %d transitions.", len(target.expert.table), len(expert.table))
+    target = target._replace(expert=expert._replace(noise=target.expert.noise))
+    return setup._replace(config=config, target=target, demos=demos)
+
+
+def _cannot_add(reason: str, run: Run) -> InputError:
+    return InputError(
+        f"{reason}, and takes no more demos. Start a new one with all of them, and --start.actor {run.path}."
+    )
