@@ -45,7 +45,7 @@ from irl.nets.encoders import OwnEncoder
 from irl.policies.given_rewards import RewardSource
 from irl.policies.loading import PolicySource
 from irl.runs import folder as runs
-from irl.runs.adding import FURTHER_STEPS, Addition, addition_to, with_added_demos
+from irl.runs.adding import FURTHER_STEPS, Addition, addition_to, with_added_demos, without_restarts
 from irl.runs.folder import Run
 from irl.runs.logs import Callback
 from irl.runs.monitor import Monitor
@@ -297,6 +297,7 @@ def _go_on(
                 )
             setup = with_added_demos(setup, run, addition)
             config = setup.config
+            state["training"]["weights"] = without_restarts(state["training"]["weights"])
         require_size(team, len(state["training"].get("followers", ())) + 1)
         monitor = Monitor(run.path, setup, setup.build(team))
         monitor.restore(state)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from irl.cloning.restarts import Restarts
 from irl.config.reading import ReadConfig
 from irl.config.schema import ImitationConfig
 from irl.demos.dataset import Demos
@@ -76,6 +77,7 @@ def with_added_demos(setup: Setup, run: Run, addition: Addition) -> Setup:
         parts["the run's held-out demos"] = own.picked(np.arange(trained, own.episodes))
     copy, read = str((run.path / DEMOS_FILE).resolve()), ReadConfig(max_gb=config.read.max_gb)
     config = replace(config, demos=copy, read=read, select=None, episodes=trained + added.episodes)
+    config = replace(config, cloning=replace(config.cloning, restarts=0))  # a new clone would undo the actor
     demos = pooled(list(parts.values()), list(parts), addition.pool_anyway)
 
     used = chosen_demos(demos, config).first(config.episodes)
@@ -84,6 +86,11 @@ def with_added_demos(setup: Setup, run: Run, addition: Addition) -> Setup:
     log.info("The demos grow from %d to %d transitions.", len(target.expert.table), len(expert.table))
     target = target._replace(expert=expert._replace(noise=target.expert.noise))
     return setup._replace(config=config, target=target, demos=demos)
+
+
+def without_restarts(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Of a checkpoint's, those that the run has after the addition."""
+    return {name: array for name, array in weights.items() if not name.startswith(f"{Restarts.name}.")}
 
 
 def _cannot_add(reason: str, run: Run) -> InputError:
