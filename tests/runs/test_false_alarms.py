@@ -7,6 +7,7 @@ from gymnasium.spaces import Box
 from gymnasium.wrappers import TimeLimit
 
 import irl
+from tools.experiments.demos import arm_env, scripted_arm
 
 
 class Slider(gym.Env):
@@ -90,3 +91,11 @@ def test_a_valve_that_is_often_wide_open_is_not_taken_as_scaled():
         return rng.uniform(0.998, 1.002, 1).clip(0, 1)
 
     assert not said(operator, "irl/Tank-v0", "irl/Tank-v0", episodes=2)
+
+
+def test_a_gripper_that_is_held_open_by_what_it_grasps():
+    pytest.importorskip("metaworld")
+    demos = scripted_arm("box-close", seed=2, actions=True)
+    assert not any(
+        "physics" in text for text in irl.inspect_demos(demos, **arm_env("box-close", False))["warnings"]
+    )

@@ -98,6 +98,9 @@ def _actions_do_nothing(log: Comparison) -> bool:
     # Where the actions hardly vary, the few large effects are the fit's own errors.
     if telling.sum() < 2 * LEAST_VOTES or sizes.mean() < APART:
         return False
+    # Of a robot with several motors, one column alone may be held still by a contact, as a gripper's is.
+    if not law.exact and (np.abs(gaps).mean(0) > 1).sum() < min(2, steps.actions.shape[1]):
+        return False
     misses, gaps = misses[telling], gaps[telling]
     ours, theirs, effects = (np.linalg.norm(values, axis=1) for values in (misses, misses - gaps, gaps))
     surest = slice(max(LEAST_VOTES, len(ours) // 5))
