@@ -218,9 +218,9 @@ class Player(NamedTuple):
     ) -> Transition:
         success = next((bool(np.all(info[key])) for key in SUCCESS_KEYS if key in info), None)
         entry = info_entry(info, self.info_key) if self.info_key else None
-        outcome = map_leaves(_own_copy, raw), bool(terminated), bool(truncated)
-        marks = success, entry, NO_FINAL_OBS not in info, getattr(self.policy, "intervened", None)
-        return Transition(obs, action, float(reward), *outcome, *marks)
+        outcome = float(reward), map_leaves(_own_copy, raw), bool(terminated), bool(truncated)
+        intervened = getattr(self.policy, "intervened", None)
+        return Transition(obs, action, *outcome, success, entry, NO_FINAL_OBS not in info, intervened)
 
 
 def _own_copy(values: Any) -> np.ndarray:

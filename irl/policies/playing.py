@@ -104,6 +104,7 @@ def record(
         player = controller and _admitted(controller, factory)
         if player and supervisor:
             player = Takeover(player, supervisor)
+        playing: Callable[..., Iterable[list[Transition]]]
         if teleop:
             import_extra("pygame", extra="teleop")
             from irl.policies.teleop.session import Teleop, teleoperated

@@ -1,6 +1,7 @@
 """A reward that can be read: concave curves of a column or of a difference, added up or met in stages."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self, cast
 
 import msgspec
@@ -163,9 +164,6 @@ class AdditiveReward(RewardNet):
     def restored(cls, saved: State) -> Self:
         spaces, terms = Spaces.restored(saved["spaces"]), msgspec.convert(saved["terms"], list[Term])
         hinges = saved["weights"]["g.0.knots"].shape[1]
-
-        def new() -> Self:
-            recut = Recut(spaces.obs_size) if "normalizer.recut.turns" in saved["weights"] else None
-            return cls(spaces, saved["inputs"], saved["gamma"], terms, hinges, recut)
-
-        return rebuild(new, saved["weights"])
+        recuts = "normalizer.recut.turns" in saved["weights"]
+        new = partial(cls, spaces, saved["inputs"], saved["gamma"], terms, hinges)
+        return rebuild(lambda: new(Recut(spaces.obs_size) if recuts else None), saved["weights"])

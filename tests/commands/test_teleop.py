@@ -88,6 +88,20 @@ def test_the_mouse_points(space, expected, play):
     assert play([moved, "return", ".", "y"], space=space, teleop="mouse").actions.tolist() == [expected]
 
 
+def test_a_velocity_ends_when_the_mouse_leaves_the_window(play):
+    moved, left = (
+        pygame.event.Event(pygame.MOUSEMOTION, pos=(720, 270)),
+        pygame.event.Event(pygame.WINDOWLEAVE),
+    )
+    assert play(["return", moved, left, "y"], teleop="mouse").actions.tolist() == [[2, 0], [0, 0]]
+
+
+def test_a_device_is_reset_before_the_person_is_asked(play):
+    desk, steps = Desk(), []
+    frames = ["return", *"....", lambda: steps.append(desk.obs[0]), "y"]
+    assert play(frames, env=desk, single_env=True, action_mode="velocity").steps == 4 and steps == [0]
+
+
 @pytest.fixture
 def gamepad(monkeypatch):
     monkeypatch.setattr(pygame.joystick, "get_count", lambda: 1)

@@ -36,6 +36,7 @@ class Hands:
     def __init__(self, device: str) -> None:
         self.device = device
         self.pointer = np.zeros(2)  # from -1 to 1 across the picture, rightwards and downwards
+        self.points = False  # while the pointer is in the window
         self.held: set[str | int] = set()  # keys by name, and a gamepad's buttons by number
         self.tapped: set[str | int] = set()  # since the last poll
         self.sticks: dict[int, float] = {}
@@ -88,6 +89,9 @@ class Hands:
                 raise InputError("The gamepad was unplugged.")
             case pygame.MOUSEMOTION:
                 self.pointer = (2 * np.subtract(event.pos, picture.center) / picture.size).clip(-1, 1)
+                self.points = True
+            case pygame.WINDOWLEAVE:
+                self.points = False
         return None
 
     def _press(self, key: str | int) -> None:
@@ -120,7 +124,7 @@ class Steering:
     def action(self, hands: Hands) -> np.ndarray:
         pushes = hands.axes(len(self.low))
         self.position = (self.position + self.stride * pushes).clip(self.low, self.high)
-        if hands.device == "mouse":
+        if hands.device == "mouse" and hands.points:
             count = min(len(pushes), 2)
             pushes[:count] = (hands.pointer * [1, -1])[:count]
             pointed = self.low + (np.resize(hands.pointer, len(pushes)) + 1) / 2 * (self.high - self.low)

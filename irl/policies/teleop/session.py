@@ -18,6 +18,7 @@ from irl.tasks.family import seed_for_task
 
 USUAL_FPS = 20
 VERDICTS = {Command.SUCCESS: True, Command.FAILURE: False}
+CLAIMS = {None: "", True: " The env says so.", False: " The env says that it failed."}
 COMMANDS_HELP = "Y success   N failure   Backspace redo   Esc stop"
 
 
@@ -44,7 +45,8 @@ class Operator:
         self.controls = controls_for(env.action_space, teleop.device, teleop.mode, window.fps)
         self.hands, self.heading = Hands(teleop.device), ""
         self.intervened: bool | None = None  # in the last step. Without a policy there is nothing to mark.
-        if not factory.gate.open and isinstance(self.controls, Steering):
+        self.on_device = not factory.gate.open
+        if self.on_device and isinstance(self.controls, Steering):
             _require_safe_start(teleop, policy)
 
     def predict(
@@ -52,7 +54,7 @@ class Operator:
     ) -> tuple[Any, Any]:
         if episode_start:
             self.intervened = None
-            if self.wait(observation, "Press Enter to start.", Command.START) is Command.STOP:
+            if self._wait(self._view(observation), "Press Enter to start.", Command.START) is Command.STOP:
                 raise _Ended(Command.STOP)
         playing = "You have taken over." if self.intervened else "Recording."
         command = self._show(self._view(observation), playing)
@@ -71,9 +73,13 @@ class Operator:
         if self.policy:
             self.policy.seed(seed)
 
-    def wait(self, observation: Any, prompt: str, *wanted: Command) -> Command:
-        """The env stands still meanwhile."""
-        view = self._view(observation)
+    def verdict(self, steps: list[Transition]) -> Command:
+        view, claim = self._view(steps[-1].next_observations), CLAIMS[outcome(steps)]
+        if self.on_device:  # or it would go on with its last command while the person thinks
+            self.env.reset()
+        return self._wait(view, f"Did it succeed?{claim}", *VERDICTS, Command.REDO)
+
+    def _wait(self, view: np.ndarray | list[str], prompt: str, *wanted: Command) -> Command:
         while (command := self._show(view, prompt, alert=True)) not in (*wanted, Command.STOP):
             pass
         return command
@@ -141,6 +147,7 @@ def teleoperated(
 def _attempt(operator: Operator, seed: int, stochastic: bool) -> tuple[list[Transition], Command]:
     """One that the person stops half way is dropped. One that has ended is kept, even with no verdict."""
     steps: list[Transition] = []
+    command: Command
     try:
         for step in Player(operator, not stochastic).episode(operator.env, seed):
             steps.append(step)
@@ -151,12 +158,7 @@ def _attempt(operator: Operator, seed: int, stochastic: bool) -> tuple[list[Tran
             return [], Command.REDO
         command, steps[-1] = ended.command, steps[-1]._replace(truncated=True)
     else:
-        said = {None: "", True: " The env says it succeeded.", False: " The env says it failed."}[
-            outcome(steps)
-        ]
-        command = operator.wait(
-            steps[-1].next_observations, f"Did it succeed?{said}", *VERDICTS, Command.REDO
-        )
+        command = operator.verdict(steps)
     if command in VERDICTS:
         steps = [step._replace(success=VERDICTS[command]) for step in steps]
     return steps, command
