@@ -212,6 +212,7 @@ STILL = 0.1  # a place at first moves less than this share of its spread over th
 NEGLIGIBLE_SPREAD = 0.05  # of a column's whole deviation
 LEAST_SPREAD = 0.2  # of a group's largest deviation, by which any of its differences is scaled
 DAMPING = 0.1  # the weight of a column that only tells episodes apart
+SWINGS = 8  # crossings of the demos' mean in a usual episode, from which a column is never damped
 AMPLE_EPISODES = 20  # so many are not memorised by an untied column, so its damping has faded
 NEIGHBOURS = 4  # other episodes, from whose nearest rows a held-out one is predicted
 CLEAR_GAIN = 0.5  # held-out episodes overrule a choice if the error falls to this share without it

@@ -150,6 +150,10 @@ def _weighed(
     least = max(default.DAMPING, (len(paths) / default.AMPLE_EPISODES) ** 2)
     weights[untied] = np.minimum(np.maximum(agreement, least), 1)
 
+    # One that swings to and fro, as a leg does, is hard to predict, and yet tells no episodes apart.
+    swings = np.median(np.diff(columns > 0, axis=1).sum(1), axis=0)
+    weights[[column for column in untied if swings[column] >= default.SWINGS]] = 1
+
     # One on which they differ may be the very cue that decides the action. Only two demos may share it.
     inputs = _inputs(relations, paths, columns)
     error = _error(inputs, outcomes, neighbours=1)

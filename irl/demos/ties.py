@@ -73,9 +73,13 @@ def _stage_length(paths: np.ndarray) -> int:
 
 def _is_place(paths: np.ndarray) -> np.ndarray:
     opening = paths[:, : max(_stage_length(paths) // 2, 3)]
-    spread = opening.mean(1).std(0)
-    stays = np.median(opening.std(1), axis=0) < default.STILL * spread
-    return stays & (spread > default.NEGLIGIBLE_SPREAD * paths.std((0, 1)))
+    starts, wobble = opening.mean(1), opening.std(1)  # [episodes, columns]
+    spread = starts.std(0)
+    limit = default.STILL * spread
+    stays = np.median(wobble, axis=0) < limit
+    # A contact force stays put too, but only at zero, so it has to differ in the episodes in which it stays.
+    differs = np.ma.masked_array(starts, wobble >= limit).std(0).filled(0) > limit
+    return stays & differs & (spread > default.NEGLIGIBLE_SPREAD * paths.std((0, 1)))
 
 
 def _ties(paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -142,11 +142,23 @@ def test_a_cue_that_decides_the_action_is_not_damped():
     assert found(paths, moves_of(paths) + paths[:, 1:, 6:].reshape(-1, 1) - 40.5).weights[6] == 1
 
 
+def test_the_legs_of_a_robot_that_walks_to_its_goal_are_not_damped():
+    phases = np.random.default_rng(0).uniform(0, 2 * np.pi, (5, 1, 3))
+    legs = np.sin(phases + np.arange(STEPS + 1)[:, None] * [0.7, 0.9, 1.3])
+    assert found(np.dstack([fetching(0), legs])).idle == [6]
+
+
+def test_a_contact_in_the_opening_of_one_episode_is_no_place():
+    forces = np.zeros((5, STEPS + 1, 2))
+    forces[0, 1], forces[:, 20::7] = 1, np.random.default_rng(0).random((5, 6, 1))
+    assert found(forces * [1, 0.9]) is None
+
+
 def test_ample_episodes_damp_no_untied_column():
     assert found(fetching(0, episodes=25)).idle == []
 
 
-@pytest.mark.parametrize("env", ["Hopper-v5", "HalfCheetah-v5", "Pendulum-v1"])
+@pytest.mark.parametrize("env", ["Hopper-v5", "HalfCheetah-v5", "Ant-v5", "Pendulum-v1"])
 def test_gaits_and_swings_have_none(env):
     demos = irl.record(env, env_kwargs={"max_episode_steps": 200}, episodes=4)
     assert irl.inspect_demos(demos)["relations"] == []
