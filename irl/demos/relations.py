@@ -151,8 +151,7 @@ def _weighed(
     weights[untied] = np.minimum(np.maximum(agreement, least), 1)
 
     # One that swings to and fro, as a leg does, is hard to predict, and yet tells no episodes apart.
-    swings = np.median(np.diff(columns > 0, axis=1).sum(1), axis=0)
-    weights[[column for column in untied if swings[column] >= default.SWINGS]] = 1
+    weights[[column for column in untied if _swings(columns[..., column]) >= default.SWINGS]] = 1
 
     # One on which they differ may be the very cue that decides the action. Only two demos may share it.
     inputs = _inputs(relations, paths, columns)
@@ -162,6 +161,12 @@ def _weighed(
         if _error(with_column, outcomes, neighbours=1) < default.CLEAR_GAIN * error:
             weights[column] = 1
     return relations._replace(idle=[column for column in untied if weights[column] < 0.5])
+
+
+def _swings(standardised: np.ndarray) -> float:
+    """How often a usual episode goes from well below the mean to well above it, or back."""
+    sides = (episode[np.abs(episode) > default.SWING_SIZE] > 0 for episode in standardised)
+    return float(np.median([np.count_nonzero(np.diff(own)) for own in sides]))
 
 
 def _of_groups(groups: list[Group], paths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
