@@ -11,6 +11,7 @@ from hypothesis import settings
 import irl
 from irl.cli.main import main
 from irl.config.layers import merge
+from irl.evaluation import match
 from irl.runs.monitor import Monitor
 from tests.support import envs
 from tests.support.runs import ROOT, tiny
@@ -69,6 +70,16 @@ def small_recovery(request, monkeypatch):
     if "pictures" not in request.keywords:
         for drawing in ("_scatter", "_heat_maps"):
             monkeypatch.setattr(f"irl.recovery.page.{drawing}", lambda figures: b"")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def few_transported_points(request):
+    """Matching hundreds of states takes a fifth of a tiny run, and few tests read the distance."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name not in ("evaluation", "learning", "released", "sweeps"):
+            exact = match.wasserstein
+            patch.setattr(match, "wasserstein", lambda first, second, points: exact(first, second, 64))
+        yield
 
 
 @pytest.fixture

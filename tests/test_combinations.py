@@ -78,7 +78,12 @@ def cell(method, agent):
     )
 
 
-@pytest.mark.parametrize("method", METHODS)
+LIKE_DAC = ("gail", "fairl", "w1")  # but for a formula
+
+
+@pytest.mark.parametrize(
+    "method", [pytest.param(name, marks=[pytest.mark.slow] * (name in LIKE_DAC)) for name in METHODS]
+)
 def test_the_documented_table_is_what_trains(method):
     manual = (ROOT / "docs/reference/agents.md").read_text()
     assert f"| {' | '.join(AGENTS)} |" in manual

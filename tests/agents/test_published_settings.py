@@ -56,9 +56,12 @@ def test_td3_clips_the_actors_gradient():
     assert agent.actor_optimizer.mean.norm() == pytest.approx(1e-4, rel=1e-2)
 
 
+EVERY_STEP = {"burst_steps": 1, "updates_per_step": 1}
+
+
 def test_the_actor_has_a_rate_of_its_own(line_demos):
     rates = {"lr": 0.01, "actor_lr": 0.001, "actor_lr_schedule": "linear", "lr_schedule": "constant"}
-    trainer = trainer_for(line_demos, agent="td3", steps=21, td3=rates | {"burst_steps": 1})
+    trainer = trainer_for(line_demos, agent="td3", steps=21, td3=rates | EVERY_STEP)
     before = oracle.as_float64(agent := trainer.modules["agent"])
     list(trainer.rounds())
     # Adam's first step is as long as its rate. This one begins at step 20 of 21.
@@ -71,7 +74,7 @@ def test_the_step_schedule_halves_every_hundred_thousand_steps():
 
 
 def test_dqn_copies_its_target_once_in_a_period():
-    dqn = {"tau": 0, "target_period": 3, "burst_steps": 1}
+    dqn = {"tau": 0, "target_period": 3} | EVERY_STEP
     trainer = trainer_for(irl.record("CartPole-v1", episodes=1), agent="dqn", steps=27, dqn=dqn)
     agent = trainer.modules["agent"]
     pairs = [(agent.target_actor.net, agent.actor.net), (agent.target_value, agent.value)]

@@ -41,7 +41,9 @@ def test_tensorboard_holds_each_row_once_across_a_resume(line_demos, tmp_path):
         if row["step"] == 72:
             raise ZeroDivisionError
 
-    settings = tiny(log={"tensorboard": True}, checkpoint={"every": 30})
+    settings = tiny(
+        log={"tensorboard": True}, checkpoint={"every": 30}, discriminator={"updates_per_step": 0.25}
+    )
     with pytest.raises(ZeroDivisionError):
         irl.train(line_demos, out=tmp_path, callback=stop, **settings)
     rows = irl.resume(tmp_path).metrics[1:]

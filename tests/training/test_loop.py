@@ -106,7 +106,7 @@ def test_update_ratios_count_from_the_end_of_the_warm_up(line_demos, ratio, expe
     assert trainer.context.replay.added == 96
     assert trainer.modules["agent"].critic_optimizer.count == expected
     assert trainer.modules["agent"].actor_optimizer.count == expected / 19
-    assert trainer.modules["discriminator"].optimizer.count == 38
+    assert trainer.modules["discriminator"].optimizer.count == 9  # an eighth of 76
 
 
 @agents
@@ -116,6 +116,7 @@ def test_a_linear_rate_is_half_at_half_the_budget_also_across_a_resume(agent, tm
             raise ZeroDivisionError
 
     linear = {agent: {"lr": 0.002, "lr_schedule": "linear"}, "log": {"every": 1}, "checkpoint": {"every": 24}}
+    linear[agent] |= {"updates_per_step": 1} if agent == "sac" else {}
     with pytest.raises(ZeroDivisionError):
         irl.train_expert("StayAlive-v0", out=tmp_path, callback=stop, **tiny_expert(agent=agent, **linear))
     # A round learns at the rate of its first step.
