@@ -20,6 +20,9 @@ settings.register_profile("quick", max_examples=40, deadline=None, derandomize=T
 settings.load_profile("quick")
 torch.set_num_threads(1)
 
+# Tests that judge a distance, or compare it with that of another process.
+READ_DISTANCES = {"evaluation", "learning", "released", "sweeps", "test_resume.py", "test_distributed.py"}
+
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=1, metavar="N", help="run each learning test on N seeds")
@@ -76,7 +79,7 @@ def small_recovery(request, monkeypatch):
 def few_transported_points(request):
     """Matching hundreds of states takes a fifth of a tiny run, and few tests read the distance."""
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.parent.name not in ("evaluation", "learning", "released", "sweeps"):
+        if READ_DISTANCES.isdisjoint(request.path.parts):
             exact = match.wasserstein
             patch.setattr(match, "wasserstein", lambda first, second, points: exact(first, second, 64))
         yield

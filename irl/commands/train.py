@@ -21,7 +21,9 @@ from irl.config.validation import plain, validate
 from irl.core.credentials import given_again, supplying
 from irl.core.plugins import Plugins, require_plugins, take_plugins
 from irl.core.runtime import cpu_settings
+from irl.core.signals import deferred_signals
 from irl.core.spaces import Spaces
+from irl.demos.dataset import Demos
 from irl.demos.families import per_task_sources
 from irl.demos.loading import DemoSource
 from irl.demos.write.hdf5 import save_demos
@@ -29,7 +31,7 @@ from irl.envs.absent import NoEnv
 from irl.envs.factory import EnvSource
 from irl.envs.keeping import keeping
 from irl.envs.opening import connected
-from irl.errors import InputError, require_at_least
+from irl.errors import InputError, Interrupted, require_at_least
 from irl.interfaces import Agent, Method
 from irl.io.files import PathLike
 from irl.keywords import (
@@ -316,16 +318,24 @@ def _go_on(
     schedule = getattr(config.agent_settings, "lr_schedule", None)
     if config.steps != saved.steps and config.has_agent and schedule == "linear":
         log.warning("The linear learning rate is stretched over the new total, so it jumps here.")
-    task = runs.read_task(run)
+    settings = stored_settings(config, factory.traits)
     if setup.demos:
-        for learner in monitor.trainer.learners:
-            learner.demos_added()
-        monitor.save_checkpoint()
-        save_demos(setup.demos, run.path / runs.DEMOS_FILE, run_copy=True)
-        task = replace(task, demos_digest=setup.demos.digest)
-    if config != saved or setup.demos:
-        runs.write_config(run, stored_settings(config, factory.traits), task)
+        _take_in(setup.demos, run, monitor, settings)
+    elif config != saved:
+        runs.write_config(run, settings, runs.read_task(run))
     monitor.train(started, callback)
+
+
+def _take_in(demos: Demos, run: Run, monitor: Monitor, settings: Settings) -> None:
+    """The copy is written first, since the run still opens if the disk is then too full for the rest."""
+    for learner in monitor.trainer.learners:
+        learner.demos_added()
+    with deferred_signals() as signals:  # the checkpoint and the settings have to agree
+        save_demos(demos, run.path / runs.DEMOS_FILE, run_copy=True)
+        monitor.save_checkpoint()
+        runs.write_config(run, settings, replace(runs.read_task(run), demos_digest=demos.digest))
+    if signals:
+        raise Interrupted(signals[0], "The demos are added. To go on, resume without --add-demos.")
 
 
 def _start(
