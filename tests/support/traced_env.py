@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import suppress
 import uuid
 from pathlib import Path
 
@@ -33,8 +34,9 @@ class Traced(gym.Env):
         self.steps += 1
         if self.steps == self.fatal_step:
             for permit in self.folder.glob("kill*"):
-                permit.unlink()
-                os.kill(os.getpid(), signal.SIGKILL)
+                with suppress(FileNotFoundError):  # an env in another process has just taken it
+                    permit.unlink()
+                    os.kill(os.getpid(), signal.SIGKILL)
         if self.company:  # the step ends only once that many envs are in theirs
             (self.folder / f"stepping-{self.name}").touch()
             deadline = time.monotonic() + 30
