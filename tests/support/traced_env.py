@@ -3,8 +3,8 @@
 import os
 import signal
 import time
-from contextlib import suppress
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import gymnasium as gym
