@@ -27,9 +27,7 @@ class Demos:
     truncated: np.ndarray
     episode_ends: np.ndarray  # one past each episode's last row
     success: np.ndarray | None = None  # for each episode: 1, 0, or NaN where its file has no marks
-    intervened: np.ndarray | None = (
-        None  # where someone took over from a policy. Only those steps are theirs.
-    )
+    intervened: np.ndarray | None = None  # the steps in which someone took over from a policy
     places: np.ndarray | None = None  # each episode's number in all that was read, once some may be left out
     env_id: str | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)

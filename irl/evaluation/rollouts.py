@@ -150,7 +150,7 @@ def as_demos(episodes: Iterable[list[Transition]], **details: Any) -> Demos:
     steps = chain.from_iterable(episodes := list(episodes))
     *columns, marks, _, has_successor, intervened = zip(*steps, strict=True)
     stacked = [map_leaves(lambda *leaves: np.stack(leaves), *column) for column in columns]
-    arrays = dict(zip(Transition._fields, stacked, strict=False))
+    arrays = dict(zip(Transition._fields[:-4], stacked, strict=True))
     if intervened[0] is not None:
         arrays["intervened"] = intervened
     if any(mark is not None for mark in marks):
