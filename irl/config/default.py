@@ -208,6 +208,7 @@ STAGE_SHARE = 0.1  # of an episode, over which a tie has to hold
 TIE = 0.6  # the most that a tied pair's difference varies, as a share of either column's deviation
 UNLIKELY_TIE = 0.1  # the same for a pair that never meets, or that has unlike units
 MOVING_TIE_SHARE = 0.25  # of those limits, where neither column is a place
+GOAL_TIE_FACTOR = 3.0  # on those limits, between a group and a place that never moves
 STILL = 0.1  # a place at first moves less than this share of its spread over the episodes
 NEGLIGIBLE_SPREAD = 0.05  # of a column's whole deviation
 LEAST_SPREAD = 0.2  # of a group's largest deviation, by which any of its differences is scaled

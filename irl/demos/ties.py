@@ -33,10 +33,18 @@ def tied_groups(paths: np.ndarray, among: list[int]) -> list[Group]:
         return []
     looseness, factors = _ties(paths)
     group_of = {column: {column: 1.0} for column in among}
-    for a, b in sorted(combinations(among, 2), key=lambda pair: looseness[pair]):
+    goals = places - set(np.flatnonzero(_moves(paths)).tolist())
+
+    def limit(a: int, b: int) -> float:
+        smaller, larger = sorted((group_of[a].keys(), group_of[b].keys()), key=len)
+        # A goal matters only through what goes to it, so less is asked of a group that still lacks one.
+        if len(smaller) == 1 < len(larger) and goals & smaller and not goals & larger:
+            return default.GOAL_TIE_FACTOR
         # Two moving columns often go together by chance, so more is asked of them.
-        limit = 1.0 if places & {a, b} else default.MOVING_TIE_SHARE
-        if looseness[a, b] < limit and group_of[a] is not group_of[b]:
+        return 1.0 if places & {a, b} else default.MOVING_TIE_SHARE
+
+    for a, b in sorted(combinations(among, 2), key=lambda pair: looseness[pair]):
+        if looseness[a, b] < limit(a, b) and group_of[a] is not group_of[b]:
             to_unit_of_a = group_of[a][a] * factors[a, b] / group_of[b][b]
             joined = group_of[a] | {column: to_unit_of_a * unit for column, unit in group_of[b].items()}
             group_of |= dict.fromkeys(joined, joined)
@@ -110,8 +118,12 @@ def _ties_in_stage(rows: np.ndarray, overall: np.ndarray) -> tuple[np.ndarray, n
     return np.where(meet | (factor == 1), looseness, np.inf), factor
 
 
+def _moves(paths: np.ndarray) -> np.ndarray:
+    return np.median(paths.std(1), axis=0) > default.NEGLIGIBLE_SPREAD * paths.std((0, 1))
+
+
 def _is_movable(paths: np.ndarray, units: dict[int, float], places: set[int]) -> bool:
-    moves = np.median(paths.std(1), axis=0) > default.NEGLIGIBLE_SPREAD * paths.std((0, 1))
+    moves = _moves(paths)
     for mover, place in product(units, places & units.keys()):
         ends, drawn = units[mover] * paths[:, -1, mover], units[place] * paths[:, 0, place]
         if moves[mover] and (ends - drawn).std() < default.TIE * drawn.std():

@@ -79,6 +79,14 @@ def test_hand_crate_and_goal_are_tied_along_each_axis(seed, with_actions):
     assert relations.idle == [6]
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_goal_that_is_reached_only_roughly_is_still_tied(seed):
+    paths = fetching(seed)
+    goal_x = paths[:, :1, 4]
+    paths[..., 4] += 0.8 * goal_x.std() * np.array([[1], [-1], [1], [-1], [0]])
+    assert [columns for columns, _ in groups_of(found(paths))] == [[0, 2, 4], [1, 3, 5]]
+
+
 def test_coordinates_count_where_the_demos_end_in_a_fixed_place():
     paths = fetching(0, goal=np.array([0.5, 7.5]))
     relations = found(paths, moves_of(paths))
