@@ -75,12 +75,13 @@ def arm(trial: Trial, task: str, actions: bool = True, disguised: bool = False) 
 
 def distilled_arm(trial: Trial, task: str, steps: int, true_reward: bool = False) -> Figures:
     """A fresh agent on the stages of a cloning run, or on Meta-World's own reward."""
-    env, reward = arm_env(task, rewards=True), None
+    env, reward = arm_env(task, rewards=true_reward), None
     if not true_reward:
-        run = trial.train(demos=scripted_arm(task, trial.seed, actions=True), **arm_env(task, rewards=False))
+        run = trial.train(demos=scripted_arm(task, trial.seed, actions=True), **env)
         reward = irl.distill_reward(run, out=trial.folder / "reward.safetensors", force=True)["file"]
     agent = trial.finish("agent", irl.train_expert, reward=reward, steps=steps, **env, **EVALUATION)
-    return {"steps": steps, "success": irl.evaluate(agent, episodes=50, seed=trial.seed)["success_rate"]}
+    found = irl.evaluate(agent, **arm_env(task, rewards=True), episodes=50, seed=trial.seed)
+    return {"steps": steps, "success": found["success_rate"]}
 
 
 def batched_pendulums(trial: Trial, **evaluation: Any) -> Figures:
