@@ -9,8 +9,7 @@ demo: .venv/installed
 	$(BIN)/irl record Hopper-v5 --episodes 6 --out $(DEMO)/demos.h5 --force
 	$(BIN)/irl train --demos $(DEMO)/demos.h5 --episodes 4 --steps 30000 --eval.episodes 3 --out $(DEMO)/hopper --force
 	$(BIN)/irl eval $(DEMO)/hopper
-	$(BIN)/irl distill $(DEMO)/hopper --out $(DEMO)/hopper/distilled.safetensors --force
-	$(BIN)/irl recovery $(DEMO)/hopper --reward $(DEMO)/hopper/distilled.safetensors --retrain-steps 100000 --no-controls
+	$(BIN)/irl recovery $(DEMO)/hopper --retrain-steps 100000 --no-controls
 
 test: .venv/installed-dev
 	$(BIN)/pytest -n 2 --dist worksteal

@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from irl.more.pretraining.command import pretrain as pretrain
     from irl.policies.loading import load_policy as load_policy
     from irl.policies.playing import record as record
-    from irl.recovery.distill.asking import ask_preferences as ask_preferences
-    from irl.recovery.distill.command import distill_reward as distill_reward
+    from irl.recovery.asking import ask_preferences as ask_preferences
+    from irl.recovery.distilling import distill_reward as distill_reward
     from irl.recovery.study import measure_recovery as measure_recovery
     from irl.reports.page import report as report
     from irl.rewards.saved import LearnedReward as LearnedReward
@@ -47,9 +47,9 @@ _HOMES = {
     "LearnedReward": "rewards.saved",
     "Run": "runs.folder",
     "TrainingError": "errors",
-    "ask_preferences": "recovery.distill.asking",
+    "ask_preferences": "recovery.asking",
     "convert_demos": "commands.convert",
-    "distill_reward": "recovery.distill.command",
+    "distill_reward": "recovery.distilling",
     "evaluate": "commands.evaluate",
     "export": "commands.export",
     "fit_discriminator": "commands.fit",

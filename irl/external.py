@@ -17,8 +17,8 @@ from irl.errors import InputError, require_at_least
 from irl.io.files import PathLike
 from irl.nets.encoders import OwnEncoder
 from irl.policies.loading import load_policy
-from irl.recovery.distill.asking import ask_preferences
-from irl.recovery.distill.command import distill_reward
+from irl.recovery.asking import ask_preferences
+from irl.recovery.distilling import distill_reward
 from irl.recovery.study import measure_recovery
 from irl.runs.folder import Run
 

@@ -129,6 +129,7 @@ class TrainSettings(ExpertSettings, total=False):
     keep_pauses: bool
     keep_noise: bool
     relations: Literal["auto", "none"]
+    distill: bool
     task_weight: float
     discriminator: DiscriminatorSettings
     cloning: Mapping[Literal["steps", "weight", "anchor_weight", "anchor_episodes", "batch_size", "lr",

@@ -31,6 +31,7 @@ _ADDED_FOR_IMITATION: dict[int, Stored] = {
         "keep_pauses": True,
         "keep_noise": True,
         "relations": "none",
+        "distill": False,
         "read": {"without": ["*"], "pool_anyway": True, "incomplete": True, "subset": "all"},
     },
 }

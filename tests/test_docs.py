@@ -134,7 +134,7 @@ def tiny_budgets(monkeypatch):
     monkeypatch.setattr(settling, "BUNDLED_EPISODES", 1)
     monkeypatch.setattr(setup, "HELD_OUT_EPISODES", 1)
     monkeypatch.setattr("irl.recovery.study.EPIC_TRANSITIONS", 64)
-    monkeypatch.setattr("irl.recovery.distill.ranking.STEPS", 60)
+    monkeypatch.setattr("irl.distill.ranking.STEPS", 60)
 
     # A sweep's runs have processes of their own, so only its first is trained, on tiny settings.
     def first_point(points, named, check=runner.check_points):

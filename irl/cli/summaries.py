@@ -91,6 +91,7 @@ def report(paths: list[Path], arguments: Arguments) -> str:
 def _after_run(run: "Run") -> list[str]:
     """A module is imported only when the user names it, so each command names the run's modules again."""
     from irl.runs.advice import can_distill, can_recover  # torch would slow --help
+    from irl.runs.folder import DISCRIMINATOR_FILE
 
     folder, config = run.path, run.config
     to_play = ["env", "reward"] if config.has_planner else ["env"]
@@ -106,7 +107,7 @@ def _after_run(run: "Run") -> list[str]:
         return [*commands, _command("record", folder, *modules, *skill, *recording)]
     if can_recover(run):
         commands.append(_command("recovery", folder, *module_flags(config, [*to_play, *REWARD_KEYS])))
-    if can_distill(run):
+    if can_distill(run) and not (folder / DISCRIMINATOR_FILE).exists():
         out = folder / "distilled.safetensors"
         commands.append(_command("distill", folder, *module_flags(config, ["env"]), "--out", out))
     return commands

@@ -63,6 +63,8 @@ def resolve(asked: Layered[C], task: Traits) -> Layered[C]:
         below.insert(0, Layer("no clone", presets.UNCLONED))
     if task.vector or task.n_envs:
         below.append(Layer("number of envs", _for_envs(asked, below, task)))
+    if isinstance(run, ImitationConfig) and _chooses_reward(run, asked.layers):
+        below.append(Layer("chosen form of reward", {"distill": False}))
     below.append(Layer("short run", _for_short_run(asked.under(*below).config)))
     resolved = asked.under(*below)
     refuse(run_conflicts(resolved.config, task))
@@ -100,6 +102,13 @@ def _presets(asked: Config, task: Traits) -> Iterator[Layer]:
         yield Layer("env", {"device": task.device})
     if task.agents:
         yield Layer("several agents", presets.SEVERAL_AGENTS)
+
+
+def _chooses_reward(run: ImitationConfig, layers: Sequence[Layer]) -> bool:
+    """Whether a paper, the method or the user says what form the reward has. It is then kept as it is."""
+    chosen = merge(run.method_row.preset, merged(layers)).get("discriminator", {})
+    has_own_code = any(":" in name for name in (run.method, run.discriminator.loss, run.discriminator.reward))
+    return run.paper or has_own_code or not chosen.keys().isdisjoint({"inputs", "columns", "network"})
 
 
 def _papers(asked: Config) -> Iterator[Layer]:

@@ -234,6 +234,7 @@ class ImitationConfig(Config, frozen=True):
     keep_pauses: Annotated[bool, doc("also learn from the demos' pauses")] = False
     keep_noise: Annotated[bool, doc("also learn from columns of pure noise")] = False
     relations: Annotated[Literal["auto", "none"], doc("learn from differences of tied columns")] = "auto"
+    distill: Annotated[bool, doc("end by distilling a reward that can teach a fresh agent")] = True
     task_weight: Annotated[Fraction, doc("share of the env's own reward in the sum")] = 0.0
     discriminator: default.DiscriminatorConfig = default.DiscriminatorConfig()
     cloning: default.CloningConfig = default.CloningConfig()

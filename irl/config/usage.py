@@ -19,6 +19,7 @@ AnyConfig = Config | FitConfig | StandaloneConfig | PretrainConfig
 Rules = Iterator[tuple[str, tuple[str, ...]]]  # a reason, and the settings that it leaves unused
 
 ANY_TASK = Traits()
+LEAST_DISTILLED_STEPS = 2000
 
 _WINDOWS = ("discriminator.frames", "discriminator.info")
 _ENDINGS = ("discriminator.endings", "discriminator.absorbing_clamp")
@@ -40,6 +41,7 @@ SWITCHES = {
         "policy.state_dependent_std",
     ),
     *("env_kwargs", "workers.scheduler", "trust_demos", "keep_pauses", "keep_noise", "ignore_unused"),
+    "distill",
 }
 
 NOT_FOR_POINTS = (
@@ -117,6 +119,8 @@ def _method(config: ImitationConfig, task: Traits) -> Rules:
         yield "points and clips of motion are not cloned", ("keep_pauses", "keep_noise")
     if reason := why_no_relations(config, task):
         yield reason, ("relations",)
+    if reason := _why_no_distilling(config, task):
+        yield reason, ("distill",)
     if task.bundled_demos:
         yield "no --demos are given, and so no file is read", ("read",)
     if config.offline and not config.counts_updates:
@@ -149,6 +153,22 @@ def why_no_relations(config: ImitationConfig, task: Traits = ANY_TASK) -> str | 
         return "relations would mix the columns that each network takes for its own"
     if (config.start.actor or config.start.critic) and not config.encoder.related:
         return "the saved start has learned without relations"
+    return None
+
+
+def will_distill(config: Config, task: Traits) -> bool:
+    return isinstance(config, ImitationConfig) and config.distill and not _why_no_distilling(config, task)
+
+
+def _why_no_distilling(config: ImitationConfig, task: Traits) -> str | None:
+    if "discriminator" not in config.method_row.offers or config.offline:
+        return f"{config.method} learns no discriminator in an env"
+    if config.matches_points or config.reads_motion or task.images:
+        return "a distilled reward is fitted to the columns of whole episodes"
+    if config.gated or config.single_env or task.vector or config.has_planner:
+        return "distilling would play in a device or a vector env, or with a planner, unasked"
+    if config.steps < LEAST_DISTILLED_STEPS:
+        return f"a run of under {LEAST_DISTILLED_STEPS} steps is only a trial"
     return None
 
 

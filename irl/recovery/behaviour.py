@@ -1,7 +1,7 @@
 """Behaviour that training never saw, from random to expert, on which rewards are compared."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import gymnasium as gym
 import numpy as np
@@ -16,6 +16,7 @@ from irl.errors import InputError
 from irl.evaluation.reward_distances import Transitions
 from irl.evaluation.rollouts import Transition, as_demos, play
 from irl.io.files import PathLike
+from irl.policies.spoiled import Disturbed, slightly_disturbed
 from irl.runs.folder import Run
 from irl.runs.own_demos import imitation_config, split_demos
 
@@ -25,7 +26,6 @@ SAMPLE_SIZE = 2000
 MOST_HELD_OUT = 100
 # For each kind of played behaviour: the share of random actions in each episode of a cycle.
 RANDOM_SHARES = {"learner": [0.0] * 2, "noisy": [0.05, 0.1, 0.2, 0.3, 0.5, 0.7], "random": [1.0] * 2}
-NOISE_STEPS = 10  # for which a draw of a device's noise lasts, where it does not last the episode
 
 
 class Behaviour(NamedTuple):
@@ -73,12 +73,6 @@ def _players(policy: Controller, env: EnvFactory) -> dict[str, list[Controller]]
     return {name: [Disturbed(policy, random, share) for share in own] for name, own in RANDOM_SHARES.items()}
 
 
-def slightly_disturbed(policy: Controller, env: EnvFactory) -> dict[str, Controller]:
-    """For a device, which small noise moves only if it lasts."""
-    holds = {"noisy": NOISE_STEPS, "biased": env.time_limit}
-    return {name: env.gate.disturbance(policy, env.spaces, hold) for name, hold in holds.items()}
-
-
 def held_out(
     run: Run, given: Demos | PathLike | None, factory: EnvFactory, seed: int, scored: bool
 ) -> Behaviour:
@@ -108,21 +102,3 @@ def held_out(
     if not all(field.isfinite().all() for field in (checked if scored else checked[:3])):
         raise InputError("The held-out demos hold values that are not finite.")
     return behaviour._replace(has_actions=has_actions)
-
-
-class Disturbed:
-    """A policy with a share of its actions replaced by random ones."""
-
-    def __init__(self, policy: Controller, random: Controller, share: float) -> None:
-        self.policy, self.random, self.share = policy, random, share
-
-    def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[Any, Any]:
-        action, state = self.policy.predict(observation, state, episode_start, deterministic)
-        return (self.random.predict(observation)[0] if self._rng.random() < self.share else action), state
-
-    def seed(self, seed: int) -> None:
-        self._rng = stream(seed, "disturbance")
-        self.policy.seed(seed)
-        self.random.seed(seed)

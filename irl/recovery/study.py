@@ -34,11 +34,11 @@ from irl.recovery.conclusion import conclusion
 from irl.recovery.correlations import Rewards, correlations, rewards_on
 from irl.recovery.distances import EPIC_TRANSITIONS, Branching, measure_distances
 from irl.recovery.retraining import changed_env, expert_config, retraining_study
-from irl.recovery.revisiting import revisiting
 from irl.rewards.additive import AdditiveReward
 from irl.rewards.formula import checked_formula, named_formula
 from irl.rewards.saved import RewardFunction, load_reward, of_transitions
 from irl.runs.folder import Run, method_label
+from irl.runs.revisiting import revisiting
 from irl.summaries import Recovery
 
 
@@ -68,8 +68,8 @@ def measure_recovery(
     """Compare a run's reward with the true one, and optionally train fresh agents on it.
 
     `env`, `demos`, `network` and `discriminator` are the run's own; give those that were code, or have moved.
-    The fresh agents are of the run's kind, unless `agent` names another. Given another `reward` to study,
-    such as a distilled one, they have the settings of `irl expert`. A device gets only its policy's
+    The fresh agents are of the run's kind, unless `agent` names another. On a distilled reward, or given
+    another `reward` to study, they have the settings of `irl expert`. A device gets only its policy's
     actions with a little noise, and so no fresh agent, unless `random_actions` is true.
     """
     require_at_least(1, retrain_steps=retrain_steps, transfer_steps=transfer_steps)
@@ -91,7 +91,8 @@ def measure_recovery(
         if retrain_steps:
             factory.gate.require_open("The fresh agent of --retrain-steps")
         running = {"seed": seed, "threads": threads, "device": device} | settings_for(learned, None)
-        fresh = _fresh_config(saved, factory, running, agent, plugins, own_reward=reward is None)
+        is_trained_on = reward is None and not isinstance(learned.net, AdditiveReward)
+        fresh = _fresh_config(saved, factory, running, agent, plugins, own_reward=is_trained_on)
         if retrain_steps or transferring:
             require_plugins({"agent": fresh.agent}, plugins)
         if isinstance(policy, PlanningPolicy) and policy.awaited:
@@ -153,6 +154,8 @@ def measure_recovery(
         notes.append(f"No page was written, since {folder.path} is read-only. Name one with --out.")
         return Recovery(result, files=[])
     name = Path(reward).name if isinstance(reward, str | os.PathLike) else method_label(saved)
+    if reward is None and not is_trained_on:
+        name += ", distilled,"
     page.write(file, f"The reward of {name} on {factory.name}", result, pairs, heat_maps)
     return Recovery(result, files=[str(file), str(file.with_suffix(".json"))])
 

@@ -11,15 +11,16 @@ from matplotlib.figure import Figure
 from irl.errors import InputError
 from irl.reports.rendering import svg
 from irl.rewards.additive import AdditiveReward
-from irl.rewards.saved import load_reward
+from irl.rewards.saved import REWARD_FILE, load_reward
 from irl.runs.folder import OUTPUTS
 
 ACROSS = 4
 
 
 def in_folder(run: Path) -> Iterator[tuple[Path, dict[str, Any], bytes]]:
-    """The distilled rewards that were written into a run's folder: each file, its reading and its curves."""
-    for file in sorted(set(run.glob("*.safetensors")) - {run / name for name in OUTPUTS}):
+    """The distilled rewards in a run's folder: each file, its reading and its curves."""
+    others = {run / name for name in OUTPUTS if name != REWARD_FILE}
+    for file in sorted(set(run.glob("*.safetensors")) - others):
         with suppress(InputError):  # whatever else the user keeps there
             if isinstance(net := load_reward(file).net, AdditiveReward):
                 yield file, (reading := net.reading()), curves(reading)

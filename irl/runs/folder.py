@@ -39,6 +39,7 @@ from irl.upgrade import RUN_FORMAT, RUN_VERSION
 CHECKPOINT_FORMAT = StateFormat("irl-checkpoint", version=4)
 
 CONFIG_FILE = "config.json"
+DISCRIMINATOR_FILE = "discriminator.safetensors"  # where the run's reward is to be a distilled one
 METRICS_FILE = "metrics.jsonl"
 BEST_POLICY_FILE = "best.safetensors"
 CHECKPOINT_FILE = "checkpoint/state.safetensors"
@@ -57,6 +58,7 @@ OUTPUTS = (
     POLICY_FILE,
     BEST_POLICY_FILE,
     REWARD_FILE,
+    DISCRIMINATOR_FILE,
     CHECKPOINT_FILE,
     CLONE_FILE,
     FAVOURITE_FILE,

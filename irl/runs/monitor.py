@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from irl.config.schema import ImitationConfig
+from irl.config.usage import will_distill
 from irl.context import passes_multiple
 from irl.core.protocols import State
 from irl.core.signals import Abandoned, deferred_signals, unhurried
@@ -238,8 +239,11 @@ class Monitor:
     def _save_models(self) -> None:
         POLICY_FORMAT.write(self.folder / runs.POLICY_FILE, self.evaluator.policy.contents())
         reward = self.trainer.signal.saved
-        if reward is not None:
-            save_reward(reward, self.env.id, self.folder / REWARD_FILE, self.config.policy.action_repeat)
+        if reward is None:
+            return
+        kept_apart = [runs.DISCRIMINATOR_FILE] if will_distill(self.config, self.env.traits) else []
+        for name in (*kept_apart, REWARD_FILE):
+            save_reward(reward, self.env.id, self.folder / name, self.config.policy.action_repeat)
 
     def _judge(self, measures: Row, step: int) -> Row:
         """Act on the measures of the policy that was saved last, and give the entries of its row."""

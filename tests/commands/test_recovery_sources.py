@@ -8,7 +8,7 @@ import pytest
 
 import irl
 from irl.recovery.behaviour import held_out
-from irl.recovery.revisiting import revisiting
+from irl.runs.revisiting import revisiting
 from tests.support import envs
 from tests.support.experts import homing_pilot
 from tests.support.runs import tiny, tiny_expert

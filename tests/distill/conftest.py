@@ -8,8 +8,8 @@ from tests.support.runs import tiny
 @pytest.fixture(autouse=True)
 def little_play(monkeypatch):
     """The test envs' episodes are short, so fewer steps hold as many of them as a gait's 2000."""
-    monkeypatch.setattr("irl.recovery.distill.ranking.STEPS", 300)
-    monkeypatch.setattr("irl.recovery.distill.material.PLAYED_STEPS", 0)
+    monkeypatch.setattr("irl.distill.ranking.STEPS", 300)
+    monkeypatch.setattr("irl.distill.material.PLAYED_STEPS", 0)
 
 
 @pytest.fixture(scope="session")

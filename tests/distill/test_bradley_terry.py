@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from irl.recovery.distill.bradley_terry import fit_weights, most_informative
+from irl.distill.bradley_terry import fit_weights, most_informative
 
 
 def fit_to_gaps(gaps, wins, counts, penalty):

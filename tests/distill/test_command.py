@@ -216,7 +216,7 @@ def test_an_interrupted_round_keeps_the_reward_before_it_and_replaces_no_whole_o
     irl.distill_reward(homing_run, out=(out := tmp_path / "r.safetensors"), seed=1)
     irl.distill_reward(homing_run, out=(expected := tmp_path / "expected.safetensors"))
     whole = out.read_bytes()
-    monkeypatch.setattr("irl.recovery.distill.command.fresh_agent", interrupt)
+    monkeypatch.setattr("irl.recovery.distilling.fresh_agent", interrupt)
     with pytest.raises(KeyboardInterrupt):
         irl.distill_reward(homing_run, out=out, rounds=1, force=True)
     assert out.read_bytes() == whole

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from irl.core.batch import Batch
-from irl.recovery.distill.fitting import fit
-from irl.recovery.distill.material import Material
-from irl.recovery.distill.preferences import NO_PREFERENCES
-from irl.recovery.distill.ranking import Ranking
+from irl.distill.fitting import fit
+from irl.distill.material import Material
+from irl.distill.preferences import NO_PREFERENCES
+from irl.distill.ranking import Ranking
 from irl.rewards.saved import RewardFunction
 from tests.support.runs import box_spaces
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import irl
-from irl.recovery.distill.bradley_terry import fit_weights
+from irl.distill.bradley_terry import fit_weights
 from tests.support import envs
 from tests.support.runs import tiny
 
@@ -17,7 +17,7 @@ def test_more_answers_about_the_same_clips_add_no_features(homing_run, tmp_path,
         sizes.add(features.nbytes)
         return fit_weights(features, *others)
 
-    monkeypatch.setattr("irl.recovery.distill.fitting.fit_weights", measured)
+    monkeypatch.setattr("irl.distill.fitting.fit_weights", measured)
     for count in (1, 5000):
         (file := tmp_path / "answers.csv").write_text("first,second,better\n" + "0,1,first\n" * count)
         result = irl.distill_reward(homing_run, preferences=file, out=tmp_path / f"{count}.safetensors")
@@ -27,14 +27,14 @@ def test_more_answers_about_the_same_clips_add_no_features(homing_run, tmp_path,
 
 def test_the_size_of_the_pieces_does_not_change_the_fit(homing_run, tmp_path, monkeypatch):
     whole = irl.distill_reward(homing_run, out=tmp_path / "whole.safetensors")["terms"][0]
-    monkeypatch.setattr("irl.recovery.distill.fitting.NUMBERS_AT_ONCE", 999)
+    monkeypatch.setattr("irl.distill.fitting.NUMBERS_AT_ONCE", 999)
     pieces = irl.distill_reward(homing_run, out=tmp_path / "pieces.safetensors")["terms"][0]
     assert pieces["rewards"] == pytest.approx(whole["rewards"], abs=1e-5)
 
 
 @pytest.fixture
 def nothing_is_played(monkeypatch):
-    monkeypatch.setattr("irl.recovery.distill.material.play_spoiled", lambda *_: pytest.fail("it was played"))
+    monkeypatch.setattr("irl.distill.material.play_spoiled", lambda *_: pytest.fail("it was played"))
 
 
 @pytest.mark.usefixtures("nothing_is_played")
@@ -56,6 +56,6 @@ def test_too_many_answers_and_too_large_clips_are_refused(homing_run, tmp_path, 
     (file := tmp_path / "answers.csv").write_text("first,second,better\n" + "0,1,first\n" * 1_000_000)
     with pytest.raises(irl.InputError, match="the limit is"):
         irl.distill_reward(homing_run, preferences=file, out=tmp_path / "r.safetensors")
-    monkeypatch.setattr("irl.recovery.distill.asking.MOST_NUMBERS", 99)
+    monkeypatch.setattr("irl.recovery.asking.MOST_NUMBERS", 99)
     with pytest.raises(irl.InputError, match="--clip-steps"):
         irl.ask_preferences(homing_run, pairs=10, clip_steps=5, out=tmp_path / "ask.html")

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import irl
-from irl.recovery.distill.material import opened
-from irl.recovery.distill.preferences import ANSWERS, read_preferences
+from irl.distill.material import opened
+from irl.distill.preferences import ANSWERS, read_preferences
 
 ROWS = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3), st.sampled_from(list(ANSWERS))), min_size=1)
 sharing_a_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

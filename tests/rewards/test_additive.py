@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import irl
-from irl.recovery.distill.terms import projection
+from irl.distill.terms import projection
 from irl.rewards.additive import AdditiveReward, Term
 from irl.rewards.saved import RewardFunction
 from tests.support.runs import box_spaces

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 import irl
@@ -119,6 +120,24 @@ def recovery(trial: Trial, **arguments: Any) -> Figures:
     return figures
 
 
+def reuse(trial: Trial, steps: int, file: str = "") -> Figures:
+    """Stable-Baselines3's SAC, with its own defaults, on the run's reward or on another `file` of the run."""
+    from stable_baselines3 import SAC
+
+    run = trial.train()
+    reward = irl.load_reward(run.path / file)
+    env = irl.LearnedReward(gym.make(str(run.config.env)), reward)
+    agent = SAC("MlpPolicy", env, gamma=reward.gamma, seed=trial.seed).learn(steps)
+    own = irl.evaluate(agent, run.config.env, episodes=20)["mean_return"]
+    return {"steps": steps, "return": own, "score": _score_by(run, own)}
+
+
+def _score_by(run: irl.Run, own: float) -> float:
+    references = irl.load_policy(run).origin.references
+    assert references
+    return references.score(own)
+
+
 def distilling(
     trial: Trial,
     steps: int,
@@ -139,19 +158,17 @@ def distilling(
         figures["demos_score"] = _score(changes["demos"].returns.mean(), top, trial.settings["env"])
     run, reward = trial.train(**changes), None
     if not true_reward:
-        reward, answers = trial.folder / "reward.safetensors", None
+        reward = run.path
         if pairs:
-            answers = _true_preferences(run, pairs)
-        terms = irl.distill_reward(run, out=reward, preferences=answers, force=True)["terms"]
-        figures["largest_term"] = terms[0]["name"]
+            reward = trial.folder / "reward.safetensors"
+            irl.distill_reward(run, out=reward, preferences=_true_preferences(run, pairs), force=True)
+        figures["largest_term"] = irl.load_reward(reward).net.reading()["terms"][0]["name"]
     env = moved or {"env": run.config.env, "env_kwargs": run.config.env_kwargs}
     agent = trial.finish("agent", irl.train_expert, reward=reward, steps=steps, **env, **EVALUATION)
     own = irl.evaluate(agent, episodes=20)["mean_return"]
     if top:
         return figures | {"return": own, "score": _score(own, top, **env)}
-    references = irl.load_policy(run).origin.references
-    assert references
-    return figures | {"return": own, "score": references.score(own)}
+    return figures | {"return": own, "score": _score_by(run, own)}
 
 
 def inference(trial: Trial, demonstrator: str, episodes: int = 20, logs: int = 20) -> Figures:

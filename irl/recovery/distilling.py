@@ -8,6 +8,12 @@ from irl.config.default import Inputs
 from irl.core.runtime import cpu_settings
 from irl.core.seeding import draw_seed, stream
 from irl.core.signals import immediate_signals
+from irl.distill.columns import Names, choice
+from irl.distill.fitting import fit
+from irl.distill.material import Material, column_names, gather, opened
+from irl.distill.preferences import agreement, read_preferences
+from irl.distill.ranking import past
+from irl.distill.stages import fit_stages
 from irl.envs.factory import EnvSource
 from irl.envs.gate import ALLOW
 from irl.errors import InputError, require_at_least
@@ -17,12 +23,6 @@ from irl.io.files import PathLike
 from irl.io.outputs import claim, unused_name
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
-from irl.recovery.distill.columns import Names, choice
-from irl.recovery.distill.fitting import fit
-from irl.recovery.distill.material import Material, column_names, gather, opened
-from irl.recovery.distill.preferences import agreement, read_preferences
-from irl.recovery.distill.ranking import past
-from irl.recovery.distill.stages import fit_stages
 from irl.recovery.retraining import expert_config, fresh_agent
 from irl.rewards.additive import AdditiveReward
 from irl.rewards.saved import REWARD_KIND, FrozenReward, save_reward
@@ -97,7 +97,7 @@ def distill_reward(
             answers = read_preferences(preferences, clips, source, inputs)
             material = gather(source, seed, chosen)
             # Stages are read off the demos' states, so answers, rounds and actions could not shape them.
-            if material.config.relations != "none" and not (preferences or rounds or inputs != "state"):
+            if inputs == "state" and not (preferences or rounds):
                 reward = fit_stages(material)
             reward = reward or fit(material, inputs, answers, seed)
             steps = round_steps or min(material.config.steps or MOST_ROUND_STEPS, MOST_ROUND_STEPS)

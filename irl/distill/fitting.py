@@ -16,13 +16,13 @@ from torch import Tensor
 
 from irl.config import presets
 from irl.config.default import Inputs
+from irl.distill import terms
+from irl.distill.bags import BAG_SIZE, Bags, columns_of, draw_bags
+from irl.distill.bradley_terry import fit_weights
+from irl.distill.material import Material
+from irl.distill.preferences import Preferences
+from irl.distill.ranking import Episodes
 from irl.errors import InputError
-from irl.recovery.distill import terms
-from irl.recovery.distill.bags import BAG_SIZE, Bags, columns_of, draw_bags
-from irl.recovery.distill.bradley_terry import fit_weights
-from irl.recovery.distill.material import Material
-from irl.recovery.distill.preferences import Preferences
-from irl.recovery.distill.ranking import Episodes
 from irl.rewards.additive import AdditiveReward, Term
 
 RANKING_WORTH = 30  # what the ranking counts for, in people's answers

@@ -1,6 +1,7 @@
 """What a run holds for distilling: its demos, its policy, and the replay of the way there."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from irl.core.spaces import Spaces
 from irl.core.table import Table
 from irl.demos.expert import ExpertData, expert_data
 from irl.demos.selection import failed
+from irl.distill.columns import Choice
+from irl.distill.ranking import Episodes, Ranking, encoded, joined, past, play_spoiled, single_steps
 from irl.envs.factory import EnvFactory, EnvSource
 from irl.errors import InputError
 from irl.evaluation.rollouts import Episode
@@ -23,19 +26,22 @@ from irl.nets.encoders import OwnEncoder
 from irl.nets.normalizer import Recut
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
-from irl.recovery.distill.columns import Choice
-from irl.recovery.distill.ranking import Episodes, Ranking, encoded, joined, past, play_spoiled, single_steps
-from irl.recovery.revisiting import Revisited, revisiting
 from irl.replay.buffer import Replay
 from irl.runs.advice import DISTILLED_COLUMNS
 from irl.runs.folder import CHECKPOINT_FILE, CHECKPOINT_FORMAT, Run
 from irl.runs.own_demos import imitation_config, own_demos, split_demos
+from irl.runs.revisiting import Revisited, revisiting
 from irl.runs.target import Target
 
 log = logging.getLogger(__name__)
 
 MOST_DEMOS = 500  # episodes, evenly spread over a long log
 PLAYED_STEPS = 25_000  # about, which decides whether the policy is worth compiling
+
+
+class Trained(NamedTuple):
+    target: Target  # the demos
+    past: dict[str, Episodes]  # the learner's early play
 
 
 class Material(NamedTuple):
@@ -80,12 +86,15 @@ def opened(
         yield source
 
 
-def gather(source: Revisited, seed: int, columns: Choice) -> Material:
+def gather(
+    source: Revisited, seed: int, columns: Choice, trained: Trained | None = None, budget: float = math.inf
+) -> Material:
+    """A run that is still in memory gives what it has `trained`. `budget` limits the steps to play."""
     run, env, spaces = source.run, source.env, source.env.spaces
     config = imitation_config(run)
-    target, learned = _from_checkpoint(run, config, spaces)
+    target, learned = trained or _from_checkpoint(run, config, spaces)
     expert = _demos_to_rank(run, config, env, target)
-    played = play_spoiled(_for_playing(source.policy, run), env, seed)
+    played = play_spoiled(_for_playing(source.policy, run), env, seed, budget)
 
     recut = source.policy.actor.normalizer.recut
     if recut and not recut.turns.any():
@@ -110,13 +119,13 @@ def gather(source: Revisited, seed: int, columns: Choice) -> Material:
     return Material(config, env, target, columns.names, ranking, episodes, ends, unread, recut)
 
 
-def _from_checkpoint(run: Run, config: ImitationConfig, spaces: Spaces) -> tuple[Target, dict[str, Episodes]]:
-    """The demos, and the learner's past. The rest of the replay is freed on return."""
+def _from_checkpoint(run: Run, config: ImitationConfig, spaces: Spaces) -> Trained:
+    """The rest of the replay is freed on return."""
     with CHECKPOINT_FORMAT.read(run.path / CHECKPOINT_FILE) as saved:
         target = Target.restored(saved["target"], spaces, config.policy.frames)
         replay = Replay(Table.holding(saved["training"]["replay"].pop("rows")), config.n_envs)
         replay.added = saved["training"]["replay"]["added"]
-    return target, past(replay, spaces, "past")
+    return Trained(target, past(replay, spaces, "past"))
 
 
 def column_names(source: Revisited) -> list[str]:

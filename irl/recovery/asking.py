@@ -13,6 +13,13 @@ from irl.core.batch import Batch
 from irl.core.runtime import cpu_settings
 from irl.core.seeding import stream
 from irl.demos.write.hdf5 import save_demos
+from irl.distill.bradley_terry import most_informative
+from irl.distill.columns import Choice
+from irl.distill.fitting import fit
+from irl.distill.material import Material, column_names, gather, opened
+from irl.distill.preferences import read_preferences
+from irl.distill.ranking import encoded
+from irl.distill.sheets import CLIPS, COLUMNS
 from irl.envs.factory import EnvFactory, EnvSource
 from irl.envs.video import filmed
 from irl.errors import InputError, require_at_least
@@ -21,13 +28,6 @@ from irl.io.files import PathLike
 from irl.io.outputs import claim
 from irl.io.progress import progress_bar
 from irl.nets.encoders import OwnEncoder
-from irl.recovery.distill.bradley_terry import most_informative
-from irl.recovery.distill.columns import Choice
-from irl.recovery.distill.fitting import fit
-from irl.recovery.distill.material import Material, column_names, gather, opened
-from irl.recovery.distill.preferences import read_preferences
-from irl.recovery.distill.ranking import encoded
-from irl.recovery.distill.sheets import CLIPS, COLUMNS
 from irl.reports.rendering import page_kind, page_path, render, write_all
 from irl.rewards.additive import AdditiveReward
 from irl.runs.folder import Run
@@ -104,7 +104,7 @@ def ask_preferences(
     digest = hashlib.sha256(torch.cat([batch.obs for batch in batches]).numpy().tobytes()).hexdigest()[:8]
     file = page.resolve().with_name(f"{page.stem}-clips-{digest}.h5")
     html = render(
-        "recovery/distill/page.html",
+        "recovery/asking.html",
         title=f"Which is better in {material.env.name}?",
         plots=[
             _plots(*pair, reward, material.names) for pair in zip(batches[::2], batches[1::2], strict=True)

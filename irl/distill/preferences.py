@@ -17,14 +17,14 @@ from irl.demos.dataset import Demos
 from irl.demos.expert import to_batch
 from irl.demos.families import for_tasks
 from irl.demos.loading import read_lean
+from irl.distill.bags import columns_of
+from irl.distill.sheets import ANSWERS, read_sheet
 from irl.errors import InputError
 from irl.io.files import PathLike, require_file
 from irl.io.untrusted import reading
-from irl.recovery.distill.bags import columns_of
-from irl.recovery.distill.sheets import ANSWERS, read_sheet
-from irl.recovery.revisiting import Revisited
 from irl.rewards.additive import AdditiveReward
 from irl.runs.own_demos import own_demos
+from irl.runs.revisiting import Revisited
 
 
 class Preferences(NamedTuple):

@@ -14,10 +14,10 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from irl.config import presets
 from irl.demos.relations import Relations, aligned_rows, relations_in
-from irl.recovery.distill import terms
-from irl.recovery.distill.fitting import ENDING_MARGIN, FALLING, RISING
-from irl.recovery.distill.material import Material
-from irl.recovery.distill.ranking import joined
+from irl.distill import terms
+from irl.distill.fitting import ENDING_MARGIN, FALLING, RISING
+from irl.distill.material import Material
+from irl.distill.ranking import joined
 from irl.rewards.additive import AdditiveReward, Stages, Term
 
 MOST_STAGES = 4
@@ -40,6 +40,8 @@ class Condition(NamedTuple):
 
 def fit_stages(material: Material) -> AdditiveReward | None:
     """None unless the demos have relations, and meet their conditions one after another."""
+    if material.config.relations == "none":
+        return None
     demos, spaces = material.ranking.kinds["demos"], material.env.spaces
     rows = aligned_rows(np.array([len(episode.obs) for episode in demos]))
     steps = joined(demos)

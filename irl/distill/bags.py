@@ -8,7 +8,7 @@ from torch import Tensor
 
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
-from irl.recovery.distill.ranking import Episodes, joined
+from irl.distill.ranking import Episodes, joined
 
 BAGS, BAG_SIZE = 256, 8  # each kind of behaviour is compared in this many sets of so many states
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
-from irl.recovery.distill.bags import Bags
+from irl.distill.bags import Bags
 from irl.rewards.additive import AdditiveReward, Term
 
 TRACKING = 0.9  # the correlation at which one column follows another

@@ -8,8 +8,8 @@ import torch
 
 from irl.config.default import Inputs
 from irl.core.spaces import Spaces
+from irl.distill.ranking import Episodes
 from irl.errors import InputError, suggest
-from irl.recovery.distill.ranking import Episodes
 
 Names = str | Sequence[str | int]
 

@@ -6,7 +6,6 @@ arXiv:1907.03976).
 
 from collections.abc import Iterable
 from itertools import combinations, pairwise
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -19,7 +18,7 @@ from irl.core.spaces import Spaces
 from irl.demos.expert import to_batch
 from irl.envs.factory import EnvFactory
 from irl.evaluation.rollouts import Episode, Player, Transition, as_demos, task_count
-from irl.recovery.behaviour import Disturbed, slightly_disturbed
+from irl.policies.spoiled import Disturbed, Held, slightly_disturbed
 from irl.replay.buffer import Replay
 from irl.tasks.family import seed_for_task
 
@@ -47,54 +46,16 @@ class Ranking:
         self.order += [("demos", name) for name in kinds]
 
 
-class Held:
-    """Leans a policy towards one action for a whole episode: rest, or else a random one.
+def play_spoiled(policy: Controller, env: EnvFactory, seed: int, budget: float) -> dict[str, list[Episode]]:
+    """Episodes of the policy, and of copies that are spoiled as far as the env's gate allows.
 
-    Noise averages out, but this is wrong in the same way at each step, as a badly trained policy is.
+    Beyond a few episodes of each, they take about `budget` steps at most.
     """
-
-    def __init__(self, policy: Controller, env: EnvFactory, share: float, at_rest: bool = False) -> None:
-        self.policy, self.spaces, self.share, self.at_rest = policy, env.spaces, share, at_rest
-        self.random = env.gate.random_policy(env.spaces)
-        self._held: Any = None
-
-    def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[Any, Any]:
-        action, state = self.policy.predict(observation, state, episode_start, deterministic)
-        if self._held is None or self._is_forbidden(observation):
-            self._held = self._choose(observation)
-        if isinstance(self.spaces.action, gym.spaces.Box):
-            return action + self.share * (self._held - action), state
-        return (self._held if self._rng.random() < self.share else action), state
-
-    def seed(self, seed: int) -> None:
-        self.policy.seed(seed)
-        self.random.seed(seed)
-        self._rng, self._held = stream(seed, "disturbance"), None
-
-    def _choose(self, observation: Any) -> Any:
-        space = self.spaces.action
-        if self.at_rest and type(space) is gym.spaces.Box:  # the shares of a simplex cannot all be zero
-            return np.clip(0, space.low, space.high)
-        return self.random.predict(observation)[0]
-
-    def _is_forbidden(self, observation: Any) -> bool:
-        spaces = self.spaces
-        if not spaces.mask.parts:
-            return False
-        forbidden = spaces.mask.forbidden(spaces.encode_obs(observation))
-        return bool((spaces.encode_action(self._held) * forbidden).any())
-
-
-def play_spoiled(policy: Controller, env: EnvFactory, seed: int) -> dict[str, list[Episode]]:
-    """Episodes of the policy, and of copies that are spoiled as far as the env's gate allows."""
     spoiled = _spoiled(policy, env) if env.gate.open else slightly_disturbed(policy, env)
-    played = {}
+    players = {"policy": policy} | spoiled
+    steps = min(STEPS, budget / len(players))
     with env.make() as world:
-        for name, player in ({"policy": policy} | spoiled).items():
-            played[name] = _enough(player, world, stream(seed, name))
-    return played
+        return {name: _enough(player, world, stream(seed, name), steps) for name, player in players.items()}
 
 
 def _spoiled(policy: Controller, env: EnvFactory) -> dict[str, Controller]:
@@ -152,9 +113,9 @@ def _thirds(episodes: Episodes) -> dict[str, Episodes]:
     return found
 
 
-def _enough(policy: Controller, env: gym.Env, rng: np.random.Generator) -> list[Episode]:
+def _enough(policy: Controller, env: gym.Env, rng: np.random.Generator, least: float) -> list[Episode]:
     episodes, steps = list[Episode](), 0
-    while steps < STEPS or len(episodes) < LEAST_EPISODES:
+    while steps < least or len(episodes) < LEAST_EPISODES:
         policy.seed(draw_seed(rng))  # for each episode, so that each has a held action of its own
         seed = seed_for_task(draw_seed(rng), len(episodes), task_count(env))
         episodes.append(Player(policy, deterministic=True).whole_episode(env, seed))
