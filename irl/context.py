@@ -57,6 +57,7 @@ class Context(Generic[C_co]):
     priorities: Priorities | None = None
     expert_data: ExpertData | None = None
     expert: Controller | None = None  # for a method that asks one
+    base: Controller | None = None  # the frozen policy that the actor corrects
     plugins: Plugins = field(default_factory=dict)
     cloning: "Cloning | None" = None  # where the actor starts as a clone of the demos
     stored_counts: list[int] = field(default_factory=list)  # rewards given to each `store_rewards`

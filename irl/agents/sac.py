@@ -24,6 +24,7 @@ from irl.core.optim import Adam, polyak_update
 from irl.core.protocols import Metrics, Policy
 from irl.interfaces import Learner, Signal, sampling_actor
 from irl.nets.actor import Actor, Penalty, no_penalty
+from irl.nets.correcting import Corrected
 from irl.nets.distributions import Categorical, Distribution, SquashedGaussian
 
 
@@ -64,7 +65,7 @@ class SAC(nn.Module):
         if isinstance(policy, Categorical):
             q = (policy.log_probs.exp() * clipped_double_q(critics(self.actor.normalizer(obs)))).sum(-1)
             return q, policy.entropy()
-        assert isinstance(policy, SquashedGaussian)
+        assert isinstance(policy, SquashedGaussian | Corrected)
         action, log_prob = policy.sample_with_log_prob(noise)
         return clipped_double_q(q_values(critics, self.actor, obs, action)), -log_prob
 

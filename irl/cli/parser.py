@@ -15,7 +15,7 @@ from irl.version import __version__
 
 POLICY_HELP = (
     "a run folder, a policy file, a bundled expert such as Hopper-v5, a Stable-Baselines3 zip, "
-    "or module:callable"
+    "ONNX, or module:callable"
 )
 DEMOS_HELP = "a file or folder of any known kind (HDF5, npz, pickle, torch, parquet, CSV), or a Minari id"
 POINTS_HELP = "a table with a row for each point, any demos, or the shape ring or spiral"
@@ -169,6 +169,10 @@ def build_parser() -> Parser:
     export = command("export", "write a policy as an ONNX file")
     export.add_argument("policy", metavar="POLICY", help="a run folder, a policy file or a bundled expert")
     _add_no_planning(export)
+    for loading in (record, resume, evaluate, recovery, distill, ask, export):
+        loading.add_argument(
+            "--base", metavar="POLICY", help="the corrected one, where it is code or has moved"
+        )
     _add_output(export, "FILE.onnx", "file to write")
 
     sweep = command("sweep", "finish every run of a grid of settings")
@@ -185,7 +189,7 @@ def build_parser() -> Parser:
     sweep.add_argument("--scheduler", metavar="ADDRESS", help="send the runs to this Dask scheduler")
     sweep.add_argument("--env", action="append", metavar="module:Id", help="an env that the file may import")
     sweep.add_argument(
-        "--expert", action="append", metavar="module:callable", help="an expert that it may import"
+        "--expert", action="append", metavar="module:callable", help="an expert or a base that it may import"
     )
     sweep.add_argument(
         "--reward", action="append", metavar="module:callable", help="a reward that it may import"

@@ -94,7 +94,7 @@ def _after_run(run: "Run") -> list[str]:
     from irl.runs.folder import DISCRIMINATOR_FILE
 
     folder, config = run.path, run.config
-    to_play = ["env", "reward"] if config.has_planner else ["env"]
+    to_play = ["env", "base", "reward"] if config.has_planner else ["env", "base"]
     modules = module_flags(config, to_play)
     recording = "--episodes", "10", "--out", "demos.h5"
     if not isinstance(config, ImitationConfig):
@@ -109,7 +109,7 @@ def _after_run(run: "Run") -> list[str]:
         commands.append(_command("recovery", folder, *module_flags(config, [*to_play, *REWARD_KEYS])))
     if can_distill(run) and not (folder / DISCRIMINATOR_FILE).exists():
         out = folder / "distilled.safetensors"
-        commands.append(_command("distill", folder, *module_flags(config, ["env"]), "--out", out))
+        commands.append(_command("distill", folder, *module_flags(config, ["env", "base"]), "--out", out))
     return commands
 
 

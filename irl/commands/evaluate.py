@@ -68,6 +68,7 @@ def evaluate(
     reward: RewardSource | None = None,
     skill: int | None = None,
     task_demos: DemoSource | None = None,
+    base: PolicySource | None = None,
     demos: DemoSource | None = None,
     read: ReadSettings | None = None,
     select: Any = None,
@@ -80,14 +81,14 @@ def evaluate(
     """A policy's true return. It has a score where it was learned from demos in the same env, or in none.
 
     With `demos`, which `read` says how to read and `select` picks from, it also has a `match`. A run folder
-    supplies its own. With `single_env`, one instance of the env does all the work. `skill` and `task_demos`
-    are as for `record`. A device gets no random play, and so no `match`, unless `random_actions` is true.
-    With `list`, the result's "list" has a row for each episode.
+    supplies its own. With `single_env`, one instance of the env does all the work. `skill`, `task_demos` and
+    `base` are as for `record`. A device gets no random play, and so no `match`, unless `random_actions` is
+    true. With `list`, the result's "list" has a row for each episode.
     """
     run = _run_of(policy)
     single_env = single_env or bool(run and run.single_env)
     with keeping(env, single_env) as keeper:
-        controller = as_policy(policy, vecnormalize, planning, reward, skill, task_demos)
+        controller = as_policy(policy, vecnormalize, planning, reward, skill, task_demos, base=base)
         reading = read_config(read)
         given = None if demos is None else read_to_compare(demos, reading, select)
         if given is None and select is not None:

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from gymnasium.spaces import Discrete, MultiDiscrete
@@ -21,18 +22,33 @@ from irl.io.files import PathLike
 from irl.io.outputs import Kind, atomic_write, claim
 from irl.nets.acting import Deciding
 from irl.nets.actor import Actor
-from irl.policies.loading import find_policy
+from irl.policies.corrected import CorrectedPolicy
+from irl.policies.foreign import NEXT_STATE, STATE, OnnxPolicy
+from irl.policies.loading import PolicySource, find_policy
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+log = logging.getLogger(__name__)
 
 OPSET = 18
 
 
 def export(
-    policy: PathLike | TrainedPolicy, *, out: PathLike, force: bool = False, planning: bool = True
+    policy: PathLike | TrainedPolicy,
+    *,
+    out: PathLike,
+    force: bool = False,
+    planning: bool = True,
+    base: PolicySource | None = None,
 ) -> Path:
-    """Write the deterministic policy, with its normalisation and action bounds inside."""
-    loaded = find_policy(policy)
+    """Write the deterministic policy, with its normalisation and action bounds inside.
+
+    A correction's file holds its base too, if that is irl's own or ONNX. `base` is as for `load_policy`.
+    """
+    loaded = find_policy(policy, base=base)
     if isinstance(loaded, PlanningPolicy):
         if planning:
             raise InputError("A planner is not exported. For hybrid's policy network, add --no-planning.")
@@ -42,21 +58,32 @@ def export(
             "Only policies trained by irl are exported, and not a scripted controller or another library's "
             "model. Record it, and train on the demos."
         )
-    if loaded.kind != TrainedPolicy.kind:
+    if loaded.kind not in (TrainedPolicy.kind, CorrectedPolicy.kind):
         raise InputError(
             "A policy of tdm or pearl, or a single skill, is not exported. Record it, and train on the demos."
         )
     import_extra("onnxscript", extra="onnx")
     # A run's folder is not listed as an input, since it is a natural place for the export.
     source = [] if isinstance(policy, TrainedPolicy) or Path(policy).is_dir() else [policy]
+    if isinstance(loaded, CorrectedPolicy):
+        source.append(loaded.base.name)
     path = claim(out, Kind("an ONNX file that irl exported", _is_export), force, source)
 
-    module = _RawActor(loaded.actor).eval()
+    model = _with_base(loaded) if isinstance(loaded, CorrectedPolicy) else _model_of(loaded)
+    with atomic_write(path) as partial:
+        partial.write_bytes(model.SerializeToString())
+    return path
+
+
+def _model_of(policy: TrainedPolicy) -> "ModelProto":
+    """A correction takes the base's action as further inputs."""
+    module, spaces = _RawActor(policy.actor).eval(), policy.spaces
     batch = torch.export.Dim("batch", max=2**31)  # torch 2.5 cannot slice without a bound
-    examples = {name: _example(part, loaded.spaces) for name, part in module.parts.items()}
-    actions = [_name("action", part) for part in loaded.spaces.coding.parts]
+    examples = {name: _example(part, spaces) for name, part in module.parts.items()}
+    examples |= {name: torch.zeros(2, *(part.space.shape or ())) for name, part in module.proposals.items()}
+    actions = [_name("action", part) for part in spaces.coding.parts]
     if size := module.deciding.state_size:
-        examples["state"] = torch.zeros(2, size)
+        examples[STATE] = torch.zeros(2, size)
     with _quiet_exporter():
         # Captured apart, since an older ONNX exporter answers a failure by fixing the batch size.
         inputs, shapes = (list(examples.values()),), ([{0: batch} for _ in examples],)
@@ -64,7 +91,7 @@ def export(
             torch.export.export(module, inputs, dynamic_shapes=shapes, strict=False),
             inputs,
             input_names=list(examples),
-            output_names=[*actions, "next_state"] if size else actions,
+            output_names=[*actions, NEXT_STATE] if size else actions,
             dynamic_shapes=shapes,
             opset_version=OPSET,
             dynamo=True,
@@ -74,11 +101,30 @@ def export(
     for node in program.model.graph:  # these hold stack traces, with this machine's paths
         node.metadata_props.clear()
     program.model.metadata_props.update(
-        env_id=loaded.origin.env_id or "", spaces=json.dumps(loaded.spaces.description)
+        env_id=policy.origin.env_id or "", spaces=json.dumps(spaces.description)
     )
-    with atomic_write(path) as partial:
-        partial.write_bytes(program.model_proto.SerializeToString())
-    return path
+    return program.model_proto
+
+
+def _with_base(policy: CorrectedPolicy) -> "ModelProto":
+    """Where the base cannot join it, the correction stands alone."""
+    import onnx
+
+    from irl.commands.joining import joined
+
+    correction, base, module = _model_of(policy), policy.base.policy, _RawActor(policy.actor)
+    observed, proposals = list(module.parts), list(module.proposals)
+    if isinstance(base, CorrectedPolicy | OnnxPolicy) or type(base) is TrainedPolicy:
+        wires = dict(zip(observed, observed, strict=True))
+        if isinstance(base, OnnxPolicy):
+            model = onnx.load(base.path)
+            wires = dict(zip([own.name for own in base.inputs], base.sources(observed), strict=True))
+        else:
+            model = _with_base(base) if isinstance(base, CorrectedPolicy) else _model_of(base)
+        with suppress(RuntimeError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            return joined(correction, model, wires, proposals)
+    log.warning("The base cannot join the file, which so takes its action as %s.", ", ".join(proposals))
+    return correction
 
 
 def _is_export(path: Path) -> bool:
@@ -101,11 +147,16 @@ class _RawActor(nn.Module):
         super().__init__()
         self.deciding, self.coding = Deciding(actor), TensorCoding(actor.spaces)
         self.parts = {_name("observation", part): part for part in actor.spaces.parts}
+        proposed = actor.spaces.coding.parts if actor.config.correction else []
+        self.proposals = {_name("base_action", part): part for part in proposed}
 
     def forward(self, inputs: list[Tensor]) -> list[Tensor]:
         """A policy that keeps a state takes it as a last input, and gives the next as a last output."""
         obs = self.coding.encode_obs(inputs[: len(self.parts)])
-        decided = self.deciding(_failing_unless_known(obs, self.coding.spaces), inputs[-1])
+        obs = _failing_unless_known(obs, self.coding.spaces)
+        if self.proposals:
+            obs = torch.cat([self.coding.encode_numbers(inputs[len(self.parts) :]), obs], 1)
+        decided = self.deciding(obs, inputs[-1])
         return [*self.coding.decode_action(decided.pop("action")), *decided.values()]
 
 

@@ -78,6 +78,7 @@ def train_expert(
     test_env: EnvSource | None = None,
     network: OwnEncoder | None = None,
     reward: RewardSource | None = None,
+    base: PolicySource | None = None,
     discriminator: Mapping[Any, Any] | None = None,
     **settings: Unpack[ExpertSettings],
 ) -> Run | Any:
@@ -90,7 +91,7 @@ def train_expert(
     with _beginning(env, out, force, explain, config, dict(settings)) as (request, keeper, team):
         has_reward = reward is not None or bool(request.settings.get("reward"))
         plugins = {**request.plugins, **reward_functions(discriminator, has_reward)}
-        given = Given(test_env, network, None, reward, plugins, keeper, request.chosen)
+        given = Given(test_env, network, None, reward, plugins, keeper, request.chosen, base)
         settled = settle_expert(env, request.layers, given)
         if explain or out is None:
             return settled.settings.explained(settled.task)
@@ -110,6 +111,7 @@ def train(
     test_env: EnvSource | None = None,
     network: OwnEncoder | None = None,
     expert: PolicySource | None = None,
+    base: PolicySource | None = None,
     **settings: Unpack[TrainSettings],
 ) -> Run | Any:  # Any with `explain`. Under overloads, a type checker would not name a misspelt keyword.
     """Learn a policy and a reward from demos. With none given, the env's bundled expert records them.
@@ -126,13 +128,14 @@ def train(
         test_env: a second env, in which the policy is only evaluated.
         network: makes, from the observation space, a torch module that turns observations into features.
         expert: the policy that dagger asks.
+        base: a frozen policy, to which a bounded correction is learned. It may also be TorchScript.
         **settings: any flag of `irl train`, with a dict for each section. They win over `config`. `method`
             and `agent` may be objects of `irl.extend`'s types, and the `loss`, `reward` and `network` of
             `discriminator` may be functions.
     """
     started = command_start()
     with _beginning(env, out, force, explain, config, dict(settings)) as (request, keeper, team):
-        given = Given(test_env, network, expert, None, request.plugins, keeper, request.chosen)
+        given = Given(test_env, network, expert, None, request.plugins, keeper, request.chosen, base)
         settled = settle_imitation(demos, env, request.layers, given)
         if explain or out is None:
             return settled.settings.explained(settled.task)
@@ -162,6 +165,7 @@ def resume(
     network: OwnEncoder | None = None,
     expert: PolicySource | None = None,
     reward: RewardSource | None = None,
+    base: PolicySource | None = None,
     method: MethodName | Method | type[Method] | None = None,
     agent: AgentName | Agent | type[Agent] | None = None,
     discriminator: DiscriminatorSettings | None = None,
@@ -179,8 +183,8 @@ def resume(
         env_kwargs: those that are secrets, which no file holds. The others cannot change.
         random_actions: allow them from here on, although the env is a device.
         callback: called with each row of metrics. If it returns False, the run ends there, as finished.
-        env, test_env, network, expert, reward, method, agent, discriminator: the run's own. Give again those
-            that were code, since none is loaded from a file. Their settings stay as the run stored them.
+        env, test_env, network, expert, reward, base, method, agent, discriminator: the run's own. Give again
+            those that were code, since none is loaded from a file. Their settings stay as they were stored.
     """
     started = command_start()
     require_at_least(1, steps=steps, threads=threads)
@@ -207,7 +211,7 @@ def resume(
         if random_actions:
             config = replace(config, random_actions=True)
         plugins = _plugins_again(saved, {"method": method, "agent": agent, "discriminator": discriminator})
-        given = Given(test_env, network, expert, reward, plugins, keeper)
+        given = Given(test_env, network, expert, reward, plugins, keeper, base=base)
         with cpu_settings(config.threads), connected(config.workers):
             _go_on(folder, config, env, given, team, started, callback, addition, extending=bool(steps))
     return Run(home)
@@ -353,7 +357,7 @@ def _start(
     copy_demos: bool = False,
 ) -> None:
     config = setup.config
-    inputs = [*asdict(config.start).values(), config.reward, getattr(config, "expert", None)]
+    inputs = [*asdict(config.start).values(), config.reward, config.base, getattr(config, "expert", None)]
     if not follows(team):
         check_output(out, force, [*demos, *inputs], copy_demos)
     with cpu_settings(config.threads), connected(config.workers):

@@ -21,6 +21,7 @@ def refuse(conflicts: Iterator[str]) -> None:
 
 
 def run_conflicts(config: Config, task: Traits) -> Iterator[str]:
+    yield from _base_conflicts(config, task)
     if isinstance(config, ImitationConfig):
         yield from _style_conflicts(config, task)
         yield from _env_conflicts(config, task)
@@ -30,6 +31,30 @@ def run_conflicts(config: Config, task: Traits) -> Iterator[str]:
         yield from _network_conflicts(config, task)
         yield from agent_conflicts(config, task)
         yield from _env_conflicts(config, task)
+
+
+def _base_conflicts(config: Config, task: Traits) -> Iterator[str]:
+    policy = config.policy
+    if not config.base:
+        if policy.correction:
+            yield "policy.correction bounds the correction to a --base, and none is given."
+        return
+    if _actions(task) != "continuous":
+        yield "--base is corrected by adding to its actions, so they must be continuous."
+    if not config.has_agent or config.agent != "sac" or config.demo_free:
+        yield "--base is corrected online, by --agent sac and a method that gives it a reward."
+    if not policy.correction:
+        yield "With a policy.correction of 0, the --base could not be corrected."
+    unfit = {
+        "a vector env": task.vector,
+        "a family of tasks or a team": task.tasks > 1 or policy.agents != "joint",
+        "policy.frames or policy.action_repeat": policy.frames > 1 or policy.action_repeat > 1,
+        "replay.hindsight or novelty.weight": config.replay.hindsight or config.novelty.weight,
+        "start.actor or cloning.steps": config.start.actor
+        or (isinstance(config, ImitationConfig) and config.cloning.steps),
+        "points or clips of motion": config.matches_points or config.reads_motion,
+    }
+    yield from (f"--base cannot be combined with {what}." for what, holds in unfit.items() if holds)
 
 
 def _env_conflicts(config: Config, task: Traits) -> Iterator[str]:

@@ -70,6 +70,9 @@ class PolicyConfig(Section, frozen=True):
     frames: Annotated[Span, doc("frame stacking: observations that the policy sees at once")] = 1
     memory: Annotated[Natural, at_most(16_384), doc("recurrent (GRU) state, for ppo; 0 is none")] = 0
     action_repeat: Annotated[Count, at_most(10_000), doc("frame skip: env steps per action")] = 1
+    correction: Annotated[
+        Fraction, doc("most that --base is corrected by, as a share of each action's reach")
+    ] = 0.0
     trunk: Annotated[Trunk, doc("multi-task network; orthogonal is MOORE's mixture")] = "shared"
     experts: Annotated[Members, doc("networks in the mixture of experts")] = 4
     task_heads: Annotated[bool, doc("give each task an output layer of its own")] = False

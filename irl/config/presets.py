@@ -31,6 +31,10 @@ IMITATING_IMAGES: Settings = {
     "cloning": {"batch_size": 32, "lr": 1e-3},  # at the usual rate, a CNN sometimes learns nothing
 }
 
+# The base takes the place of a clone as the policy's start.
+CORRECTING: Settings = {"policy": {"correction": 0.5}}
+CORRECTING_BY_DEMOS: Settings = {"cloning": {"steps": 0}}
+
 FAMILY: Settings = {"policy": {"task_heads": True}}
 
 SEVERAL_AGENTS: Settings = {"policy": {"agents": "separate"}}

@@ -96,6 +96,10 @@ def _presets(asked: Config, task: Traits) -> Iterator[Layer]:
         yield Layer(f"agent {asked.agent} as an expert", asked.agent_row.on_rewards)
         if task.images:
             yield Layer("images", presets.IMAGES)
+    if asked.base:
+        yield Layer("base", presets.CORRECTING)
+    if asked.base and isinstance(asked, ImitationConfig):
+        yield Layer("base", presets.CORRECTING_BY_DEMOS)
     if task.tasks > 1 and not asked.paper:
         yield Layer("family of tasks", presets.FAMILY)
     if task.device:

@@ -86,6 +86,7 @@ class Config(default.TrainingConfig, frozen=True):
     ignore_unused: Annotated[bool, doc("accept settings that this run does not use")] = False
     agent_kwargs: Annotated[dict[str, Any], doc("settings of your own agent")] = field(default_factory=dict)
     reward: Annotated[str | None, doc("for expert: a run's reward or module:callable, not the env's")] = None
+    base: Annotated[str | None, doc("learn a correction to this frozen policy")] = None
     seed: Annotated[Natural, doc("seed of every random stream")] = 0
     threads: Annotated[Threads, doc("CPU threads for torch")] = 1
     device: Annotated[str, doc("cpu, cuda or cuda:N")] = "cpu"
@@ -190,8 +191,9 @@ class Config(default.TrainingConfig, frozen=True):
 
     @property
     def has_start(self) -> bool:
-        """Whether the actor is cloned or loaded before the first env step."""
-        return bool(self.start.actor or (isinstance(self, ImitationConfig) and self.cloning.steps))
+        """Whether the actor is cloned, loaded or given a base before the first env step."""
+        clones = isinstance(self, ImitationConfig) and self.cloning.steps
+        return bool(self.start.actor or self.base or clones)
 
     @property
     def n_envs(self) -> int:

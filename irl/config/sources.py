@@ -24,7 +24,7 @@ REWARD_KEYS = ("discriminator.reward", "discriminator.network")  # the functions
 DISCRIMINATOR_KEYS = ("discriminator.loss", *REWARD_KEYS)
 # Settings that may name a module, which is imported only when the user, and not a file, names it.
 PLUGIN_KEYS = ("method", "agent", *DISCRIMINATOR_KEYS)
-IMPORTING = ("env", "test_env", "expert", "reward", *PLUGIN_KEYS)
+IMPORTING = ("env", "test_env", "expert", "reward", "base", *PLUGIN_KEYS)
 
 
 def read_settings(source: ConfigSource | None, arguments: Mapping[str, Any] | None = None) -> Settings:

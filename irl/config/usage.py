@@ -289,6 +289,8 @@ def _exploration(config: Config, task: Traits) -> Rules:
 
 def _networks(config: Config, task: Traits) -> Rules:
     policy = config.policy
+    if not config.base:
+        yield "--base is not given", ("policy.correction",)
     if policy.head != "mixture":
         yield "--policy.head is not mixture", ("policy.components",)
     if policy.head != "flow":

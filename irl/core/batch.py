@@ -15,7 +15,7 @@ SCALARS, (REWARD, TERMINATED, TRUNCATED) = 3, (-3, -2, -1)
 class Batch(NamedTuple):
     """Transitions with any leading shape: [B] for a sample, [T, N] for a window over N envs."""
 
-    obs: Tensor  # [..., frames * obs_size], flattened and not normalised
+    obs: Tensor  # [..., frames * obs_size], flattened and not normalised, after the action of any base
     action: Tensor  # [..., action_size], in [-1, 1] or one-hot
     next_obs: Tensor  # the true successor, never the observation after a reset
     reward: Tensor  # [...]
@@ -40,7 +40,7 @@ class Batch(NamedTuple):
         return type(self)(*(field.unflatten(0, (steps, width)) for field in self))
 
 
-def pixel_columns(spaces: Spaces, frames: int, chunk: int = 1) -> np.ndarray:
+def pixel_columns(spaces: Spaces, frames: int, chunk: int = 1, base: bool = False) -> np.ndarray:
     """For each column of a packed row, whether it belongs to an image."""
-    obs = np.tile(spaces.pixels, frames)
+    obs = np.append(np.zeros(base * spaces.action_size, bool), np.tile(spaces.pixels, frames))
     return np.concatenate([obs, np.zeros(chunk * spaces.action_size, bool), obs, np.zeros(SCALARS, bool)])

@@ -26,15 +26,23 @@ class TensorCoding:
             torch.tensor(values, dtype=torch.float32, device=device)
             for values in (coding.centre, coding.scale, coding.low, coding.high)
         )
-        self.first, self.turn = torch.zeros(2, coding.size, device=device)
-        for column, first, turn, _ in coding.angles:
-            self.first[column], self.turn[column] = first, turn
+        self.first, self.turn, self.middle = torch.zeros(3, coding.size, device=device)
+        for column, first, turn, middle in coding.angles:
+            self.first[column], self.turn[column], self.middle[column] = first, turn, middle
         self.least, self.most = torch.tensor(np.array(coding.bounds), dtype=torch.float32, device=device)
 
     def encode_obs(self, raw: list[Tensor]) -> Tensor:
         parts = zip(self.spaces.parts, raw, self.offsets, strict=True)
         flat = [_flatten(part.space, own if offset is None else own - offset) for part, own, offset in parts]
         return torch.cat(flat, dim=1)
+
+    def encode_numbers(self, raw: list[Tensor]) -> Tensor:
+        """An action that holds no choice."""
+        flat = torch.cat([own.reshape(own.shape[0], -1) for own in raw], dim=1)
+        if self.spaces.coding.angles:
+            flat = flat - self.turn * ((flat - self.middle) / self.turn.clamp(min=1)).round()
+        scaled = (flat.maximum(self.low).minimum(self.high) - self.centre) / self.scale
+        return torch.where(self.unbounded, scaled / (1 + scaled.square()).sqrt(), scaled.clamp(-1, 1))
 
     def decode_action(self, action: Tensor) -> list[Tensor]:
         if self.spaces.coding.any_unbounded:

@@ -113,6 +113,7 @@ def expert_data(
     weights: np.ndarray | None = None,
     skipped: np.ndarray | None = None,
     lone: bool = False,
+    proposals: np.ndarray | None = None,
     **more: Any,
 ) -> ExpertData:
     """As the learner sees the env. `weights` are the episodes', and the other keywords are `Layout`'s.
@@ -129,7 +130,7 @@ def expert_data(
         skipped = ~demos.intervened if skipped is None else skipped | ~demos.intervened
         demos = replace(demos, terminated=demos.terminated & demos.intervened)
     layout = Layout(frames, action_repeat, **more)
-    table = Transitions(demos, spaces, layout, subsampled_rows(demos, subsample, seed, lone))
+    table = Transitions(demos, spaces, layout, subsampled_rows(demos, subsample, seed, lone), proposals)
     kept = table.starts
     if not lone:
         pieces = (kept[some] for some in pieces_of(table))

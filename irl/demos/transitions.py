@@ -36,9 +36,18 @@ class Layout(NamedTuple):
 class Transitions(Table):
     """A table that takes no more memory than the demos do. It starts a transition at each row of `starts`."""
 
-    def __init__(self, demos: Demos, spaces: Spaces, layout: Layout, starts: np.ndarray) -> None:
+    def __init__(
+        self,
+        demos: Demos,
+        spaces: Spaces,
+        layout: Layout,
+        starts: np.ndarray,
+        proposals: np.ndarray | None = None,
+    ) -> None:
+        """`proposals` has a base's actions at each step's observation and at its next, [2, steps, action]."""
+        self.proposals = proposals
         self.demos, self.spaces, self.layout, self.starts = demos, spaces, layout, starts
-        self.pixels = pixel_columns(spaces, layout.frames, layout.chunk)
+        self.pixels = pixel_columns(spaces, layout.frames, layout.chunk, base=proposals is not None)
         # Nothing reaches across a gap in an episode, so each unbroken stretch counts as one.
         self._last = np.union1d(demos.episode_ends - 1, np.flatnonzero(~demos.has_successor))
         self._first = np.append(0, self._last[:-1] + 1)
@@ -58,7 +67,9 @@ class Transitions(Table):
             later = np.minimum(rows[:, None] + np.arange(layout.chunk), last[:, None])
             actions = spaces.encode_action(take(demos.actions, later))
         ending = *self._reward_and_stopping(rows, reached, last), demos.truncated[reached]
-        fields = (seen, actions, seen_last, arrived, *ending)
+        fields = [seen, actions, seen_last, arrived, *ending]
+        if self.proposals is not None:
+            fields = [self.proposals[0, rows], seen, actions, self.proposals[1, reached], arrived, *ending]
         packed = np.hstack([field.reshape(len(rows), field[:1].size) for field in fields], dtype=np.float32)
         return packed.reshape(*np.shape(index), len(self.pixels))
 
@@ -119,7 +130,12 @@ class Transitions(Table):
             else [part.of(demos.actions) for part in self.spaces.coding.parts],
             "rewards": None if self.layout.gamma is None else demos.rewards,
         }
-        return {"log": log, "layout": self.layout._asdict(), "starts": self.starts}
+        return {
+            "log": log,
+            "layout": self.layout._asdict(),
+            "starts": self.starts,
+            "proposals": self.proposals,
+        }
 
     @classmethod
     def restored(cls, state: State, spaces: Spaces) -> Self:
@@ -133,4 +149,4 @@ class Transitions(Table):
             rewards=log["rewards"],
             **{name: log[name] for name in _FLAGS},
         )
-        return cls(demos, spaces, Layout(**state["layout"]), state["starts"])
+        return cls(demos, spaces, Layout(**state["layout"]), state["starts"], state.get("proposals"))

@@ -29,7 +29,9 @@ def distill_own_reward(run: Run, setup: Setup, replay: Replay) -> None:
     is_due = discriminator.exists() and file.exists() and discriminator.read_bytes() == file.read_bytes()
     if not (is_due and setup.target and can_distill(run)):
         return
-    source = Revisited(run, config, setup.env, load_trained(run.path / POLICY_FILE, setup.encoder))
+    source = Revisited(
+        run, config, setup.env, load_trained(run.path / POLICY_FILE, setup.encoder, setup.base)
+    )
     try:
         with immediate_signals():
             trained = Trained(setup.target, past(replay, setup.env.spaces, "past"))

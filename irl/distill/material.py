@@ -24,6 +24,7 @@ from irl.errors import InputError
 from irl.evaluation.rollouts import Episode
 from irl.nets.encoders import OwnEncoder
 from irl.nets.normalizer import Recut
+from irl.policies.loading import PolicySource
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
 from irl.replay.buffer import Replay
@@ -66,7 +67,11 @@ class Material(NamedTuple):
 
 @contextmanager
 def opened(
-    run: Run, env: EnvSource | None, network: OwnEncoder | None, random_actions: bool = False
+    run: Run,
+    env: EnvSource | None,
+    network: OwnEncoder | None,
+    random_actions: bool = False,
+    base: PolicySource | None = None,
 ) -> Iterator[Revisited]:
     """A run that cannot be distilled is refused here, before anything is played."""
     config = imitation_config(run)
@@ -74,7 +79,7 @@ def opened(
         raise InputError(f"{run.path} learned from windows of motion, and distilling needs whole demos.")
     if config.env == NO_ENV:
         raise InputError(f"{run.path} learned without an env, and distilling plays in one. Train with it.")
-    with revisiting(run, env, network, random_actions) as source:
+    with revisiting(run, env, network, random_actions, base) as source:
         spaces = source.env.spaces
         if spaces.images:
             raise InputError("A distilled reward is a sum over columns, so it cannot read images.")
@@ -144,6 +149,8 @@ def column_names(source: Revisited) -> list[str]:
 def _for_playing(policy: TrainedPolicy, run: Run) -> TrainedPolicy:
     if isinstance(policy, PlanningPolicy):
         return policy.planning_on(run.path) if policy.awaited else policy
+    if type(policy) is not TrainedPolicy:
+        return policy
     return TrainedPolicy(policy.actor, policy.origin, Backend(policy.actor.device, "auto"), PLAYED_STEPS)
 
 

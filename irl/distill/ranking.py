@@ -55,7 +55,8 @@ def play_spoiled(policy: Controller, env: EnvFactory, seed: int, budget: float) 
     players = {"policy": policy} | spoiled
     steps = min(STEPS, budget / len(players))
     with env.make() as world:
-        return {name: _enough(player, world, stream(seed, name), steps) for name, player in players.items()}
+        played = {name: _enough(own, world, stream(seed, name), steps) for name, own in players.items()}
+    return played
 
 
 def _spoiled(policy: Controller, env: EnvFactory) -> dict[str, Controller]:

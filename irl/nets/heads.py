@@ -18,6 +18,7 @@ from irl.config.default import PolicyConfig
 from irl.core.spaces import Spaces
 from irl.errors import InputError
 from irl.nets.actor import Actor
+from irl.nets.correcting import CorrectingActor
 from irl.nets.decentralised import DecentralisedActor
 from irl.nets.distributions import LOG_SQRT_2PI, Categorical, SquashedGaussian
 from irl.nets.encoders import Encoding
@@ -30,6 +31,8 @@ TIME_FREQUENCIES = (1, 2, 4)
 
 
 def new_actor(spaces: Spaces, config: PolicyConfig, encoding: Encoding | None = None) -> Actor:
+    if config.correction:
+        return CorrectingActor(spaces, config, encoding)
     heads = {"gaussian": Actor, "mixture": MixtureActor, "flow": FlowActor}
     return (heads[config.head] if config.agents == "joint" else DecentralisedActor)(spaces, config, encoding)
 

@@ -17,6 +17,7 @@ from irl.io.naming import require_harmless
 from irl.io.outputs import holds
 from irl.io.untrusted import reading
 from irl.nets.encoders import OwnEncoder
+from irl.policies.foreign import ForeignPolicy, OnnxPolicy, is_onnx
 from irl.policies.given_rewards import RewardSource
 from irl.policies.kinds import load_trained, policy_class
 from irl.policies.planning import PlanningPolicy
@@ -48,7 +49,7 @@ class ScriptedPolicy(Summarised):
         return f"<ScriptedPolicy: {getattr(self.function, '__qualname__', type(self.function).__name__)}>"
 
 
-LoadedPolicy = TrainedPolicy | SB3Policy | ScriptedPolicy
+LoadedPolicy = TrainedPolicy | SB3Policy | ScriptedPolicy | ForeignPolicy
 PolicySource = PathLike | LoadedPolicy | Callable[[Any], Any]
 
 if TYPE_CHECKING:
@@ -68,14 +69,18 @@ def load_policy(
     planning: bool = True,
     reward: RewardSource | None = None,
     skill: int | None = None,
+    base: PolicySource | None = None,
 ) -> "AnyPolicy":
-    """A run folder, a policy file, a Stable-Baselines3 zip, a bundled expert's name, or `module:callable`.
+    """A run folder, a policy file, a Stable-Baselines3 zip, ONNX, a bundled expert or `module:callable`.
 
     `vecnormalize` names a zip's observation statistics, or is "none". By default they are looked for.
     `network` is the one that the run was given, if any. A planner plans on `reward`, by default its run's;
     without `planning`, its policy network acts alone. `skill` picks one of those that diayn learned.
+    `base` is the policy that it corrects, where that was code or has moved.
     """
-    return cast("AnyPolicy", as_policy(source, vecnormalize, planning, reward, skill, network=network))
+    return cast(
+        "AnyPolicy", as_policy(source, vecnormalize, planning, reward, skill, network=network, base=base)
+    )
 
 
 def as_policy(
@@ -86,9 +91,10 @@ def as_policy(
     skill: int | None = None,
     task_demos: DemoSource | None = None,
     network: OwnEncoder | None = None,
+    base: PolicySource | None = None,
 ) -> LoadedPolicy:
     """Ready to act. An adaptive policy is shown its task by `task_demos`."""
-    policy = find_policy(source, vecnormalize, network)
+    policy = find_policy(source, vecnormalize, network, base)
     if isinstance(policy, PlanningPolicy) and planning:
         policy = policy.planning_on(reward)
     elif reward is not None:
@@ -108,9 +114,14 @@ def as_policy(
 
 
 def find_policy(
-    source: PolicySource, vecnormalize: PathLike | None = None, network: OwnEncoder | None = None
+    source: PolicySource,
+    vecnormalize: PathLike | None = None,
+    network: OwnEncoder | None = None,
+    base: PolicySource | None = None,
 ) -> LoadedPolicy:
     """As it was saved: a planner may still await its reward function."""
+    if base is not None and not (isinstance(source, str | os.PathLike) and Path(source).exists()):
+        raise InputError("--base goes with the run or the file of a policy that corrects a base.")
     if isinstance(source, LoadedPolicy) or callable(source):
         _refuse_statistics(vecnormalize)
         return source if isinstance(source, LoadedPolicy) else ScriptedPolicy(source)
@@ -124,10 +135,12 @@ def find_policy(
         return load_sb3(archive, vecnormalize)
     _refuse_statistics(vecnormalize)
     if is_run:
-        return load_trained(path / POLICY_FILE, network)
+        return load_trained(path / POLICY_FILE, network, base)
+    if path.is_file() and is_onnx(path):
+        return OnnxPolicy(path)
     if path.is_file():
         _refuse_other_weights(path)
-        return load_trained(path, network)
+        return load_trained(path, network, base)
     if bundled_expert:
         return load_trained(bundled_expert)
     if function := import_named(str(source), "policy", "from an observation to an action"):
@@ -146,7 +159,7 @@ def load_expert(given: PolicySource | None, saved: str | None) -> LoadedPolicy |
 
 
 def require_fit(policy: LoadedPolicy, factory: EnvFactory) -> None:
-    if not isinstance(policy, ScriptedPolicy):
+    if isinstance(policy, TrainedPolicy | SB3Policy):
         policy.require_fit(factory.spaces)
 
 

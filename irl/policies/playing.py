@@ -59,6 +59,7 @@ def record(
     reward: RewardSource | None = None,
     skill: int | None = None,
     task_demos: DemoSource | None = None,
+    base: PolicySource | None = None,
     out: PathLike | None = None,
     force: bool = False,
     single_env: bool = False,
@@ -72,7 +73,7 @@ def record(
 
     If it is interrupted or fails, the episodes that it has finished are saved. `skill` picks one of diayn's,
     and `task_demos` shows a pearl policy its task. With `single_env`, the env is opened once, as a device is.
-    `random_actions` lifts the limits on what a device is sent.
+    `random_actions` lifts the limits on what a device is sent. `base` is as for `load_policy`.
 
     With `teleop`, a person plays in a window at `fps` steps a second, or takes over from the policy.
     `takeover` does the same from code: for each observation it gives an action, or None to leave the step to
@@ -83,7 +84,7 @@ def record(
         supervisor = None if takeover is None else as_supervisor(takeover)
         controller = None
         if policy is not None:
-            controller = as_policy(policy, vecnormalize, planning, reward, skill, task_demos)
+            controller = as_policy(policy, vecnormalize, planning, reward, skill, task_demos, base=base)
         if skills := _skills_of(controller):
             raise InputError(
                 f"The policy has {skills} skills. Say which to record: --skill 0 to {skills - 1}."

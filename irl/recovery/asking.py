@@ -28,6 +28,7 @@ from irl.io.files import PathLike
 from irl.io.outputs import claim
 from irl.io.progress import progress_bar
 from irl.nets.encoders import OwnEncoder
+from irl.policies.loading import PolicySource
 from irl.reports.rendering import page_kind, page_path, render, write_all
 from irl.rewards.additive import AdditiveReward
 from irl.runs.folder import Run
@@ -63,6 +64,7 @@ def ask_preferences(
     preferences: PathLike | None = None,
     clips: PathLike | None = None,
     network: OwnEncoder | None = None,
+    base: PolicySource | None = None,
     random_actions: bool = False,
     seed: int = 0,
     threads: int = 1,
@@ -74,7 +76,7 @@ def ask_preferences(
 
     Args:
         run: an imitation run.
-        env, network: the run's own, where they were code.
+        env, network, base: the run's own, where they were code.
         random_actions: allow them on a device, which otherwise gets its policy's with a little noise.
         pairs, clip_steps: how many comparisons to ask for, and the env steps in a clip.
         video: show films above the plots.
@@ -85,7 +87,7 @@ def ask_preferences(
     if pairs > MOST_PAIRS:
         raise InputError(f"A page holds at most {MOST_PAIRS} pairs, not {pairs}.")
     page = claim(page_path(out), PAGE, force, [preferences, clips])
-    with cpu_settings(threads), opened(Run(Path(run)), env, network, random_actions) as source:
+    with cpu_settings(threads), opened(Run(Path(run)), env, network, random_actions, base) as source:
         _require_small_clips(source.env, pairs, clip_steps)
         if video and source.env.keeper:
             cure = "" if source.config.single_env else " If the env is a simulator, add --random-actions."

@@ -23,6 +23,7 @@ from irl.io.files import PathLike
 from irl.io.outputs import claim, unused_name
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
+from irl.policies.loading import PolicySource
 from irl.recovery.retraining import expert_config, fresh_agent
 from irl.rewards.additive import AdditiveReward
 from irl.rewards.saved import REWARD_KIND, FrozenReward, save_reward
@@ -51,6 +52,7 @@ def distill_reward(
     columns: Names = (),
     without: Names = (),
     network: OwnEncoder | None = None,
+    base: PolicySource | None = None,
     random_actions: bool = False,
     seed: int = 0,
     threads: int = 1,
@@ -63,7 +65,7 @@ def distill_reward(
 
     Args:
         run: an imitation run. Neither its discriminator nor any true reward is used.
-        env, network: the run's own, where they were code.
+        env, network, base: the run's own, where they were code.
         random_actions: allow them on a device, which otherwise gets its policy's with a little noise.
         rounds: how often to train a fresh agent on the reward, rank what it did below the demos, and refit.
         round_steps: each such agent's env steps; by default the run's, up to 100,000.
@@ -89,7 +91,7 @@ def distill_reward(
         with (
             immediate_signals(),
             cpu_settings(threads),
-            opened(folder, env, network, random_actions) as source,
+            opened(folder, env, network, random_actions, base) as source,
         ):
             if rounds:
                 source.env.gate.require_open("The fresh agent of each of --rounds")

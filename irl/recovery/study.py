@@ -26,6 +26,7 @@ from irl.io.files import PathLike
 from irl.keywords import AgentName
 from irl.nets.encoders import OwnEncoder
 from irl.policies.given_rewards import settings_for
+from irl.policies.loading import PolicySource
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
 from irl.recovery import behaviour, maps, page
@@ -57,6 +58,7 @@ def measure_recovery(
     true_reward: Callable[..., Any] | str | None = None,
     columns: Sequence[int] | None = None,
     network: OwnEncoder | None = None,
+    base: PolicySource | None = None,
     discriminator: Mapping[Any, Any] | None = None,
     random_actions: bool = False,
     seed: int = 0,
@@ -67,10 +69,10 @@ def measure_recovery(
 ) -> Recovery:
     """Compare a run's reward with the true one, and optionally train fresh agents on it.
 
-    `env`, `demos`, `network` and `discriminator` are the run's own; give those that were code, or have moved.
-    The fresh agents are of the run's kind, unless `agent` names another. On a distilled reward, or given
-    another `reward` to study, they have the settings of `irl expert`. A device gets only its policy's
-    actions with a little noise, and so no fresh agent, unless `random_actions` is true.
+    `env`, `demos`, `network`, `base` and `discriminator` are the run's own; give those that were code, or
+    have moved. The fresh agents are of the run's kind, unless `agent` names another. On a distilled reward,
+    or given another `reward` to study, they have the settings of `irl expert`. A device gets only its
+    policy's actions with a little noise, and so no fresh agent, unless `random_actions` is true.
     """
     require_at_least(1, retrain_steps=retrain_steps, transfer_steps=transfer_steps)
     transferring = transfer_env is not None or transfer_env_kwargs is not None
@@ -86,7 +88,10 @@ def measure_recovery(
     _, plugins = take_plugins({"agent": agent})
     notes: list[str] = []
 
-    with cpu_settings(threads), revisiting(folder, env, network, random_actions) as (_, _, factory, policy):
+    with (
+        cpu_settings(threads),
+        revisiting(folder, env, network, random_actions, base) as (_, _, factory, policy),
+    ):
         learned.spaces.require_same(factory.spaces, "The reward")
         if retrain_steps:
             factory.gate.require_open("The fresh agent of --retrain-steps")
@@ -170,7 +175,8 @@ def _fresh_config(
 ) -> Config:
     """Fresh agents get the reward under study and nothing else."""
     settings = {key: value for key, value in msgspec.to_builtins(saved).items() if hasattr(Config, key)}
-    settings |= running | {"novelty": {}, "start": {}, "single_env": False, "overlap": False}
+    settings |= running | {"novelty": {}, "start": {}, "base": None, "single_env": False, "overlap": False}
+    settings["policy"]["correction"] = 0
     settings["workers"]["scheduler"] = None  # it answers in pickles, and only a file has named it
     fresh = validate(settings, Config)
     if plugins:

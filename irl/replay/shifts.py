@@ -20,7 +20,8 @@ def shifted(rows: Tensor, spaces: Spaces, most: int, rng: np.random.Generator, c
         assert image
         down, right = rng.integers(2 * most + 1, size=(2, len(each)))
         for obs in (batch.obs, batch.next_obs):
-            pixels = obs.unflatten(1, (-1, spaces.obs_size))[..., part.columns].unflatten(2, image)
+            frames = obs[:, obs.shape[1] % spaces.obs_size :]  # past any action of a base
+            pixels = frames.unflatten(1, (-1, spaces.obs_size))[..., part.columns].unflatten(2, image)
             padding = [(0, 0)] * 3 + [(most, most)] * 2 + [(0, 0)]
             padded = np.pad(pixels.numpy(force=True), padding, "edge")
             crops = sliding_window_view(padded, image[1:3], axis=(3, 4))

@@ -17,8 +17,9 @@ from irl.envs.factory import EnvFactory
 from irl.envs.gate import ALLOW, Gate
 from irl.errors import InputError
 from irl.nets.encoders import OwnEncoder
+from irl.policies.corrected import Base
 from irl.policies.devices import is_device
-from irl.policies.trained import TrainedPolicy
+from irl.policies.loading import LoadedPolicy
 from irl.runs.starting import saved_policy
 
 log = logging.getLogger(__name__)
@@ -29,11 +30,13 @@ MOST_JUDGED_ROWS = 10_000
 MOST_ILLEGAL_SHARE = 0.1  # people misclick
 
 
-def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
+def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None, base: Base | None) -> C:
     """Stores whether the env is a device, sets its gate, and refuses a run that cannot learn behind it."""
     start = saved_policy(config.start.actor, network) if config.start.actor else None
     if config.random_actions is None:
-        config = replace(config, random_actions=_allows_random_actions(config, env, start))
+        config = replace(
+            config, random_actions=_allows_random_actions(config, env, base.policy if base else start)
+        )
     env.gate = Gate.of(config)
     _require_usable_mask(config, env.spaces)
     if env.gate.open:
@@ -41,7 +44,7 @@ def with_gate(config: C, env: EnvFactory, network: OwnEncoder | None) -> C:
     if not _has_policy(config):
         raise InputError(
             "This run begins with an untrained policy, whose random actions a device is not sent. Give it "
-            f"demos with actions to clone, or --start.actor. {ALLOW}"
+            f"demos with actions to clone, --start.actor or --base. {ALLOW}"
         )
     if isinstance(config, ImitationConfig) and config.stop.match:
         env.gate.require_open("stop.match needs the zero of match, which")
@@ -57,14 +60,15 @@ def require_no_mask_in_info(config: Config, env: EnvFactory) -> None:
             world.reset(seed=0)  # which refuses one, before any work
 
 
-def _allows_random_actions(config: Config, env: EnvFactory, start: TrainedPolicy | None) -> bool | None:
+def _allows_random_actions(config: Config, env: EnvFactory, start: LoadedPolicy | None) -> bool | None:
     """None for a simulator, which takes any action but a forbidden one."""
     if is_device(env):
         return False
     if is_device(settings=config):
         return env.simulated and not _has_policy(config)  # it could not learn otherwise, and no harm can come
     if start and is_device(policy=start.origin):
-        raise InputError(f"--start.actor was trained on a device. To go on there, add --single-env. {ALLOW}")
+        flag = "--base" if config.base else "--start.actor"
+        raise InputError(f"{flag} was trained on a device. To go on there, add --single-env. {ALLOW}")
     return None
 
 

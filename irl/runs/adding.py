@@ -82,7 +82,7 @@ def with_added_demos(setup: Setup, run: Run, addition: Addition) -> Setup:
 
     used = chosen_demos(demos, config).first(config.episodes)
     unrelated = replace(config, relations="none")
-    expert = training_data(used, env.spaces, unrelated, np.ones(used.episodes), env.time_limit)
+    expert = training_data(used, env.spaces, unrelated, np.ones(used.episodes), env.time_limit, setup.base)
     log.info("The demos grow from %d to %d transitions.", len(target.expert.table), len(expert.table))
     target = target._replace(expert=expert._replace(noise=target.expert.noise))
     return setup._replace(config=config, target=target, demos=demos)

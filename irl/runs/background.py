@@ -25,7 +25,7 @@ def suits_background(config: Config, *envs: EnvFactory) -> bool:
     if config.eval.background is not None:
         return config.eval.background
     is_long = config.eval.episodes * sum(env.time_limit for env in envs) >= WORTHWHILE_STEPS
-    is_ours = all(env.stock for env in envs) and not (config.encoder.own or config.has_planner)
+    is_ours = all(env.stock for env in envs) and not (config.encoder.own or config.has_planner or config.base)
     return is_long and is_ours and len(os.sched_getaffinity(0)) > 1
 
 

@@ -50,7 +50,9 @@ class Candidates:
 
     def finals(self, evaluator: Evaluator, rows: list[Row]) -> Finals:
         evaluations = [row for row in rows if "eval_return" in row]
-        entrants = {name: row for name, row in runs.entrants(rows).items() if self.files[name].exists()}
+        entrants = {
+            name: row for name, row in runs.entrants(rows, self.config).items() if self.files[name].exists()
+        }
         ranked = [row for row in reversed(evaluations) if math.isfinite(self.merit(row))]
         if ranked and self.files[FAVOURITE].exists():
             favourite = max(ranked, key=self.merit)

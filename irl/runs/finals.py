@@ -132,7 +132,7 @@ class Finals:
         evaluating = sum(map(self._length, rows)) * config.eval.episodes * self.tasks
         if env.shared and not env.vector:  # it may run in real time, beside which updates take none
             return DEAR_SHARE * (training + evaluating)
-        is_dear = config.has_planner or config.workers.enabled or config.workers.scheduler
+        is_dear = config.has_planner or config.base or config.workers.enabled or config.workers.scheduler
         steps = (DEAR_SHARE if is_dear else SHARE) * (training + evaluating + STEPS_PER_UPDATE * updates)
         pace = rows[-1]["eval_seconds"] / evaluating
         seconds = max(TIME_SHARE * rows[-1]["seconds"], FREE_SECONDS)
@@ -148,7 +148,8 @@ class Finals:
 
     def _load(self, file: Path) -> TrainedPolicy:
         """From its file, so that what is measured is what the user gets."""
-        policy, live = load_trained(file, self.evaluator.encoder), self.evaluator.policy
+        live = self.evaluator.policy
+        policy = load_trained(file, self.evaluator.encoder, self.evaluator.trainer.context.base)
         if isinstance(policy, PlanningPolicy) and isinstance(live, PlanningPolicy) and policy.awaited:
             reward, row_reward = live.planning.reward, live.planning.row_reward
             planning = replace(policy.planning, reward=reward, row_reward=row_reward)

@@ -152,7 +152,9 @@ class Run(Summarised):
             return None
         comparison = stored_comparison(self, rows) or _comparison_of_rows(self, rows)
         imitates = isinstance(config, ImitationConfig) and not config.demo_free
-        return verdict(comparison, Options(imitates, not config.offline, config.env is not None))
+        return verdict(
+            comparison, Options(imitates, not config.offline, config.env is not None, bool(config.base))
+        )
 
     def progress(self) -> str:
         """How far it has come, and how well its policy does, in a sentence."""
@@ -189,11 +191,13 @@ def stored_comparison(run: Run, rows: list[dict[str, Any]]) -> Comparison | None
     return comparison if comparison.final.step == last_evaluation(rows).get("step") else None
 
 
-def entrants(rows: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """The evaluations of the final policy, and of the clone if training went on from one."""
+def entrants(rows: list[dict[str, Any]], config: Config) -> dict[str, dict[str, Any]]:
+    """The evaluations of the final policy, and of the clone or the base if training went on from one."""
     first, last = rows[0], last_evaluation(rows)
-    cloned = first["step"] == 0 < last["step"] and {"cloning/loss", "eval_return"} <= first.keys()
-    return {FINAL: last, CLONE: first} if cloned else {FINAL: last}
+    started = first["step"] == 0 < last["step"] and "eval_return" in first
+    return (
+        {FINAL: last, CLONE: first} if started and ("cloning/loss" in first or config.base) else {FINAL: last}
+    )
 
 
 def _comparison_of_rows(run: Run, rows: list[dict[str, Any]]) -> Comparison:
@@ -203,7 +207,9 @@ def _comparison_of_rows(run: Run, rows: list[dict[str, Any]]) -> Comparison:
         references = msgspec.convert(policy["origin"], Origin).references
         tasks = Spaces.restored(policy["spaces"]).tasks
     episodes = run.config.eval.episodes * tasks
-    trials = {name: Trial.of_row(row, episodes, references) for name, row in entrants(rows).items()}
+    trials = {
+        name: Trial.of_row(row, episodes, references) for name, row in entrants(rows, run.config).items()
+    }
     return Comparison(trials, references=references)
 
 

@@ -66,7 +66,7 @@ class Monitor:
     def __init__(self, folder: Path, setup: Setup, trainer: Trainer) -> None:
         self.folder, self.trainer = folder, trainer
         self.config, self.env, self.target = setup.config, setup.env, setup.target
-        self.given_reward = setup.reward.reward
+        self.given_reward, self.base = setup.reward.reward, setup.base
         self.candidates = Candidates(folder, setup)
         self.evaluator = Evaluator(setup, trainer)
         self.metrics = MetricsFile(folder / runs.METRICS_FILE)
@@ -131,6 +131,7 @@ class Monitor:
             "spaces": self.env.spaces.state(),
             "target": self.target.state() if self.target else None,
             "reward": frozen_state(self.given_reward),
+            "base": self.base.state() if self.base else None,
             "training": self.trainer.state(),
         }
         runs.CHECKPOINT_FORMAT.write(self.folder / runs.CHECKPOINT_FILE, state)

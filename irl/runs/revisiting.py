@@ -12,6 +12,7 @@ from irl.envs.keeping import keeping
 from irl.errors import InputError
 from irl.nets.encoders import OwnEncoder
 from irl.policies.kinds import load_trained
+from irl.policies.loading import PolicySource
 from irl.policies.trained import TrainedPolicy
 from irl.runs.folder import POLICY_FILE, Run, own_env, read_task
 from irl.tasks.sampled import SAMPLED
@@ -26,7 +27,11 @@ class Revisited(NamedTuple):
 
 @contextmanager
 def revisiting(
-    run: Run, env: EnvSource | None, network: OwnEncoder | None, random_actions: bool
+    run: Run,
+    env: EnvSource | None,
+    network: OwnEncoder | None,
+    random_actions: bool,
+    base: PolicySource | None = None,
 ) -> Iterator[Revisited]:
     """A device is opened once, and its gate stays closed unless `random_actions` allows more."""
     config = run.config
@@ -37,7 +42,7 @@ def revisiting(
     single = config.single_env or not (gate.open or SAMPLED in (config.env_kwargs or {}))
     with keeping(env if config.single_env else None, single) as keeper:
         factory = _env_of(run, env, keeper)
-        policy = load_trained(run.path / POLICY_FILE, network)
+        policy = load_trained(run.path / POLICY_FILE, network, base)
         if config.skills or policy.kind == "adaptive":
             raise InputError(
                 f"The policy of {run.path} must be told a skill or shown a task, so it cannot be played. "

@@ -31,6 +31,7 @@ from irl.envs.skills import with_skills
 from irl.errors import InputError
 from irl.io.naming import name_of
 from irl.nets.encoders import OwnEncoder
+from irl.policies.corrected import Base
 from irl.policies.devices import is_device
 from irl.policies.given_rewards import RewardSource, settings_for
 from irl.policies.loading import LoadedPolicy, PolicySource, load_expert
@@ -56,6 +57,7 @@ class Given(NamedTuple):
     plugins: Plugins = NO_PLUGINS
     keeper: ExitStack | None = None  # of a single env
     chosen: Chosen = NONE_CHOSEN  # the user's own settings, which the run has to use
+    base: PolicySource | None = None
 
 
 class Settled(NamedTuple):
@@ -66,6 +68,7 @@ class Settled(NamedTuple):
     loaded: Demos | None = None  # as they were read. None where an expert has yet to record them.
     chosen: Demos | None = None  # those of them to learn from
     teacher: LoadedPolicy | None = None
+    base: Base | None = None
 
 
 def settle_imitation(
@@ -116,6 +119,8 @@ def _with_given(asked: Layered[C], env: EnvSource | None, given: Given) -> Layer
         asked = asked.over("argument", {"expert": name_of(given.expert)})
     if given.reward is not None:
         asked = asked.over("argument", {"reward": name_of(given.reward)})
+    if given.base is not None:
+        asked = asked.over("argument", {"base": name_of(given.base)})
     if given.network is not None:
         asked = asked.over("argument", {"encoder": {"own": True}})
     inherited = inherited_settings(asked.config.start, given.network)
@@ -129,7 +134,8 @@ def _settle(asked: Layered[C], env: EnvFactory, given: Given, **of_demos: Any) -
     """What every kind of run ends with. `of_demos` are traits that the env cannot tell."""
     task = env.traits._replace(**of_demos)
     run = resolve(asked.over("env", {"env": env.id, "env_kwargs": env.kwargs}), task)
-    gated = with_gate(run.config, env, given.network)
+    base = _base(run.config, env, given)
+    gated = with_gate(run.config, env, given.network, base)
     run = run.over("device", {"random_actions": gated.random_actions})
     vet(given.chosen, run.config, task, env.spaces)
     test_env = test_env_for(run.config, env, given)
@@ -138,7 +144,15 @@ def _settle(asked: Layered[C], env: EnvFactory, given: Given, **of_demos: Any) -
         run = run.over("test env", {"test_env": name, "test_env_kwargs": test_env.kwargs})
     # What the run does not store takes its default now, so that it is the same run when it is resumed.
     run = run.over("not in use", unstored_defaults(run.config, task))
-    return Settled(run, task, env, test_env)
+    return Settled(run, task, env, test_env, base=base)
+
+
+def _base(config: Config, env: EnvFactory, given: Given) -> Base | None:
+    if not config.base:
+        return None
+    base = Base.named_by_file(config.base) if given.base is None else Base.given(given.base)
+    base.require_fit(env.spaces)
+    return base
 
 
 def _settle_recording(env: EnvSource | None, asked: Layered[ImitationConfig], given: Given) -> Settled:

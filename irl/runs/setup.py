@@ -30,6 +30,7 @@ from irl.errors import InputError
 from irl.io.files import read_json
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
+from irl.policies.corrected import Base
 from irl.policies.given_rewards import ENV_REWARD, resumed_reward, reward_to_train_on
 from irl.policies.loading import LoadedPolicy, load_expert, require_fit
 from irl.policies.playing import record
@@ -70,20 +71,28 @@ class Setup(NamedTuple):
     teacher: LoadedPolicy | None = None
     reward: FixedReward = ENV_REWARD
     plugins: Plugins = NO_PLUGINS
+    base: Base | None = None
 
     def build(self, team: Team | None = None) -> Trainer:
         require_trackers(self.config.log)
         method = method_of(self.config, self.plugins) if self.target or self.config.demo_free else self.reward
         demos = self.target.expert if self.target else None
         own = self.encoder, self.teacher, self.plugins
-        return build_trainer(self.config, self.env, method, demos, *own, team)
+        return build_trainer(self.config, self.env, method, demos, *own, team, self.base)
 
 
 def set_up(settled: Settled, given: Given) -> Setup:
     """The env is first reset and stepped here."""
     config, env = settled.settings.config, settled.env
     require_no_mask_in_info(config, env)
-    setup = Setup(config, env, test_env=settled.test_env, encoder=given.network, plugins=given.plugins)
+    setup = Setup(
+        config,
+        env,
+        test_env=settled.test_env,
+        encoder=given.network,
+        plugins=given.plugins,
+        base=settled.base,
+    )
     if isinstance(config, ImitationConfig) and not (config.demo_free or config.matches_points):
         return _with_demos(setup, settled, config)
     _centre_on_a_start(env, config)
@@ -111,7 +120,7 @@ def _with_demos(setup: Setup, settled: Settled, config: ImitationConfig) -> Setu
     if config.reads_motion:
         target = motion_target(chosen, config, env)
     else:
-        target = _target(chosen, config, env)
+        target = _target(chosen, config, env, setup.base)
     if target.expert.relations or config.encoder.related:
         replay = replace(config.replay, guessed=chosen.actions is None)
         config = replace(config, encoder=replace(config.encoder, related=True), replay=replay)
@@ -122,7 +131,7 @@ def _with_demos(setup: Setup, settled: Settled, config: ImitationConfig) -> Setu
     return setup._replace(config=config, target=target, demos=whole, teacher=settled.teacher)
 
 
-def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory) -> Target:
+def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory, base: Base | None) -> Target:
     """It also settles the factory's spaces, whose offsets and units come from the demos."""
     if config.weights and factory.spaces.task:
         raise InputError("--weights is for pooled files of one env. The tasks of a family count equally.")
@@ -130,7 +139,8 @@ def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory) -> Targ
     used = first_of_each(chosen, config.episodes, factory.spaces)
     used = checked_aloud(used, factory, not config.trust_demos, returns="rewards" in config.method_row.needs)
     factory.spaces = spaces = coded_for(used, config, factory)
-    expert = training_data(used, spaces, config, _episode_weights(used, config, spaces), factory.time_limit)
+    weights = _episode_weights(used, config, spaces)
+    expert = training_data(used, spaces, config, weights, factory.time_limit, base)
     return Target.of(used, expert, factory)
 
 
@@ -187,4 +197,9 @@ def set_up_resuming(config: Config, env: EnvFactory, saved: State, given: Given)
     teacher = load_expert(given.expert, getattr(config, "expert", None))
     if teacher:
         require_fit(teacher, env)
-    return Setup(config, env, target, None, test_env, given.network, teacher, reward, given.plugins)
+    if given.base is not None and not config.base:
+        raise InputError("--base is for a run that corrects a base, and this run does not.")
+    base = Base.restored(saved["base"], given.base) if config.base else None
+    if base:
+        base.require_fit(env.spaces)
+    return Setup(config, env, target, None, test_env, given.network, teacher, reward, given.plugins, base)

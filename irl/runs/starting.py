@@ -103,6 +103,8 @@ def saved_policy(source: str, network: OwnEncoder | None) -> TrainedPolicy:
     saved = load_policy(Path(source).resolve() if ":" in source else source, network=network, planning=False)
     if not isinstance(saved, TrainedPolicy):
         raise InputError(f"start.actor needs a policy that irl trained, and {source} is another library's.")
+    if saved.kind == "corrected":
+        raise InputError(f"start.actor cannot take {source}, which corrects a base. Give it as --base.")
     if saved.kind in ("horizon", "adaptive"):
         raise InputError(f"start.actor cannot take {source}, which also acts on a horizon or a latent task.")
     return saved

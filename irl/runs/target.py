@@ -136,7 +136,9 @@ def _restored_rows(state: State, spaces: Spaces, frames: int) -> ExpertData:
     if "log" in state:
         table: Table = Transitions.restored(state, spaces)
     else:
-        table = Table(len(state["rows"]), pixel_columns(spaces, frames, chunk))
+        plain = pixel_columns(spaces, frames, chunk)
+        has_base = state["rows"].shape[1] > np.count_nonzero(~plain)
+        table = Table(len(state["rows"]), pixel_columns(spaces, frames, chunk, has_base))
         table.restore(state)
     return ExpertData(
         table,

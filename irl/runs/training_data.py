@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ import numpy as np
 from irl.config import default
 from irl.config.schema import ImitationConfig
 from irl.config.usage import why_no_relations
+from irl.core.proposing import proposal
+from irl.core.protocols import Controller
 from irl.core.spaces import Spaces
+from irl.core.trees import take
 from irl.demos.dataset import Demos
 from irl.demos.expert import ExpertData, expert_data
 from irl.demos.noise import noise_columns
@@ -18,12 +22,18 @@ from irl.demos.pauses import pauses
 from irl.demos.relations import Relations, find_relations
 from irl.demos.source import listed
 from irl.demos.transitions import Layout
+from irl.io.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
 
 def training_data(
-    demos: Demos, spaces: Spaces, config: ImitationConfig, weights: np.ndarray, time_limit: int
+    demos: Demos,
+    spaces: Spaces,
+    config: ImitationConfig,
+    weights: np.ndarray,
+    time_limit: int,
+    base: Controller | None = None,
 ) -> ExpertData:
     """`weights` are the episodes'."""
     policy = config.policy
@@ -36,6 +46,7 @@ def training_data(
     relations = _relations(demos, spaces, config, noise)
     if config.hold_last:
         demos = demos.held_until(time_limit)
+    layout["proposals"] = proposals = _proposals(base, demos, spaces) if base else None
     settings = config.subsample, config.seed, policy.frames, policy.action_repeat, weights
     rows = partial(expert_data, demos, spaces, *settings, _pauses(demos, spaces, config, noise), **layout)
 
@@ -47,10 +58,29 @@ def training_data(
         expert = rows()._replace(with_lone_rows=rows(lone=True))
     if share := config.validation.share:
         expert = expert.holding_out(share, config.seed, spaces.tasks)
-    return expert._replace(noise=noise, relations=relations, mistakes=_mistakes(demos, spaces, config))
+    return expert._replace(
+        noise=noise, relations=relations, mistakes=_mistakes(demos, spaces, config, proposals)
+    )
 
 
-def _mistakes(demos: Demos, spaces: Spaces, config: ImitationConfig) -> np.ndarray | None:
+def _proposals(base: Controller, demos: Demos, spaces: Spaces) -> np.ndarray:
+    """As `Transitions` takes them. The base follows each episode, as it would in the env."""
+    found = np.empty((2, demos.steps, spaces.action_size), np.float32)
+    breaks = np.union1d(demos.episode_ends, np.flatnonzero(~demos.has_successor) + 1)
+    for start, end in progress_bar("asking the base", len(breaks), "episode", pairwise([0, *breaks])):
+        state = None
+        for row in range(start, end):
+            found[0, row], state = proposal(base, spaces, take(demos.observations, row), state, row == start)
+        found[1, start:end] = found[0, [*range(start + 1, end), end - 1]]
+        if demos.has_successor[end - 1]:
+            last = take(take(demos.next_observations, np.array([end - 1])), 0)
+            found[1, end - 1] = proposal(base, spaces, last, state, False)[0]
+    return found
+
+
+def _mistakes(
+    demos: Demos, spaces: Spaces, config: ImitationConfig, proposals: np.ndarray | None
+) -> np.ndarray | None:
     """A takeover also says that what the policy did just before it was wrong."""
     if demos.intervened is None or spaces.task:
         return None
@@ -61,7 +91,8 @@ def _mistakes(demos: Demos, spaces: Spaces, config: ImitationConfig) -> np.ndarr
     if not leads_up.any():
         return None
     wrong, policy = replace(demos, intervened=leads_up), config.policy
-    return expert_data(wrong, spaces, 1, config.seed, policy.frames, policy.action_repeat).rows.numpy()
+    layout = policy.frames, policy.action_repeat
+    return expert_data(wrong, spaces, 1, config.seed, *layout, proposals=proposals).rows.numpy()
 
 
 def _noise(demos: Demos, spaces: Spaces, config: ImitationConfig) -> np.ndarray:

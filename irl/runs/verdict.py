@@ -45,6 +45,7 @@ class Options(NamedTuple):
     imitates: bool = True
     extends: bool = True  # whether it can take more steps
     named_env: bool = True  # whether a command can make its env
+    corrects: bool = False  # whether it began from a base, and not from a clone
 
 
 def verdict(comparison: Comparison, options: Options) -> str | None:
@@ -54,7 +55,7 @@ def verdict(comparison: Comparison, options: Options) -> str | None:
     sentences = [
         _result(comparison),
         _lost_success(comparison),
-        *_change(comparison),
+        *_change(comparison, options),
         level,
         _advice(comparison, options),
     ]
@@ -103,12 +104,14 @@ def _lost_success(comparison: Comparison) -> str | None:
     )
 
 
-def _change(comparison: Comparison) -> list[str]:
+def _change(comparison: Comparison, options: Options) -> list[str]:
     if CLONE not in comparison.trials:
         return []
     first, *others = comparison.between(FINAL, CLONE)
     clone = _shown(first.measure, comparison.trials[CLONE].samples[first.measure].estimate())
-    found = f"Cloning alone reached a {NOUNS[first.measure]} of {clone}"
+    found = (
+        f"{'The base' if options.corrects else 'Cloning'} alone reached a {NOUNS[first.measure]} of {clone}"
+    )
     if (episodes := comparison.trials[CLONE].episodes) < comparison.final.episodes:
         found += f" in the first {episodes} episodes"
     if first.difference.low is None:
@@ -144,11 +147,11 @@ def _beside_demos(comparison: Comparison) -> str | None:
 
 
 def _advice(comparison: Comparison, options: Options) -> str | None:
-    if better := _better_file(comparison):
+    if better := _better_file(comparison, options):
         return better
     change = comparison.between(FINAL, CLONE)[0].finding if CLONE in comparison.trials else None
     if change == "worse":
-        return "Use --method bc on this task."
+        return "Use the base as it is." if options.corrects else "Use --method bc on this task."
     found = standing(comparison.beside_demos()) if options.imitates else None
     if found == "same" and _demos_fail(comparison):
         return "Learn from the good ones with --select success, or record better demos."
@@ -166,7 +169,7 @@ def _advice(comparison: Comparison, options: Options) -> str | None:
     return "Check the warnings of `irl inspect --env`, record more demos, or extend it with `irl resume`."
 
 
-def _better_file(comparison: Comparison) -> str | None:
+def _better_file(comparison: Comparison, options: Options) -> str | None:
     if comparison.best is None or comparison.best == FINAL:
         return None
     # Episodes that chose a policy also flatter it.
@@ -175,7 +178,8 @@ def _better_file(comparison: Comparison) -> str | None:
     if name is None:
         return None
     trial = comparison.trials[comparison.best]
-    which = "The clone" if comparison.best == CLONE else f"The policy of step {trial.step}"
+    start = "The base" if options.corrects else "The clone"
+    which = start if comparison.best == CLONE else f"The policy of step {trial.step}"
     figure = _shown(name, trial.samples[name].estimate())
     return f"{which} does better, with a {NOUNS[name]} of {figure}, so try best.safetensors."
 

@@ -41,7 +41,7 @@ class Named(NamedTuple):
         }
         if settings.get("env") is None and len(self.envs) == 1 and not used:
             used["env"] = self.envs[0]
-        functions = {"expert": self.experts, "reward": self.rewards} | dict.fromkeys(
+        functions = {"expert": self.experts, "base": self.experts, "reward": self.rewards} | dict.fromkeys(
             PLUGIN_KEYS, self.plugins
         )
         return used | {key: settings[key] for key, names in functions.items() if settings.get(key) in names}

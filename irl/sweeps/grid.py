@@ -91,8 +91,7 @@ def _point(name: str, case: str, settings: Settings) -> Point:
     if settings.get("demos") and not names_shape(settings["demos"]):  # a worker may start in another folder
         files = per_task_sources(settings["demos"]) or [settings["demos"]]
         settings["demos"] = ",".join(str(locate(Path(file).expanduser()).resolve()) for file in files)
-    if settings.get("reward"):
-        settings["reward"] = name_of(settings["reward"])
+    settings |= {key: name_of(settings[key]) for key in ("reward", "base") if settings.get(key)}
     if start := settings.get("start"):
         models = {part: name_of(start[part]) for part in ("actor", "critic", "encoder") if start.get(part)}
         settings["start"] = start | models

@@ -54,6 +54,7 @@ def model_digests(asked: ImitationConfig) -> Digests:
     """Of a run folder, only the file that is read counts. A function or a bundled expert has its name."""
     sources = {
         "expert": (asked.expert, runs.POLICY_FILE),
+        "base": (asked.base, runs.POLICY_FILE),
         "reward": (asked.reward, REWARD_FILE),
         "start.actor": (asked.start.actor, runs.POLICY_FILE),
         "start.critic": (asked.start.critic, runs.CHECKPOINT_FILE),
@@ -67,7 +68,7 @@ def _model_digest(key: str, name: str, inner: str) -> str | None:
     path = Path(name, inner)
     if not path.is_file():
         path = Path(name)
-        if key == "expert" and name not in bundled.experts() and (archive := find_archive(path)):
+        if key in ("expert", "base") and name not in bundled.experts() and (archive := find_archive(path)):
             statistics = load_sb3(archive, None).statistics  # they lie in a file beside the zip
             return _digest([part for parts in statistics.values() for part in parts], _file_digest(archive))
     if path.is_file():

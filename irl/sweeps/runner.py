@@ -33,8 +33,8 @@ def sweep(
 ) -> Sweep:
     """Finish every run of a sweep file: skip those that are done, and resume those that broke off.
 
-    `env` names the `module:Id` envs that the file may use, `expert` and `reward` the functions, and
-    `plugin` the methods, agents and discriminator functions.
+    `env` names the `module:Id` envs that the file may use, `expert` the experts and bases, `reward` the
+    rewards, and `plugin` the methods, agents and discriminator functions.
     With `force`, runs whose settings or input files have changed start again. Each old one stays whole
     until its successor has finished.
     Returns the names `finished` and `skipped`, and `failed` with the causes.

@@ -27,11 +27,23 @@ def build_trainer(
     expert: Controller | None = None,
     plugins: Plugins = NO_PLUGINS,
     team: Team | None = None,
+    base: Controller | None = None,
 ) -> Trainer:
     agent = agent_of(config, plugins, method)
     collection = agent.collection(config)
     job = Job(
-        config, env, method, agent, collection, config.seed, config.device, demos, encoder, expert, plugins
+        config,
+        env,
+        method,
+        agent,
+        collection,
+        config.seed,
+        config.device,
+        demos,
+        encoder,
+        expert,
+        plugins,
+        base,
     )
 
     trainer: Trainer

@@ -47,6 +47,7 @@ class Job:
     encoder: OwnEncoder | None = None
     expert: Controller | None = None
     plugins: Plugins = field(default_factory=dict)
+    base: Controller | None = None
 
     def in_whole_rounds(self) -> Self:
         """With a round for each burst of updates, for a loop that acts between rounds."""
@@ -76,6 +77,7 @@ class Job:
             priorities=Priorities(replay, config.replay) if config.replay.priority else None,
             expert_data=self.demos,
             expert=self.expert,
+            base=self.base,
             plugins=self.plugins,
         )
 
@@ -91,7 +93,7 @@ class Job:
             return VectorCollector(open_envs, env.spaces, n_envs, explorer, self.seed, frames, device)
         if env.vector:
             self._require_one_of_batch()
-        open_env = partial(FlatEnv, env, config.workers, frames, config.policy.action_repeat)
+        open_env = partial(FlatEnv, env, config.workers, frames, config.policy.action_repeat, self.base)
         return Collector(open_env, n_envs, explorer, self.seed, context.replay.tasks)
 
     def _require_one_of_batch(self) -> None:
@@ -117,7 +119,7 @@ class Job:
 
     def _new_replay(self, rows: int, device: torch.device) -> Replay:
         env, n_envs = self.env, self.config.n_envs
-        pixels = pixel_columns(env.spaces, self.config.policy.frames)
+        pixels = pixel_columns(env.spaces, self.config.policy.frames, base=bool(self.base))
         size, limit = Table.size_in_bytes(rows, pixels), memory_limit()
         if 2 * size > limit:
             raise InputError(

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from irl.interfaces import Agent, Method
 '''
 # The functions list these in their own signatures, since they take more than a file of settings can hold.
-ARGUMENTS = {"demos", "env", "test_env", "expert", "reward"}
+ARGUMENTS = {"demos", "env", "test_env", "expert", "reward", "base"}
 NO_FLAG = {"plugins"}
 # Types that have a name, since several functions take them.
 NAMED = {

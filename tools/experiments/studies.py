@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -13,6 +13,7 @@ from examples.logs import demonstrators
 from irl.config.fields import Settings
 from irl.envs.factory import choose_env
 from irl.evaluation.rollouts import random_return
+from irl.rewards.additive import AdditiveReward
 from tools.experiments.claims import EVALUATION
 from tools.experiments.demos import arm_env, scripted_arm
 from tools.experiments.disguise import Disguise
@@ -128,11 +129,12 @@ def reuse(trial: Trial, steps: int, file: str = "") -> Figures:
     reward = irl.load_reward(run.path / file)
     env = irl.LearnedReward(gym.make(str(run.config.env)), reward)
     agent = SAC("MlpPolicy", env, gamma=reward.gamma, seed=trial.seed).learn(steps)
-    own = irl.evaluate(agent, run.config.env, episodes=20)["mean_return"]
+    found = irl.evaluate(lambda obs: agent.predict(obs, deterministic=True)[0], run.config.env, episodes=20)
+    own = found["mean_return"]
     return {"steps": steps, "return": own, "score": _score_by(run, own)}
 
 
-def _score_by(run: irl.Run, own: float) -> float:
+def _score_by(run: irl.Run, own: float) -> float | None:
     references = irl.load_policy(run).origin.references
     assert references
     return references.score(own)
@@ -162,7 +164,8 @@ def distilling(
         if pairs:
             reward = trial.folder / "reward.safetensors"
             irl.distill_reward(run, out=reward, preferences=_true_preferences(run, pairs), force=True)
-        figures["largest_term"] = irl.load_reward(reward).net.reading()["terms"][0]["name"]
+        terms = cast(AdditiveReward, irl.load_reward(reward).net).terms
+        figures["largest_term"] = max(terms, key=lambda term: term.share).name
     env = moved or {"env": run.config.env, "env_kwargs": run.config.env_kwargs}
     agent = trial.finish("agent", irl.train_expert, reward=reward, steps=steps, **env, **EVALUATION)
     own = irl.evaluate(agent, episodes=20)["mean_return"]
