@@ -118,5 +118,6 @@ class Agent(Part):
         return sampling_actor(context)
 
 
-def sampling_actor(context: Context[Any], calm_share: float = 0) -> Policy:
-    return Acting(context.actor, context.backend, context.budget / context.replay.n_envs, calm_share)
+def sampling_actor(context: Context[Any], calm_share: float = 0, correlation: float = 0) -> Policy:
+    calls = context.budget / context.replay.n_envs
+    return Acting(context.actor, context.backend, calls, calm_share, correlation)

@@ -71,20 +71,20 @@ class ExpertSettings(TypedDict, total=False):
     encoder: Mapping[Literal["channels", "features", "shift", "own", "pretrained", "related"], Any]
     sac: Mapping[Literal["critic_hidden", "critic_norm", "centering", "batch_size", "lr", "lr_schedule",
         "tau", "updates_per_step", "n_steps", "recency", "burst_steps", "warmup_steps", "replay_size",
-        "n_envs", "critics", "critic_scale", "actor_period", "actor_lr", "actor_lr_schedule",
+        "n_envs", "critics", "horizon_steps", "critic_scale", "actor_period", "actor_lr", "actor_lr_schedule",
         "learn_temperature", "initial_temperature", "target_entropy", "discrete_entropy", "backup_entropy",
-        "calm_share"], Any]
+        "calm_share", "noise_correlation"], Any]
     ppo: Mapping[Literal["critic_hidden", "batch_size", "lr", "lr_schedule", "epochs", "clip_range",
         "gae_lambda", "entropy_weight", "temperature", "max_grad_norm", "rollout_steps", "kept_rollouts",
         "variance_critic", "sequence_steps", "n_envs"], Any]
     td3: Mapping[Literal["critic_hidden", "critic_norm", "centering", "batch_size", "lr", "lr_schedule",
         "tau", "updates_per_step", "n_steps", "recency", "burst_steps", "warmup_steps", "replay_size",
-        "n_envs", "critics", "critic_scale", "actor_period", "actor_lr", "actor_lr_schedule", "max_grad_norm",
-        "target_noise", "target_noise_clip", "saturation_weight"], Any]
+        "n_envs", "critics", "horizon_steps", "critic_scale", "actor_period", "actor_lr", "actor_lr_schedule",
+        "max_grad_norm", "target_noise", "target_noise_clip", "saturation_weight"], Any]
     ddpg: Mapping[Literal["critic_hidden", "critic_norm", "centering", "batch_size", "lr", "lr_schedule",
         "tau", "updates_per_step", "n_steps", "recency", "burst_steps", "warmup_steps", "replay_size",
-        "n_envs", "critics", "critic_scale", "actor_period", "actor_lr", "actor_lr_schedule", "max_grad_norm",
-        "target_noise", "target_noise_clip", "saturation_weight"], Any]
+        "n_envs", "critics", "horizon_steps", "critic_scale", "actor_period", "actor_lr", "actor_lr_schedule",
+        "max_grad_norm", "target_noise", "target_noise_clip", "saturation_weight"], Any]
     dqn: Mapping[Literal["critic_hidden", "critic_norm", "centering", "batch_size", "lr", "lr_schedule",
         "tau", "updates_per_step", "n_steps", "recency", "burst_steps", "warmup_steps", "replay_size",
         "n_envs", "double", "temperature", "target_period"], Any]
@@ -92,9 +92,9 @@ class ExpertSettings(TypedDict, total=False):
         "proposal_share", "disagreement", "action_noise", "warmup_steps"], Any]
     hybrid: Mapping[Literal["critic_hidden", "critic_norm", "centering", "batch_size", "lr", "lr_schedule",
         "tau", "updates_per_step", "n_steps", "recency", "burst_steps", "warmup_steps", "replay_size",
-        "n_envs", "critics", "critic_scale", "actor_period", "actor_lr", "actor_lr_schedule",
+        "n_envs", "critics", "horizon_steps", "critic_scale", "actor_period", "actor_lr", "actor_lr_schedule",
         "learn_temperature", "initial_temperature", "target_entropy", "discrete_entropy", "backup_entropy",
-        "calm_share", "agents"], Any]
+        "calm_share", "noise_correlation", "agents"], Any]
     a2c: Mapping[Literal["lr", "lr_schedule", "entropy_weight", "max_grad_norm", "rollout_steps",
         "kept_rollouts", "n_envs", "critic_hidden", "critic_lr_ratio", "gae_lambda"], Any]
     pg: Mapping[Literal["lr", "lr_schedule", "entropy_weight", "max_grad_norm", "rollout_steps",

@@ -55,7 +55,7 @@ class NStepBatch(NamedTuple):
     next_obs: Tensor  # after the last of the steps
     reward: Tensor  # their discounted sum
     stopping: Tensor  # a discount is a chance of stopping, and this is that of all steps but the last
-    gamma: float
+    gamma: float | Tensor
 
     @property
     def discount(self) -> Tensor:
@@ -63,7 +63,7 @@ class NStepBatch(NamedTuple):
         return self.gamma * (1 - self.stopping)
 
 
-def fold_steps(window: Batch, gamma: float) -> NStepBatch:
+def fold_steps(window: Batch, gamma: float | Tensor) -> NStepBatch:
     """A rewarded [n, B] window as B transitions, each spanning its steps up to the episode's end."""
     first, *later = (Batch(*fields) for fields in zip(*window, strict=True))
     folded = NStepBatch(first.obs, first.action, first.next_obs, first.reward, first.terminated, gamma)
@@ -87,15 +87,32 @@ class RewardCentering(nn.Module):
 
     mean: Tensor
 
-    def __init__(self, gamma: float) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.gamma = gamma
         self.register_buffer("mean", torch.zeros(()))
 
-    def forward(self, reward: Tensor, terminated: Tensor) -> Tensor:
+    def forward(self, reward: Tensor, terminated: Tensor, gamma: float | Tensor) -> Tensor:
         self.mean.lerp_((reward * (1 - terminated)).mean(), 1 / default.CENTERING_UPDATES)
         # A terminal reward stands for all later steps too, and each of them is shifted.
-        return reward - self.mean * (1 + terminated * self.gamma / (1 - self.gamma))
+        return reward - self.mean * (1 + terminated * gamma / (1 - gamma))
+
+
+class GrowingHorizon(nn.Module):
+    """A discount whose horizon, 1 / (1 - gamma), grows by a steady factor (Schwarzer et al., 2023).
+
+    An agent first learns what pays at once, and only then how to keep that up.
+    """
+
+    gamma: Tensor
+
+    def __init__(self, final: float, steps: int) -> None:
+        super().__init__()
+        self.first, self.final, self.steps = min(default.FIRST_GAMMA, final), final, steps
+        self.register_buffer("gamma", torch.tensor(self.first))
+
+    def advance(self, step: int) -> None:
+        share = min(step / self.steps, 1)
+        self.gamma.fill_(1 - (1 - self.first) ** (1 - share) * (1 - self.final) ** share)
 
 
 def _demo_share(config: Config, signal: Signal) -> float:
@@ -113,8 +130,9 @@ class OffPolicyLearner(Learner):
         self.name, self.context, self.reward, self.regularizer = name, context, signal.reward, regularizer
         self.config: OffPolicyConfig = context.config.agent_settings
         self.calls = self.config.updates_per_step * context.budget
-        self.centering = RewardCentering(context.config.gamma) if self.config.centering else None
+        self.centering = RewardCentering() if self.config.centering else None
         self.modules = {f"{name}_centering": self.centering} if self.centering else {}
+        self.horizon: GrowingHorizon | None = None
         hindsight = None
         if context.config.replay.hindsight:
             rules = EnvGoalRules(context.env, rewarded=without_bonus(signal.reward) is stored_reward)
@@ -137,11 +155,12 @@ class OffPolicyLearner(Learner):
     def n_step_batch(self, windows: Tensor) -> tuple[NStepBatch, Metrics]:
         """`windows` is [n, B, row]: B transitions, and the n - 1 that followed each."""
         batch = self.context.unpack(windows.flatten(0, 1))
+        gamma = self.horizon.gamma if self.horizon else self.context.config.gamma
         with torch.no_grad():
             reward = self.reward(batch)
-            centred = self.centering(reward, batch.terminated) if self.centering else reward
+            centred = self.centering(reward, batch.terminated, gamma) if self.centering else reward
         window = batch._replace(reward=centred).unflatten(len(windows), -1)
-        folded = fold_steps(window, self.context.config.gamma)
+        folded = fold_steps(window, gamma)
         if self.guess_action:
             first = self.context.unpack(windows[0])
             is_demo = first.reward.unsqueeze(-1) > 0
@@ -176,6 +195,9 @@ class ActorCriticLearner(OffPolicyLearner):
         assert isinstance(agent, nn.Module)
         super().__init__(context, signal, regularizer, name)
         self.agent, self.modules = agent, {name: agent, **self.modules}
+        if self.config.horizon_steps:
+            self.horizon = GrowingHorizon(context.config.gamma, self.config.horizon_steps)
+            self.modules[f"{name}_horizon"] = self.horizon
         self.critic_step = context.compile(self._critic_step, "critic", self.calls)
         self.actor_step = context.compile(self._actor_step, "actor", self.calls)
 
@@ -184,6 +206,8 @@ class ActorCriticLearner(OffPolicyLearner):
         due = context.updates_due(steps, config.updates_per_step)
         if not due:
             return {}
+        if self.horizon:
+            self.horizon.advance(steps.start)
         samples = self.sampler.draw(len(due))
         noises = self.agent.actor.noise(context.rng, (2, len(due), config.batch_size))
         lr = context.learning_rate(config, steps)

@@ -36,7 +36,10 @@ class SACAgent(OffPolicyAgent):
         return ActorCriticLearner(sac, context, signal, regularizer, name)
 
     def explorer(self, context: Context[Any], learners: Sequence[Learner]) -> Policy:
-        return sampling_actor(context, context.config.agent_settings.calm_share)
+        own = context.config.agent_settings
+        return sampling_actor(
+            context, own.calm_share, own.noise_correlation if context.spaces.continuous else 0
+        )
 
 
 class SAC(nn.Module):

@@ -169,9 +169,10 @@ def _for_envs(asked: Layered[C], below: list[Layer], task: Traits) -> Settings:
 
 
 def _for_short_run(config: Config) -> Settings:
-    """Each warm-up ends half way through the run, at the latest."""
+    """Each warm-up, and the growth of the horizon, ends half way through the run at the latest."""
     half = config.steps // config.policy.action_repeat // 2
-    return nested({name: half for name, warmup in config.warmups.items() if 0 < half < warmup})
+    growth = {f"{config.agent}.horizon_steps": getattr(config.agent_settings, "horizon_steps", 0)}
+    return nested({name: half for name, steps in (config.warmups | growth).items() if 0 < half < steps})
 
 
 def resolve_expert(settings: Settings, task: Traits) -> Config:

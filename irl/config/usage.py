@@ -131,9 +131,10 @@ def _method(config: ImitationConfig, task: Traits) -> Rules:
     if isinstance(config.method_settings, AdvantageWeightingConfig) and task.tasks > 1:
         yield "the tasks of a family count equally", (f"{method}.return_weighting",)
     if isinstance(config.method_settings, PEARLConfig):
-        yield f"{method} has its own form of sac", ("sac.calm_share", "sac.actor_lr", "sac.actor_lr_schedule")
+        unread = ("sac.calm_share", "sac.noise_correlation", "sac.horizon_steps", "sac.actor_lr")
+        yield f"{method} has its own form of sac", (*unread, "sac.actor_lr_schedule")
     if isinstance(config.method_settings, TDMConfig):
-        yield f"{method} has its own form of td3", ("td3.critic_scale",)
+        yield f"{method} has its own form of td3", ("td3.critic_scale", "td3.horizon_steps")
     if not config.stop.match:
         yield "--stop.match is not set", ("stop.evaluations",)
     yield from _reward(config)
@@ -263,6 +264,7 @@ def _agent(config: Config, task: Traits) -> Rules:
             yield "the temperature is not learned", (continuous, discrete)
         if task.discrete:
             yield f"discrete actions take --{agent}.discrete-entropy", (continuous,)
+            yield "discrete actions take no noise", (f"{agent}.noise_correlation",)
         else:
             yield f"continuous actions take --{agent}.target-entropy", (discrete,)
     if isinstance(own, TD3Config) and not own.target_noise:

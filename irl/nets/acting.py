@@ -1,5 +1,7 @@
 """An actor at the env boundary: arrays in, arrays out, on whichever back end the run uses."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,17 +13,25 @@ UNDECIDED, NOISY, DETERMINISTIC = 0, 1, 2
 
 
 class Acting:
-    """Of the episodes that it is asked to explore, it plays `calm_share` without noise.
+    """It explores with noise that has this `correlation` with the step before, and none in `calm_share`.
 
-    The carry remembers which kind each env's episode is, or else is the actor's recurrent state.
+    The carry holds which kind each env's episode is and its last noise, or else the actor's recurrent state.
     """
 
     def __init__(
-        self, actor: Actor, backend: Backend, planned_calls: float = 0, calm_share: float = 0
+        self,
+        actor: Actor,
+        backend: Backend,
+        planned_calls: float = 0,
+        calm_share: float = 0,
+        correlation: float = 0,
     ) -> None:
-        self.actor, self.calm_share = actor, calm_share
-        assert not (calm_share and actor.memory)
-        self.carry_size = 1 if calm_share else actor.config.memory
+        self.actor, self.calm_share, self.correlation = actor, calm_share, correlation
+        self.noise_size = actor.action_size if correlation else 0
+        self.carry_size = bool(calm_share) + self.noise_size
+        if actor.memory:
+            assert not self.carry_size
+            self.carry_size = actor.config.memory
         self._on_arrays = backend.compile_for_arrays(ActingStep(actor), "acting", planned_calls)
         self._on_tensors = backend.compile(ActingStep(actor), "acting", planned_calls)
 
@@ -47,18 +57,25 @@ class Acting:
     def _noise(
         self, envs: tuple[int, ...], carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[list[np.ndarray], np.ndarray]:
-        """The step's optional input, and the carry with each episode's kind decided."""
+        """The step's optional input, and the carry that follows."""
         if rng is None:
             return [], carry
         noise = self.actor.noise(rng, envs).numpy()
+        if self.correlation:  # its variance settles at 1, as the policy's own has
+            noise = (
+                self.correlation * carry[:, -self.noise_size :] + math.sqrt(1 - self.correlation**2) * noise
+            )
+            carry = np.concatenate([carry[:, : -self.noise_size], noise], -1)
         if self.calm_share:
-            carry = carry if np.count_nonzero(carry) == carry.size else self._decide_kind(carry, rng)
-            noise *= carry == NOISY
+            if not carry[:, 0].all():
+                carry = self._with_kinds(carry, rng)
+            noise = noise * (carry[:, :1] == NOISY)
         return [noise], carry
 
-    def _decide_kind(self, carry: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        drawn = np.where(rng.random(carry.shape) < self.calm_share, DETERMINISTIC, NOISY)
-        return np.where(carry == UNDECIDED, drawn, carry).astype(np.float32)
+    def _with_kinds(self, carry: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        drawn = np.where(rng.random(len(carry)) < self.calm_share, DETERMINISTIC, NOISY)
+        kinds = np.where(carry[:, 0] == UNDECIDED, drawn, carry[:, 0])
+        return np.column_stack([kinds, carry[:, 1:]]).astype(np.float32)
 
 
 class ActingStep(nn.Module):

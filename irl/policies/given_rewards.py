@@ -71,10 +71,10 @@ def reward_to_train_on(
 
 
 def settings_for(given: RewardSource | None, saved: str | None, plugins: Plugins = NO_PLUGINS) -> Settings:
-    """A distilled reward knows how far ahead its task lies."""
+    """A reward with stages knows how far ahead its task lies."""
     source = _named_reward(given, saved, plugins)
     if isinstance(source, RewardFunction) and isinstance(source.net, additive.AdditiveReward):
-        return {"gamma": source.gamma}
+        return {"gamma": source.gamma} if source.net.terms[0].stage else {}
     return {}
 
 
