@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from irl.agents.off_policy import RewardCentering, fold_steps
+from irl.agents.off_policy import GrowingHorizon, RewardCentering, fold_steps
 from tests.support import oracle
 
 
@@ -26,15 +26,24 @@ def test_a_folded_window_has_the_n_step_target(n, gamma, seed):
 def test_centering_shifts_the_return_of_an_episode_of_any_length_alike(length, gamma, seed):
     """So it neither pays for staying alive nor for ending."""
     reward = torch.tensor(np.random.default_rng(seed).normal(3, 1, length))
-    centering = RewardCentering(gamma).double()
+    centering = RewardCentering().double()
     centering.mean.fill_(2)
-    centred = centering(reward, (torch.arange(length) == length - 1).double())
+    centred = centering(reward, (torch.arange(length) == length - 1).double(), gamma)
     shift = (reward - centred) @ gamma ** torch.arange(length).double()
     assert shift.item() == pytest.approx(centering.mean.item() / (1 - gamma))
 
 
 def test_centering_learns_the_mean_reward_and_ignores_terminal_ones():
-    centering, terminated = RewardCentering(0.9), (torch.arange(100) == 0).float()
+    centering, terminated = RewardCentering(), (torch.arange(100) == 0).float()
     for _ in range(1000):
-        centred = centering(-4 - 1000 * terminated, terminated)
+        centred = centering(-4 - 1000 * terminated, terminated, 0.9)
     assert centred[1:].abs().max() < 0.05
+
+
+@pytest.mark.parametrize(("final", "horizons"), [(0.9875, [20, 40, 80, 80]), (0.9, [10, 10, 10, 10])])
+def test_the_horizon_grows_by_a_steady_factor_and_never_passes_its_last(final, horizons):
+    horizon, found = GrowingHorizon(final, steps=100), []
+    for step in (0, 50, 100, 150):
+        horizon.advance(step)
+        found.append(1 / (1 - horizon.gamma.item()))
+    assert found == pytest.approx(horizons, rel=1e-4)

@@ -53,3 +53,18 @@ def test_a_share_of_whole_episodes_is_collected_without_noise():
     batch = collect(factory, acting(actor, calm_share=0.25), n_envs=4, steps=500)
     calm = torch.isclose(batch.action, actor(batch.obs).mode(), atol=1e-6).all(-1).unflatten(0, (100, 5))
     assert torch.equal(calm.all(1), calm.any(1)) and 0.18 < calm.float().mean() < 0.32
+
+
+@pytest.mark.parametrize("calm_share", [0, 0.25])
+def test_lasting_noise_has_its_correlation_and_the_policys_own_size(calm_share):
+    actor = Actor(choose_env("Counting-v0", None).spaces, PolicyConfig())
+    policy, rng = acting(actor, calm_share=calm_share, correlation=0.8), np.random.default_rng(0)
+    obs, carry, noises = np.zeros((2000, 2), np.float32), np.zeros((2000, policy.carry_size), np.float32), []
+    own = actor(torch.from_numpy(obs))
+    for _ in range(15):
+        actions, carry = policy.act(obs, carry, rng)
+        noises.append(((torch.tensor(actions).atanh() - own.mean) / own.log_std.exp())[:, 0].detach().numpy())
+    noisy = np.array(noises[-2:])[:, np.abs(noises).max(0) > 1e-4]
+    assert noisy.shape[1] / 2000 == pytest.approx(1 - calm_share, abs=0.04)
+    assert noisy.std() == pytest.approx(1, abs=0.06)
+    assert np.corrcoef(noisy)[0, 1] == pytest.approx(0.8, abs=0.04)

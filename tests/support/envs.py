@@ -218,6 +218,10 @@ def go_home(obs, home=0.8):
     return np.clip(3 * (home - obs), -1, 1)
 
 
+def stop_short(obs):
+    return go_home(obs, home=0.68)
+
+
 def fetch(obs):
     hand, crate, goal = obs.reshape(3, 2)
     way = ((goal if np.linalg.norm(hand - crate) < 0.2 else crate) - hand) / 0.2
