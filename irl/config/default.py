@@ -71,7 +71,7 @@ class PolicyConfig(Section, frozen=True):
     memory: Annotated[Natural, at_most(16_384), doc("recurrent (GRU) state, for ppo; 0 is none")] = 0
     action_repeat: Annotated[Count, at_most(10_000), doc("frame skip: env steps per action")] = 1
     correction: Annotated[
-        Fraction, doc("most that --base is corrected by, as a share of each action's reach")
+        Fraction, doc("most that --base is corrected by, as a share of each action's range")
     ] = 0.0
     trunk: Annotated[Trunk, doc("multi-task network; orthogonal is MOORE's mixture")] = "shared"
     experts: Annotated[Members, doc("networks in the mixture of experts")] = 4
@@ -214,6 +214,7 @@ TIE = 0.6  # the most that a tied pair's difference varies, as a share of either
 UNLIKELY_TIE = 0.1  # the same for a pair that never meets, or that has unlike units
 MOVING_TIE_SHARE = 0.25  # of those limits, where neither column is a place
 GOAL_TIE_FACTOR = 3.0  # on those limits, between a group and a place that never moves
+USUAL_SHARE = 0.75  # of the episodes, from which it is judged where the demos end
 STILL = 0.1  # a place at first moves less than this share of its spread over the episodes
 NEGLIGIBLE_SPREAD = 0.05  # of a column's whole deviation
 LEAST_SPREAD = 0.2  # of a group's largest deviation, by which any of its differences is scaled

@@ -4,6 +4,7 @@ Two columns are tied if, at some stage of the demos, both vary and their differe
 column that each reset draws anew, and that then stays put for a while.
 """
 
+import math
 from itertools import combinations, product
 from typing import NamedTuple
 
@@ -126,6 +127,9 @@ def _is_movable(paths: np.ndarray, units: dict[int, float], places: set[int]) ->
     moves = _moves(paths)
     for mover, place in product(units, places & units.keys()):
         ends, drawn = units[mover] * paths[:, -1, mover], units[place] * paths[:, 0, place]
-        if moves[mover] and (ends - drawn).std() < default.TIE * drawn.std():
+        misses = ends - drawn
+        # A few demos may have failed, and ended anywhere.
+        usual = np.abs(misses - np.median(misses)).argsort()[: math.ceil(default.USUAL_SHARE * len(misses))]
+        if moves[mover] and misses[usual].std() < default.TIE * drawn[usual].std():
             return True
     return False

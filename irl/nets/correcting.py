@@ -30,6 +30,9 @@ class Corrected(NamedTuple):
     def mode(self) -> Tensor:
         return self._applied(self.correction.mode())
 
+    def expectation(self) -> Tensor:
+        return self.mode()
+
     def sample(self, noise: Tensor) -> Tensor:
         return self._applied(self.correction.sample(noise))
 
@@ -67,7 +70,7 @@ class CorrectingActor(Actor):
         base = obs[..., : self.action_size]
         correction = self.distribution(self.net(torch.cat([self.normalizer(obs), base], -1)), None)
         assert isinstance(correction, SquashedGaussian)
-        return Corrected(base, self.config.correction, correction)
+        return Corrected(base, 2 * self.config.correction, correction)
 
 
 class _OfTheObservation(Normalizer):

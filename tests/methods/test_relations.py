@@ -87,6 +87,13 @@ def test_a_goal_that_is_reached_only_roughly_is_still_tied(seed):
     assert [columns for columns, _ in groups_of(found(paths))] == [[0, 2, 4], [1, 3, 5]]
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_one_demo_that_ends_astray_does_not_make_the_coordinates_count(seed):
+    paths = fetching(seed)
+    paths[0, -10:, :4] += np.linspace(0, 3, 10)[:, None]
+    assert groups_of(found(paths)) == [([0, 2, 4], True), ([1, 3, 5], True)]
+
+
 def test_coordinates_count_where_the_demos_end_in_a_fixed_place():
     paths = fetching(0, goal=np.array([0.5, 7.5]))
     relations = found(paths, moves_of(paths))

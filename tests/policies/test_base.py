@@ -66,7 +66,7 @@ def actions_of(policy):
 
 
 def test_the_correction_starts_at_nothing_and_keeps_to_its_bound():
-    actor = new_actor(box_spaces(3, 2), PolicyConfig(correction=0.25)).requires_grad_(False)
+    actor = new_actor(box_spaces(3, 2), PolicyConfig(correction=0.125)).requires_grad_(False)
     obs = torch.cat([torch.rand(50, 2) * 2 - 1, torch.randn(50, 3)], 1)
     assert torch.equal(actor.act(obs), obs[:, :2])
     wild = actor.act(obs, 100 * torch.randn(50, 2))
