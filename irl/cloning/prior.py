@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from irl.config import default
+from irl.config import default, presets
 from irl.config.default import CloningConfig
 from irl.config.schema import ImitationConfig
 from irl.context import Context
@@ -184,11 +184,13 @@ class BCRegularizer(Learner):
     def __init__(self, context: Context[Any], sibling: Actor | None = None) -> None:
         """A `sibling` of the run's actor was not cloned, and so gets no anchor."""
         self.context, self.actor = context, sibling or context.actor
-        config: CloningConfig = getattr(context.config, "cloning", CloningConfig(weight=0))
+        config: CloningConfig = getattr(
+            context.config, "cloning", CloningConfig(weight=0, **presets.BASE_ANCHOR)
+        )
         self.weight = config.weight
         self.batch_size = config.batch_size if config.weight else 0
         self.anchor: Anchor | None = None
-        if context.cloning and config.anchor_weight and not sibling:
+        if (context.cloning or context.base) and config.anchor_weight and not sibling:
             kind = FadingAnchor if config.anchor_episodes else CalibratedAnchor
             self.anchor = kind(context, config)
         self.modules = {self.name: self.anchor} if self.anchor else {}
@@ -270,7 +272,7 @@ class CalibratedAnchor(Anchor):
 
 
 class FadingAnchor(Anchor):
-    """DQN's, which is the same in every state, and fades with each finished episode."""
+    """That of DQN and of a base. It is the same in every state, and fades with each finished episode."""
 
     def hold(self, clone: Actor) -> None:
         super().hold(clone)

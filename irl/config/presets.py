@@ -31,9 +31,10 @@ IMITATING_IMAGES: Settings = {
     "cloning": {"batch_size": 32, "lr": 1e-3},  # at the usual rate, a CNN sometimes learns nothing
 }
 
-# The base takes the place of a clone as the policy's start.
-CORRECTING: Settings = {"policy": {"correction": 0.5}}
-CORRECTING_BY_DEMOS: Settings = {"cloning": {"steps": 0}}
+# A base takes the place of the clone, as the policy's start and as its anchor while the critic is young.
+# A controller pushes back against a small correction, which then cannot move where it settles.
+CORRECTING: Settings = {"policy": {"correction": 0.5, "activation": "silu"}}
+BASE_ANCHOR: Settings = {"steps": 0, "anchor_weight": 30.0, "anchor_episodes": 20.0}
 
 FAMILY: Settings = {"policy": {"task_heads": True}}
 

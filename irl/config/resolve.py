@@ -99,7 +99,7 @@ def _presets(asked: Config, task: Traits) -> Iterator[Layer]:
     if asked.base:
         yield Layer("base", presets.CORRECTING)
     if asked.base and isinstance(asked, ImitationConfig):
-        yield Layer("base", presets.CORRECTING_BY_DEMOS)
+        yield Layer("base", {"cloning": presets.BASE_ANCHOR})
     if task.tasks > 1 and not asked.paper:
         yield Layer("family of tasks", presets.FAMILY)
     if task.device:

@@ -210,7 +210,8 @@ def _cloning(config: ImitationConfig, task: Traits) -> Rules:
         learner = config.agent if config.has_agent else method
         yield f"{learner} has no actor's loss for cloning to join", ("cloning.weight", *_ANCHOR)
     if not cloning.steps:
-        yield "--cloning.steps is 0, and so there is no clone", (*_ANCHOR, "cloning.restarts")
+        anchor = () if config.base else _ANCHOR
+        yield "--cloning.steps is 0, and so there is no clone", (*anchor, "cloning.restarts")
     if not cloning.steps and config.has_agent:
         yield "--cloning.steps is 0", ("cloning.lr", "cloning.lr_schedule")
         if not cloning.weight:
