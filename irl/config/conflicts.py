@@ -140,7 +140,7 @@ def _head_conflicts(config: Config, task: Traits) -> Iterator[str]:
         what = f"the {head} head" if head != "gaussian" else f"chunks of {chunk} actions"
         yield (
             f"A policy with {what} is learned only offline, by --method {methods_offering('updates')}. "
-            "Online training takes --policy.head gaussian and --policy.chunk 1."
+            "To improve such a policy online, give its run as --base."
         )
     if head != "gaussian" and (task.discrete or task.factored):
         yield f"The {head} head is for continuous actions. For choices, the default has several modes."
