@@ -34,7 +34,7 @@ IMITATING_IMAGES: Settings = {
 # A base takes the place of the clone, as the policy's start and as its anchor while the critic is young.
 # A controller pushes back against a small correction, which then cannot move where it settles.
 CORRECTING: Settings = {"policy": {"correction": 0.5, "activation": "silu"}}
-BASE_ANCHOR: Settings = {"steps": 0, "anchor_weight": 30.0, "anchor_episodes": 20.0}
+BASE_ANCHOR: Settings = {"steps": 0, "anchor_episodes": 12.0}
 
 FAMILY: Settings = {"policy": {"task_heads": True}}
 

@@ -65,7 +65,7 @@ def resolve(asked: Layered[C], task: Traits) -> Layered[C]:
         below.append(Layer("number of envs", _for_envs(asked, below, task)))
     if isinstance(run, ImitationConfig) and _chooses_reward(run, asked.layers):
         below.append(Layer("chosen form of reward", {"distill": False}))
-    below.append(Layer("short run", _for_short_run(asked.under(*below).config)))
+    below.append(Layer("short run", for_short_run(asked.under(*below).config)))
     resolved = asked.under(*below)
     refuse(run_conflicts(resolved.config, task))
 
@@ -168,7 +168,7 @@ def _for_envs(asked: Layered[C], below: list[Layer], task: Traits) -> Settings:
     return for_envs(base, task.n_envs or (config.n_envs if is_given else None))
 
 
-def _for_short_run(config: Config) -> Settings:
+def for_short_run(config: Config) -> Settings:
     """Each warm-up, and the growth of the horizon, ends half way through the run at the latest."""
     half = config.steps // config.policy.action_repeat // 2
     growth = {f"{config.agent}.horizon_steps": getattr(config.agent_settings, "horizon_steps", 0)}

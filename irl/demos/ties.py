@@ -71,6 +71,11 @@ def repeats(paths: np.ndarray, following: np.ndarray) -> dict[int, int]:
     return found
 
 
+def usual_episodes(endings: np.ndarray) -> np.ndarray:
+    """Those that end most alike, since a few demos may have failed, and ended anywhere."""
+    return np.abs(endings - np.median(endings)).argsort()[: math.ceil(default.USUAL_SHARE * len(endings))]
+
+
 def _repeats_of(column: int, sources: dict[int, int]) -> list[int]:
     direct = [late for late, source in sources.items() if source == column]
     return direct + [later for late in direct for later in _repeats_of(late, sources)]
@@ -127,9 +132,7 @@ def _is_movable(paths: np.ndarray, units: dict[int, float], places: set[int]) ->
     moves = _moves(paths)
     for mover, place in product(units, places & units.keys()):
         ends, drawn = units[mover] * paths[:, -1, mover], units[place] * paths[:, 0, place]
-        misses = ends - drawn
-        # A few demos may have failed, and ended anywhere.
-        usual = np.abs(misses - np.median(misses)).argsort()[: math.ceil(default.USUAL_SHARE * len(misses))]
-        if moves[mover] and misses[usual].std() < default.TIE * drawn[usual].std():
+        usual = usual_episodes(ends - drawn)
+        if moves[mover] and (ends - drawn)[usual].std() < default.TIE * drawn[usual].std():
             return True
     return False

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -116,7 +116,9 @@ def gather(
     ranking.add_worse({name: seen(encoded(one, spaces) for one in own) for name, own in played.items()})
     ranking.add_worse({name: seen(own) for name, own in learned.items()})
     if env.gate.open and not learned:
-        log.warning("The run has kept none of its early play. If the reward is exploited, add --rounds 2.")
+        log.warning(
+            "The run kept none of its early play. If its reward is exploited, use `irl distill --rounds 2`."
+        )
     ends = expert.ends.flatten(0, -2) if expert.ends is not None and expert.end_share > 0.5 else None
     if recut and ends is not None:
         ends = recut(ends)
@@ -146,6 +148,12 @@ def column_names(source: Revisited) -> list[str]:
     return [*env.spaces.column_names(given.get("observations", [])), *actions]
 
 
+def _has_takeovers(run: Run, env: EnvFactory) -> bool:
+    with suppress(InputError):
+        return own_demos(run, None, env, at_most=1).intervened is not None
+    return False
+
+
 def _for_playing(policy: TrainedPolicy, run: Run) -> TrainedPolicy:
     if isinstance(policy, PlanningPolicy):
         return policy.planning_on(run.path) if policy.awaited else policy
@@ -162,12 +170,13 @@ def _episodes(demos: ExpertData, spaces: Spaces) -> Episodes:
 
 
 def _demos_to_rank(run: Run, config: ImitationConfig, env: EnvFactory, target: Target) -> ExpertData:
-    """The checkpoint's, unless it is too old to say where they end, or holds failures.
+    """The checkpoint's, unless it is too old to say where they end, or holds failures or takeovers.
 
-    A method that learns from rewards trains on those too, and they must not rank highest.
+    A method that learns from rewards trains on failures too, and they must not rank highest. Takeovers show
+    where the task ends only if they last to the end.
     """
     has_failures = "rewards" in config.method_row.needs and 0 < (target.success_rate or 0) < 1
-    if target.expert.episodes is not None and not has_failures:
+    if target.expert.episodes is not None and not (has_failures or _has_takeovers(run, env)):
         return target.expert
     try:
         demos, trained = split_demos(run, None, env, spare=0)
@@ -176,4 +185,10 @@ def _demos_to_rank(run: Run, config: ImitationConfig, env: EnvFactory, target: T
     used = demos.first(trained)
     if has_failures:
         used = used.picked(np.flatnonzero(~failed(used)))
+    if used.intervened is not None:
+        if not (seen_through := np.flatnonzero(used.intervened[used.episode_ends - 1])).size:
+            raise InputError(
+                "No takeover lasts to the end of its episode, so none shows where the task ends."
+            )
+        used = used.picked(seen_through)
     return expert_data(used, env.spaces, config.subsample, config.seed, 1, config.policy.action_repeat)

@@ -5,6 +5,7 @@ come to hold at about the same time form a stage. A stage pays only as far as th
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -14,6 +15,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from irl.config import presets
 from irl.demos.relations import Relations, aligned_rows, relations_in
+from irl.demos.ties import usual_episodes
 from irl.distill import terms
 from irl.distill.fitting import ENDING_MARGIN, FALLING, RISING
 from irl.distill.material import Material
@@ -50,6 +52,8 @@ def fit_stages(material: Material) -> AdditiveReward | None:
     relations = relations_in(paths, following, actions, spaces, material.unread[: spaces.obs_size])
     if relations is None:
         return None
+    if material.wanted_ends is not None:  # only the observation after the last step shows the goal
+        paths = following
     stages = in_stages(list(_conditions(relations, paths, material)))
     return _reward(stages, paths, material) if len(stages) > 1 else None
 
@@ -67,6 +71,10 @@ def in_stages(conditions: list[Condition]) -> list[list[Condition]]:
 
 def _conditions(relations: Relations, paths: np.ndarray, material: Material) -> Iterator[Condition]:
     names, travel = material.names, np.abs(np.diff(paths, axis=1)).sum((0, 1))
+    lingers = material.wanted_ends is None
+    condition = partial(
+        _condition, paths=paths, ending_steps=max(round(lingers * ENDING_SHARE * paths.shape[1]), 1)
+    )
     tied = {column for group in relations.groups for column in group.units}
     for group in relations.groups:
         links = [
@@ -76,10 +84,10 @@ def _conditions(relations: Relations, paths: np.ndarray, material: Material) -> 
             links += [Term(names[column], column) for column in group.units]
         moving = [term for term in links if travel[term.columns].any()]
         for term in _shortest_tree(moving, paths, group.units):
-            yield _condition(term, paths)
+            yield condition(term)
     for column in np.flatnonzero((travel > 0) & (relations.weights > 0)).tolist():
         if column not in tied and column not in relations.idle and not material.unread[column]:
-            lone = _condition(Term(names[column], column), paths)
+            lone = condition(Term(names[column], column))
             if lone.way > CLEAR_CHANGE * (lone.high - lone.low):
                 yield lone
 
@@ -94,9 +102,10 @@ def _shortest_tree(links: Sequence[Term], paths: np.ndarray, units: dict[int, fl
     return (term for term in sorted(links, key=travel) if linked.merge(term.column, term.reference))
 
 
-def _condition(term: Term, paths: np.ndarray) -> Condition:
+def _condition(term: Term, paths: np.ndarray, ending_steps: int) -> Condition:
     values = _values(term, paths)
-    ending = values[:, -max(round(ENDING_SHARE * values.shape[1]), 1) :]
+    values = values[usual_episodes(values[:, -ending_steps:].mean(1))]
+    ending = values[:, -ending_steps:]
     low, high = float(ending.min()), float(ending.max())
     outside = np.abs(values - values.clip(low, high)).mean(0)
     unmet = np.flatnonzero(outside > WAY_LEFT * max(outside.max(), high - low))
@@ -137,11 +146,12 @@ def _reward(stages: list[list[Condition]], paths: np.ndarray, material: Material
         curves.knots[index] = (torch.tensor([own.low, own.high]) + offset - origin) / unit
         deviation = max(float(_values(own.term, seen.numpy()).std()), own.way)
         curves.weights[index] = STEEPNESS * unit / deviation
-        shown = _values(own.term, paths) + offset
-        reward.terms[index] = replace(staged[index], span=(float(shown.min()), float(shown.max())))
     variation = curves.by_term(reward.state(seen) @ curves.projection).std(0)
     for index, share in enumerate((variation / variation.sum()).tolist()):
-        reward.terms[index] = replace(reward.terms[index], share=share)
+        shown = _values(staged[index], paths + spaces.offset)
+        reward.terms[index] = replace(
+            staged[index], share=share, span=(float(shown.min()), float(shown.max()))
+        )
     if (ends := material.wanted_ends) is not None:
         reward.terminations.enclose(reward.state(ends), share=1)
         curves.bias.fill_(-1 - ENDING_MARGIN)

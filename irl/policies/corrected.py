@@ -17,8 +17,9 @@ from irl.core.trees import take
 from irl.errors import InputError
 from irl.io.naming import name_of, require_harmless
 from irl.nets.actor import Actor
-from irl.policies.foreign import TorchScriptPolicy, is_torchscript
+from irl.policies.foreign import OnnxPolicy, TorchScriptPolicy, is_torchscript
 from irl.policies.loading import POLICY_FILE, LoadedPolicy, PolicySource, as_policy
+from irl.policies.sb3.archive import find_archive
 from irl.policies.sb3.policy import SB3Policy
 from irl.policies.trained import TrainedPolicy, restored_actor
 
@@ -38,7 +39,7 @@ class Base(NamedTuple):
         if not isinstance(source, str | os.PathLike):
             return cls(as_policy(source), name_of(source))
         policy = TorchScriptPolicy(Path(source)) if is_torchscript(Path(source)) else as_policy(source)
-        return cls(policy, name_of(source), _digest(Path(source)))
+        return cls(policy, name_of(source), _digest(Path(source), policy))
 
     @classmethod
     def named_by_file(cls, name: str) -> "Base":
@@ -140,9 +141,16 @@ class CorrectedPolicy(TrainedPolicy):
         return np.reshape(actions, (*batch, -1)), None if is_stateless else list(following)
 
 
-def _digest(path: Path) -> str | None:
-    path = path / POLICY_FILE if path.is_dir() else path
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _digest(path: Path, policy: LoadedPolicy) -> str:
+    """Of all that the policy was read from."""
+    digest, files = hashlib.sha256(), [path, path / POLICY_FILE]
+    if isinstance(policy, OnnxPolicy):
+        files += policy.weight_files()
+    if isinstance(policy, SB3Policy):
+        files = [find_archive(path) or path]
+        for parts in policy.statistics.values():
+            digest.update(np.hstack([np.ravel(part) for part in parts]).tobytes())
+    for own in filter(Path.is_file, files):
+        with own.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

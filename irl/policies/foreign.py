@@ -63,6 +63,12 @@ class OnnxPolicy(ForeignPolicy):
         self.inputs = self.session.get_inputs()
         self.state_input = self.inputs.pop() if self.outputs[-1] == NEXT_STATE else None
 
+    def weight_files(self) -> list[Path]:
+        """A large model keeps its weights beside it."""
+        model = import_extra("onnx", extra="onnx").load(self.path, load_external_data=False)
+        entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
+        return sorted({self.path.parent / entry.value for entry in entries if entry.key == "location"})
+
     def sources(self, names: list[str]) -> list[str]:
         """Of the observation's arrays, as `irl export` names them, the one that each input takes."""
         if len(names) == len(self.inputs) == 1:

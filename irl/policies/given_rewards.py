@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from irl.config import presets
 from irl.config.fields import Settings
 from irl.config.schema import Config
 from irl.core.batch import REWARD, Batch, pixel_columns
@@ -71,10 +72,15 @@ def reward_to_train_on(
 
 
 def settings_for(given: RewardSource | None, saved: str | None, plugins: Plugins = NO_PLUGINS) -> Settings:
-    """A reward with stages knows how far ahead its task lies."""
+    """Stages know how far ahead their task lies. What an ending is worth holds for one discount alone."""
     source = _named_reward(given, saved, plugins)
-    if isinstance(source, RewardFunction) and isinstance(source.net, additive.AdditiveReward):
-        return {"gamma": source.gamma} if source.net.terms[0].stage else {}
+    if not isinstance(source, RewardFunction):
+        return {}
+    net, steady = source.net, {"sac": {"horizon_steps": 0}}
+    if not isinstance(net, additive.AdditiveReward):
+        return steady | {"gamma": presets.EXPERT["gamma"]}
+    if net.terms[0].stage or net.terminations.worst_logit:
+        return steady | {"gamma": source.gamma}
     return {}
 
 

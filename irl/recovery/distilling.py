@@ -23,10 +23,11 @@ from irl.io.files import PathLike
 from irl.io.outputs import claim, unused_name
 from irl.methods.fixed_reward import FixedReward
 from irl.nets.encoders import OwnEncoder
+from irl.policies.given_rewards import settings_for
 from irl.policies.loading import PolicySource
 from irl.recovery.retraining import expert_config, fresh_agent
 from irl.rewards.additive import AdditiveReward
-from irl.rewards.saved import REWARD_KIND, FrozenReward, save_reward
+from irl.rewards.saved import REWARD_KIND, FrozenReward, RewardFunction, save_reward
 from irl.runs.folder import OUTPUTS, Run
 from irl.summaries import Distillation
 
@@ -132,7 +133,8 @@ def _add_fresh_agent(
     material: Material, reward: AdditiveReward, name: str, settings: dict[str, Any]
 ) -> tuple[float | None, float | None]:
     """Rank a fresh agent's experience below the demos, and give its rate of success and its `match`."""
-    env, config = material.env, expert_config(material.config, material.env, settings)
+    env = material.env
+    config = expert_config(material.config, env, settings | settings_for(RewardFunction(reward), None))
     trainer, policy = fresh_agent(f"reward of {name}", env, config, FixedReward(FrozenReward(reward)))
     # Its last stage counts too, since that is where it has found any flaw in the reward.
     material.ranking.add_worse(past(trainer.context.replay, env.spaces, name, stages=(0, 1 / 3, 2 / 3, 1)))

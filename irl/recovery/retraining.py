@@ -14,7 +14,7 @@ from torch import Tensor
 from irl.config import presets
 from irl.config.fields import Settings
 from irl.config.layers import merge
-from irl.config.resolve import resolve_expert
+from irl.config.resolve import for_short_run, resolve_expert
 from irl.config.schema import Config, EvalConfig
 from irl.config.validation import validate
 from irl.core.batch import Batch
@@ -88,7 +88,7 @@ def retraining_study(
 ) -> dict[str, Any]:
     """The imitator's demos give the scale; in a `changed` env, the true reward's agent does."""
     env.spaces = env.spaces.with_offset(learned.spaces.offset)
-    frozen = reward_to_train_on(learned, None, env, learned.gamma)
+    frozen = reward_to_train_on(learned, None, env, config.gamma)
     teachers = {"learned_reward": (config, frozen)}
     if controls or changed:
         teachers["true_reward"] = _as_expert(config), ENV_REWARD
@@ -153,6 +153,7 @@ def fresh_agent(
     log.info("Training a fresh agent in %s on the %s.", env.name, label)
     encoder = replace(config.encoder, pretrained=False, related=False)  # it starts from nothing
     config = replace(config, encoder=encoder)
+    config = validate(merge(msgspec.to_builtins(config), for_short_run(config)), Config)
     trainer = build_trainer(config, env, reward, encoder=network, plugins=plugins)
     with progress_bar(label, config.steps, "step") as bar:
         for steps in trainer.rounds():

@@ -80,6 +80,16 @@ def test_a_failure_costs_only_the_distilling_which_resuming_makes_up(trained, mo
     assert is_distilled(irl.resume(run))
 
 
+@pytest.mark.parametrize("to_the_end", [False, True])
+def test_takeovers_are_distilled_only_if_they_show_where_the_task_ends(tmp_path, caplog, to_the_end):
+    def supervisor(obs):
+        return envs.go_home(obs) if (obs[0] > 0.3) == to_the_end else None
+
+    demos = irl.record(envs.go_home, "Homing-v0", takeover=supervisor, episodes=4)
+    assert is_distilled(irl.train(demos, out=tmp_path / "run", **tiny())) == to_the_end
+    assert ("No takeover lasts to the end" in caplog.text) != to_the_end
+
+
 def test_a_short_run_plays_only_a_few_episodes_for_it(demos, tmp_path):
     resets = []
 

@@ -1,11 +1,14 @@
 """A task of several stages, as `irl distill` reads it."""
 
 import json
+from dataclasses import replace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
 import irl
+from irl.demos.dataset import joined
 from tests.support import envs
 from tests.support.runs import tiny
 
@@ -47,6 +50,37 @@ def test_each_stage_pays_more_wherever_the_scene_lies(origin, tmp_path):
     for stage in result["stages"]:
         for condition in stage["conditions"]:
             assert [condition["low"], condition["high"]] == pytest.approx([0, 0], abs=0.01)
+
+
+def stages_of(demos, env, folder):
+    run = irl.train(replace(demos, success=None), env, out=folder / "run", **tiny())
+    return irl.distill_reward(run, out=folder / "reward.safetensors")
+
+
+def test_a_demo_that_fails_does_not_widen_the_goal(tmp_path):
+    def gives_up(obs):
+        return envs.fetch(obs) * (obs[0] != obs[2])
+
+    parts = [irl.record(own, "Fetch-v0", episodes=count) for own, count in [(envs.fetch, 6), (gives_up, 1)]]
+    reward = irl.load_reward(stages_of(joined(parts), "Fetch-v0", tmp_path)["file"])
+    obs = np.float32([[0.5, 1, 0.5, 1, -0.5, -0.3], [-0.5, -0.3] * 3])
+    holding, done = reward(obs, None, obs)
+    assert holding < 0.6 * done
+
+
+def test_where_demos_end_on_success_the_last_stage_holds_that_success(tmp_path):
+    class Ending(gym.Wrapper):
+        def step(self, action):
+            obs, reward, _, truncated, info = super().step(action)
+            return obs, reward, info["is_success"], truncated, {}
+
+    def make():
+        return Ending(gym.make("Fetch-v0"))
+
+    run = irl.train(irl.record(envs.fetch, make, episodes=8), make, out=tmp_path / "run", **tiny())
+    stages = irl.distill_reward(run, make, out=tmp_path / "reward.safetensors")["stages"]
+    assert stages
+    assert all(max(-own["low"], own["high"]) < 0.3 for stage in stages for own in stage["conditions"])
 
 
 def test_a_column_that_is_ruled_out_is_in_no_stage(run, tmp_path):

@@ -158,6 +158,8 @@ def distilling(
     if pairs and top:
         changes["demos"] = _halfway_demos(trial, steps, top)
         figures["demos_score"] = _score(changes["demos"].returns.mean(), top, trial.settings["env"])
+    if true_reward:  # the run then gives only the scale of the score
+        changes |= {"steps": 0}
     run, reward = trial.train(**changes), None
     if not true_reward:
         reward = run.path
