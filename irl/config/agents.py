@@ -98,7 +98,7 @@ SAC = Row(
         "gamma": 0.995,
         "averaging": 5000,
         "sac": {"centering": True, "critic_scale": 10.0, "backup_entropy": False, "tau": 0.02}
-        | {"target_entropy": -0.75, "noise_correlation": 0.8, "horizon_steps": 50_000},
+        | {"target_entropy": -0.25, "noise_correlation": 0.8, "horizon_steps": 50_000},
     },
     paper=papers.SAC,
 )

@@ -155,7 +155,7 @@ class OffPolicyConfig(Section, frozen=True):
 
 class ActorCriticConfig(OffPolicyConfig, frozen=True):
     critics: Critics = 2
-    horizon_steps: Annotated[Natural, doc("in which the discount grows from 0.95 to gamma; 0 is none")] = 0
+    horizon_steps: Annotated[Natural, doc("in which the discount grows from 0.9 to gamma; 0 is none")] = 0
     critic_scale: Annotated[Positive, doc("factor on the critics' outputs, for large values")] = 1.0
     actor_period: ActorPeriod = 2
     actor_lr: Annotated[Positive | None, doc("the actor's learning rate; by default lr")] = None
@@ -234,7 +234,7 @@ ADAM_BETAS = (0.9, 0.999)
 ADAM_EPSILON = 1e-8
 LR_HALVING_STEPS = 50_000  # the inverse schedule is 1 / (1 + step / this)
 CENTERING_UPDATES = 100  # over which the mean reward is taken
-FIRST_GAMMA = 0.95  # where the horizon grows
+FIRST_GAMMA = 0.9  # where the horizon grows
 AVERAGING_SHARE = 0.1  # the actor improves fast at first, so its average spans at most this share of its past
 
 # The anchor

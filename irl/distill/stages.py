@@ -25,11 +25,11 @@ from irl.rewards.additive import AdditiveReward, Stages, Term
 MOST_STAGES = 4
 ENDING_SHARE = 0.1  # of an episode, in which the demos show where things are left
 LEAST_GAP = 0.04  # between two stages, as a share of an episode
-WAY_LEFT = 0.2  # a condition has come to hold when only this share of the way to it is left
+WAY_LEFT = 0.2  # a condition has come to hold when it is missed by no more than this share of its unit
 CLEAR_CHANGE = 3.0  # the way to a lone column's condition is this many times its width
 LEAST_SIGHT = 10  # steps
 GROWTH = 2.0  # of the pay from stage to stage. With equal pay, an agent stops at the first
-STEEPNESS = 2.0  # a stage pays half when its conditions are missed by 1 / STEEPNESS deviations in all
+STEEPNESS = 2.0  # a stage pays half when its conditions are missed by 1 / STEEPNESS units in all
 
 
 class Condition(NamedTuple):
@@ -37,6 +37,7 @@ class Condition(NamedTuple):
     low: float
     high: float
     way: float  # how far outside the demos are at most, in the mean over episodes
+    unit: float  # in which a miss is measured: that way, or the deviation in all play if that is more
     onset: float  # the share of an episode after which it holds
 
 
@@ -54,8 +55,9 @@ def fit_stages(material: Material) -> AdditiveReward | None:
         return None
     if material.wanted_ends is not None:  # only the observation after the last step shows the goal
         paths = following
-    stages = in_stages(list(_conditions(relations, paths, material)))
-    return _reward(stages, paths, material) if len(stages) > 1 else None
+    seen = torch.cat([episode.obs for episodes in material.ranking.kinds.values() for episode in episodes])
+    stages = in_stages(list(_conditions(relations, paths, seen.numpy(), material)))
+    return _reward(stages, paths, seen, material) if len(stages) > 1 else None
 
 
 def in_stages(conditions: list[Condition]) -> list[list[Condition]]:
@@ -69,11 +71,16 @@ def in_stages(conditions: list[Condition]) -> list[list[Condition]]:
     return [ordered[start:stop] for start, stop in zip([0, *cuts], [*cuts, None], strict=True)]
 
 
-def _conditions(relations: Relations, paths: np.ndarray, material: Material) -> Iterator[Condition]:
+def _conditions(
+    relations: Relations, paths: np.ndarray, seen: np.ndarray, material: Material
+) -> Iterator[Condition]:
     names, travel = material.names, np.abs(np.diff(paths, axis=1)).sum((0, 1))
     lingers = material.wanted_ends is None
     condition = partial(
-        _condition, paths=paths, ending_steps=max(round(lingers * ENDING_SHARE * paths.shape[1]), 1)
+        _condition,
+        paths=paths,
+        seen=seen,
+        ending_steps=max(round(lingers * ENDING_SHARE * paths.shape[1]), 1),
     )
     tied = {column for group in relations.groups for column in group.units}
     for group in relations.groups:
@@ -102,15 +109,17 @@ def _shortest_tree(links: Sequence[Term], paths: np.ndarray, units: dict[int, fl
     return (term for term in sorted(links, key=travel) if linked.merge(term.column, term.reference))
 
 
-def _condition(term: Term, paths: np.ndarray, ending_steps: int) -> Condition:
+def _condition(term: Term, paths: np.ndarray, seen: np.ndarray, ending_steps: int) -> Condition:
     values = _values(term, paths)
     values = values[usual_episodes(values[:, -ending_steps:].mean(1))]
     ending = values[:, -ending_steps:]
     low, high = float(ending.min()), float(ending.max())
     outside = np.abs(values - values.clip(low, high)).mean(0)
-    unmet = np.flatnonzero(outside > WAY_LEFT * max(outside.max(), high - low))
+    way = float(outside.max())
+    unit = max(way, float(_values(term, seen).std()))
+    unmet = np.flatnonzero(outside > WAY_LEFT * max(unit, high - low))
     onset = (unmet[-1] + 1) / len(outside) if len(unmet) else 0.0
-    return Condition(term, low, high, float(outside.max()), onset)
+    return Condition(term, low, high, way, unit, onset)
 
 
 def _values(term: Term, states: np.ndarray) -> np.ndarray:
@@ -119,22 +128,23 @@ def _values(term: Term, states: np.ndarray) -> np.ndarray:
     return states[..., term.column] - term.ratio * states[..., term.reference]
 
 
-def _discount(last: Condition, material: Material) -> float:
-    """It looks as far ahead as the demos take. With a longer sight, a fresh agent learns more slowly."""
+def _discount(stages: list[list[Condition]], material: Material) -> float:
+    """It looks as far ahead as a stage takes. With a longer sight, a fresh agent learns more slowly."""
     rows = np.median([len(episode.obs) for episode in material.ranking.kinds["demos"]])
-    steps = max(last.onset * rows * material.config.subsample, LEAST_SIGHT)
+    steps = max(stages[-1][-1].onset * rows * material.config.subsample / len(stages), LEAST_SIGHT)
     return min(round(float(1 - 1 / steps), 3), presets.EXPERT["gamma"])
 
 
-def _reward(stages: list[list[Condition]], paths: np.ndarray, material: Material) -> AdditiveReward:
+def _reward(
+    stages: list[list[Condition]], paths: np.ndarray, seen: torch.Tensor, material: Material
+) -> AdditiveReward:
     """From 0 to 1, so any termination costs. Where one is wanted, it is from -1 to 0, less a margin."""
     conditions = [condition for stage in stages for condition in stage]
     staged = [replace(own.term, stage=number) for number, stage in enumerate(stages, 1) for own in stage]
-    spaces, kinds = material.env.spaces, material.ranking.kinds
+    spaces = material.env.spaces
     reward = AdditiveReward(
-        spaces, "state", _discount(conditions[-1], material), staged, hinges=2, recut=material.recut
+        spaces, "state", _discount(stages, material), staged, hinges=2, recut=material.recut
     )
-    seen = torch.cat([episode.obs for episodes in kinds.values() for episode in episodes])
     reward.normalizer.observe(seen)
     curves, pay = cast(Stages, reward.curves), GROWTH ** torch.arange(len(stages))
     curves.pay.copy_(pay[:, None] / pay.sum())
@@ -144,8 +154,7 @@ def _reward(stages: list[list[Condition]], paths: np.ndarray, material: Material
         origin, unit = reward.units(own.term)
         offset = float(_values(own.term, spaces.offset))
         curves.knots[index] = (torch.tensor([own.low, own.high]) + offset - origin) / unit
-        deviation = max(float(_values(own.term, seen.numpy()).std()), own.way)
-        curves.weights[index] = STEEPNESS * unit / deviation
+        curves.weights[index] = STEEPNESS * unit / own.unit
     variation = curves.by_term(reward.state(seen) @ curves.projection).std(0)
     for index, share in enumerate((variation / variation.sum()).tolist()):
         shown = _values(staged[index], paths + spaces.offset)

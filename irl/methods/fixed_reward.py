@@ -10,6 +10,8 @@ from irl.core.batch import REWARD
 from irl.core.protocols import Metrics, Reward, RowReward
 from irl.errors import InputError, TrainingError
 from irl.interfaces import Learner, Method, Signal, stored_reward
+from irl.rewards.additive import AdditiveReward
+from irl.rewards.saved import FrozenReward
 
 
 class FixedReward(Method):
@@ -18,6 +20,11 @@ class FixedReward(Method):
 
     warm_starts = False
 
+    @property
+    def staged(self) -> AdditiveReward | None:
+        net = self.reward.net if isinstance(self.reward, FrozenReward) else None
+        return net if isinstance(net, AdditiveReward) and net.has_stages else None
+
     def build(self, context: Context[Any]) -> Signal:
         config = context.config
         if self.row_reward and (config.replay.hindsight or config.policy.action_repeat > 1):
@@ -25,6 +32,8 @@ class FixedReward(Method):
                 "A reward function rewards single steps as they happened, so it cannot be combined with "
                 "replay.hindsight or policy.action_repeat."
             )
+        if self.staged and config.encoder.related:
+            self.staged.show_conditions(context.actor.normalizer)
         column = [RewardColumn(context, self.row_reward)] if self.reward is stored_reward else []
         return Signal(self.reward, column, row_reward=self.row_reward)
 

@@ -98,6 +98,17 @@ class Normalizer(nn.Module):
         elif self.basis is not None:
             self.basis.copy_(torch.diag(1 / self.scale))
 
+    @torch.no_grad()
+    def follow(self, other: "Normalizer", differences: np.ndarray, weight: float) -> None:
+        """Take another's statistics for each frame, and measure as `_relate` says."""
+        assert self.recut
+        frames = len(self.mean) // len(other.mean)
+        self.mean.copy_(other.mean.repeat(frames))
+        self.scale.copy_(other.scale.repeat(frames))
+        if other.recut:
+            self.recut.load_state_dict(other.recut.state_dict())
+        self._relate(differences, np.full(len(other.mean), weight))
+
     def _relate(self, differences: np.ndarray, weights: np.ndarray) -> None:
         """Measure by these differences of raw columns, and by the weighted standardised ones.
 

@@ -72,16 +72,16 @@ def reward_to_train_on(
 
 
 def settings_for(given: RewardSource | None, saved: str | None, plugins: Plugins = NO_PLUGINS) -> Settings:
-    """Stages know how far ahead their task lies. What an ending is worth holds for one discount alone."""
+    """Stages know what to look at, and how far ahead. An ending's worth holds for one discount alone."""
     source = _named_reward(given, saved, plugins)
     if not isinstance(source, RewardFunction):
         return {}
     net, steady = source.net, {"sac": {"horizon_steps": 0}}
     if not isinstance(net, additive.AdditiveReward):
         return steady | {"gamma": presets.EXPERT["gamma"]}
-    if net.terms[0].stage or net.terminations.worst_logit:
-        return steady | {"gamma": source.gamma}
-    return {}
+    if net.has_stages:
+        return steady | {"gamma": source.gamma, "encoder": {"related": True}}
+    return steady | {"gamma": source.gamma} if net.terminations.worst_logit else {}
 
 
 def _named_reward(

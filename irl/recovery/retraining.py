@@ -151,7 +151,8 @@ def fresh_agent(
     plugins: Plugins = NO_PLUGINS,
 ) -> tuple[Trainer, Controller]:
     log.info("Training a fresh agent in %s on the %s.", env.name, label)
-    encoder = replace(config.encoder, pretrained=False, related=False)  # it starts from nothing
+    related = bool(reward.staged) and not network and config.policy.agents == "joint"
+    encoder = replace(config.encoder, pretrained=False, related=related)  # it has nothing but the reward
     config = replace(config, encoder=encoder)
     config = validate(merge(msgspec.to_builtins(config), for_short_run(config)), Config)
     trainer = build_trainer(config, env, reward, encoder=network, plugins=plugins)

@@ -13,11 +13,12 @@ from irl.config.default import Inputs, RewardConfig
 from irl.core.protocols import State
 from irl.core.spaces import Spaces
 from irl.io.saving import rebuild, weights_of
-from irl.nets.normalizer import Recut
+from irl.nets.normalizer import Normalizer, Recut
 from irl.rewards.network import RewardNet
 
 KIND = "additive"
 CURVE_POINTS = 25
+TERM_GAIN, COLUMN_GAIN = 1.5, 0.3  # in an agent's inputs: on a term's cost, and on a standardised column
 
 
 class Term(msgspec.Struct, frozen=True):
@@ -110,6 +111,15 @@ class AdditiveReward(RewardNet):
     @property
     def curves(self) -> Curves:
         return cast(Curves, self.g[0])
+
+    @property
+    def has_stages(self) -> bool:
+        return isinstance(self.curves, Stages)
+
+    def show_conditions(self, agents: Normalizer) -> None:
+        """Make an agent see the terms, which are lost among the plain columns, and those only faintly."""
+        costs = self.curves.projection * self.curves.weights[:, 0] / self.normalizer.scale[:, None]
+        agents.follow(self.normalizer, TERM_GAIN * costs.T.cpu().numpy(), COLUMN_GAIN)
 
     def standardised(self, columns: Tensor) -> Tensor:
         """The curves' input, from rows of an observation's columns and then an action's."""

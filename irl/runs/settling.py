@@ -102,12 +102,18 @@ def settle_imitation(
 
 def settle_expert(env: EnvSource | None, layers: Sequence[Layer], given: Given) -> Settled:
     if "method" in merged(layers):
-        config = Layered(ImitationConfig, layers).config
-        if not config.demo_free:
-            raise InputError(f"The method {config.method} learns from demos. Use `irl train`.")
+        named = Layered(ImitationConfig, layers).config
+        if not named.demo_free:
+            raise InputError(f"The method {named.method} learns from demos. Use `irl train`.")
         return settle_imitation(None, env, layers, given)
     asked = _with_given(Layered(Config, layers), env, given)
-    asked = asked.under(Layer("reward", settings_for(given.reward, asked.config.reward, given.plugins)))
+    config, of_reward = asked.config, settings_for(given.reward, asked.config.reward, given.plugins)
+    inputs = of_reward.pop("encoder", {})
+    if not (
+        config.start.actor or config.start.critic or config.encoder.own or config.policy.agents != "joint"
+    ):
+        asked = asked.over("reward", {"encoder": inputs})
+    asked = asked.under(Layer("reward", of_reward))
     return _settle(asked, env_for(env, asked.config, None, given.keeper), given)
 
 

@@ -55,7 +55,7 @@ def assemble(job: Job) -> Assembly:
         learners += [*signal.learners, *agent_learners]
 
     # After the agent, so that PPO's targets use the statistics that its policy acted with.
-    if not (method.warm_starts or agent.keeps_statistics):
+    if not (method.warm_starts or agent.keeps_statistics or config.encoder.related):
         learners.append(RunningStatistics(context, job.collection))
 
     policy = actor
