@@ -95,7 +95,6 @@ SAC = Row(
     # A hopper that looks far ahead from the start settles for standing still, and one that never does, for
     # a dive. Noise that lasts for some steps gets it from there to a gait.
     on_rewards={
-        "gamma": 0.995,
         "averaging": 5000,
         "sac": {"centering": True, "critic_scale": 10.0, "backup_entropy": False, "tau": 0.02}
         | {"target_entropy": -0.25, "noise_correlation": 0.8, "horizon_steps": 50_000},

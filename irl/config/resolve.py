@@ -94,6 +94,8 @@ def _presets(asked: Config, task: Traits) -> Iterator[Layer]:
     else:
         yield Layer("irl expert", presets.EXPERT)
         yield Layer(f"agent {asked.agent} as an expert", asked.agent_row.on_rewards)
+        if asked.agent == "sac" and task.fps >= presets.FAST_FPS * asked.policy.action_repeat:
+            yield Layer("rate of the env", presets.FAST_ENV)
         if task.images:
             yield Layer("images", presets.IMAGES)
     if asked.base:

@@ -18,4 +18,5 @@ class Traits(NamedTuple):
     vector: bool = False  # a VectorEnv
     n_envs: int | None = None  # that a vector env or a single instance has, whatever the agent asks for
     device: str | None = None  # of a vector env's tensors
+    fps: float = 0.0  # steps in a second of its own time, where the env says
     least_eval_period: int = 1  # an evaluation cuts a shared env's episodes, which need time to end

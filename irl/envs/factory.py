@@ -59,6 +59,7 @@ class EnvFactory:
     n_envs: int | None = field(default=None, init=False)  # of a vector env, unless it comes in any size
     device: str | None = field(default=None, init=False)  # of a vector env's tensors
     agents: bool = field(default=False, init=False)  # whether it is PettingZoo's
+    fps: float = field(default=0.0, init=False)  # as its metadata states
     stock: bool = field(default=False, init=False)  # whether all its code is Gymnasium's or ours
     simulated: bool = field(default=False, init=False)  # whether it is stock, or a family of such
     is_only_one: bool = field(default=False, init=False)  # whether the user has no other, as with a device
@@ -84,6 +85,7 @@ class EnvFactory:
             self.spaces = Spaces(env.observation_space, env.action_space)
             self.time_limit = limits.time_limit(env) or FALLBACK_TIME_LIMIT
             self.name = self.id or getattr(first.spec, "id", None) or type(first.unwrapped).__name__
+            self.fps = first.metadata.get("render_fps") or 0.0
             self.agents = zoo.is_zoo_env(first.unwrapped)
             self.stock = bool(self.id) and not self._family and _is_stock(first)
             self.simulated = self.stock or _are_stock(self.id)
@@ -144,6 +146,7 @@ class EnvFactory:
             vector=self.vector,
             n_envs=n_envs,
             device=self.device,
+            fps=self.fps,
             least_eval_period=(n_envs or 1) * self.time_limit if episodes_end else 1,
         )
 
