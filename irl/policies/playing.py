@@ -115,7 +115,9 @@ def record(
         else:
             assert player
             playing = partial(_with_progress, player, "recording")
-        return _record(factory, lambda world: playing(world, episodes, seed, stochastic), path, details)
+        return _record(
+            factory, lambda world: playing(world, episodes, seed, stochastic), path, details, bool(teleop)
+        )
 
 
 def _check_players(policy: Any, takeover: Any, teleop: Any, action_mode: Any, fps: float | None) -> None:
@@ -137,6 +139,7 @@ def _record(
     playing: Callable[[gym.Env], Iterable[list[Transition]]],
     path: Path | None,
     details: dict[str, Any],
+    by_person: bool,
 ) -> Demos:
     finished: list[list[Transition]] = []
     spare = path and unused_name(path)
@@ -144,7 +147,7 @@ def _record(
         with immediate_signals(), cpu_settings(threads=1), factory.make() as world:
             for episode in playing(world):
                 finished.append(episode)
-                if spare and "teleop" in details["provenance"]:  # a person's work has to survive a crash too
+                if spare and by_person:  # whose work has to survive a crash too
                     save_demos(as_recording(finished, **details), spare)
     except BaseException:
         if spare and finished:

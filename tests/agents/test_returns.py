@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import irl
 from irl.agents.off_policy import GrowingHorizon, RewardCentering, fold_steps
 from tests.support import oracle
 
@@ -40,10 +41,16 @@ def test_centering_learns_the_mean_reward_and_ignores_terminal_ones():
     assert centred[1:].abs().max() < 0.05
 
 
-@pytest.mark.parametrize(("final", "horizons"), [(0.9875, [20, 40, 80, 80]), (0.9, [10, 10, 10, 10])])
+@pytest.mark.parametrize(("final", "horizons"), [(0.975, [10, 20, 40, 40]), (0.8, [5, 5, 5, 5])])
 def test_the_horizon_grows_by_a_steady_factor_and_never_passes_its_last(final, horizons):
     horizon, found = GrowingHorizon(final, steps=100), []
     for step in (0, 50, 100, 150):
         horizon.advance(step)
         found.append(1 / (1 - horizon.gamma.item()))
     assert found == pytest.approx(horizons, rel=1e-4)
+
+
+@pytest.mark.parametrize(("env", "gamma"), [("Pendulum-v1", 0.99), ("Hopper-v5", 0.995)])
+def test_an_expert_looks_further_where_steps_are_short_and_does_so_by_half_way(env, gamma):
+    found = irl.train_expert(env, steps=30_000, explain=True)
+    assert (found["gamma"]["value"], found["sac.horizon_steps"]["value"]) == (gamma, 15_000)

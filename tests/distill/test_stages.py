@@ -6,11 +6,12 @@ from dataclasses import replace
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import irl
 from irl.demos.dataset import joined
 from tests.support import envs
-from tests.support.runs import tiny
+from tests.support.runs import tiny, tiny_expert
 
 HAND_TO_CRATE, CRATE_TO_GOAL = [[0, 2], [1, 3]], [[2, 4], [3, 5]]
 
@@ -81,6 +82,17 @@ def test_where_demos_end_on_success_the_last_stage_holds_that_success(tmp_path):
     stages = irl.distill_reward(run, make, out=tmp_path / "reward.safetensors")["stages"]
     assert stages
     assert all(max(-own["low"], own["high"]) < 0.3 for stage in stages for own in stage["conditions"])
+
+
+@pytest.mark.parametrize("frames", [1, 2])
+def test_a_fresh_agent_sees_the_conditions_more_than_where_the_scene_lies(run, tmp_path, frames):
+    file = irl.distill_reward(run, out=tmp_path / "reward.safetensors")["file"]
+    settings = tiny_expert(policy={"frames": frames})
+    agent = irl.train_expert("Fetch-v0", reward=file, out=tmp_path / "agent", **settings)
+    seen = irl.load_policy(agent).actor.normalizer
+    scenes = torch.tensor([[0.0] * 6, [0.1, 0] * 3, [0, 0, 0.1, 0, 0, 0]]).repeat(1, frames)
+    start, all_moved, crate_moved = seen(scenes)
+    assert (crate_moved - start).norm() > 3 * (all_moved - start).norm()
 
 
 def test_a_column_that_is_ruled_out_is_in_no_stage(run, tmp_path):
