@@ -92,12 +92,11 @@ DETERMINISTIC: Settings = {"state_dependent_std": False, "deterministic": True}
 SAC = Row(
     "irl.agents.sac:SACAgent",
     offers=("continuous", "discrete", "replay", "log_prob", "critic"),
-    # A hopper that looks far ahead from the start settles for standing still, and one that never does, for
-    # a dive. Noise that lasts for some steps gets it from there to a gait.
+    # With less noise than this, a hopper settles for standing still or for one long dive.
     on_rewards={
         "averaging": 5000,
         "sac": {"centering": True, "critic_scale": 10.0, "backup_entropy": False, "tau": 0.02}
-        | {"target_entropy": -0.25, "noise_correlation": 0.8, "horizon_steps": 50_000},
+        | {"target_entropy": -0.25},
     },
     paper=papers.SAC,
 )

@@ -22,9 +22,11 @@ PLAIN_DISCRIMINATOR: Settings = {
 # An env's own reward is sparser than a discriminator's, so it needs a longer horizon and more exploring.
 EXPERT: Settings = {"gamma": 0.99, "policy": {"initial_std": 1.0}}
 
-# It has to look over a second ahead, which at this many steps a second is further than that discount does.
+# Where steps are short, white noise cancels out before it has moved anything, and a second is many steps.
+# A hopper that looks so far from the start settles for standing still, and one that never does, for a dive.
 FAST_FPS = 100
-FAST_ENV: Settings = {"gamma": 0.995}
+LASTING_NOISE: Settings = {"noise_correlation": 0.8}
+FAST_ENV: Settings = {"gamma": 0.995, "sac": {"horizon_steps": 50_000, **LASTING_NOISE}}
 
 # Convolutions cost a hundred times what a vector's layers do, and a frame takes that much more memory.
 _FRUGAL = {"batch_size": 32, "n_steps": 1, "updates_per_step": 0.5, "replay_size": 100_000}

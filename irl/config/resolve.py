@@ -92,10 +92,7 @@ def _presets(asked: Config, task: Traits) -> Iterator[Layer]:
         if task.images:
             yield Layer("images", presets.IMITATING_IMAGES)
     else:
-        yield Layer("irl expert", presets.EXPERT)
-        yield Layer(f"agent {asked.agent} as an expert", asked.agent_row.on_rewards)
-        if asked.agent == "sac" and task.fps >= presets.FAST_FPS * asked.policy.action_repeat:
-            yield Layer("rate of the env", presets.FAST_ENV)
+        yield from expert_presets(asked, task)
         if task.images:
             yield Layer("images", presets.IMAGES)
     if asked.base:
@@ -108,6 +105,13 @@ def _presets(asked: Config, task: Traits) -> Iterator[Layer]:
         yield Layer("env", {"device": task.device})
     if task.agents:
         yield Layer("several agents", presets.SEVERAL_AGENTS)
+
+
+def expert_presets(asked: Config, task: Traits) -> Iterator[Layer]:
+    yield Layer("irl expert", presets.EXPERT)
+    yield Layer(f"agent {asked.agent} as an expert", asked.agent_row.on_rewards)
+    if asked.agent == "sac" and task.fps >= presets.FAST_FPS * asked.policy.action_repeat:
+        yield Layer("rate of the env", presets.FAST_ENV)
 
 
 def _chooses_reward(run: ImitationConfig, layers: Sequence[Layer]) -> bool:

@@ -80,7 +80,8 @@ def settings_for(given: RewardSource | None, saved: str | None, plugins: Plugins
     if not isinstance(net, additive.AdditiveReward):
         return steady | {"gamma": presets.EXPERT["gamma"]}
     if net.has_stages:
-        return steady | {"gamma": source.gamma, "encoder": {"related": True}}
+        exploring = {"sac": steady["sac"] | presets.LASTING_NOISE}  # or it would never chance on a grasp
+        return exploring | {"gamma": source.gamma, "encoder": {"related": True}}
     return steady | {"gamma": source.gamma} if net.terminations.worst_logit else {}
 
 

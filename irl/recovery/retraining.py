@@ -11,11 +11,11 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from irl.config import presets
 from irl.config.fields import Settings
 from irl.config.layers import merge
-from irl.config.resolve import for_short_run, resolve_expert
+from irl.config.resolve import expert_presets, for_short_run, resolve_expert
 from irl.config.schema import Config, EvalConfig
+from irl.config.traits import Traits
 from irl.config.validation import validate
 from irl.core.batch import Batch
 from irl.core.credentials import supplying
@@ -91,7 +91,7 @@ def retraining_study(
     frozen = reward_to_train_on(learned, None, env, config.gamma)
     teachers = {"learned_reward": (config, frozen)}
     if controls or changed:
-        teachers["true_reward"] = _as_expert(config), ENV_REWARD
+        teachers["true_reward"] = _as_expert(config, env.traits), ENV_REWARD
     if controls:
         teachers["constant_reward"] = config, FixedReward(_constant)
     network = learned.net.encoding.own
@@ -162,9 +162,9 @@ def fresh_agent(
     return trainer, policy_of(trainer, Origin(), config.eval.episodes * env.time_limit)
 
 
-def _as_expert(config: Config) -> Config:
+def _as_expert(config: Config, task: Traits) -> Config:
     """With the discount and exploration of `irl expert`, so that the control is not a weak one."""
-    layers = presets.EXPERT, config.agent_row.on_rewards
+    layers = (layer.settings for layer in expert_presets(config, task))
     return validate(merge(msgspec.to_builtins(config), *layers), Config)
 
 
