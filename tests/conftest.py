@@ -107,8 +107,8 @@ def record(seed):
 
 @pytest.fixture(scope="module")
 def train(seed, tmp_path_factory):
-    """`irl.train` on the test's seed, into a new folder. It evaluates only before and after."""
-    return partial(run_job, irl.train, seed, tmp_path_factory)
+    """`irl.train` on the test's seed, into a new folder. It evaluates twice, and distills nothing."""
+    return partial(run_job, irl.train, seed, tmp_path_factory, distill=False)
 
 
 @pytest.fixture(scope="module")

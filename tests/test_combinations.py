@@ -78,7 +78,7 @@ def cell(method, agent):
     )
 
 
-LIKE_DAC = ("gail", "fairl", "w1")  # but for a formula
+LIKE_DAC = ("gail", "fairl", "w1", "amp", "maxent")  # but for their settings
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,6 @@ from irl.demos.dataset import Demos
 from irl.demos.families import per_task_sources
 from irl.demos.loading import DemoSource
 from irl.demos.write.hdf5 import save_demos
-from irl.distill.finishing import distill_own_reward
 from irl.envs.absent import NoEnv
 from irl.envs.factory import EnvSource
 from irl.envs.keeping import keeping
@@ -316,7 +315,7 @@ def _go_on(
         monitor.ledger.stopped, monitor.ledger.matched = False, 0
     if monitor.finished:
         log.info("The run is already finished. To extend it, give a larger --steps.")
-        return distill_own_reward(run, setup, monitor.trainer.context.replay)  # if that was interrupted
+        return _distill(run, setup, monitor)  # if that was interrupted
     if is_earlier:
         log.warning(prepare_to_resume(run.path, runs.read_record(run.path)))
     log.info("Resuming at step %d of %d.", reached, config.steps)
@@ -329,7 +328,14 @@ def _go_on(
     elif config != saved:
         runs.write_config(run, settings, runs.read_task(run))
     monitor.train(started, callback)
-    distill_own_reward(run, setup, monitor.trainer.context.replay)
+    _distill(run, setup, monitor)
+
+
+def _distill(run: Run, setup: Setup, monitor: Monitor) -> None:
+    if (run.path / runs.DISCRIMINATOR_FILE).exists():
+        from irl.distill.finishing import distill_own_reward  # its solver would delay the first update
+
+        distill_own_reward(run, setup, monitor.trainer.context.replay)
 
 
 def _take_in(demos: Demos, run: Run, monitor: Monitor, settings: Settings) -> None:
@@ -377,4 +383,4 @@ def _start(
             source = f" from {len(setup.target.expert.table)} demo transitions" if setup.target else ""
             log.info("Learning %s by %s%s.", setup.env.name, runs.method_label(config), source)
             monitor.train(started, callback)
-            distill_own_reward(run, setup, monitor.trainer.context.replay)
+            _distill(run, setup, monitor)

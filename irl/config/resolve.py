@@ -63,7 +63,7 @@ def resolve(asked: Layered[C], task: Traits) -> Layered[C]:
         below.insert(0, Layer("no clone", presets.UNCLONED))
     if task.vector or task.n_envs:
         below.append(Layer("number of envs", _for_envs(asked, below, task)))
-    if isinstance(run, ImitationConfig) and _chooses_reward(run, asked.layers):
+    if isinstance(run, ImitationConfig) and _has_chosen_reward(run, task):
         below.append(Layer("chosen form of reward", {"distill": False}))
     below.append(Layer("short run", for_short_run(asked.under(*below).config)))
     resolved = asked.under(*below)
@@ -114,11 +114,12 @@ def expert_presets(asked: Config, task: Traits) -> Iterator[Layer]:
         yield Layer("rate of the env", presets.FAST_ENV)
 
 
-def _chooses_reward(run: ImitationConfig, layers: Sequence[Layer]) -> bool:
-    """Whether a paper, the method or the user says what form the reward has. It is then kept as it is."""
-    chosen = merge(run.method_row.preset, merged(layers)).get("discriminator", {})
-    has_own_code = any(":" in name for name in (run.method, run.discriminator.loss, run.discriminator.reward))
-    return run.paper or has_own_code or not chosen.keys().isdisjoint({"inputs", "columns", "network"})
+def _has_chosen_reward(run: ImitationConfig, task: Traits) -> bool:
+    """Whether a paper, the method or the user gave the reward a form of its own, which is then kept."""
+    own = run.discriminator
+    usual_inputs = "state-action" if task.has_actions else "state-next"
+    has_own_code = any(":" in name for name in (run.method, own.loss, own.reward))
+    return run.paper or has_own_code or (own.inputs, own.columns, own.network) != (usual_inputs, (), "mlp")
 
 
 def _papers(asked: Config) -> Iterator[Layer]:

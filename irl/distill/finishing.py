@@ -27,7 +27,7 @@ def distill_own_reward(run: Run, setup: Setup, replay: Replay) -> None:
     """The training is done, and must not depend on this. If it fails, the reward stays the discriminator."""
     config, file, discriminator = setup.config, run.path / REWARD_FILE, run.path / DISCRIMINATOR_FILE
     # Until it is distilled, the reward of a run that keeps its discriminator apart is a copy of that.
-    is_due = discriminator.exists() and file.exists() and discriminator.read_bytes() == file.read_bytes()
+    is_due = file.exists() and discriminator.read_bytes() == file.read_bytes()
     if not (is_due and setup.target and can_distill(run)):
         return
     source = Revisited(

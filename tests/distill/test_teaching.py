@@ -37,7 +37,7 @@ def test_a_set_point_is_read_as_a_difference_and_held(distill, fresh_score):
 
 def test_stages_teach_a_fresh_agent_to_fetch(distill, train_expert):
     _, result = distill(envs.fetch, "Fetch-v0")
-    agent = train_expert("Fetch-v0", reward=result["file"], steps=30_000)
+    agent = train_expert("Fetch-v0", reward=result["file"], steps=15_000)
     assert agent.config.gamma == irl.load_reward(result["file"]).gamma < 0.95
     assert agent.metrics[-1]["success_rate"] >= 0.6
 

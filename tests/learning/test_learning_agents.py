@@ -82,7 +82,7 @@ def test_novelty_visits_more_of_the_maze(train_expert):
     assert cells(1) / cells(0) > 1.3
 
 
-@pytest.mark.parametrize(("source", "trunk"), [("rewards", "orthogonal"), ("demos", "shared")])
+@pytest.mark.parametrize(("source", "trunk"), [slow("rewards", "orthogonal"), ("demos", "shared")])
 def test_one_policy_learns_every_task(source, trunk, record, train, train_expert):
     settings = {"steps": 3000, "eval": {"episodes": 4}, "policy": {"trunk": trunk}}
     if source == "rewards":

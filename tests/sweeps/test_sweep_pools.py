@@ -39,6 +39,7 @@ def run_processes(parent, recursive=False):
     return found
 
 
+@pytest.mark.slow
 def test_dask_waits_for_its_first_worker_whose_one_thread_runs_everything(pendulum_file, tmp_path, caplog):
     settings = tiny(demos=str(pendulum_file), method="bc")
     file = write_sweep(tmp_path / "s.toml", settings, "grid.episodes = [99, 1]")
