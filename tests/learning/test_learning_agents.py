@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 from irl.tasks import maze, point_tasks, reach
 from tests.support import envs
 from tests.support.experts import point_tasks_expert
-from tests.support.runs import NO_CLONING
+from tests.support.runs import NO_CLONING, slow
 
 pytestmark = pytest.mark.learning
 
