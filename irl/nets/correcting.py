@@ -30,9 +30,6 @@ class Corrected(NamedTuple):
     def mode(self) -> Tensor:
         return self._applied(self.correction.mode())
 
-    def expectation(self) -> Tensor:
-        return self.mode()
-
     def sample(self, noise: Tensor) -> Tensor:
         return self._applied(self.correction.sample(noise))
 
