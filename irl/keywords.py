@@ -68,7 +68,8 @@ class ExpertSettings(TypedDict, total=False):
     policy: Mapping[Literal["hidden", "activation", "initial_std", "state_dependent_std", "deterministic",
         "head", "components", "flow_steps", "chunk", "frames", "memory", "action_repeat", "correction",
         "trunk", "experts", "task_heads", "agents"], Any]
-    encoder: Mapping[Literal["channels", "features", "shift", "own", "pretrained", "related"], Any]
+    encoder: Mapping[Literal["channels", "features", "shift", "backbone", "own", "pretrained", "related"],
+        Any]
     sac: Mapping[Literal["critic_hidden", "critic_norm", "centering", "batch_size", "lr", "lr_schedule",
         "tau", "updates_per_step", "n_steps", "recency", "burst_steps", "warmup_steps", "replay_size",
         "n_envs", "critics", "horizon_steps", "critic_scale", "actor_period", "actor_lr", "actor_lr_schedule",
@@ -184,5 +185,6 @@ class PretrainSettings(TypedDict, total=False):
     seed: int
     threads: int
     device: str
-    encoder: Mapping[Literal["channels", "features", "shift", "own", "pretrained", "related"], Any]
+    encoder: Mapping[Literal["channels", "features", "shift", "backbone", "own", "pretrained", "related"],
+        Any]
     read: ReadSettings

@@ -206,7 +206,8 @@ def on_spaces(model: Any, env_id: str | None, *details: str) -> str:
     name = type(model).__name__
     if env_id:
         name += f" for {env_id}"
-    spaces = f"observations {_outline(model.spaces.observation)}", f"actions {_outline(model.spaces.action)}"
+    observation, action = model.spaces.raw_observation, model.spaces.action
+    spaces = f"observations {_outline(observation)}", f"actions {_outline(action)}"
     return f"<{name}: {', '.join([*spaces, *details])}>"
 
 

@@ -14,7 +14,7 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 from torch import Tensor, nn
 
 from irl.core.extras import import_extra
-from irl.core.parts import Part
+from irl.core.parts import Part, parts_of
 from irl.core.spaces import Spaces
 from irl.core.tensors import TensorCoding
 from irl.errors import InputError
@@ -146,7 +146,8 @@ class _RawActor(nn.Module):
     def __init__(self, actor: Actor) -> None:
         super().__init__()
         self.deciding, self.coding = Deciding(actor), TensorCoding(actor.spaces)
-        self.parts = {_name("observation", part): part for part in actor.spaces.parts}
+        self.parts = {_name("observation", part): part for part in parts_of(actor.spaces.raw_observation)}
+        self.backbone = actor.spaces.backbone and actor.spaces.backbone.model  # so that it is exported too
         proposed = actor.spaces.coding.parts if actor.config.correction else []
         self.proposals = {_name("base_action", part): part for part in proposed}
 
@@ -174,7 +175,8 @@ def _name(root: str, part: Part) -> str:
 
 
 def _example(part: Part, spaces: Spaces) -> Tensor:
-    floats = torch.float64 if spaces.offset[part.columns].any() else torch.float32
+    columns = next(own.columns for own in spaces.parts if own.path == part.path)
+    floats = torch.float64 if spaces.offset[columns].any() else torch.float32
     dtype = torch.int64 if isinstance(part.space, Discrete | MultiDiscrete) else floats
     return torch.zeros((2, *(part.space.shape or ())), dtype=torch.uint8 if part.image else dtype)
 

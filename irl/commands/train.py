@@ -246,7 +246,8 @@ def _naming_demos(config: Config, demos: DemoSource | None, files: int, out: Pat
     """The settings with the place where the demos can be found again, and whether the run must copy them."""
     assert isinstance(config, ImitationConfig)
     # An offline run has no reward to recover, and a copy of long logs would cost their size again.
-    if config.demo_free or (config.demos is not None and (files <= 1 or config.counts_updates)):
+    is_one_file = files <= 1 and not config.encoder.backbone  # features are small, and slow to find again
+    if config.demo_free or (config.demos is not None and (is_one_file or config.counts_updates)):
         return config, False
     # No one file has them, and `recovery` needs one. The copy needs no mapping of its keys.
     copy = None if demos is None else str(Path(out, runs.DEMOS_FILE).resolve())

@@ -46,6 +46,7 @@ class EncoderConfig(Section, frozen=True):
     channels: Annotated[Widths, doc("channels of the CNN's stride-2 layers")] = (16, 32, 32)
     features: Annotated[Width, doc("size of an image's embedding")] = 32
     shift: Annotated[Natural, at_most(128), doc("random shift augmentation (DrQ), in pixels")] = 1
+    backbone: Annotated[str | None, doc("a frozen vision model: a Hugging Face name, or a folder")] = None
     own: bool = False  # set by irl when a `network` is passed from Python
     pretrained: bool = False  # set by irl with start.encoder: one frozen CNN serves all
     related: bool = False  # set by irl where the networks see relations between columns

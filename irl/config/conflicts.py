@@ -130,8 +130,17 @@ def _pretraining_conflicts(config: Config, task: Traits) -> Iterator[str]:
         yield "start.encoder needs observations that hold an image, and this env's have none."
     if pretrained != bool(start.encoder) and not (pretrained and start.actor):
         yield "encoder.pretrained follows from start.encoder, so leave it out."
-    if pretrained and start.critic:
+    if (pretrained or task.backbone) and start.critic:
         yield "start.critic cannot be combined with a pretrained encoder."
+    if not task.backbone:
+        return
+    has_episodes = not (config.demo_free or config.matches_points or config.reads_motion)
+    if not (isinstance(config, ImitationConfig) and has_episodes):
+        yield "encoder.backbone is fitted to the frames of demos, so it needs a method that imitates them."
+    if config.base or "expert" in config.method_row.needs:
+        yield "encoder.backbone keeps no pixels, which a --base or DAgger's expert would be asked about."
+    if config.encoder.own or pretrained:
+        yield "encoder.backbone, start.encoder and `network` each give the first layers. Choose one."
 
 
 def _head_conflicts(config: Config, task: Traits) -> Iterator[str]:

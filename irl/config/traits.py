@@ -6,6 +6,7 @@ from typing import NamedTuple
 class Traits(NamedTuple):
     discrete: bool = False  # the actions
     images: bool = False
+    backbone: bool = False  # which has turned the images into features
     goals: bool = False
     tasks: int = 1
     finite: bool = False  # an MDP that publishes its table

@@ -148,7 +148,7 @@ def why_no_relations(config: ImitationConfig, task: Traits = ANY_TASK) -> str | 
         or "expert" in config.method_row.needs
     ):
         return f"{config.method} does not standardise by whole episodes of demos"
-    if task.images or task.tasks > 1:
+    if task.images or config.encoder.backbone or task.tasks > 1:
         return "relations are sought neither beside images nor in a family of tasks"
     if config.encoder.own or config.policy.agents != "joint":
         return "relations would mix the columns that each network takes for its own"
@@ -164,7 +164,7 @@ def will_distill(config: Config, task: Traits) -> bool:
 def _why_no_distilling(config: ImitationConfig, task: Traits) -> str | None:
     if "discriminator" not in config.method_row.offers or config.offline:
         return f"{config.method} learns no discriminator in an env"
-    if config.matches_points or config.reads_motion or task.images:
+    if config.matches_points or config.reads_motion or task.images or config.encoder.backbone:
         return "a distilled reward is fitted to the columns of whole episodes"
     if config.gated or config.single_env or task.vector or config.has_planner:
         return "distilling would play in a device or a vector env, or with a planner, unasked"
@@ -310,8 +310,10 @@ def _networks(config: Config, task: Traits) -> Rules:
         yield "the run does not begin by cloning", ("start.cloning",)
     if policy.trunk == "shared":
         yield "--policy.trunk is no mixture of experts", ("policy.experts",)
-    if not task.images:
-        yield "the observations hold no image", (*_CNN, "encoder.shift")
+    if task.backbone:
+        yield "the backbone has encoded each image beforehand", ("encoder.channels", "encoder.shift")
+    elif not task.images:
+        yield "the observations hold no image", (*_CNN, "encoder.shift", "encoder.backbone")
     if config.encoder.own:
         yield "your own `network` is the encoder", _CNN
 

@@ -40,11 +40,12 @@ class Part(NamedTuple):
 
     @property
     def image(self) -> Image | None:
-        if not _is_image(self.space):
-            return None
-        shape = self.space.shape or ()
-        *before, height, width, after = shape if shape[-1] <= MOST_CHANNELS else (*shape, 1)
-        return Image(math.prod(before), height, width, after)
+        return image_of(self.space.shape or ()) if is_image(self.space) else None
+
+
+def image_of(shape: tuple[int, ...]) -> Image:
+    *before, height, width, after = shape if shape[-1] <= MOST_CHANNELS else (*shape, 1)
+    return Image(math.prod(before), height, width, after)
 
 
 def members(space: Dict | Tuple) -> list[tuple[Any, Space]]:
@@ -81,7 +82,7 @@ def is_vector(space: Space) -> bool:
     return type(space) is Box and len(space.shape) == 1
 
 
-def _is_image(space: Space) -> bool:
+def is_image(space: Space) -> bool:
     """A grid of small numbers, such as a mask, is a plain array."""
     return (
         isinstance(space, Box)
@@ -143,7 +144,7 @@ def _one_hot(values: np.ndarray, start: Any, n: Any, name: str) -> np.ndarray:
 def describe(space: Space) -> dict[str, Any]:
     """What of a space decides its encoding, as plain data."""
     match space:
-        case Box() if _is_image(space):
+        case Box() if is_image(space):
             return {"type": "Image", "shape": list(space.shape)}
         case Box() | MultiBinary():
             return {"type": "Box", "shape": list(space.shape)}

@@ -1,6 +1,7 @@
 """The boundary between an env's spaces and the flat float32 vectors used inside."""
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any, Self
 
 import msgspec
@@ -9,6 +10,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box, flatdim
 
 from irl.core.actions import NO_BOUND, ActionCoding, Reach, choice_ranges, describe_action
+from irl.core.backbone import Backbone
 from irl.core.masks import ActionMask
 from irl.core.parts import (
     Part,
@@ -40,6 +42,7 @@ class Spaces:
     which is zero but for columns that float32 would round away, such as map coordinates or a clock.
 
     Spaces that are `inferred` from demos are not an env's own: their bounds are only what the demos reach.
+    With a `backbone`, `observation` has features where the env's own `raw_observation` has images.
     """
 
     def __init__(
@@ -50,9 +53,12 @@ class Spaces:
         action_units: Sequence[Sequence[float]] | None = None,
         inferred: bool = False,
         reach: Reach | None = None,
+        backbone: Backbone | None = None,
     ) -> None:
+        self.raw_observation, self.backbone, described = observation, backbone, describe(observation)
+        if backbone:
+            observation = backbone.space(observation)
         self.observation, self.action, self.inferred = observation, action, inferred
-        described = describe(observation)
         self.coding = ActionCoding(action, action_units, reach)
         self.description = {"observation": described, "action": self.coding.description}
         self.obs_size, self.action_size = flatdim(observation), self.coding.size
@@ -72,6 +78,7 @@ class Spaces:
             "action_units": self.coding.units,
             "inferred": self.inferred,
             "reach": self.coding.reach,
+            "backbone": self.backbone and self.backbone.state(),
         }
         return self.description | {key: value for key, value in more.items() if value}
 
@@ -79,9 +86,9 @@ class Spaces:
     def restored(cls, state: dict[str, Any]) -> Self:
         spaces = rebuild(state["observation"]), rebuild(state["action"])
         reach = msgspec.convert(state.get("reach"), Reach | None)
-        return cls(
-            *spaces, state.get("offset"), state.get("action_units"), state.get("inferred", False), reach
-        )
+        backbone = Backbone.restored(state["backbone"]) if "backbone" in state else None
+        offset, units = state.get("offset"), state.get("action_units")
+        return cls(*spaces, offset, units, state.get("inferred", False), reach, backbone)
 
     def centred_on(self, observations: Tree, actions: Tree = None) -> Self:
         """These spaces, with the offset that raw observations call for, and the units of any raw actions."""
@@ -99,25 +106,30 @@ class Spaces:
         return self.with_offset(offset).with_action(self.action, units, self.coding.reach)
 
     def with_offset(self, offset: np.ndarray) -> Self:
-        return self.with_observation(self.observation, offset)
+        return self.with_observation(self.raw_observation, offset)
 
     def with_observation(self, observation: Space, offset: np.ndarray) -> Self:
+        units, reach, offsets = self.coding.units, self.coding.reach, offset.tolist()
+        return type(self)(observation, self.action, offsets, units, self.inferred, reach, self.backbone)
+
+    def seeing(self, backbone: Backbone) -> Self:
+        """Its columns are others, so it has no offset yet."""
         units, reach = self.coding.units, self.coding.reach
-        return type(self)(observation, self.action, offset.tolist(), units, self.inferred, reach)
+        return type(self)(self.raw_observation, self.action, None, units, self.inferred, reach, backbone)
 
     def with_action(
         self, action: Space, units: Sequence[Sequence[float]] | None = None, reach: Reach | None = None
     ) -> Self:
-        return type(self)(self.observation, action, self.offset.tolist(), units, self.inferred, reach)
+        offset = self.offset.tolist()
+        return type(self)(self.raw_observation, action, offset, units, self.inferred, reach, self.backbone)
 
     def with_reach(self, reach: Reach) -> Self:
         return self.with_action(self.action, self.coding.units, reach)
 
     def coded_as(self, saved: "Spaces") -> Self:
         """These spaces, giving the same vectors as the saved ones of the same env did."""
-        return self.with_offset(saved.offset).with_action(
-            saved.action, saved.coding.units, saved.coding.reach
-        )
+        spaces = (self.seeing(saved.backbone) if saved.backbone else self).with_offset(saved.offset)
+        return spaces.with_action(saved.action, saved.coding.units, saved.coding.reach)
 
     @property
     def demonstrated(self) -> Reach | None:
@@ -173,6 +185,8 @@ class Spaces:
         return self.nest(lambda part: self._decode(part, obs[..., part.columns]))
 
     def encode_obs(self, raw: Tree) -> np.ndarray:
+        if self.backbone:
+            raw = self.backbone.observation(self.raw_observation, raw)
         if self._has_offset:
             return (flatten(self.observation, raw, "observation", np.float64) - self.offset).astype(
                 np.float32
@@ -192,13 +206,14 @@ class Spaces:
         """Refuse an env whose observations or actions are not the ones that `owner` was made for."""
         for part, fits in self._fits(env).items():
             if not fits:
+                space = attrgetter("raw_observation" if part == "observation" else part)
                 made = "learned from demos with" if self.inferred else "made for"
                 cure = f"Check {flag} and {flag}-kwargs."
                 if self.inferred and part == "action":
                     cure += " If the kind of action was guessed wrongly, train with --action-kind."
                 raise InputError(
-                    f"{owner} was {made} the {part} space {brief(getattr(self, part))}, but the env has "
-                    f"{brief(getattr(env, part))}. {cure}"
+                    f"{owner} was {made} the {part} space {brief(space(self))}, but the env has "
+                    f"{brief(space(env))}. {cure}"
                 )
         if not self.inferred or self.action_size != env.action_size:
             return
@@ -212,7 +227,7 @@ class Spaces:
     def _fits(self, env: "Spaces") -> dict[str, bool]:
         if self.inferred:
             return {
-                "observation": _shapes(self.observation) == _shapes(env.observation),
+                "observation": _shapes(self.raw_observation) == _shapes(env.raw_observation),
                 "action": _shapes(self.action, lone=()) == _shapes(env.action, lone=())
                 and all(map(_takes, parts_of(env.action), parts_of(self.action))),
             }

@@ -7,6 +7,7 @@ from gymnasium.spaces import Discrete, MultiDiscrete
 from torch import Tensor
 
 from irl.core.actions import LEAST_SHARE, LEAST_SLACK
+from irl.core.parts import Part, parts_of
 from irl.core.spaces import Spaces
 from irl.tasks.simplex import Simplex
 
@@ -32,9 +33,18 @@ class TensorCoding:
         self.least, self.most = torch.tensor(np.array(coding.bounds), dtype=torch.float32, device=device)
 
     def encode_obs(self, raw: list[Tensor]) -> Tensor:
+        if self.spaces.backbone:
+            raw = list(map(self._seen, parts_of(self.spaces.raw_observation), raw))
         parts = zip(self.spaces.parts, raw, self.offsets, strict=True)
         flat = [_flatten(part.space, own if offset is None else own - offset) for part, own, offset in parts]
         return torch.cat(flat, dim=1)
+
+    def _seen(self, part: Part, raw: Tensor) -> Tensor:
+        backbone = self.spaces.backbone
+        if not (backbone and part.image):
+            return raw
+        points = backbone.model(raw.cpu(), part.image, backbone.side)
+        return (points @ torch.tensor(backbone.components)).to(raw.device)
 
     def encode_numbers(self, raw: list[Tensor]) -> Tensor:
         """An action that holds no choice."""

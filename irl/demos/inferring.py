@@ -7,6 +7,7 @@ from irl.core.actions import LEAST_RANGE
 from irl.core.masks import MASK_KEY
 from irl.core.spaces import Spaces
 from irl.core.trees import Tree, map_leaves
+from irl.demos.cameras import frames_of
 from irl.demos.check.shapes import require_finite
 from irl.demos.dataset import Demos
 from irl.errors import InputError
@@ -52,8 +53,8 @@ def takes_shares(space: Space) -> bool:
 
 
 def _observed(values: np.ndarray) -> Space:
-    if values.dtype == np.uint8 and values.ndim > 3:
-        return Box(0, 255, values.shape[1:], np.uint8)
+    if (frames := frames_of(values)) is not None:
+        return Box(0, 255, frames.shape[1:], np.uint8)
     if values.dtype.kind == "f" and values.ndim == 1:
         return Box(-np.inf, np.inf, (1,))
     return Box(-np.inf, np.inf, values.shape[1:])

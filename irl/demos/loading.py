@@ -25,13 +25,14 @@ from irl.demos.assemble.boundaries import cut_off
 from irl.demos.assemble.inputs import is_left_out, matches
 from irl.demos.assemble.names import OtherNames, role_of
 from irl.demos.assemble.records import assemble
+from irl.demos.cameras import decoded
 from irl.demos.dataset import Demos
 from irl.demos.families import as_family, of_one_env, per_task_sources
 from irl.demos.pooling import pooled
 from irl.demos.read import arrow, minari
 from irl.demos.read.hdf5 import is_written_by_irl, read_hdf5
 from irl.demos.read.json_text import is_json, load_json
-from irl.demos.read.lerobot import read_lerobot
+from irl.demos.read.lerobot import read_lerobot, with_footage
 from irl.demos.read.npz import read_npy, read_npz, refuse_zarr
 from irl.demos.read.objects import read_objects
 from irl.demos.read.text import read_matrix, read_text
@@ -91,8 +92,15 @@ def read_demos(source: DemoSource, read: ReadConfig, at_most: int | None = None)
     return read_lean(source, read, at_most).with_arrays()
 
 
-def read_lean(source: DemoSource, read: ReadConfig, at_most: int | None = None) -> Demos:
-    """Where a file holds no next observations, they are left as `Successors`."""
+def read_lean(
+    source: DemoSource, read: ReadConfig, at_most: int | None = None, filmed: bool = False
+) -> Demos:
+    """Next observations that a file lacks are left as `Successors`. If `filmed`, no video is decoded."""
+    demos = _read_any(source, read, at_most)
+    return demos if filmed else decoded(demos, read.max_gb)
+
+
+def _read_any(source: DemoSource, read: ReadConfig, at_most: int | None) -> Demos:
     require_at_least(1, episodes=at_most)
     if isinstance(source, Demos):
         return _already_read(source, read)
@@ -145,13 +153,13 @@ def _read_several(sources: list[Any], read: ReadConfig, at_most: int | None) -> 
             parts.append(source)
             continue
         try:
-            parts.append(read_lean(source, usual if has_own else read, at_most))
+            parts.append(_read_any(source, usual if has_own else read, at_most))
         except OtherNames as miss:
             misses.append(miss)
             if len(misses) >= own_layout.count(False):  # no file has those names
                 raise misses[0] from None
             try:
-                parts.append(read_lean(source, usual, at_most))
+                parts.append(_read_any(source, usual, at_most))
             except InputError:
                 raise miss from None
         with reading(Path(source), "demos"):
@@ -247,7 +255,8 @@ def _read_folder(path: Path, read: ReadConfig, limit: SizeLimit, at_most: int | 
     if (path / "state.json").is_file():
         return assemble(arrow.read_saved_dataset(path, limit), read, at_most)
     if tables := [*path.glob("data/**/[!.]*.parquet"), *path.glob("chunk-*/[!.]*.parquet")]:
-        return assemble(read_lerobot(path, sorted(tables, key=natural_order), read, limit), read, at_most)
+        source, cameras = read_lerobot(path, sorted(tables, key=natural_order), read, limit)
+        return with_footage(assemble(source, read, at_most), cameras)
 
     names = sorted((entry.name for entry in path.iterdir()), key=natural_order)
     refuse_zarr(names)

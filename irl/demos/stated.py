@@ -43,7 +43,8 @@ def with_unread(demos: Demos, names: Sequence[str]) -> Demos:
 def unread_note(unread: Sequence[str]) -> str:
     return (
         f"{_UNREAD}: {listed(unread)}. Training is refused, since the policy might be wrong without them. "
-        "Videos, text, odd marks of success and tasks that change within an episode cannot be read. Name "
+        "Text, odd marks of success and tasks that change within an episode cannot be read. Videos need "
+        "their files and the `video` extra, and past --read.max-gb an --encoder.backbone. Name "
         "other inputs with the rest in --read.observations, and other marks with --read.success. If the "
         f"policy can do without, leave them out: --read.without {shlex.join(unread)}"
     )

@@ -28,9 +28,9 @@ log = logging.getLogger(__name__)
 def read_to_learn(source: DemoSource, asked: ImitationConfig, at_most: int | None) -> tuple[Demos, Settings]:
     """The demos, and the settings that they call for. A run stores those, to find its rows again."""
     settled: Settings = {}
-    read = asked.read
+    read, filmed = asked.read, bool(asked.encoder.backbone)
     try:
-        demos = read_lean(source, read, at_most)
+        demos = read_lean(source, read, at_most, filmed)
     except NoBoundaries:
         if not _clones_single_steps(asked):
             raise
@@ -45,7 +45,7 @@ def read_to_learn(source: DemoSource, asked: ImitationConfig, at_most: int | Non
     imitates = "rewards" not in asked.method_row.needs
     select: Terms | None = asked.select
     if asked.episodes and select is None and (marked_family or (imitates and failed(demos).any())):
-        demos = read_lean(source, read) if at_most else demos
+        demos = read_lean(source, read, filmed=filmed) if at_most else demos
         settled["select"] = [NOT_FAILED if imitates and not failed(demos).all() else ALL]
     if imitates and (terms := _without_failures(demos, select)) != select:
         settled["select"] = terms

@@ -81,7 +81,7 @@ def opened(
         raise InputError(f"{run.path} learned without an env, and distilling plays in one. Train with it.")
     with revisiting(run, env, network, random_actions, base) as source:
         spaces = source.env.spaces
-        if spaces.images:
+        if spaces.images or spaces.backbone:
             raise InputError("A distilled reward is a sum over columns, so it cannot read images.")
         if spaces.obs_size > DISTILLED_COLUMNS:
             raise InputError(

@@ -93,7 +93,7 @@ class ClusterEnv(gym.Env):
     does not lead to the same observation."""
 
     def __init__(self, factory: EnvFactory, address: str, timeout: float) -> None:
-        self.observation_space, self.action_space = factory.spaces.observation, factory.spaces.action
+        self.observation_space, self.action_space = factory.spaces.raw_observation, factory.spaces.action
         self._recipe, self._timeout = recipe_of(factory), timeout
         self._episode: list[bytes] = []  # the requests that have been answered, from the reset on
         self._obs: Any = None

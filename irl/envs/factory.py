@@ -138,6 +138,7 @@ class EnvFactory:
             discrete=spaces.discrete,
             factored=not (spaces.discrete or spaces.continuous),
             images=bool(spaces.images),
+            backbone=bool(spaces.backbone),
             goals=bool(spaces.goals),
             tasks=spaces.tasks,
             finite=mdp is not None,

@@ -27,7 +27,7 @@ class WorkerEnv(gym.Env):
     """Stands in for the env. Of each `info`, only the flag for success and the factory's key come back."""
 
     def __init__(self, factory: EnvFactory, timeout: float) -> None:
-        self.observation_space, self.action_space = factory.spaces.observation, factory.spaces.action
+        self.observation_space, self.action_space = factory.spaces.raw_observation, factory.spaces.action
         self._timeout = timeout
         self._asked: float | None = None  # when, if the answer is outstanding
         recipe = recipe_of(factory)

@@ -64,6 +64,8 @@ def reward_to_train_on(
 ) -> FixedReward:
     """For a new agent. If a learned reward reads actions, the env's spaces take on its coding of them."""
     source = _named_reward(given, saved, plugins)
+    if isinstance(source, RewardFunction) and source.spaces.backbone:
+        env.spaces = env.spaces.seeing(source.spaces.backbone)
     if isinstance(source, RewardFunction) and _reads_actions(source):
         source.spaces.require_same(env.spaces, "The reward")
         if env.gate.open and not source.spaces.inferred:  # neither a device's range nor an env's may change
@@ -111,6 +113,9 @@ def _for_agent(
         formula(np.zeros((2, len(pixel_columns(spaces, frames=1))), np.float32))
         return FixedReward(row_reward=formula)
     of_transitions(source).spaces.require_same(spaces, "The reward")
+    theirs, ours = source.spaces.backbone, spaces.backbone
+    if not (theirs.sees_as(ours) if theirs else ours is None):
+        raise InputError("The reward and the agent see the env's images through different encoders.")
     net = copy.deepcopy(source.net)
     net.normalizer.rebase(net.spaces, spaces)
     net.spaces = spaces

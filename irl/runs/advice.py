@@ -48,4 +48,4 @@ def can_distill(run: Run) -> bool:
         return False
     with POLICY_FORMAT.read(run.path / POLICY_FILE) as policy:
         spaces = Spaces.restored(policy["spaces"])
-    return not spaces.images and spaces.obs_size <= DISTILLED_COLUMNS
+    return not (spaces.images or spaces.backbone) and spaces.obs_size <= DISTILLED_COLUMNS

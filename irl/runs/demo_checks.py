@@ -17,6 +17,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from irl.core.spaces import Spaces
 from irl.core.trees import Tree, named_leaves
+from irl.demos.cameras import seen_by
 from irl.demos.check.comparing import findings_of
 from irl.demos.check.findings import Finding
 from irl.demos.check.probe import Probe
@@ -65,6 +66,11 @@ def checked_aloud(
     return demos
 
 
+def require_no_faults(demos: Demos, env: EnvFactory) -> None:
+    """What is merely doubtful is left to a later check."""
+    _report([finding for finding in _examined(demos, env)[1] if finding.clear], refuse=True)
+
+
 def checked_by_spaces(demos: Demos, spaces: Spaces, time_limit: int, refuse: bool) -> Demos:
     """For an env that someone else is running."""
     require_finite(demos)
@@ -97,6 +103,8 @@ def _doubts(warnings: list[str]) -> list[Finding]:
 
 
 def _examined(demos: Demos, env: EnvFactory, for_policy: bool = True) -> tuple[Demos, list[Finding]]:
+    if env.spaces.backbone:
+        demos = seen_by(env.spaces.backbone, demos)
     demos = for_tasks(demos, env.spaces, env.name)
     require_finite(demos)
     held = _part_names(demos.observations)
@@ -145,6 +153,7 @@ def _against(demos: Demos, env: EnvFactory) -> list[Finding]:
     """A device is not moved only to check the demos, nor is any env sent actions in another unit."""
     has_steps = bool(demos.has_successor.any())  # loose pairs would be replayed in no order
     may_move = has_steps and env.gate.open and not is_device(env, demos=demos)
+    may_move &= not env.spaces.backbone  # compression alone would make a video's features differ
     stated = unit_findings(demos, env.spaces, env.name, probed=may_move)
     if has_steps:
         stated += reset_findings(demos, env.spaces, env.time_limit, env.name)

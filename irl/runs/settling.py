@@ -91,7 +91,8 @@ def settle_imitation(
     chosen = chosen_demos(loaded, config)
     factory = env_for(env, config, chosen, given.keeper)
     if len(files) == 1 and factory.spaces.task and config.episodes and config.select is None:
-        loaded = chosen = read_lean(files[0], config.read, config.episodes * factory.spaces.tasks)
+        enough, filmed = config.episodes * factory.spaces.tasks, bool(config.encoder.backbone)
+        loaded = chosen = read_lean(files[0], config.read, enough, filmed)
     if factory.id == NO_ENV and config.random_actions is None and is_device(demos=chosen):
         asked = asked.over("device", {"random_actions": False})  # which the policy remembers
     if means_motion(chosen, config, factory):
@@ -139,6 +140,8 @@ def _with_given(asked: Layered[C], env: EnvSource | None, given: Given) -> Layer
 def _settle(asked: Layered[C], env: EnvFactory, given: Given, **of_demos: Any) -> Settled:
     """What every kind of run ends with. `of_demos` are traits that the env cannot tell."""
     task = env.traits._replace(**of_demos)
+    if task.images and asked.config.encoder.backbone:
+        task = task._replace(images=False, backbone=True)
     run = resolve(asked.over("env", {"env": env.id, "env_kwargs": env.kwargs}), task)
     base = _base(run.config, env, given)
     gated = with_gate(run.config, env, given.network, base)

@@ -38,6 +38,7 @@ from irl.runs.actions import coded_for, require_no_mask_in_info
 from irl.runs.clips import motion_target
 from irl.runs.demo_checks import checked_aloud
 from irl.runs.logs import require_trackers
+from irl.runs.seeing import through_backbone
 from irl.runs.settling import (
     HELD_OUT_EPISODES,
     Given,
@@ -116,6 +117,9 @@ def _with_demos(setup: Setup, settled: Settled, config: ImitationConfig) -> Setu
     env, loaded, chosen = setup.env, settled.loaded, settled.chosen
     if loaded is None or chosen is None:
         loaded = _recorded(config, env, settled.teacher)
+        chosen = chosen_demos(loaded, config)
+    if config.encoder.backbone and env.spaces.images:
+        loaded = through_backbone(loaded, chosen, config, env)
         chosen = chosen_demos(loaded, config)
     if config.reads_motion:
         target = motion_target(chosen, config, env)

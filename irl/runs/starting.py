@@ -74,6 +74,8 @@ def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settin
             settings["encoder"] = {
                 name: getattr(encoder, name) for name in ("channels", "features", "pretrained")
             }
+        if encoder.backbone:
+            settings["encoder"] = {"backbone": encoder.backbone, "features": encoder.features}
         related = encoder.related
         if saved.origin.offline:  # cloning would undo what it made of a selection, or of the rewards
             settings["policy"] = {name: getattr(saved.actor.config, name) for name in _STRUCTURE}

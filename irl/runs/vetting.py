@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from irl.cloning.restarts import Restarts
 from irl.config.layers import dotted
 from irl.config.memory import Shape, require_memory, run_memory
@@ -19,7 +21,10 @@ from irl.training.trainer import Trainer
 def vet(chosen: Chosen, config: Config, task: Traits, spaces: Spaces) -> None:
     """Refuses a run that would pass over one of the user's `chosen` settings, or would not fit in memory."""
     require_used(chosen, config, task)
-    shape = Shape.of(spaces.pixels, spaces.action_size)
+    pixels = spaces.pixels
+    if task.backbone:
+        pixels = np.zeros(np.count_nonzero(~pixels) + len(spaces.images) * config.encoder.features, bool)
+    shape = Shape.of(pixels, spaces.action_size)
     require_memory(run_memory(config, settings_in_use(config, task), shape), memory_limit())
 
 

@@ -27,7 +27,8 @@ def require_finite(demos: Demos) -> None:
     for name in ("observations", "next_observations", "actions"):
         for path, leaf in named_leaves(getattr(demos, name), name):
             own = leaf.after_breaks if isinstance(leaf, Successors) else leaf
-            if own is not None and not np.isfinite([own.min(initial=0), own.max(initial=0)]).all():
+            has_floats = own is not None and own.dtype.kind == "f"
+            if has_floats and not np.isfinite([own.min(initial=0), own.max(initial=0)]).all():
                 value, place = _first(demos, leaf, ~np.isfinite(leaf))
                 raise InputError(
                     f"The demos hold {value} in {path}, at {place}. Mend that episode, or leave it out with "
