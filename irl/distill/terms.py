@@ -1,6 +1,7 @@
 """The terms that a reward may use: each column, and the differences that the demos hold steady."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,6 +16,8 @@ from irl.rewards.additive import AdditiveReward, Term
 TRACKING = 0.9  # the correlation at which one column follows another
 SAME_UNITS = 0.2  # a ratio this near 1 is taken as 1, since lag and few goals bias it
 LEAST_GOALS = 4  # fewer can lie on a line by chance
+CIRCLE_ROWS, ROUNDING = 64, 0.01  # in which two columns' squares have to sum to 1, and how nearly
+SETTLED, SLIGHT = 0.7, 0.05  # the length of an angle's mean direction, and a part of it that counts as none
 
 
 def candidates(arrived: Batch, seen: Bags, names: Sequence[str], spaces: Spaces) -> list[Term]:
@@ -26,6 +29,9 @@ def candidates(arrived: Batch, seen: Bags, names: Sequence[str], spaces: Spaces)
         followed |= {column: (goal, 1.0) for column, goal in zip(achieved, desired, strict=False)}
     every = [Term(name, column) for column, name in enumerate(names)]
     every += [difference(names, column, *reference) for column, reference in followed.items()]
+    for column, other, ratio in _circles(seen.obs, arrived.obs):
+        every = [term for term in every if term.columns not in ([column], [other])]
+        every.append(difference(names, column, other, ratio) if ratio else Term(names[column], column))
     return [term for term in every if term.column not in idle]
 
 
@@ -46,6 +52,21 @@ def _copies(obs: np.ndarray) -> Iterator[int]:
         digest = hashlib.sha256(values + 0.0).digest()  # the sum has no negative zeros
         if firsts.setdefault(digest, column) != column:
             yield column
+
+
+def _circles(seen: Tensor, arrived: Tensor) -> Iterator[tuple[int, int, float]]:
+    """The cosine and sine of an angle that the demos settle at, and the ratio that points there.
+
+    With a curve for each, the opposite point would be a second summit, as hanging is beside upright.
+    """
+    squares = seen[:: 1 + len(seen) // CIRCLE_ROWS].double().numpy() ** 2
+    varied = np.flatnonzero((np.abs(squares - 0.5) < 0.25).any(0) & (squares.max(0) < 1 + ROUNDING))
+    heading = arrived.mean(0).numpy()
+    for column in varied.tolist():
+        for other in varied[np.abs(squares[:, [column]] + squares[:, varied] - 1).max(0) < ROUNDING].tolist():
+            along, across = float(heading[column]), float(heading[other])
+            if abs(along) > abs(across) and math.hypot(along, across) > SETTLED:
+                yield column, other, -across / along if abs(across) > SLIGHT else 0.0
 
 
 def _followers(arrived: Batch, moving: np.ndarray) -> Iterator[tuple[int, tuple[int, float]]]:

@@ -30,3 +30,24 @@ def test_a_posture_that_the_demos_never_take_costs_though_another_column_ranks_i
     assert [term["guard"] for term in reward.net.reading()["terms"]] == [False, True]
     assert leaning == pytest.approx(upright)
     assert flipped == pytest.approx(upright - 0.5, abs=0.02)
+
+
+@pytest.mark.parametrize("goal", [0.0, 2.0])
+def test_an_angle_that_is_seen_as_its_cosine_and_sine_has_one_summit(goal):
+    rng = np.random.default_rng(0)
+
+    def on_circle(turns):
+        return torch.tensor(np.stack([np.cos(goal + turns), np.sin(goal + turns)], -1)).float()
+
+    def episodes(mean, spread):
+        states = [on_circle(rng.normal(mean, spread, 60)) for _ in range(4)]
+        return [Batch(obs, torch.zeros(60, 1), -obs, *torch.zeros(3, 60)) for obs in states]
+
+    ranking = Ranking(episodes(0, 0.05), starts=episodes(0, 2))
+    ranking.add_worse({"left": episodes(1.5, 0.5), "right": episodes(-1.5, 0.5)})
+    env = SimpleNamespace(spaces=box_spaces(2, 1))
+    material = Material(None, env, None, ["cos", "sin"], ranking, [], None, np.zeros(2, bool))
+    reward = RewardFunction(fit(material, "state", NO_PREFERENCES, seed=0))
+    for side in (1, -1):
+        obs = on_circle(side * np.linspace(0.2, 3, 15)).numpy()
+        assert (np.diff(reward(obs, None, obs)) < 0).all()
