@@ -4,18 +4,22 @@ import os
 from collections.abc import Callable
 from typing import Any, Unpack
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from irl.compile.serving import Served
 from irl.config.memory import Shape, discriminator_memory, require_memory
 from irl.config.resolve import resolve_standalone
 from irl.config.schema import StandaloneConfig
 from irl.config.validation import validate
 from irl.core.batch import Batch
 from irl.core.plugins import take_plugins
+from irl.core.protocols import Metrics
 from irl.core.runtime import memory_limit, seeded_torch
 from irl.core.seeding import stream
 from irl.core.spaces import Spaces
+from irl.core.trees import all_finite
 from irl.demos.dataset import Demos
 from irl.demos.expert import expert_data
 from irl.demos.loading import DemoSource
@@ -28,6 +32,8 @@ from irl.replay.buffer import Replay
 from irl.rewards.network import RewardNet
 from irl.rewards.saved import RewardFunction
 from irl.runs.demo_checks import checked_aloud, checked_by_spaces
+
+EAGER_UPDATES = 100  # of one batch size, which show that compiling for it will pay
 
 
 class AdversarialReward(RewardFunction):
@@ -64,6 +70,7 @@ class AdversarialReward(RewardFunction):
         self.learns_in = os.getpid()
         self._discriminator = Discriminator.for_demos(net, config.discriminator, expert)
         self._demos, self._rng = Replay.holding(expert.table, spaces.tasks), stream(config.seed, "updates")
+        self._update = Served(_Update(self._discriminator), "discriminator", EAGER_UPDATES)
 
     @torch.enable_grad()
     def update(
@@ -86,20 +93,19 @@ class AdversarialReward(RewardFunction):
         """
         if action is None and self.config.discriminator.shaped:
             raise InputError("AIRL needs the policy's actions, for their log density.")
-        policy_rows = self.batch(obs, action, next_obs, terminated)[0].pack()
-        if not (size := len(policy_rows)) or not policy_rows.isfinite().all():
+        *vectors, ends = self.encoded(obs, action, next_obs, terminated)
+        unused = np.zeros_like(ends)
+        policy_rows = np.concatenate([*vectors, np.stack([unused, ends, unused], -1)], -1)
+        if not (size := ends.size) or not all_finite(policy_rows):
             raise InputError("The batch of transitions is empty, or holds values that are not finite.")
-        pair = Batch.unpack(torch.cat([self._demos.sample(size, self._rng), policy_rows]), self.spaces)
-        metrics = self._discriminator.update(
-            pair,
-            interpolation_weights(self._rng, size),
-            torch.tensor(self.config.discriminator.lr),
-            self._log_prob(pair, log_prob) if self.config.discriminator.shaped else 0.0,
-            *self._discriminator.third_class(self._rng, size),
-        )
-        if not metrics["loss"].isfinite():
+        rows = np.vstack([self._demos.sample(size, self._rng).numpy(), policy_rows.reshape(size, -1)])
+        more = [interpolation_weights(self._rng, size), *self._discriminator.third_class(self._rng, size)]
+        if self.config.discriminator.shaped:
+            more.append(self._log_prob(Batch.unpack(torch.from_numpy(rows), self.spaces), log_prob))
+        metrics = self._update(rows, *(own.numpy() for own in more))
+        if not np.isfinite(metrics["loss"]):
             raise TrainingError(f"The discriminator diverged: its loss is {metrics['loss']}.")
-        return {name: float(value) for name, value in metrics.items()}
+        return {name: value.item() for name, value in metrics.items()}
 
     def _log_prob(self, pair: Batch, function: Callable[[Any, Any], Any] | None) -> Tensor:
         if function is None:
@@ -109,6 +115,20 @@ class AdversarialReward(RewardFunction):
             values = function(spaces.decode_obs(pair.obs.numpy()), spaces.decode_action(action))
         in_env_units = torch.as_tensor(values).float().cpu().reshape(len(pair.obs))
         return in_env_units + torch.as_tensor(spaces.coding.log_jacobian(action)).float()
+
+
+class _Update(nn.Module):
+    def __init__(self, discriminator: Discriminator) -> None:
+        super().__init__()
+        self.discriminator = discriminator
+
+    def forward(self, rows: Tensor, epsilon: Tensor, more: Tensor | None = None) -> Metrics:
+        """`more` is AIRL's log densities, or the third class."""
+        config = self.discriminator.config
+        pair, lr = Batch.unpack(rows, self.discriminator.net.spaces), torch.tensor(config.lr)
+        if config.shaped and more is not None:
+            return self.discriminator.update(pair, epsilon, lr, log_prob=more)
+        return self.discriminator.update(pair, epsilon, lr, uniform=more)
 
 
 def _fitted(demos: Demos, env: Any, refuse: bool) -> tuple[Demos, Spaces, str | None]:

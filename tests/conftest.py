@@ -10,6 +10,7 @@ from hypothesis import settings
 
 import irl
 from irl.cli.main import main
+from irl.compile import serving
 from irl.config.layers import merge
 from irl.evaluation import match
 from irl.runs.monitor import Monitor
@@ -48,6 +49,7 @@ def isolated_environment(tmp_path_factory, worker_id):
     shared_by_workers = own if worker_id == "master" else own.parent
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("IRL_CACHE_DIR", str(shared_by_workers / "cache"))
+        patch.setattr(serving, "MODE", "never")  # each new shape of network would take half a second
         patch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
         yield
 

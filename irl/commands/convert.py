@@ -10,6 +10,7 @@ from typing import Any, Literal, cast, get_args
 import gymnasium as gym
 
 from irl.config.validation import plain
+from irl.demos.check.stillness import unchecked
 from irl.demos.dataset import Demos
 from irl.demos.families import per_task_sources
 from irl.demos.loading import DemoSource, locate, read_chosen, read_config
@@ -23,7 +24,7 @@ from irl.errors import InputError
 from irl.io.files import PathLike
 from irl.io.outputs import claim
 from irl.keywords import ReadSettings
-from irl.runs.demo_checks import checked, unchecked
+from irl.runs.demo_checks import checked
 
 log = logging.getLogger(__name__)
 

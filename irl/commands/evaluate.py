@@ -41,7 +41,7 @@ from irl.io.outputs import claim
 from irl.keywords import ReadSettings
 from irl.policies.given_rewards import RewardSource
 from irl.policies.loading import LoadedPolicy, PolicySource, as_policy
-from irl.policies.playing import env_of, play_with_progress
+from irl.policies.playing import env_of, play_with_progress, prepare_to_play
 from irl.policies.trained import TrainedPolicy
 from irl.runs import folder as runs
 from irl.runs.clips import motion_target
@@ -96,6 +96,7 @@ def evaluate(
         factory = env_of(controller, env, env_kwargs, given, keeper, random_actions, run)
         target, config = _target(policy, given, factory)
         film = None if video is None else claim(video, VIDEO, force)
+        prepare_to_play(controller, factory, episodes)
         result = _measure(controller, factory, target, config, episodes, seed, stochastic, film)
     if not list:
         del result["list"]

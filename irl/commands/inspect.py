@@ -1,7 +1,10 @@
-"""What a demo file holds, and whether it fits an env."""
+"""What a demo file holds, and whether it fits an env.
+
+All that needs torch is imported only where it is used, since that takes longer than the usual inspection.
+"""
 
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -11,27 +14,25 @@ from irl.config.validation import validate
 from irl.core.spaces import Spaces
 from irl.core.trees import named_leaves
 from irl.demos.check.shapes import require_finite
+from irl.demos.check.stillness import unchecked
 from irl.demos.dataset import Demos
 from irl.demos.inferring import inferred_spaces, observation_space
 from irl.demos.listing import episode_rows
 from irl.demos.loading import DemoSource, read_chosen, read_config
-from irl.demos.noise import noise_columns
-from irl.demos.pauses import pauses
 from irl.demos.relations import find_relations
 from irl.demos.selection import decides_on_failures, failed
-from irl.demos.transitions import Layout
-from irl.envs.factory import EnvSource, choose_env
-from irl.envs.keeping import keeping
 from irl.errors import InputError
 from irl.keywords import ReadSettings
-from irl.runs.demo_checks import checked, unchecked
 from irl.secrets import hidden
 from irl.summaries import Inspection
+
+if TYPE_CHECKING:
+    from irl.envs.factory import EnvSource
 
 
 def inspect_demos(
     demos: DemoSource,
-    env: EnvSource | None = None,
+    env: "EnvSource | None" = None,
     *,
     env_kwargs: dict[str, Any] | None = None,
     episodes: int | None = None,
@@ -48,6 +49,10 @@ def inspect_demos(
     demos = read_chosen(demos, read_config(read), episodes, select)
     rows = {"list": episode_rows(demos, _usual_pauses(demos))} if list else {}
     if env is not None or env_kwargs is not None:
+        from irl.envs.factory import choose_env
+        from irl.envs.keeping import keeping
+        from irl.runs.demo_checks import checked
+
         with keeping(env, single_env) as keeper:
             factory = choose_env(env, env_kwargs, demos.env_id, demos.env_kwargs, keeper=keeper)
             demos, warnings = checked(demos, factory)
@@ -97,15 +102,24 @@ def _relations(demos: Demos, spaces: Spaces | None, select: Any) -> dict[str, li
         spaces = (spaces or inferred_spaces(demos)).centred_on(demos.observations, demos.actions)
         relations = find_relations(demos, spaces, np.zeros(spaces.obs_size, bool))
         if relations and demos.actions is not None:  # the test for noise is slow, so only now
-            relations = find_relations(demos, spaces, noise_columns(demos, spaces, Layout()))
+            relations = find_relations(demos, spaces, _noise(demos, spaces))
         if relations:
             names = spaces.column_names(demos.columns.get("observations", []))
             return {"relations": relations.named(names), "relations_in_words": relations.in_words(names)}
     return {"relations": [], "relations_in_words": []}
 
 
+def _noise(demos: Demos, spaces: Spaces) -> np.ndarray:
+    from irl.demos.noise import noise_columns
+    from irl.demos.transitions import Layout
+
+    return noise_columns(demos, spaces, Layout())
+
+
 def _usual_pauses(demos: Demos) -> np.ndarray:
     """The steps that a run with the default settings skips, among the episodes that it could train on."""
+    from irl.demos.pauses import pauses
+
     is_finite = np.ones(demos.steps, bool)
     for _, leaf in named_leaves((demos.observations, demos.actions), ""):
         if leaf is not None and leaf.dtype.kind == "f":
@@ -115,5 +129,5 @@ def _usual_pauses(demos: Demos) -> np.ndarray:
     with suppress(InputError):  # without actions or sound episodes there is no such run
         sound = demos if is_sound.all() or not is_sound.any() else demos.picked(np.flatnonzero(is_sound))
         spaces = inferred_spaces(sound)
-        paused[is_sound.repeat(demos.lengths)] = pauses(sound, spaces, noise_columns(sound, spaces, Layout()))
+        paused[is_sound.repeat(demos.lengths)] = pauses(sound, spaces, _noise(sound, spaces))
     return paused

@@ -40,8 +40,8 @@ capturing = threading.RLock()
 class Backend:
     """Runs the steps of one run: eagerly, as compiled C++, or as CUDA graphs. Inputs come from the CPU."""
 
-    def __init__(self, device: torch.device, mode: str) -> None:
-        self.device, self.mode = device, mode
+    def __init__(self, device: torch.device, mode: str, quiet: bool = False) -> None:
+        self.device, self.mode, self.quiet = device, mode, quiet
         self.modules: list[nn.Module] = []  # all that its steps may change
         self.accelerated: set[str] = set()  # the names of the steps
         self.declined: dict[str, str] = {}  # the steps that could not be, and why
@@ -83,7 +83,7 @@ class Backend:
                 raise CannotCompile("the compiled step gave other results than the eager one.")
         except Exception as error:  # a user's network can defeat the back ends in any way
             reason = str(error) if isinstance(error, CannotCompile) else f"compiling failed with {error!r}."
-            if reason not in self.declined.values():
+            if not self.quiet and reason not in self.declined.values():
                 log.warning("Running eagerly, which is several times slower: %s", shorten(reason, 400))
             self.declined[name] = reason
             return eager

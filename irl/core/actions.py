@@ -113,9 +113,11 @@ class ActionCoding:
 
     def encode(self, raw: Tree) -> np.ndarray:
         """Values past the bounds are clipped, as an env clips them."""
-        flat = _unwrapped(flatten(self._coded, raw, "action"), self.angles)
+        is_flat = self._is_vector and type(raw) is np.ndarray and raw.shape[-1:] == (self.size,)
+        flat = raw.astype(np.float32) if is_flat else flatten(self._coded, raw, "action")
+        flat = _unwrapped(flat, self.angles)
         if not self.any_unbounded:
-            return np.clip((flat - self.centre) / self.scale, -1, 1).astype(np.float32)
+            return np.minimum(np.maximum((flat - self.centre) / self.scale, -1), 1).astype(np.float32)
         scaled = (flat.clip(self.low, self.high) - self.centre) / self.scale
         # Its tails are far longer than those of tanh, so a policy can go well beyond the demos.
         return np.where(self.unbounded, scaled / np.hypot(1, scaled), scaled.clip(-1, 1)).astype(np.float32)

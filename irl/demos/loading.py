@@ -30,7 +30,7 @@ from irl.demos.dataset import Demos
 from irl.demos.families import as_family, of_one_env, per_task_sources
 from irl.demos.pooling import pooled
 from irl.demos.read import arrow, minari
-from irl.demos.read.hdf5 import is_written_by_irl, read_hdf5
+from irl.demos.read.hdf5 import headers_tried, is_written_by_irl, read_hdf5
 from irl.demos.read.json_text import is_json, load_json
 from irl.demos.read.lerobot import read_lerobot, with_footage
 from irl.demos.read.npz import read_npy, read_npz, refuse_zarr
@@ -144,6 +144,11 @@ def _read_several(sources: list[Any], read: ReadConfig, at_most: int | None) -> 
     """Settings that describe a layout are for the files that need them. `max_gb` is for all together."""
     if all(isinstance(source, Demos) for source in sources):
         return [_already_read(demos, read) for demos in sources]
+    with headers_tried([Path(source) for source in sources if isinstance(source, str | os.PathLike)]):
+        return _read_each(sources, read, at_most)
+
+
+def _read_each(sources: list[Any], read: ReadConfig, at_most: int | None) -> list[Demos]:
     own_layout = [_states_its_layout(source) for source in sources]
     usual = read if all(own_layout) else _without_layout(read)
     kept = SizeLimit(read.max_gb, f"That counts the files before it. {SIZE_CURE}")
@@ -315,11 +320,12 @@ def _read_logs(entries: list[Path], read: ReadConfig, limit: SizeLimit, at_most:
     files, others = _logs_among(entries, read, limit)
     parts: list[Demos] = []
     kept = limit.fresh()
-    for path in files:
-        parts.append(_read_log(path, read, limit, at_most))
-        kept.spend(_size(parts[-1]))
-        if at_most and sum(part.episodes for part in parts) >= at_most:
-            break
+    with headers_tried(files[:at_most]):
+        for path in files:
+            parts.append(_read_log(path, read, limit, at_most))
+            kept.spend(_size(parts[-1]))
+            if at_most and sum(part.episodes for part in parts) >= at_most:
+                break
     names = [file.name for file in files[: len(parts)]]
     demos = _without_cut_off_tail(joined_as_stated(parts, names, read.pool_anyway))
     doubts = []

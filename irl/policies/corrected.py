@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from irl.compile.backend import Backend
+from irl.config.schema import Config
 from irl.core.origin import Origin
 from irl.core.proposing import proposal
 from irl.core.protocols import State
@@ -75,6 +76,13 @@ class Base(NamedTuple):
             contents = policy.contents()
         return {"name": self.name, "digest": self.digest, "policy": contents}
 
+    def ready_for(self, env: Spaces, config: Config) -> Self:
+        """For a run to ask at every step."""
+        self.require_fit(env)
+        if config.compile != "never":
+            self.serve()
+        return self
+
     def require_fit(self, env: Spaces) -> None:
         """Of a function or a foreign network, only a call can tell."""
         if isinstance(self.policy, TrainedPolicy | SB3Policy):
@@ -90,6 +98,10 @@ class Base(NamedTuple):
 
     def seed(self, seed: int) -> None:
         self.policy.seed(seed)
+
+    def serve(self) -> None:
+        if isinstance(self.policy, TrainedPolicy):
+            self.policy.serve()
 
 
 class CorrectedPolicy(TrainedPolicy):
@@ -120,6 +132,10 @@ class CorrectedPolicy(TrainedPolicy):
             proposed, state = self._proposals(observation, state, episode_start, obs.shape[:-1])
         no_state = self._state(obs.shape[:-1], None, None)
         return self._act(np.concatenate([proposed, obs], -1), no_state, deterministic)[0], state
+
+    def serve(self) -> None:
+        super().serve()
+        self.base.serve()
 
     def log_prob(self, observation: Any, action: Any) -> np.ndarray:
         raise InputError("A correction is clipped to the env's bounds, so its actions have no density.")

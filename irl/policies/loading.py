@@ -78,9 +78,10 @@ def load_policy(
     without `planning`, its policy network acts alone. `skill` picks one of those that diayn learned.
     `base` is the policy that it corrects, where that was code or has moved.
     """
-    return cast(
-        "AnyPolicy", as_policy(source, vecnormalize, planning, reward, skill, network=network, base=base)
-    )
+    policy = as_policy(source, vecnormalize, planning, reward, skill, network=network, base=base)
+    if isinstance(policy, TrainedPolicy):
+        policy.serve()
+    return cast("AnyPolicy", policy)
 
 
 def as_policy(

@@ -45,6 +45,8 @@ log = logging.getLogger(__name__)
 TeleopDevice = Literal["keyboard", "mouse", "gamepad"]
 ActionMode = Literal["velocity", "position"]
 
+COMPILED_STEPS = 4000  # from which a policy is worth compiling
+
 
 def record(
     policy: PolicySource | None = None,
@@ -102,6 +104,7 @@ def record(
         details = {"env_id": factory.id, "env_kwargs": plain(factory.kwargs), "provenance": provenance}
         _check_playing(factory, episodes, seed, stochastic)
 
+        prepare_to_play(controller, factory, episodes)
         player = controller and _admitted(controller, factory)
         if player and supervisor:
             player = Takeover(player, supervisor)
@@ -118,6 +121,11 @@ def record(
         return _record(
             factory, lambda world: playing(world, episodes, seed, stochastic), path, details, bool(teleop)
         )
+
+
+def prepare_to_play(policy: LoadedPolicy | None, factory: EnvFactory, episodes: int) -> None:
+    if isinstance(policy, TrainedPolicy) and episodes * factory.time_limit >= COMPILED_STEPS:
+        policy.serve()
 
 
 def _check_players(policy: Any, takeover: Any, teleop: Any, action_mode: Any, fps: float | None) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from irl.compile.backend import Backend
+from irl.compile.serving import Served
 from irl.config.agents import EncoderConfig
 from irl.config.default import PolicyConfig
 from irl.core.origin import Origin
@@ -41,7 +42,7 @@ class TrainedPolicy(Summarised):
         deciding = Deciding(actor)
         self._state_size = deciding.state_size
         backend = backend or Backend(actor.device, "never")
-        self._decide = backend.compile_for_arrays(deciding, "acting", planned_calls)
+        self._decide = self._decide_one = backend.compile_for_arrays(deciding, "acting", planned_calls)
         self._rng = np.random.default_rng()
 
     def predict(
@@ -65,6 +66,10 @@ class TrainedPolicy(Summarised):
         obs, coded = self._encode(observation), self.spaces.encode_action(action)
         log_prob = self.actor.log_prob(torch.from_numpy(obs), torch.from_numpy(coded)).numpy()
         return log_prob - self.spaces.coding.log_jacobian(coded)
+
+    def serve(self) -> None:
+        """Compile for single observations, as the first one comes."""
+        self._decide_one = Served(Deciding(self.actor), "acting")
 
     def seed(self, seed: int) -> None:
         """Make stochastic actions repeatable."""
@@ -99,7 +104,7 @@ class TrainedPolicy(Summarised):
         inputs = [obs, state]
         if not (deterministic or self.actor.config.deterministic):
             inputs.append(self.actor.noise(self._rng, obs.shape[:-1]).numpy())
-        results = self._decide(*inputs)
+        results = (self._decide_one if obs.ndim == 1 else self._decide)(*inputs)
         return self.spaces.decode_action(results["action"]), results.get("state")
 
     def _state(self, batch: tuple[int, ...], state: Any, episode_start: Any) -> np.ndarray:

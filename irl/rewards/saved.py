@@ -2,7 +2,7 @@
 
 import copy
 import multiprocessing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, SupportsFloat
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from irl.compile.serving import Served
 from irl.config.agents import EncoderConfig
 from irl.config.default import RewardConfig
 from irl.config.layers import dotted
@@ -74,20 +75,48 @@ class RewardFunction(Summarised):
 
     def batch(self, obs: Any, action: Any, next_obs: Any, terminated: Any) -> tuple[Batch, tuple[int, ...]]:
         """Raw transitions as a flat batch, and the batch shape that they had."""
+        *vectors, ends = self.encoded(obs, action, next_obs, terminated)
+        flat = [*(own.reshape(-1, own.shape[-1]) for own in vectors), ends.ravel()]
+        return transitions(*map(torch.from_numpy, flat)), ends.shape
+
+    def of_single_steps(self) -> Callable[..., float]:
+        """The same reward, several times quicker."""
+        return _SingleSteps(self)
+
+    def encoded(self, obs: Any, action: Any, next_obs: Any, terminated: Any) -> list[np.ndarray]:
         obs, next_obs = self.spaces.encode_obs(obs), self.spaces.encode_obs(next_obs)
         if action is None and self.net.config.inputs != "state-action":
             action = np.zeros((*obs.shape[:-1], self.spaces.action_size), np.float32)
         else:
             action = self.spaces.encode_action(action)
-        vectors = [obs, action, next_obs]
-        shapes = [vector.shape[:-1] for vector in vectors]
-        if len(set(shapes)) > 1 or np.shape(terminated) not in ((), shapes[0]):
-            found = [*shapes, np.shape(terminated)]
+        ends, shape = np.asarray(terminated, np.float32), obs.shape[:-1]
+        if not (shape == action.shape[:-1] == next_obs.shape[:-1] and ends.shape in ((), shape)):
+            found = [shape, action.shape[:-1], next_obs.shape[:-1], ends.shape]
             raise InputError(f"obs, action, next_obs and terminated must share a batch shape; found {found}.")
-        ends = torch.from_numpy(np.broadcast_to(terminated, shapes[0]).astype(np.float32).ravel())
-        state, act, next_state = (torch.from_numpy(v.reshape(-1, v.shape[-1])) for v in vectors)
-        unused = torch.zeros_like(ends)
-        return Batch(state, act, next_state, unused, ends, unused), shapes[0]
+        return [obs, action, next_obs, np.full(shape, ends)]
+
+
+def transitions(obs: Tensor, action: Tensor, next_obs: Tensor, terminated: Tensor) -> Batch:
+    unused = torch.zeros_like(terminated)
+    return Batch(obs, action, next_obs, unused, terminated, unused)
+
+
+class _SingleSteps:
+    def __init__(self, reward: RewardFunction) -> None:
+        self.reward, self.step = reward, Served(_RewardStep(reward.net), "reward")
+
+    def __call__(self, *raw: Any) -> float:
+        return self.step(*self.reward.encoded(*raw))["reward"].item()
+
+
+class _RewardStep(nn.Module):
+    def __init__(self, net: RewardNet) -> None:
+        super().__init__()
+        self.net = net
+
+    @torch.no_grad()
+    def forward(self, *one: Tensor) -> dict[str, Tensor]:
+        return {"reward": self.net(transitions(*(field[None] for field in one)), shaped=False)}
 
 
 class MotionReward(RewardFunction):
@@ -118,6 +147,9 @@ class FeatureReward(RewardFunction):
         self.batch(obs, action, next_obs, terminated)  # which checks their shapes
         return self.net.of_raw(obs, action, next_obs, terminated)
 
+    def of_single_steps(self) -> Callable[..., Any]:
+        return self
+
     def summary(self) -> str:
         terms = (f"{weight:.3g} {name}" for name, weight in self.net.weights.items())
         return on_spaces(self, self.env_id, " + ".join(terms))
@@ -135,7 +167,7 @@ class LearnedReward(gym.Wrapper):
                 f"This reward compares observations that are {reward.action_repeat} steps apart, so it "
                 "cannot pay single steps. Call it yourself on such pairs, or learn it without action repeat."
             )
-        self._reward = reward
+        self._reward, self._pay = reward, reward.of_single_steps()
         self._obs: Any = None
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
@@ -151,7 +183,7 @@ class LearnedReward(gym.Wrapper):
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         obs, true_reward, terminated, truncated, info = self.env.step(action)
-        reward = float(self._reward(self._obs, action, obs, terminated))
+        reward = float(self._pay(self._obs, action, obs, terminated))
         self._obs = copy.deepcopy(obs)
         return obs, reward, terminated, truncated, {**info, "true_reward": true_reward}
 

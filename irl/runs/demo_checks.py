@@ -43,13 +43,11 @@ from irl.tasks.simplex import Simplex
 
 log = logging.getLogger(__name__)
 
-REFUSED = "Training refuses this unless you add --trust-demos."
-
 
 def checked(demos: Demos, env: EnvFactory) -> tuple[Demos, list[str]]:
     """The demos as the env understands them, and all that is doubtful or wrong about them."""
     demos, findings = _examined(demos, env)
-    return demos, _texts(findings)
+    return demos, [finding.warning for finding in findings]
 
 
 def checked_aloud(
@@ -87,15 +85,6 @@ def _report(findings: list[Finding], refuse: bool) -> None:
     faults = [finding.text for finding in findings if finding.clear]
     if refuse and faults:
         raise InputError(f"{' '.join(faults)} To learn from the demos as they are, add --trust-demos.")
-
-
-def unchecked(demos: Demos) -> list[str]:
-    """All that is doubtful about demos when there is no env to hold them against."""
-    return own_warnings(demos) + _texts(stillness_findings(demos))
-
-
-def _texts(findings: list[Finding]) -> list[str]:
-    return [f"{finding.text} {REFUSED}" if finding.clear else finding.text for finding in findings]
 
 
 def _doubts(warnings: list[str]) -> list[Finding]:

@@ -160,8 +160,7 @@ def _base(config: Config, env: EnvFactory, given: Given) -> Base | None:
     if not config.base:
         return None
     base = Base.named_by_file(config.base) if given.base is None else Base.given(given.base)
-    base.require_fit(env.spaces)
-    return base
+    return base.ready_for(env.spaces, config)
 
 
 def _settle_recording(env: EnvSource | None, asked: Layered[ImitationConfig], given: Given) -> Settled:

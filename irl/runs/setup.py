@@ -203,7 +203,5 @@ def set_up_resuming(config: Config, env: EnvFactory, saved: State, given: Given)
         require_fit(teacher, env)
     if given.base is not None and not config.base:
         raise InputError("--base is for a run that corrects a base, and this run does not.")
-    base = Base.restored(saved["base"], given.base) if config.base else None
-    if base:
-        base.require_fit(env.spaces)
+    base = Base.restored(saved["base"], given.base).ready_for(env.spaces, config) if config.base else None
     return Setup(config, env, target, None, test_env, given.network, teacher, reward, given.plugins, base)

@@ -6,10 +6,16 @@ from irl.core.trees import take
 from irl.demos.check.findings import Finding
 from irl.demos.check.probe import Probe, steps_of, thinned
 from irl.demos.check.scales import named
+from irl.demos.check.shapes import own_warnings
 from irl.demos.dataset import Demos, differ
 
 LEAST_ROWS = 8
 COPY = "If the recorder kept an array that the env reuses, copy each observation and record again."
+
+
+def unchecked(demos: Demos) -> list[str]:
+    """All that is doubtful about demos when there is no env to hold them against."""
+    return own_warnings(demos) + [finding.warning for finding in stillness_findings(demos)]
 
 
 def stillness_findings(demos: Demos, probe: Probe | None = None) -> list[Finding]:

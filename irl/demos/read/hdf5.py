@@ -3,8 +3,9 @@
 import math
 import re
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -25,6 +26,7 @@ from irl.io.isolation import isolated
 NATIVE_FORMAT, FLAT_FORMAT, VERSION = "irl-demos", "irl-flat", 1
 NATIVE_ARRAYS = {"terminated", "truncated", "episode_ends", "has_successor"}
 FILES_AT_ONCE = 100  # within the time and memory of an isolated call
+_sound_headers = ContextVar[frozenset[str]]("sound_headers", default=frozenset())
 _RANDOM_SPLIT = re.compile(r"(\d+_percent_?)?(train|val|valid|validation|test)?")
 
 
@@ -47,9 +49,37 @@ def attributes(node: h5py.HLObject, *names: str) -> dict[str, Any]:
     def read() -> dict[str, Any]:
         return {name: _plain(node.attrs[name]) for name in found}
 
-    if any(node.attrs.get_id(name).dtype.hasobject for name in found):
+    has_text = any(node.attrs.get_id(name).dtype.hasobject for name in found)
+    if has_text and not (isinstance(node, h5py.File) and node.filename in _sound_headers.get()):
         return isolated(read)
     return read()
+
+
+@contextmanager
+def headers_tried(paths: Sequence[Path]) -> Iterator[None]:
+    """One isolated call reads the headers of many files, and those that did no harm then need no other."""
+
+    def tried(some: Sequence[Path]) -> list[str]:
+        for path in some:
+            with h5py.File(path, "r", locking=False) as file:
+                list(file.attrs.values())
+        return [str(path) for path in some]
+
+    files, sound = [path for path in paths if _is_hdf5(path)], set(_sound_headers.get())
+    for start in range(0, len(files), FILES_AT_ONCE):
+        with suppress(Exception):  # reading each by itself then finds the one at fault
+            sound.update(isolated(partial(tried, files[start : start + FILES_AT_ONCE])))
+    token = _sound_headers.set(frozenset(sound))
+    try:
+        yield
+    finally:
+        _sound_headers.reset(token)
+
+
+def _is_hdf5(path: Path) -> bool:
+    with suppress(OSError):
+        return path.is_file() and h5py.is_hdf5(path)
+    return False
 
 
 def _plain(value: Any) -> Any:
@@ -161,12 +191,20 @@ def _tree(node: h5py.Group | h5py.Dataset) -> Any:
     # A chunk is unpacked whole, however little of it is asked for.
     if layout.get_layout() == h5py.h5d.CHUNKED and math.prod(layout.get_chunk()) > max(node.size, 2**24):
         raise ValueError(f"the chunks of {node.name} are far larger than it is")
-    if h5py.check_vlen_dtype(node.dtype) == np.uint8 and node.ndim == 1:
-        return LazyArray(node.shape, np.dtype(object), lambda rows: _files(node, rows))
-    if node.dtype.kind not in "biuf":
-        kind = np.dtype(object if node.dtype.hasobject else "S1")
-        return LazyArray(node.shape, kind, lambda rows: _labels(node, rows))
-    return LazyArray(node.shape, node.dtype, node.__getitem__)
+    shape, dtype = node.shape, node.dtype
+    if dtype.kind in "biuf":
+        return LazyArray(shape, dtype, partial(_numbers, node, shape, dtype))
+    if h5py.check_vlen_dtype(dtype) == np.uint8 and len(shape) == 1:
+        return LazyArray(shape, np.dtype(object), lambda rows: _files(node, rows))
+    return LazyArray(shape, np.dtype(object if dtype.hasobject else "S1"), lambda rows: _labels(node, rows))
+
+
+def _numbers(node: h5py.Dataset, shape: tuple[int, ...], dtype: np.dtype, rows: Any) -> np.ndarray:
+    """To slice a short array takes h5py longer than to read it."""
+    if not (isinstance(rows, slice) and rows == slice(None)):
+        return node[rows]
+    node.id.read(h5py.h5s.ALL, h5py.h5s.ALL, whole := np.zeros(shape, dtype))
+    return whole
 
 
 def _files(node: h5py.Dataset, rows: slice) -> np.ndarray:
@@ -195,7 +233,8 @@ def _open(group: h5py.Group, name: str) -> Any:
     """Follows links one step at a time, since HDF5 itself would follow them out of the file."""
     kind = group.id.links.get_info(name.encode()).type
     if kind == h5py.h5l.TYPE_HARD:
-        return group[name]
+        found = h5py.h5o.open(group.id, name.encode())  # in half the time of group[name]
+        return h5py.Dataset(found, readonly=True) if isinstance(found, h5py.h5d.DatasetID) else group[name]
     if kind != h5py.h5l.TYPE_SOFT:
         raise InputError(f"{name!r} is a link to another file, and those are never followed.")
     target = group.get(name, getlink=True).path
