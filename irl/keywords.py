@@ -66,8 +66,8 @@ class ExpertSettings(TypedDict, total=False):
     device: str
     compile: Literal["always", "auto", "never"]
     policy: Mapping[Literal["hidden", "activation", "initial_std", "state_dependent_std", "deterministic",
-        "head", "components", "flow_steps", "chunk", "frames", "memory", "action_repeat", "correction",
-        "trunk", "experts", "task_heads", "agents"], Any]
+        "head", "components", "flow_steps", "chunk", "played", "whitened", "angles", "frames", "memory",
+        "action_repeat", "correction", "trunk", "experts", "task_heads", "agents"], Any]
     encoder: Mapping[Literal["channels", "features", "shift", "backbone", "own", "pretrained", "related"],
         Any]
     sac: Mapping[Literal["critic_hidden", "critic_norm", "centering", "batch_size", "lr", "lr_schedule",

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Unpack
 
 from msgspec import json
@@ -26,6 +27,7 @@ from irl.core.spaces import Spaces
 from irl.demos.dataset import Demos
 from irl.demos.families import per_task_sources
 from irl.demos.loading import DemoSource
+from irl.demos.selection import ALL
 from irl.demos.write.hdf5 import save_demos
 from irl.envs.absent import NoEnv
 from irl.envs.factory import EnvSource
@@ -44,15 +46,19 @@ from irl.keywords import (
     WorkersSettings,
 )
 from irl.nets.encoders import OwnEncoder
+from irl.policies.corrected import Base
 from irl.policies.given_rewards import RewardSource
+from irl.policies.kinds import load_trained
 from irl.policies.loading import PolicySource
 from irl.runs import folder as runs
 from irl.runs.adding import FURTHER_STEPS, Addition, addition_to, with_added_demos, without_restarts
+from irl.runs.demo_checks import checked_quietly
 from irl.runs.folder import Run
 from irl.runs.logs import Callback
 from irl.runs.monitor import Monitor
+from irl.runs.people import OWN_CLONE, SHARED_WITH_CLONE
 from irl.runs.replacing import check_output, continued_run, new_run
-from irl.runs.settling import Given, settle_expert, settle_imitation
+from irl.runs.settling import Given, Settled, settle_expert, settle_imitation
 from irl.runs.setup import Setup, set_up, set_up_resuming
 from irl.runs.starting import start_from_saved
 from irl.runs.vetting import require_restarts, reward_functions
@@ -139,7 +145,7 @@ def train(
         if explain or out is None:
             return settled.settings.explained(settled.task)
         files = per_task_sources(request.settings.get("demos") if demos is None else demos)
-        setup = set_up(settled, given)
+        setup = set_up(_with_own_clone(settled), given)
         recorded, copy_demos = _naming_demos(setup.config, demos, len(files), out)
         setup, sources = setup._replace(config=recorded), [demos, *files]
         _start(setup, settled.task, request.chosen, team, out, force, started, callback, sources, copy_demos)
@@ -240,6 +246,21 @@ def _beginning(
         request = read_request(config, named)
         keeper = keeper or held.enter_context(keeping(env, request.settings.get("single_env") is True))
         yield request, keeper, team
+
+
+def _with_own_clone(settled: Settled) -> Settled:
+    """Where the base is to be a clone of the demos. It is stored with the correction, and needs no folder."""
+    config, demos = settled.settings.config, settled.chosen
+    if config.base != OWN_CLONE:
+        return settled
+    if demos is None:
+        raise InputError(f"The base {OWN_CLONE} is learned from --demos, and none are given.")
+    demos = checked_quietly(demos.at_most(config.episodes), settled.env, refuse=not config.trust_demos)
+    settings: Any = {name: getattr(config, name) for name in SHARED_WITH_CLONE}
+    with TemporaryDirectory() as folder:
+        run = train(demos, NO_ENV, out=Path(folder, "clone"), method="bc", select=[ALL], **settings)
+        base = Base(load_trained(run.path / runs.POLICY_FILE), OWN_CLONE)
+    return settled._replace(base=base.ready_for(settled.env.spaces, config))
 
 
 def _naming_demos(config: Config, demos: DemoSource | None, files: int, out: PathLike) -> tuple[Config, bool]:

@@ -153,6 +153,10 @@ def _head_conflicts(config: Config, task: Traits) -> Iterator[str]:
         )
     if head != "gaussian" and (task.discrete or task.factored):
         yield f"The {head} head is for continuous actions. For choices, the default has several modes."
+    if config.policy.played > chunk > 1:
+        yield f"policy.played cannot be more than the {chunk} actions of policy.chunk."
+    if head == "flow" and config.policy.whitened and (task.images or task.tasks > 1 or config.encoder.own):
+        yield "policy.whitened mixes all columns, so it takes no images, family or `network` of your own."
     if head == "flow" and not config.policy.hidden:
         yield "The flow head needs a hidden layer, so policy.hidden cannot be empty."
 

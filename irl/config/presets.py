@@ -42,6 +42,14 @@ IMITATING_IMAGES: Settings = {
 CORRECTING: Settings = {"policy": {"correction": 0.5, "activation": "silu"}}
 BASE_ANCHOR: Settings = {"steps": 0, "anchor_episodes": 12.0}
 
+# A flow's error on held-out episodes stops falling long before its play stops improving.
+PEOPLE: Settings = {
+    "policy": {"head": "flow", "whitened": True, "frames": 2, "hidden": [256, 256, 256]},
+    "cloning": {"batch_size": 256, "lr": 2e-3},
+    "validation": {"share": 0.0},
+    "relations": "none",
+}
+
 FAMILY: Settings = {"policy": {"task_heads": True}}
 
 SEVERAL_AGENTS: Settings = {"policy": {"agents": "separate"}}

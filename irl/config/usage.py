@@ -297,7 +297,11 @@ def _networks(config: Config, task: Traits) -> Rules:
     if policy.head != "mixture":
         yield "--policy.head is not mixture", ("policy.components",)
     if policy.head != "flow":
-        yield "--policy.head is not flow", ("policy.flow_steps",)
+        yield "--policy.head is not flow", ("policy.flow_steps", "policy.whitened")
+    if not policy.whitened:
+        yield "--policy.whitened is off", ("policy.angles",)
+    if policy.chunk == 1:
+        yield "--policy.chunk is 1", ("policy.played",)
     if policy.head != "gaussian":
         yield f"the {policy.head} head learns its own spread", _NOISE
     if task.discrete:

@@ -32,7 +32,7 @@ def find_seams(
         return other if error(other) < default.SEAM_GAIN * error(usual) else usual
 
     seams: list[Seam] = []
-    for column, turn, others in _angles(now, following, among):
+    for column, turn, others in angle_columns(now, following, among):
         if any(seam.reference == column for seam in seams):  # a goal has to stay as it is
             continue
         goals = _goals(paths, column, turn, others - {seam.column for seam in seams})
@@ -42,7 +42,7 @@ def find_seams(
     return seams and better(seams, [])
 
 
-def _angles(
+def angle_columns(
     now: np.ndarray, following: np.ndarray, among: np.ndarray
 ) -> Iterator[tuple[int, float, set[int]]]:
     """Each with its turn, and the other columns that lie within one."""

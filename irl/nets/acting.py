@@ -101,10 +101,11 @@ class Deciding(nn.Module):
     def __init__(self, actor: Actor) -> None:
         super().__init__()
         self.acting, self.config = ActingStep(actor), actor.config
-        # Whether the episode has begun; steps to the next decision; the actions in hand; frames; memory.
+        # Its decisions so far, in a cycle; steps to the next decision; the actions in hand; frames; memory.
         self.sizes = [1, 1, actor.action_size, actor.obs_size, self.config.memory]
         self.action_size = actor.spaces.action_size
-        self.period = self.config.action_repeat * self.config.chunk  # env steps between decisions
+        played = min(self.config.played or self.config.chunk, self.config.chunk)
+        self.period = self.config.action_repeat * played  # env steps between decisions
         stateful = self.config.frames > 1 or self.config.memory or self.period > 1
         self.state_size = sum(self.sizes) if stateful else 0
 
@@ -115,13 +116,17 @@ class Deciding(nn.Module):
         begun, wait, chunk, frames, memory = state.split(self.sizes, dim=-1)
         pushed = torch.cat([frames[..., frame.shape[-1] :], frame], dim=-1)
         frames = torch.where(begun > 0, pushed, torch.cat([frame] * self.config.frames, dim=-1))
+        one = turn = torch.ones_like(begun)
+        if (steady := self.acting.actor.steady_noise) is not None:
+            turn = torch.where(begun < len(steady) - 1, begun + 1, one)
+            if noise is None:
+                noise = (begun == torch.arange(len(steady), device=begun.device)).float() @ steady
         chosen = self.acting(torch.cat([frames, memory], dim=-1), noise)
 
-        one = torch.ones_like(begun)
-        fresh = [one, one * (self.period - 1), chosen["action"], frames, chosen.get("memory", memory)]
+        fresh = [turn, one * (self.period - 1), chosen["action"], frames, chosen.get("memory", memory)]
         if self.config.chunk > 1:  # its frames are of consecutive steps, and those of a held action are not
-            held = [one, wait - 1, chunk.roll(-self.action_size, -1), frames, memory]
+            held = [begun, wait - 1, chunk.roll(-self.action_size, -1), frames, memory]
         else:
-            held = [one, wait - 1, state[..., 2:]]
+            held = [begun, wait - 1, state[..., 2:]]
         state = torch.where(wait > 0, torch.cat(held, dim=-1), torch.cat(fresh, dim=-1))
         return {"action": state[..., 2 : 2 + self.action_size], "state": state}

@@ -42,6 +42,7 @@ class Actor(nn.Module):
 
     log_std: Tensor  # None where every action is a choice
     unused: Tensor | None
+    steady_noise: Tensor | None  # rows that its deterministic decisions take in turn, where it has any
 
     def __init__(self, spaces: Spaces, config: PolicyConfig, encoding: Encoding | None = None) -> None:
         super().__init__()
@@ -53,6 +54,7 @@ class Actor(nn.Module):
         self.memory = self.new_memory() if config.memory else None
         unused = torch.tensor(UNUSED_LOGIT * np.tile(spaces.mask.unused, config.chunk), dtype=torch.float32)
         self.register_buffer("unused", unused if unused.any() else None)
+        self.register_buffer("steady_noise", None)
         self.build()
 
     def build(self) -> None:

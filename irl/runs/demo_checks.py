@@ -64,9 +64,11 @@ def checked_aloud(
     return demos
 
 
-def require_no_faults(demos: Demos, env: EnvFactory) -> None:
-    """What is merely doubtful is left to a later check."""
-    _report([finding for finding in _examined(demos, env)[1] if finding.clear], refuse=True)
+def checked_quietly(demos: Demos, env: EnvFactory, refuse: bool) -> Demos:
+    """Before long work on them. What is merely doubtful is left to a later check."""
+    demos, findings = _examined(demos, env)
+    _report([finding for finding in findings if finding.clear and refuse], refuse)
+    return demos
 
 
 def checked_by_spaces(demos: Demos, spaces: Spaces, time_limit: int, refuse: bool) -> Demos:

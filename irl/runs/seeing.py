@@ -8,7 +8,7 @@ from irl.demos.cameras import fitted_backbone, footage, frames_of, seen_by
 from irl.demos.dataset import Demos
 from irl.envs.factory import EnvFactory
 from irl.errors import InputError
-from irl.runs.demo_checks import require_no_faults
+from irl.runs.demo_checks import checked_quietly
 from irl.runs.starting import saved_policy
 
 log = logging.getLogger(__name__)
@@ -19,8 +19,8 @@ def through_backbone(loaded: Demos, chosen: Demos, config: ImitationConfig, env:
     assert config.encoder.backbone
     if all(frames_of(leaf) is None for _, leaf in named_leaves(loaded.observations, "")):
         raise InputError("A backbone needs demos that hold images of bytes, and these hold none.")
-    if not (config.trust_demos or footage(chosen)):  # a flipped picture shows only in its pixels
-        require_no_faults(chosen, env)
+    if not footage(chosen):  # a flipped picture shows only in its pixels
+        checked_quietly(chosen, env, refuse=not config.trust_demos)
     log.info("Encoding %d steps of the demos with %s.", loaded.steps, config.encoder.backbone)
     backbone = saved_policy(config.start.actor, None).spaces.backbone if config.start.actor else None
     backbone = backbone or fitted_backbone(config.encoder.backbone, chosen, config.encoder.features)

@@ -35,6 +35,7 @@ from irl.policies.corrected import Base
 from irl.policies.devices import is_device
 from irl.policies.given_rewards import RewardSource, settings_for
 from irl.policies.loading import LoadedPolicy, PolicySource, load_expert
+from irl.runs import people
 from irl.runs.actions import with_gate
 from irl.runs.choosing import env_for
 from irl.runs.clips import USUAL_FRAMES, means_motion
@@ -97,6 +98,8 @@ def settle_imitation(
         asked = asked.over("device", {"random_actions": False})  # which the policy remembers
     if means_motion(chosen, config, factory):
         asked = asked.over("demos", {"discriminator": {"frames": USUAL_FRAMES}})
+    if of_people := people.called_for(chosen, merged(asked.layers), asked.config, factory):
+        asked = asked.under(Layer("a person's demos", of_people))
     settled = _settle(asked, factory, given, has_actions=loaded.actions is not None)
     return _with_teacher(settled._replace(loaded=loaded, chosen=chosen), teacher)
 
@@ -157,7 +160,7 @@ def _settle(asked: Layered[C], env: EnvFactory, given: Given, **of_demos: Any) -
 
 
 def _base(config: Config, env: EnvFactory, given: Given) -> Base | None:
-    if not config.base:
+    if not config.base or config.base == people.OWN_CLONE:
         return None
     base = Base.named_by_file(config.base) if given.base is None else Base.given(given.base)
     return base.ready_for(env.spaces, config)

@@ -86,6 +86,15 @@ def distilled_arm(trial: Trial, task: str, steps: int, true_reward: bool = False
     return {"steps": steps, "success": found["success_rate"]}
 
 
+def best_coverage(trial: Trial) -> Figures:
+    """Push-T's usual figure, over 100 episodes. Its reward is the goal's coverage, as a share of 0.95."""
+    run = trial.train()
+    played = irl.record(run, trial.settings["env"], episodes=100, seed=trial.seed)
+    assert played.rewards is not None
+    best = np.maximum.reduceat(played.rewards, played.episode_ends - played.lengths)
+    return {"steps": run.metrics[-1]["step"], "coverage": float(best.mean())}
+
+
 def batched_pendulums(trial: Trial, **evaluation: Any) -> Figures:
     return _evaluated(trial, trial.train(env=partial(Pendulums, 1024)), **evaluation)
 
