@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
 from msgspec import Struct
 from torch import Tensor, nn
 
@@ -118,6 +119,11 @@ class Agent(Part):
         return sampling_actor(context)
 
 
-def sampling_actor(context: Context[Any], calm_share: float = 0, correlation: float = 0) -> Policy:
+def sampling_actor(
+    context: Context[Any],
+    calm_share: float = 0,
+    correlation: float = 0,
+    noise_scale: np.ndarray | None = None,
+) -> Policy:
     calls = context.budget / context.replay.n_envs
-    return Acting(context.actor, context.backend, calls, calm_share, correlation)
+    return Acting(context.actor, context.backend, calls, calm_share, correlation, noise_scale)

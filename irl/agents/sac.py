@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,6 +19,7 @@ from irl.agents.off_policy import (
     td_loss,
 )
 from irl.cloning.prior import BCRegularizer
+from irl.config import default
 from irl.config.default import SACConfig
 from irl.context import Context
 from irl.core.optim import Adam, polyak_update
@@ -37,9 +39,20 @@ class SACAgent(OffPolicyAgent):
 
     def explorer(self, context: Context[Any], learners: Sequence[Learner]) -> Policy:
         own = context.config.agent_settings
-        return sampling_actor(
-            context, own.calm_share, own.noise_correlation if context.spaces.continuous else 0
-        )
+        if not context.spaces.continuous:
+            return sampling_actor(context, own.calm_share)
+        return sampling_actor(context, own.calm_share, own.noise_correlation, _noise_scale(context))
+
+
+def _noise_scale(context: Context[Any]) -> np.ndarray | None:
+    """Noise that is larger than all that the demos do with an action would undo what the clone can do."""
+    coding = context.spaces.coding
+    if not (context.cloning and coding.reach):
+        return None
+    share = np.subtract(coding.reach.high, coding.reach.low) / coding.scale / default.NARROW_ACTION
+    return np.where(share > 0, share.clip(max=1), 1).astype(
+        np.float32
+    )  # a constant says nothing of its scale
 
 
 class SAC(nn.Module):

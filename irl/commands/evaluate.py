@@ -90,10 +90,13 @@ def evaluate(
     with keeping(env, single_env) as keeper:
         controller = as_policy(policy, vecnormalize, planning, reward, skill, task_demos, base=base)
         reading = read_config(read)
-        given = None if demos is None else read_to_compare(demos, reading, select)
+        backbone = controller.spaces.backbone if isinstance(controller, TrainedPolicy) else None
+        given = None if demos is None else read_to_compare(demos, reading, select, filmed=bool(backbone))
         if given is None and select is not None:
             raise InputError("--select picks episodes of --demos, and none were given.")
         factory = env_of(controller, env, env_kwargs, given, keeper, random_actions, run)
+        if backbone:
+            factory.spaces = factory.spaces.seeing(backbone)
         target, config = _target(policy, given, factory)
         film = None if video is None else claim(video, VIDEO, force)
         prepare_to_play(controller, factory, episodes)

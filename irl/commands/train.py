@@ -258,7 +258,10 @@ def _with_own_clone(settled: Settled) -> Settled:
     demos = checked_quietly(demos.at_most(config.episodes), settled.env, refuse=not config.trust_demos)
     settings: Any = {name: getattr(config, name) for name in SHARED_WITH_CLONE}
     with TemporaryDirectory() as folder:
-        run = train(demos, NO_ENV, out=Path(folder, "clone"), method="bc", select=[ALL], **settings)
+        try:
+            run = train(demos, NO_ENV, out=Path(folder, "clone"), method="bc", select=[ALL], **settings)
+        except Interrupted as stop:
+            raise Interrupted(stop.signal_number, "Stopped while cloning, before the run began.") from None
         base = Base(load_trained(run.path / runs.POLICY_FILE), OWN_CLONE)
     return settled._replace(base=base.ready_for(settled.env.spaces, config))
 
@@ -267,8 +270,9 @@ def _naming_demos(config: Config, demos: DemoSource | None, files: int, out: Pat
     """The settings with the place where the demos can be found again, and whether the run must copy them."""
     assert isinstance(config, ImitationConfig)
     # An offline run has no reward to recover, and a copy of long logs would cost their size again.
-    is_one_file = files <= 1 and not config.encoder.backbone  # features are small, and slow to find again
-    if config.demo_free or (config.demos is not None and (is_one_file or config.counts_updates)):
+    if config.demos is not None and config.encoder.backbone and not config.counts_updates:
+        return config, True  # their features are small, and slow to find again
+    if config.demo_free or (config.demos is not None and (files <= 1 or config.counts_updates)):
         return config, False
     # No one file has them, and `recovery` needs one. The copy needs no mapping of its keys.
     copy = None if demos is None else str(Path(out, runs.DEMOS_FILE).resolve())

@@ -67,6 +67,7 @@ class Backend:
         """The cache has no say here: the same seed must give the same weights, warm or cold."""
         return self.mode == "always" or (self.mode == "auto" and calls >= WORTHWHILE_CALLS)
 
+    @torch.inference_mode(False)  # or the step's memory could be written only in that mode
     def _accelerate(self, step: Step, name: str, inputs: Sequence[Tensor]) -> Step:
         """Each step is judged alone, so that a resumed run, which meets them in another order, agrees."""
         eager = self.eager(step)

@@ -9,8 +9,9 @@ import torch
 from torch import nn
 
 from irl.compile.backend import Backend
+from irl.io.saving import tensors_of
 
-MODE = "always"
+MODE, CPU = "always", torch.device("cpu")
 
 
 class Served:
@@ -21,9 +22,8 @@ class Served:
 
     def __init__(self, step: nn.Module, name: str, eager_calls: int = 0) -> None:
         self.step, self.name, self.eager_calls = step, name, eager_calls
-        device = torch.device("cpu")
-        self._eager = Backend(device, "never").compile_for_arrays(step, name, calls=0)
-        self._compiled = Backend(device, MODE, quiet=True).compile_for_arrays(step, name, calls=0)
+        self._eager = self._compiled = Backend(CPU, "never").compile_for_arrays(step, name, calls=0)
+        self._tensors, self._addresses = list(tensors_of(step).values()), list[int]()
         self._calls = Counter[tuple[int, ...]]()
         self._lock = threading.Lock()  # a compiled step has one place for its inputs
 
@@ -32,6 +32,10 @@ class Served:
             if self.eager_calls and self._calls[inputs[0].shape] < self.eager_calls:
                 self._calls[inputs[0].shape] += 1
                 return self._eager(*inputs)
+            # Sending a module to another process moves its tensors into shared memory.
+            if (addresses := [tensor.data_ptr() for tensor in self._tensors]) != self._addresses:
+                backend, self._addresses = Backend(CPU, MODE, quiet=True), addresses
+                self._compiled = backend.compile_for_arrays(self.step, self.name, calls=0)
             return self._compiled(*inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:

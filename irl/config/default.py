@@ -183,6 +183,7 @@ LOG_STD_RANGE = (-5.0, 2.0)  # of the policy's noise
 SPARSE_SHARE = 0.5  # a column that is zero in more of the demos' rows than this is sparse
 SPARSE_REACH = 1 / 3  # the most that a sparse column departs from its mean, once scaled
 OUTPUT_GAIN = 0.01  # on the first weights of the actor's last layer, so that it starts out centred
+NARROW_ACTION = 0.6  # a clone explores less in an action whose demos span less than this, of a range of 2
 
 # Noise columns, which no network reads
 LEAST_NOISE_ROWS = 100  # independent ones, from which a column is judged
@@ -217,7 +218,7 @@ TIE = 0.6  # the most that a tied pair's difference varies, as a share of either
 UNLIKELY_TIE = 0.1  # the same for a pair that never meets, or that has unlike units
 MOVING_TIE_SHARE = 0.25  # of those limits, where neither column is a place
 GOAL_TIE_FACTOR = 3.0  # on those limits, between a group and a place that never moves
-USUAL_SHARE = 0.75  # of the episodes, from which it is judged where the demos end
+USUAL_SHARE, LEAST_USUAL = 0.6, 4  # of the episodes, from which it is judged where the demos end
 STILL = 0.1  # a place at first moves less than this share of its spread over the episodes
 NEGLIGIBLE_SPREAD = 0.05  # of a column's whole deviation
 LEAST_SPREAD = 0.2  # of a group's largest deviation, by which any of its differences is scaled

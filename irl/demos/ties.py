@@ -73,7 +73,8 @@ def repeats(paths: np.ndarray, following: np.ndarray) -> dict[int, int]:
 
 def usual_episodes(endings: np.ndarray) -> np.ndarray:
     """Those that end most alike, since a few demos may have failed, and ended anywhere."""
-    return np.abs(endings - np.median(endings)).argsort()[: math.ceil(default.USUAL_SHARE * len(endings))]
+    count = max(math.ceil(default.USUAL_SHARE * len(endings)), default.LEAST_USUAL)
+    return np.abs(endings - np.median(endings)).argsort()[:count]
 
 
 def _repeats_of(column: int, sources: dict[int, int]) -> list[int]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from irl.config.agents import EncoderConfig
 from irl.config.fields import Settings
 from irl.config.reading import ReadConfig
 from irl.config.schema import ImitationConfig
@@ -55,17 +56,22 @@ def read_to_learn(source: DemoSource, asked: ImitationConfig, at_most: int | Non
 
 
 def read_to_imitate(
-    source: DemoSource, read: ReadConfig, select: Terms | None, episodes: int | None
+    source: DemoSource,
+    read: ReadConfig,
+    select: Terms | None,
+    episodes: int | None,
+    backbone: str | None = None,
 ) -> Demos:
-    """The chosen episodes, for a learner that stores no settings."""
+    """The chosen episodes, for a learner that stores no settings. For a `backbone`, no video is decoded."""
     asked = ImitationConfig(read=read, select=None if select is None else tuple(select), episodes=episodes)
+    asked = replace(asked, encoder=EncoderConfig(backbone=backbone))
     demos, settled = read_to_learn(source, asked, episodes if select is None else None)
     return selected(demos, settled.get("select", select)).first(episodes).with_arrays()
 
 
-def read_to_compare(source: DemoSource, read: ReadConfig, select: Any) -> Demos:
+def read_to_compare(source: DemoSource, read: ReadConfig, select: Any, filmed: bool = False) -> Demos:
     """The episodes that training would imitate."""
-    demos = read_lean(source, read)
+    demos = read_lean(source, read, filmed=filmed)
     return selected(demos, _without_failures(demos, validate({"select": select}, ImitationConfig).select))
 
 

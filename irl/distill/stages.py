@@ -6,6 +6,7 @@ come to hold at about the same time form a stage. A stage pays only as far as th
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -40,6 +41,10 @@ class Condition(NamedTuple):
     unit: float  # in which a miss is measured: that way, or the deviation in all play if that is more
     onset: float  # the share of an episode after which it holds
 
+    def miss(self, states: np.ndarray) -> np.ndarray:
+        values = _values(self.term, states)
+        return np.abs(values - values.clip(self.low, self.high)) / self.unit
+
 
 def fit_stages(material: Material) -> AdditiveReward | None:
     """None unless the demos have relations, and meet their conditions one after another."""
@@ -57,7 +62,7 @@ def fit_stages(material: Material) -> AdditiveReward | None:
         paths = following
     seen = torch.cat([episode.obs for episodes in material.ranking.kinds.values() for episode in episodes])
     stages = in_stages(list(_conditions(relations, paths, seen.numpy(), material)))
-    return _reward(stages, paths, seen, material) if len(stages) > 1 else None
+    return _reward(_as_kept(stages, paths), paths, seen, material) if len(stages) > 1 else None
 
 
 def in_stages(conditions: list[Condition]) -> list[list[Condition]]:
@@ -69,6 +74,28 @@ def in_stages(conditions: list[Condition]) -> list[list[Condition]]:
         int(index) + 1 for index in np.argsort(-waits)[: MOST_STAGES - 1] if waits[index] >= LEAST_GAP
     )
     return [ordered[start:stop] for start, stop in zip([0, *cuts], [*cuts, None], strict=True)]
+
+
+def _as_kept(stages: list[list[Condition]], paths: np.ndarray) -> list[list[Condition]]:
+    """Each range also takes in where its term is kept while later stages are done.
+
+    A hand may back off once it has pushed a thing home, and its last place would then forbid the push.
+    """
+
+    def kept(own: Condition, later: list[Condition]) -> Condition:
+        first = min(round(own.onset * paths.shape[1]), paths.shape[1] - 2)
+        misses = sum(other.miss(paths[:, first:]) for other in later)
+        progress = -np.diff(misses).clip(max=0).ravel()
+        if not progress.any():
+            return own
+        values = _values(own.term, paths[:, first + 1 :]).ravel()
+        order = values.argsort()
+        low, high = np.interp([0.25, 0.75], progress[order].cumsum() / progress.sum(), values[order])
+        return own._replace(low=min(own.low, float(low)), high=max(own.high, float(high)))
+
+    following = ([*chain(*stages[number:])] for number in range(1, len(stages)))
+    earlier = [[kept(own, later) for own in stage] for stage, later in zip(stages, following, strict=False)]
+    return [*earlier, stages[-1]]
 
 
 def _conditions(

@@ -25,7 +25,9 @@ class Acting:
         planned_calls: float = 0,
         calm_share: float = 0,
         correlation: float = 0,
+        noise_scale: np.ndarray | None = None,
     ) -> None:
+        self.noise_scale = noise_scale
         self.actor, self.calm_share, self.correlation = actor, calm_share, correlation
         self.noise_size = actor.action_size if correlation else 0
         self.carry_size = bool(calm_share) + self.noise_size
@@ -66,6 +68,8 @@ class Acting:
                 self.correlation * carry[:, -self.noise_size :] + math.sqrt(1 - self.correlation**2) * noise
             )
             carry = np.concatenate([carry[:, : -self.noise_size], noise], -1)
+        if self.noise_scale is not None:
+            noise = noise * self.noise_scale
         if self.calm_share:
             if not carry[:, 0].all():
                 carry = self._with_kinds(carry, rng)

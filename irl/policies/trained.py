@@ -1,5 +1,6 @@
 """A trained policy as users hold it, and its file."""
 
+import logging
 from typing import Any
 
 import msgspec
@@ -28,6 +29,9 @@ from irl.summaries import Summarised, on_spaces
 
 POLICY_FORMAT = StateFormat("irl-policy", version=4)
 POLICY_KIND = POLICY_FORMAT.kind("a policy file")
+FORGOTTEN_CALLS = 10  # in a row with no state, which are then no episodes' starts
+
+log = logging.getLogger(__name__)
 
 
 class TrainedPolicy(Summarised):
@@ -40,7 +44,7 @@ class TrainedPolicy(Summarised):
     ) -> None:
         self.actor, self.spaces, self.origin = actor, actor.spaces, origin
         deciding = Deciding(actor)
-        self._state_size = deciding.state_size
+        self._state_size, self._stateless_calls = deciding.state_size, 0
         backend = backend or Backend(actor.device, "never")
         self._decide = self._decide_one = backend.compile_for_arrays(deciding, "acting", planned_calls)
         self._rng = np.random.default_rng()
@@ -53,6 +57,14 @@ class TrainedPolicy(Summarised):
         The state is None, unless the policy has frames, memory, chunks or action repeat. Then pass it in.
         """
         obs = self._encode(observation)
+        if self._state_size:
+            self._stateless_calls = (
+                self._stateless_calls + 1 if state is None and episode_start is None else 0
+            )
+            if self._stateless_calls == FORGOTTEN_CALLS:
+                log.warning(
+                    "This policy keeps a state, and acts worse without it: pass each call the last one's."
+                )
         return self._act(obs, self._state(obs.shape[:-1], state, episode_start), deterministic)
 
     @torch.no_grad()

@@ -57,7 +57,7 @@ def addition_to(
     if (copy := run.path / DEMOS_FILE).exists() and not (DEMO_FILE.matches(copy) and is_run_copy(copy)):
         raise InputError(f"The run would keep its demos in {copy}, which is another file. Move that away.")
     settings = read_config(read) if read else settings_for(per_task_sources(source) or [source], config.read)
-    demos = read_to_imitate(source, settings, select=None, episodes=None)
+    demos = read_to_imitate(source, settings, select=None, episodes=None, backbone=config.encoder.backbone)
     return Addition(demos, trusted or config.trust_demos, settings.pool_anyway)
 
 

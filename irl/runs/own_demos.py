@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from irl.config.reading import ReadConfig
 from irl.config.schema import ImitationConfig
 from irl.demos.check.shapes import fit_to_env
 from irl.demos.dataset import Demos
@@ -29,6 +30,8 @@ def own_demos(run: Run, given: Demos | PathLike | None, env: EnvFactory, at_most
     config = imitation_config(run)
     # A run's own copy comes first, since the path in its config is stale once the folder moves.
     copy = run.path / DEMOS_FILE
+    if config.encoder.backbone and copy.exists():  # it alone holds features
+        return read_lean(copy, ReadConfig(max_gb=config.read.max_gb), at_most)
     uses_copy = config.demos is None or (Path(config.demos).name == DEMOS_FILE and copy.exists())
     source = given or (copy if uses_copy else str(config.demos))
     digest = read_task(run).demos_digest
@@ -51,6 +54,8 @@ def split_demos(run: Run, given: Demos | PathLike | None, env: EnvFactory, spare
     Of a long file, only `spare` more than those are read.
     """
     config = imitation_config(run)
+    if config.encoder.backbone:  # only the chosen episodes were encoded
+        config = replace(config, select=None, weights=())
     trained = config.episodes and config.episodes * env.spaces.tasks
     enough = trained + spare if trained and config.select is None else None
     chosen = for_tasks(chosen_demos(own_demos(run, given, env, enough), config), env.spaces, env.name)

@@ -119,8 +119,7 @@ def _with_demos(setup: Setup, settled: Settled, config: ImitationConfig) -> Setu
         loaded = _recorded(config, env, settled.teacher)
         chosen = chosen_demos(loaded, config)
     if config.encoder.backbone and env.spaces.images:
-        loaded = through_backbone(loaded, chosen, config, env)
-        chosen = chosen_demos(loaded, config)
+        loaded = chosen = through_backbone(chosen, config, env)
     if config.reads_motion:
         target = motion_target(chosen, config, env)
     else:

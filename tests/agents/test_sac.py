@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from irl.agents.sac import SAC
+import irl
+from irl.agents.sac import SAC, SACAgent
 from irl.config.default import PolicyConfig, SACConfig
 from irl.config.presets import PLAIN_SAC
 from irl.nets.actor import Actor
 from tests.support import oracle
-from tests.support.runs import box_spaces
+from tests.support.runs import box_spaces, tiny
 
 GAMMA = 0.9
 
@@ -104,3 +105,15 @@ def test_an_update_moves_every_part_and_the_targets_by_tau(agent, batch, noise):
         assert np.abs(after[name] - before[name]).max() == pytest.approx(0.01, rel=1e-3)
     expected = 0.75 * before["target_critics.1.weight"] + 0.25 * after["critics.1.weight"]
     np.testing.assert_allclose(after["target_critics.1.weight"], expected, atol=1e-6)
+
+
+def test_a_clone_explores_less_where_the_demos_hardly_use_an_action(tmp_path, trainers):
+    def noise(grip):
+        demos = irl.record(lambda obs: grip * np.sign(obs[2:]), "Pendulum-v1", episodes=2)
+        irl.train(demos, out=tmp_path / str(grip), **tiny(steps=0))
+        explorer = SACAgent().explorer(trainers[-1].context, [])
+        (drawn,), _ = explorer._noise((2000,), np.zeros((2000, 0)), np.random.default_rng(0))
+        return drawn.std()
+
+    assert noise(2) == pytest.approx(1, abs=0.05)
+    assert noise(0.1) == pytest.approx(0.1 / 0.6, abs=0.01)  # the bounds are at 2

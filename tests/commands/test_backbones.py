@@ -69,7 +69,7 @@ def test_videos_train_a_policy_that_takes_pixels_in_python_and_onnx(backbone, tm
 
 def test_an_online_run_holds_features_and_goes_on(backbone, lamp_demos, tmp_path):
     own = shutil.copytree(backbone, tmp_path / "own")
-    settings = tiny(steps=48, encoder={"backbone": str(own)})
+    settings = tiny(steps=48, encoder={"backbone": str(own)}, select=["2-5"])
     run = irl.train(lamp_demos, out=tmp_path / "run", **settings)
     irl.resume(run, steps=72, add_demos=irl.record(point_at_lamp, "Lamp-v0", episodes=1, seed=9))
     assert irl.load_policy(run).spaces.obs_size == 3 and irl.evaluate(run, episodes=1)["episodes"] == 1
@@ -77,6 +77,11 @@ def test_an_online_run_holds_features_and_goes_on(backbone, lamp_demos, tmp_path
     assert irl.load_reward(run)(pictures, lamp_demos.actions[:2], pictures).shape == (2,)
     later = irl.train(lamp_demos, out=tmp_path / "later", **tiny(steps=24, start={"actor": run.path}))
     assert irl.load_policy(later).spaces.backbone.sees_as(irl.load_policy(run).spaces.backbone)
+
+    assert irl.evaluate(run, episodes=1, demos=lamp_demos)["match"] is not None
+    with pytest.raises(irl.InputError, match="an encoder of its own"):
+        other = tiny(start={"actor": run.path}, encoder={"backbone": backbone})
+        irl.train(lamp_demos, out=tmp_path / "other", **other)
 
     write_backbone(own, seed=1)
     keypoints.load_keypoints.cache_clear()

@@ -87,9 +87,13 @@ def test_an_online_run_starts_from_that_clone_and_keeps_it(person, tmp_path, mon
     run = irl.resume(irl.train(replace(person, rewards=None), out=tmp_path, **settings), steps=48)
     policy = irl.load_policy(run)
     assert policy.base.policy.actor.config.whitened and policy.actor.config.correction < 0.05
+    policy.base.policy.save(tmp_path / "clone.safetensors")
+    for start in (run.path, tmp_path / "clone.safetensors"):
+        later = values(person, start={"actor": start})
+        assert later["base"] == str(start) and later["policy.correction"] < 0.2
 
 
-def test_only_the_start_of_a_chunk_is_played_and_its_draws_go_round():
+def test_only_the_start_of_a_chunk_is_played_and_its_draws_go_round(caplog):
     config = PolicyConfig(head="flow", whitened=True, chunk=4, played=2, hidden=(8,))
     actor = new_actor(box_spaces(2, 1), config)
     policy, obs, state, actions = TrainedPolicy(actor, Origin()), np.float32([0.3, -1]), None, []
@@ -99,6 +103,10 @@ def test_only_the_start_of_a_chunk_is_played_and_its_draws_go_round():
     turns = [0, *range(1, 16), 1, 2, 3, 4]
     chunks = actor.act(torch.tensor(obs).expand(20, 2), actor.steady_noise[turns]).detach()
     np.testing.assert_allclose(actions, chunks[:, :2].flatten(), atol=1e-6)
+    assert not caplog.text
+    for _ in range(10):
+        policy.predict(obs)
+    assert "keeps a state" in caplog.text
 
 
 def test_whitening_shows_a_small_difference_in_a_turned_frame_as_a_line():

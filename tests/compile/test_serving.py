@@ -47,4 +47,9 @@ def test_a_compiled_reward_learns_as_an_eager_one_and_its_env_keeps_up(pendulum_
         assert paid == pytest.approx(eager(obs, action, following), abs=1e-4)
         obs = following
     assert compiling == ["reward", "discriminator"]
+    compiled.net.share_memory()  # as sending it to another process does
+    for own in (compiled, eager):
+        own.update(batch[0], batch[0, :, :1], batch[1])
+    following, paid, *_ = env.step(action)
+    assert paid == pytest.approx(eager(obs, action, following), abs=1e-4)
     assert copy.deepcopy(env).step(action)[1] == pytest.approx(env.step(action)[1])

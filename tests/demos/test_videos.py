@@ -12,18 +12,19 @@ def greys(levels):
     return np.broadcast_to(np.uint8(levels)[:, None, None, None], (len(levels), 16, 32, 3)).copy()
 
 
-def write(root, version=3):
+def write(root, version=3, state=True):
     """A frame's brightness is ten times its action."""
     steps = np.split(np.arange(sum(LENGTHS)), np.cumsum(LENGTHS)[:-1])
-    write_filmed(root, [greys(10 * own) for own in steps], [own[:, None] + 0.0 for own in steps], version)
+    films, actions = [greys(10 * own) for own in steps], [own[:, None] + 0.0 for own in steps]
+    write_filmed(root, films, actions, version, state)
 
 
-@pytest.mark.parametrize("version", [2, 3])
-def test_each_step_gets_its_own_frame_and_the_next(version, tmp_path):
-    write(tmp_path, version)
+@pytest.mark.parametrize(("version", "state"), [(2, True), (3, True), (3, False)])
+def test_each_step_gets_its_own_frame_and_the_next(version, state, tmp_path):
+    write(tmp_path, version, state)
     for demos in (irl.load_demos(tmp_path), irl.load_demos([tmp_path, tmp_path], select=[5, 1])):
         seen, following = demos.observations[CAMERA], demos.next_observations[CAMERA]
-        assert seen.shape[1:] == (16, 32, 3) and not demos.unread
+        assert seen.shape[1:] == (16, 32, 3) and not demos.unread and (STATE in demos.observations) == state
         np.testing.assert_allclose(seen.mean((1, 2, 3)), 10 * demos.actions.ravel(), atol=3)
         steps = (following.mean((1, 2, 3)) - seen.mean((1, 2, 3)))[demos.has_successor]
         np.testing.assert_allclose(steps, 10, atol=4)

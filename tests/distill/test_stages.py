@@ -10,6 +10,8 @@ import torch
 
 import irl
 from irl.demos.dataset import joined
+from irl.distill.stages import Condition, _as_kept
+from irl.rewards.additive import Term
 from tests.support import envs
 from tests.support.runs import tiny, tiny_expert
 
@@ -110,3 +112,13 @@ def test_a_report_shows_the_conditions(run, tmp_path):
     irl.distill_reward(run, out=run.path / "distilled.safetensors")
     irl.report(run.path, out=tmp_path / "report.html")
     assert "column 2 - column 4" in (tmp_path / "report.html").read_text()
+
+
+def test_a_range_takes_in_where_its_term_is_kept_during_later_stages():
+    """A hand pushes a thing from 0.1 behind it, and then backs off to 0.3."""
+    thing = np.r_[np.zeros(5), np.linspace(0, 1, 10), np.ones(5)]
+    paths = np.stack([thing - np.r_[np.linspace(1, 0.1, 5), [0.1] * 10, [0.3] * 5], thing], -1)[None]
+    behind = Condition(Term("hand - thing", 0, 1, 1.0), -0.3, -0.3, way=0.7, unit=1, onset=0.2)
+    home = Condition(Term("thing", 1), 1, 1, way=1, unit=1, onset=0.7)
+    (first,), (last,) = _as_kept([[behind], [home]], paths)
+    assert (first.low, first.high) == pytest.approx((-0.3, -0.1)) and last == home

@@ -21,7 +21,7 @@ def write_video(path, frames, codec="libx264"):
         container.mux(stream.encode())
 
 
-def write_filmed(root, films, actions, version=3):
+def write_filmed(root, films, actions, version=3, state=True):
     """`films` has each episode's frames. From version 3, two episodes share a video."""
     lengths = [len(film) for film in films]
     table = {
@@ -30,6 +30,8 @@ def write_filmed(root, films, actions, version=3):
         "episode_index": np.repeat(range(len(films)), lengths),
         "frame_index": np.concatenate([np.arange(length) for length in lengths]),
     }
+    if not state:
+        del table[STATE]
     for folder in ("data/chunk-000", "meta/episodes/chunk-000"):
         (root / folder).mkdir(parents=True)
     pq.write_table(pa.table(table), root / "data/chunk-000/file-000.parquet")

@@ -13,6 +13,7 @@ from irl.config.reading import ReadConfig
 from irl.core.trees import Tree
 from irl.demos.assemble.clocks import stated_rate
 from irl.demos.assemble.inputs import is_left_out
+from irl.demos.assemble.names import role_of
 from irl.demos.dataset import Demos
 from irl.demos.read.arrow import columns, read_table
 from irl.demos.read.videos import FOOTAGE, Video
@@ -21,7 +22,8 @@ from irl.demos.successors import Successors
 from irl.errors import InputError
 from irl.io.untrusted import SizeLimit
 
-INFO = "meta/info.json"
+INFO, STATE = "meta/info.json", "observation.state"
+NO_FOOTAGE = np.empty(0, FOOTAGE)
 
 
 def read_lerobot(
@@ -37,8 +39,11 @@ def read_lerobot(
     stated = [*features, *sorted(path.name for path in root.glob("videos/**/observation.*") if path.is_dir())]
     unread = [name for name in stated if name.startswith("observation.") and name not in record]
     cameras = _cameras(root, unread, record, read, limit)
+    is_blind = cameras and not any(role_of(name) == "observations" for name in record)
+    numbered = [*cameras, *([STATE] if is_blind else [])]  # the cameras need an observation to stand beside
     whole = LazyRecord(
-        [*record, *cameras], lambda name: np.arange(len(cameras[name])) if name in cameras else record[name]
+        [*record, *numbered],
+        lambda name: np.arange(len(record["frame_index"])) if name in numbered else record[name],
     )
     unread = [name for name in dict.fromkeys(unread) if name not in cameras]
     source = replace(
@@ -49,7 +54,7 @@ def read_lerobot(
         columns={key: _column_names(feature.get("names")) for key, feature in features.items()},
         tasks=_task_names(root / "meta", limit),
     )
-    return source, cameras
+    return source, cameras | ({STATE: NO_FOOTAGE} if is_blind else {})
 
 
 def with_footage(demos: Demos, cameras: dict[str, np.ndarray]) -> Demos:
@@ -57,7 +62,8 @@ def with_footage(demos: Demos, cameras: dict[str, np.ndarray]) -> Demos:
 
     def filmed(tree: Tree, footage: np.ndarray | None = None) -> Tree:
         if isinstance(tree, dict):
-            return {name: filmed(part, cameras.get(name)) for name, part in tree.items()}
+            real = (name for name in tree if cameras.get(name) is not NO_FOOTAGE)
+            return {name: filmed(tree[name], cameras.get(name)) for name in real}
         if footage is None:
             return tree
         if isinstance(tree, Successors):
@@ -73,6 +79,11 @@ def _cameras(
     root: Path, names: list[str], record: Record, read: ReadConfig, limit: SizeLimit
 ) -> dict[str, np.ndarray]:
     """Who names the observation has named all of it. A camera with no files at all stays unread."""
+    if named := [name for name in names if name in read.observations]:
+        raise InputError(
+            f"--read.observations joins numbers, and {named[0]} is a video. Without that flag it is read, "
+            "and other inputs can be left out with --read.without."
+        )
     if read.observations or not (find_spec("av") and {"episode_index", "frame_index"} <= record.keys()):
         return {}
     folders = [path for path in root.glob("videos/**/observation.*") if any(path.glob("**/*.mp4"))]
@@ -99,7 +110,9 @@ def _places(root: Path, camera: str, limit: SizeLimit) -> dict[int, tuple[Path, 
     """Each episode's file, and the second at which it begins there. Before version 3, each has its own."""
     if own := [*root.glob(f"videos/**/{glob.escape(camera)}/episode_*.mp4")]:
         return {int(path.stem.removeprefix("episode_")): (path, 0) for path in own}
-    table = columns(sorted(root.glob("meta/episodes/**/[!.]*.parquet")), limit)
+    if not (tables := sorted(root.glob("meta/episodes/**/[!.]*.parquet"))):
+        raise InputError("It lacks meta/episodes, which says where each episode is in the videos.")
+    table = columns(tables, limit)
     fields = (table[f"videos/{camera}/{name}"] for name in ("chunk_index", "file_index", "from_timestamp"))
     return {
         episode: (root / "videos" / camera / f"chunk-{int(chunk):03}/file-{int(file):03}.mp4", seconds)
