@@ -49,10 +49,9 @@ def _noise_scale(context: Context[Any]) -> np.ndarray | None:
     coding = context.spaces.coding
     if not (context.cloning and coding.reach):
         return None
-    share = np.subtract(coding.reach.high, coding.reach.low) / coding.scale / default.NARROW_ACTION
-    return np.where(share > 0, share.clip(max=1), 1).astype(
-        np.float32
-    )  # a constant says nothing of its scale
+    share = np.subtract(coding.reach.high, coding.reach.low) / (2 * coding.scale)
+    is_narrow = (share > 0) & (share < default.NARROW_ACTION)  # a constant says nothing of its scale
+    return np.where(is_narrow, share, 1).astype(np.float32)
 
 
 class SAC(nn.Module):

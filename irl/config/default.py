@@ -183,7 +183,7 @@ LOG_STD_RANGE = (-5.0, 2.0)  # of the policy's noise
 SPARSE_SHARE = 0.5  # a column that is zero in more of the demos' rows than this is sparse
 SPARSE_REACH = 1 / 3  # the most that a sparse column departs from its mean, once scaled
 OUTPUT_GAIN = 0.01  # on the first weights of the actor's last layer, so that it starts out centred
-NARROW_ACTION = 0.6  # a clone explores less in an action whose demos span less than this, of a range of 2
+NARROW_ACTION = 0.125  # where the demos use less of its range than this, its noise is scaled to theirs
 
 # Noise columns, which no network reads
 LEAST_NOISE_ROWS = 100  # independent ones, from which a column is judged

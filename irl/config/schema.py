@@ -232,6 +232,7 @@ class ImitationConfig(Config, frozen=True):
     episodes: Annotated[Count | None, doc("use the first N episodes of those; by default all")] = None
     subsample: Annotated[Count, doc("keep every K-th transition of each episode")] = 1
     hold_last: Annotated[bool, doc("pad short demos with their last state")] = False
+    end_last: Annotated[bool, doc("take short demos to have terminated, as wanted")] = False
     trust_demos: Annotated[bool, doc("use demos that the env contradicts")] = False
     keep_pauses: Annotated[bool, doc("also learn from the demos' pauses")] = False
     keep_noise: Annotated[bool, doc("also learn from columns of pure noise")] = False

@@ -171,6 +171,12 @@ class Demos:
         terminated[rows], truncated[rows] = False, True
         return replace(self, terminated=terminated, truncated=truncated)
 
+    def ended_before(self, limit: int) -> Self:
+        """Each episode that stops before a time limit terminates, as when an operator stops at the goal."""
+        terminated = self.terminated.copy()
+        terminated[self.episode_ends[self.lengths < limit] - 1] = True
+        return replace(self, terminated=terminated)
+
     def held_until(self, limit: int) -> Self:
         """Each episode that stops before a time limit without terminating stays in its last state till then.
 

@@ -44,6 +44,8 @@ def training_data(
 
     noise = _noise(demos, spaces, config)
     relations = _relations(demos, spaces, config, noise)
+    if config.end_last:
+        demos = demos.ended_before(time_limit)
     if config.hold_last:
         demos = demos.held_until(time_limit)
     layout["proposals"] = proposals = _proposals(base, demos, spaces) if base else None

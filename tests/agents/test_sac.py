@@ -116,4 +116,4 @@ def test_a_clone_explores_less_where_the_demos_hardly_use_an_action(tmp_path, tr
         return drawn.std()
 
     assert noise(2) == pytest.approx(1, abs=0.05)
-    assert noise(0.1) == pytest.approx(0.1 / 0.6, abs=0.01)  # the bounds are at 2
+    assert noise(0.1) == pytest.approx(0.05, abs=0.01)  # the bounds are at 2
