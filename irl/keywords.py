@@ -126,6 +126,7 @@ class TrainSettings(ExpertSettings, total=False):
     episodes: int | None
     subsample: int
     hold_last: bool
+    end_last: bool
     trust_demos: bool
     keep_pauses: bool
     keep_noise: bool

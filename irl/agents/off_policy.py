@@ -235,7 +235,7 @@ class ActorCriticLearner(OffPolicyLearner):
 def new_critics(actor: Actor, config: ActorCriticConfig) -> nn.Sequential:
     """They take a continuous action as an input, and have an output for each discrete one."""
     size = actor.spaces.action_size
-    inputs, outputs = (0, size) if actor.spaces.discrete else (size, 1)
+    inputs, outputs = (0, size) if actor.spaces.discrete else (actor.judged_size, 1)
     critics = actor.new_ensemble(config.critics, [*config.critic_hidden, outputs], inputs, config.critic_norm)
     return critics.append(Scale(config.critic_scale)) if config.critic_scale != 1 else critics
 
@@ -245,7 +245,7 @@ def q_values(critics: nn.Module, actor: Actor, obs: Tensor, action: Tensor) -> T
     state = actor.normalizer(obs)
     if actor.spaces.discrete:
         return (critics(state) * action).sum(-1)
-    return critics(torch.cat([state, action], dim=-1)).squeeze(-1)
+    return critics(torch.cat([state, actor.judged(obs, action)], dim=-1)).squeeze(-1)
 
 
 def clipped_double_q(q: Tensor) -> Tensor:

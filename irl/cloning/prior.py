@@ -191,7 +191,7 @@ class BCRegularizer(Learner):
         self.batch_size = config.batch_size if config.weight else 0
         self.anchor: Anchor | None = None
         if (context.cloning or context.base) and config.anchor_weight and not sibling:
-            kind = FadingAnchor if config.anchor_episodes else CalibratedAnchor
+            kind = UniformAnchor if config.anchor_episodes or context.base else CalibratedAnchor
             self.anchor = kind(context, config)
         self.modules = {self.name: self.anchor} if self.anchor else {}
 
@@ -271,15 +271,16 @@ class CalibratedAnchor(Anchor):
         return {"weight": self.weight * self.unit / self.ensemble.least_variance}
 
 
-class FadingAnchor(Anchor):
-    """That of DQN and of a base. It is the same in every state, and fades with each finished episode."""
+class UniformAnchor(Anchor):
+    """That of DQN and of a base. It is the same in every state, and may fade with each finished episode."""
 
     def hold(self, clone: Actor) -> None:
         super().hold(clone)
         self.weight.fill_(self.config.anchor_weight)
 
     def update(self, context: Context[Any], steps: range) -> Metrics:
-        assert self.config.anchor_episodes
+        if not self.config.anchor_episodes:
+            return {"weight": self.weight}
         replay, spaces = context.replay, context.spaces
         finished = replay.ends_episode(replay.newest(len(steps))).sum()
         episodes = self.config.anchor_episodes * spaces.action_size * spaces.tasks

@@ -45,8 +45,6 @@ def _base_conflicts(config: Config, task: Traits) -> Iterator[str]:
         yield "--base is corrected online, by --agent sac and a method that gives it a reward."
     if not policy.correction:
         yield "With a policy.correction of 0, the --base could not be corrected."
-    if isinstance(config, ImitationConfig) and not config.cloning.anchor_episodes:
-        yield "The anchor to a --base fades, so it needs cloning.anchor_episodes."
     unfit = {
         "a vector env": task.vector,
         "a family of tasks or a team": task.tasks > 1 or policy.agents != "joint",

@@ -49,6 +49,8 @@ PEOPLE: Settings = {
     "validation": {"share": 0.0},
     "relations": "none",
 }
+# The reward can hardly tell such a clone from its demos, so a correction that was let go would follow noise.
+CORRECTING_PEOPLE: Settings = {"cloning": {"weight": 0.0, "anchor_weight": 10.0, "anchor_episodes": None}}
 
 FAMILY: Settings = {"policy": {"task_heads": True}}
 

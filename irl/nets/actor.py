@@ -100,6 +100,14 @@ class Actor(nn.Module):
     def log_prob(self, obs: Tensor, action: Tensor) -> Tensor:
         return self(obs).log_prob(action)
 
+    def judged(self, obs: Tensor, action: Tensor) -> Tensor:
+        """The action as critics see it, in `judged_size` columns."""
+        return action
+
+    @property
+    def judged_size(self) -> int:
+        return self.spaces.action_size
+
     def cloning_errors(self, obs: Tensor, action: Tensor, noise: Tensor) -> Tensor:
         """One for each row. `noise` is from `cloning_noise`."""
         return self(obs).cloning_error(action)

@@ -2,8 +2,8 @@
 
     action = clip(base's action + bound * tanh(u)),    u ~ Normal(mean(s, base's action), std)
 
-The base's action is stored ahead of each observation, so no update calls the base. Critics and rewards read
-the observation and the whole action, and know nothing of the base.
+The base's action is stored ahead of each observation, so no update calls the base. Rewards read the
+observation and the whole action, and know nothing of the base.
 """
 
 from typing import Any, NamedTuple
@@ -41,8 +41,8 @@ class Corrected(NamedTuple):
         return self.correction.log_prob((action - self.base) / self.bound)
 
     def cloning_error(self, action: Tensor) -> Tensor:
-        """Before the clip, which would leave it no slope where the base is at a bound."""
-        return (self.base + self.bound * self.correction.mode() - action).square().mean(-1)
+        """In units of the bound, and before the clip, which has no slope where the base is at its limit."""
+        return (self.correction.mode() - (action - self.base) / self.bound).square().mean(-1)
 
     def _applied(self, correction: Tensor) -> Tensor:
         return (self.base + self.bound * correction).clamp(-1, 1)
@@ -68,6 +68,14 @@ class CorrectingActor(Actor):
         correction = self.distribution(self.net(torch.cat([self.normalizer(obs), base], -1)), None)
         assert isinstance(correction, SquashedGaussian)
         return Corrected(base, 2 * self.config.correction, correction)
+
+    def judged(self, obs: Tensor, action: Tensor) -> Tensor:
+        """With the correction in units of its bound, since a small one is lost in the whole action."""
+        return torch.cat([action, (action - obs[..., : self.action_size]) / (2 * self.config.correction)], -1)
+
+    @property
+    def judged_size(self) -> int:
+        return 2 * self.action_size
 
 
 class _OfTheObservation(Normalizer):

@@ -1,19 +1,24 @@
 """What a run makes of a person's demos: a clone that fits them, which an online run then corrects."""
 
 import logging
+from contextlib import suppress
+from pathlib import Path
 
 from irl.config import presets
 from irl.config.fields import Settings
-from irl.config.layers import dotted, merge
-from irl.config.schema import ImitationConfig
+from irl.config.layers import Layer, dotted, merge
+from irl.config.resolve import C, Layered
+from irl.config.schema import Config, ImitationConfig
 from irl.demos.check.shapes import match_shapes, require_finite
 from irl.demos.dataset import Demos
 from irl.demos.people import persons_manner
 from irl.envs.factory import EnvFactory
 from irl.errors import InputError
+from irl.io.naming import name_of
+from irl.nets.encoders import OwnEncoder
 from irl.nets.heads import FLOW_STD, WhitenedFlowActor
 from irl.policies.corrected import CorrectedPolicy
-from irl.policies.loading import LoadedPolicy
+from irl.policies.loading import PolicySource, find_policy
 from irl.policies.trained import TrainedPolicy
 
 log = logging.getLogger(__name__)
@@ -31,19 +36,31 @@ _OWN_CHOICES = ("policy.", "validation.", "start.", "encoder.own", "paper", "bas
 _ONLINE_CHOICES = ("cloning.", "agent", "replay.hindsight", "novelty.weight", "weights", "overlap")
 
 
-def going_on_from(start: LoadedPolicy) -> Settings:
-    """A person's clone cannot be trained online, so a run that starts from one corrects it by so much."""
-    if isinstance(start, CorrectedPolicy) and start.base.name == OWN_CLONE:
-        spread = start.actor.config.correction
-    elif isinstance(start, TrainedPolicy) and isinstance(start.actor, WhitenedFlowActor):
-        spread = float(start.actor.spread.mean()) * FLOW_STD / 2
+def going_on(asked: Layered[C], base: PolicySource | None, network: OwnEncoder | None) -> Layered[C]:
+    """From a person's clone, as the base or the start. It cannot be trained online, so it is corrected."""
+    config = asked.config
+    named = config.base or config.start.actor
+    if named and Path(named).exists():
+        with suppress(InputError):  # the run will say so when it loads it
+            base = find_policy(Path(named).resolve(), network=network)
+    if isinstance(base, CorrectedPolicy) and base.base.name == OWN_CLONE:
+        spread = base.actor.config.correction
+    elif isinstance(base, TrainedPolicy) and isinstance(base.actor, WhitenedFlowActor):
+        spread = float(base.actor.spread.mean()) * FLOW_STD / 2
     else:
-        return {}
-    return _corrected_by(spread)
+        return asked
+    if getattr(config, "method", None) in ("bc", "marwil", "iql"):
+        return asked
+    if not config.base:
+        asked = asked.over("saved start", {"start": {"actor": None}, "base": name_of(named)})
+    return asked.under(Layer("a person's clone", _correcting(spread, config)))
 
 
-def _corrected_by(spread: float) -> Settings:
-    return {"policy": {"correction": min(max(round(spread, 3), LEAST_CORRECTION), 1.0)}}
+def _correcting(spread: float, config: Config) -> Settings:
+    settings = {"policy": {"correction": min(max(round(spread, 3), LEAST_CORRECTION), 1.0)}}
+    if not isinstance(config, ImitationConfig):
+        return settings
+    return settings | presets.CORRECTING_PEOPLE | {"end_last": not config.hold_last}
 
 
 def called_for(demos: Demos, asked: Settings, config: ImitationConfig, env: EnvFactory) -> Settings:
@@ -65,7 +82,7 @@ def called_for(demos: Demos, asked: Settings, config: ImitationConfig, env: EnvF
         return {}
     if can_correct:
         log.info("The demos look like a person's, so the run corrects a clone that fits them. %s", _OFF)
-        return {"base": OWN_CLONE} | _corrected_by(manner.spread)
+        return {"base": OWN_CLONE} | _correcting(manner.spread, config)
     log.info("The demos look like a person's, so the policy is a flow over chunks of actions. %s", _OFF)
     policy = {"chunk": 2 * manner.held, "played": manner.held, "angles": manner.angles}
     updates = dotted(asked).get("cloning.steps") or min(max(demos.steps, LEAST_UPDATES), MOST_UPDATES)

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ from irl.nets.encoders import OwnEncoder
 from irl.policies.corrected import Base
 from irl.policies.devices import is_device
 from irl.policies.given_rewards import RewardSource, settings_for
-from irl.policies.loading import LoadedPolicy, PolicySource, find_policy, load_expert
+from irl.policies.loading import LoadedPolicy, PolicySource, load_expert
 from irl.runs import people
 from irl.runs.actions import with_gate
 from irl.runs.choosing import env_for
@@ -133,13 +133,7 @@ def _with_given(asked: Layered[C], env: EnvSource | None, given: Given) -> Layer
         asked = asked.over("argument", {"base": name_of(given.base)})
     if given.network is not None:
         asked = asked.over("argument", {"encoder": {"own": True}})
-    start = asked.config.start.actor
-    is_online = getattr(asked.config, "method", None) not in ("bc", "marwil", "iql")
-    if start and is_online and Path(start).exists() and not asked.config.base:
-        with suppress(InputError):  # which is raised again below
-            if correcting := people.going_on_from(find_policy(Path(start).resolve(), network=given.network)):
-                asked = asked.over("saved start", {"start": {"actor": None}, "base": name_of(start)})
-                asked = asked.under(Layer("saved start", correcting))
+    asked = people.going_on(asked, given.base, given.network)
     inherited = inherited_settings(asked.config.start, given.network)
     asked, related = asked.under(Layer("saved start", inherited)), "related" in inherited.get("encoder", {})
     if asked.config.encoder.related != related:  # the settings are those of another run

@@ -58,7 +58,8 @@ def test_choices_that_last_get_a_flow_over_chunks_and_white_noise_does_not(perso
     chosen = values(person, method="bc")
     assert (chosen["policy.head"], list(chosen["policy.angles"])) == ("flow", [1])
     assert 6 <= chosen["policy.played"] == chosen["policy.chunk"] / 2
-    assert values(person)["base"] == "(clone)"
+    online = values(person)
+    assert (online["base"], online["end_last"], online["cloning.anchor_episodes"]) == ("(clone)", True, None)
     for demos, settings in (
         (wandering(0), {}),
         (person, {"policy": {"head": "gaussian"}}),
@@ -89,8 +90,8 @@ def test_an_online_run_starts_from_that_clone_and_keeps_it(person, tmp_path, mon
     assert policy.base.policy.actor.config.whitened and policy.actor.config.correction < 0.05
     policy.base.policy.save(tmp_path / "clone.safetensors")
     for start in (run.path, tmp_path / "clone.safetensors"):
-        later = values(person, start={"actor": start})
-        assert later["base"] == str(start) and later["policy.correction"] < 0.2
+        for later in values(person, start={"actor": start}), values(person, base=start):
+            assert later["base"] == str(start) and later["policy.correction"] < 0.2
 
 
 def test_only_the_start_of_a_chunk_is_played_and_its_draws_go_round(caplog):
@@ -116,3 +117,8 @@ def test_whitening_shows_a_small_difference_in_a_turned_frame_as_a_line():
     inputs, wanted = whitening(obs, obs), gap * turn.deg2rad().cos()
     weights = inputs.T @ wanted / len(obs)  # which is least squares, if they are white
     assert (inputs @ weights - wanted).std() < 0.6 * wanted.std()
+
+
+def test_only_episodes_that_stop_early_are_taken_as_ended():
+    demos = irl.Demos.from_arrays(np.zeros((8, 1)), episode_ends=[3, 8])
+    assert np.flatnonzero(demos.ended_before(5).terminated).tolist() == [2]

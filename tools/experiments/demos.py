@@ -57,15 +57,25 @@ def arm_env(task: str, rewards: bool, disguise: Disguise | None = None) -> dict[
     return {"env": "irl/MetaWorld-v0", "env_kwargs": {"task": task, "rewards": rewards}}
 
 
-def scripted_arm(task: str, seed: int, actions: bool, disguise: Disguise | None = None) -> irl.Demos:
-    """The first five successes of Meta-World's own controller, with no rewards and no marks."""
+def arm_controller(
+    task: str, disguise: Disguise | None = None, misreading: float = 0
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Meta-World's own. A `misreading` is added to the object's y."""
     from metaworld.policies import ENV_POLICY_MAP
 
     controller = ENV_POLICY_MAP[f"{task}-v3"]()
 
     def act(obs: np.ndarray) -> np.ndarray:
         own = disguise.plain(obs) if disguise else obs.copy()  # some controllers write to theirs
+        own[5] += misreading
         return controller.get_action(own).clip(-1, 1)
+
+    return act
+
+
+def scripted_arm(task: str, seed: int, actions: bool, disguise: Disguise | None = None) -> irl.Demos:
+    """The first five successes of Meta-World's own controller, with no rewards and no marks."""
+    act = arm_controller(task, disguise)
 
     def attempt(number: int) -> irl.Demos:
         return irl.record(act, **arm_env(task, True, disguise), episodes=1, seed=1000 * (seed + 1) + number)

@@ -15,7 +15,7 @@ from irl.envs.factory import choose_env
 from irl.evaluation.rollouts import random_return
 from irl.rewards.additive import AdditiveReward
 from tools.experiments.claims import EVALUATION
-from tools.experiments.demos import arm_env, scripted_arm
+from tools.experiments.demos import arm_controller, arm_env, scripted_arm
 from tools.experiments.disguise import Disguise
 from tools.experiments.trial import Trial
 
@@ -73,6 +73,15 @@ def arm(trial: Trial, task: str, actions: bool = True, disguised: bool = False) 
     run = trial.train(demos=demos, **arm_env(task, False, disguise))
     found = irl.evaluate(run, **arm_env(task, True, disguise), episodes=50, seed=trial.seed)
     return {"steps": run.metrics[-1]["step"], "success": found["success_rate"]}
+
+
+def corrected_arm(trial: Trial, task: str) -> Figures:
+    """The base is Meta-World's controller, with a camera that misplaces the object by 2.5 cm."""
+    base = arm_controller(task, misreading=0.025)
+    run = trial.train(demos=scripted_arm(task, trial.seed, actions=True), base=base, **arm_env(task, False))
+    success = partial(irl.evaluate, **arm_env(task, True), episodes=50, seed=trial.seed)
+    figures = {"success": success(run, base=base)["success_rate"], "base": success(base)["success_rate"]}
+    return {"steps": run.metrics[-1]["step"], **figures}
 
 
 def distilled_arm(trial: Trial, task: str, steps: int, true_reward: bool = False) -> Figures:
