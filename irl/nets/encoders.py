@@ -73,7 +73,8 @@ class Stem(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         width = math.prod(self.shape)
         features = self.encoder(x[..., :width].reshape(-1, *self.shape))
-        return torch.cat([features.reshape(*x.shape[:-1], -1), x[..., width:]], dim=-1)
+        features = features.reshape(*x.shape[:-1], -1)
+        return torch.cat([features, x[..., width:]], dim=-1) if x.shape[-1] > width else features
 
 
 class Convolutional(nn.Module):

@@ -22,8 +22,19 @@ def shifted(rows: Tensor, spaces: Spaces, most: int, rng: np.random.Generator, c
         for obs in (batch.obs, batch.next_obs):
             frames = obs[:, obs.shape[1] % spaces.obs_size :]  # past any action of a base
             pixels = frames.unflatten(1, (-1, spaces.obs_size))[..., part.columns].unflatten(2, image)
-            padding = [(0, 0)] * 3 + [(most, most)] * 2 + [(0, 0)]
-            padded = np.pad(pixels.numpy(force=True), padding, "edge")
-            crops = sliding_window_view(padded, image[1:3], axis=(3, 4))
-            pixels.copy_(torch.from_numpy(crops[each, :, :, down, right]).movedim(3, -1))
+            # A line's pixels and their channels are one axis here, so that each is copied in one piece.
+            lines = _padded(pixels.numpy(force=True), most)
+            crops = sliding_window_view(lines, (image.height, image.width * image.after), axis=(3, 4))
+            pixels.copy_(torch.from_numpy(crops[each, :, :, down, right * image.after]).view_as(pixels))
     return rows
+
+
+def _padded(pixels: np.ndarray, margin: int) -> np.ndarray:
+    """As `np.pad` with edges, in a third of its time. The last two axes come as one."""
+    *first, height, width, after = pixels.shape
+    padded = np.empty((*first, height + 2 * margin, width + 2 * margin, after), pixels.dtype)
+    lines = padded[..., margin:-margin, :, :]
+    lines[..., margin:-margin, :] = pixels
+    lines[..., :margin, :], lines[..., -margin:, :] = pixels[..., :1, :], pixels[..., -1:, :]
+    padded[..., :margin, :, :], padded[..., -margin:, :, :] = lines[..., :1, :, :], lines[..., -1:, :, :]
+    return padded.reshape(*padded.shape[:-2], -1)

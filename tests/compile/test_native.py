@@ -167,3 +167,17 @@ def test_a_compiler_that_fails_is_quoted_and_leaves_nothing(tmp_path, monkeypatc
     with pytest.raises(CannotCompile, match="unknown flag"):
         Program(lambda x: {"y": -x}, "test", [torch.ones(2)])
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("options", [{"stride": 2, "padding": 1}, {"padding": (0, 2), "dilation": 2}])
+def test_convolutions_and_their_first_two_derivatives(options):
+    def derivatives(*given):
+        x, weight, bias = given = [each.detach().requires_grad_() for each in given]
+        out = F.conv2d(x, weight, bias, **options)
+        first = torch.autograd.grad(out.square().sum() / 10, given, create_graph=True)
+        return [
+            each.detach() for each in (out, *first, *torch.autograd.grad(first[0].square().mean(), weight))
+        ]
+
+    program = check(derivatives, (3, 2, 7, 6), (5, 2, 3, 3), (5,))
+    assert not any("conv" in str(getattr(stage.args[0], "op", "")) for stage in program.stages)

@@ -19,8 +19,10 @@ import h5py
 import numpy as np
 
 import irl
+from examples.logs.demonstrators import lever
+from tools.experiments.demos import pixels
 
-ENVS = ("Hopper-v5", "Ant-v5")
+ENVS, TIMED_STEPS = ("Hopper-v5", "Ant-v5"), 4000
 UNWATCHED: dict[str, Any] = {"episodes": 1, "every": 10**9, "random_episodes": 1, "final_episodes": 0}
 
 
@@ -111,7 +113,34 @@ def reading(folder: Path) -> Timings:
         yield timing(f"`load_demos`, {episodes:,} groups of {steps:,} steps", [path])
 
 
-DOORS = {"loop": in_a_loop, "inspect": inspecting, "reading": reading}
+def learning(folder: Path) -> Timings:
+    """A step's time is the difference of a short run and a long one, which leaves out their start."""
+    floor = step_seconds(gym.make(ENVS[0], disable_env_checker=True), irl.record(ENVS[0], episodes=1).actions)
+    beside = partial(Timing, floor=f"a step of {ENVS[0]}", floor_seconds=floor)
+    train = partial(
+        irl.train, out=folder / "run", force=True, ignore_unused=True, distill=False, eval=UNWATCHED
+    )
+    kinds: dict[str, tuple[irl.Demos, dict[str, Any]]] = {
+        "imitation from 16x16 images": (pixels(0), {"cloning": {"steps": 20}}),
+        "offline cloning": (irl.record(ENVS[0], episodes=4), {"method": "bc", "validation": {"share": 0}}),
+        **{f"imitation on {name}": (irl.record(name, episodes=4), {}) for name in ENVS},
+    }
+    for kind, (demos, settings) in kinds.items():
+        short, long = (
+            seconds(partial(train, demos, steps=steps, **settings), turns=turns)
+            for steps, turns in [(2000, 2), (2000 + TIMED_STEPS, 1)]
+        )
+        yield beside(f"A step of {kind}", (long - short) / TIMED_STEPS)
+    distill = partial(irl.distill_reward, folder / "run", out=folder / "reward.safetensors", force=True)
+    yield beside(f"`distill_reward` on {ENVS[-1]}", seconds(distill, turns=1))
+    for episodes in (20, 200):
+        lever.write_log(log := folder / "lever.csv", episodes, seed=0)
+        read: Any = {"observations": lever.columns[:2], "actions": lever.columns[2:]}
+        infer = partial(irl.infer_reward, log, lever.formulas, constants=lever.constants, read=read)
+        yield beside(f"`infer_reward`, {episodes} episodes", seconds(infer, turns=1))
+
+
+DOORS = {"loop": in_a_loop, "inspect": inspecting, "reading": reading, "learning": learning}
 
 
 def readable(duration: float) -> str:
@@ -127,4 +156,6 @@ if __name__ == "__main__":
     for door in parser.parse_args().only:
         with tempfile.TemporaryDirectory() as work:
             for call, own, floor, least in DOORS[door](Path(work)):
-                print(f"| {call} | {readable(own)} | {floor} | {readable(least)} | {own / least:.2f} |")
+                print(
+                    f"| {call} | {readable(own)} | {floor} | {readable(least)} | {own / least:,.{2 if own < 100 * least else 0}f} |"
+                )

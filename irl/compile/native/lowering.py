@@ -14,6 +14,7 @@ C_TYPES = {torch.float32: "float", torch.int64: "long long", torch.bool: "bool"}
 
 # With several threads, torch's own product wins from about this many multiplications.
 THREADED_PRODUCT_SIZE = 2**22
+MOST_CONVOLVED_PIXELS = 64 * 64  # of an image. By then torch's own convolutions are nearly as quick.
 
 
 class Assign(NamedTuple):
@@ -201,6 +202,70 @@ def _layer_norm_backward(
         yield assign(out, "{rstd} * ({grad_out} - {share} * ({total} + {along} * " + normed + "))", **values)
 
 
+class _Patches:
+    """A convolution as a product of matrices, with a row for each place of the kernel (im2col)."""
+
+    def __init__(
+        self, input: Tensor, weight: Tensor, out: Tensor, scratch: Any, given: dict[str, Any]
+    ) -> None:
+        (count, channels, height, width), (down, across) = input.shape, given["padding"]
+        padded = scratch(input.new_empty(count, height + 2 * down, width + 2 * across, channels))
+        self.padded, self.image = padded, padded[:, down : down + height, across : across + width]
+        sizes, steps = weight.shape[2:], np.array(padded.stride()[1:3])
+        strides = [padded.stride(0), *(steps * given["stride"]), *(steps * given["dilation"]), 1]
+        self.windows = padded.as_strided([count, *out.shape[2:], *sizes, channels], strides)
+        self.patches = scratch(input.new_empty(self.windows.shape))
+        self.kernel = scratch(input.new_empty(*sizes, channels, len(weight)))
+        self.result = scratch(input.new_empty(out.movedim(1, -1).shape))
+        self.left, self.right = self.patches.flatten(3).flatten(0, 2), self.kernel.flatten(0, 2)
+
+    @staticmethod
+    def suit(input: Tensor, given: dict[str, Any]) -> bool:
+        is_plain = given["groups"] == 1 and not given["transposed"] and torch.get_num_threads() == 1
+        has_two_axes = input.ndim == 4 and len(given["padding"]) == 2
+        return is_plain and has_two_axes and input[0, 0].numel() <= MOST_CONVOLVED_PIXELS
+
+    def gather(self, input: Tensor) -> Iterator[Statement]:
+        yield assign(self.padded, "0")
+        yield assign(self.image, "{x}", x=input.movedim(1, -1))
+        yield assign(self.patches, "{x}", x=self.windows)
+
+
+def _convolution(
+    out: Tensor, input: Tensor, weight: Tensor, bias: Tensor | None, scratch: Any, **given: Any
+) -> Iterator[Statement]:
+    if _Patches.suit(input, given):
+        own = _Patches(input, weight, out, scratch, given)
+        yield from own.gather(input)
+        yield assign(own.kernel, "{x}", x=weight.permute(2, 3, 1, 0))
+        yield Product(own.result.flatten(0, 2)[None], own.left[None], own.right[None])
+        yield assign(out.movedim(1, -1), "{x} + {bias}", x=own.result, bias=0 if bias is None else bias)
+
+
+def _convolution_backward(
+    results: tuple[Any, ...], grad_output: Tensor, input: Tensor, weight: Tensor, scratch: Any, **given: Any
+) -> Iterator[Statement]:
+    if not _Patches.suit(input, given):
+        return
+    own, (of_input, of_weight, of_bias) = _Patches(input, weight, grad_output, scratch, given), results
+    gradient = own.result.flatten(0, 2)
+    yield assign(own.result, "{x}", x=grad_output.movedim(1, -1))
+    if of_bias is not None:
+        yield assign(of_bias, "{x}", "sum", x=gradient)
+    if of_weight is not None:
+        yield from own.gather(input)
+        yield Product(own.right[None], own.left.T[None], gradient[None])
+        yield assign(of_weight.permute(2, 3, 1, 0), "{x}", x=own.kernel)
+    if of_input is not None:
+        yield assign(own.kernel, "{x}", x=weight.permute(2, 3, 1, 0))
+        yield Product(own.left[None], gradient[None], own.right.T[None])
+        yield assign(own.padded, "0")
+        for row, column in np.ndindex(weight.shape[2:]):  # one at a time, since the windows overlap
+            place = own.windows[:, :, :, row, column]
+            yield assign(place, "{sum} + {x}", sum=place, x=own.patches[:, :, :, row, column])
+        yield assign(of_input.movedim(1, -1), "{x}", x=own.image)
+
+
 # A rule that yields nothing declines the operation.
 RULES: dict[str, Rule] = {
     "sum": _reduction("sum"),
@@ -214,6 +279,8 @@ RULES: dict[str, Rule] = {
     "stack": _stack,
     "slice_backward": _slice_backward,
     "select_backward": _select_backward,
+    "convolution": _convolution,
+    "convolution_backward": _convolution_backward,
     "native_layer_norm": _layer_norm,
     "native_layer_norm_backward": _layer_norm_backward,
 }
