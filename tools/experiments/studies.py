@@ -79,9 +79,11 @@ def corrected_arm(trial: Trial, task: str) -> Figures:
     """The base is Meta-World's controller, with a camera that misplaces the object by 2.5 cm."""
     base = arm_controller(task, misreading=0.025)
     run = trial.train(demos=scripted_arm(task, trial.seed, actions=True), base=base, **arm_env(task, False))
-    success = partial(irl.evaluate, **arm_env(task, True), episodes=50, seed=trial.seed)
-    figures = {"success": success(run, base=base)["success_rate"], "base": success(base)["success_rate"]}
-    return {"steps": run.metrics[-1]["step"], **figures}
+    alone, corrected = (
+        irl.evaluate(policy, **arm_env(task, True), episodes=50, seed=trial.seed)["success_rate"]
+        for policy in (base, irl.load_policy(run, base=base))
+    )
+    return {"steps": run.metrics[-1]["step"], "success": corrected, "base": alone}
 
 
 def distilled_arm(trial: Trial, task: str, steps: int, true_reward: bool = False) -> Figures:

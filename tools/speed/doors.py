@@ -23,7 +23,7 @@ from examples.logs.demonstrators import lever
 from tools.experiments.demos import pixels
 
 ENVS, TIMED_STEPS = ("Hopper-v5", "Ant-v5"), 4000
-UNWATCHED: dict[str, Any] = {"episodes": 1, "every": 10**9, "random_episodes": 1, "final_episodes": 0}
+UNWATCHED: Any = {"episodes": 1, "every": 10**9, "random_episodes": 1, "final_episodes": 0}
 
 
 class Timing(NamedTuple):
@@ -90,7 +90,7 @@ def reading(folder: Path) -> Timings:
         group["rewards"], group["timeouts"] = np.ones(steps), np.arange(steps) == steps - 1
 
     def by_h5py(files: list[Path]) -> None:
-        arrays = []
+        arrays: list[Any] = []
         for path in files:
             with h5py.File(path) as file:
                 groups = [file] if "observations" in file else file.values()
@@ -156,6 +156,5 @@ if __name__ == "__main__":
     for door in parser.parse_args().only:
         with tempfile.TemporaryDirectory() as work:
             for call, own, floor, least in DOORS[door](Path(work)):
-                print(
-                    f"| {call} | {readable(own)} | {floor} | {readable(least)} | {own / least:,.{2 if own < 100 * least else 0}f} |"
-                )
+                ratio = f"{own / least:.2f}" if own < 100 * least else f"{own / least:,.0f}"
+                print(f"| {call} | {readable(own)} | {floor} | {readable(least)} | {ratio} |", flush=True)
