@@ -5,6 +5,7 @@ A `Child` is a fresh Python, on any system. A `Fork` is for a call that needs it
 pool's worker, and its children live on when the parent is killed.
 """
 
+import gc
 import os
 import pickle
 import select
@@ -104,6 +105,8 @@ class Fork:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             self._pid = os.fork()
         if self._pid == 0:
+            # Freeing its parent's garbage, such as a video decoder, could wait on threads that it lacks.
+            gc.freeze()
             os.close(reader)
             _call(function, writer)
         os.close(writer)

@@ -17,7 +17,7 @@ from tests.support.runs import box_spaces, tiny, tiny_expert
 def regularizer(actor, cloning):
     config = SimpleNamespace(cloning=cloning)
     parts = {"spaces": actor.spaces, "cloning": SimpleNamespace(ensemble=Ensemble(actor))}
-    return BCRegularizer(SimpleNamespace(actor=actor, config=config, **parts))
+    return BCRegularizer(SimpleNamespace(actor=actor, config=config, base=None, **parts))
 
 
 def actions_of(actor, obs):

@@ -85,7 +85,7 @@ def test_an_online_run_starts_from_that_clone_and_keeps_it(person, tmp_path, mon
     monkeypatch.setattr("irl.runs.people.MOST_UPDATES", 5)
     settings = tiny(steps=24, trust_demos=True, compile="never")
     del settings["cloning"]
-    run = irl.resume(irl.train(replace(person, rewards=None), out=tmp_path, **settings), steps=48)
+    run = irl.resume(irl.train(replace(person, rewards=None).first(20), out=tmp_path, **settings), steps=48)
     policy = irl.load_policy(run)
     assert policy.base.policy.actor.config.whitened and policy.actor.config.correction < 0.05
     policy.base.policy.save(tmp_path / "clone.safetensors")

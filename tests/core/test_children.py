@@ -1,5 +1,6 @@
 """No child outlives a parent that is killed, and a fork leaves no trace but its answer."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -59,3 +60,21 @@ def test_a_fork_answers_at_any_length_and_prints_nothing_twice(tmp_path, monkeyp
         with closing(Fork(lambda: print("inside") or "x" * 10**6)) as fork:
             assert len(fork.result()) == 10**6
     assert (tmp_path / "printed").read_text() == "before\ninside\n"
+
+
+def test_a_fork_leaves_its_parents_garbage_alone():
+    freed = []
+
+    class Cycle:
+        def __del__(self):
+            freed.append(True)
+
+    gc.disable()
+    try:
+        garbage = Cycle()
+        garbage.itself = garbage
+        del garbage
+        with closing(Fork(lambda: (gc.collect(), freed)[1], unwatched=True)) as fork:
+            assert fork.result() == []
+    finally:
+        gc.enable()

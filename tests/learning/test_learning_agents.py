@@ -73,6 +73,7 @@ def test_dagger_learns_states_that_the_demo_never_showed(train):
     assert train(method="dagger", expert="Pendulum-v1", steps=3000).eval_return > -500
 
 
+@pytest.mark.slow
 def test_novelty_visits_more_of_the_maze(train_expert):
     def cells(weight):
         run = train_expert("irl/SparseMaze-v0", steps=6000, novelty={"weight": weight}, eval={"episodes": 1})

@@ -17,7 +17,9 @@ def write_video(path, frames, codec="libx264"):
         stream = container.add_stream(codec, rate=FPS, options={"crf": "4", "g": "4"})
         stream.height, stream.width = frames[0].shape[:2]
         for frame in frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
+            container.mux(
+                stream.encode(av.VideoFrame.from_ndarray(frame).reformat(format="yuv420p", threads=1))
+            )
         container.mux(stream.encode())
 
 

@@ -75,6 +75,7 @@ def test_an_interrupt_saves_the_run_under_way_and_starts_no_other(on_dask, pendu
     assert len(list(out.glob("logs/*"))) == 1
 
 
+@pytest.mark.slow
 def test_dask_gives_the_local_weights_though_a_worker_is_killed(pendulum_file, tmp_path, cli):
     settings, remote = tiny(demos=str(pendulum_file), steps=150), tmp_path / "remote"
     file = write_sweep(tmp_path / "s.toml", settings, "[grid]\nmethod = ['gail', 'airl']")

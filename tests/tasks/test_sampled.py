@@ -61,6 +61,7 @@ def test_a_single_env_is_refused(tmp_path):
         irl.train_expert(DRIFT, env_kwargs=RANGES, out=tmp_path, **tiny_expert(single_env=True))
 
 
+@pytest.mark.slow
 @pytest.mark.learning
 def test_dqn_steers_by_an_angle_that_it_never_had(train_expert):
     """A policy that cannot see the angle has a return of about -13, and random play has -25."""

@@ -50,7 +50,7 @@ class Filmed:
     def __getitem__(self, rows: slice) -> np.ndarray:
         frames = np.empty((len(self.footage[rows]), *self.shape[1:]), np.uint8)
         for frame, (video, number) in zip(frames, self.footage[rows], strict=True):
-            picture = self._decode(video, int(number)).to_ndarray(format="rgb24")
+            picture = self._decode(video, int(number)).to_ndarray(format="rgb24", threads=1)
             if picture.shape != frame.shape:
                 raise InputError(f"{video.path} has frames of another size than its camera's first video.")
             frame[:] = picture
