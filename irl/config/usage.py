@@ -41,7 +41,7 @@ SWITCHES = {
         "policy.state_dependent_std",
     ),
     *("env_kwargs", "workers.scheduler", "trust_demos", "keep_pauses", "keep_noise", "ignore_unused"),
-    "distill",
+    *("distill", "end_last"),
 }
 
 NOT_FOR_POINTS = (
@@ -113,10 +113,11 @@ def _method(config: ImitationConfig, task: Traits) -> Rules:
     method = config.method
     yield f"the method is {method}", tuple(name for name in METHODS if name != method)
     if config.demo_free:
-        of_demos = ("read", "subsample", "trust_demos", "keep_pauses", "keep_noise")
+        of_demos = ("read", "subsample", "trust_demos", "keep_pauses", "keep_noise", "end_last")
         yield f"{method} learns from the env alone", ("cloning", *of_demos)
     if config.matches_points or config.reads_motion:
         yield "points and clips of motion are not cloned", ("keep_pauses", "keep_noise")
+        yield "points and clips of motion have no endings", ("end_last",)
     if reason := why_no_relations(config, task):
         yield reason, ("relations",)
     if reason := _why_no_distilling(config, task):

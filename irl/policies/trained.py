@@ -58,13 +58,7 @@ class TrainedPolicy(Summarised):
         """
         obs = self._encode(observation)
         if self._state_size:
-            self._stateless_calls = (
-                self._stateless_calls + 1 if state is None and episode_start is None else 0
-            )
-            if self._stateless_calls == FORGOTTEN_CALLS:
-                log.warning(
-                    "This policy keeps a state, and acts worse without it: pass each call the last one's."
-                )
+            self._note_state(is_given=state is not None or episode_start is not None)
         return self._act(obs, self._state(obs.shape[:-1], state, episode_start), deterministic)
 
     @torch.no_grad()
@@ -103,6 +97,11 @@ class TrainedPolicy(Summarised):
         origin = msgspec.structs.replace(self.origin, env_kwargs=hidden(self.origin.env_kwargs))
         header = {"kind": self.kind, "spaces": self.actor.spaces.state(), **networks, "origin": origin}
         return header | {"weights": weights_of(self.actor)}
+
+    def _note_state(self, is_given: bool) -> None:
+        self._stateless_calls = 0 if is_given else self._stateless_calls + 1
+        if self._stateless_calls == FORGOTTEN_CALLS:
+            log.warning("This policy keeps a state, and acts worse without it. Pass it from call to call.")
 
     def _encode(self, observation: Any) -> np.ndarray:
         obs = self.spaces.encode_obs(observation)

@@ -161,7 +161,7 @@ def _settle(asked: Layered[C], env: EnvFactory, given: Given, **of_demos: Any) -
 
 
 def _base(config: Config, env: EnvFactory, given: Given) -> Base | None:
-    if not config.base or config.base == people.OWN_CLONE:
+    if not config.base or (config.base == people.OWN_CLONE and isinstance(config, ImitationConfig)):
         return None
     base = Base.named_by_file(config.base) if given.base is None else Base.given(given.base)
     return base.ready_for(env.spaces, config)

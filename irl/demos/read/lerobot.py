@@ -39,8 +39,8 @@ def read_lerobot(
     stated = [*features, *sorted(path.name for path in root.glob("videos/**/observation.*") if path.is_dir())]
     unread = [name for name in stated if name.startswith("observation.") and name not in record]
     cameras = _cameras(root, unread, record, read, limit)
-    is_blind = cameras and not any(role_of(name) == "observations" for name in record)
-    numbered = [*cameras, *([STATE] if is_blind else [])]  # the cameras need an observation to stand beside
+    lacks_state = cameras and not any(role_of(name) == "observations" for name in record)
+    numbered = [*cameras, *([STATE] if lacks_state else [])]  # cameras need an observation to stand beside
     whole = LazyRecord(
         [*record, *numbered],
         lambda name: np.arange(len(record["frame_index"])) if name in numbered else record[name],
@@ -54,7 +54,7 @@ def read_lerobot(
         columns={key: _column_names(feature.get("names")) for key, feature in features.items()},
         tasks=_task_names(root / "meta", limit),
     )
-    return source, cameras | ({STATE: NO_FOOTAGE} if is_blind else {})
+    return source, cameras | ({STATE: NO_FOOTAGE} if lacks_state else {})
 
 
 def with_footage(demos: Demos, cameras: dict[str, np.ndarray]) -> Demos:
