@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from irl.commands.export import export as export
     from irl.commands.fit import fit_discriminator as fit_discriminator
     from irl.commands.inspect import inspect_demos as inspect_demos
-    from irl.commands.train import resume as resume
+    from irl.commands.resume import resume as resume
     from irl.commands.train import train as train
     from irl.commands.train import train_expert as train_expert
     from irl.demos.dataset import Demos as Demos
@@ -62,7 +62,7 @@ _HOMES = {
     "pretrain": "more.pretraining.command",
     "record": "policies.playing",
     "report": "reports.page",
-    "resume": "commands.train",
+    "resume": "commands.resume",
     "sweep": "sweeps.runner",
     "train": "commands.train",
     "train_expert": "commands.train",

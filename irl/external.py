@@ -11,7 +11,8 @@ from typing import Any, Concatenate, ParamSpec, Self, SupportsFloat
 
 import gymnasium as gym
 
-from irl.commands.train import resume, train, train_expert
+from irl.commands.resume import resume
+from irl.commands.train import train, train_expert
 from irl.envs.driven import HUNG_UP, DrivenEnv, HungUp
 from irl.errors import InputError, require_at_least
 from irl.io.files import PathLike

@@ -123,7 +123,7 @@ def _start(job: Job) -> None:
 
 
 def _resume(job: Job) -> None:
-    from irl.commands.train import resume
+    from irl.commands.resume import resume
 
     named = nested(job.named)
     if "expert" in job.inputs:  # its file may have moved

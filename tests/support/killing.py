@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 import irl
+import irl.commands.resume
 import irl.commands.train
 import tests.support.envs  # noqa: F401  (registers them)
 from irl.core import signals
