@@ -3,13 +3,15 @@
 from collections.abc import Container, Iterable, Iterator
 from importlib.resources import files
 
+import torch
 from torch import Tensor
 
 from irl.compile.native.fusion import Access, Loop
 from irl.compile.native.lowering import C_TYPES, Assign, Product
 
 FOLD_STARTS = {"sum": "0", "min": "INFINITE", "max": "-INFINITE"}
-MOST_LANES = 16
+# A fold whose lanes overflow one register keeps them in memory, and is four times slower.
+MOST_LANES = 16 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 8
 NARROW = 6  # rows no longer than this, such as actions, are taken a column at a time
 
 
