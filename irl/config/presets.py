@@ -19,6 +19,14 @@ PLAIN_DISCRIMINATOR: Settings = {
     }
 }
 
+# A first layer that is narrower than the observation has to drop some of it.
+MANY_COLUMNS = 64
+WIDE_NETWORKS: Settings = {"policy": {"hidden": [128, 128]}, "sac": {"critic_hidden": [128, 128]}}
+
+# Noise in many joints adds up, until the critics never see the states that the saved policy is in.
+MANY_JOINTS = 4
+CALM_EPISODES: Settings = {"sac": {"calm_share": 0.5}}
+
 # An env's own reward is sparser than a discriminator's, so it needs a longer horizon and more exploring.
 EXPERT: Settings = {"gamma": 0.99, "policy": {"initial_std": 1.0}}
 

@@ -84,6 +84,8 @@ def _presets(asked: Config, task: Traits) -> Iterator[Layer]:
     elif isinstance(asked, ImitationConfig):
         yield Layer(f"method {asked.method}", asked.method_row.on_demos)
         yield Layer(f"agent {asked.agent}", asked.agent_row.on_demos)
+        if asked.agent == "sac" and asked.has_agent:
+            yield from _body_presets(task)
         if asked.reads_motion or not task.has_actions:
             yield Layer("demos without actions", presets.WITHOUT_ACTIONS)
         yield Layer(f"method {asked.method}", asked.method_row.preset)
@@ -107,6 +109,13 @@ def _presets(asked: Config, task: Traits) -> Iterator[Layer]:
         yield Layer("env", {"device": task.device})
     if task.agents:
         yield Layer("several agents", presets.SEVERAL_AGENTS)
+
+
+def _body_presets(task: Traits) -> Iterator[Layer]:
+    if task.obs_size > presets.MANY_COLUMNS and not task.images:
+        yield Layer("many columns", presets.WIDE_NETWORKS)
+    if task.action_size > presets.MANY_JOINTS and not task.discrete:
+        yield Layer("many joints", presets.CALM_EPISODES)
 
 
 def expert_presets(asked: Config, task: Traits) -> Iterator[Layer]:

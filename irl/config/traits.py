@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 class Traits(NamedTuple):
     discrete: bool = False  # the actions
+    obs_size: int = 0  # in numbers, once encoded
+    action_size: int = 0
     images: bool = False
     backbone: bool = False  # which has turned the images into features
     goals: bool = False

@@ -137,6 +137,8 @@ class EnvFactory:
         return Traits(
             discrete=spaces.discrete,
             factored=not (spaces.discrete or spaces.continuous),
+            obs_size=spaces.obs_size,
+            action_size=spaces.action_size,
             images=bool(spaces.images),
             backbone=bool(spaces.backbone),
             goals=bool(spaces.goals),

@@ -69,29 +69,30 @@ def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settin
         settings["encoder"] = sizes | {"pretrained": True}
     if start.actor:
         saved = saved_policy(start.actor, network)
-        settings["policy"] = {"activation": saved.actor.config.activation}
+        settings["policy"] = _fields(saved.actor.config, "activation", "hidden")
         if (encoder := saved.actor.encoding.config).pretrained:
-            settings["encoder"] = {
-                name: getattr(encoder, name) for name in ("channels", "features", "pretrained")
-            }
+            settings["encoder"] = _fields(encoder, "channels", "features", "pretrained")
         if encoder.backbone:
-            settings["encoder"] = {"backbone": encoder.backbone, "features": encoder.features}
+            settings["encoder"] = _fields(encoder, "backbone", "features")
         related = encoder.related
         if saved.origin.offline:  # cloning would undo what it made of a selection, or of the rewards
-            settings["policy"] = {name: getattr(saved.actor.config, name) for name in _STRUCTURE}
+            settings["policy"] = _fields(saved.actor.config, *_STRUCTURE)
             settings["start"] = {"cloning": False}
     # A missing run is refused later, once it is clear that this one needs a critic at all.
     config = runs.Run(Path(start.critic)).config if start.critic and Path(start.critic).exists() else None
     if related or (config and config.encoder.related):
         settings["encoder"] = settings.get("encoder", {}) | {"related": True}
     if config and (units := _value_units(config)):
-        settings[str(config.agent)] = units
+        settings[str(config.agent)] = units | _fields(config.agent_settings, "critic_hidden")
     return settings
 
 
 def _value_units(config: Config) -> Settings:
-    own = config.agent_settings
-    return {name: getattr(own, name) for name in ("critic_scale", "centering") if hasattr(own, name)}
+    return _fields(config.agent_settings, "critic_scale", "centering")
+
+
+def _fields(section: object, *names: str) -> Settings:
+    return {name: getattr(section, name) for name in names if hasattr(section, name)}
 
 
 def saved_policy(source: str, network: OwnEncoder | None) -> TrainedPolicy:
