@@ -251,7 +251,8 @@ def _stages(reading: dict[str, Any]) -> str:
     for number, stage in enumerate(reading["stages"], start=1):
         for condition in stage["conditions"]:
             bounds = (_on_curve(condition[side], spans[condition["name"]]) for side in ("low", "high"))
-            rows.append((f"{number}. {_printable(condition['name'])}", *bounds))
+            lasting = ", until the next is met" if stage["detour"] else ""
+            rows.append((f"{number}. {_printable(condition['name'])}{lasting}", *bounds))
     return f"{_table(rows)}\nA stage pays as far as its conditions, and those before it, are met."
 
 

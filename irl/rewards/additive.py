@@ -1,5 +1,6 @@
 """A reward that can be read: concave curves of a column or of a difference, added up or met in stages."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self, cast
@@ -18,6 +19,10 @@ from irl.rewards.network import RewardNet
 
 KIND = "additive"
 CURVE_POINTS = 25
+# Saved stages rely on these two.
+PAY_FACTOR = 100.0  # under the logarithm
+DETOUR_FADING = 2.0  # a detour costs at most the square of this times the next stage's cost
+ALL_MET = math.log(1 + PAY_FACTOR)
 TERM_GAIN, COLUMN_GAIN = 1.5, 0.3  # in an agent's inputs: on a term's cost, and on a standardised column
 
 
@@ -35,6 +40,7 @@ class Term(msgspec.Struct, frozen=True):
     share: float = 0.0  # of the reward's variation over the behaviour that the fit saw
     guard: bool = False
     stage: int = 0  # from 1, in a reward that has stages
+    detour: bool = False  # whether it has to hold only until the next stage does
 
     @property
     def columns(self) -> list[int]:
@@ -72,19 +78,30 @@ class Curves(nn.Module):
 
 
 class Stages(Curves):
-    """A stage's closeness is 1 / (1 + the cost of its curves). It earns that, times those before it."""
+    """A stage's closeness is 1 / (1 + the cost of its curves). It earns that, times those before it.
+
+    A detour, such as a lift over a wall, is followed by the way across and then by the way back.
+    """
 
     members: Tensor  # [terms, stages]
     pay: Tensor  # for each stage that is met
 
-    def __init__(self, inputs: int, stages: Sequence[int], hinges: int) -> None:
-        super().__init__(inputs, len(stages), hinges)
+    def __init__(self, inputs: int, terms: Sequence[Term], hinges: int) -> None:
+        super().__init__(inputs, len(terms), hinges)
+        stages, self.has_detour = [term.stage for term in terms], any(term.detour for term in terms)
         self.register_buffer("members", nn.functional.one_hot(torch.tensor(stages) - 1).float())
         self.register_buffer("pay", torch.zeros(max(stages), 1))
 
     def forward(self, features: Tensor) -> Tensor:
-        closeness = 1 / (1 - self.by_term(features @ self.projection) @ self.members)
-        return self.bias + closeness.cumprod(-1) @ self.pay
+        costs = -self.by_term(features @ self.projection) @ self.members
+        if self.has_detour:
+            *before, out, across, back = costs.unbind(-1)
+            out = torch.minimum(out, (DETOUR_FADING * across).square())
+            # What is still to be gone out has to be come back, or staying put would pass for being back.
+            costs = torch.stack([*before, out, across, back + out], -1)
+        paid = (1 / (1 + costs)).cumprod(-1) @ self.pay
+        # Without the logarithm, the first stages would pay too little for a fresh agent to notice.
+        return self.bias + (1 + PAY_FACTOR * paid).log()
 
 
 class AdditiveReward(RewardNet):
@@ -103,8 +120,8 @@ class AdditiveReward(RewardNet):
         with torch.random.fork_rng(devices=[]):
             super().__init__(spaces, config, gamma)
         self.terms, self.normalizer.recut = list(terms), recut
-        if any(stages := [term.stage for term in terms]):
-            self.g = nn.Sequential(Stages(self.g_size, stages, hinges))
+        if any(term.stage for term in terms):
+            self.g = nn.Sequential(Stages(self.g_size, terms, hinges))
         else:
             self.g = nn.Sequential(Curves(self.g_size, len(terms), hinges))
 
@@ -148,6 +165,7 @@ class AdditiveReward(RewardNet):
             curve = {"values": self._shown(term, values), "rewards": (rewards - rewards.max()).tolist()}
             terms.append(about | {"share": term.share, "guard": term.guard, "stage": term.stage} | curve)
             if term.stage:
+                stages[term.stage - 1]["detour"] = term.detour
                 stages[term.stage - 1]["conditions"].append(
                     about | {"low": float(knots[0]), "high": float(knots[1])}
                 )

@@ -10,7 +10,8 @@ import torch
 
 import irl
 from irl.demos.dataset import joined
-from irl.distill.stages import Condition, _as_kept
+from irl.distill.conditions import Condition
+from irl.distill.stages import _as_kept
 from irl.rewards.additive import Term
 from tests.support import envs
 from tests.support.runs import tiny, tiny_expert
@@ -49,7 +50,7 @@ def test_each_stage_pays_more_wherever_the_scene_lies(origin, tmp_path):
     scenes = [[hand, crate, goal], [goal, crate, goal], [crate, crate, goal], [hand, hand, goal], [goal] * 3]
     obs = origin + np.reshape(scenes, (-1, 6))
     start, empty_handed, holding, halfway, done = irl.load_reward(result["file"])(obs, None, obs)
-    assert 0 < empty_handed < start < holding < halfway < done == pytest.approx(1, abs=0.01)
+    assert 0 < empty_handed < start < holding < halfway < done == pytest.approx(np.log(101), abs=0.01)
     for stage in result["stages"]:
         for condition in stage["conditions"]:
             assert [condition["low"], condition["high"]] == pytest.approx([0, 0], abs=0.01)
@@ -68,7 +69,7 @@ def test_a_demo_that_fails_does_not_widen_the_goal(tmp_path):
     reward = irl.load_reward(stages_of(joined(parts), "Fetch-v0", tmp_path)["file"])
     obs = np.float32([[0.5, 1, 0.5, 1, -0.5, -0.3], [-0.5, -0.3] * 3])
     holding, done = reward(obs, None, obs)
-    assert holding < 0.6 * done
+    assert np.expm1(holding) < 0.6 * np.expm1(done)
 
 
 def test_where_demos_end_on_success_the_last_stage_holds_that_success(tmp_path):
@@ -112,6 +113,54 @@ def test_a_report_shows_the_conditions(run, tmp_path):
     irl.distill_reward(run, out=run.path / "distilled.safetensors")
     irl.report(run.path, out=tmp_path / "report.html")
     assert "column 2 - column 4" in (tmp_path / "report.html").read_text()
+
+
+class Crane(gym.Env):
+    """As `Fetch`, seen from the side: the crate and its goal lie on the floor."""
+
+    observation_space, action_space = gym.spaces.Box(-np.inf, np.inf, (5,)), gym.spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.uniform([0, 1, -1.5, 0, 1], [0, 1, -0.5, 0, 2])
+        return np.float32(self.state), {}
+
+    def step(self, action):
+        holds = np.linalg.norm(self.state[:2] - self.state[2:4]) < 0.05
+        self.state[:2] += 0.15 * action
+        if holds:
+            self.state[2:4] = self.state[:2]
+        return np.float32(self.state), 0.0, False, False, {}
+
+
+def lift_across(obs):
+    hand, crate, goal = obs[:2], obs[2:4], obs[4]
+    if np.linalg.norm(hand - crate) >= 0.05:
+        target = [crate[0], 0 if abs(hand[0] - crate[0]) < 0.01 else 1]
+    elif abs(crate[0] - goal) < 0.01:
+        target = [goal, 0]
+    else:
+        target = [goal if crate[1] > 0.99 else crate[0], 1]
+    return np.clip((target - hand) / 0.15, -1, 1)
+
+
+def test_a_lift_on_the_way_is_a_detour_that_pays_until_the_crate_is_across(tmp_path):
+    def make():
+        return gym.wrappers.TimeLimit(Crane(), 60)
+
+    run = irl.train(irl.record(lift_across, make, episodes=6), make, out=tmp_path / "run", **tiny())
+    result = irl.distill_reward(run, make, out=tmp_path / "reward.safetensors")
+    (detour,) = [stage["conditions"] for stage in result["stages"] if stage["detour"]]
+    assert [(own["low"], own["high"]) for own in detour] == [pytest.approx((1, 1), abs=0.01)]
+
+    def earned(*places):
+        obs = np.float32([[x, height, x, height, 1.5] for x, height in places])
+        return irl.load_reward(result["file"])(obs, None, obs)
+
+    way = earned((-1, 0), (-1, 0.2), (-1, 1), (0, 1), (1.5, 1), (1.45, 0.7), (1.5, 0))
+    assert (np.diff(way) > 0).all() and way[-1] == pytest.approx(np.log(101), abs=0.01)
+    dragged, carried = earned((0.5, 0), (0.5, 1))
+    assert dragged < carried
 
 
 def test_a_range_takes_in_where_its_term_is_kept_during_later_stages():

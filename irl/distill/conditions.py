@@ -1,0 +1,94 @@
+"""What the demos bring about: that a difference of tied columns, or a column, lies where they leave it."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from irl.demos.relations import Relations
+from irl.demos.ties import usual_episodes
+from irl.distill import terms
+from irl.distill.material import Material
+from irl.rewards.additive import Term
+
+ENDING_SHARE = 0.1  # of an episode, in which the demos show where things are left
+WAY_LEFT = 0.2  # a condition has come to hold when it is missed by no more than this share of its unit
+CLEAR_CHANGE = 3.0  # the way to a lone column's condition is this many times its width
+CLEAR_WAY = 0.5  # in units, from which a move is more than a sway
+
+
+class Condition(NamedTuple):
+    term: Term
+    low: float
+    high: float
+    way: float  # how far outside the demos are at most, in the mean over episodes
+    unit: float  # in which a miss is measured: that way, or the deviation in all play if that is more
+    onset: float  # the share of an episode after which it holds
+    begins_far: bool = False
+
+    @property
+    def changes_clearly(self) -> bool:
+        return self.way > CLEAR_CHANGE * (self.high - self.low)
+
+    def miss(self, states: np.ndarray) -> np.ndarray:
+        values = values_of(self.term, states)
+        return np.abs(values - values.clip(self.low, self.high)) / self.unit
+
+
+def find_conditions(
+    relations: Relations, paths: np.ndarray, seen: np.ndarray, material: Material
+) -> Iterator[Condition]:
+    """`paths` is the demos, as [episodes, steps, columns], and `seen` the states of all play."""
+    names, travel = material.names, np.abs(np.diff(paths, axis=1)).sum((0, 1))
+    lingers = material.wanted_ends is None
+    ending_steps = max(round(lingers * ENDING_SHARE * paths.shape[1]), 1)
+    condition = partial(_condition, paths=paths, seen=seen, ending_steps=ending_steps)
+    for group in relations.groups:
+        links = [
+            terms.difference(names, a, b, float(group.units[b] / group.units[a])) for a, b in group.pairs
+        ]
+        # Without a goal among its columns, a group may yet be taken to a fixed place.
+        if not group.movable or travel[list(group.units)].all():
+            links += [Term(names[column], column) for column in group.units]
+        moving = [term for term in links if travel[term.columns].any()]
+        for own in map(condition, _shortest_tree(moving, paths, group.units)):
+            if own.term.reference is not None or not group.movable or own.changes_clearly:
+                yield own
+    tied = {column for group in relations.groups for column in group.units}
+    for column in np.flatnonzero((travel > 0) & (relations.weights > 0)).tolist():
+        if column not in tied and not material.unread[column]:
+            lone = condition(Term(names[column], column))
+            # One that tells episodes apart on the way may yet be taken to the same place in all.
+            if lone.changes_clearly and (lone.begins_far or column not in relations.idle):
+                yield lone
+
+
+def values_of(term: Term, states: np.ndarray) -> np.ndarray:
+    if term.reference is None:
+        return states[..., term.column]
+    return states[..., term.column] - term.ratio * states[..., term.reference]
+
+
+def _shortest_tree(links: Sequence[Term], paths: np.ndarray, units: dict[int, float]) -> Iterator[Term]:
+    """Hand to goal follows from hand to object and object to goal, and travels as far as both together."""
+
+    def travel(term: Term) -> float:
+        return units[term.column] * float(np.abs(np.diff(values_of(term, paths))).sum())
+
+    linked = DisjointSet([*units, None])  # None is the origin, to which a lone column is linked
+    return (term for term in sorted(links, key=travel) if linked.merge(term.column, term.reference))
+
+
+def _condition(term: Term, paths: np.ndarray, seen: np.ndarray, ending_steps: int) -> Condition:
+    values = values_of(term, paths)
+    values = values[usual_episodes(values[:, -ending_steps:].mean(1))]
+    ending = values[:, -ending_steps:]
+    low, high = float(ending.min()), float(ending.max())
+    outside = np.abs(values - values.clip(low, high)).mean(0)
+    way = float(outside.max())
+    unit = max(way, float(values_of(term, seen).std()))
+    unmet = np.flatnonzero(outside > WAY_LEFT * max(unit, high - low))
+    onset = (unmet[-1] + 1) / len(outside) if len(unmet) else 0.0
+    return Condition(term, low, high, way, unit, onset, begins_far=outside[0] >= CLEAR_WAY * unit)
