@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -12,6 +14,7 @@ import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary
 
 import irl
+from irl.errors import Interrupted
 from tests.support.runs import IRL
 
 pygame = pytest.importorskip("pygame")
@@ -22,17 +25,21 @@ class Desk(gym.Env):
 
     observation_space = Box(0, 10, (2,))
 
-    def __init__(self, action_space=None):
+    def __init__(self, action_space=None, steps=4):
+        self.steps = steps
         self.action_space = action_space or Box(-2, 2, (2,))
+        self.sent = []  # the first number of each action, and each reset
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
+        self.sent.append("reset")
         self.obs = np.float32([0, self.np_random.random()])
         return self.obs, {}
 
     def step(self, action):
+        self.sent.append(np.ravel(action)[0])
         self.obs = self.obs + np.float32([1, 0])
-        return self.obs, 0.0, False, self.obs[0] == 4, {}
+        return self.obs, 0.0, False, self.obs[0] == self.steps, {}
 
 
 def event(word):
@@ -102,6 +109,58 @@ def test_a_device_is_reset_before_the_person_is_asked(play):
     assert play(frames, env=desk, single_env=True, action_mode="velocity").steps == 4 and steps == [0]
 
 
+def interrupt():
+    signal.raise_signal(signal.SIGINT)
+
+
+@pytest.mark.parametrize("ending", ["escape", "y", "backspace", interrupt])
+def test_a_device_is_halted_when_an_episode_is_cut_short(ending, play):
+    desk = Desk()
+    with suppress(irl.InputError, Interrupted):
+        play(["return", "+right", ending], env=desk, single_env=True, action_mode="velocity")
+    assert desk.sent[:3] == ["reset", 2, 0]
+
+
+def test_a_device_with_options_is_reset_when_the_person_stops(play):
+    desk = Desk(Discrete(3))
+    with pytest.raises(irl.InputError, match="stopped"):
+        play("return right escape", env=desk, single_env=True)
+    assert desk.sent == ["reset", 2, "reset"]
+
+
+def test_a_device_glides_back_to_the_policys_position(play):
+    desk = Desk(Box(0, 2000, (1,)), steps=9)
+    frames, settings = "+right return +space . . -space . +space -space . . y", {"action_mode": "position"}
+    demos = play(frames, lambda obs: [100], env=desk, single_env=True, **settings)
+    assert demos.actions[:, 0].tolist() == [101, 102, 103, 102, 101, 102, 101, 100, 100]
+
+
+def test_the_mouse_moves_a_device_only_while_its_button_is_held(play):
+    moved = pygame.event.Event(pygame.MOUSEMOTION, pos=(720, 270))
+    down, up = (pygame.event.Event(kind, button=1) for kind in (pygame.MOUSEBUTTONDOWN, pygame.MOUSEBUTTONUP))
+    settings = {"teleop": "mouse", "single_env": True, "action_mode": "velocity"}
+    assert play([moved, "return", ".", down, up, "y"], **settings).actions[:, 0].tolist() == [0, 2, 0]
+
+
+def test_a_velocity_ends_when_the_window_loses_the_focus(play):
+    moved, lost = (
+        pygame.event.Event(pygame.MOUSEMOTION, pos=(720, 270)),
+        pygame.event.Event(pygame.WINDOWFOCUSLOST),
+    )
+    assert play(["return", moved, lost, "y"], teleop="mouse").actions[:, 0].tolist() == [2, 0]
+
+
+@pytest.mark.parametrize(("space", "first"), [(Box(0, 2000, (1,)), 1000), (Discrete(3), 0)])
+def test_a_redo_forgets_the_last_attempts_action(space, first, play):
+    assert play("return right right backspace return . y", space=space).actions.ravel().tolist() == [first]
+
+
+def test_an_episode_that_awaits_its_verdict_survives_an_interrupt(play, tmp_path):
+    with pytest.raises(Interrupted):
+        play(["return", *"....", interrupt], out=tmp_path / "d.h5")
+    assert irl.load_demos(tmp_path / "d.h5").steps == 4
+
+
 @pytest.fixture
 def gamepad(monkeypatch):
     monkeypatch.setattr(pygame.joystick, "get_count", lambda: 1)
@@ -118,6 +177,18 @@ def test_a_gamepad_steers_and_its_unplugging_loses_no_episode(play, gamepad, tmp
     with pytest.raises(irl.InputError, match="unplugged"):
         play(frames, teleop="gamepad", episodes=2, out=tmp_path / "d.h5")
     assert irl.load_demos(tmp_path / "d.h5").actions.tolist() == [[0, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(("is_known", "expected"), [(True, [0, 0, 1, 0]), (False, [0, 0, 0, 0])])
+def test_a_trigger_at_rest_is_not_taken_for_a_stick(is_known, expected, play, gamepad, monkeypatch):
+    xbox = {"leftx": "a0", "lefty": "a1", "lefttrigger": "a2", "rightx": "a3", "righty": "a4"}
+    monkeypatch.setattr("pygame._sdl2.controller.is_controller", lambda number: is_known)
+    monkeypatch.setattr(
+        "pygame._sdl2.controller.Controller", lambda number: SimpleNamespace(get_mapping=lambda: xbox)
+    )
+    tilts = [gamepad("AXISMOTION", axis=axis, value=value) for axis, value in [(2, -1), (3, 0.5)]]
+    demos = play([*tilts, "return", ".", "y"], space=Box(-2, 2, (4,)), teleop="gamepad")
+    assert demos.actions.tolist() == [expected]
 
 
 def test_a_takeover_lasts_while_space_is_held_and_goes_on_from_the_policys_position(play):

@@ -1,18 +1,21 @@
 """From a keyboard, a mouse or a gamepad to an env's actions."""
 
+import re
 from enum import Enum, auto
 
 import numpy as np
 import pygame
 from gymnasium import Space
 from gymnasium.spaces import Box, Discrete
+from pygame._sdl2 import controller
 
 from irl.core.actions import NO_BOUND
 from irl.errors import InputError
 
 AXIS_KEYS = [("left", "right"), ("down", "up"), *map(tuple, ["aq", "sw", "de", "fr", "gt", "ju", "ki", "lo"])]
 OPTION_KEYS = "0123456789"
-STICKS = [(0, 1), (1, -1), (2, 1), (3, -1)]  # for the first actions: a gamepad's axis, and its sign
+STICKS = {"leftx": 1, "lefty": -1, "rightx": 1, "righty": -1}  # for the first actions, with their signs
+FIRST_STICK = {"leftx": "a0", "lefty": "a1"}  # all that is sure of a gamepad that SDL does not know
 DEAD_ZONE = 0.1
 SWEEP_SECONDS = 2.0  # in which a held key moves a position across its range
 
@@ -33,14 +36,20 @@ TAKEOVER_KEY, TAKEOVER_BUTTONS = "space", {4, 5}
 class Hands:
     """What the person is doing, followed by events, so that a tap between two frames is not missed."""
 
-    def __init__(self, device: str) -> None:
-        self.device = device
+    def __init__(self, device: str, needs_click: bool = False) -> None:
+        self.device, self.needs_click = device, needs_click
         self.pointer = np.zeros(2)  # from -1 to 1 across the picture, rightwards and downwards
         self.points = False  # while the pointer is in the window
+        self.clicks = False  # while the mouse's left button is held
         self.held: set[str | int] = set()  # keys by name, and a gamepad's buttons by number
         self.tapped: set[str | int] = set()  # since the last poll
         self.sticks: dict[int, float] = {}
         self.gamepad = _open_gamepad() if device == "gamepad" else None
+        self.stick_axes = _stick_axes() if self.gamepad else {}
+
+    @property
+    def steers_by_mouse(self) -> bool:
+        return self.device == "mouse" and self.points and (self.clicks or not self.needs_click)
 
     @property
     def pressed(self) -> set[str | int]:
@@ -62,7 +71,7 @@ class Hands:
         pushes = np.array(
             [(more in self.pressed) - (less in self.pressed) for less, more in AXIS_KEYS], float
         )
-        for index, (axis, sign) in enumerate(STICKS):
+        for index, (axis, sign) in self.stick_axes.items():
             if abs(tilt := self.sticks.get(axis, 0.0)) > DEAD_ZONE:
                 pushes[index] = sign * tilt
         return pushes[:count]
@@ -90,8 +99,10 @@ class Hands:
             case pygame.MOUSEMOTION:
                 self.pointer = (2 * np.subtract(event.pos, picture.center) / picture.size).clip(-1, 1)
                 self.points = True
-            case pygame.WINDOWLEAVE:
-                self.points = False
+            case pygame.MOUSEBUTTONDOWN | pygame.MOUSEBUTTONUP if event.button == pygame.BUTTON_LEFT:
+                self.clicks = event.type == pygame.MOUSEBUTTONDOWN
+            case pygame.WINDOWLEAVE | pygame.WINDOWFOCUSLOST:  # SDL lets go of the keys by itself
+                self.points = self.clicks = False
         return None
 
     def _press(self, key: str | int) -> None:
@@ -106,6 +117,17 @@ def _open_gamepad() -> "pygame.joystick.JoystickType":
     return pygame.joystick.Joystick(0)
 
 
+def _stick_axes() -> dict[int, tuple[int, int]]:
+    """For each action, an axis and its sign. One gamepad has a stick where another's trigger rests at -1."""
+    controller.init()
+    layout = controller.Controller(0).get_mapping() if controller.is_controller(0) else FIRST_STICK
+    return {
+        index: (int(axis[1]), -sign if axis[2] else sign)
+        for index, (name, sign) in enumerate(STICKS.items())
+        if (axis := re.fullmatch(r"a(\d+)(~?)", layout.get(name, "")))
+    }
+
+
 class Steering:
     """For continuous actions. A velocity returns to zero when let go, and a position stays where it is."""
 
@@ -115,6 +137,9 @@ class Steering:
         self.is_position = guessed if mode is None else np.full(len(guessed), mode == "position")
         self.stride = (self.high - self.low) / (SWEEP_SECONDS * fps)
         self.help = "  ".join(f"{less}/{more}" for less, more in AXIS_KEYS[: len(self.low)])
+        self.reset()
+
+    def reset(self) -> None:
         self.follow((self.low + self.high) / 2)
 
     def follow(self, action: np.ndarray) -> None:
@@ -124,7 +149,7 @@ class Steering:
     def action(self, hands: Hands) -> np.ndarray:
         pushes = hands.axes(len(self.low))
         self.position = (self.position + self.stride * pushes).clip(self.low, self.high)
-        if hands.device == "mouse" and hands.points:
+        if hands.steers_by_mouse:
             count = min(len(pushes), 2)
             pushes[:count] = (hands.pointer * [1, -1])[:count]
             pointed = self.low + (np.resize(hands.pointer, len(pushes)) + 1) / 2 * (self.high - self.low)
@@ -142,6 +167,9 @@ class Choosing:
         self.first, self.count = int(space.start), int(space.n)
         self.keys = {"left": 0, "right": self.count - 1} | {OPTION_KEYS[n]: n for n in range(self.count)}
         self.help = f"0 to {self.count - 1}, or left/right"
+        self.reset()
+
+    def reset(self) -> None:
         self.follow(self.first)
 
     def follow(self, action: int) -> None:

@@ -1,16 +1,18 @@
 """A sitting at the window: each episode is started, played and judged by the person, or done again."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
+from irl.core.actions import as_action
 from irl.core.protocols import Controller
 from irl.core.seeding import draw_seed, stream
 from irl.envs.factory import EnvFactory
 from irl.envs.video import prepare_to_render, renders
-from irl.errors import InputError
+from irl.errors import EnvError, InputError
 from irl.evaluation.rollouts import Player, Transition, outcome, task_count
 from irl.policies.teleop.controls import Command, Hands, Steering, controls_for
 from irl.policies.teleop.window import Window, open_window
@@ -43,9 +45,12 @@ class Operator:
     ) -> None:
         self.policy, self.env, self.spaces, self.window = policy, env, factory.spaces, window
         self.controls = controls_for(env.action_space, teleop.device, teleop.mode, window.fps)
-        self.hands, self.heading = Hands(teleop.device), ""
+        self.on_device, self.mode = not factory.gate.open, teleop.mode
+        # A pointer that merely lies in the window must not drive a device.
+        self.hands, self.heading = Hands(teleop.device, needs_click=self.on_device), ""
         self.intervened: bool | None = None  # in the last step. Without a policy there is nothing to mark.
-        self.on_device = not factory.gate.open
+        self.gap: Any = 0.0  # from the policy's position to the one that a device was last sent
+        self.has_acted = False  # in this episode
         if self.on_device and isinstance(self.controls, Steering):
             _require_safe_start(teleop, policy)
 
@@ -53,21 +58,45 @@ class Operator:
         self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[Any, Any]:
         if episode_start:
-            self.intervened = None
+            self.intervened, self.gap = None, 0.0
+            self.controls.reset()
             if self._wait(self._view(observation), "Press Enter to start.", Command.START) is Command.STOP:
                 raise _Ended(Command.STOP)
         playing = "You have taken over." if self.intervened else "Recording."
         command = self._show(self._view(observation), playing)
         if command not in (None, Command.START):
             raise _Ended(command)
+        self.has_acted = True
         if not self.policy:
             return self.controls.action(self.hands), None
 
         own, state = self.policy.predict(observation, state, episode_start, deterministic)
+        return self._shared(as_action(own, self.env.action_space)), state
+
+    def _shared(self, own: Any) -> Any:
+        """The person's action or the policy's. A device glides back from the one position to the other."""
+        controls = self.controls
         if not self.intervened:
-            self.controls.follow(own)
+            controls.follow(own + self.gap)
         self.intervened = self.hands.takes_over
-        return self.controls.action(self.hands) if self.intervened else own, state
+        action = controls.action(self.hands) if self.intervened else own
+        if not (self.on_device and self.mode == "position" and isinstance(controls, Steering)):
+            return action
+        if self.intervened:
+            self.gap = action - own
+        else:
+            stride = controls.stride.reshape(controls.shape)
+            self.gap = self.gap - np.clip(self.gap, -stride, stride)
+        return own + self.gap
+
+    def halt(self) -> None:
+        """In the middle of an episode, or a device would go on with its last command. A position holds."""
+        if not (self.on_device and self.has_acted):
+            return
+        if not isinstance(self.controls, Steering):  # no option is known to mean rest
+            self.env.reset()
+        elif self.mode == "velocity":
+            self.env.step(as_action(np.zeros(self.controls.shape), self.env.action_space))
 
     def seed(self, seed: int) -> None:
         if self.policy:
@@ -137,28 +166,42 @@ def teleoperated(
             operator.heading = f"Episode {number + 1} of {episodes * tasks}."
             start, command = seed_for_task(draw_seed(rng), number, tasks), Command.REDO
             while command is Command.REDO:
-                steps, command = _attempt(operator, start, stochastic)
+                steps: list[Transition] = []
+                try:
+                    command = _attempt(operator, start, stochastic, steps)
+                except BaseException:
+                    if steps and (steps[-1].terminated or steps[-1].truncated):  # it had ended, so it is kept
+                        yield steps
+                    raise
             if steps:
                 yield steps
             if command is Command.STOP:
                 return
 
 
-def _attempt(operator: Operator, seed: int, stochastic: bool) -> tuple[list[Transition], Command]:
-    """One that the person stops half way is dropped. One that has ended is kept, even with no verdict."""
-    steps: list[Transition] = []
-    command: Command
+def _attempt(operator: Operator, seed: int, stochastic: bool, steps: list[Transition]) -> Command:
+    """It fills `steps`. One that is stopped half way is dropped. One that has ended needs no verdict."""
+    operator.has_acted = False
     try:
         for step in Player(operator, not stochastic).episode(operator.env, seed):
             steps.append(step)
     except _Ended as ended:
-        if ended.command is Command.STOP:
-            return [], Command.STOP
-        if not steps:
-            return [], Command.REDO
-        command, steps[-1] = ended.command, steps[-1]._replace(truncated=True)
-    else:
-        command = operator.verdict(steps)
+        command = ended.command
+        if steps and command in VERDICTS:
+            steps[-1] = steps[-1]._replace(truncated=True)
+            _judge(steps, command)
+        else:
+            steps.clear()
+        operator.halt()
+        return command if steps or command is Command.STOP else Command.REDO
+    except BaseException:
+        with suppress(EnvError):  # the first fault is the one to report
+            operator.halt()
+        raise
+    _judge(steps, command := operator.verdict(steps))
+    return command
+
+
+def _judge(steps: list[Transition], command: Command) -> None:
     if command in VERDICTS:
-        steps = [step._replace(success=VERDICTS[command]) for step in steps]
-    return steps, command
+        steps[:] = [step._replace(success=VERDICTS[command]) for step in steps]
