@@ -114,7 +114,8 @@ def resume(
             raise InputError(f"This {saved.method} run takes no env steps, so it cannot be extended.")
         addition = addition_to(folder, add_demos, read, trust_demos, team)
         if addition and folder.finished and not steps:
-            steps = saved.steps + min(saved.steps or FURTHER_STEPS, FURTHER_STEPS)
+            taken = folder.metrics[-1]["step"]  # less than its budget, if it ended early
+            steps = taken + min(taken or FURTHER_STEPS, FURTHER_STEPS)
         config = replace(
             saved, steps=steps or saved.steps, threads=threads or saved.threads, device=device or saved.device
         )

@@ -1,5 +1,6 @@
 """More demos for a run that is under way. They join its own, and it keeps a copy of them all."""
 
+import hashlib
 import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -10,10 +11,13 @@ from msgspec.structs import replace
 from irl.cloning.restarts import Restarts
 from irl.config.reading import ReadConfig
 from irl.config.schema import ImitationConfig
+from irl.core.actions import ActionCoding
+from irl.core.trees import named_leaves
 from irl.demos.dataset import Demos
 from irl.demos.families import per_task_sources
 from irl.demos.loading import DemoSource, read_config, settings_for
 from irl.demos.pooling import pooled
+from irl.demos.selection import failed
 from irl.demos.training import read_to_imitate
 from irl.demos.write.hdf5 import DEMO_FILE, is_run_copy
 from irl.errors import InputError
@@ -28,6 +32,7 @@ from irl.training.team import Team
 log = logging.getLogger(__name__)
 
 FURTHER_STEPS = 20_000
+CLIPPING_TOLERANCE = 0.02  # of half an action's range
 
 
 class Addition(NamedTuple):
@@ -69,12 +74,15 @@ def with_added_demos(setup: Setup, run: Run, addition: Addition) -> Setup:
         raise _cannot_add("This run learns a family of tasks", run)
     own, trained = split_demos(run, None, env, spare=HELD_OUT_EPISODES)
     added = checked_aloud(addition.demos, env, refuse=not addition.trusted)
-    if added.digest in (own.picked(np.array([number])).digest for number in range(trained)):
-        raise InputError("The run already has these demos. To go on with it, leave out --add-demos.")
+    own_keys = _episode_keys(own)
+    added = _new_episodes(added, own_keys[:trained])
+    _require_lessons(added, own.first(trained))
+    _warn_of_clipping(added, env.spaces.coding, run)
 
     parts = {"the run's demos": own.first(trained), "the added demos": added}
-    if own.episodes > trained:  # last, where `irl recovery` looks for them
-        parts["the run's held-out demos"] = own.picked(np.arange(trained, own.episodes))
+    held_out = trained + np.flatnonzero(~np.isin(own_keys[trained:], _episode_keys(added)))
+    if len(held_out):  # last, where `irl recovery` looks for them
+        parts["the run's held-out demos"] = own.picked(held_out)
     copy, read = str((run.path / DEMOS_FILE).resolve()), ReadConfig(max_gb=config.read.max_gb)
     config = replace(config, demos=copy, read=read, select=None, episodes=trained + added.episodes)
     config = replace(config, cloning=replace(config.cloning, restarts=0))  # a new clone would undo the actor
@@ -86,6 +94,60 @@ def with_added_demos(setup: Setup, run: Run, addition: Addition) -> Setup:
     log.info("The demos grow from %d to %d transitions.", len(target.expert.table), len(expert.table))
     target = target._replace(expert=expert._replace(noise=target.expert.noise))
     return setup._replace(config=config, target=target, demos=demos)
+
+
+def _episode_keys(demos: Demos) -> np.ndarray:
+    """Equal for episodes that observe and do the same, whichever file or precision they come in."""
+    keys = []
+    for number in range(demos.episodes):
+        episode, key = demos.picked(np.array([number])), hashlib.sha256()
+        for tree in episode.observations, episode.actions:
+            for _, leaf in [] if tree is None else named_leaves(tree, ""):
+                key.update(leaf.astype("<f4").tobytes())
+        keys.append(key.hexdigest())
+    return np.array(keys)
+
+
+def _new_episodes(added: Demos, known: np.ndarray) -> Demos:
+    """A log that has grown begins with episodes that the run has, and they would count twice."""
+    is_known = np.isin(_episode_keys(added), known)
+    if is_known.all():
+        raise InputError("The run already has these demos. To go on with it, leave out --add-demos.")
+    if not is_known.any():
+        return added
+    log.info("The run already has %d of the %d episodes, and adds the rest.", is_known.sum(), added.episodes)
+    return added.picked(np.flatnonzero(~is_known))
+
+
+def _require_lessons(added: Demos, own: Demos) -> None:
+    """Pooled with the run's own, such demos would pass the checks that refuse them alone."""
+    if added.intervened is not None and not added.intervened.any():
+        raise InputError(
+            "Only the steps that were taken over are imitated, and someone took over in none of the added "
+            "ones. To imitate the policy's own steps, pass --read.intervened none."
+        )
+    if failed(added).all() and not failed(own).any():
+        raise InputError(
+            "All the added episodes are marked as failed, and the run imitates no failure. To learn from "
+            "them anyway, pass --read.success none."
+        )
+
+
+def _warn_of_clipping(added: Demos, coding: ActionCoding, run: Run) -> None:
+    """On a device, the networks' outputs span only the range of the first demos."""
+    if added.actions is None or coding.reach is None or coding.reach.margin is None:
+        return
+    imitated = slice(None) if added.intervened is None else added.intervened
+    wanted = coding.flat(added.actions).clip(*coding.bounds)[imitated]
+    learned = coding.flat(coding.decode(coding.encode(added.actions)))[imitated]
+    if clipped := (np.abs(learned - wanted) > CLIPPING_TOLERANCE * coding.scale).any(-1).sum():
+        log.warning(
+            "%d of the %d added actions lie outside the range of the first demos, to which the run keeps on "
+            "a device, and so are clipped. To learn them as they are, start a new run from %s.",
+            clipped,
+            len(wanted),
+            run.path / DEMOS_FILE,
+        )
 
 
 def without_restarts(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

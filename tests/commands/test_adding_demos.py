@@ -64,6 +64,26 @@ def test_the_anchor_learns_the_new_demos_and_the_actor_and_critics_stay(run, mon
     assert after["anchor"].clone.act(obs).mean() < before["anchor"].clone.act(obs).mean()
 
 
+def test_a_file_that_has_grown_adds_only_its_new_episodes(run):
+    irl.resume(run, add_demos=steady(1.0, episodes=5), steps=100)
+    assert run.config.episodes == irl.load_demos(run.config.demos).episodes == 5  # none is held out any more
+
+
+def test_a_run_that_ended_early_goes_on_for_as_long_as_it_ran(corrected, tmp_path):
+    settings = tiny(steps=300, trust_demos=True)
+    run = irl.train(steady(1.0), out=tmp_path, callback=lambda row: row["step"] < 48, **settings)
+    assert irl.resume(run, add_demos=corrected).metrics[-1]["step"] == 96
+
+
+def test_corrections_that_a_devices_gate_would_clip_are_named(corrected, tmp_path, caplog):
+    demos = [steady(0.0), steady(1.0)]
+    run = irl.train(demos, out=tmp_path, single_env=True, **tiny(steps=24, trust_demos=True))
+    irl.resume(run, add_demos=steady(0.5), steps=25)
+    assert "are clipped" not in caplog.text
+    irl.resume(run, add_demos=corrected, steps=26)
+    assert "4 of the 4 added actions" in caplog.text
+
+
 def test_the_steps_before_a_takeover_are_shown_to_the_discriminator_as_the_policys(corrected):
     setup = set_up_imitation(corrected, None, tiny(trust_demos=True))
     mistakes = Batch.unpack(torch.from_numpy(setup.target.expert.mistakes), box_spaces(3, 1))
@@ -80,6 +100,8 @@ def test_the_steps_before_a_takeover_are_shown_to_the_discriminator_as_the_polic
         (lambda: {"add_demos": irl.record("CartPole-v1", episodes=1)}, "shape"),
         (lambda: {"add_demos": replace(steady(0.0, seed=3), actions=None)}, "cannot be pooled"),
         (lambda: {"add_demos": steady(0.0, seed=3), "steps": 96}, "give more --steps"),
+        (lambda: {"add_demos": steady(0.0, takeover=lambda obs: None)}, "took over in none"),
+        (lambda: {"add_demos": replace(steady(0.0), success=np.zeros(2))}, "marked as failed"),
         (lambda: {"read": {"horizon": 5}}, "go with --add-demos"),
     ],
 )
