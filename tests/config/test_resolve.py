@@ -17,6 +17,20 @@ def test_the_default_agent_follows_the_action_space():
     assert (resolve().agent, resolve(discrete=True).agent) == ("sac", "ppo")
 
 
+@pytest.mark.parametrize(
+    ("body", "width", "calm_share"),
+    [
+        ({"obs_size": 64, "action_size": 4}, 64, 0),
+        ({"obs_size": 65, "action_size": 5}, 128, 0.5),
+        ({"obs_size": 768, "action_size": 6, "images": True, "discrete": True}, 64, 0),
+    ],
+)
+def test_a_large_body_gets_wider_networks_and_deterministic_episodes(body, width, calm_share):
+    config = resolve_imitation({"agent": "sac"}, Traits(**body))
+    assert config.policy.hidden == config.sac.critic_hidden == (width, width)
+    assert config.sac.calm_share == calm_share
+
+
 def test_a_users_setting_wins_over_the_preset_and_leaves_the_rest_of_it():
     config = resolve(method="w1", seed=np.int64(3), discriminator={"penalty_weight": 2})
     assert (config.discriminator.loss, config.discriminator.penalty_weight, config.seed) == (
