@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 FURTHER_STEPS = 20_000
 CLIPPING_TOLERANCE = 0.02  # of half an action's range
+MOST_CLIPPED = 0.05  # of the added actions. With more, the run would learn something other than was shown.
 
 
 class Addition(NamedTuple):
@@ -77,7 +78,7 @@ def with_added_demos(setup: Setup, run: Run, addition: Addition) -> Setup:
     own_keys = _episode_keys(own)
     added = _new_episodes(added, own_keys[:trained])
     _require_lessons(added, own.first(trained))
-    _warn_of_clipping(added, env.spaces.coding, run)
+    _require_in_range(added, env.spaces.coding, addition.trusted)
 
     parts = {"the run's demos": own.first(trained), "the added demos": added}
     held_out = trained + np.flatnonzero(~np.isin(own_keys[trained:], _episode_keys(added)))
@@ -133,21 +134,26 @@ def _require_lessons(added: Demos, own: Demos) -> None:
         )
 
 
-def _warn_of_clipping(added: Demos, coding: ActionCoding, run: Run) -> None:
+def _require_in_range(added: Demos, coding: ActionCoding, trusted: bool) -> None:
     """On a device, the networks' outputs span only the range of the first demos."""
     if added.actions is None or coding.reach is None or coding.reach.margin is None:
         return
     imitated = slice(None) if added.intervened is None else added.intervened
     wanted = coding.flat(added.actions).clip(*coding.bounds)[imitated]
     learned = coding.flat(coding.decode(coding.encode(added.actions)))[imitated]
-    if clipped := (np.abs(learned - wanted) > CLIPPING_TOLERANCE * coding.scale).any(-1).sum():
-        log.warning(
-            "%d of the %d added actions lie outside the range of the first demos, to which the run keeps on "
-            "a device, and so are clipped. To learn them as they are, start a new run from %s.",
-            clipped,
-            len(wanted),
-            run.path / DEMOS_FILE,
+    clipped = (np.abs(learned - wanted) > CLIPPING_TOLERANCE * coding.scale).any(-1)
+    if not clipped.any():
+        return
+    finding = (
+        f"{clipped.sum()} of the {len(clipped)} added actions lie outside the range of the first demos, "
+        "to which the run keeps on a device."
+    )
+    if clipped.mean() > MOST_CLIPPED and not trusted:
+        raise InputError(
+            f"{finding} Start a new run on the old demos and the added ones, or pass --trust-demos to "
+            "learn them clipped."
         )
+    log.warning("%s They are clipped.", finding)
 
 
 def without_restarts(weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -84,6 +84,12 @@ def test_corrections_that_a_devices_gate_would_clip_are_named(corrected, tmp_pat
     assert "4 of the 4 added actions" in caplog.text
 
 
+def test_unless_they_are_trusted_they_are_refused(corrected, tmp_path):
+    run = irl.train([steady(0.0), steady(1.0)], out=tmp_path, single_env=True, **tiny(steps=24))
+    with pytest.raises(irl.InputError, match="4 of the 4 added actions lie outside"):
+        irl.resume(run, add_demos=corrected, steps=26)
+
+
 def test_the_steps_before_a_takeover_are_shown_to_the_discriminator_as_the_policys(corrected):
     setup = set_up_imitation(corrected, None, tiny(trust_demos=True))
     mistakes = Batch.unpack(torch.from_numpy(setup.target.expert.mistakes), box_spaces(3, 1))
