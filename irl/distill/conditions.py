@@ -8,7 +8,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from irl.demos.relations import Relations
-from irl.demos.ties import usual_episodes
+from irl.demos.ties import Group, usual_episodes
 from irl.distill import terms
 from irl.distill.material import Material
 from irl.rewards.additive import Term
@@ -16,6 +16,7 @@ from irl.rewards.additive import Term
 ENDING_SHARE = 0.1  # of an episode, in which the demos show where things are left
 WAY_LEFT = 0.2  # a condition has come to hold when it is missed by no more than this share of its unit
 CLEAR_CHANGE = 3.0  # the way to a lone column's condition is this many times its width
+STILL_NEAR = 0.05  # of the way to the goal
 CLEAR_WAY = 0.5  # in units, from which a move is more than a sway
 
 
@@ -37,6 +38,26 @@ class Condition(NamedTuple):
         return np.abs(values - values.clip(self.low, self.high)) / self.unit
 
 
+def held_at_goal(paths: np.ndarray, relations: Relations) -> np.ndarray:
+    """A demo that drifts off its goal again is held where it last was about as near as it came."""
+    travel, gaps = np.abs(np.diff(paths, axis=1)).sum((0, 1)), []
+    for group in relations.groups:
+        movers = [column for column in group.units if travel[column]]
+        for goal in (column for column in group.units if movers and not travel[column]):
+            load = min(movers, key=lambda column: group.units[column] * travel[column])
+            gap = np.abs(group.units[load] * paths[..., load] - group.units[goal] * paths[..., goal])
+            if gap.min(1).mean() < CLEAR_WAY * gap[:, 0].mean():  # or it is no place to go to
+                gaps.append(gap / gap.max())
+    if not gaps:
+        return paths
+    distances, held = np.linalg.norm(gaps, axis=0), paths.copy()
+    for episode, distance in zip(held, distances, strict=True):
+        if distance[-1] > distance.min() + WAY_LEFT:
+            last = np.flatnonzero(distance <= distance.min() + STILL_NEAR)[-1]
+            episode[last:] = episode[last]
+    return held
+
+
 def find_conditions(
     relations: Relations, paths: np.ndarray, seen: np.ndarray, material: Material
 ) -> Iterator[Condition]:
@@ -53,9 +74,7 @@ def find_conditions(
         if not group.movable or travel[list(group.units)].all():
             links += [Term(names[column], column) for column in group.units]
         moving = [term for term in links if travel[term.columns].any()]
-        for own in map(condition, _shortest_tree(moving, paths, group.units)):
-            if own.term.reference is not None or not group.movable or own.changes_clearly:
-                yield own
+        yield from _needed([*map(condition, _shortest_tree(moving, paths, group.units))], group, travel)
     tied = {column for group in relations.groups for column in group.units}
     for column in np.flatnonzero((travel > 0) & (relations.weights > 0)).tolist():
         if column not in tied and not material.unread[column]:
@@ -69,6 +88,19 @@ def values_of(term: Term, states: np.ndarray) -> np.ndarray:
     if term.reference is None:
         return states[..., term.column]
     return states[..., term.column] - term.ratio * states[..., term.reference]
+
+
+def _needed(found: list[Condition], group: Group, travel: np.ndarray) -> Iterator[Condition]:
+    """A fixed place counts only if the demos keep to it more narrowly than to any goal."""
+
+    def width(own: Condition) -> float:
+        return group.units[own.term.column] * (own.high - own.low)
+
+    of_goals = [width(own) for own in found if not travel[own.term.columns].all()]
+    for own in found:
+        is_clear = own.changes_clearly or not group.movable
+        if own.term.reference is not None or (is_clear and width(own) < min(of_goals, default=np.inf)):
+            yield own
 
 
 def _shortest_tree(links: Sequence[Term], paths: np.ndarray, units: dict[int, float]) -> Iterator[Term]:

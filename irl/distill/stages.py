@@ -15,7 +15,7 @@ from irl.config import presets
 from irl.demos.relations import aligned_rows, relations_in
 from irl.demos.ties import usual_episodes
 from irl.distill import terms
-from irl.distill.conditions import CLEAR_WAY, WAY_LEFT, Condition, find_conditions, values_of
+from irl.distill.conditions import WAY_LEFT, Condition, find_conditions, held_at_goal, values_of
 from irl.distill.fitting import ENDING_MARGIN, FALLING, RISING
 from irl.distill.material import Material
 from irl.distill.ranking import joined
@@ -23,6 +23,7 @@ from irl.rewards.additive import ALL_MET, AdditiveReward, Stages
 
 MOST_STAGES = 4
 LEAST_GAP = 0.04  # between two stages, as a share of an episode
+LEAST_DETOUR = 0.75  # in units, by which the demos go out of their way
 LEAST_SIGHT = 10  # steps
 GROWTH = 2.0  # of the pay from stage to stage. With equal pay, an agent stops at the first
 STEEPNESS = 2.0  # a stage pays half when its conditions are missed by 1 / STEEPNESS units in all
@@ -42,6 +43,8 @@ def fit_stages(material: Material) -> AdditiveReward | None:
         return None
     if material.wanted_ends is not None:  # only the observation after the last step shows the goal
         paths = following
+    else:
+        paths = held_at_goal(paths, relations)
     seen = torch.cat([episode.obs for episodes in material.ranking.kinds.values() for episode in episodes])
     conditions = list(find_conditions(relations, paths, seen.numpy(), material))
     stages = _around_detour(conditions, paths) or in_stages(conditions)
@@ -67,7 +70,7 @@ def _around_detour(conditions: list[Condition], paths: np.ndarray) -> list[list[
         swayed = [own for own in others if moved.isdisjoint(own.term.columns)]
         before = [own for own in others if own not in swayed and own.onset < out.onset]
         across = [own for own in others if own not in swayed and own.onset >= out.onset]
-        is_clear = out.way >= CLEAR_WAY * out.unit and moved.intersection(out.term.columns)
+        is_clear = out.way >= LEAST_DETOUR * out.unit and moved.intersection(out.term.columns)
         if is_clear and before and across and _onset(across) <= back.onset:
             out, back = (own._replace(unit=max(out.way, back.unit)) for own in (out, back))
             swayed = [own._replace(unit=max(own.unit, own.way / WAY_LEFT)) for own in swayed]
@@ -81,7 +84,8 @@ def _detour(back: Condition, paths: np.ndarray, side: int) -> Condition:
     values = values[usual_episodes(values.max(1))]
     peaks = values.max(1)
     way = float((peaks - values[:, [0, -1]].max(1)).min())
-    onset = float((values >= peaks[:, None] - WAY_LEFT * way).argmax(1).mean() / values.shape[1])
+    halfway = (values[:, 0] + peaks) / 2
+    onset = float((values >= halfway[:, None]).argmax(1).mean() / values.shape[1])
     low, high = sorted(side * float(own) for own in (peaks.min(), peaks.max()))
     return Condition(replace(back.term, detour=True), low, high, way, back.unit, onset)
 

@@ -10,7 +10,9 @@ import torch
 
 import irl
 from irl.demos.dataset import joined
-from irl.distill.conditions import Condition
+from irl.demos.relations import Relations
+from irl.demos.ties import Group
+from irl.distill.conditions import Condition, held_at_goal
 from irl.distill.stages import _as_kept
 from irl.rewards.additive import Term
 from tests.support import envs
@@ -161,6 +163,15 @@ def test_a_lift_on_the_way_is_a_detour_that_pays_until_the_crate_is_across(tmp_p
     assert (np.diff(way) > 0).all() and way[-1] == pytest.approx(np.log(101), abs=0.01)
     dragged, carried = earned((0.5, 0), (0.5, 1))
     assert dragged < carried
+
+
+def test_a_demo_that_drifts_off_its_goal_is_held_there():
+    load = np.r_[np.linspace(0, 1, 11), np.ones(4)], np.r_[np.linspace(0, 1, 11), 1.02, 1.2, 1.4, 1.6]
+    paths = np.stack([np.column_stack([own, np.ones(15)]) for own in load])
+    relations = Relations([Group({0: 1.0, 1: 1.0}, movable=True)], np.array([[1, -1]]), np.ones(2), idle=[])
+    stays, drifts = held_at_goal(paths, relations)[..., 0]
+    assert stays.tolist() == load[0].tolist()
+    assert drifts.tolist() == [*load[1][:11], *[1.02] * 4]
 
 
 def test_a_range_takes_in_where_its_term_is_kept_during_later_stages():
