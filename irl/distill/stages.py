@@ -24,6 +24,7 @@ from irl.rewards.additive import ALL_MET, AdditiveReward, Stages
 MOST_STAGES = 4
 LEAST_GAP = 0.04  # between two stages, as a share of an episode
 LEAST_DETOUR = 0.75  # in units, by which the demos go out of their way
+APPROACH_SHARE = 0.25  # of the way to a thing, which its detour exceeds too
 LEAST_SIGHT = 10  # steps
 GROWTH = 2.0  # of the pay from stage to stage. With equal pay, an agent stops at the first
 STEEPNESS = 2.0  # a stage pays half when its conditions are missed by 1 / STEEPNESS units in all
@@ -70,8 +71,7 @@ def _around_detour(conditions: list[Condition], paths: np.ndarray) -> list[list[
         swayed = [own for own in others if moved.isdisjoint(own.term.columns)]
         before = [own for own in others if own not in swayed and own.onset < out.onset]
         across = [own for own in others if own not in swayed and own.onset >= out.onset]
-        is_clear = out.way >= LEAST_DETOUR * out.unit and moved.intersection(out.term.columns)
-        if is_clear and before and across and _onset(across) <= back.onset:
+        if _is_clear(out, others) and before and across and _onset(across) <= back.onset:
             out, back = (own._replace(unit=max(out.way, back.unit)) for own in (out, back))
             swayed = [own._replace(unit=max(own.unit, own.way / WAY_LEFT)) for own in swayed]
             return [*in_stages(before, most=2), [out], across, [back, *swayed]]
@@ -88,6 +88,17 @@ def _detour(back: Condition, paths: np.ndarray, side: int) -> Condition:
     onset = float((values >= halfway[:, None]).argmax(1).mean() / values.shape[1])
     low, high = sorted(side * float(own) for own in (peaks.min(), peaks.max()))
     return Condition(replace(back.term, detour=True), low, high, way, back.unit, onset)
+
+
+def _is_clear(out: Condition, others: list[Condition]) -> bool:
+    """It takes a thing that was fetched well out of its way, beside all play and beside the way to it."""
+    column = out.term.column
+    approaches = [
+        own.way / (1 if own.term.column == column else own.term.ratio)
+        for own in others
+        if own.begins_far and column in own.term.columns
+    ]
+    return out.way >= max(LEAST_DETOUR * out.unit, APPROACH_SHARE * min(approaches, default=np.inf))
 
 
 def _onset(stage: list[Condition]) -> float:
