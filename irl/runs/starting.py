@@ -82,8 +82,8 @@ def inherited_settings(start: StartConfig, network: OwnEncoder | None) -> Settin
     config = runs.Run(Path(start.critic)).config if start.critic and Path(start.critic).exists() else None
     if related or (config and config.encoder.related):
         settings["encoder"] = settings.get("encoder", {}) | {"related": True}
-    if config and (units := _value_units(config)):
-        settings[str(config.agent)] = units | _fields(config.agent_settings, "critic_hidden")
+    if config and (of_critics := _value_units(config) | _fields(config.agent_settings, "critic_hidden")):
+        settings[str(config.agent)] = of_critics
     return settings
 
 

@@ -176,10 +176,11 @@ def test_mt10_runs_by_name_or_says_how_to_install_it(tmp_path):
         assert len(task_rates(run)) == 10 and run.config.env == "irl/MT10-v0"
 
 
-def test_a_saved_start_brings_its_widths(tmp_path):
-    sizes = {"policy": {"hidden": [9]}, "sac": {"critic_hidden": [7]}}
-    quick = {"steps": 0, "eval": {"episodes": 1, "random_episodes": 1, "final_episodes": 0}}
+@pytest.mark.parametrize("agent", ["sac", "ppo"])
+def test_a_saved_start_brings_its_widths(agent, tmp_path):
+    sizes = {"policy": {"hidden": [9]}, agent: {"critic_hidden": [7]}}
+    quick = {"agent": agent, "steps": 0, "eval": {"episodes": 1, "random_episodes": 1, "final_episodes": 0}}
     source = irl.train_expert("Homing-v0", out=tmp_path / "source", **sizes, **quick).path
     start = {"actor": source, "critic": source}
     config = irl.train_expert("Homing-v0", out=tmp_path / "run", start=start, **quick).config
-    assert (config.policy.hidden, config.sac.critic_hidden) == ((9,), (7,))
+    assert (config.policy.hidden, config.agent_settings.critic_hidden) == ((9,), (7,))
