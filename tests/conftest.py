@@ -29,6 +29,11 @@ def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=1, metavar="N", help="run each learning test on N seeds")
 
 
+def pytest_configure():
+    """For the workers, which inherit it. With every core busy, NumPy's threads wait on each other."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("learning"):
         seeds = range(metafunc.config.getoption("seeds"))

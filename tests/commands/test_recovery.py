@@ -73,6 +73,7 @@ def test_the_command_writes_a_page_and_its_numbers_and_replaces_neither(airl_run
     assert stored["format_version"] == 1 and (run / "recovery-2.html").read_text().count("<img") == 3
 
 
+@pytest.mark.slow
 @pytest.mark.learning
 def test_transfer_is_scored_between_chance_and_the_true_rewards_agent(record, train, seed):
     run = train(record(envs.go_home, "Homing-v0", episodes=2), steps=30, **NO_CLONING)

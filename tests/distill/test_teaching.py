@@ -28,6 +28,7 @@ def fresh_score(train_expert):
     return score
 
 
+@pytest.mark.slow
 def test_a_set_point_is_read_as_a_difference_and_held(distill, fresh_score):
     run, result = distill(plants.hold_level, "irl/Tank-v0")
     assert result["terms"][0]["name"] == "column 0 - column 1"
@@ -66,6 +67,7 @@ def test_a_round_ranks_a_fresh_agent_below_the_demos_and_keeps_the_summit(distil
     assert term["values"][np.argmax(term["rewards"])] == pytest.approx(0.8, abs=0.05)
 
 
+@pytest.mark.slow
 def test_preferences_lead_past_poor_demos(distill, fresh_score, seed, tmp_path):
     run, _ = distill(lambda obs: envs.go_home(obs, home=0.3), "Homing-v0")
     asked = irl.ask_preferences(run.path, out=tmp_path / "ask.html", pairs=150, clip_steps=5, seed=seed)

@@ -104,6 +104,7 @@ def test_an_unfit_env_or_policy_is_told_what_is_needed(tmp_path):
         irl.evaluate("Pendulum-v1", task_demos="demos.h5")
 
 
+@pytest.mark.slow
 @pytest.mark.learning
 def test_it_tells_two_hidden_goals_apart(train):
     goals = {"tasks": [{"goal": [0.6, 0]}, {"goal": [-0.6, 0]}]}

@@ -11,7 +11,7 @@ from stable_baselines3 import SAC
 import irl
 from irl.tasks import reach
 from tests.support import envs
-from tests.support.runs import NO_CLONING, slow
+from tests.support.runs import NO_CLONING
 from tools.experiments.demos import dock_log
 
 pytestmark = pytest.mark.learning
@@ -63,7 +63,8 @@ def test_stable_baselines_learns_through_the_wrapper(homing_run, seed):
     assert irl.load_policy(run).origin.references.score(found["mean_return"]) > 0.5
 
 
-@pytest.mark.parametrize("divergence", ["reverse-kl", slow("forward-kl"), slow("js")])
+@pytest.mark.slow
+@pytest.mark.parametrize("divergence", ["reverse-kl", "forward-kl", "js"])
 def test_firl_finds_pendulums_reward_and_swings_up(divergence, train, seed):
     settings = {"method": "firl", "firl": {"divergence": divergence}, **NO_CLONING}
     run = train(env="Pendulum-v1", episodes=10, steps=4000, **settings)
@@ -90,12 +91,14 @@ def test_untouched_defaults_hold_the_cloned_policy_while_the_critic_is_untrained
     assert train(record("Pendulum-v1", episodes=30), steps=1600).score > 0.6
 
 
+@pytest.mark.slow
 def test_training_keeps_what_cloning_learned_where_each_episode_has_a_new_goal(record, train):
     """With an anchor that fades, the success rate falls to zero."""
     run = train(record(reach.go_to_goal, "irl/GoalReach-v0", episodes=20), steps=6000, eval={"episodes": 30})
     assert run.metrics[-1]["success_rate"] > 0.7
 
 
+@pytest.mark.slow
 def test_it_does_not_learn_the_crashes_of_a_quarter_of_the_demos(train):
     """A policy that crashes as often as they do scores 1, and one that never does 1.3 or more."""
     assert train(dock_log(), select="all", steps=8000, eval={"episodes": 50}).score > 1.2
@@ -124,6 +127,7 @@ def test_one_default_learns_to_stay_alive_and_to_finish_fast(env_id, expert, age
     assert train(record(expert, env_id, episodes=8), agent=agent, steps=steps, **NO_CLONING).score > 0.7
 
 
+@pytest.mark.slow
 def test_demos_that_always_fall_give_a_policy_that_falls(record, train):
     demos = record(lambda obs: int(obs[2] > 0), "CartPole-v1", episodes=10)
     assert demos.terminated.sum() == 10

@@ -55,11 +55,13 @@ def test_nested_observations_are_learned_from_rewards(train_expert):
     assert train_expert("Nested-v0", env_kwargs={"discrete": True}, steps=8192).eval_return > -2
 
 
+@pytest.mark.slow
 def test_nested_observations_are_learned_from_a_demo_file(record, train, tmp_path):
     record(envs.Nested().ideal, "Nested-v0", episodes=50, out=tmp_path / "demos.h5")
     assert train(tmp_path / "demos.h5", config="many-goals", steps=2000).score > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [{"method": "bc", "cloning": {"steps": 300}}, {"config": "many-goals", "steps": 2250}],
@@ -69,6 +71,7 @@ def test_imitation_from_pixels(settings, record, train):
     assert train(record(envs.point_at_lamp, "Lamp-v0", episodes=10), **settings).score > 0.65
 
 
+@pytest.mark.slow
 def test_dagger_learns_states_that_the_demo_never_showed(train):
     assert train(method="dagger", expert="Pendulum-v1", steps=3000).eval_return > -500
 

@@ -7,7 +7,7 @@ import pytest
 
 import irl
 from tests.support import envs
-from tests.support.runs import needs_compiler, slow
+from tests.support.runs import needs_compiler
 
 pytestmark = [pytest.mark.learning, needs_compiler]
 
@@ -22,11 +22,13 @@ def last_position(policy, **options):
     return irl.record(policy, episodes=1, **options).next_observations[-1, 0]
 
 
-@pytest.mark.parametrize("agent", ["mpc", slow("hybrid")])
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["mpc", "hybrid"])
 def test_planners_swing_the_pendulum_up_in_a_few_episodes(agent, train_expert):
     assert train_expert("Pendulum-v1", agent=agent, steps=600, **TWICE).eval_return > -500
 
 
+@pytest.mark.slow
 def test_a_saved_planner_needs_only_its_file_and_can_plan_on_another_reward(train_expert, tmp_path):
     run = train_expert("Homing-v0", agent="mpc", steps=400, **TWICE)
     file = shutil.move(run.path / "policy.safetensors", tmp_path)

@@ -18,6 +18,7 @@ def test_a_batch_of_tensors_whose_envs_end_apart_is_learned_from(record, train):
     assert train(demos, lambda: InTorch(vector_env("FinishFast-v0", 8)), steps=3000, **NO_CLONING).score > 0.7
 
 
+@pytest.mark.slow
 def test_task_and_style_are_learned_together(train):
     """The task alone asks for a straight line, and the clips say nothing of speed."""
     run = train(

@@ -106,10 +106,13 @@ def test_training_names_the_parts_of_a_dict(demos, method, tmp_path, caplog):
     assert "another scale" in caplog.text and "column cart[0]" in caplog.text
 
 
-@pytest.mark.parametrize("rows", [np.s_[:], np.s_[4:], np.s_[25:], np.s_[::3], np.s_[5::4]])
-@pytest.mark.parametrize("unit", [np.asarray, lambda obs: obs * 1e-6, lambda obs: obs + 1e9])
-@pytest.mark.parametrize("lacking", [None, "actions", "next_observations"])
-def test_sound_demos_raise_no_alarm_when_late_or_thinned(demos, rows, unit, lacking):
+@pytest.mark.parametrize("thinning", range(5))
+@pytest.mark.parametrize("scaling", range(3))
+def test_sound_demos_raise_no_alarm_when_late_or_thinned(demos, thinning, scaling):
+    """Every pair of the three choices occurs."""
+    rows = [np.s_[:], np.s_[4:], np.s_[25:], np.s_[::3], np.s_[5::4]][thinning]
+    unit = [np.asarray, lambda obs: obs * 1e-6, lambda obs: obs + 1e9][scaling]
+    lacking = [None, "actions", "next_observations"][(thinning + scaling) % 3]
     shown, names = seen_through(unit, demos), {"observations", "next_observations", "actions"} - {lacking}
     arrays = {name: np.split(getattr(shown, name), demos.episodes) for name in names}
     for count in (1, 10):

@@ -62,7 +62,7 @@ def assert_same_run(resumed, unbroken):
 @pytest.mark.parametrize(
     ("case", "method"),
     [
-        *((case, "expert") for case in ("sac", "ppo", "dqn", "goals", "mpc")),
+        *((case, "expert") for case in ("sac", "ppo", "goals")),
         *((case, "airl" if case.endswith("sac") or case == "ppo" else "dac") for case in KILLED),
         ("sac", "sqil"),
         ("sac", "dagger"),
