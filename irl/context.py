@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import call
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 import numpy as np
@@ -60,6 +61,8 @@ class Context(Generic[C_co]):
     base: Controller | None = None  # the frozen policy that the actor corrects
     plugins: Plugins = field(default_factory=dict)
     cloning: "Cloning | None" = None  # where the actor starts as a clone of the demos
+    run_burst: Callable[[Callable[[], None]], None] = call  # the agent's, during which the env may step
+    clock: Callable[[], int] | None = None  # the steps so far, where the replay lags behind them
     stored_counts: list[int] = field(default_factory=list)  # rewards given to each `store_rewards`
 
     @property

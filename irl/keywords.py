@@ -55,7 +55,7 @@ class ExpertSettings(TypedDict, total=False):
     test_env_kwargs: Mapping[str, Any] | None
     single_env: bool
     random_actions: bool | None
-    overlap: bool
+    overlap: bool | None
     action_kind: Literal["continuous", "discrete", "simplex"] | None
     agent: "AgentName | Agent | type[Agent] | None"
     paper: bool

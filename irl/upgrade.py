@@ -22,6 +22,7 @@ RUN_FORMAT, RUN_VERSION = "irl-run", 8
 _ADDED_SETTINGS: dict[int, Stored] = {
     2: {"averaging": 0, "sac": {"calm_share": 0}},
     6: {"sac": {"centering": False, "critic_scale": 1.0, "backup_entropy": True}},
+    8: {"overlap": False},
 }
 _ADDED_FOR_IMITATION: dict[int, Stored] = {
     2: {"cloning": {"anchor_weight": 0}},
@@ -149,11 +150,13 @@ def _reward(saved: Stored) -> Stored:
 
 def _checkpoint(saved: Stored) -> Stored:
     saved = _filled(saved, {"reward": None, "training": {"pending": 0}})
+    training = saved["training"]
+    training["is_behind"] = training["step"] > 0 and not training["pending"]
     if saved["reward"]:
         saved["reward"] = _reward(saved["reward"])
     if saved["target"]:
         saved["target"] = _target(saved["target"])
-    saved["training"]["weights"] = _weights(saved["training"]["weights"])
+    training["weights"] = _weights(training["weights"])
     return saved
 
 

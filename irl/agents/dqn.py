@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from irl.agents.off_policy import NStepBatch, OffPolicyAgent, OffPolicyLearner, td_loss
 from irl.cloning.prior import BCRegularizer
+from irl.compile.burst import Burst
 from irl.config.agents import DQNConfig
 from irl.context import Context
 from irl.core.optim import Adam, polyak_update
@@ -35,10 +36,12 @@ class QLearner(OffPolicyLearner):
             return {}
         lr = self.context.learning_rate(self.config, steps)
         metrics = {"lr": lr}
-        for number, sample in zip(due, self.sampler.draw(len(due)), strict=True):
-            metrics |= self.sampler.feed(sample, self.step, self.regularizer.sample(), lr)
-            if (period := self.dqn.config.target_period) and (number + 1) % period == 0:
-                self.dqn.update_targets(1)
+        with Burst(self.context.run_burst) as burst:
+            for number, sample in zip(due, self.sampler.draw(len(due)), strict=True):
+                metrics |= self.sampler.feed(burst, self.step, sample, self.regularizer.sample(), lr)
+                if (period := self.dqn.config.target_period) and (number + 1) % period == 0:
+                    burst.catch_up()
+                    self.dqn.update_targets(1)
         return metrics
 
     def _step(

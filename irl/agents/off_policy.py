@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from irl.cloning.prior import BCRegularizer
+from irl.compile.burst import Burst
 from irl.config import default
 from irl.config.default import ActorCriticConfig, OffPolicyConfig
 from irl.config.schema import Config
@@ -40,11 +41,9 @@ class OffPolicyAgent(Agent):
 
     def explorer(self, context: Context[Any], learners: Sequence[Learner]) -> Policy:
         """Action noise and epsilon-greedy, for a policy with no noise of its own."""
-        replay, config = context.replay, context.config
+        config, clock = context.config, context.clock or (lambda: context.replay.added)
         sample = "log_prob" in config.agent_row.offers
-        return Exploring(
-            sampling_actor(context), context.spaces, config.exploration, lambda: replay.added, sample
-        )
+        return Exploring(sampling_actor(context), context.spaces, config.exploration, clock, sample)
 
 
 class NStepBatch(NamedTuple):
@@ -215,10 +214,12 @@ class ActorCriticLearner(OffPolicyLearner):
         rate, schedule = config.actor_lr or config.lr, config.actor_lr_schedule or config.lr_schedule
         actor_lr = torch.tensor(scheduled(rate, schedule, steps.start, context.budget))
         expert_rows = self.regularizer.samples(sum(number % config.actor_period == 0 for number in due))
-        for number, sample, critic_noise, actor_noise in zip(due, samples, *noises, strict=True):
-            metrics |= self.sampler.feed(sample, self.critic_step, critic_noise, lr)
-            if number % config.actor_period == 0:
-                metrics |= self.actor_step(sample.windows[0], actor_noise, next(expert_rows), actor_lr)
+        with Burst(context.run_burst) as burst:
+            for number, sample, critic_noise, actor_noise in zip(due, samples, *noises, strict=True):
+                metrics |= self.sampler.feed(burst, self.critic_step, sample, critic_noise, lr)
+                if number % config.actor_period == 0:
+                    rows = sample.windows[0]
+                    metrics |= burst.call(self.actor_step, rows, actor_noise, next(expert_rows), actor_lr)
         return metrics
 
     def _critic_step(

@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self
 import torch
 from torch import Tensor, nn
 
+from irl.compile.burst import Burst
 from irl.config.methods import AdvantageWeightingConfig
 from irl.config.schema import Config, ImitationConfig
 from irl.context import Context, HasRate
@@ -61,9 +62,10 @@ class OfflineLearner(Learner):
     def update(self, steps: range) -> Metrics:
         context, size = self.context, self.config.batch_size
         lr = context.learning_rate(self.config, steps)
-        for _ in steps:
-            rows, noise = context.sample_cloned(size), context.actor.cloning_noise(context.rng, size)
-            metrics = self.step(rows, noise, lr)
+        with Burst() as burst:
+            for _ in steps:
+                rows, noise = context.sample_cloned(size), context.actor.cloning_noise(context.rng, size)
+                metrics = burst.call(self.step, rows, noise, lr)
         return metrics
 
     def _step(self, rows: Tensor, noise: Tensor, lr: Tensor) -> Metrics:

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from irl.compile.burst import Burst
 from irl.config import default, presets
 from irl.config.default import CloningConfig
 from irl.config.schema import ImitationConfig
@@ -54,8 +55,9 @@ def pretrain(
     step = context.compile(CloningStep(actor).to(context.backend.device), "cloning", config.steps)
     rates = [scheduled(config.lr, config.lr_schedule, number, config.steps) for number in range(config.steps)]
     batches = context.batches(sample, config.steps, config.batch_size)
-    for rows, lr in zip(batches, torch.tensor(rates), strict=True):
-        metrics = step(rows, lr)
+    with Burst() as burst:
+        for rows, lr in zip(batches, torch.tensor(rates), strict=True):
+            metrics = burst.call(step, rows, lr)
     return metrics
 
 

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from irl.cloning.prior import pretrain
+from irl.compile.backend import Backend
 from irl.config import default
 from irl.config.schema import ImitationConfig
 from irl.config.usage import why_no_restarts
@@ -65,7 +66,11 @@ class Restarts(Learner):
     name = "restarts"
 
     def __init__(
-        self, context: Context[ImitationConfig], explorer: Policy, learners: Sequence[Learner]
+        self,
+        context: Context[ImitationConfig],
+        explorer: Policy,
+        learners: Sequence[Learner],
+        acting: Backend,
     ) -> None:
         self.context, self.explorer, self.carry_size = context, explorer, explorer.carry_size
         self.learners = tuple(learners)
@@ -75,7 +80,7 @@ class Restarts(Learner):
         limit = context.env.time_limit // context.config.policy.action_repeat
         self.length = min(default.TRIAL_EPISODES * limit, default.MOST_TRIAL_STEPS)
         self.clones = 1 + context.config.cloning.restarts
-        self.acting = Acting(self.clone, context.backend, self.length)
+        self.acting = Acting(self.clone, acting, self.length)
 
     def warm_start(self) -> Metrics:
         self.clone.load_state_dict(self.context.actor.state_dict())
@@ -84,7 +89,7 @@ class Restarts(Learner):
     def act(
         self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        if self._is_open(self.context.replay.added + 1) and self.trials.number:
+        if self.is_open(self.context.replay.added + 1) and self.trials.number:
             return self.acting.act(obs, carry, None)
         return self.explorer.act(obs, carry, rng)
 
@@ -92,7 +97,7 @@ class Restarts(Learner):
         """A round is one step here, so each clone begins its own episode."""
         trials, replay = self.trials, self.context.replay
         step = replay.added
-        if not self._is_open(step):
+        if not self.is_open(step):
             return
         number, lasted = int(trials.number), step - int(trials.began)
         if number > 1 and lasted == trials.record + 1:
@@ -103,10 +108,10 @@ class Restarts(Learner):
             trials.number.add_(1)
             if not number:
                 log.info("The policy fell early, so up to %d clones of the demos take turns.", self.clones)
-            elif self._is_open(step + 1):
+            elif self.is_open(step + 1):
                 self._clone_anew(number + 1)
 
-    def _is_open(self, step: int) -> bool:
+    def is_open(self, step: int) -> bool:
         """Whether the step comes before the deadline, before any clone has passed, and with a clone left."""
         in_time = step <= default.MOST_TRIALS_TIME * self.length
         return (

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Sequence
 from functools import partial
 from textwrap import shorten
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -50,13 +50,13 @@ class Backend:
         """`calls` is about how often it will be called. A step that is a module may change itself too."""
         if not self._is_worthwhile(calls):
             return self.eager(step)
-        return _for_each_shape(lambda inputs: self._accelerate(step, name, inputs))
+        return ByShape(lambda inputs: self._accelerate(step, name, inputs))
 
     def compile_for_arrays(self, step: Step, name: str, calls: float) -> ArrayStep:
         """As `compile`, for a caller that has NumPy arrays, and keeps those that it gets back."""
         if not self._is_worthwhile(calls):
             return _on_arrays(self.eager(step))
-        return _for_each_shape(
+        return ByShape(
             lambda inputs: _on_arrays(self._accelerate(step, name, [*map(torch.from_numpy, inputs)]))
         )
 
@@ -109,15 +109,24 @@ def find_device(name: str) -> torch.device:
     return device
 
 
-def _for_each_shape(build: Callable[[Sequence[Any]], Callable[..., T]]) -> Callable[..., T]:
-    built: dict[tuple[Any, ...], Callable[..., T]] = {}
+class ByShape(Generic[T]):
+    """A step that is built when it first meets inputs of some shapes."""
 
-    def run(*inputs: Any) -> T:
-        if (shapes := tuple([each.shape for each in inputs])) not in built:
-            built[shapes] = build(inputs)
-        return built[shapes](*inputs)
+    def __init__(self, build: Callable[[Sequence[Any]], Callable[..., T]]) -> None:
+        self.build = build
+        self.built: dict[tuple[Any, ...], Callable[..., T]] = {}
 
-    return run
+    def __call__(self, *inputs: Any) -> T:
+        if (shapes := _shapes(inputs)) not in self.built:
+            self.built[shapes] = self.build(inputs)
+        return self.built[shapes](*inputs)
+
+    def built_for(self, inputs: Sequence[Any]) -> Callable[..., T] | None:
+        return self.built.get(_shapes(inputs))
+
+
+def _shapes(inputs: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([each.shape for each in inputs])
 
 
 def _on_arrays(step: Step) -> ArrayStep:

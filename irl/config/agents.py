@@ -10,7 +10,6 @@ from irl.config.default import (
     ActorCriticConfig,
     ActorPeriod,
     BackupEntropy,
-    Centering,
     Critics,
     OffPolicyConfig,
     SACConfig,
@@ -96,8 +95,7 @@ SAC = Row(
     # With less noise than this, a hopper settles for standing still or for one long dive.
     on_rewards={
         "averaging": 5000,
-        "sac": {"centering": True, "critic_scale": 10.0, "backup_entropy": False, "tau": 0.02}
-        | {"target_entropy": -0.25},
+        "sac": {"critic_scale": 10.0, "backup_entropy": False, "tau": 0.02} | {"target_entropy": -0.25},
     },
     paper=papers.SAC,
 )
@@ -138,7 +136,6 @@ PPO = Row(
 
 
 class TD3Config(ActorCriticConfig, frozen=True):
-    centering: Centering = False
     max_grad_norm: Annotated[Positive | None, doc("gradient clipping norm of the actor")] = None
     target_noise: TargetNoise = 0.2
     target_noise_clip: Annotated[Weight, doc("bound on the smoothing noise")] = 0.5
@@ -162,7 +159,6 @@ DDPG = replace(TD3, paper=papers.DDPG)
 
 
 class DQNConfig(OffPolicyConfig, frozen=True):
-    centering: Centering = False
     double: Annotated[bool, doc("double DQN: the online network picks the target's action")] = True
     temperature: Annotated[Weight, doc("entropy coefficient; above 0 it is soft Q-learning")] = 0.0
     target_period: Annotated[Count | None, doc("updates between copies to the target; set tau to 0")] = None
@@ -183,7 +179,6 @@ class HybridConfig(SACConfig, frozen=True):
     """SAC's, for the agents that advise the planner."""
 
     agents: Annotated[Members, doc("SAC agents that propose plans")] = 1
-    centering: Centering = False
     backup_entropy: BackupEntropy = True
 
 

@@ -44,7 +44,6 @@ Penalty = Literal["two-sided", "one-sided", "zero-centred", "r1"]
 # Other agents give these other defaults.
 Critics = Annotated[Members, doc("Q-networks in the ensemble; 2 is clipped double Q")]
 ActorPeriod = Annotated[Count, doc("critic updates per actor update (policy delay)")]
-Centering = Annotated[bool, doc("reward centering: learn values relative to the mean reward")]
 BackupEntropy = Annotated[bool, doc("add the entropy bonus to the critics' targets")]
 
 
@@ -142,14 +141,14 @@ class OffPolicyConfig(Section, frozen=True):
 
     critic_hidden: Annotated[Widths, doc("widths of the critics' hidden layers")] = (64, 64)
     critic_norm: Annotated[bool, doc("layer normalisation in the critics")] = True
-    centering: Centering = True
+    centering: Annotated[bool, doc("reward centering: learn values relative to the mean reward")] = False
     batch_size: Annotated[BatchSize, doc("transitions in an update")] = 128
     lr: Annotated[Positive, doc("learning rate")] = 1e-3
     lr_schedule: Annotated[Schedule, SCHEDULE] = "inverse"
     tau: Annotated[Fraction, doc("Polyak averaging rate of the target networks")] = 0.01
     updates_per_step: Annotated[Ratio, doc("critic updates per env step (UTD ratio)")] = 1.0
     n_steps: Annotated[Span, doc("length of the n-step return")] = 3
-    recency: Annotated[Recency, doc("1 samples replay uniformly; more favours recent transitions")] = 2.5
+    recency: Annotated[Recency, doc("1 samples replay uniformly; more favours recent transitions")] = 1.0
     burst_steps: Annotated[Count, at_most(1_000_000), doc("steps of each env between updates")] = 20
     warmup_steps: Annotated[Natural, doc("env steps before the first update")] = 1000
     replay_size: Annotated[Count, doc("capacity of the replay buffer, in transitions")] = 1_000_000

@@ -77,7 +77,7 @@ class Config(default.TrainingConfig, frozen=True):
     test_env_kwargs: Annotated[dict[str, Any] | None, doc("its arguments, or the env's changes")] = None
     single_env: Annotated[bool, doc("open the env once, as on a device")] = False
     random_actions: Annotated[bool | None, doc("allow them; by default not on a device")] = None
-    overlap: Annotated[bool, doc("update while a slow env steps")] = False
+    overlap: Annotated[bool | None, doc("update while the env steps; by default off-policy")] = None
     action_kind: Annotated[
         Literal["continuous", "discrete", "simplex"] | None, doc("where the env does not say")
     ] = None

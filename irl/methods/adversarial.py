@@ -15,6 +15,7 @@ The gradient penalty is that of Gulrajani et al., 2017, arXiv:1704.00028.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -22,6 +23,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from irl.compile.burst import Burst
 from irl.config import default
 from irl.config.default import DiscriminatorConfig, Penalty
 from irl.config.schema import ImitationConfig
@@ -78,24 +80,27 @@ class DiscriminatorLearner(Learner):
 
     def update(self, steps: range) -> Metrics:
         context, config, size = self.context, self.config, self.config.batch_size
-        metrics, lr = {}, context.learning_rate(config, steps)
-        for _ in context.updates_due(steps, config.updates_per_step):
-            epsilon = interpolation_weights(context.rng, size)
-            rows = context.sample_demos(size), self._policy_rows(size)
-            metrics = self.step(*rows, epsilon, lr, *self.discriminator.third_class(context.rng, size))
-            metrics = metrics | {"lr": lr}
-        return metrics
+        if not (count := len(context.updates_due(steps, config.updates_per_step))):
+            return {}
+        lr = context.learning_rate(config, steps)
+        expert = context.batches(context.sample_demos, count, size)
+        policy = context.batches(partial(context.sample_replay, last=config.memory), count, size)
+        with Burst() as burst:
+            for expert_rows, policy_rows in zip(expert, map(self._with_mistakes, policy), strict=True):
+                epsilon = interpolation_weights(context.rng, size)
+                uniform = self.discriminator.third_class(context.rng, size)
+                metrics = burst.call(self.step, expert_rows, policy_rows, epsilon, lr, *uniform)
+        return metrics | {"lr": lr}
 
     def demos_added(self) -> None:
         assert self.context.expert_data
         self.discriminator.expect_endings(self.context.expert_data)
 
-    def _policy_rows(self, size: int) -> Tensor:
-        """From the replay, and from what a policy did just before someone took over from it."""
+    def _with_mistakes(self, rows: Tensor) -> Tensor:
+        """Some of the replay's rows give way to what a policy did just before someone took over from it."""
         context = self.context
-        rows = context.sample_replay(size, self.config.memory)
         if context.expert_data and (mistakes := context.expert_data.mistakes) is not None:
-            drawn = context.rng.choice(mistakes, int(default.MISTAKE_SHARE * size))
+            drawn = context.rng.choice(mistakes, int(default.MISTAKE_SHARE * len(rows)))
             rows[: len(drawn)] = context.augment(torch.from_numpy(drawn))
         return rows
 

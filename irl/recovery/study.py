@@ -175,7 +175,7 @@ def _fresh_config(
 ) -> Config:
     """Fresh agents get the reward under study and nothing else."""
     settings = {key: value for key, value in msgspec.to_builtins(saved).items() if hasattr(Config, key)}
-    settings |= running | {"novelty": {}, "start": {}, "base": None, "single_env": False, "overlap": False}
+    settings |= running | {"novelty": {}, "start": {}, "base": None, "single_env": False, "overlap": None}
     settings["policy"]["correction"] = 0
     settings["workers"]["scheduler"] = None  # it answers in pickles, and only a file has named it
     fresh = validate(settings, Config)

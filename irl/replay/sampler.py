@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from irl.compile.burst import Burst
 from irl.config.default import OffPolicyConfig
 from irl.core.batch import REWARD, TRUNCATED
 from irl.core.protocols import Metrics
@@ -50,10 +51,11 @@ class Sampler:
         weights = np.pad(weights, [(0, 0), (0, size - shape[1])], constant_values=1)
         return self._gathered(starts, list(torch.from_numpy(weights)))
 
-    def feed(self, sample: Sample, step: Callable[..., Metrics], *inputs: Tensor) -> Metrics:
+    def feed(self, burst: Burst, step: Callable[..., Metrics], sample: Sample, *inputs: Tensor) -> Metrics:
         """Call a step on a sample. Given weights, it reports each row's `errors`, which set priorities."""
         if self.priorities is None:
-            return step(sample.windows, *inputs)
+            return burst.call(step, sample.windows, *inputs)
+        burst.catch_up()
         metrics = dict(step(sample.windows, *inputs, sample.weights))
         self.priorities.update(sample.starts, metrics.pop("errors")[: len(sample.starts)].cpu().numpy())
         return metrics

@@ -2,12 +2,14 @@
 
 import copy
 import math
+from typing import Any
 
 from irl.cloning.prior import Cloning
 from irl.cloning.restarts import Restarts, suits_restarts
 from irl.config import default
+from irl.context import Context
 from irl.core.optim import copy_buffers, copy_weights, polyak_update
-from irl.core.protocols import Metrics
+from irl.core.protocols import Metrics, Policy
 from irl.core.runtime import seeded_torch
 from irl.interfaces import Learner
 from irl.nets.actor import Actor
@@ -22,11 +24,18 @@ from irl.training.trainer import Assembly, Trainer
 
 def plain_trainer(job: Job) -> Trainer:
     assembly = assemble(job)
-    explorer = job.new_explorer(assembly.context, assembly.agent_learners)
+    return Trainer(
+        assembly, job.new_collector(assembly.context, explorer_of(job, assembly, assembly.context))
+    )
+
+
+def explorer_of(job: Job, assembly: Assembly, acting: Context[Any]) -> Policy:
+    """The policy that collects, with the actor and the back end of `acting`."""
+    explorer = job.new_explorer(acting, assembly.agent_learners)
     if suits_restarts(assembly.context, assembly.collection):
-        explorer = Restarts(assembly.context, explorer, assembly.learners)
+        explorer = Restarts(assembly.context, explorer, assembly.learners, acting.backend)
         assembly.learners.append(explorer)
-    return Trainer(assembly, job.new_collector(assembly.context, explorer))
+    return explorer
 
 
 def assemble(job: Job) -> Assembly:

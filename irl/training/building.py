@@ -12,7 +12,7 @@ from irl.training.assembly import plain_trainer
 from irl.training.distributed import DistributedTrainer
 from irl.training.job import Job
 from irl.training.offline import OfflineTrainer
-from irl.training.overlap import OverlappingTrainer
+from irl.training.overlap import OverlappingTrainer, suits_overlap
 from irl.training.parts import agent_of
 from irl.training.team import Team
 from irl.training.trainer import Trainer
@@ -49,7 +49,7 @@ def build_trainer(
     trainer: Trainer
     if team:
         trainer = DistributedTrainer(job, team)
-    elif config.overlap:
+    elif suits_overlap(job):
         trainer = OverlappingTrainer(job)
     elif config.counts_updates:
         trainer = OfflineTrainer(job)

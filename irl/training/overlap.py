@@ -1,47 +1,99 @@
-"""A trainer whose env does not wait: each round is collected while the one before it is learned from."""
+"""A trainer that collects each burst of steps while it learns from the one before."""
 
 import copy
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
+from irl.cloning.restarts import Restarts
 from irl.compile.backend import Backend, capturing
+from irl.config.batches import why_lockstep
+from irl.config.registry import AGENTS
+from irl.core.optim import copy_weights
+from irl.core.protocols import State
 from irl.core.runtime import cpu_settings
-from irl.training.assembly import assemble
+from irl.errors import EnvError
+from irl.training.assembly import assemble, explorer_of
 from irl.training.job import Job
 from irl.training.trainer import Collected, Trainer
 
+Work = Callable[[], None]
+
+
+def suits_overlap(job: Job) -> bool:
+    """By default, where the updates come in bursts, and no code of the user's may count on their order."""
+    config, env = job.config, job.env
+    if config.overlap is not None:
+        return config.overlap
+    has_bursts = config.has_agent and config.agent in AGENTS and job.collection.burst_steps
+    is_plain = not (job.plugins or env.shared or env.vector or config.demo_free) and job.device == "cpu"
+    return bool(has_bursts and is_plain and not why_lockstep(config))
+
 
 class OverlappingTrainer(Trainer):
-    """The env keeps the calling thread, and a copy of the actor, which is renewed as each round begins.
+    """The env keeps the calling thread, and a copy of the actor, which is renewed as the updates begin.
 
     New rows reach the replay only once the updates are done, so the result does not depend on timing.
     """
 
     def __init__(self, job: Job) -> None:
-        assembly = assemble(job.in_whole_rounds())
+        assembly = assemble(job)
         context = assembly.context
         # A back end of its own too, since compiling a step saves and restores all that it may change.
         backend = Backend(context.backend.device, context.backend.mode)
-        acting = replace(context, actor=copy.deepcopy(context.actor), backend=backend)
-        explorer = job.new_explorer(acting, assembly.agent_learners)
-        super().__init__(assembly, job.new_collector(context, explorer))
+        acting = replace(
+            context, actor=copy.deepcopy(context.actor), backend=backend, clock=lambda: self.decisions
+        )
+        self.explorer = explorer_of(job, assembly, acting)
+        super().__init__(assembly, job.new_collector(context, self.explorer))
         self.acting = self.modules["acting"] = acting.actor.to(backend.device)
+        self.is_behind = False  # whether the last steps still await their updates
+        self._waiting: Work | None = None  # the env's steps, until a burst makes room for them
+        context.run_burst = self._run_burst
+
+    def state(self) -> State:
+        return super().state() | {"is_behind": self.is_behind}
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self.is_behind = state["is_behind"]
+
+    def _round_end(self) -> int:
+        """Nothing happens between two bursts, unless a report is due or a clone is on trial."""
+        config, step = self.context.config, super()._round_end()
+        if isinstance(self.explorer, Restarts) and self.explorer.is_open(self.decisions + 1):
+            return step
+        periods = filter(None, (config.log.every, config.eval.every, config.checkpoint.every))
+        report = min((self.step // period + 1) * period for period in periods)
+        rounds = -(-report // (self.round_length * config.policy.action_repeat))
+        return min(rounds * self.round_length, (self.decisions // self.burst_length + 1) * self.burst_length)
 
     def _collect(self, steps: range, pause: Callable[[], bool]) -> None:
-        previous = range(0) if self.pending else range(max(steps.start - self.round_length, 0), steps.start)
-        if not self.pending:
-            self.acting.load_state_dict(self.actor.state_dict())
         collected: list[Collected] = []
-        with ThreadPoolExecutor(1) as thread:
-            updating = thread.submit(self._learn_aside, previous)
+        failures: list[EnvError] = []
+
+        def collect() -> None:
             try:
-                collected += self._steps_to(steps.stop, pause)  # which keeps those before a failure
-            finally:
-                updating.result()
-                for step in collected:
-                    self._store(*step)
+                collected.extend(self._steps_to(steps.stop, pause))  # which keeps those before a failure
+            except EnvError as error:  # the updates have to end first, so that the run can be saved
+                failures.append(error)
+
+        if not self.decisions:
+            copy_weights(self.acting, self.actor)
+        if not self.is_behind:
+            collect()
+        elif self.context.config.overlap:  # this env may not wait for Python either
+            self._side_by_side(self._updates(), collect)
+        else:
+            self._waiting = collect
+            self._updates()()
+            self._step_envs_if_waiting()
+        for step in collected:
+            self._store(*step)
+        if failures:
+            raise failures[0]
 
     def _steps_to(self, stop: int, pause: Callable[[], bool]) -> Iterator[Collected]:
         """An env on the GPU draws its random numbers there, so no graph is captured while it steps."""
@@ -50,10 +102,30 @@ class OverlappingTrainer(Trainer):
 
     def _learn(self, steps: range) -> None:
         """That waits for the next round, unless there is none."""
+        self.is_behind = True
         if steps.stop == self.context.budget:
-            super()._learn(steps)
+            self._updates()()
 
-    def _learn_aside(self, steps: range) -> None:
-        if steps:
-            with cpu_settings(self.context.config.threads):  # which each thread has of its own
-                super()._learn(steps)
+    def _updates(self) -> Work:
+        self.is_behind = False
+        copy_weights(self.acting, self.actor)
+        start = (self.decisions - 1) // self.burst_length * self.burst_length
+        return partial(super()._learn, range(start, self.decisions))
+
+    def _run_burst(self, burst: Work) -> None:
+        """Two threads of Python would only hold each other up, so it is native code that runs aside."""
+        if self._waiting:
+            self._side_by_side(burst, self._step_envs_if_waiting)
+        else:
+            burst()
+
+    def _step_envs_if_waiting(self) -> None:
+        collect, self._waiting = self._waiting, None
+        if collect:
+            collect()
+
+    def _side_by_side(self, aside: Work, here: Work) -> None:
+        with ThreadPoolExecutor(1) as thread:
+            running = thread.submit(cpu_settings(self.context.config.threads)(aside))  # each has its own
+            here()
+            running.result()

@@ -45,6 +45,8 @@ class Trainer:
         self.modules.to(context.backend.device)
         context.backend.modules.append(self.modules)
         self.round_length = collector.n_envs * self.collection.round_steps
+        # In bursts, envs and networks each stay in the cache for longer.
+        self.burst_length = collector.n_envs * (self.collection.burst_steps or self.collection.round_steps)
         self.warmed_up = False
         self.decisions = 0  # actions chosen, each held for `action_repeat` env steps
         self.pending = 0  # those of the round in progress
@@ -73,15 +75,14 @@ class Trainer:
         The first round has none: it is the warm start. Whenever `pause()` is true between two steps
         of a round, an empty range is yielded too. At every yield, `state` is complete.
         """
-        config, budget, length = self.context.config, self.context.budget, self.round_length
+        config, budget = self.context.config, self.context.budget
         try:
             if not self.warmed_up:
                 self._update(methodcaller("warm_start"), 0)
                 self.warmed_up = True
                 yield range(0)
             while self.decisions < budget:
-                round_end = (self.decisions // length + 1) * length
-                steps = range(self.decisions - self.pending, min(round_end, budget))
+                steps = range(self.decisions - self.pending, min(self._round_end(), budget))
                 self._collect(steps, pause)
                 if self.decisions < steps.stop:
                     yield range(self.step, self.step)
@@ -89,7 +90,12 @@ class Trainer:
                 env_steps = range(steps.start * config.policy.action_repeat, self.step)
                 if self.context.env.shared and passes_multiple(env_steps, config.eval.every):
                     self.cut_episodes()  # now, so that the learners see them end
-                self._learn(steps)
+                for learner in self.learners:
+                    learner.after_round()
+                if not self.collection.burst_steps:
+                    self._learn(steps)
+                elif self.decisions % self.burst_length == 0:
+                    self._learn(range(self.decisions - self.burst_length, self.decisions))
                 self.pending = 0
                 yield env_steps
         finally:
@@ -144,6 +150,9 @@ class Trainer:
         if self.context.env.shared or not self.collector.episodes:
             self.cut_episodes()
 
+    def _round_end(self) -> int:
+        return (self.decisions // self.round_length + 1) * self.round_length
+
     def _collect(self, steps: range, pause: Callable[[], bool]) -> None:
         for collected in self._steps_to(steps.stop, pause):
             self._store(*collected)
@@ -162,14 +171,6 @@ class Trainer:
         self.context.replay.add(rows)
 
     def _learn(self, steps: range) -> None:
-        for learner in self.learners:
-            learner.after_round()
-        # In bursts, envs and networks each stay in the cache for longer.
-        if self.collection.burst_steps:
-            burst = self.collector.n_envs * self.collection.burst_steps
-            if steps.stop % burst:
-                return
-            steps = range(steps.stop - burst, steps.stop)
         self._update(methodcaller("update", steps), steps.stop * self.actor.config.action_repeat)
 
     def _update(self, call: Callable[[Learner], Metrics | None], step: int) -> None:

@@ -8,9 +8,11 @@
 // A NaN on either side comes through, as in torch, so that divergence is seen.
 INLINE float larger(float a, float b) { return (a > b) | (a != a) ? a : b; }
 INLINE float smaller(float a, float b) { return (a < b) | (a != a) ? a : b; }
-// Each of these is one instruction, and passes on a NaN in x.
-INLINE float at_least(float x, float bound) { return x < bound ? bound : x; }
-INLINE float at_most(float x, float bound) { return x > bound ? bound : x; }
+// Each of these is one instruction, and passes on a NaN in x. If GCC knew the bound, it would work out
+// what follows for both cases, and blend the results.
+static float hidden_zero __attribute__((used));
+INLINE float at_least(float x, float bound) { return bound += hidden_zero, x < bound ? bound : x; }
+INLINE float at_most(float x, float bound) { return bound += hidden_zero, x > bound ? bound : x; }
 
 INLINE float power(float x, float p) { return p == 1 ? x : p == 2 ? x * x : __builtin_powf(x, p); }
 
@@ -20,12 +22,21 @@ INLINE float exponential(float x) {
     const float shifter = 0x1.8p23f;  // adding it rounds to a whole number, held in the lowest bits
     float shifted = x * 1.44269504f + shifter, n = shifted - shifter;
     float r = x - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2 in two parts, the first exact
-    float series = 1 / 24.f + r * (1 / 120.f + r * (1 / 720.f));
-    series = 1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * series)));
+    float q = r * r, rest = 1 / 24.f + r * (1 / 120.f) + q * (1 / 720.f);  // in pairs, which wait less
+    float series = 1 + r + q * (1 / 2.f + r * (1 / 6.f) + q * rest);
     return series * __builtin_bit_cast(float, (__builtin_bit_cast(unsigned, shifted) + 127) << 23);
 }
 
 INLINE float sigmoid(float x) { return 1 / (1 + exponential(-x)); }
+
+// A fitted ratio of polynomials, which is good to a few roundings, and quicker than an exponential.
+INLINE float hyperbolic_tan(float x) {
+    x = at_most(at_least(x, -10), 10);  // where the ratio has passed 1
+    float q = x * x;
+    float above = 1 + q * (0.133839804f + q * (3.49899624e-3f + q * (2.06612653e-5f + q * 1.34198259e-8f)));
+    float below = 1 + q * (0.467173019f + q * (0.025890207f + q * (3.29103864e-4f + q * 7.80473098e-7f)));
+    return at_most(at_least(x * above / below, -1), 1);
+}
 
 // log((1 + s) / (1 - s)) by its series, for |s| up to a third.
 INLINE float twice_atanh(float s) {

@@ -69,7 +69,7 @@ ELEMENTWISE = {
     "sigmoid_backward": "{grad_output} * {output} * (1 - {output})",
     "silu": "{self} * sigmoid({self})",
     "silu_backward": "{grad_output} * sigmoid({self}) * (1 + {self} * (1 - sigmoid({self})))",
-    "tanh": "2 * sigmoid(2 * {self}) - 1",
+    "tanh": "hyperbolic_tan({self})",
     "tanh_backward": "{grad_output} * (1 - {output} * {output})",
     "softplus": "{beta} * {self} > {threshold} ? {self} : softplus({beta} * {self}) / {beta}",
     "softplus_backward": "{grad_output} * sigmoid({beta} * {self})",

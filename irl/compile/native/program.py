@@ -32,7 +32,11 @@ class Program:
         kernels = fuse(statement for call in recorder.calls for statement in lower(call, recorder.scratch))
         temporaries = recorder.temporaries - {block_of(result) for result in results.values()}
         self.memory = _plan_memory(kernels, temporaries)
-        self.stages = _link(kernels, self.memory, name)
+        self._shared = load_or_build(header("kernels") + header("products") + header("turns"), "products")
+        self.stages = _link(kernels, self.memory, name, self._shared.multiply)
+        self.input_size = sum(slot.numel() for slot in self.inputs)
+        self._places = [(slot.data_ptr(), slot.nbytes, slot.dtype) for slot in self.inputs]
+        self._order = _order_of(self.stages)
 
     def __call__(self, *inputs: Tensor) -> Metrics:
         for slot, tensor in zip(self.inputs, inputs, strict=True):
@@ -49,6 +53,23 @@ class Program:
         for stage in self.stages:
             stage()
         return {name: result.copy() for name, result in results.items()}
+
+    def takes_in_turn(self, inputs: Sequence[Tensor]) -> bool:
+        """Whether native code alone can copy these inputs, and run the program."""
+        for (_, _, dtype), tensor in zip(self._places, inputs, strict=True):
+            if not (tensor.is_cpu and tensor.dtype is dtype and tensor.is_contiguous()):
+                return False
+        return bool(self._order)
+
+    @staticmethod
+    def in_turn(calls: Sequence[tuple["Program", Sequence[Tensor]]]) -> Callable[[], None]:
+        """One native call for them all. It holds addresses, so the inputs have to outlive it."""
+        orders = []  # four numbers each, as in turns.h
+        for program, inputs in calls:
+            for (place, size, _), tensor in zip(program._places, inputs, strict=True):
+                orders += [0, place, tensor.data_ptr(), size]
+            orders += program._order
+        return partial(program._shared.call_in_turn, np.array(orders, np.uintp).ctypes, len(orders) // 4)
 
     @cached_property
     def _arrays(self) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
@@ -74,7 +95,9 @@ def _plan_memory(kernels: list[Kernel], temporaries: set[int]) -> dict[int, Unty
     return memory
 
 
-def _link(kernels: list[Kernel], memory: dict[int, UntypedStorage], name: str) -> list[Callable[[], None]]:
+def _link(
+    kernels: list[Kernel], memory: dict[int, UntypedStorage], name: str, multiply: Any
+) -> list[partial]:
     """Stretches of native code, and between them the operations that torch runs."""
 
     def moved(tensor: Tensor) -> Tensor:
@@ -90,9 +113,16 @@ def _link(kernels: list[Kernel], memory: dict[int, UntypedStorage], name: str) -
             stages.append(source.add_entry(cast(Iterable[Loop | Product], stretch)))
 
     library = load_or_build(source.text(), name)
-    multiply = load_or_build(header("kernels") + header("products"), "products").multiply
     table = (ctypes.c_void_p * len(memory))(*(storage.data_ptr() for storage in memory.values()))
     return [partial(library[stage], table, multiply) if isinstance(stage, str) else stage for stage in stages]
+
+
+def _order_of(stages: list[partial]) -> list[int]:
+    """What has turns.h run a program. There is none if torch runs a part of it."""
+    if len(stages) != 1 or stages[0].func is _run_in_torch:
+        return []
+    entry, table = (ctypes.cast(each, ctypes.c_void_p).value for each in (stages[0].func, stages[0].args[0]))
+    return [entry, table, 0, 0]
 
 
 def _run_in_torch(call: Call) -> None:
