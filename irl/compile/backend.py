@@ -46,6 +46,12 @@ class Backend:
         self.accelerated: set[str] = set()  # the names of the steps
         self.declined: dict[str, str] = {}  # the steps that could not be, and why
 
+    def apart(self) -> "Backend":
+        """For steps that run beside this one's, since compiling saves and restores all of its modules."""
+        other = Backend(self.device, self.mode, self.quiet)
+        other.accelerated, other.declined = self.accelerated, self.declined
+        return other
+
     def compile(self, step: Step, name: str, calls: float) -> Step:
         """`calls` is about how often it will be called. A step that is a module may change itself too."""
         if not self._is_worthwhile(calls):

@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from irl.core.seeding import draw_seed, stream
 from irl.version import __version__
@@ -27,6 +28,13 @@ def cpu_settings(threads: int) -> Iterator[None]:
     finally:
         torch.set_num_threads(previous_threads)
         torch.set_flush_denormal(was_flushing)
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For many small products in NumPy. On a busy machine, its threads spend most of the time waiting."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from irl.config.schema import NO_ENV
+from irl.core.runtime import one_blas_thread
 from irl.demos.dataset import Demos
 from irl.demos.inferring import inferred_spaces
 from irl.demos.loading import DemoSource, read_chosen, read_config
@@ -30,6 +31,7 @@ from irl.summaries import Inference
 NOTABLE_LOSS = 0.01  # nats in each step, by which cloning may predict better before that is a finding
 
 
+@one_blas_thread()
 def infer_reward(
     demos: DemoSource,
     features: Mapping[str, Feature] | PathLike,

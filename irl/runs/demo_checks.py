@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from irl.core.runtime import one_blas_thread
 from irl.core.spaces import Spaces
 from irl.core.trees import Tree, named_leaves
 from irl.demos.cameras import seen_by
@@ -93,6 +94,7 @@ def _doubts(warnings: list[str]) -> list[Finding]:
     return [Finding(text, clear=False) for text in warnings]
 
 
+@one_blas_thread()
 def _examined(demos: Demos, env: EnvFactory, for_policy: bool = True) -> tuple[Demos, list[Finding]]:
     if env.spaces.backbone:
         demos = seen_by(env.spaces.backbone, demos)

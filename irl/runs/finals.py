@@ -6,8 +6,10 @@ env has proved slow.
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -16,6 +18,7 @@ import numpy as np
 
 from irl.compile.backend import Backend
 from irl.config.schema import ImitationConfig
+from irl.core.children import Fork, outlast_stop_signals
 from irl.core.origin import References
 from irl.envs.opening import open_env
 from irl.errors import EnvError
@@ -27,6 +30,7 @@ from irl.io.progress import progress_bar
 from irl.policies.kinds import load_trained
 from irl.policies.planning import PlanningPolicy
 from irl.policies.trained import TrainedPolicy
+from irl.runs.background import suits_background
 from irl.runs.evaluator import Evaluator
 from irl.runs.logs import Row
 
@@ -87,13 +91,18 @@ class Finals:
         tallies = {name: _Tally(self.evaluator, self._likeness()) for name in self.entrants}
         playing, played, spent = list(self.entrants), 0, 0.0
         while count := self._next_round(playing, played, spent):
-            with progress_bar("comparing", len(playing) * count * self.tasks, "episode") as bar:
-                for name in playing:
-                    for episode in self._episodes(policies[name], world, range(played, played + count)):
-                        tallies[name].add(episode)
-                        spent += len(episode)
-                        bar.update()
-                        between_episodes()
+            episodes = self._round(
+                {name: policies[name] for name in playing}, world, range(played, played + count)
+            )
+            with (
+                closing(episodes),
+                progress_bar("comparing", len(playing) * count * self.tasks, "episode") as bar,
+            ):
+                for name, episode in episodes:
+                    tallies[name].add(episode)
+                    spent += len(episode)
+                    bar.update()
+                    between_episodes()
             played += count
             trials = {
                 name: tally.trial(self.entrants[name]["step"], self.references)
@@ -104,6 +113,28 @@ class Finals:
                 yield comparison
             undecided = comparison.undecided()
             playing = [name for name in playing if name in undecided]
+
+    def _round(
+        self, policies: dict[str, TrainedPolicy], world: gym.Env, numbers: range
+    ) -> Generator[tuple[str, Episode], None, None]:
+        """Where the run may fork, all play at once. What a fork fails to give is played here."""
+        may_fork = suits_background(self.config, self.env) and not self.env.spaces.images
+        with ExitStack() as stack:
+            forks = {
+                name: stack.enter_context(closing(Fork(partial(self._played_apart, policy, numbers))))
+                for name, policy in list(policies.items())[1:]
+                if may_fork
+            }
+            for name, policy in policies.items():
+                episodes: Iterable[Episode] = self._episodes(policy, world, numbers)
+                with suppress(ChildProcessError):
+                    episodes = forks[name].result() if name in forks else episodes
+                yield from ((name, episode) for episode in episodes)
+
+    def _played_apart(self, policy: TrainedPolicy, numbers: range) -> list[Episode]:
+        outlast_stop_signals()
+        with open_env(self.env, self.config.workers) as world:
+            return list(self._episodes(policy, world, numbers))
 
     def _episodes(self, policy: TrainedPolicy, world: gym.Env, numbers: range) -> Iterator[Episode]:
         """Numbers decide seeds. A vector env holds all that it plays at once, and images are large."""

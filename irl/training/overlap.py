@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from irl.cloning.restarts import Restarts
-from irl.compile.backend import Backend, capturing
+from irl.compile.backend import capturing
 from irl.config.batches import why_lockstep
 from irl.config.registry import AGENTS
 from irl.core.optim import copy_weights
@@ -24,11 +24,13 @@ Work = Callable[[], None]
 
 def suits_overlap(job: Job) -> bool:
     """By default, where the updates come in bursts, and no code of the user's may count on their order."""
-    config, env = job.config, job.env
+    config = job.config
     if config.overlap is not None:
         return config.overlap
     has_bursts = config.has_agent and config.agent in AGENTS and job.collection.burst_steps
-    is_plain = not (job.plugins or env.shared or env.vector or config.demo_free) and job.device == "cpu"
+    is_plain = (
+        not (job.plugins or config.single_env or job.env.vector or config.demo_free) and job.device == "cpu"
+    )
     return bool(has_bursts and is_plain and not why_lockstep(config))
 
 
@@ -41,14 +43,13 @@ class OverlappingTrainer(Trainer):
     def __init__(self, job: Job) -> None:
         assembly = assemble(job)
         context = assembly.context
-        # A back end of its own too, since compiling a step saves and restores all that it may change.
-        backend = Backend(context.backend.device, context.backend.mode)
+        self.acting = copy.deepcopy(context.actor)
         acting = replace(
-            context, actor=copy.deepcopy(context.actor), backend=backend, clock=lambda: self.decisions
+            context, actor=self.acting, backend=context.backend.apart(), clock=lambda: self.decisions
         )
         self.explorer = explorer_of(job, assembly, acting)
         super().__init__(assembly, job.new_collector(context, self.explorer))
-        self.acting = self.modules["acting"] = acting.actor.to(backend.device)
+        self.modules["acting"] = self.acting.to(context.backend.device)
         self.is_behind = False  # whether the last steps still await their updates
         self._waiting: Work | None = None  # the env's steps, until a burst makes room for them
         context.run_burst = self._run_burst
@@ -61,14 +62,17 @@ class OverlappingTrainer(Trainer):
         self.is_behind = state["is_behind"]
 
     def _round_end(self) -> int:
-        """Nothing happens between two bursts, unless a report is due or a clone is on trial."""
-        config, step = self.context.config, super()._round_end()
+        """Nothing happens between two bursts, unless a clone is on trial or a report is due."""
         if isinstance(self.explorer, Restarts) and self.explorer.is_open(self.decisions + 1):
-            return step
+            return super()._round_end()
+        return min(self._next_report(self.decisions), _next_multiple(self.decisions, self.burst_length))
+
+    def _next_report(self, decisions: int) -> int:
+        """The end of the round in which the run is next logged, evaluated or saved."""
+        config, repeat = self.context.config, self.actor.config.action_repeat
         periods = filter(None, (config.log.every, config.eval.every, config.checkpoint.every))
-        report = min((self.step // period + 1) * period for period in periods)
-        rounds = -(-report // (self.round_length * config.policy.action_repeat))
-        return min(rounds * self.round_length, (self.decisions // self.burst_length + 1) * self.burst_length)
+        env_step = min(_next_multiple(decisions * repeat, period) for period in periods)
+        return _next_multiple((env_step - 1) // repeat, self.round_length)
 
     def _collect(self, steps: range, pause: Callable[[], bool]) -> None:
         collected: list[Collected] = []
@@ -101,9 +105,10 @@ class OverlappingTrainer(Trainer):
             yield from super()._steps_to(stop, pause)
 
     def _learn(self, steps: range) -> None:
-        """That waits for the next round, unless there is none."""
+        """That waits for the next round. It gives the same weights now, which a report should show."""
         self.is_behind = True
-        if steps.stop == self.context.budget:
+        is_reported = self._next_report(self.decisions - self.round_length) == self.decisions
+        if self.decisions == self.context.budget or (is_reported and not self.context.config.overlap):
             self._updates()()
 
     def _updates(self) -> Work:
@@ -129,3 +134,7 @@ class OverlappingTrainer(Trainer):
             running = thread.submit(cpu_settings(self.context.config.threads)(aside))  # each has its own
             here()
             running.result()
+
+
+def _next_multiple(number: int, period: int) -> int:
+    return (number // period + 1) * period

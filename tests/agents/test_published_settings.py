@@ -75,7 +75,9 @@ def test_the_step_schedule_halves_every_hundred_thousand_steps():
 
 def test_dqn_copies_its_target_once_in_a_period():
     dqn = {"tau": 0, "target_period": 3} | EVERY_STEP
-    trainer = trainer_for(irl.record("CartPole-v1", episodes=1), agent="dqn", steps=27, dqn=dqn)
+    trainer = trainer_for(
+        irl.record("CartPole-v1", episodes=1), agent="dqn", steps=27, dqn=dqn, overlap=False
+    )
     agent = trainer.modules["agent"]
     pairs = [(agent.target_actor.net, agent.actor.net), (agent.target_value, agent.value)]
     copied = [

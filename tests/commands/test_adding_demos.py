@@ -96,7 +96,8 @@ def test_the_steps_before_a_takeover_are_shown_to_the_discriminator_as_the_polic
     assert np.array_equal(mistakes.obs, corrected.observations[[0, 1, 15, 16, 17, 18, 19]])
     list((trainer := setup.build()).rounds())
     learner = next(own for own in trainer.learners if own.name == "discriminator")
-    assert (trainer.context.unpack(learner._with_mistakes(trainer.context.sample_replay(16))).action == 0.25).sum() == 2
+    rows = learner._with_mistakes(trainer.context.sample_replay(16))
+    assert (trainer.context.unpack(rows).action == 0.25).sum() == 2
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ pytestmark = needs_compiler
 
 UNARY = [
     *(torch.exp, torch.tanh, torch.sigmoid, torch.relu, torch.abs, torch.neg, torch.reciprocal, torch.square),
-    *(torch.round, torch.sqrt, torch.log, torch.atanh, torch.asinh, F.softplus),
+    *(torch.round, torch.sqrt, torch.log, torch.atanh, torch.asinh, F.softplus, F.silu),
     lambda x: F.softplus(x, beta=2),
     lambda x: x.clamp(-1, 2),
     lambda x: x.clamp(min=0.5),
@@ -54,10 +54,10 @@ def test_functions_are_accurate_and_pass_on_what_is_not_finite():
     assert len(program.stages) == 1, "nothing was left to torch"
 
 
-def test_logarithms_keep_their_precision_at_any_size():
+def test_logarithms_and_tanh_keep_their_precision_at_any_size():
     x = torch.logspace(-44, 38, 2000, dtype=torch.float64).float()
     x = torch.cat([x, -x, torch.linspace(-2, 2, 4001)])
-    assert_as_eager(lambda x: [x.log(), x.asinh(), x.atanh()], [x * 0], [x], rtol=1e-6, atol=1e-37)
+    assert_as_eager(lambda x: [x.log(), x.asinh(), x.atanh(), x.tanh()], [x * 0], [x], rtol=1e-6, atol=1e-37)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int64])

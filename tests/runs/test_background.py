@@ -16,6 +16,7 @@ from irl.envs.factory import choose_env
 from irl.errors import EnvError, Interrupted, TrainingError
 from irl.runs.background import suits_background
 from irl.runs.evaluator import Evaluator
+from irl.runs.finals import Finals
 from irl.training.trainer import Trainer
 from tests.support.runs import learned_arrays, tiny, untimed
 
@@ -47,6 +48,24 @@ def test_it_changes_no_result(run, monkeypatch, tmp_path):
     assert len({(each.path / "best.safetensors").read_bytes() for each in runs}) == 1
 
 
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_final_comparison_is_the_same_in_forks(fails, line_demos, monkeypatch, tmp_path):
+    play = Finals._played_apart
+
+    def marked(*arguments):
+        (tmp_path / f"fork-{os.getpid()}").touch()
+        return 1 / 0 if fails else play(*arguments)
+
+    monkeypatch.setattr(Finals, "_played_apart", marked)
+    files = []
+    for background in (True, False):
+        settings = tiny(eval={"background": background, "final_episodes": 3})
+        files.append(
+            irl.train(line_demos, out=tmp_path / str(background), **settings).path / "comparison.json"
+        )
+    assert list(tmp_path.glob("fork-*")) and files[0].read_text() == files[1].read_text()
+
+
 def test_a_signal_to_both_processes_loses_no_row(run, monkeypatch, tmp_path):
     unbroken, store, stopped = run("unbroken"), Trainer._store, multiprocessing.Event()
 
@@ -56,7 +75,7 @@ def test_a_signal_to_both_processes_loses_no_row(run, monkeypatch, tmp_path):
             signal.raise_signal(signal.SIGINT)
             stopped.set()
 
-    with monkeypatch.context() as patch, pytest.raises(Interrupted, match="Saved step 41"):
+    with monkeypatch.context() as patch, pytest.raises(Interrupted, match="Saved step 40"):
         in_forks(patch, lambda: stopped.wait(30) and signal.raise_signal(signal.SIGINT))
         patch.setattr(Trainer, "_store", interrupting)
         run("broken")
