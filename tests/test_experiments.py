@@ -73,7 +73,8 @@ def test_a_claim_names_what_exists_and_its_csv_has_only_its_runs(claim):
 def test_the_tables_of_the_results_are_those_of_their_csv_files():
     """A table is that of the last CSV file that its section links to before it."""
     checked = []
-    for section in (ROOT / "docs/results.md").read_text().split("\n#"):
+    pages = "\n".join((ROOT / f"docs/{name}.md").read_text() for name in ("results", "algorithm"))
+    for section in pages.split("\n#"):
         for found in re.finditer(r"^\| (Case|Mechanism) \|.*\n(\|.*\n)+", f"{section}\n", re.MULTILINE):
             name = re.findall(r"\(results/([\w-]+)\.csv\)", section[: found.start()])[-1]
             assert found[0] == table(CLAIMS[name], read_rows(RESULTS / f"{name}.csv"))

@@ -208,8 +208,10 @@ def _size(demos: Demos) -> int:
 def locate(source: PathLike) -> Path:
     """The path itself, or else the local Minari dataset of that id."""
     path = Path(source)
+    if path.exists():
+        return path
     dataset = minari.datasets_root() / path
-    return dataset if not path.exists() and dataset.is_dir() else path
+    return dataset if dataset.is_dir() else path
 
 
 @contextmanager

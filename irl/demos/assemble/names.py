@@ -5,6 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from irl.config.reading import ReadConfig
 from irl.demos.source import LazyArray, Record, listed, natural_order
@@ -37,6 +38,8 @@ ALIASES = {
 VECTORS = ("observations", "next_observations", "actions")
 _OTHER_BOUNDARIES = ("done", "episode", "step", "starts", "ends", "lengths")
 
+REMEMBERED_NAMES = 1024  # each is asked about for every role, and again in every pooled file
+
 Keys = dict[str, list[str]]  # for each role that the file has, the keys to join
 
 
@@ -44,6 +47,7 @@ class OtherNames(InputError):
     """The file does not have the observations that the user named."""
 
 
+@lru_cache(REMEMBERED_NAMES)
 def squashed(name: str) -> str:
     """Without case, punctuation, or a unit in brackets."""
     return re.sub(r"[\W_]+", "", _without_unit(name)).casefold()
@@ -168,6 +172,7 @@ def _usual(role: str, names: list[str]) -> list[str]:
     return []
 
 
+@lru_cache(REMEMBERED_NAMES)
 def _numbered(name: str) -> tuple[str, int]:
     match = re.fullmatch(r"(\D*)(\d{1,9})[)\]]?", _without_unit(name))
     return (squashed(match[1]), int(match[2])) if match else ("", 0)

@@ -44,12 +44,13 @@ def is_written_by_irl(path: Path) -> bool:
 
 def attributes(node: h5py.HLObject, *names: str) -> dict[str, Any]:
     """Those that it has. Text lies in a heap with no checksum, where damage can hang or crash HDF5."""
-    found = [name for name in names if name in node.attrs]
+    attrs = node.attrs  # which h5py makes anew each time
+    found = [name for name in names if name in attrs]
 
     def read() -> dict[str, Any]:
-        return {name: _plain(node.attrs[name]) for name in found}
+        return {name: _plain(attrs[name]) for name in found}
 
-    has_text = any(node.attrs.get_id(name).dtype.hasobject for name in found)
+    has_text = any(attrs.get_id(name).dtype.hasobject for name in found)
     if has_text and not (isinstance(node, h5py.File) and node.filename in _sound_headers.get()):
         return isolated(read)
     return read()
