@@ -89,7 +89,7 @@ ELEMENTWISE = {
     "copy": "{src}",
     "fill": "{value}",
     "scalar_tensor": "{s}",
-    "ones_like": "1",
+    **dict.fromkeys(["ones", "ones_like"], "1"),
     **dict.fromkeys(["clone", "_to_copy"], "{self}"),
     **dict.fromkeys(["zero", "zeros", "zeros_like", "new_zeros"], "0"),
 }
