@@ -11,6 +11,7 @@ from irl.compile.native.program import Program
 from irl.core.protocols import Metrics
 
 MOST_WAITING_NUMBERS = 2**22  # in the inputs
+MOST_WAITING_CALLS = 100  # since native code takes no signals
 
 
 class Burst:
@@ -28,8 +29,9 @@ class Burst:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self.catch_up()
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        if not failure:
+            self.catch_up()
 
     def call(self, step: Callable[..., Metrics], *inputs: Tensor) -> Metrics:
         program = step.built_for(inputs) if isinstance(step, ByShape) else None
@@ -38,7 +40,7 @@ class Burst:
             return step(*inputs)
         self._waiting.append((program, inputs))
         self._numbers += program.input_size
-        if self._numbers > MOST_WAITING_NUMBERS:
+        if self._numbers > MOST_WAITING_NUMBERS or len(self._waiting) == MOST_WAITING_CALLS:
             self.catch_up()
         return program.results
 

@@ -4,13 +4,12 @@ from irl.config.fields import Settings
 
 NO_CLONING: Settings = {"cloning": {"steps": 0, "weight": 0}}
 
-# SiLU is there for the clone. A policy that begins at random keeps the usual ReLUs.
-# It also changes fast, which soon outdates its old transitions and the level of its rewards.
-UNCLONED: Settings = {
-    "policy": {"activation": "relu"},
+# A policy that begins at random changes fast, which soon outdates its transitions and its mean reward.
+FROM_SCRATCH: Settings = {
     **{agent: {"recency": 2.5} for agent in ("td3", "ddpg", "dqn", "hybrid")},
     "sac": {"recency": 2.5, "centering": True},
 }
+UNCLONED: Settings = {"policy": {"activation": "relu"}, **FROM_SCRATCH}  # SiLU is there for the clone
 
 # SAC's own targets and DAC's own discriminator: what the default adds to each is turned off.
 PLAIN_SAC: Settings = {"sac": {"centering": False, "backup_entropy": True}}

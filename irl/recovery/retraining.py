@@ -13,6 +13,7 @@ from torch import Tensor
 
 from irl.config.fields import Settings
 from irl.config.layers import merge
+from irl.config.presets import FROM_SCRATCH
 from irl.config.resolve import expert_presets, for_short_run, resolve_expert
 from irl.config.schema import Config, EvalConfig
 from irl.config.traits import Traits
@@ -165,7 +166,7 @@ def fresh_agent(
 def _as_expert(config: Config, task: Traits) -> Config:
     """With the discount and exploration of `irl expert`, so that the control is not a weak one."""
     layers = (layer.settings for layer in expert_presets(config, task))
-    return validate(merge(msgspec.to_builtins(config), *layers), Config)
+    return validate(merge(msgspec.to_builtins(config), FROM_SCRATCH, *layers), Config)
 
 
 def _constant(batch: Batch) -> Tensor:

@@ -10,8 +10,10 @@ import msgspec
 import numpy as np
 
 from irl.config.fields import Settings
+from irl.config.layers import merge
+from irl.config.presets import FROM_SCRATCH
 from irl.config.resolve import with_agent
-from irl.config.schema import Config
+from irl.config.schema import Config, ImitationConfig
 from irl.config.validation import validate
 from irl.core.plugins import Plugins, require_plugins, take_plugins
 from irl.core.runtime import cpu_settings
@@ -178,7 +180,8 @@ def _fresh_config(
     settings |= running | {"novelty": {}, "start": {}, "base": None, "single_env": False, "overlap": None}
     settings["policy"]["correction"] = 0
     settings["workers"]["scheduler"] = None  # it answers in pickles, and only a file has named it
-    fresh = validate(settings, Config)
+    was_cloned = isinstance(saved, ImitationConfig) and saved.cloning.steps and not saved.paper
+    fresh = validate(merge(settings, FROM_SCRATCH) if was_cloned else settings, Config)
     if plugins:
         return fresh
     if not own_reward:

@@ -120,11 +120,11 @@ class Finals:
         """Where the run may fork, all play at once. What a fork fails to give is played here."""
         may_fork = suits_background(self.config, self.env) and not self.env.spaces.images
         with ExitStack() as stack:
-            forks = {
-                name: stack.enter_context(closing(Fork(partial(self._played_apart, policy, numbers))))
-                for name, policy in list(policies.items())[1:]
-                if may_fork
-            }
+            forks = {}
+            for name in list(policies)[1:] if may_fork else ():
+                with suppress(OSError):
+                    fork = Fork(partial(self._played_apart, policies[name], numbers))
+                    forks[name] = stack.enter_context(closing(fork))
             for name, policy in policies.items():
                 episodes: Iterable[Episode] = self._episodes(policy, world, numbers)
                 with suppress(ChildProcessError):

@@ -33,7 +33,7 @@ LEAST_CORRECTION = 0.02
 
 _OFF = "For a plain one, pass --policy.head gaussian."
 _OWN_CHOICES = ("policy.", "validation.", "start.", "encoder.own", "paper", "base")
-_ONLINE_CHOICES = ("cloning.", "agent", "replay.hindsight", "novelty.weight", "weights", "overlap")
+_ONLINE_CHOICES = ("cloning.", "agent", "replay.hindsight", "novelty.weight", "weights")
 
 
 def going_on(asked: Layered[C], base: PolicySource | None, network: OwnEncoder | None) -> Layered[C]:
@@ -69,7 +69,9 @@ def called_for(demos: Demos, asked: Settings, config: ImitationConfig, env: EnvF
     names = [name for name, value in dotted(asked).items() if not (name == "policy.hidden" and value)]
     has_chosen = any(name.startswith(choices) for name in names)
     is_whole = config.subsample == 1 and demos.intervened is None and not env.spaces.mask.parts
-    can_correct = config.method == "dac" and not (env.vector or env.agents or config.reads_motion)
+    can_correct = config.method == "dac" and not (
+        env.vector or env.agents or config.reads_motion or config.overlap
+    )
     if has_chosen or not (is_whole and (can_correct or config.method == "bc")):
         return {}
     try:

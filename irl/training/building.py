@@ -12,7 +12,7 @@ from irl.training.assembly import plain_trainer
 from irl.training.distributed import DistributedTrainer
 from irl.training.job import Job
 from irl.training.offline import OfflineTrainer
-from irl.training.overlap import OverlappingTrainer, suits_overlap
+from irl.training.overlap import OverlappingTrainer, SecondCoreTrainer
 from irl.training.parts import agent_of
 from irl.training.team import Team
 from irl.training.trainer import Trainer
@@ -49,8 +49,10 @@ def build_trainer(
     trainer: Trainer
     if team:
         trainer = DistributedTrainer(job, team)
-    elif suits_overlap(job):
+    elif config.overlap:
         trainer = OverlappingTrainer(job)
+    elif SecondCoreTrainer.suits(job):
+        trainer = SecondCoreTrainer(job)
     elif config.counts_updates:
         trainer = OfflineTrainer(job)
     else:

@@ -1,9 +1,9 @@
-"""A trainer that collects each burst of steps while it learns from the one before."""
+"""Trainers that collect each burst of steps while they learn from the one before."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -11,6 +11,7 @@ from irl.cloning.restarts import Restarts
 from irl.compile.backend import capturing
 from irl.config.batches import why_lockstep
 from irl.config.registry import AGENTS
+from irl.context import passes_multiple
 from irl.core.optim import copy_weights
 from irl.core.protocols import State
 from irl.core.runtime import cpu_settings
@@ -22,21 +23,10 @@ from irl.training.trainer import Collected, Trainer
 Work = Callable[[], None]
 
 
-def suits_overlap(job: Job) -> bool:
-    """By default, where the updates come in bursts, and no code of the user's may count on their order."""
-    config = job.config
-    if config.overlap is not None:
-        return config.overlap
-    has_bursts = config.has_agent and config.agent in AGENTS and job.collection.burst_steps
-    is_plain = (
-        not (job.plugins or config.single_env or job.env.vector or config.demo_free) and job.device == "cpu"
-    )
-    return bool(has_bursts and is_plain and not why_lockstep(config))
-
-
 class OverlappingTrainer(Trainer):
-    """The env keeps the calling thread, and a copy of the actor, which is renewed as the updates begin.
+    """That of `--overlap true`, whose env waits for nothing: all of the updates run in a second thread.
 
+    The env keeps the calling thread, and a copy of the actor, which is renewed as the updates begin.
     New rows reach the replay only once the updates are done, so the result does not depend on timing.
     """
 
@@ -50,9 +40,7 @@ class OverlappingTrainer(Trainer):
         self.explorer = explorer_of(job, assembly, acting)
         super().__init__(assembly, job.new_collector(context, self.explorer))
         self.modules["acting"] = self.acting.to(context.backend.device)
-        self.is_behind = False  # whether the last steps still await their updates
-        self._waiting: Work | None = None  # the env's steps, until a burst makes room for them
-        context.run_burst = self._run_burst
+        self.is_behind = False  # whether the last burst of steps still awaits its updates
 
     def state(self) -> State:
         return super().state() | {"is_behind": self.is_behind}
@@ -62,17 +50,7 @@ class OverlappingTrainer(Trainer):
         self.is_behind = state["is_behind"]
 
     def _round_end(self) -> int:
-        """Nothing happens between two bursts, unless a clone is on trial or a report is due."""
-        if isinstance(self.explorer, Restarts) and self.explorer.is_open(self.decisions + 1):
-            return super()._round_end()
-        return min(self._next_report(self.decisions), _next_multiple(self.decisions, self.burst_length))
-
-    def _next_report(self, decisions: int) -> int:
-        """The end of the round in which the run is next logged, evaluated or saved."""
-        config, repeat = self.context.config, self.actor.config.action_repeat
-        periods = filter(None, (config.log.every, config.eval.every, config.checkpoint.every))
-        env_step = min(_next_multiple(decisions * repeat, period) for period in periods)
-        return _next_multiple((env_step - 1) // repeat, self.round_length)
+        return _next_multiple(self.decisions, self.burst_length)
 
     def _collect(self, steps: range, pause: Callable[[], bool]) -> None:
         collected: list[Collected] = []
@@ -86,14 +64,10 @@ class OverlappingTrainer(Trainer):
 
         if not self.decisions:
             copy_weights(self.acting, self.actor)
-        if not self.is_behind:
-            collect()
-        elif self.context.config.overlap:  # this env may not wait for Python either
-            self._side_by_side(self._updates(), collect)
+        if self.is_behind:
+            self._catch_up(meanwhile=collect)
         else:
-            self._waiting = collect
-            self._updates()()
-            self._step_envs_if_waiting()
+            collect()
         for step in collected:
             self._store(*step)
         if failures:
@@ -105,35 +79,78 @@ class OverlappingTrainer(Trainer):
             yield from super()._steps_to(stop, pause)
 
     def _learn(self, steps: range) -> None:
-        """That waits for the next round. It gives the same weights now, which a report should show."""
+        """The updates wait for the next round, unless there is none."""
         self.is_behind = True
-        is_reported = self._next_report(self.decisions - self.round_length) == self.decisions
-        if self.decisions == self.context.budget or (is_reported and not self.context.config.overlap):
-            self._updates()()
+        if self.decisions == self.context.budget:
+            self._catch_up()
 
-    def _updates(self) -> Work:
+    def _catch_up(self, meanwhile: Work | None = None) -> None:
         self.is_behind = False
         copy_weights(self.acting, self.actor)
         start = (self.decisions - 1) // self.burst_length * self.burst_length
-        return partial(super()._learn, range(start, self.decisions))
-
-    def _run_burst(self, burst: Work) -> None:
-        """Two threads of Python would only hold each other up, so it is native code that runs aside."""
-        if self._waiting:
-            self._side_by_side(burst, self._step_envs_if_waiting)
+        learn = partial(super()._learn, range(start, self.decisions))
+        if meanwhile:
+            self._do_both(learn, meanwhile)
         else:
-            burst()
+            learn()
 
-    def _step_envs_if_waiting(self) -> None:
-        collect, self._waiting = self._waiting, None
-        if collect:
-            collect()
-
-    def _side_by_side(self, aside: Work, here: Work) -> None:
+    def _do_both(self, aside: Work, here: Work) -> None:
         with ThreadPoolExecutor(1) as thread:
             running = thread.submit(cpu_settings(self.context.config.threads)(aside))  # each has its own
             here()
             running.result()
+
+
+class SecondCoreTrainer(OverlappingTrainer):
+    """The default's. Two threads of Python would hold each other up, so only native code runs aside.
+
+    It reports at the same steps as a plain trainer, and then owes no updates.
+    """
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        config = job.config
+        self.periods = [*filter(None, (config.log.every, config.eval.every, config.checkpoint.every))]
+        self._waiting: list[Work] = []  # the env's steps, until the agent's burst makes room for them
+        self.context.run_burst = self._run_burst
+
+    @staticmethod
+    def suits(job: Job) -> bool:
+        """Where the updates come in bursts, and no code of the user's may count on their order.
+
+        A resumed run has to agree, so the device and the number of cores have no say.
+        """
+        config = job.config
+        has_bursts = config.has_agent and config.agent in AGENTS and job.collection.burst_steps
+        is_plain = not (config.plugins or config.single_env or job.env.vector or config.demo_free)
+        return bool(config.overlap is None and has_bursts and is_plain and not why_lockstep(config))
+
+    def rounds(self, pause: Callable[[], bool] = lambda: False) -> Generator[range, None, None]:
+        with closing(super().rounds(pause)) as rounds:
+            for steps in rounds:
+                if self.is_behind and (pause() or any(passes_multiple(steps, each) for each in self.periods)):
+                    self._catch_up()
+                yield steps
+
+    def _round_end(self) -> int:
+        """Nothing happens between two bursts, unless a clone is on trial or a report is due."""
+        if isinstance(self.explorer, Restarts) and self.explorer.is_open(self.decisions + 1):
+            return self.decisions + self.round_length
+        report = min(_next_multiple(self.step, period) for period in self.periods)
+        decisions = (report - 1) // self.actor.config.action_repeat  # the most that fall short of it
+        return min(_next_multiple(decisions, self.round_length), super()._round_end())
+
+    def _do_both(self, aside: Work, here: Work) -> None:
+        self._waiting.append(here)
+        aside()
+        if self._waiting:  # as when the updates are not compiled
+            self._waiting.pop()()
+
+    def _run_burst(self, burst: Work) -> None:
+        if self._waiting:
+            super()._do_both(burst, self._waiting.pop())
+        else:
+            burst()
 
 
 def _next_multiple(number: int, period: int) -> int:

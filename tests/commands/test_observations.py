@@ -85,7 +85,7 @@ def test_a_replay_too_large_for_memory_is_refused_with_its_size(tmp_path):
 
 def test_demos_are_stacked_and_thinned_as_the_learners_steps_are():
     """The env counts its steps, and an episode has 5."""
-    settings = tiny(steps=12, policy={"frames": 2, "action_repeat": 2})
+    settings = tiny(steps=12, policy={"frames": 2, "action_repeat": 2}, log={"every": 1})
     plan = set_up_imitation(irl.record(lambda obs: [0.0], "Counting-v0", episodes=1), None, settings)
     trainer = plan.build()
     assert [covered.stop for covered in trainer.rounds()] == [0, 2, 4, 6, 8, 10, 12]

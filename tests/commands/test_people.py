@@ -60,6 +60,7 @@ def test_choices_that_last_get_a_flow_over_chunks_and_white_noise_does_not(perso
     assert 6 <= chosen["policy.played"] == chosen["policy.chunk"] / 2
     online = values(person)
     assert (online["base"], online["end_last"], online["cloning.anchor_episodes"]) == ("(clone)", True, None)
+    assert values(person, overlap=False)["base"] == "(clone)"
     for demos, settings in (
         (wandering(0), {}),
         (person, {"policy": {"head": "gaussian"}}),

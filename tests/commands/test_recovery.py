@@ -8,6 +8,7 @@ import pytest
 import irl
 from irl.config.resolve import resolve_imitation, with_agent
 from irl.config.traits import Traits
+from irl.recovery import retraining
 from tests.support import envs
 from tests.support.runs import NO_CLONING, learned_arrays, tiny
 
@@ -108,6 +109,21 @@ def test_fresh_agents_of_another_kind_bring_their_own_policy(airl_run, tmp_path)
     assert (fresh.policy.activation, fresh.averaging, fresh.gamma) == ("tanh", 0, airl_run.config.gamma)
     found = irl.measure_recovery(airl_run, agent="ppo", retrain_steps=24, out=tmp_path / "page.html")
     assert found["retrain"]["agent"] == "ppo" and found["retrain_score"] is not None
+
+
+def test_fresh_agents_get_what_a_random_start_needs_though_the_run_had_a_clone(
+    line_demos, tmp_path, monkeypatch
+):
+    run, fresh = irl.train(line_demos, out=tmp_path, **tiny(steps=30, distill=False)), []
+    build = retraining.build_trainer
+    monkeypatch.setattr(
+        retraining,
+        "build_trainer",
+        lambda config, *rest, **own: fresh.append(config) or build(config, *rest, **own),
+    )
+    irl.measure_recovery(run, retrain_steps=24)
+    assert not run.config.sac.centering
+    assert {(config.sac.centering, config.sac.recency) for config in fresh} == {(True, 2.5)}
 
 
 def test_a_fresh_agent_of_another_kind_gets_what_the_method_asks_of_that_kind():

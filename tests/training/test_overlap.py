@@ -1,5 +1,6 @@
 """The default's env steps beside the updates of the burst before."""
 
+import signal
 import threading
 from itertools import pairwise
 
@@ -10,9 +11,9 @@ import torch
 import irl
 from irl.compile.native.program import Program
 from irl.config.layers import merge
-from irl.errors import TrainingError
+from irl.errors import Interrupted, TrainingError
 from irl.runs.setup import set_up_imitation
-from irl.training.overlap import OverlappingTrainer
+from irl.training.overlap import SecondCoreTrainer
 from tests.support.envs import Homing
 from tests.support.runs import learned_arrays, needs_compiler, tiny
 
@@ -44,7 +45,7 @@ class Watched(gym.Wrapper):
 )
 def test_only_plain_off_policy_runs_overlap_unasked(changes, overlaps, line_demos):
     trainer = set_up_imitation(line_demos, None, tiny(**changes)).build()
-    assert isinstance(trainer, OverlappingTrainer) == overlaps
+    assert isinstance(trainer, SecondCoreTrainer) == overlaps
 
 
 def test_the_env_acts_with_the_weights_from_before_the_last_updates(line_demos):
@@ -95,11 +96,28 @@ def test_an_env_that_fails_during_the_updates_loses_nothing(line_demos, tmp_path
     def env():
         return Watched(lambda: trainers and trainers[0].step == 61 and 1 / 0)
 
-    trainers, build = [], OverlappingTrainer.__init__
+    trainers, build = [], SecondCoreTrainer.__init__
     settings = tiny(**BURSTS, compile="always", log={"every": 1000}, cloning={"restarts": 0})
     whole = irl.train(line_demos, env, out=tmp_path / "whole", **settings)
     with monkeypatch.context() as patch, pytest.raises(TrainingError, match="ZeroDivisionError"):
-        patch.setattr(OverlappingTrainer, "__init__", lambda *own: (build(*own), trainers.append(own[0]))[0])
+        patch.setattr(SecondCoreTrainer, "__init__", lambda *own: (build(*own), trainers.append(own[0]))[0])
         irl.train(line_demos, env, out=tmp_path / "broken", **settings)
     trainers.clear()
     assert learned_arrays(irl.resume(tmp_path / "broken", env=env)) == learned_arrays(whole)
+
+
+def test_a_run_that_is_stopped_after_a_burst_owes_no_updates(line_demos, tmp_path, monkeypatch):
+    """They would otherwise learn from any demos that are added."""
+    store, saved = SecondCoreTrainer._store, []
+
+    def interrupting(self, *step):
+        store(self, *step)
+        if self.context.replay.added == 48:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(SecondCoreTrainer, "_store", interrupting)
+    for every in (8, 1000):
+        with pytest.raises(Interrupted, match="Saved step 48"):
+            irl.train(line_demos, out=tmp_path / str(every), **tiny(**BURSTS, log={"every": every}))
+        saved.append(learned_arrays(tmp_path / str(every)))
+    assert saved[0] == saved[1]
