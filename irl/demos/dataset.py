@@ -1,7 +1,7 @@
 """Demonstrations in memory."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -124,7 +124,13 @@ class Demos:
         """Tells one recording from another by its first episode, however many episodes are read."""
         observations = self.first(1).observations
         leaves = named_leaves(observations[OBSERVATION] if len(self.tasks) > 1 else observations, "")
-        return hashlib.sha256(b"".join(leaf.astype("<f4").tobytes() for _, leaf in leaves)).hexdigest()[:16]
+        return _hashed(leaf for _, leaf in leaves)[:16]
+
+    def episode_keys(self) -> np.ndarray:
+        """Equal for episodes that observe and do the same, whichever file or precision they come in."""
+        leaves = [leaf for _, leaf in named_leaves((self.observations, self.actions), "") if leaf is not None]
+        spans = map(slice, self.episode_ends - self.lengths, self.episode_ends)
+        return np.array([_hashed(leaf[rows] for leaf in leaves) for rows in spans])
 
     def first(self, episodes: int | None) -> Self:
         """The first episodes, or all of them for None."""
@@ -346,3 +352,7 @@ def outcomes(marks: Any, ends: np.ndarray, terminated: np.ndarray) -> np.ndarray
 def layout(tree: Tree) -> set[str]:
     """The names of its arrays, each with the shape of one row."""
     return {f"{path.lstrip('/')} {leaf.shape[1:]}" for path, leaf in named_leaves(tree, "")}
+
+
+def _hashed(arrays: Iterable[np.ndarray]) -> str:
+    return hashlib.sha256(b"".join(array.astype("<f4").tobytes() for array in arrays)).hexdigest()

@@ -38,9 +38,14 @@ class Condition(NamedTuple):
         return np.abs(values - values.clip(self.low, self.high)) / self.unit
 
 
+def _travel(paths: np.ndarray) -> np.ndarray:
+    """How far each column moves in all."""
+    return np.abs(np.diff(paths, axis=1)).sum((0, 1))
+
+
 def held_at_goal(paths: np.ndarray, relations: Relations) -> np.ndarray:
     """A demo that drifts off its goal again is held where it last was about as near as it came."""
-    travel, gaps = np.abs(np.diff(paths, axis=1)).sum((0, 1)), []
+    travel, gaps = _travel(paths), []
     for group in relations.groups:
         movers = [column for column in group.units if travel[column]]
         for goal in (column for column in group.units if movers and not travel[column]):
@@ -62,7 +67,7 @@ def find_conditions(
     relations: Relations, paths: np.ndarray, seen: np.ndarray, material: Material
 ) -> Iterator[Condition]:
     """`paths` is the demos, as [episodes, steps, columns], and `seen` the states of all play."""
-    names, travel = material.names, np.abs(np.diff(paths, axis=1)).sum((0, 1))
+    names, travel = material.names, _travel(paths)
     lingers = material.wanted_ends is None
     ending_steps = max(round(lingers * ENDING_SHARE * paths.shape[1]), 1)
     condition = partial(_condition, paths=paths, seen=seen, ending_steps=ending_steps)

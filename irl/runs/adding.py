@@ -1,6 +1,5 @@
 """More demos for a run that is under way. They join its own, and it keeps a copy of them all."""
 
-import hashlib
 import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -12,7 +11,6 @@ from irl.cloning.restarts import Restarts
 from irl.config.reading import ReadConfig
 from irl.config.schema import ImitationConfig
 from irl.core.actions import ActionCoding
-from irl.core.trees import named_leaves
 from irl.demos.dataset import Demos
 from irl.demos.families import per_task_sources
 from irl.demos.loading import DemoSource, read_config, settings_for
@@ -75,13 +73,13 @@ def with_added_demos(setup: Setup, run: Run, addition: Addition) -> Setup:
         raise _cannot_add("This run learns a family of tasks", run)
     own, trained = split_demos(run, None, env, spare=HELD_OUT_EPISODES)
     added = checked_aloud(addition.demos, env, refuse=not addition.trusted)
-    own_keys = _episode_keys(own)
-    added = _new_episodes(added, own_keys[:trained])
+    own_keys, added_keys = own.episode_keys(), added.episode_keys()
+    added = _new_episodes(added, is_known=np.isin(added_keys, own_keys[:trained]))
     _require_lessons(added, own.first(trained))
     _require_in_range(added, env.spaces.coding, addition.trusted)
 
     parts = {"the run's demos": own.first(trained), "the added demos": added}
-    held_out = trained + np.flatnonzero(~np.isin(own_keys[trained:], _episode_keys(added)))
+    held_out = trained + np.flatnonzero(~np.isin(own_keys[trained:], added_keys))
     if len(held_out):  # last, where `irl recovery` looks for them
         parts["the run's held-out demos"] = own.picked(held_out)
     copy, read = str((run.path / DEMOS_FILE).resolve()), ReadConfig(max_gb=config.read.max_gb)
@@ -97,21 +95,8 @@ def with_added_demos(setup: Setup, run: Run, addition: Addition) -> Setup:
     return setup._replace(config=config, target=target, demos=demos)
 
 
-def _episode_keys(demos: Demos) -> np.ndarray:
-    """Equal for episodes that observe and do the same, whichever file or precision they come in."""
-    keys = []
-    for number in range(demos.episodes):
-        episode, key = demos.picked(np.array([number])), hashlib.sha256()
-        for tree in episode.observations, episode.actions:
-            for _, leaf in [] if tree is None else named_leaves(tree, ""):
-                key.update(leaf.astype("<f4").tobytes())
-        keys.append(key.hexdigest())
-    return np.array(keys)
-
-
-def _new_episodes(added: Demos, known: np.ndarray) -> Demos:
+def _new_episodes(added: Demos, is_known: np.ndarray) -> Demos:
     """A log that has grown begins with episodes that the run has, and they would count twice."""
-    is_known = np.isin(_episode_keys(added), known)
     if is_known.all():
         raise InputError("The run already has these demos. To go on with it, leave out --add-demos.")
     if not is_known.any():
