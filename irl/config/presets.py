@@ -4,11 +4,8 @@ from irl.config.fields import Settings
 
 NO_CLONING: Settings = {"cloning": {"steps": 0, "weight": 0}}
 
-# A policy that begins at random changes fast, which soon outdates its transitions and its mean reward.
-FROM_SCRATCH: Settings = {
-    **{agent: {"recency": 2.5} for agent in ("td3", "ddpg", "dqn", "hybrid")},
-    "sac": {"recency": 2.5, "centering": True},
-}
+# The mean reward of a policy that begins at random is far from zero, and keeps moving.
+FROM_SCRATCH: Settings = {"sac": {"centering": True}}
 UNCLONED: Settings = {"policy": {"activation": "relu"}, **FROM_SCRATCH}  # SiLU is there for the clone
 
 # SAC's own targets and DAC's own discriminator: what the default adds to each is turned off.

@@ -122,8 +122,7 @@ def test_fresh_agents_get_what_a_random_start_needs_though_the_run_had_a_clone(
         lambda config, *rest, **own: fresh.append(config) or build(config, *rest, **own),
     )
     irl.measure_recovery(run, retrain_steps=24)
-    assert not run.config.sac.centering
-    assert {(config.sac.centering, config.sac.recency) for config in fresh} == {(True, 2.5)}
+    assert not run.config.sac.centering and {config.sac.centering for config in fresh} == {True}
 
 
 def test_a_fresh_agent_of_another_kind_gets_what_the_method_asks_of_that_kind():

@@ -147,7 +147,6 @@ def test_no_weight_depends_on_a_setting_that_is_called_unused(choice, line_demos
     for name in unused_settings(setup.config, setup.env.traits):
         if type(values[name]) in (int, float) and values[name] and not name.startswith("gate."):
             changes[name] = values[name] + 1 if isinstance(values[name], int) else values[name] * 0.9
-    changes |= {name: 2 for name in changes if name.endswith("recency")}  # which is at least 1
     assert len(changes) > 100
     assert learned(line_demos, settings, changes)[1] == weights
 
