@@ -142,6 +142,8 @@ class Inference(Result):
             sentences += [f"Against: {sentence}" for sentence in _fit_in_words(self["against"])]
             clear = [name for name, row in self["differences"].items() if row["low"] > 0 or row["high"] < 0]
             sentences.append(f"The two differ clearly in: {', '.join(clear) or 'nothing'}.")
+            if open_ended := [name for name, row in self["differences"].items() if math.isinf(row["high"])]:
+                sentences.append(f"They could not be compared in: {', '.join(open_ended)}.")
         return sentences
 
 

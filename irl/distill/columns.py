@@ -13,8 +13,10 @@ from irl.errors import InputError, suggest
 
 Names = str | Sequence[str | int]
 
-ONE_WAY = 0.9  # the share of its steps in which a clock goes forward
+ONE_WAY = 0.9  # the share of its ticks in which a clock goes forward
+LEAST_TICKS = 3  # in an episode, since a flag that is raised once is no clock
 LEAST_PACE = 0.5  # that a clock keeps in the demos' last third, as a share of its mean pace
+LEAST_RATE = 0.5  # at which it ticks in random play, as a share of its rate in the demos
 EVEN_PACE = 0.01  # the most that the ticks of a plain timer vary, as a share of their size
 
 
@@ -60,11 +62,15 @@ def clocks(kinds: dict[str, Episodes]) -> set[int]:
     pace = ticks.mean(0)
     never_arrives = _changes(kinds["late"]).mean(0) / pace > LEAST_PACE
     if "random" in kinds:
-        unbidden = _goes_forward(_changes(kinds["random"]), pace)
+        by_chance = _changes(kinds["random"])
+        unbidden = _goes_forward(by_chance, pace) & (_rate(by_chance) > LEAST_RATE * _rate(ticks))
     else:  # a device, where a steady approach to a goal would look like an odometer
         every = _changes([episode for episodes in kinds.values() for episode in episodes])
         unbidden = every.std(0) < EVEN_PACE * pace.abs()
-    return set((_goes_forward(ticks, pace) & never_arrives & unbidden).nonzero().ravel().tolist())
+    keeps_ticking = (ticks != 0).sum(0) >= LEAST_TICKS * len(kinds["demos"])
+    return set(
+        (keeps_ticking & _goes_forward(ticks, pace) & never_arrives & unbidden).nonzero().ravel().tolist()
+    )
 
 
 def _changes(episodes: Episodes) -> torch.Tensor:
@@ -72,4 +78,9 @@ def _changes(episodes: Episodes) -> torch.Tensor:
 
 
 def _goes_forward(changes: torch.Tensor, pace: torch.Tensor) -> torch.Tensor:
-    return (changes * pace > 0).float().mean(0) > ONE_WAY
+    """A coarse one, such as an odometer in tenths of a kilometre, stands still between its ticks."""
+    return (changes * pace > 0).float().mean(0) > ONE_WAY * _rate(changes)
+
+
+def _rate(changes: torch.Tensor) -> torch.Tensor:
+    return (changes != 0).float().mean(0)

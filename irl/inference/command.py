@@ -23,7 +23,7 @@ from irl.inference.problem import Problem, posed
 from irl.io.files import PathLike
 from irl.keywords import ReadSettings
 from irl.policies.devices import is_device
-from irl.rewards.features import Columns, Feature, FeatureNet, Features
+from irl.rewards.features import ENDING, Columns, Feature, FeatureNet, Features
 from irl.rewards.saved import save_reward
 from irl.runs.demo_checks import checked_aloud
 from irl.summaries import Inference
@@ -98,13 +98,12 @@ def infer_reward(
         found.update(against=_findings(other, second), differences=_differences(own, other))
     found.update(features=problem.features.texts, files=[str(file) for file in files or ()])
     if files:
-        weights, fitted = (_estimates(found[kind]) for kind in ("weights", "constants"))
         if any(math.isinf(row["high"]) for row in (found["weights"] | found["constants"]).values()):
             found["notes"].append(
                 "For what is not identified, the file holds one of many values that fit as well."
             )
         page.write_beside(files, found)
-        save_reward(FeatureNet(problem.features, weights, fitted, gamma), problem.env_id, files.reward)
+        save_reward(_reward(found, problem, gamma), problem.env_id, files.reward)
     return found
 
 
@@ -115,6 +114,21 @@ def _simulator(log: Demos, env: EnvSource | None, env_kwargs: dict[str, Any] | N
     if is_device(simulator, demos=log):
         raise InputError(f"{simulator.name} is a device, which infer does not move. Leave out --env.")
     return simulator
+
+
+def _reward(found: Inference, problem: Problem, gamma: float) -> FeatureNet:
+    """A constant that the log leaves open may run far off, so its features lose their mean over the log."""
+    features, steps = problem.features, problem.steps.at(problem.steps.has_successor)
+    weights, constants = (_estimates(found[kind]) for kind in ("weights", "constants"))
+    unknown = {name for name, row in found["constants"].items() if math.isinf(row["high"])}
+    values = features(steps.state, steps.action, steps.following, np.array([*constants.values()]))
+    means = dict(zip(features.definitions, values.mean(0).tolist(), strict=True))
+    level = -sum(
+        weights[name] * means[name] for name, own in features.formulas.items() if unknown & own.names
+    )
+    if problem.endings:  # which forgo that level too
+        weights[ENDING] += level * gamma / (1 - gamma)
+    return FeatureNet(features, weights, constants, gamma, level)
 
 
 def _estimates(rows: dict[str, dict[str, float]]) -> dict[str, float]:

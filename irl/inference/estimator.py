@@ -15,15 +15,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
+from irl.demos.source import listed
 from irl.errors import InputError
 from irl.inference.choices import Choices, Logit, fit_logit
 from irl.inference.dynamics import Dynamics
 from irl.inference.regression import Basis
 from irl.rewards.features import Features
 
-MOST_CONSTANT_STEPS = 8
-STEP_SHARES = (1, 0.3, 0.05)
-SETTLED = 1e-3  # nats, over all steps
+MOST_WHOLE_STEPS, MOST_SHORT_STEPS = 8, 25
+STEP_SHARES = 0.3 ** np.arange(6)
+SETTLED, UNSETTLED = 1e-3, 5.0  # nats, over all steps, that a further step promises
 NUDGE = 1e-4  # of a constant, for its derivative
 NO_EFFECT = 1e-5  # of a feature's deviation, by which rounding alone moves its Q
 
@@ -88,27 +89,56 @@ class Estimator:
         through infinity, where no cautious search would follow.
         """
         best = self._profile(start)
-        for share in STEP_SHARES if len(start.constants) else ():
-            with suppress(InputError):  # a step may lead where a feature is not finite
-                for reached, promised in islice(self._steps_from(best.point, share), MOST_CONSTANT_STEPS):
-                    best = max(reached, best, key=lambda own: own.log_likelihood)
-                    if best is reached and promised < best.log_likelihood + SETTLED:
-                        return best.point
-        return best.point
+        if not len(start.constants):
+            return best.point
+        with suppress(InputError):  # a step may lead where a feature is not finite
+            for reached, promised in islice(self._whole_steps(best.point), MOST_WHOLE_STEPS):
+                best = max(reached, best, key=lambda own: own.log_likelihood)
+                if best is reached and promised < best.log_likelihood + SETTLED:
+                    return best.point
+        return self._climbed(best)
 
-    def _steps_from(self, point: Point, share: float) -> Iterator[tuple[Profile, float]]:
-        """Each point on the way, and the log likelihood that a whole step from there promises."""
+    def _profile(self, point: Point) -> Profile:
+        logit = self._logit(self._q(self._values(point)))
+        return Profile(point._replace(weights=logit.coefficients), logit.log_likelihood)
+
+    def _whole_steps(self, point: Point) -> Iterator[tuple[Profile, float]]:
+        """Each point on the way, and the log likelihood that the step from there promises."""
         while True:
             # The constants' slopes depend on the weights, so those are brought up to date first.
             point = point._replace(weights=self.fit(point).point.weights)
             linear = self._logit(self._linearised(point))
             yield self._profile(point), linear.log_likelihood
             weights, change = np.split(linear.coefficients, [len(point.weights)])
-            point = Point(weights, point.constants + share * change)
+            point = Point(weights, point.constants + change)
 
-    def _profile(self, point: Point) -> Profile:
-        logit = self._logit(self._q(self._values(point)))
-        return Profile(point._replace(weights=logit.coefficients), logit.log_likelihood)
+    def _climbed(self, best: Profile) -> Point:
+        """By steps that are shortened until they gain."""
+        for _ in range(MOST_SHORT_STEPS):
+            linear = self._logit(self._linearised(best.point))
+            left = linear.log_likelihood - best.log_likelihood
+            better = self._better(best, linear.coefficients[len(best.point.weights) :])
+            if left < SETTLED or better is None:
+                break
+            best = better
+        if left > UNSETTLED:  # the weights and intervals would be those of a line that does not hold
+            reached = (
+                f"{name} = {x:.3g}"
+                for name, x in zip(self.features.constants, best.point.constants, strict=True)
+            )
+            raise InputError(
+                f"The search for the constants got stuck at {listed(reached)}, which does not fit best. "
+                "Start them elsewhere, or write one of them into its formula."
+            )
+        return best.point
+
+    def _better(self, best: Profile, change: np.ndarray) -> Profile | None:
+        for share in STEP_SHARES:
+            with suppress(InputError):
+                reached = self._profile(best.point._replace(constants=best.point.constants + share * change))
+                if reached.log_likelihood > best.log_likelihood + SETTLED:
+                    return reached
+        return None
 
     def _logit(self, columns: np.ndarray) -> Logit:
         return fit_logit(columns[self.rows], self.entropy[self.rows], self.choices)

@@ -10,7 +10,7 @@ from irl.evaluation.intervals import CONFIDENCE, quantile
 from irl.inference.choices import NEEDS_CHANCE
 from irl.inference.cloning import Clone
 from irl.inference.dynamics import Designs, Dynamics
-from irl.inference.estimator import Estimator, Fit, Point
+from irl.inference.estimator import Estimator, Point
 from irl.inference.problem import Problem
 from irl.rewards.features import ENDING, Features
 
@@ -61,21 +61,23 @@ def study(problem: Problem, gamma: float) -> Study:
     designs = Designs(known, steps.state, choices, spaces.measured, spaces.continuous)
     clone = Clone(basis(steps.state), basis.plain, choices, spaces.continuous, steps.fold)
 
-    def without(fold: int | None, point: Point) -> tuple[Fit, np.ndarray]:
+    def without(fold: int | None) -> tuple[Estimator, np.ndarray]:
         """The dynamics are learned again too, since their errors reach the weights."""
         rows = steps.fold != fold
         dynamics, cloned = Dynamics(designs, known.fold != fold, problem.endings), clone.q(rows)
-        estimator = Estimator(features, choices, dynamics, basis, rows, cloned, gamma)
-        return estimator.fit(estimator.settled(point) if fold is None else point), cloned
+        return Estimator(features, choices, dynamics, basis, rows, cloned, gamma), cloned
 
     weights = [*features.definitions, *([ENDING] if problem.endings else [])]
-    whole, _ = without(None, Point(np.zeros(len(weights)), np.array([*features.constants.values()])))
+    start = Point(np.zeros(len(weights)), np.array([*features.constants.values()]))
+    of_all, _ = without(None)
+    whole = of_all.fit(of_all.settled(start))
     if choices.logged(choices.log_policy(whole.q)).mean() > CERTAIN:
         raise InputError(f"The features decide every action in the demos. {NEEDS_CHANCE}")
     folds, counts = np.unique(steps.fold, return_counts=True)
     replicates, likelihoods = [], []
     for fold in folds:
-        fit, cloned = without(fold, whole.around)
+        estimator, cloned = without(fold)
+        fit = estimator.fit(whole.around)
         replicates.append(np.concatenate(fit.point))
         likelihoods.append([choices.log_likelihoods(q)[steps.fold == fold].mean() for q in (fit.q, cloned)])
 
@@ -123,8 +125,15 @@ def _read_information(information: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     is_unseen = shares[:, ~is_seen].sum(1) > 100 * UNSEEN
     variances[is_idle | is_unseen] = np.inf
 
-    weak = axes[:, spectrum < HARDLY_SEEN]
-    is_named = is_unseen | (np.square(weak).sum(1) > INVOLVED)
-    _, labels = connected_components(np.abs(weak @ weak.T) * np.outer(is_named, is_named) > INVOLVED**2)
+    weak = axes[:, is_seen & (spectrum < HARDLY_SEEN)]
+    alike = _groups(axes[:, ~is_seen], is_unseen)
+    nearly_alike = _groups(weak, np.square(weak).sum(1) > INVOLVED)
+    return variances, is_idle, alike + [group for group in nearly_alike if group not in alike]
+
+
+def _groups(directions: np.ndarray, is_named: np.ndarray) -> list[list[int]]:
+    """The named parameters that move together along some of these directions."""
+    together = np.abs(directions @ directions.T) * np.outer(is_named, is_named) > INVOLVED**2
+    _, labels = connected_components(together)
     groups = [np.flatnonzero(labels == label).tolist() for label in np.unique(labels[is_named])]
-    return variances, is_idle, [group for group in groups if len(group) > 1]
+    return [group for group in groups if len(group) > 1]

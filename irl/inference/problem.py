@@ -130,10 +130,11 @@ def _limits(actions: np.ndarray) -> np.ndarray:
 def _unclipped(steps: Steps, limits: np.ndarray, notes: list[str]) -> Steps:
     """An action that was clipped is not the one that was chosen."""
     clipped = (steps.action == limits[:, None]).any((0, 2))
-    if (~clipped).sum() < LEAST_CHOICES:
+    if (~clipped).sum() < LEAST_CHOICES or not np.ptp(steps.action[~clipped], axis=0).all():
         raise InputError(
-            f"In {clipped.sum()} of {len(clipped)} steps, an action is at its least or its most. Leave out "
-            "one that never changes with --read.actions, or take them as options: --action-kind discrete."
+            f"In {clipped.sum()} of {len(clipped)} steps, an action is at its least or its most, and the "
+            "rest show too little. Leave out one that never changes with --read.actions. If it has a few "
+            "levels, number them from 0, and take them as options: --action-kind discrete."
         )
     if clipped.any():
         notes.append(f"In {clipped.sum()} steps an action is at its limit, so they show only the dynamics.")

@@ -43,6 +43,8 @@ def _teaching(agents: dict[str, dict[str, Any]], place: str) -> list[str]:
             else ""
         )
         sentences.append(f"On the true reward, such an agent {shown(true)}{excuse}.")
+    elif own < GOOD:
+        sentences.append("No agent had the true reward, so the steps may be too few to tell.")
     if constant is not None and own >= POOR and constant > own - CLEAR_GAP:
         sentences.append(f"But on a constant reward it {shown(constant)}, so this says little of the reward.")
     return sentences

@@ -158,19 +158,24 @@ class FeatureNet(RewardNet):
     """`weights` has one for each feature, and may have one for `ENDING`. It computes in NumPy."""
 
     def __init__(
-        self, features: Features, weights: Mapping[str, float], constants: Mapping[str, float], gamma: float
+        self,
+        features: Features,
+        weights: Mapping[str, float],
+        constants: Mapping[str, float],
+        gamma: float,
+        level: float = 0,
     ) -> None:
         with torch.random.fork_rng(devices=[]):
             super().__init__(features.spaces, RewardConfig(network="linear"), gamma)
         self.named, self.weights, self.constants = features, dict(weights), dict(constants)
+        self.level = level  # of every step
         self.ending = 0.0 if ENDING in features.definitions else self.weights.get(ENDING, 0.0)
 
     def of_raw(self, obs: Tree, action: Tree, next_obs: Tree, terminated: Any) -> np.ndarray:
         named = self.named
         values = named(*named.flat(obs, action, next_obs), np.array([*self.constants.values()]))
-        return values @ [self.weights[name] for name in named.definitions] + self.ending * np.asarray(
-            terminated
-        )
+        weighted = values @ [self.weights[name] for name in named.definitions]
+        return weighted + self.level + self.ending * np.asarray(terminated)
 
     def forward(self, batch: Batch, shaped: bool = True) -> Tensor:
         spaces = self.spaces
@@ -185,7 +190,11 @@ class FeatureNet(RewardNet):
 
     def contents(self) -> State:
         header = {"kind": FEATURES_KIND, "spaces": self.named.spaces.state(), "gamma": self.gamma}
-        fitted = {"weights": [*self.weights.items()], "constants": [*self.constants.items()]}
+        fitted = {
+            "weights": [*self.weights.items()],
+            "constants": [*self.constants.items()],
+            "level": self.level,
+        }
         return (
             header
             | {"features": [*self.named.texts.items()], "columns": self.named.columns._asdict()}
@@ -205,4 +214,5 @@ class FeatureNet(RewardNet):
         constants = {name: float(value) for name, value in saved["constants"]}
         weights = {name: float(value) for name, value in saved["weights"]}
         spaces, columns = Spaces.restored(saved["spaces"]), Columns(**saved["columns"])
-        return cls(Features(definitions, constants, spaces, columns), weights, constants, saved["gamma"])
+        features = Features(definitions, constants, spaces, columns)
+        return cls(features, weights, constants, saved["gamma"], float(saved.get("level", 0)))

@@ -134,7 +134,8 @@ class Finals:
     def _played_apart(self, policy: TrainedPolicy, numbers: range) -> list[Episode]:
         outlast_stop_signals()
         with open_env(self.env, self.config.workers) as world:
-            return list(self._episodes(policy, world, numbers))
+            episodes = list(self._episodes(policy, world, numbers))
+        return episodes
 
     def _episodes(self, policy: TrainedPolicy, world: gym.Env, numbers: range) -> Iterator[Episode]:
         """Numbers decide seeds. A vector env holds all that it plays at once, and images are large."""

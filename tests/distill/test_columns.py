@@ -3,9 +3,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box
 
 import irl
+from irl.core.batch import Batch
+from irl.distill.columns import clocks
 from tests.support.runs import tiny
 
 NAMES = ["speed", "odometer", "time", "serial"]
@@ -48,6 +51,17 @@ def test_clocks_and_serial_numbers_get_no_weight(distill):
     [term] = distill()["terms"]
     assert term["name"] == "speed"
     assert 12 <= term["values"][0] < term["values"][-1] == pytest.approx(WANTED, abs=0.1)
+
+
+def test_coarse_ticks_are_a_clock_but_not_a_flag_nor_a_count_that_takes_skill():
+    def played(coins_every):
+        time = torch.arange(31.0)
+        states = torch.stack([time // 4, time >= 25, time // coins_every], -1)
+        return Batch(states[:-1], *[None] * 5)._replace(next_obs=states[1:])
+
+    demo = played(coins_every=4)
+    late = demo._replace(obs=demo.obs[20:], next_obs=demo.next_obs[20:])
+    assert clocks({"demos": [demo], "late": [late], "random": [played(coins_every=20)]}) == {0}
 
 
 def test_a_clock_is_read_if_it_is_asked_for(run, cli, tmp_path):

@@ -1,6 +1,7 @@
 import csv
 import json
 import math
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 import irl
 from irl.core.batch import REWARD
+from irl.inference import estimator
 from tests.support.runs import tiny_expert
 
 COSTS = {"place": "-(x - home)**2", "effort": "-push**2"}
@@ -62,6 +64,40 @@ def test_what_the_log_cannot_tell_is_named_and_spoils_nothing_else():
     ]
     assert found["confounded"] == [["effort", "toil"]] and "say nothing of them: breeze" in repr(found)
     assert rows["place"] == pytest.approx(infer()["weights"]["place"], abs=0.01)
+
+
+@pytest.mark.parametrize("start", [{"home": 2, "power": 1}, {"home": 0.5, "power": 3}])
+def test_a_constant_that_bends_its_feature_is_found_from_afar(start):
+    found = infer(features=COSTS | {"place": "-abs(x - home)**power"}, constants=start)
+    assert holds(found["constants"]["power"], 2) and holds(found["weights"]["place"], 1)
+
+
+def test_a_search_that_is_stuck_gives_no_result(monkeypatch):
+    monkeypatch.setattr(estimator, "MOST_WHOLE_STEPS", 0)
+    monkeypatch.setattr(estimator, "STEP_SHARES", ())
+    with pytest.raises(irl.InputError, match="got stuck at home = 0"):
+        infer()
+
+
+def test_a_constant_that_the_log_leaves_open_does_not_swamp_the_reward(tmp_path):
+    features, demos = COSTS | {"decoy": "push + 1e6 + far * wind"}, log()
+    found = infer(demos, features, constants={"home": 0, "far": 3}, out=tmp_path / "r.safetensors")
+    assert math.isinf(found["constants"]["far"]["high"])
+    assert abs(found["weights"]["decoy"]["estimate"]) > 1e-3
+    reward = irl.load_reward(tmp_path / "r.safetensors")
+    assert abs(reward(demos.observations, demos.actions, demos.next_observations).mean()) < 3
+
+
+def test_what_cannot_be_compared_is_not_passed_over():
+    found = infer(features=COSTS | {"toil": "-3 * push**2"}, against=log(effort=4, seed=1))
+    assert "could not be compared in: effort, toil." in repr(found)
+
+
+def test_an_action_with_three_levels_is_named_as_that():
+    demos = log()
+    levels = replace(demos, actions=np.random.default_rng(0).choice([-0.5, 0, 0.5], demos.actions.shape))
+    with pytest.raises(irl.InputError, match="a few levels"):
+        infer(levels)
 
 
 def test_features_that_miss_something_lose_to_cloning():

@@ -121,8 +121,8 @@ def _order_of(stages: list[partial]) -> list[int]:
     """What has turns.h run a program. There is none if torch runs a part of it."""
     if len(stages) != 1 or stages[0].func is _run_in_torch:
         return []
-    entry, table = (ctypes.cast(each, ctypes.c_void_p).value for each in (stages[0].func, stages[0].args[0]))
-    return [entry, table, 0, 0]
+    entry, table = cast(Any, stages[0].func), stages[0].args[0]
+    return [cast(int, ctypes.cast(entry, ctypes.c_void_p).value), ctypes.addressof(table), 0, 0]
 
 
 def _run_in_torch(call: Call) -> None:
