@@ -1,7 +1,7 @@
 """Time this package beside imitation, SBX and d3rlpy, and write each turn to docs/results/speed.csv.
 
-It needs Linux and a quiet machine, and runs on one core. Most of its hours go to the peers' runs to expert
-level, which print each evaluation as it comes. The part `envpool` needs that extra.
+It needs Linux and a quiet machine, and runs on one core, except in `whole-run`. Most of its hours go to
+the peers' runs to expert level, which print each evaluation as it comes. The part `envpool` needs that extra.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +24,24 @@ import irl
 from irl.core.batch import Batch
 from irl.evaluation.rollouts import random_return
 from irl.runs.setup import set_up_imitation
+from tools.experiments.claims import ROOT
 from tools.experiments.demos import hopper_log
 from tools.experiments.tables import RESULTS, Row, add_row, measured_commit
-from tools.speed.racing import Command, arrival, evaluations_until, ours, peer, running, steps_per_second
+from tools.speed.racing import (
+    Command,
+    arrival,
+    evaluations_until,
+    ours,
+    peer,
+    running,
+    steps_per_second,
+    whole_run,
+)
 
 Turns = Iterator[tuple[str, int, Row]]  # the contestant, the seed or turn, and the figures
 
 PEERS = ["imitation", "sbx_gail"]
+SEEDS, PEER_SEEDS = 20, 5  # ours are quick, and vary more
 HOPPER, EXPERT_SCORE = "Hopper-v5", 0.9
 RATE_SECONDS, RATE_TURNS, START_TURNS, IQL_UPDATES = 10, 3, 7, 3000
 
@@ -65,6 +77,8 @@ class Benchmark:
     seeds: list[int]
     peers: list[str]
     patience: float
+    cores: list[int]
+    earlier: Path | None
 
     def task(self, env: str = HOPPER, **settings: Any) -> dict[str, Any]:
         demos = str(self.demos / f"{env}.hdf5")
@@ -82,6 +96,12 @@ class Benchmark:
         for turn in range(START_TURNS):
             yield "irl", turn, first(training, "agent/critic_loss")
             yield "import_torch", turn, first(importing, "seconds")
+
+    def whole_run(self) -> Turns:
+        """The default on Hopper, from the command's start to its end, beside any `--earlier` checkout."""
+        checkouts = {"irl": ROOT} | ({"earlier": self.earlier} if self.earlier else {})
+        for count, name in product((1, 2), checkouts):
+            yield f"{name}_on_{count}", 0, whole_run(self.task(), checkouts[name], set(self.cores[:count]))
 
     def gail_sac(self) -> Turns:
         discriminator = PLAIN_DISCRIMINATOR | WIDE | {"updates_per_step": 1}
@@ -117,7 +137,7 @@ class Benchmark:
         chance, demo_return = self._references(env)
         level = chance + EXPERT_SCORE * (demo_return - chance)
         misses = dict.fromkeys(["irl_first_run", "irl", *self.peers], 0)
-        for seed in self.seeds:
+        for turn, seed in enumerate(self.seeds):
             mine = ours("train", self.task(env, seed=seed, eval={"every": 2000}))
             commands = {
                 "irl_first_run": mine,
@@ -127,7 +147,8 @@ class Benchmark:
             }
             with tempfile.TemporaryDirectory() as cache:
                 for name in misses:
-                    if misses[name] > len(self.seeds) // 2:
+                    turns = min(PEER_SEEDS, len(self.seeds)) if name in self.peers else len(self.seeds)
+                    if turn >= turns or misses[name] > turns // 2:
                         continue
                     label = f"{name} seed {seed}"
                     curve = evaluations_until(
@@ -173,6 +194,7 @@ def _rates(**commands: Command) -> Turns:
 
 PARTS: dict[str, Callable[[Benchmark], Turns]] = {
     "start": Benchmark.start,
+    "whole-run": Benchmark.whole_run,
     "gail-sac": Benchmark.gail_sac,
     "gail-ppo": Benchmark.gail_ppo,
     "sac": Benchmark.sac,
@@ -189,16 +211,19 @@ if __name__ == "__main__":
     parser.add_argument("--demos", type=Path, default=Path("demos"), help="a folder of ENV.hdf5 files")
     parser.add_argument("--work", type=Path, default=Path("runs/speed"), help="a folder for the peers")
     parser.add_argument("--out", type=Path, default=RESULTS, help="a folder for the CSV file")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(SEEDS))
+    parser.add_argument("--earlier", type=Path, help="a checkout of another version, for whole-run")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="in the races")
     parser.add_argument("--patience", type=float, default=1800, help="seconds in which to reach expert level")
     given = parser.parse_args()
     for folder in (given.work, given.out):
         folder.mkdir(parents=True, exist_ok=True)
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    cores = sorted(os.sched_getaffinity(0), reverse=True)
+    os.sched_setaffinity(0, cores[:1])
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # bytecode is kept, as it is for an installed package
+    earlier = given.earlier and given.earlier.resolve()
     benchmark = Benchmark(
-        given.demos.resolve(), given.work.resolve(), given.seeds, given.peers, given.patience
+        given.demos.resolve(), given.work.resolve(), given.seeds, given.peers, given.patience, cores, earlier
     )
     for part in given.parts:
         for name, seed, figures in PARTS[part](benchmark):

@@ -60,6 +60,25 @@ def running(command: Command, **variables: str) -> Iterator[Iterator[Row]]:
                 process.kill()
 
 
+def whole_run(settings: dict[str, Any], checkout: Path, cores: set[int]) -> Row:
+    """The time and the peak memory of `irl train`, with the package of that checkout."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "settings.json").write_text(json.dumps(settings))
+        command = [sys.executable, "-m", "irl", "train", "--config", "settings.json", "--out", "run"]
+        began = time.monotonic()
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=os.environ | ONE_THREAD | {"PYTHONPATH": str(checkout)},
+            stdout=subprocess.DEVNULL,
+            preexec_fn=lambda: os.sched_setaffinity(0, cores),
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            raise RuntimeError(f"The run with {checkout} failed.")
+        return {"seconds": time.monotonic() - began, "megabytes": usage.ru_maxrss / 1000}
+
+
 def steps_per_second(command: Command, seconds: float) -> float:
     """Timed from the second row that follows an env step, which is past warm-up and compiling."""
     with running(command) as rows:
