@@ -95,7 +95,7 @@ SAC = Row(
     # With less noise than this, a hopper settles for standing still or for one long dive.
     on_rewards={
         "averaging": 5000,
-        "sac": {"critic_scale": 10.0, "backup_entropy": False, "tau": 0.02} | {"target_entropy": -0.25},
+        "sac": {"critic_scale": 10.0, "backup_entropy": False, "tau": 0.02, "target_entropy": -0.25},
     },
     paper=papers.SAC,
 )
