@@ -74,7 +74,7 @@ class ExpertSettings(TypedDict, total=False):
         "tau", "updates_per_step", "n_steps", "recency", "burst_steps", "warmup_steps", "replay_size",
         "n_envs", "critics", "horizon_steps", "critic_scale", "actor_period", "actor_lr", "actor_lr_schedule",
         "learn_temperature", "initial_temperature", "target_entropy", "discrete_entropy", "backup_entropy",
-        "calm_share", "noise_correlation"], Any]
+        "calm_share", "noise_correlation", "prior_std"], Any]
     ppo: Mapping[Literal["critic_hidden", "batch_size", "lr", "lr_schedule", "epochs", "clip_range",
         "gae_lambda", "entropy_weight", "temperature", "max_grad_norm", "rollout_steps", "kept_rollouts",
         "variance_critic", "sequence_steps", "n_envs"], Any]
@@ -95,7 +95,7 @@ class ExpertSettings(TypedDict, total=False):
         "tau", "updates_per_step", "n_steps", "recency", "burst_steps", "warmup_steps", "replay_size",
         "n_envs", "critics", "horizon_steps", "critic_scale", "actor_period", "actor_lr", "actor_lr_schedule",
         "learn_temperature", "initial_temperature", "target_entropy", "discrete_entropy", "backup_entropy",
-        "calm_share", "noise_correlation", "agents"], Any]
+        "calm_share", "noise_correlation", "prior_std", "agents"], Any]
     a2c: Mapping[Literal["lr", "lr_schedule", "entropy_weight", "max_grad_norm", "rollout_steps",
         "kept_rollouts", "n_envs", "critic_hidden", "critic_lr_ratio", "gae_lambda"], Any]
     pg: Mapping[Literal["lr", "lr_schedule", "entropy_weight", "max_grad_norm", "rollout_steps",

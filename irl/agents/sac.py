@@ -82,6 +82,10 @@ class SAC(nn.Module):
             return q, policy.entropy()
         assert isinstance(policy, SquashedGaussian | Corrected)
         action, log_prob = policy.sample_with_log_prob(noise)
+        if std := self.config.prior_std:
+            # Entropy is relative to a uniform prior on [-1, 1]. This puts a Gaussian in its place.
+            log_ratio = -0.5 * (action / std).square() - math.log(std * math.sqrt(math.pi / 2))
+            log_prob = log_prob - log_ratio.sum(-1)
         return clipped_double_q(q_values(critics, self.actor, obs, action)), -log_prob
 
     def critic_loss(

@@ -172,6 +172,7 @@ class SACConfig(ActorCriticConfig, frozen=True):
     backup_entropy: BackupEntropy = False
     calm_share: Annotated[Fraction, doc("share of episodes collected deterministically")] = 0.0
     noise_correlation: Annotated[Discount, doc("of the exploring noise, from step to step")] = 0.0
+    prior_std: Annotated[Fraction, doc("of a Gaussian prior over actions; 0 for a uniform one")] = 0.0
 
 
 # The algorithm's constants, which have no flags.

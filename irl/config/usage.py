@@ -132,8 +132,8 @@ def _method(config: ImitationConfig, task: Traits) -> Rules:
     if isinstance(config.method_settings, AdvantageWeightingConfig) and task.tasks > 1:
         yield "the tasks of a family count equally", (f"{method}.return_weighting",)
     if isinstance(config.method_settings, PEARLConfig):
-        unread = ("sac.calm_share", "sac.noise_correlation", "sac.horizon_steps", "sac.actor_lr")
-        yield f"{method} has its own form of sac", (*unread, "sac.actor_lr_schedule")
+        unread = ("sac.calm_share", "sac.noise_correlation", "sac.horizon_steps", "sac.prior_std")
+        yield f"{method} has its own form of sac", (*unread, "sac.actor_lr", "sac.actor_lr_schedule")
     if isinstance(config.method_settings, TDMConfig):
         yield f"{method} has its own form of td3", ("td3.critic_scale", "td3.horizon_steps")
     if not config.stop.match:
@@ -267,6 +267,7 @@ def _agent(config: Config, task: Traits) -> Rules:
         if task.discrete:
             yield f"discrete actions take --{agent}.discrete-entropy", (continuous,)
             yield "discrete actions take no noise", (f"{agent}.noise_correlation",)
+            yield "discrete actions have a uniform prior", (f"{agent}.prior_std",)
         else:
             yield f"continuous actions take --{agent}.target-entropy", (discrete,)
     if isinstance(own, TD3Config) and not own.target_noise:

@@ -16,6 +16,8 @@ from torch import Tensor
 
 from irl.config import presets
 from irl.config.default import Inputs
+from irl.core.actions import ActionCoding
+from irl.core.spaces import Spaces
 from irl.distill import terms
 from irl.distill.bags import BAG_SIZE, Bags, columns_of, draw_bags
 from irl.distill.bradley_terry import fit_weights
@@ -193,7 +195,18 @@ def fit(material: Material, inputs: Inputs, preferences: Preferences, seed: int)
     used = {column for term in chosen for column in term.columns}
     spare = [term for term in every if term.column < spaces.obs_size and used.isdisjoint(term.columns)]
     far = FAR if material.wanted_ends is None else 0  # a wanted ending must be met in every column
-    return fit_to(chosen, maximised=1, guards=list(_guards(spare, kinds, bags, far))).reward
+    reward = fit_to(chosen, maximised=1, guards=list(_guards(spare, kinds, bags, far))).reward
+    if inputs == "state" and not preferences.clips:  # which may ask for more than the demos do
+        reward.action_rms = _action_rms(kinds["demos"], spaces)
+    return reward
+
+
+def _action_rms(demos: Episodes, spaces: Spaces) -> float:
+    """As a share of the env's bounds, or 0 if that is not known. Demos without actions hold zeros."""
+    coding = spaces.coding
+    if not spaces.continuous or coding.any_unbounded or not coding.codes_as(ActionCoding(coding.space)):
+        return 0.0
+    return float(torch.cat([episode.action for episode in demos]).clamp(-1, 1).square().mean().sqrt())
 
 
 def _guards(spare: Sequence[Term], kinds: dict[str, Episodes], bags: Bags, far: float) -> Iterator[Guard]:

@@ -84,7 +84,10 @@ def settings_for(given: RewardSource | None, saved: str | None, plugins: Plugins
     if net.has_stages:
         exploring = {"sac": steady["sac"] | presets.LASTING_NOISE}  # or it would never chance on a grasp
         return exploring | {"gamma": source.gamma, "encoder": {"related": True}}
-    return steady | {"gamma": source.gamma} if net.terminations.worst_logit else {}
+    gentle = {"prior_std": net.action_rms}
+    if net.terminations.worst_logit:
+        return {"gamma": source.gamma, "sac": steady["sac"] | gentle}
+    return {"sac": gentle}
 
 
 def _named_reward(

@@ -120,6 +120,7 @@ class AdditiveReward(RewardNet):
         with torch.random.fork_rng(devices=[]):
             super().__init__(spaces, config, gamma)
         self.terms, self.normalizer.recut = list(terms), recut
+        self.action_rms = 0.0  # of the demos, for a fresh agent, since states say nothing of force
         if any(term.stage for term in terms):
             self.g = nn.Sequential(Stages(self.g_size, terms, hinges))
         else:
@@ -185,8 +186,9 @@ class AdditiveReward(RewardNet):
         return values.tolist()
 
     def contents(self) -> State:
-        header = {"kind": KIND, "spaces": self.spaces.state(), "gamma": self.gamma}
-        return header | {"inputs": self.config.inputs, "terms": self.terms, "weights": weights_of(self)}
+        header = {"kind": KIND, "spaces": self.spaces.state(), "inputs": self.config.inputs}
+        for_agents = {"gamma": self.gamma, "action_rms": self.action_rms}
+        return header | for_agents | {"terms": self.terms, "weights": weights_of(self)}
 
     @classmethod
     def restored(cls, saved: State) -> Self:
@@ -194,4 +196,6 @@ class AdditiveReward(RewardNet):
         hinges = saved["weights"]["g.0.knots"].shape[1]
         recuts = "normalizer.recut.turns" in saved["weights"]
         new = partial(cls, spaces, saved["inputs"], saved["gamma"], terms, hinges)
-        return rebuild(lambda: new(Recut(spaces.obs_size) if recuts else None), saved["weights"])
+        reward = rebuild(lambda: new(Recut(spaces.obs_size) if recuts else None), saved["weights"])
+        reward.action_rms = float(saved.get("action_rms", 0))
+        return reward

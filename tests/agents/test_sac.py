@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 import torch
+from msgspec.structs import replace
+from scipy import stats
 
 import irl
 from irl.agents.sac import SAC, SACAgent
@@ -94,6 +96,21 @@ def test_actor_and_temperature_losses_and_gradients_match_numpy(agent, batch, no
         w,
         "temperature",
     )
+
+
+def test_a_gaussian_prior_takes_the_place_of_the_uniform_one(agent, batch, noise):
+    w, obs = oracle.as_float64(agent), batch.obs.double().numpy()
+    gentle = SAC(agent.actor, replace(agent.config, prior_std=0.3))
+    gentle.load_state_dict(agent.state_dict())
+
+    def reference(w):
+        mean, std = oracle.gaussian(w, obs)
+        action = np.tanh(mean + std * noise[1].double().numpy())
+        log_ratio = (stats.norm(0, 0.3).logpdf(action) - stats.uniform(-1, 2).logpdf(action)).sum(-1)
+        bonus = np.exp(w["temperature.log_value"]) * log_ratio
+        return -(soft_value(w, "critics", obs, noise[1])[0] + bonus).mean()
+
+    oracle.assert_matches(gentle.actor_loss(batch.obs, noise[1])[0], reference, gentle, w, "actor.")
 
 
 def test_an_update_moves_every_part_and_the_targets_by_tau(agent, batch, noise):

@@ -102,6 +102,15 @@ def test_a_reward_that_may_read_actions_finds_what_no_state_shows(train, record,
     assert sum(result["columns"]) in (0, pytest.approx(1))
 
 
+@pytest.mark.parametrize(("inputs", "scale"), [("state", 0.3), ("state-action", 0)])
+def test_a_fresh_agent_is_as_gentle_as_the_demos_where_the_reward_cannot_ask_it(inputs, scale, tmp_path):
+    demos = irl.record(lambda obs: 0.3 * np.sign(envs.go_home(obs)), "Homing-v0", episodes=4)
+    run = irl.train(demos, out=tmp_path / "run", **tiny())
+    file = irl.distill_reward(run, out=tmp_path / "reward.safetensors", inputs=inputs)["file"]
+    agent = irl.train_expert("Homing-v0", reward=file, out=tmp_path / "agent", steps=0)
+    assert agent.config.sac.prior_std == pytest.approx(scale)
+
+
 def test_a_run_whose_demos_have_gone_holds_enough(homing_run, tmp_path):
     shutil.copy(homing_run.config.demos, tmp_path / "demos.h5")
     run = irl.train(tmp_path / "demos.h5", out=tmp_path / "run", **tiny())
