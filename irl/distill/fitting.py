@@ -37,6 +37,7 @@ ENDING_MARGIN = 0.15
 # range beyond it. At the furthest, the guards together cost this much.
 FAR, GUARD_COST = 2.0, 0.5
 RISING, FALLING = -1.0, 1.0  # the side of its knot on which a hinge costs
+SIGHT_SECONDS, SIGHT_STEPS = 2.0, (50, 200)  # how far the discount looks ahead, and within what limits
 STRAIGHT = 30.0  # a knot that no standardised value reaches
 NUMBERS_AT_ONCE = 2**20  # hinges take many times the memory of the states, so they are found in pieces
 
@@ -65,7 +66,7 @@ class Fit:
         self.free = bool(preferences.clips)  # whether curves may bend anywhere
         hinges = 14 if self.free else 4
         every, self.fitted = [*chosen, *(guard.term for guard in guards)], len(chosen)
-        gamma = presets.EXPERT["gamma"]
+        gamma = _discount(material.env.fps)
         self.reward = AdditiveReward(material.env.spaces, inputs, gamma, every, hinges, material.recut)
         self.reward.normalizer.observe(bags.obs)
         self.curves = self.reward.curves
@@ -199,6 +200,14 @@ def fit(material: Material, inputs: Inputs, preferences: Preferences, seed: int)
     if inputs == "state" and not preferences.clips:  # which may ask for more than the demos do
         reward.action_rms = _action_rms(kinds["demos"], spaces)
     return reward
+
+
+def _discount(fps: float) -> float:
+    """A dense reward needs no long sight, with which a fresh agent would learn more slowly."""
+    if not fps:
+        return presets.EXPERT["gamma"]
+    steps = np.clip(SIGHT_SECONDS * fps, *SIGHT_STEPS)
+    return round(float(1 - 1 / steps), 3)
 
 
 def _action_rms(demos: Episodes, spaces: Spaces) -> float:

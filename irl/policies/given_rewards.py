@@ -74,7 +74,7 @@ def reward_to_train_on(
 
 
 def settings_for(given: RewardSource | None, saved: str | None, plugins: Plugins = NO_PLUGINS) -> Settings:
-    """Stages know what to look at, and how far ahead. An ending's worth holds for one discount alone."""
+    """A distilled reward knows how far to look ahead. An ending's worth holds for that discount alone."""
     source = _named_reward(given, saved, plugins)
     if not isinstance(source, RewardFunction):
         return {}
@@ -85,9 +85,7 @@ def settings_for(given: RewardSource | None, saved: str | None, plugins: Plugins
         exploring = {"sac": steady["sac"] | presets.LASTING_NOISE}  # or it would never chance on a grasp
         return exploring | {"gamma": source.gamma, "encoder": {"related": True}}
     gentle = {"prior_std": net.action_rms}
-    if net.terminations.worst_logit:
-        return {"gamma": source.gamma, "sac": steady["sac"] | gentle}
-    return {"sac": gentle}
+    return {"gamma": source.gamma, "sac": steady["sac"] | gentle if net.terminations.worst_logit else gentle}
 
 
 def _named_reward(

@@ -275,3 +275,11 @@ def test_no_spoiled_policy_takes_a_forbidden_action(tmp_path):
     demos = irl.record(lambda obs: 2 if obs["action_mask"][2] else 1, OneWay, episodes=2)
     run = irl.train(demos, OneWay, out=tmp_path / "run", **tiny(method="bc", steps=0))
     assert irl.distill_reward(run, OneWay, out=tmp_path / "r.safetensors")["terms"][0]["name"] == "place"
+
+
+@pytest.mark.parametrize(("fps", "gamma"), [(None, 0.99), (4, 0.98), (40, 0.988), (500, 0.995)])
+def test_a_fresh_agent_looks_two_seconds_ahead_within_limits(fps, gamma, homing_run, monkeypatch, tmp_path):
+    monkeypatch.setattr(envs.Homing, "metadata", envs.Homing.metadata | {"render_fps": fps})
+    file = irl.distill_reward(homing_run, out=tmp_path / "reward.safetensors")["file"]
+    agent = irl.train_expert("Homing-v0", reward=file, out=tmp_path / "agent", steps=0)
+    assert agent.config.gamma == irl.load_reward(file).gamma == gamma
