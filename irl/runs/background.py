@@ -1,10 +1,11 @@
 """An evaluation on a second core, in a fork of the run. The fork is a snapshot, so timing changes nothing."""
 
 import multiprocessing
-import os
 import sys
 from collections.abc import Callable
 from functools import partial
+
+import joblib
 
 from irl.config.schema import Config, ImitationConfig
 from irl.core.children import Fork, outlast_stop_signals
@@ -26,7 +27,7 @@ def suits_background(config: Config, *envs: EnvFactory) -> bool:
         return config.eval.background
     is_long = config.eval.episodes * sum(env.time_limit for env in envs) >= WORTHWHILE_STEPS
     is_ours = all(env.stock for env in envs) and not (config.encoder.own or config.has_planner or config.base)
-    return is_long and is_ours and len(os.sched_getaffinity(0)) > 1
+    return is_long and is_ours and joblib.cpu_count() > 1
 
 
 class BackgroundEvaluation(Fork):

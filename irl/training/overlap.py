@@ -7,6 +7,8 @@ from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 
+import joblib
+
 from irl.cloning.restarts import Restarts
 from irl.compile.backend import capturing
 from irl.config.batches import why_lockstep
@@ -112,7 +114,8 @@ class SecondCoreTrainer(OverlappingTrainer):
         config = job.config
         self.periods = [*filter(None, (config.log.every, config.eval.every, config.checkpoint.every))]
         self._waiting: list[Work] = []  # the env's steps, until the agent's burst makes room for them
-        self.context.run_burst = self._run_burst
+        if joblib.cpu_count() > 1:  # on one core, two threads would push each other out of the cache
+            self.context.run_burst = self._run_burst
 
     @staticmethod
     def suits(job: Job) -> bool:
@@ -143,7 +146,7 @@ class SecondCoreTrainer(OverlappingTrainer):
     def _do_both(self, aside: Work, here: Work) -> None:
         self._waiting.append(here)
         aside()
-        if self._waiting:  # as when the updates are not compiled
+        if self._waiting:  # as on one core, or when the updates are not compiled
             self._waiting.pop()()
 
     def _run_burst(self, burst: Work) -> None:

@@ -107,7 +107,7 @@ def test_an_env_that_fails_in_the_fork_costs_no_training(run, monkeypatch, tmp_p
 
 
 def test_by_default_no_code_of_the_users_runs_in_a_fork(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1})
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
     envs = [
         "Pendulum-v1",
         "irl/Recall-v0",

@@ -86,9 +86,19 @@ def test_the_env_steps_while_native_code_learns(line_demos, monkeypatch):
         return wait_then_call
 
     monkeypatch.setattr(Program, "in_turn", waiting)
+    monkeypatch.setattr("joblib.cpu_count", lambda: 2)
     settings = tiny(**BURSTS, compile="always", log={"every": 1000})
     list(set_up_imitation(line_demos, lambda: Watched(stepped.set), settings).build().rounds())
     assert len(waits) >= 7 and all(waits)
+
+
+@needs_compiler
+def test_no_weight_depends_on_the_number_of_cores(line_demos, tmp_path, monkeypatch):
+    settings, learned = tiny(**BURSTS, compile="always", log={"every": 1000}), []
+    for cores in (1, 2):
+        monkeypatch.setattr("joblib.cpu_count", lambda cores=cores: cores)
+        learned.append(learned_arrays(irl.train(line_demos, out=tmp_path / str(cores), **settings)))
+    assert learned[0] == learned[1]
 
 
 @needs_compiler
