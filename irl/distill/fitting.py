@@ -34,8 +34,8 @@ LEAST_SHARE = 0.02  # a term that explains less is left out
 # less than the worst kind's, or if the termination is wanted, this much more than the demos' best.
 ENDING_MARGIN = 0.15
 # A guard charges for leaving the demos' range, in a column where worse behaviour stays this many times that
-# range beyond it. At the furthest, the guards together cost this much. More would make a fresh agent timid.
-FAR, GUARD_COST = 2.0, 0.1
+# range beyond it. At the furthest, the guards together cost this much.
+FAR, GUARD_COST = 2.0, 0.5
 RISING, FALLING = -1.0, 1.0  # the side of its knot on which a hinge costs
 SIGHT_SECONDS, SIGHT_STEPS = 2.0, (50, 200)  # how far the discount looks ahead, and within what limits
 STRAIGHT = 30.0  # a knot that no standardised value reaches
@@ -46,7 +46,7 @@ class Guard(NamedTuple):
     term: Term
     low: float
     high: float
-    excess: float  # how far beyond them worse behaviour stays
+    excess: float  # how far beyond them worse behaviour ever goes
 
 
 class Fit:
@@ -222,13 +222,11 @@ def _guards(spare: Sequence[Term], kinds: dict[str, Episodes], bags: Bags, far: 
     """Speed alone ranks a cheetah on its back rightly, but does not tell a fresh one to stay on its feet."""
     low, high = torch.cat([episode.obs for episode in kinds["demos"] + kinds["start"]]).aminmax(dim=0)
     stays = bags.obs.unflatten(0, (-1, BAG_SIZE)).median(1).values
-    excess, width = torch.maximum(low - stays, stays - high).amax(0), high - low
+    # A joint's speed swings far beyond its median, so a slope set by that would make a fresh agent timid.
+    lasting, excess = (torch.maximum(low - own, own - high).amax(0) for own in (stays, bags.obs))
+    needed = (high > low) & (lasting > far * (high - low))
     for term in spare:
-        if (
-            term.reference is None
-            and width[term.column] > 0
-            and excess[term.column] > far * width[term.column]
-        ):
+        if term.reference is None and needed[term.column]:
             yield Guard(replace(term, guard=True), *(float(own[term.column]) for own in (low, high, excess)))
 
 
