@@ -35,7 +35,7 @@ LEAST_SHARE = 0.02  # a term that explains less is left out
 ENDING_MARGIN = 0.15
 # A guard charges for leaving the demos' range, in a column where worse behaviour stays this many times that
 # range beyond it. At the furthest, the guards together cost this much.
-FAR, GUARD_COST = 2.0, 0.5
+FAR, GUARD_COST = 1.0, 0.2
 RISING, FALLING = -1.0, 1.0  # the side of its knot on which a hinge costs
 SIGHT_SECONDS, SIGHT_STEPS = 2.0, (50, 200)  # how far the discount looks ahead, and within what limits
 STRAIGHT = 30.0  # a knot that no standardised value reaches
