@@ -23,13 +23,13 @@ def test_a_posture_that_the_demos_never_take_costs_though_another_column_ranks_i
 
     ranking = Ranking(episodes(1, [0] * 4), starts=episodes(0, [0]))
     ranking.add_worse({"slow": episodes(0, [0] * 9 + [3])})
-    env = SimpleNamespace(spaces=box_spaces(2, 1))
+    env = SimpleNamespace(spaces=box_spaces(2, 1), fps=0)
     material = Material(None, env, None, ["speed", "tilt"], ranking, [], None, np.zeros(2, bool))
     reward = RewardFunction(fit(material, "state", NO_PREFERENCES, seed=0))
     upright, leaning, flipped = reward(obs := np.float32([[0, 0], [0, 0.09], [0, 3]]), None, obs)
     assert [term["guard"] for term in reward.net.reading()["terms"]] == [False, True]
     assert leaning == pytest.approx(upright)
-    assert flipped == pytest.approx(upright - 0.5, abs=0.02)
+    assert flipped == pytest.approx(upright - 0.2, abs=0.01)
 
 
 @pytest.mark.parametrize("goal", [0.0, 2.0])
@@ -45,7 +45,7 @@ def test_an_angle_that_is_seen_as_its_cosine_and_sine_has_one_summit(goal):
 
     ranking = Ranking(episodes(0, 0.05), starts=episodes(0, 2))
     ranking.add_worse({"left": episodes(1.5, 0.5), "right": episodes(-1.5, 0.5)})
-    env = SimpleNamespace(spaces=box_spaces(2, 1))
+    env = SimpleNamespace(spaces=box_spaces(2, 1), fps=0)
     material = Material(None, env, None, ["cos", "sin"], ranking, [], None, np.zeros(2, bool))
     reward = RewardFunction(fit(material, "state", NO_PREFERENCES, seed=0))
     for side in (1, -1):
