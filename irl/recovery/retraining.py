@@ -166,7 +166,8 @@ def fresh_agent(
 def _as_expert(config: Config, task: Traits) -> Config:
     """With the discount and exploration of `irl expert`, so that the control is not a weak one."""
     layers = (layer.settings for layer in expert_presets(config, task))
-    return validate(merge(msgspec.to_builtins(config), FROM_SCRATCH, *layers), Config)
+    no_prior = {"sac": {"prior_std": 0.0}}  # it came with the learned reward
+    return validate(merge(msgspec.to_builtins(config), FROM_SCRATCH, no_prior, *layers), Config)
 
 
 def _constant(batch: Batch) -> Tensor:

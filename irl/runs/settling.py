@@ -117,6 +117,8 @@ def settle_expert(env: EnvSource | None, layers: Sequence[Layer], given: Given) 
         config.start.actor or config.start.critic or config.encoder.own or config.policy.agents != "joint"
     ):
         asked = asked.over("reward", {"encoder": inputs})
+    if config.base:  # a small correction may be unable to bring its actions near the prior
+        of_reward.get("sac", {}).pop("prior_std", None)
     asked = asked.under(Layer("reward", of_reward))
     return _settle(asked, env_for(env, asked.config, None, given.keeper), given)
 

@@ -10,6 +10,7 @@ import pytest
 
 import irl
 from irl.cli import summaries
+from irl.recovery import retraining
 from irl.rewards.saved import FrozenReward
 from irl.runs.target import Target
 from irl.tasks import reach
@@ -109,6 +110,8 @@ def test_a_fresh_agent_is_as_gentle_as_the_demos_where_the_reward_cannot_ask_it(
     file = irl.distill_reward(run, out=tmp_path / "reward.safetensors", inputs=inputs)["file"]
     agent = irl.train_expert("Homing-v0", reward=file, out=tmp_path / "agent", steps=0)
     assert agent.config.sac.prior_std == pytest.approx(scale)
+    correcting = irl.train_expert("Homing-v0", reward=file, base=run, out=tmp_path / "correcting", steps=0)
+    assert correcting.config.sac.prior_std == 0
 
 
 def test_a_run_whose_demos_have_gone_holds_enough(homing_run, tmp_path):
@@ -283,3 +286,17 @@ def test_a_fresh_agent_looks_two_seconds_ahead_within_limits(fps, gamma, homing_
     file = irl.distill_reward(homing_run, out=tmp_path / "reward.safetensors")["file"]
     agent = irl.train_expert("Homing-v0", reward=file, out=tmp_path / "agent", steps=0)
     assert agent.config.gamma == irl.load_reward(file).gamma == gamma
+
+
+def test_the_control_on_the_true_reward_does_not_get_the_demos_prior(homing_run, monkeypatch, tmp_path):
+    priors, train = [], retraining.fresh_agent
+
+    def watched(label, env, config, *more):
+        priors.append(config.sac.prior_std)
+        return train(label, env, config, *more)
+
+    monkeypatch.setattr(retraining, "fresh_agent", watched)
+    file = irl.distill_reward(homing_run, out=tmp_path / "reward.safetensors")["file"]
+    irl.measure_recovery(homing_run, reward=file, out=tmp_path / "recovery.html", retrain_steps=20)
+    learned, true, constant = priors
+    assert learned == constant > true == 0

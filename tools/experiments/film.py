@@ -15,8 +15,8 @@ SHOWN = np.s_[-150:-390:-1, 110:350]  # of that camera's picture, which is upsid
 
 
 def frames(folder: Path) -> list[np.ndarray]:
-    policy, task = irl.load_policy(folder), irl.Run(folder).config.env_kwargs["task"]
-    env, pictures = gym.make("irl/MetaWorld-v0", task=task, render_mode="rgb_array"), []
+    policy, task = irl.load_policy(folder), irl.Run(folder).config.env_kwargs or {}
+    env, pictures = gym.make("irl/MetaWorld-v0", render_mode="rgb_array", **task), []
     renderer = env.unwrapped.mujoco_renderer  # type: ignore[attr-defined]
     renderer.camera_id = renderer.model.camera(CAMERA).id
     for seed in range(EPISODES):
