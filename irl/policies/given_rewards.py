@@ -84,8 +84,10 @@ def settings_for(given: RewardSource | None, saved: str | None, plugins: Plugins
     if net.has_stages:
         exploring = {"sac": steady["sac"] | presets.LASTING_NOISE}  # or it would never chance on a grasp
         return exploring | {"gamma": source.gamma, "encoder": {"related": True}}
-    gentle = {"prior_std": net.action_rms}
-    return {"gamma": source.gamma, "sac": steady["sac"] | gentle if net.terminations.worst_logit else gentle}
+    sac = {"prior_std": net.action_rms}
+    if net.terminations.worst_logit:
+        sac |= steady["sac"]
+    return {"gamma": source.gamma, "sac": sac}
 
 
 def _named_reward(
