@@ -5,9 +5,8 @@ lives through are compared. If its fall counted too, that alone would explain th
 still as good as walking. What the endings are worth is settled afterwards.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +20,7 @@ from irl.core.spaces import Spaces
 from irl.distill import terms
 from irl.distill.bags import BAG_SIZE, Bags, columns_of, draw_bags
 from irl.distill.bradley_terry import fit_weights
+from irl.distill.guards import Guard, guards
 from irl.distill.material import Material
 from irl.distill.preferences import Preferences
 from irl.distill.ranking import Episodes
@@ -33,20 +33,10 @@ LEAST_SHARE = 0.02  # a term that explains less is left out
 # The best and the worst kind of behaviour earn 1 apart. Each step after a termination is worth this much
 # less than the worst kind's, or if the termination is wanted, this much more than the demos' best.
 ENDING_MARGIN = 0.15
-# A guard charges for leaving the demos' range, in a column where worse behaviour stays this many times that
-# range beyond it. At the furthest, the guards together cost this much.
-FAR, GUARD_COST = 1.0, 0.2
 RISING, FALLING = -1.0, 1.0  # the side of its knot on which a hinge costs
 SIGHT_SECONDS, SIGHT_STEPS = 2.0, (50, 200)  # how far the discount looks ahead, and within what limits
 STRAIGHT = 30.0  # a knot that no standardised value reaches
 NUMBERS_AT_ONCE = 2**20  # hinges take many times the memory of the states, so they are found in pieces
-
-
-class Guard(NamedTuple):
-    term: Term
-    low: float
-    high: float
-    excess: float  # how far beyond them worse behaviour ever goes
 
 
 class Fit:
@@ -76,8 +66,9 @@ class Fit:
         self.values = dict(zip(bags.kinds, self.pooled.chunk(len(bags.kinds)), strict=True))
         self._place_knots(maximised)
         self._fit_slopes()
-        self._set_levels()
+        self._set_scale()
         self._set_guards(guards)
+        self._set_endings()
         self._measure_terms()
 
     def _values(self, columns: Tensor) -> Tensor:
@@ -139,10 +130,10 @@ class Fit:
         self.curves.weights.copy_((weights.float().view_as(scale) * scale) @ shapes)
 
     def _set_guards(self, guards: Sequence[Guard]) -> None:
-        for index, (term, low, high, excess) in enumerate(guards, start=self.fitted):
+        for index, (term, low, high, slope) in enumerate(guards, start=self.fitted):
             mean, scale = self.reward.normalizer.mean[term.column], self.reward.normalizer.scale[term.column]
             self.curves.knots[index, :2] = (torch.tensor([low, high]) - mean) / scale
-            self.curves.weights[index, :2] = GUARD_COST / len(guards) * scale / excess
+            self.curves.weights[index, :2] = slope * scale
 
     def _measure_terms(self) -> None:
         variation = self._by_term(self.pooled).std(0)
@@ -156,18 +147,24 @@ class Fit:
                 low, high = low - margin, high + margin
             self.reward.terms[index] = replace(term, span=(low, high), share=float(shares[index]))
 
-    def _set_levels(self) -> None:
+    def _levels(self) -> list[float]:
+        """The mean reward of each kind of behaviour."""
+        return [float(self._by_term(own).sum(-1).mean()) for own in self.values.values()]
+
+    def _set_scale(self) -> None:
+        levels = self._levels()
+        if not (span := max(levels) - min(levels)):
+            what = "explains the answers" if self.free else "tells the demos from worse behaviour"
+            raise InputError(f"No column {what}, so there is no reward to fit.")
+        self.curves.weights.div_(span)
+
+    def _set_endings(self) -> None:
         """An ending that costs nothing is right for any discount, and for code that knows of no endings.
 
         So zero is the wanted ending, if there is one, and otherwise the unwanted.
         """
         reward, curves = self.reward, self.curves
-        levels = [float(self._by_term(own).sum(-1).mean()) for own in self.values.values()]
-        if not (span := max(levels) - min(levels)):
-            what = "explains the answers" if self.free else "tells the demos from worse behaviour"
-            raise InputError(f"No column {what}, so there is no reward to fit.")
-        curves.weights.div_(span)
-        zero = unwanted = min(levels) / span - ENDING_MARGIN
+        zero = unwanted = min(self._levels()) - ENDING_MARGIN
         if (ends := self.material.wanted_ends) is not None:
             reward.terminations.enclose(reward.state(ends), share=1)
             zero = float(self._by_term(self.values["demos"]).sum(-1).max()) + ENDING_MARGIN
@@ -195,8 +192,7 @@ def fit(material: Material, inputs: Inputs, preferences: Preferences, seed: int)
         chosen = fewer
     used = {column for term in chosen for column in term.columns}
     spare = [term for term in every if term.column < spaces.obs_size and used.isdisjoint(term.columns)]
-    far = FAR if material.wanted_ends is None else 0  # a wanted ending must be met in every column
-    reward = fit_to(chosen, maximised=1, guards=list(_guards(spare, kinds, bags, far))).reward
+    reward = fit_to(chosen, maximised=1, guards=guards(spare, material, bags)).reward
     if inputs == "state" and not preferences.clips:  # which may ask for more than the demos do
         reward.action_rms = _action_rms(kinds["demos"], spaces)
     return reward
@@ -216,18 +212,6 @@ def _action_rms(demos: Episodes, spaces: Spaces) -> float:
     if not spaces.continuous or coding.any_unbounded or not coding.codes_as(ActionCoding(coding.space)):
         return 0.0
     return float(torch.cat([episode.action for episode in demos]).clamp(-1, 1).square().mean().sqrt())
-
-
-def _guards(spare: Sequence[Term], kinds: dict[str, Episodes], bags: Bags, far: float) -> Iterator[Guard]:
-    """Speed alone ranks a cheetah on its back rightly, but does not tell a fresh one to stay on its feet."""
-    low, high = torch.cat([episode.obs for episode in kinds["demos"] + kinds["start"]]).aminmax(dim=0)
-    stays = bags.obs.unflatten(0, (-1, BAG_SIZE)).median(1).values
-    # A joint's speed swings far beyond its median, so a slope set by that would make a fresh agent timid.
-    lasting, excess = (torch.maximum(low - own, own - high).amax(0) for own in (stays, bags.obs))
-    needed = (high > low) & (lasting > far * (high - low))
-    for term in spare:
-        if term.reference is None and needed[term.column]:
-            yield Guard(replace(term, guard=True), *(float(own[term.column]) for own in (low, high, excess)))
 
 
 def _counting(found: Sequence[Term]) -> list[Term]:
