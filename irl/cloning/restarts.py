@@ -1,7 +1,8 @@
-"""Random restarts of behavioural cloning, for a clone that falls where the demos do not.
+"""Restarts of the clone, and then of episodes, for a policy that falls where the demos do not.
 
 Clones of the same few demos fit them equally well, yet one hops for ever and the next falls at once. Only the
 env can tell them apart, and a fall is found out in far fewer steps than the agent needs to mend it.
+Later on, a runner may fall only as it sets off, and then learns little from the rest of an episode.
 """
 
 import copy
@@ -21,6 +22,7 @@ from irl.context import Context
 from irl.core.batch import TERMINATED
 from irl.core.protocols import Metrics, Policy
 from irl.core.runtime import seeded_torch
+from irl.core.seeding import stream
 from irl.interfaces import Collection, Learner
 from irl.nets.acting import Acting
 from irl.nets.actor import Actor
@@ -77,8 +79,8 @@ class Restarts(Learner):
         self.clone = copy.deepcopy(context.actor)
         self.trials = Trials(self.clone)
         self.modules = {self.name: self.trials}
-        limit = context.env.time_limit // context.config.policy.action_repeat
-        self.length = min(default.TRIAL_EPISODES * limit, default.MOST_TRIAL_STEPS)
+        self.time_limit = context.env.time_limit // context.config.policy.action_repeat
+        self.length = min(default.TRIAL_EPISODES * self.time_limit, default.MOST_TRIAL_STEPS)
         self.clones = 1 + context.config.cloning.restarts
         self.acting = Acting(self.clone, acting, self.length)
 
@@ -119,6 +121,14 @@ class Restarts(Learner):
             and step - int(self.trials.began) <= self.length
             and int(self.trials.number) <= self.clones
         )
+
+    def step_limit(self, seed: int, falls: list[int]) -> int:
+        """After the trials, most episodes end once they are well past where recent ones fell."""
+        if not falls or self.is_open(self.context.replay.added + 1):
+            return 0
+        limit = int(default.PAST_FALLS * np.median(falls))
+        is_whole = limit >= self.time_limit or stream(seed, "whole").random() < default.WHOLE_SHARE
+        return 0 if is_whole else limit
 
     def _clone_anew(self, number: int) -> None:
         context = self.context

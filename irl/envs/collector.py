@@ -17,6 +17,11 @@ from irl.tasks.family import seed_for_task
 
 log = logging.getLogger(__name__)
 
+RECENT_EPISODES = 50
+
+# From an episode's seed and the lengths of the recent ones that terminated, its most steps. 0 is no limit.
+StepLimit = Callable[[int, list[int]], int]
+
 
 @dataclass
 class Episode:
@@ -26,6 +31,7 @@ class Episode:
     obs: np.ndarray
     actions: list[np.ndarray] = field(default_factory=list)
     true_return: float = 0.0
+    limit: int = 0  # the step at which it is cut, as by a time-out
 
     def advance(self, action: np.ndarray, outcome: Outcome) -> None:
         self.obs = outcome.next_obs
@@ -40,9 +46,16 @@ class Collector:
     """
 
     def __init__(
-        self, open_env: Callable[[], FlatEnv], n_envs: int, policy: Policy, seed: int, tasks: int = 1
+        self,
+        open_env: Callable[[], FlatEnv],
+        n_envs: int,
+        policy: Policy,
+        seed: int,
+        tasks: int = 1,
+        step_limit: StepLimit | None = None,
     ) -> None:
-        self.open_env, self.n_envs, self.tasks = open_env, n_envs, tasks
+        self.open_env, self.n_envs, self.tasks, self.step_limit = open_env, n_envs, tasks, step_limit
+        self.falls: list[int] = []  # for each recent episode, its length if it terminated, and otherwise 0
         self.episode_seeds, self.exploration = stream(seed, "episodes"), stream(seed, "exploration")
         self.envs: list[FlatEnv] = []
         self.episodes: list[Episode] = []
@@ -79,7 +92,7 @@ class Collector:
             rows.append(np.concatenate([outcome.entry, episode.obs, action, outcome.next_obs, outcome[1:4]]))
             episode.advance(action, outcome)
         for index, episode in fresh.items():
-            self.finished_returns.append(self.episodes[index].true_return)
+            self._note_end(self.episodes[index], outcomes[index])
             self.episodes[index], self.carry[index] = episode, 0
         return np.array(rows, np.float32)
 
@@ -99,6 +112,7 @@ class Collector:
             "episodes": [vars(e) | {"actions": np.array(e.actions, np.float32)} for e in self.episodes],
             "carry": self.carry,
             "finished_returns": self.finished_returns,
+            "falls": self.falls,
         }
 
     def restore(self, state: State) -> None:
@@ -108,6 +122,7 @@ class Collector:
             Episode(**saved | {"actions": list(saved["actions"])}) for saved in state.get("episodes", ())
         ]
         self.carry, self.finished_returns = state.get("carry", self.carry), state["finished_returns"]
+        self.falls = state.get("falls", [])
 
     def _open(self) -> None:
         for _ in range(self.n_envs):  # one at a time, so that `close` finds those that opened
@@ -130,9 +145,16 @@ class Collector:
         for env, action in zip(self.envs, actions, strict=True):
             env.begin_step(action)
         outcomes = [self._end_step(index, actions, carry) for index in range(self.n_envs)]
-        for outcome in outcomes:
+        for index, (episode, outcome) in enumerate(zip(self.episodes, outcomes, strict=True)):
             require_finite(outcome.next_obs)
+            if len(episode.actions) + 1 == episode.limit and not outcome.terminated:
+                outcomes[index] = outcome._replace(truncated=True)
         return outcomes
+
+    def _note_end(self, episode: Episode, last: Outcome) -> None:
+        self.falls = [*self.falls, len(episode.actions) if last.terminated else 0][-RECENT_EPISODES:]
+        if not episode.limit:  # to count those that ended before their limit would favour falls
+            self.finished_returns.append(episode.true_return)
 
     def _end_step(self, index: int, actions: np.ndarray, carry: np.ndarray) -> Outcome:
         """If the episode was lost with its worker, the first step of a new one takes this step's place."""
@@ -150,7 +172,8 @@ class Collector:
 
     def _new_episode(self, index: int) -> Episode:
         seed = seed_for_task(draw_seed(self.episode_seeds), index, self.tasks)
-        return Episode(seed, require_finite(self.envs[index].reset(seed)))
+        limit = self.step_limit(seed, [length for length in self.falls if length]) if self.step_limit else 0
+        return Episode(seed, require_finite(self.envs[index].reset(seed)), limit=limit)
 
     def _replay(self, index: int) -> bool:
         """Bring a fresh env to where a restored episode was, and say whether it got there."""

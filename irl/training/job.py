@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import torch
 
+from irl.cloning.restarts import Restarts
 from irl.compile.backend import Backend, find_device
 from irl.config.schema import Config
 from irl.context import Context
@@ -94,7 +95,8 @@ class Job:
         if env.vector:
             self._require_one_of_batch()
         open_env = partial(FlatEnv, env, config.workers, frames, config.policy.action_repeat, self.base)
-        return Collector(open_env, n_envs, explorer, self.seed, context.replay.tasks)
+        step_limit = explorer.step_limit if isinstance(explorer, Restarts) else None
+        return Collector(open_env, n_envs, explorer, self.seed, context.replay.tasks, step_limit)
 
     def _require_one_of_batch(self) -> None:
         config, env = self.config, self.env

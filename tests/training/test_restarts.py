@@ -114,3 +114,29 @@ def test_a_run_that_is_stopped_in_a_trial_resumes_exactly(line_demos, trainers, 
     )
     _, stopped, resumed = (int(trainer.modules["restarts"].number) for trainer in trainers)
     assert 2 < stopped < resumed
+
+
+def episode_lengths(trainer):
+    list(trainer.rounds())
+    steps = trainer.context.latest(trainer.step)
+    assert not (steps.terminated * steps.truncated).any()
+    return (steps.terminated + steps.truncated).nonzero().flatten().add(1).diff().tolist()
+
+
+def test_after_the_trials_most_episodes_are_cut_well_past_the_recent_falls(line_demos):
+    trainer = tripping(line_demos, [None, None, None, 5, 5], steps=3000, sac={"warmup_steps": 3000})
+    lengths = episode_lengths(trainer)
+    after_falls, forgotten = lengths[4:50], lengths[56:]
+    assert set(after_falls) == {10, LIMIT} and after_falls.count(10) > after_falls.count(LIMIT)
+    assert set(forgotten) == {LIMIT}
+
+
+def test_only_episodes_that_had_no_limit_count_in_the_training_return(line_demos):
+    trainer = tripping(line_demos, [None, None, None, 5])
+    lengths = episode_lengths(trainer)
+    assert len(trainer.collector.finished_returns) == 1 + len(lengths) - lengths.count(10)
+
+
+@pytest.mark.parametrize(("lengths", "restarts"), [([None, None, None, 5], 0), ([None, None, None, 25], 12)])
+def test_no_episode_is_cut_without_restarts_or_after_late_falls(lengths, restarts, line_demos):
+    assert set(episode_lengths(tripping(line_demos, lengths, restarts))[3:]) == {LIMIT}
