@@ -16,10 +16,11 @@ from irl.distill.material import Material
 from irl.rewards.additive import Term
 
 # The demos earn 1 more than the worst behaviour. A dearer posture would keep a fresh agent from setting off.
-COST, POSTURE_COST = 0.2, 0.07  # of all guards of one kind, and the most for a single posture
+LIMITS_COST, POSTURES_COST = 0.2, 0.4  # of all guards of a kind together
+POSTURE_COST = 0.07  # the most for one
 FAR = 1.0  # times the demos' range, by which some worse behaviour stays beyond a limit
 HELD = 0.8  # the middle share of the demos' late states, which makes a posture
-USUAL, APART = 0.25, 0.5  # this share of all behaviour stays so many deviations to one side of a posture
+USUAL, APART = 0.1, 0.5  # this share of all behaviour stays so many deviations to one side of a posture
 
 
 class Guard(NamedTuple):
@@ -45,7 +46,8 @@ def _postures(terms: Sequence[Term], material: Material, bags: Bags) -> list[Gua
     below, above = _stays(bags).quantile(torch.tensor([USUAL, 1 - USUAL]), dim=0)
     gap = torch.maximum(low - below, above - high)
     apart = gap > APART * bags.obs.std(0)
-    return _priced([term for term in terms if apart[term.column]], low, high, gap, POSTURE_COST)
+    held = [term for term in terms if apart[term.column]]
+    return _sharing(min(POSTURES_COST, POSTURE_COST * len(held)), held, low, high, gap)
 
 
 def _limits(terms: Sequence[Term], material: Material, bags: Bags, far: float) -> list[Guard]:
@@ -55,7 +57,7 @@ def _limits(terms: Sequence[Term], material: Material, bags: Bags, far: float) -
     # A joint's speed swings far beyond its median, so a slope set by that would make a fresh agent timid.
     lasting, furthest = (torch.maximum(low - own, own - high).amax(0) for own in (_stays(bags), bags.obs))
     exceeded = (high > low) & (lasting > far * (high - low))
-    return _priced([term for term in terms if exceeded[term.column]], low, high, furthest, COST)
+    return _sharing(LIMITS_COST, [term for term in terms if exceeded[term.column]], low, high, furthest)
 
 
 def _stays(bags: Bags) -> Tensor:
@@ -63,9 +65,7 @@ def _stays(bags: Bags) -> Tensor:
     return bags.obs.unflatten(0, (-1, BAG_SIZE)).median(1).values
 
 
-def _priced(terms: Sequence[Term], low: Tensor, high: Tensor, beyond: Tensor, most: float) -> list[Guard]:
-    """Each costs its share, and at `most` so much, where its column is so far `beyond` its range."""
-    if not terms:
-        return []
-    slope = min(COST / len(terms), most) / beyond
+def _sharing(cost: float, terms: Sequence[Term], low: Tensor, high: Tensor, beyond: Tensor) -> list[Guard]:
+    """Guards that together cost so much, where each column is so far `beyond` its range."""
+    slope = cost / (len(terms) * beyond)
     return [Guard(term, *(float(own[term.column]) for own in (low, high, slope))) for term in terms]
