@@ -10,7 +10,7 @@ from torch.nn.functional import interpolate
 import irl
 from irl.core import keypoints
 from irl.demos.read.videos import Filmed
-from tests.support.cameras import CAMERA, STATE, write_backbone, write_filmed
+from tests.support.cameras import CAMERA, STATE, write_backbone, write_filmed, write_vit
 from tests.support.envs import point_at_lamp
 from tests.support.runs import tiny
 
@@ -49,7 +49,9 @@ def test_resizing_is_torchs(size):
     torch.testing.assert_close(keypoints._resampling(size, 64) @ image, expected)
 
 
-def test_videos_train_a_policy_that_takes_pixels_in_python_and_onnx(backbone, tmp_path, monkeypatch):
+@pytest.mark.parametrize("write", [write_backbone, write_vit])
+def test_videos_train_a_policy_that_takes_pixels_in_python_and_onnx(write, tmp_path, monkeypatch):
+    backbone = write(tmp_path / "backbone")
     places = np.random.default_rng(0).integers(40, size=(10, 12))
     write_filmed(tmp_path / "d", [*map(spots, places)], places[..., None] / 20 - 0.975)
     decoded, decode = [], Filmed.__getitem__
