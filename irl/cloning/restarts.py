@@ -83,6 +83,8 @@ class Restarts(Learner):
         self.length = min(default.TRIAL_EPISODES * self.time_limit, default.MOST_TRIAL_STEPS)
         self.clones = 1 + context.config.cloning.restarts
         self.acting = Acting(self.clone, acting, self.length)
+        # A device is not reset in mid-motion, and an anchor that fades with each episode would fade too soon.
+        self.may_cut = context.env.gate.open and not context.config.cloning.anchor_episodes
 
     def warm_start(self) -> Metrics:
         self.clone.load_state_dict(self.context.actor.state_dict())
@@ -122,13 +124,13 @@ class Restarts(Learner):
             and int(self.trials.number) <= self.clones
         )
 
-    def step_limit(self, seed: int, falls: list[int]) -> int:
+    def step_limit(self, seed: int, falls: list[int]) -> int | None:
         """After the trials, most episodes end once they are well past where recent ones fell."""
-        if not falls or self.is_open(self.context.replay.added + 1):
-            return 0
+        if not (self.may_cut and falls) or self.is_open(self.context.replay.added + 1):
+            return None
         limit = int(default.PAST_FALLS * np.median(falls))
         is_whole = limit >= self.time_limit or stream(seed, "whole").random() < default.WHOLE_SHARE
-        return 0 if is_whole else limit
+        return None if is_whole else limit
 
     def _clone_anew(self, number: int) -> None:
         context = self.context

@@ -91,7 +91,7 @@ class CloningConfig(Section, frozen=True):
     batch_size: Annotated[BatchSize, doc("demo transitions in an update")] = 64
     lr: Annotated[Positive, doc("learning rate of BC pretraining")] = 5e-3
     lr_schedule: Annotated[Schedule, doc("its schedule, over the updates")] = "linear"
-    restarts: Annotated[Natural, doc("clones to try after an early fall; 0 cuts no episodes")] = 12
+    restarts: Annotated[Natural, doc("clones to try after falls, which also shorten episodes")] = 12
 
 
 class RewardConfig(Section, frozen=True):

@@ -20,7 +20,7 @@ from irl.core.spaces import Spaces
 from irl.distill import terms
 from irl.distill.bags import BAG_SIZE, Bags, columns_of, draw_bags
 from irl.distill.bradley_terry import fit_weights
-from irl.distill.guards import Guard, guards
+from irl.distill.guards import Guard, find_guards
 from irl.distill.material import Material
 from irl.distill.preferences import Preferences
 from irl.distill.ranking import Episodes
@@ -30,8 +30,8 @@ from irl.rewards.additive import AdditiveReward, Term
 RANKING_WORTH = 30  # what the ranking counts for, in people's answers
 SPARSITY = 0.27  # the penalty on the slopes, which grows as the noise of the answers does, by their root
 LEAST_SHARE = 0.02  # a term that explains less is left out
-# The best and the worst kind of behaviour earn 1 apart. Each step after a termination is worth this much
-# less than the worst kind's, or if the termination is wanted, this much more than the demos' best.
+# Each step after a termination is worth this much less than one of the worst kind of behaviour, or if the
+# termination is wanted, this much more than the demos' best.
 ENDING_MARGIN = 0.15
 RISING, FALLING = -1.0, 1.0  # the side of its knot on which a hinge costs
 SIGHT_SECONDS, SIGHT_STEPS = 2.0, (50, 200)  # how far the discount looks ahead, and within what limits
@@ -66,9 +66,9 @@ class Fit:
         self.values = dict(zip(bags.kinds, self.pooled.chunk(len(bags.kinds)), strict=True))
         self._place_knots(maximised)
         self._fit_slopes()
-        self._set_scale()
+        worst = self._set_scale()
         self._set_guards(guards)
-        self._set_endings()
+        self._set_endings(worst)
         self._measure_terms()
 
     def _values(self, columns: Tensor) -> Tensor:
@@ -142,29 +142,29 @@ class Fit:
         for index, term in enumerate(self.reward.terms):
             origin, unit = self.reward.units(term)
             low, high = (spans[index] * unit + origin).tolist()
-            if term.guard or low == high:  # its curve is flat within the demos' range
+            if term.guard or low == high:  # it charges mostly outside the demos' range
                 margin = (high - low) / 2 or unit
                 low, high = low - margin, high + margin
             self.reward.terms[index] = replace(term, span=(low, high), share=float(shares[index]))
 
-    def _levels(self) -> list[float]:
-        """The mean reward of each kind of behaviour."""
-        return [float(self._by_term(own).sum(-1).mean()) for own in self.values.values()]
-
-    def _set_scale(self) -> None:
-        levels = self._levels()
+    def _set_scale(self) -> float:
+        """Returns the mean reward of the worst kind of behaviour, which is then 1 below the best's."""
+        levels = [float(self._by_term(own).sum(-1).mean()) for own in self.values.values()]
         if not (span := max(levels) - min(levels)):
             what = "explains the answers" if self.free else "tells the demos from worse behaviour"
             raise InputError(f"No column {what}, so there is no reward to fit.")
         self.curves.weights.div_(span)
+        return min(levels) / span
 
-    def _set_endings(self) -> None:
+    def _set_endings(self, worst: float) -> None:
         """An ending that costs nothing is right for any discount, and for code that knows of no endings.
 
         So zero is the wanted ending, if there is one, and otherwise the unwanted.
         """
         reward, curves = self.reward, self.curves
-        zero = unwanted = min(self._levels()) - ENDING_MARGIN
+        # A fall must not be a way out of the guards, wherever an episode has dwelt.
+        guarded = self._by_term(self.pooled)[:, self.fitted :].sum(-1).view(-1, BAG_SIZE).mean(1)
+        zero = unwanted = worst + float(guarded.min()) - ENDING_MARGIN
         if (ends := self.material.wanted_ends) is not None:
             reward.terminations.enclose(reward.state(ends), share=1)
             zero = float(self._by_term(self.values["demos"]).sum(-1).max()) + ENDING_MARGIN
@@ -192,7 +192,10 @@ def fit(material: Material, inputs: Inputs, preferences: Preferences, seed: int)
         chosen = fewer
     used = {column for term in chosen for column in term.columns}
     spare = [term for term in every if term.column < spaces.obs_size and used.isdisjoint(term.columns)]
-    reward = fit_to(chosen, maximised=1, guards=guards(spare, material, bags)).reward
+    # Another goal, or what people prefer, may call for another posture than the demos'.
+    is_as_shown = not (spaces.goals or preferences.clips or any(len(term.columns) > 1 for term in chosen))
+    guards = find_guards(spare, material, bags, with_postures=is_as_shown)
+    reward = fit_to(chosen, maximised=1, guards=guards).reward
     if inputs == "state" and not preferences.clips:  # which may ask for more than the demos do
         reward.action_rms = _action_rms(kinds["demos"], spaces)
     return reward

@@ -15,11 +15,11 @@ from irl.distill.bags import BAG_SIZE, Bags
 from irl.distill.material import Material
 from irl.rewards.additive import Term
 
-# The demos earn 1 more than the worst behaviour. A dearer posture would keep a fresh agent from setting off.
-LIMITS_COST, POSTURES_COST = 0.2, 0.4  # of all guards of a kind together
-POSTURE_COST = 0.07  # the most for one
+# What all limits cost together where worse behaviour goes furthest, and all postures where it often stays.
+# The task's terms span 1, and a dearer posture than the last would keep a fresh agent from setting off.
+LIMITS_COST, POSTURES_COST, DEAREST_POSTURE = 0.2, 0.4, 0.07
 FAR = 1.0  # times the demos' range, by which some worse behaviour stays beyond a limit
-HELD = 0.8  # the middle share of the demos' late states, which makes a posture
+SETTLED = 0.8  # the middle share of the demos' late states, which makes a posture
 USUAL, APART = 0.1, 0.5  # this share of all behaviour stays so many deviations to one side of a posture
 
 
@@ -30,24 +30,24 @@ class Guard(NamedTuple):
     slope: float  # beyond them, for each of the column's units
 
 
-def guards(spare: Sequence[Term], material: Material, bags: Bags) -> list[Guard]:
+def find_guards(spare: Sequence[Term], material: Material, bags: Bags, with_postures: bool) -> list[Guard]:
     """For some of the `spare` terms that are single columns."""
     terms = [replace(term, guard=True) for term in spare if term.reference is None]
     if material.wanted_ends is not None:
         return _limits(terms, material, bags, far=0)  # a wanted ending must be met in every column
-    postures = _postures(terms, material, bags)
-    held = [guard.term for guard in postures]
-    return postures + _limits([term for term in terms if term not in held], material, bags, FAR)
+    postures = _postures(terms, material, bags) if with_postures else []
+    others = [term for term in terms if all(term != guard.term for guard in postures)]
+    return postures + _limits(others, material, bags, FAR)
 
 
 def _postures(terms: Sequence[Term], material: Material, bags: Bags) -> list[Guard]:
     """Where the demos settle, in columns in which worse behaviour often stays somewhere else."""
-    low, high = material.destination.obs.quantile(torch.tensor([1 - HELD, 1 + HELD]) / 2, dim=0)
+    low, high = material.destination.obs.quantile(torch.tensor([1 - SETTLED, 1 + SETTLED]) / 2, dim=0)
     below, above = _stays(bags).quantile(torch.tensor([USUAL, 1 - USUAL]), dim=0)
     gap = torch.maximum(low - below, above - high)
     apart = gap > APART * bags.obs.std(0)
     held = [term for term in terms if apart[term.column]]
-    return _sharing(min(POSTURES_COST, POSTURE_COST * len(held)), held, low, high, gap)
+    return _sharing(min(POSTURES_COST, DEAREST_POSTURE * len(held)), held, low, high, gap)
 
 
 def _limits(terms: Sequence[Term], material: Material, bags: Bags, far: float) -> list[Guard]:

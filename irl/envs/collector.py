@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 RECENT_EPISODES = 50
 
-# From an episode's seed and the lengths of the recent ones that terminated, its most steps. 0 is no limit.
-StepLimit = Callable[[int, list[int]], int]
+# From an episode's seed and the lengths of the recent ones that terminated, its most steps.
+StepLimit = Callable[[int, list[int]], int | None]
 
 
 @dataclass
@@ -31,12 +31,17 @@ class Episode:
     obs: np.ndarray
     actions: list[np.ndarray] = field(default_factory=list)
     true_return: float = 0.0
-    limit: int = 0  # the step at which it is cut, as by a time-out
+    limit: int | None = None  # the step at which it is cut, as by a time-out
 
     def advance(self, action: np.ndarray, outcome: Outcome) -> None:
         self.obs = outcome.next_obs
         self.actions.append(action)
         self.true_return += outcome.reward
+
+    def limited(self, outcome: Outcome) -> Outcome:
+        """That of its next step."""
+        is_cut = len(self.actions) + 1 == self.limit and not outcome.terminated
+        return outcome._replace(truncated=True) if is_cut else outcome
 
 
 class Collector:
@@ -55,7 +60,7 @@ class Collector:
         step_limit: StepLimit | None = None,
     ) -> None:
         self.open_env, self.n_envs, self.tasks, self.step_limit = open_env, n_envs, tasks, step_limit
-        self.falls: list[int] = []  # for each recent episode, its length if it terminated, and otherwise 0
+        self.recent: list[int] = []  # for each of the last episodes, its length if it terminated, or else 0
         self.episode_seeds, self.exploration = stream(seed, "episodes"), stream(seed, "exploration")
         self.envs: list[FlatEnv] = []
         self.episodes: list[Episode] = []
@@ -112,7 +117,7 @@ class Collector:
             "episodes": [vars(e) | {"actions": np.array(e.actions, np.float32)} for e in self.episodes],
             "carry": self.carry,
             "finished_returns": self.finished_returns,
-            "falls": self.falls,
+            "recent": self.recent,
         }
 
     def restore(self, state: State) -> None:
@@ -122,7 +127,7 @@ class Collector:
             Episode(**saved | {"actions": list(saved["actions"])}) for saved in state.get("episodes", ())
         ]
         self.carry, self.finished_returns = state.get("carry", self.carry), state["finished_returns"]
-        self.falls = state.get("falls", [])
+        self.recent = state.get("recent", [])
 
     def _open(self) -> None:
         for _ in range(self.n_envs):  # one at a time, so that `close` finds those that opened
@@ -145,14 +150,12 @@ class Collector:
         for env, action in zip(self.envs, actions, strict=True):
             env.begin_step(action)
         outcomes = [self._end_step(index, actions, carry) for index in range(self.n_envs)]
-        for index, (episode, outcome) in enumerate(zip(self.episodes, outcomes, strict=True)):
+        for outcome in outcomes:
             require_finite(outcome.next_obs)
-            if len(episode.actions) + 1 == episode.limit and not outcome.terminated:
-                outcomes[index] = outcome._replace(truncated=True)
-        return outcomes
+        return [*map(Episode.limited, self.episodes, outcomes)]
 
     def _note_end(self, episode: Episode, last: Outcome) -> None:
-        self.falls = [*self.falls, len(episode.actions) if last.terminated else 0][-RECENT_EPISODES:]
+        self.recent = [*self.recent, len(episode.actions) if last.terminated else 0][-RECENT_EPISODES:]
         if not episode.limit:  # to count those that ended before their limit would favour falls
             self.finished_returns.append(episode.true_return)
 
@@ -172,7 +175,8 @@ class Collector:
 
     def _new_episode(self, index: int) -> Episode:
         seed = seed_for_task(draw_seed(self.episode_seeds), index, self.tasks)
-        limit = self.step_limit(seed, [length for length in self.falls if length]) if self.step_limit else 0
+        falls = [length for length in self.recent if length]
+        limit = self.step_limit(seed, falls) if self.step_limit else None
         return Episode(seed, require_finite(self.envs[index].reset(seed)), limit=limit)
 
     def _replay(self, index: int) -> bool:

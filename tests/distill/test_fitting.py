@@ -7,7 +7,7 @@ import torch
 from irl.core.batch import Batch
 from irl.distill.bags import draw_bags
 from irl.distill.fitting import fit
-from irl.distill.guards import guards
+from irl.distill.guards import find_guards
 from irl.distill.material import Material
 from irl.distill.preferences import NO_PREFERENCES
 from irl.distill.ranking import Ranking
@@ -33,6 +33,7 @@ def test_a_tilt_that_the_demos_never_take_costs_though_another_column_ranks_it()
     assert [term["guard"] for term in reward.net.reading()["terms"]] == [False, True]
     assert leaning == pytest.approx(upright)
     assert flipped == pytest.approx(upright - 0.2, abs=0.01)
+    assert flipped > 0.1  # an ending is worth 0, and is no way out of the guard
 
 
 def test_a_heading_that_the_demos_turn_to_and_hold_is_guarded_though_they_start_elsewhere():
@@ -47,7 +48,7 @@ def test_a_heading_that_the_demos_turn_to_and_hold_is_guarded_though_they_start_
     env = SimpleNamespace(spaces=box_spaces(2, 1), fps=0)
     material = Material(None, env, None, ["speed", "heading"], ranking, [], None, np.zeros(2, bool))
     spare = [Term("heading", 1)]
-    (guard,) = guards(spare, material, draw_bags(ranking.kinds, env.spaces, rng))
+    (guard,) = find_guards(spare, material, draw_bags(ranking.kinds, env.spaces, rng), with_postures=True)
     assert guard.term.guard and (guard.low, guard.high) == pytest.approx((0.92, 1.08), abs=0.04)
     assert guard.slope * guard.low == pytest.approx(0.07, abs=0.01)  # the cost of the start's heading
 

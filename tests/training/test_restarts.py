@@ -137,6 +137,15 @@ def test_only_episodes_that_had_no_limit_count_in_the_training_return(line_demos
     assert len(trainer.collector.finished_returns) == 1 + len(lengths) - lengths.count(10)
 
 
-@pytest.mark.parametrize(("lengths", "restarts"), [([None, None, None, 5], 0), ([None, None, None, 25], 12)])
-def test_no_episode_is_cut_without_restarts_or_after_late_falls(lengths, restarts, line_demos):
-    assert set(episode_lengths(tripping(line_demos, lengths, restarts))[3:]) == {LIMIT}
+@pytest.mark.parametrize(
+    ("fall", "changes"),
+    [
+        (25, {}),
+        (5, {"restarts": 0}),
+        (5, {"random_actions": False}),
+        (5, {"cloning": {"anchor_episodes": 9}}),
+    ],
+    ids=["a late fall", "no restarts", "a device", "a fading anchor"],
+)
+def test_no_episode_is_cut_with(fall, changes, line_demos):
+    assert set(episode_lengths(tripping(line_demos, [None, None, None, fall], **changes))[3:]) == {LIMIT}
