@@ -66,9 +66,9 @@ class Fit:
         self.values = dict(zip(bags.kinds, self.pooled.chunk(len(bags.kinds)), strict=True))
         self._place_knots(maximised)
         self._fit_slopes()
-        worst = self._set_scale()
+        self._set_scale()
         self._set_guards(guards)
-        self._set_endings(worst)
+        self._set_endings()
         self._measure_terms()
 
     def _values(self, columns: Tensor) -> Tensor:
@@ -147,24 +147,25 @@ class Fit:
                 low, high = low - margin, high + margin
             self.reward.terms[index] = replace(term, span=(low, high), share=float(shares[index]))
 
-    def _set_scale(self) -> float:
-        """Returns the mean reward of the worst kind of behaviour, which is then 1 below the best's."""
-        levels = [float(self._by_term(own).sum(-1).mean()) for own in self.values.values()]
+    def _levels(self) -> list[float]:
+        """The mean reward of each kind of behaviour."""
+        return [float(self._by_term(own).sum(-1).mean()) for own in self.values.values()]
+
+    def _set_scale(self) -> None:
+        """The best and the worst kind earn 1 apart, before any guards."""
+        levels = self._levels()
         if not (span := max(levels) - min(levels)):
             what = "explains the answers" if self.free else "tells the demos from worse behaviour"
             raise InputError(f"No column {what}, so there is no reward to fit.")
         self.curves.weights.div_(span)
-        return min(levels) / span
 
-    def _set_endings(self, worst: float) -> None:
+    def _set_endings(self) -> None:
         """An ending that costs nothing is right for any discount, and for code that knows of no endings.
 
         So zero is the wanted ending, if there is one, and otherwise the unwanted.
         """
         reward, curves = self.reward, self.curves
-        # A fall must not be a way out of the guards, wherever an episode has dwelt.
-        guarded = self._by_term(self.pooled)[:, self.fitted :].sum(-1).view(-1, BAG_SIZE).mean(1)
-        zero = unwanted = worst + float(guarded.min()) - ENDING_MARGIN
+        zero = unwanted = min(self._levels()) - ENDING_MARGIN
         if (ends := self.material.wanted_ends) is not None:
             reward.terminations.enclose(reward.state(ends), share=1)
             zero = float(self._by_term(self.values["demos"]).sum(-1).max()) + ENDING_MARGIN

@@ -16,11 +16,12 @@ from irl.distill.material import Material
 from irl.rewards.additive import Term
 
 # What all limits cost together where worse behaviour goes furthest, and all postures where it often stays.
-# The task's terms span 1, and a dearer posture than the last would keep a fresh agent from setting off.
-LIMITS_COST, POSTURES_COST, DEAREST_POSTURE = 0.2, 0.4, 0.07
+COST = 0.2  # the task's terms span 1
+DEAREST_POSTURE = 0.07  # a dearer one would keep a fresh agent from setting off
+STEEPEST = 6  # at the furthest, a posture costs at most this many times as much
 FAR = 1.0  # times the demos' range, by which some worse behaviour stays beyond a limit
 SETTLED = 0.8  # the middle share of the demos' late states, which makes a posture
-USUAL, APART = 0.1, 0.5  # this share of all behaviour stays so many deviations to one side of a posture
+USUAL, APART = 0.25, 0.5  # this share of all behaviour stays so many deviations to one side of a posture
 
 
 class Guard(NamedTuple):
@@ -47,17 +48,22 @@ def _postures(terms: Sequence[Term], material: Material, bags: Bags) -> list[Gua
     gap = torch.maximum(low - below, above - high)
     apart = gap > APART * bags.obs.std(0)
     held = [term for term in terms if apart[term.column]]
-    return _sharing(min(POSTURES_COST, DEAREST_POSTURE * len(held)), held, low, high, gap)
+    beyond = torch.maximum(gap, _furthest(bags.obs, low, high) / STEEPEST)
+    return _sharing(min(COST, DEAREST_POSTURE * len(held)), held, low, high, beyond)
 
 
 def _limits(terms: Sequence[Term], material: Material, bags: Bags, far: float) -> list[Guard]:
     """The demos' whole range, in columns in which some worse behaviour stays far beyond it."""
     kinds = material.ranking.kinds
     low, high = torch.cat([episode.obs for episode in kinds["demos"] + kinds["start"]]).aminmax(dim=0)
+    exceeded = (high > low) & (_furthest(_stays(bags), low, high) > far * (high - low))
+    limited = [term for term in terms if exceeded[term.column]]
     # A joint's speed swings far beyond its median, so a slope set by that would make a fresh agent timid.
-    lasting, furthest = (torch.maximum(low - own, own - high).amax(0) for own in (_stays(bags), bags.obs))
-    exceeded = (high > low) & (lasting > far * (high - low))
-    return _sharing(LIMITS_COST, [term for term in terms if exceeded[term.column]], low, high, furthest)
+    return _sharing(COST, limited, low, high, _furthest(bags.obs, low, high))
+
+
+def _furthest(states: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    return torch.maximum(low - states, states - high).amax(0)
 
 
 def _stays(bags: Bags) -> Tensor:

@@ -33,7 +33,6 @@ def test_a_tilt_that_the_demos_never_take_costs_though_another_column_ranks_it()
     assert [term["guard"] for term in reward.net.reading()["terms"]] == [False, True]
     assert leaning == pytest.approx(upright)
     assert flipped == pytest.approx(upright - 0.2, abs=0.01)
-    assert flipped > 0.1  # an ending is worth 0, and is no way out of the guard
 
 
 def test_a_heading_that_the_demos_turn_to_and_hold_is_guarded_though_they_start_elsewhere():
