@@ -266,5 +266,5 @@ LASTING_SHARE = 0.5  # of the time limit. Demos that are shorter on average may 
 TRIAL_EPISODES = 2  # a clone has passed once it lasts this many time limits without a fall
 MOST_TRIAL_STEPS = 2000  # or this many steps
 MOST_TRIALS_TIME = 5  # a new clone undoes what the actor has learned, so all trials end within this many
-PAST_FALLS = 2.0  # an episode is then cut at this multiple of the median length of recent ones that fell
-WHOLE_SHARE = 0.25  # of the episodes are not, so that later falls are still found
+PAST_FALLS = 1.5  # an episode is then cut at this multiple of the median length of recent ones that fell
+WHOLE_SHARE = 0.125  # of the episodes are not, so that later falls are still found

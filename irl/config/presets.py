@@ -20,7 +20,8 @@ PLAIN_DISCRIMINATOR: Settings = {
     }
 }
 
-# A first layer that is narrower than the observation has to drop some of it.
+# A first layer that is narrower than the observation has to drop some of it. With no clone to start
+# from, narrow networks also settle on a poor gait of many joints.
 MANY_COLUMNS = 64
 WIDE_NETWORKS: Settings = {"policy": {"hidden": [128, 128]}, "sac": {"critic_hidden": [128, 128]}}
 

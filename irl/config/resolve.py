@@ -123,6 +123,8 @@ def expert_presets(asked: Config, task: Traits) -> Iterator[Layer]:
     yield Layer(f"agent {asked.agent} as an expert", asked.agent_row.on_rewards)
     if asked.agent == "sac" and task.fps >= presets.FAST_FPS * asked.policy.action_repeat:
         yield Layer("rate of the env", presets.FAST_ENV)
+    if asked.agent == "sac" and task.action_size > presets.MANY_JOINTS and not (task.discrete or task.images):
+        yield Layer("many joints", presets.WIDE_NETWORKS)
 
 
 def _has_chosen_reward(run: ImitationConfig, task: Traits) -> bool:

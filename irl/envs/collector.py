@@ -17,7 +17,7 @@ from irl.tasks.family import seed_for_task
 
 log = logging.getLogger(__name__)
 
-RECENT_EPISODES = 50
+RECENT_EPISODES = 200
 
 # From an episode's seed and the lengths of the recent ones that terminated, its most steps.
 StepLimit = Callable[[int, list[int]], int | None]

@@ -124,23 +124,23 @@ def episode_lengths(trainer):
 
 
 def test_after_the_trials_most_episodes_are_cut_well_past_the_recent_falls(line_demos):
-    trainer = tripping(line_demos, [None, None, None, 5, 5], steps=3000, sac={"warmup_steps": 3000})
+    trainer = tripping(line_demos, [None, None, None, 6, 6], steps=3400, sac={"warmup_steps": 3400})
     lengths = episode_lengths(trainer)
-    after_falls, forgotten = lengths[4:50], lengths[56:]
-    assert set(after_falls) == {10, LIMIT} and after_falls.count(10) > after_falls.count(LIMIT)
+    after_falls, forgotten = lengths[4:200], lengths[206:]
+    assert set(after_falls) == {9, LIMIT} and after_falls.count(9) > after_falls.count(LIMIT)
     assert set(forgotten) == {LIMIT}
 
 
 def test_only_episodes_that_had_no_limit_count_in_the_training_return(line_demos):
-    trainer = tripping(line_demos, [None, None, None, 5])
+    trainer = tripping(line_demos, [None, None, None, 6])
     lengths = episode_lengths(trainer)
-    assert len(trainer.collector.finished_returns) == 1 + len(lengths) - lengths.count(10)
+    assert len(trainer.collector.finished_returns) == 1 + len(lengths) - lengths.count(9)
 
 
 @pytest.mark.parametrize(
     ("fall", "changes"),
     [
-        (25, {}),
+        (27, {}),
         (5, {"restarts": 0}),
         (5, {"random_actions": False}),
         (5, {"cloning": {"anchor_episodes": 9}}),
