@@ -1,3 +1,4 @@
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,14 +17,15 @@ from irl.rewards.saved import RewardFunction
 from tests.support.runs import box_spaces
 
 
+def steady_episodes(rng, speed, postures):
+    states = [torch.tensor(rng.uniform(-0.1, 0.1, (30, 2)) + np.array([speed, one])) for one in postures]
+    return [Batch(obs.float(), torch.zeros(30, 1), -obs.float(), *torch.zeros(3, 30)) for obs in states]
+
+
 def test_a_tilt_that_the_demos_never_take_costs_though_another_column_ranks_it():
     """Column 0 tells the demos from the rest. Column 1 stays within 0.1 of zero, but for one bad episode."""
     rng = np.random.default_rng(0)
-
-    def episodes(speed, tilts):
-        states = [torch.tensor(rng.uniform(-0.1, 0.1, (30, 2)) + np.array([speed, tilt])) for tilt in tilts]
-        return [Batch(obs.float(), torch.zeros(30, 1), -obs.float(), *torch.zeros(3, 30)) for obs in states]
-
+    episodes = partial(steady_episodes, rng)
     ranking = Ranking(episodes(1, [0] * 4), starts=episodes(0, [0]))
     ranking.add_worse({"slow": episodes(0, [0] * 9 + [3])})
     env = SimpleNamespace(spaces=box_spaces(2, 1), fps=0)
@@ -37,11 +39,7 @@ def test_a_tilt_that_the_demos_never_take_costs_though_another_column_ranks_it()
 
 def test_a_heading_that_the_demos_turn_to_and_hold_is_guarded_though_they_start_elsewhere():
     rng = np.random.default_rng(0)
-
-    def episodes(speed, headings):
-        states = [torch.tensor(rng.uniform(-0.1, 0.1, (30, 2)) + np.array([speed, one])) for one in headings]
-        return [Batch(obs.float(), torch.zeros(30, 1), -obs.float(), *torch.zeros(3, 30)) for obs in states]
-
+    episodes = partial(steady_episodes, rng)
     ranking = Ranking(episodes(1, [1] * 4), starts=episodes(0, [0]))
     ranking.add_worse({"left": episodes(0, [2] * 4), "right": episodes(0, [0] * 4)})
     env = SimpleNamespace(spaces=box_spaces(2, 1), fps=0)
