@@ -47,8 +47,6 @@ IMITATING_IMAGES: Settings = {
     "cloning": {"batch_size": 32, "lr": 1e-3},  # at the usual rate, a CNN sometimes learns nothing
 }
 
-BACKBONE: Settings = {"encoder": {"features": 64}}  # they are not learned, so more are needed
-
 # A base takes the place of the clone, as the policy's start and as its anchor while the critic is young.
 # A controller pushes back against a small correction, which then cannot move where it settles.
 CORRECTING: Settings = {"policy": {"correction": 0.5, "activation": "silu"}}

@@ -97,8 +97,6 @@ def _presets(asked: Config, task: Traits) -> Iterator[Layer]:
         yield from expert_presets(asked, task)
         if task.images:
             yield Layer("images", presets.IMAGES)
-    if task.backbone:
-        yield Layer("backbone", presets.BACKBONE)
     if asked.base:
         yield Layer("base", presets.CORRECTING)
     if asked.base and isinstance(asked, ImitationConfig):

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,6 +12,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Tuple
 
+from irl.core.components import steadiest_components
 from irl.core.parts import Image, image_of, is_image, map_parts
 from irl.core.trees import Tree
 from irl.errors import InputError
@@ -26,7 +28,7 @@ Frames = Any  # an array of them, or anything that has a shape and gives one whe
 
 @dataclass(frozen=True, eq=False)
 class Backbone:
-    """A frame's features are the principal components of its `Keypoints`. Files hold all but the model."""
+    """A frame's features are the steadiest mixtures of its `Keypoints`. Files hold all but the model."""
 
     name: str
     digest: str  # of the model's weights
@@ -42,9 +44,9 @@ class Backbone:
         longest = max(max(image_of(frames.shape[1:])[1:3]) for frames in cameras)
         side = min(max(SIDE_STEP * math.ceil(longest / SIDE_STEP), LEAST_SIDE), MOST_SIDE)
         model = load_keypoints(name)
-        points = [np.vstack([*_keypoints(model, frames, side)]) for frames in cameras]
-        axes = np.linalg.svd(np.vstack([own - own.mean(0) for own in points]), full_matrices=False).Vh
-        return cls(name, model.digest(), side, axes[:size].T.astype(np.float32))
+        films = [chain.from_iterable(_pieces(frames)) for frames in cameras]
+        components = steadiest_components(partial(_keypoints, model, side), films, size)
+        return cls(name, model.digest(), side, components.astype(np.float32))
 
     @classmethod
     def restored(cls, state: Mapping[str, Any]) -> Self:
@@ -75,7 +77,7 @@ class Backbone:
 
     def features(self, frames: Frames) -> np.ndarray:
         """Of [B, ...] frames, of which it asks for a few at a time."""
-        pieces = [points @ self.components for points in _keypoints(self.model, frames, self.side)]
+        pieces = [_keypoints(self.model, self.side, some) @ self.components for some in _pieces(frames)]
         return np.vstack([np.empty((0, self.components.shape[1]), np.float32), *pieces])
 
     def space(self, raw: Space) -> Space:
@@ -100,13 +102,14 @@ class Backbone:
         return frames
 
 
-def _keypoints(model: "Keypoints", frames: Frames, side: int) -> Iterator[np.ndarray]:
-    import torch
+def _pieces(frames: Frames) -> Iterator[np.ndarray]:
+    return (frames[start : start + FRAMES_AT_ONCE] for start in range(0, frames.shape[0], FRAMES_AT_ONCE))
 
-    image = _single(frames.shape[1:])
-    for start in range(0, frames.shape[0], FRAMES_AT_ONCE):
-        some = torch.tensor(np.ascontiguousarray(frames[start : start + FRAMES_AT_ONCE]))
-        yield model(some, image, side).numpy()
+
+def _keypoints(model: "Keypoints", side: int, frames: np.ndarray) -> np.ndarray:
+    from irl.core.keypoints import keypoints_of
+
+    return keypoints_of(model, side, _single(frames.shape[1:]), np.ascontiguousarray(frames))
 
 
 def _single(shape: tuple[int, ...]) -> Image:

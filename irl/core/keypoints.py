@@ -8,6 +8,8 @@ each channel of its finer feature maps gives a point instead, much as the spatia
 import hashlib
 import inspect
 import math
+import warnings
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -41,6 +43,19 @@ class Keypoints(nn.Module):
         """It leaves out the weights' names and order, which change between versions of the library."""
         each = (hashlib.sha256(own.numpy().tobytes()).digest() for own in self.model.parameters())
         return hashlib.sha256(b"".join(sorted(each))).hexdigest()
+
+
+def keypoints_of(model: Keypoints, side: int, image: Image, frames: np.ndarray) -> np.ndarray:
+    with torch.jit.optimized_execution(False):  # or later calls might round otherwise than the first
+        return _traced(model, side, image)(torch.tensor(frames.reshape(-1, *image))).numpy()
+
+
+@cache
+def _traced(model: Keypoints, side: int, image: Image) -> Callable[[Tensor], Tensor]:
+    """A trace leaves out the model's second half, which nothing reads, and which takes most of its time."""
+    example = torch.zeros(2, *image, dtype=torch.uint8)
+    with warnings.catch_warnings(action="ignore"):  # that the image's size is fixed from here on
+        return torch.jit.trace(lambda frames: model(frames, image, side), example, check_trace=False)
 
 
 def centres(layer: Tensor) -> Tensor:
