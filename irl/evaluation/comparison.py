@@ -67,6 +67,7 @@ class Comparison(Struct, frozen=True):
     seeds: list[int | None] = []  # of the fresh episodes; empty where the run's evaluations stand in
     best: str | None = None  # the policy that best.safetensors holds
     demo_returns: Sample | None = None
+    reverted: bool = False  # whether policy.safetensors holds that one too
 
     @property
     def final(self) -> Trial:
@@ -129,6 +130,11 @@ class Comparison(Struct, frozen=True):
             return favourite
         ahead = [name for name in self.trials if name != FINAL and self._probably_beats_final(name)]
         return max(ahead, key=self._gains, default=FINAL)
+
+    def fell_behind_its_start(self) -> bool:
+        """By the env's own measures. Likeness to the demos is too blunt to undo a training for."""
+        is_judged = CLONE in self.trials and not {MATCH, DISTANCE} & set(self.measures)
+        return is_judged and self._probably_beats_final(CLONE)
 
     def undecided(self) -> list[str]:
         """The policies of which more episodes could still change what is claimed."""

@@ -63,7 +63,11 @@ class Candidates:
     def settle(self, comparison: Comparison) -> None:
         winner = comparison.winner(self._favourite)
         _copy(self.files[winner], self._best)
-        replace(comparison, best=winner).save(self.folder / runs.COMPARISON_FILE)
+        # Whoever brings a base must not leave with less. The checkpoint still has the final policy.
+        reverted = bool(self.config.base) and winner != FINAL and comparison.fell_behind_its_start()
+        if reverted:
+            _copy(self.files[winner], self.files[FINAL])
+        replace(comparison, best=winner, reverted=reverted).save(self.folder / runs.COMPARISON_FILE)
 
 
 def _copy(source: Path, target: Path) -> None:

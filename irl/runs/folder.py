@@ -175,12 +175,14 @@ class Run(Summarised):
 
 
 def final_figures(run: Run) -> dict[str, Any]:
-    """The last evaluation's row, in which the final comparison's means take the place of its own."""
+    """The evaluation of the run's policy, in which the final comparison's means take the place of its own."""
     last = last_evaluation(rows := run.metrics)
     comparison = stored_comparison(run, rows)
     if comparison is None:
         return last
-    return last | {name: sample.mean for name, sample in comparison.final.samples.items()}
+    kept = comparison.trials[comparison.best] if comparison.best and comparison.reverted else comparison.final
+    last = next((row for row in rows if row["step"] == kept.step and "eval_return" in row), last)
+    return last | {name: sample.mean for name, sample in kept.samples.items()}
 
 
 def stored_comparison(run: Run, rows: list[dict[str, Any]]) -> Comparison | None:

@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import gymnasium as gym
@@ -12,6 +13,7 @@ import torch
 
 import irl
 from irl.config.default import PolicyConfig
+from irl.config.layers import merge
 from irl.core.batch import Batch
 from irl.errors import InputError
 from irl.nets.heads import new_actor
@@ -220,3 +222,16 @@ def test_a_base_is_corrected_from_images_and_from_the_command_line(cli, tmp_path
     inputs = "--demos", tmp_path / "demos.h5", "--base", "tests.support.envs:point_at_lamp"
     code, printed, _ = cli("train", *inputs, "--out", tmp_path / "run", *flags(CORRECTING))
     assert code == 0 and "--base tests.support.envs:point_at_lamp" in printed
+
+
+def test_a_run_that_falls_behind_its_base_ends_as_the_base(tmp_path):
+    astray = irl.record(partial(envs.go_home, home=0.2), "Homing-v0", episodes=4)
+    settings = merge(CORRECTING, {"steps": 400, "cloning": {"anchor_weight": 0, "weight": 100}})
+    settings["eval"] = {"episodes": 5, "every": 10**6, "final_episodes": 10}
+    run = irl.train(replace(astray, rewards=None), base=envs.go_home, out=tmp_path / "run", **settings)
+    first, last = run.metrics[0]["eval_return"], run.metrics[-1]["eval_return"]
+    assert last < first - 1 and run.eval_return > (first + last) / 2
+    assert "the run's policy is the base, uncorrected" in run.verdict
+    np.testing.assert_allclose(
+        actions_of(irl.load_policy(run, base=envs.go_home)), envs.go_home(PLACES), 1e-6
+    )
