@@ -88,10 +88,15 @@ def with_added_demos(setup: Setup, run: Run, addition: Addition) -> Setup:
     demos = pooled(list(parts.values()), list(parts), addition.pool_anyway)
 
     used = chosen_demos(demos, config).first(config.episodes)
-    unrelated = replace(config, relations="none")
-    expert = training_data(used, env.spaces, unrelated, np.ones(used.episodes), env.time_limit, setup.base)
+    expert = training_data(used, env.spaces, config, np.ones(used.episodes), env.time_limit, setup.base)
+    if expert.relations and not config.encoder.related:
+        log.warning(
+            "Together the demos show relations, which the run's networks were built without. A new run on "
+            "%s would use them, and may do far better.",
+            copy,
+        )
     log.info("The demos grow from %d to %d transitions.", len(target.expert.table), len(expert.table))
-    target = target._replace(expert=expert._replace(noise=target.expert.noise))
+    target = target._replace(expert=expert._replace(noise=target.expert.noise, relations=None))
     return setup._replace(config=config, target=target, demos=demos)
 
 

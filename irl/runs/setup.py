@@ -144,6 +144,9 @@ def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory, base: B
     factory.spaces = spaces = coded_for(used, config, factory)
     weights = _episode_weights(used, config, spaces)
     expert = training_data(used, spaces, config, weights, factory.time_limit, base)
+    if expert.relations:
+        found = expert.relations.in_words(spaces.column_names(used.columns.get("observations", [])))
+        log.info("%s --relations none keeps the columns as they are.", " ".join(found))
     return Target.of(used, expert, factory)
 
 

@@ -19,7 +19,7 @@ from irl.demos.dataset import Demos
 from irl.demos.expert import ExpertData, expert_data
 from irl.demos.noise import noise_columns
 from irl.demos.pauses import pauses
-from irl.demos.relations import Relations, find_relations
+from irl.demos.relations import find_relations
 from irl.demos.source import listed
 from irl.demos.transitions import Layout
 from irl.io.progress import progress_bar
@@ -43,7 +43,8 @@ def training_data(
         layout |= {"gamma": config.gamma, "n_steps": max(n_steps, policy.chunk)}
 
     noise = _noise(demos, spaces, config)
-    relations = _relations(demos, spaces, config, noise)
+    may_relate = config.relations != "none" and not why_no_relations(config)
+    relations = find_relations(demos, spaces, noise) if may_relate else None
     if config.end_last:
         demos = demos.ended_before(time_limit)
     if config.hold_last:
@@ -106,16 +107,6 @@ def _noise(demos: Demos, spaces: Spaces, config: ImitationConfig) -> np.ndarray:
         message = "Ignoring observed columns that hold only noise: %s. --keep-noise uses them."
         log.info(message, listed(np.flatnonzero(noise)))
     return noise
-
-
-def _relations(demos: Demos, spaces: Spaces, config: ImitationConfig, noise: np.ndarray) -> Relations | None:
-    if config.relations == "none" or why_no_relations(config):
-        return None
-    relations = find_relations(demos, spaces, noise)
-    if relations:
-        found = " ".join(relations.in_words(spaces.column_names(demos.columns.get("observations", []))))
-        log.info("%s --relations none keeps the columns as they are.", found)
-    return relations
 
 
 def _pauses(demos: Demos, spaces: Spaces, config: ImitationConfig, noise: np.ndarray) -> np.ndarray | None:

@@ -10,6 +10,7 @@ import torch
 import irl
 from irl.core.batch import Batch
 from irl.runs.setup import set_up_imitation
+from tests.support.envs import fetch
 from tests.support.runs import box_spaces, tiny
 
 SHORT = {"env": "Pendulum-v1", "env_kwargs": {"max_episode_steps": 30}}
@@ -126,3 +127,11 @@ def test_an_offline_run_is_told_how_to_start_again(corrected, tmp_path):
     run = irl.train(steady(1.0), out=tmp_path, method="bc", env="none", cloning={"steps": 2})
     with pytest.raises(irl.InputError, match=r"learns offline.*--start\.actor"):
         irl.resume(run, add_demos=corrected)
+
+
+def test_relations_that_only_the_added_demos_show_are_pointed_out(tmp_path, caplog):
+    first, more = (irl.record(fetch, "Fetch-v0", episodes=count, seed=count) for count in (2, 8))
+    run = irl.train(first, out=tmp_path / "run", **tiny(steps=24))
+    irl.resume(run, add_demos=more)
+    assert "demos-copy.h5 would use them" in caplog.text and not run.config.encoder.related
+    assert irl.train(run.path / "demos-copy.h5", out=tmp_path / "new", **tiny(steps=0)).config.encoder.related
