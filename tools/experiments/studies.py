@@ -1,5 +1,6 @@
 """A study trains a trial's runs, and returns their figures."""
 
+import math
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -14,6 +15,8 @@ from irl.config.fields import Settings
 from irl.envs.factory import choose_env
 from irl.evaluation.rollouts import random_return
 from irl.rewards.additive import AdditiveReward
+from irl.runs.folder import CLONE_FILE
+from tools.experiments import puck
 from tools.experiments.claims import EVALUATION
 from tools.experiments.demos import arm_controller, arm_env, scripted_arm
 from tools.experiments.disguise import Disguise
@@ -84,6 +87,43 @@ def corrected_arm(trial: Trial, task: str) -> Figures:
         for policy in (base, irl.load_policy(run, base=base))
     )
     return {"steps": run.metrics[-1]["step"], "success": corrected, "base": alone}
+
+
+def takeovers(trial: Trial, base: bool, length: int, plain: bool = False) -> Figures:
+    """They correct a base, or join a run from two demos. A takeover lasts for at most `length` steps."""
+    env, seed = puck.puck_env(rewards=False), trial.seed
+    first = None if base else trial.train(demos=irl.record(puck.operator(seed), episodes=2, seed=seed, **env))
+    policy = _deterministic(irl.load_policy(first)) if first else puck.misreading
+    recording = partial(irl.record, seed=seed + 1000, **env)
+    demos = recording(policy, takeover=puck.Supervisor(policy, seed, length), episodes=10)
+    shown = int(np.sum(demos.intervened))
+    if plain:
+        demos = recording(puck.operator(seed + 1000), episodes=math.ceil(shown / puck.STEPS))
+    if first:
+        after = irl.load_policy(irl.resume(first, add_demos=demos))
+    else:
+        after = irl.load_policy(trial.train(demos=demos, base=policy, **env), base=policy)
+    return {"shown": shown, "before": _pushes(trial, policy), "success": _pushes(trial, after)}
+
+
+def camera(trial: Trial) -> Figures:
+    env, operator = puck.puck_env(rewards=False, camera=True), puck.operator(trial.seed)
+    filmed = gym.make(env["env"], **env["env_kwargs"])
+    places = cast(puck.Puck, filmed.unwrapped)
+    demos = irl.record(
+        lambda obs: operator(places.places.ravel()), lambda: filmed, episodes=20, seed=trial.seed
+    )
+    run = trial.train(demos=demos, **env)
+    clone, final = (_pushes(trial, policy, camera=True) for policy in (run.path / CLONE_FILE, run))
+    return {"steps": run.metrics[-1]["step"], "success": final, "clone": clone}
+
+
+def _pushes(trial: Trial, policy: Any, **env_kwargs: bool) -> float:
+    return irl.evaluate(policy, **puck.puck_env(**env_kwargs), episodes=100, seed=trial.seed)["success_rate"]
+
+
+def _deterministic(policy: Any) -> puck.Controller:
+    return lambda obs: policy.predict(obs, deterministic=True)[0]
 
 
 def distilled_arm(trial: Trial, task: str, steps: int, true_reward: bool = False) -> Figures:
