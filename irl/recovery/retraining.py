@@ -11,9 +11,10 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
+from irl.config.default import PolicyConfig
 from irl.config.fields import Settings
 from irl.config.layers import merge
-from irl.config.presets import FROM_SCRATCH
+from irl.config.presets import FROM_SCRATCH, WIDE_NETWORKS
 from irl.config.resolve import expert_presets, for_short_run, resolve_expert
 from irl.config.schema import Config, EvalConfig
 from irl.config.traits import Traits
@@ -165,7 +166,9 @@ def fresh_agent(
 
 def _as_expert(config: Config, task: Traits) -> Config:
     """With the discount and exploration of `irl expert`, so that the control is not a weak one."""
-    layers = (layer.settings for layer in expert_presets(config, task))
+    layers = [layer.settings for layer in expert_presets(config, task)]
+    if config.policy.hidden != PolicyConfig().hidden:  # chosen networks serve every agent of the study
+        layers = [settings for settings in layers if settings is not WIDE_NETWORKS]
     no_prior = {"sac": {"prior_std": 0.0}}  # it came with the learned reward
     return validate(merge(msgspec.to_builtins(config), FROM_SCRATCH, no_prior, *layers), Config)
 

@@ -6,9 +6,12 @@ import numpy as np
 import pytest
 
 import irl
+from irl.config.default import PolicyConfig
 from irl.config.resolve import resolve_imitation, with_agent
+from irl.config.schema import Config
 from irl.config.traits import Traits
 from irl.recovery import retraining
+from irl.recovery.retraining import _as_expert
 from tests.support import envs
 from tests.support.runs import NO_CLONING, learned_arrays, tiny
 
@@ -174,3 +177,9 @@ def test_a_true_reward_that_is_undefined_between_real_states_costs_only_a_map(ai
 def test_a_reward_with_endings_has_exact_distances_on_a_finite_mdp(tmp_path):
     run = irl.train(env="irl/Gridworld-v0", out=tmp_path, **tiny())
     assert 0 < irl.measure_recovery(run)["starc"] <= 2
+
+
+@pytest.mark.parametrize(("hidden", "expected"), [((64, 64), (128, 128)), ((256, 256), (256, 256))])
+def test_the_true_rewards_agent_is_wide_for_many_joints_unless_a_width_was_chosen(hidden, expected):
+    config = Config(agent="sac", policy=PolicyConfig(hidden=hidden))
+    assert _as_expert(config, Traits(action_size=6)).policy.hidden == expected
