@@ -30,6 +30,8 @@ from irl.replay.weighted import WeightedReplay
 if TYPE_CHECKING:
     from irl.cloning.prior import Cloning
 
+SPREAD_ROWS = 16_384
+
 C_co = TypeVar("C_co", bound=Config, covariant=True)
 
 
@@ -121,6 +123,11 @@ class Context(Generic[C_co]):
     def all_demos(self) -> Batch:
         """Every transition of the demos, on the run's device."""
         return self.unpack(self.demos.latest(len(self.demos)).to(self.backend.device))
+
+    def spread_demos(self) -> Batch:
+        """Rows to clone from all over the demos, enough for their statistics, where the actor now is."""
+        rows = np.unique(np.linspace(0, len(self.cloned) - 1, SPREAD_ROWS).astype(int))
+        return self.unpack(torch.from_numpy(self.cloned[rows]).to(self.actor.device))
 
     def store_rewards(self, rewards: Tensor | np.ndarray) -> None:
         """Write the rewards of the newest transitions, where `stored_reward` reads them."""

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from irl.interfaces import Agent, Method
 
 MethodName = Literal["gail", "airl", "fairl", "dac", "amp", "w1", "concave", "firl", "maxent", "smm", "bc",
-        "marwil", "iql", "dagger", "sqil", "diayn", "tdm", "pearl"]
+        "marwil", "iql", "idql", "dagger", "sqil", "diayn", "tdm", "pearl"]
 AgentName = Literal["sac", "ppo", "td3", "ddpg", "dqn", "mpc", "hybrid", "a2c", "pg", "es", "ars", "linucb",
         "lints"]
 StandaloneMethod = Literal["gail", "airl", "fairl", "dac", "w1", "concave"]
@@ -66,8 +66,8 @@ class ExpertSettings(TypedDict, total=False):
     device: str
     compile: Literal["always", "auto", "never"]
     policy: Mapping[Literal["hidden", "activation", "initial_std", "state_dependent_std", "deterministic",
-        "head", "components", "flow_steps", "chunk", "played", "whitened", "angles", "frames", "memory",
-        "action_repeat", "correction", "trunk", "experts", "task_heads", "agents"], Any]
+        "head", "components", "flow_steps", "chunk", "played", "draws", "whitened", "angles", "frames",
+        "memory", "action_repeat", "correction", "trunk", "experts", "task_heads", "agents"], Any]
     encoder: Mapping[Literal["channels", "features", "shift", "backbone", "own", "pretrained", "related"],
         Any]
     sac: Mapping[Literal["critic_hidden", "critic_norm", "centering", "batch_size", "lr", "lr_schedule",
@@ -141,6 +141,7 @@ class TrainSettings(ExpertSettings, total=False):
         "lr_schedule", "n_steps"], Any]
     iql: Mapping[Literal["beta", "max_weight", "return_weighting", "critic_hidden", "batch_size", "lr",
         "lr_schedule", "expectile", "tau", "n_steps"], Any]
+    idql: Mapping[Literal["expectile", "batch_size", "updates_per_step", "lr", "lr_schedule"], Any]
     dagger: Mapping[Literal["round_steps", "updates_per_step"], Any]
     firl: Mapping[Literal["divergence", "horizon", "trajectories", "memory", "penalty_weight", "lr",
         "lr_schedule", "updates_per_step"], Any]

@@ -13,7 +13,7 @@ from tests.support.envs import Anything
 from tests.support.runs import ROOT, tiny, tiny_expert
 
 # The rest have tests of their own, in tests/learners.
-METHODS = ("expert", *(name for name in registry.METHODS if name not in more.MORE_METHODS))
+METHODS = ("expert", *(name for name in registry.METHODS if name not in ("idql", *more.MORE_METHODS)))
 AGENTS = {name: {"agent": name} for name in registry.AGENTS if name not in more.MORE_AGENTS} | {
     "soft dqn": {"agent": "dqn", "dqn": {"temperature": 0.1}},
     "recurrent ppo": {"agent": "ppo", "policy": {"memory": 3}},

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from irl.agents.off_policy import NStepBatch, OffPolicyAgent, OffPolicyLearner, td_loss
+from irl.agents.off_policy import OffPolicyAgent, OffPolicyLearner, td_loss
 from irl.cloning.prior import BCRegularizer
 from irl.compile.burst import Burst
 from irl.config.agents import DQNConfig
@@ -17,6 +17,7 @@ from irl.core.protocols import Metrics
 from irl.interfaces import Learner, Signal
 from irl.nets.actor import Actor, Penalty, no_penalty
 from irl.nets.distributions import Categorical
+from irl.replay.n_steps import NStepBatch
 
 
 class DQNAgent(OffPolicyAgent):

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from irl.agents.off_policy import (
     ActorCriticLearner,
-    NStepBatch,
     OffPolicyAgent,
     clipped_double_q,
     new_critics,
@@ -28,6 +27,7 @@ from irl.interfaces import Learner, Signal, sampling_actor
 from irl.nets.actor import Actor, Penalty, no_penalty
 from irl.nets.correcting import Corrected
 from irl.nets.distributions import Categorical, Distribution, SquashedGaussian
+from irl.replay.n_steps import NStepBatch
 
 
 class SACAgent(OffPolicyAgent):

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from irl.agents.off_policy import (
     ActorCriticLearner,
-    NStepBatch,
     OffPolicyAgent,
     clipped_double_q,
     new_critics,
@@ -22,6 +21,7 @@ from irl.core.optim import Adam, polyak_update
 from irl.core.protocols import Metrics
 from irl.interfaces import Learner, Signal
 from irl.nets.actor import Actor, Penalty, no_penalty
+from irl.replay.n_steps import NStepBatch
 
 
 class TD3Agent(OffPolicyAgent):

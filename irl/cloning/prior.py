@@ -39,8 +39,8 @@ class CloningStep(nn.Module):
         self.actor = actor
         self.optimizer = Adam(actor)
 
-    def forward(self, expert_rows: Tensor, lr: Tensor) -> Metrics:
-        return self.update(Batch.unpack(expert_rows, self.actor.spaces), NO_NOISE, lr)
+    def forward(self, expert_rows: Tensor, lr: Tensor, noise: Tensor = NO_NOISE) -> Metrics:
+        return self.update(Batch.unpack(expert_rows, self.actor.spaces, self.actor.config.chunk), noise, lr)
 
     def update(self, batch: Batch, noise: Tensor, lr: Tensor) -> Metrics:
         loss = self.actor.cloning_errors(batch.obs, batch.action, noise).mean()
@@ -57,7 +57,7 @@ def pretrain(
     batches = context.batches(sample, config.steps, config.batch_size)
     with Burst() as burst:
         for rows, lr in zip(batches, torch.tensor(rates), strict=True):
-            metrics = burst.call(step, rows, lr)
+            metrics = burst.call(step, rows, lr, actor.cloning_noise(context.rng, len(rows)))
     return metrics
 
 

@@ -143,7 +143,12 @@ def _pretraining_conflicts(config: Config, task: Traits) -> Iterator[str]:
 
 def _head_conflicts(config: Config, task: Traits) -> Iterator[str]:
     head, chunk = config.policy.head, config.policy.chunk
-    if (head != "gaussian" or chunk > 1) and not config.counts_updates:
+    chooses = "destination" in config.method_row.needs
+    if head == "flow" and config.policy.whitened and chooses != (config.policy.draws > 1):
+        yield "idql, and no other method, chooses among several policy.draws, of which it needs 2 or more."
+    if isinstance(config, ImitationConfig) and chooses and not config.cloning.steps:
+        yield "idql draws its chunks from a clone, so cloning.steps must be 1 or more."
+    if (head != "gaussian" or chunk > 1) and not (config.counts_updates or chooses):
         what = f"the {head} head" if head != "gaussian" else f"chunks of {chunk} actions"
         yield (
             f"A policy with {what} is learned only offline, by --method {methods_offering('updates')}. "

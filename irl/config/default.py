@@ -67,6 +67,7 @@ class PolicyConfig(Section, frozen=True):
     flow_steps: Annotated[Span, doc("Euler steps from noise to an action in the flow head")] = 10
     chunk: Annotated[Span, doc("action chunking: actions that are predicted at once, and then played")] = 1
     played: Annotated[Natural, doc("of those, how many are played before it looks again; 0 is all")] = 0
+    draws: Annotated[Members, doc("chunks that idql draws, of which its critic picks one")] = 1
     whitened: Annotated[bool, doc("whiten the flow's inputs, and let it predict what a line cannot")] = False
     angles: Annotated[tuple[Natural, ...], doc("observed columns that it then takes as angles")] = ()
     frames: Annotated[Span, doc("frame stacking: observations that the policy sees at once")] = 1
@@ -79,6 +80,10 @@ class PolicyConfig(Section, frozen=True):
     experts: Annotated[Members, doc("networks in the mixture of experts")] = 4
     task_heads: Annotated[bool, doc("give each task an output layer of its own")] = False
     agents: Annotated[Agents, doc("policies of a team; PettingZoo's default is separate")] = "joint"
+
+    @property
+    def played_steps(self) -> int:
+        return min(self.played or self.chunk, self.chunk)
 
 
 class CloningConfig(Section, frozen=True):

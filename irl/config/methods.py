@@ -211,6 +211,38 @@ DAGGER = Row(
 )
 
 
+class IDQLConfig(Section, frozen=True):
+    expectile: Annotated[Discount, doc("of the Q-values that V fits; 0.5 is SARSA")] = 0.9
+    batch_size: Annotated[BatchSize, doc("chunks in an update")] = 256
+    updates_per_step: Annotated[Ratio, doc("updates for each env step")] = 0.25
+    lr: Annotated[Positive, doc("learning rate")] = 1e-3
+    lr_schedule: Annotated[Schedule, SCHEDULE] = "linear"
+
+
+IDQL = Row(
+    "irl.methods.idql:IDQL",
+    needs=("actions", "destination", "vectors", "continuous", "one task", "plain envs"),
+    offers=("policy",),
+    preset={
+        "averaging": 0,
+        "policy": presets.PEOPLE["policy"] | {"chunk": 8, "played": 4, "draws": 16},
+        "cloning": presets.PEOPLE["cloning"] | {"steps": 20_000},
+        "relations": "none",
+    },
+    fixes={
+        "chooses among the chunks of a whitened flow": {
+            "policy.head": "flow",
+            "policy.whitened": True,
+            "policy.action_repeat": 1,
+            "policy.agents": "joint",
+            "subsample": 1,
+        },
+        "learns its own clone": {"start.actor": None},
+    },
+    agent="sac",
+)
+
+
 MAIN_METHODS = {
     "gail": GAIL,
     "airl": AIRL,
@@ -225,6 +257,7 @@ MAIN_METHODS = {
     "bc": BC,
     "marwil": MARWIL,
     "iql": IQL,
+    "idql": IDQL,
     "dagger": DAGGER,
     "sqil": SQIL,
 }

@@ -13,6 +13,7 @@ Need = Literal[
     "expert",  # a policy to ask
     "points",  # in place of demos
     "motion",  # clips, in place of demos
+    "destination",  # a place at which the demos end
     "replay",  # an agent that learns values from a replay
     "log_prob",  # an agent whose policy has a density
     "vectors",  # observations without images

@@ -244,6 +244,7 @@ class ImitationConfig(Config, frozen=True):
     validation: methods.ValidationConfig = methods.ValidationConfig()
     marwil: methods.MARWILConfig = methods.MARWILConfig()
     iql: methods.IQLConfig = methods.IQLConfig()
+    idql: methods.IDQLConfig = methods.IDQLConfig()
     dagger: methods.DAggerConfig = methods.DAggerConfig()
     firl: methods.FIRLConfig = methods.FIRLConfig()
     maxent: methods.MaxEntConfig = methods.MaxEntConfig()

@@ -299,9 +299,9 @@ def _networks(config: Config, task: Traits) -> Rules:
     if policy.head != "mixture":
         yield "--policy.head is not mixture", ("policy.components",)
     if policy.head != "flow":
-        yield "--policy.head is not flow", ("policy.flow_steps", "policy.whitened")
+        yield "--policy.head is not flow", ("policy.flow_steps", "policy.whitened", "policy.draws")
     if not policy.whitened:
-        yield "--policy.whitened is off", ("policy.angles",)
+        yield "--policy.whitened is off", ("policy.angles", "policy.draws")
     if policy.chunk == 1:
         yield "--policy.chunk is 1", ("policy.played",)
     if policy.head != "gaussian":

@@ -33,17 +33,17 @@ def steadiest_components(
 def _signal_and_noise(
     keypoints: Callable[[np.ndarray], np.ndarray], frames: Iterable[np.ndarray], rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    still, changes, shifts = [], [], []
+    still, changes, moves = [], [], []
     for frame in frames:
         image = image_of(frame.shape)
         reach = np.ceil(REACH * np.array([image.height, image.width])).astype(int)
-        own = rng.integers(-reach, reach + 1, (SHIFTS, 2))
-        points = keypoints(np.stack([frame, *(_shifted(frame, image, *shift) for shift in own)]))
+        moves.append(rng.integers(-reach, reach + 1, (SHIFTS, 2)))
+        points = keypoints(np.stack([frame, *(_shifted(frame, image, *shift) for shift in moves[-1])]))
         still.append(points[0].astype(float))
-        changes.extend(points[1:] - still[-1])
-        shifts.extend(own)
-    followed = np.array(shifts) @ np.linalg.lstsq(shifts, changes, rcond=None)[0]
-    return still - np.mean(still, axis=0), changes - followed
+        changes.append(points[1:] - still[-1])
+    shifts, changed = np.vstack(moves), np.vstack(changes)
+    followed = shifts @ np.linalg.lstsq(shifts, changed, rcond=None)[0]
+    return still - np.mean(still, axis=0), changed - followed
 
 
 def _shifted(frame: np.ndarray, image: Image, down: int, right: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The rows of the demos that a run learns from."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -17,6 +17,7 @@ from irl.core.spaces import Spaces
 from irl.core.table import Table
 from irl.core.trees import take
 from irl.demos.dataset import Demos
+from irl.demos.destination import Place
 from irl.demos.families import family_tasks
 from irl.demos.relations import Relations
 from irl.demos.transitions import Layout, Transitions
@@ -44,6 +45,7 @@ class ExpertData(NamedTuple):
     held_rows: np.ndarray | None = None  # held out, though their episodes are not
     noise: np.ndarray | None = None  # marks the observed columns that networks ignore
     mistakes: np.ndarray | None = None  # packed transitions of a policy, just before it was taken over
+    destination: Sequence[Place] = ()  # where they end, for a method that heads there
     relations: Relations | None = None  # only as a run begins, since its networks then hold them
 
     @property

@@ -60,7 +60,7 @@ class Fit:
         self.reward = AdditiveReward(material.env.spaces, inputs, gamma, every, hinges, material.recut)
         self.reward.normalizer.observe(bags.obs)
         self.curves = self.reward.curves
-        self.curves.projection.copy_(terms.projection(self.reward))
+        self.curves.projection.copy_(self.reward.projection())
         rows = bags.columns.flatten(0, 1)
         self.pooled = self._in_pieces(self._values, rows, torch.empty(len(rows), len(every)))
         self.values = dict(zip(bags.kinds, self.pooled.chunk(len(bags.kinds)), strict=True))

@@ -14,7 +14,6 @@ from msgspec.structs import replace
 from irl.config import presets
 from irl.demos.relations import aligned_rows, relations_in
 from irl.demos.ties import usual_episodes
-from irl.distill import terms
 from irl.distill.conditions import WAY_LEFT, Condition, find_conditions, held_at_goal, values_of
 from irl.distill.fitting import ENDING_MARGIN, FALLING, RISING
 from irl.distill.material import Material
@@ -147,7 +146,7 @@ def _reward(
     reward.normalizer.observe(seen)
     curves, pay = cast(Stages, reward.curves), GROWTH ** torch.arange(len(stages))
     curves.pay.copy_(pay[:, None] / pay.sum())
-    curves.projection.copy_(terms.projection(reward))
+    curves.projection.copy_(reward.projection())
     curves.sides.copy_(torch.tensor([RISING, FALLING]))
     for index, own in enumerate(conditions):
         origin, unit = reward.units(own.term)

@@ -5,13 +5,12 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from irl.core.batch import Batch
 from irl.core.spaces import Spaces
 from irl.distill.bags import Bags
-from irl.rewards.additive import AdditiveReward, Term
+from irl.rewards.additive import Term
 
 TRACKING = 0.9  # the correlation at which one column follows another
 SAME_UNITS = 0.2  # a ratio this near 1 is taken as 1, since lag and few goals bias it
@@ -33,16 +32,6 @@ def candidates(arrived: Batch, seen: Bags, names: Sequence[str], spaces: Spaces)
         every = [term for term in every if term.columns not in ([column], [other])]
         every.append(difference(names, column, other, ratio) if ratio else Term(names[column], column))
     return [term for term in every if term.column not in idle]
-
-
-def projection(reward: AdditiveReward) -> Tensor:
-    """From the standardised columns to each term, in the deviations of its first column."""
-    matrix, scale = torch.zeros(reward.g_size, len(reward.terms)), reward.normalizer.scale
-    for index, term in enumerate(reward.terms):
-        matrix[term.column, index] = 1
-        if term.reference is not None:
-            matrix[term.reference, index] = -term.ratio * scale[term.reference] / scale[term.column]
-    return matrix
 
 
 def _copies(obs: np.ndarray) -> Iterator[int]:

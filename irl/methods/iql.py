@@ -32,6 +32,10 @@ class IQL(Method):
         return Signal(learners=[OfflineLearner("iql", context, algorithm, config)])
 
 
+def expectile_loss(advantage: Tensor, expectile: float) -> Tensor:
+    return (torch.where(advantage > 0, expectile, 1 - expectile) * advantage.square()).mean()
+
+
 class ImplicitQLearning(nn.Module):
     def __init__(self, actor: Actor, config: IQLConfig, backup: Backup) -> None:
         super().__init__()
@@ -52,8 +56,7 @@ class ImplicitQLearning(nn.Module):
     def value_loss(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The loss, and the advantages."""
         advantage = where_known(batch, self.q(self.target_critics, batch).amin(0) - self.v(batch.obs))
-        weights = torch.where(advantage > 0, self.config.expectile, 1 - self.config.expectile)
-        return (weights * advantage.square()).mean(), advantage.detach()
+        return expectile_loss(advantage, self.config.expectile), advantage.detach()
 
     def critic_loss(self, batch: Batch) -> Tensor:
         with torch.no_grad():

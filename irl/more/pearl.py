@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from irl.agents.off_policy import NStepBatch, OffPolicyAgent, OffPolicyLearner
+from irl.agents.off_policy import OffPolicyAgent, OffPolicyLearner
 from irl.agents.sac import SAC
 from irl.cloning.prior import BCRegularizer
 from irl.config.default import SACConfig
@@ -31,6 +31,7 @@ from irl.interfaces import Learner, Method, Signal, sampling_actor, stored_rewar
 from irl.nets.actor import Actor
 from irl.nets.layers import mlp
 from irl.nets.normalizer import Normalizer
+from irl.replay.n_steps import NStepBatch
 
 LEAST_VARIANCE = 1e-4  # of one transition's factor
 

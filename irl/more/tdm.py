@@ -18,7 +18,7 @@ import torch.nn.functional as F
 from gymnasium.spaces import flatdim
 from torch import Tensor
 
-from irl.agents.off_policy import ActorCriticLearner, NStepBatch, clipped_double_q
+from irl.agents.off_policy import ActorCriticLearner, clipped_double_q
 from irl.agents.td3 import TD3, TD3Agent
 from irl.cloning.prior import BCRegularizer
 from irl.config.agents import TD3Config
@@ -29,6 +29,7 @@ from irl.core.protocols import Metrics, Policy
 from irl.core.spaces import Spaces
 from irl.interfaces import Learner, Method, Signal
 from irl.nets.actor import Actor
+from irl.replay.n_steps import NStepBatch
 
 
 class TDMMethod(Method, TD3Agent):

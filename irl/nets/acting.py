@@ -82,6 +82,23 @@ class Acting:
         return np.column_stack([kinds, carry[:, 1:]]).astype(np.float32)
 
 
+class PlayingChunks:
+    """For one env. The carry holds how many steps of the chunk are left to play, and then those steps."""
+
+    def __init__(self, actor: Actor, backend: Backend, planned_steps: float) -> None:
+        self.played, self.width = actor.config.played_steps, actor.spaces.action_size
+        self.acting = Acting(actor, backend, planned_steps / self.played)
+        self.carry_size = 1 + actor.action_size
+
+    def act(
+        self, obs: np.ndarray, carry: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        left, chunk = carry[:, :1], carry[:, 1:]
+        if not left.item():
+            left, chunk = left + self.played, self.acting.act(obs, carry[:, :0], rng)[0]
+        return chunk[:, : self.width], np.hstack([left - 1, np.roll(chunk, -self.width, axis=1)])
+
+
 class ActingStep(nn.Module):
     def __init__(self, actor: Actor) -> None:
         super().__init__()
@@ -108,8 +125,7 @@ class Deciding(nn.Module):
         # Its decisions so far, in a cycle; steps to the next decision; the actions in hand; frames; memory.
         self.sizes = [1, 1, actor.action_size, actor.obs_size, self.config.memory]
         self.action_size = actor.spaces.action_size
-        played = min(self.config.played or self.config.chunk, self.config.chunk)
-        self.period = self.config.action_repeat * played  # env steps between decisions
+        self.period = self.config.action_repeat * self.config.played_steps  # env steps between decisions
         stateful = self.config.frames > 1 or self.config.memory or self.period > 1
         self.state_size = sum(self.sizes) if stateful else 0
 

@@ -139,6 +139,15 @@ class AdditiveReward(RewardNet):
         costs = self.curves.projection * self.curves.weights[:, 0] / self.normalizer.scale[:, None]
         agents.follow(self.normalizer, TERM_GAIN * costs.T.cpu().numpy(), COLUMN_GAIN)
 
+    def projection(self) -> Tensor:
+        """From the standardised columns to each term, in the deviations of its first column."""
+        matrix, scale = torch.zeros(self.g_size, len(self.terms)), self.normalizer.scale
+        for index, term in enumerate(self.terms):
+            matrix[term.column, index] = 1
+            if term.reference is not None:
+                matrix[term.reference, index] = -term.ratio * scale[term.reference] / scale[term.column]
+        return matrix
+
     def standardised(self, columns: Tensor) -> Tensor:
         """The curves' input, from rows of an observation's columns and then an action's."""
         state = self.state(columns[..., : self.state_size])

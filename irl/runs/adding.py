@@ -96,8 +96,8 @@ def with_added_demos(setup: Setup, run: Run, addition: Addition) -> Setup:
             copy,
         )
     log.info("The demos grow from %d to %d transitions.", len(target.expert.table), len(expert.table))
-    target = target._replace(expert=expert._replace(noise=target.expert.noise, relations=None))
-    return setup._replace(config=config, target=target, demos=demos)
+    expert = expert._replace(noise=target.expert.noise, destination=target.expert.destination, relations=None)
+    return setup._replace(config=config, target=target._replace(expert=expert), demos=demos)
 
 
 def _new_episodes(added: Demos, is_known: np.ndarray) -> Demos:

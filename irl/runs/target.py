@@ -18,6 +18,7 @@ from irl.core.protocols import State
 from irl.core.spaces import Spaces
 from irl.core.table import Table
 from irl.demos.dataset import Demos
+from irl.demos.destination import Place
 from irl.demos.expert import ExpertData
 from irl.demos.families import episodes_by_task
 from irl.demos.transitions import Transitions
@@ -95,6 +96,7 @@ class Target(NamedTuple):
             "motion": self.expert.motion,
             "noise": self.expert.noise,
             "mistakes": self.expert.mistakes,
+            "destination": self.expert.destination,
             "with_lone_rows": None,
         }
         if self.expert.with_lone_rows:
@@ -106,6 +108,7 @@ class Target(NamedTuple):
     @classmethod
     def restored(cls, state: State, spaces: Spaces, frames: int) -> Self:
         expert = _restored_rows(state, spaces, frames)
+        expert = expert._replace(destination=msgspec.convert(state.get("destination", []), list[Place]))
         if state["with_lone_rows"]:
             with_lone_rows = _restored_rows(state | state["with_lone_rows"], spaces, frames)
             expert = expert._replace(with_lone_rows=with_lone_rows)

@@ -16,6 +16,7 @@ from irl.core.protocols import Controller
 from irl.core.spaces import Spaces
 from irl.core.trees import take
 from irl.demos.dataset import Demos
+from irl.demos.destination import destination
 from irl.demos.expert import ExpertData, expert_data
 from irl.demos.noise import noise_columns
 from irl.demos.pauses import pauses
@@ -61,6 +62,8 @@ def training_data(
         expert = rows()._replace(with_lone_rows=rows(lone=True))
     if share := config.validation.share:
         expert = expert.holding_out(share, config.seed, spaces.tasks)
+    if "destination" in config.method_row.needs:
+        expert = expert._replace(destination=destination(demos, spaces))
     return expert._replace(
         noise=noise, relations=relations, mistakes=_mistakes(demos, spaces, config, proposals)
     )

@@ -51,7 +51,7 @@ def assemble(job: Job) -> Assembly:
             assert job.demos
             observations = job.demos.cloned.observations(actor.spaces)
             actor.normalizer.fit(observations, actor.spaces, job.demos.noise, job.demos.relations)
-            if context.config.cloning.steps:
+            if context.config.cloning.steps and config.policy.head == "gaussian":
                 context.cloning = Cloning(context)
                 learners.append(context.cloning)
 

@@ -2,16 +2,11 @@
 
 from collections.abc import Callable
 
-import numpy as np
-import torch
-
 from irl.cloning.early_stopping import EarlyStopping
-from irl.nets.heads import WhitenedFlowActor
+from irl.nets.flows import WhitenedFlowActor
 from irl.training.assembly import assemble
 from irl.training.job import Job
 from irl.training.trainer import Trainer
-
-FITTED_ROWS = 16_384
 
 
 class OfflineTrainer(Trainer):
@@ -21,8 +16,7 @@ class OfflineTrainer(Trainer):
         assembly = assemble(job)
         context, self.early_stopping = assembly.context, None
         if isinstance(context.actor, WhitenedFlowActor):
-            rows = np.unique(np.linspace(0, len(context.cloned) - 1, FITTED_ROWS).astype(int))
-            context.actor.fit(context.unpack(torch.from_numpy(context.cloned[rows]).to(context.actor.device)))
+            context.actor.fit(context.spread_demos())
         if job.demos and len(job.demos.cloned.held_out(1)):
             self.early_stopping = EarlyStopping(assembly.context, assembly.policy)
             assembly.learners.append(self.early_stopping)

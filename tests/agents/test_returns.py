@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import irl
-from irl.agents.off_policy import GrowingHorizon, RewardCentering, fold_steps
+from irl.agents.off_policy import GrowingHorizon, RewardCentering
+from irl.replay.n_steps import fold_steps
 from tests.support import oracle
 
 

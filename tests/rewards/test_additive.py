@@ -3,7 +3,6 @@ import pytest
 import torch
 
 import irl
-from irl.distill.terms import projection
 from irl.rewards.additive import AdditiveReward, Term
 from irl.rewards.saved import RewardFunction
 from tests.support.runs import box_spaces
@@ -15,7 +14,7 @@ def reward():
     terms = [Term("speed", 0, span=(0, 6), share=0.2), Term("error", 1, 2, 3, span=(-1, 1), share=0.8)]
     net = AdditiveReward(box_spaces(obs_size=4), "state", 0.9, terms, hinges=2)
     net.normalizer.observe(torch.tensor([[-1, 1, 2.5, 0], [3, 3, 3.5, 1]]))
-    net.curves.projection.copy_(projection(net))
+    net.curves.projection.copy_(net.projection())
     net.curves.knots.copy_(torch.tensor([[1.5, 0], [7, 7]]))
     net.curves.sides.copy_(torch.tensor([-1, 1]))
     net.curves.weights.copy_(torch.tensor([[2, 0], [2, 2]]))

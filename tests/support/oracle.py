@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from scipy.stats import norm
 
-from irl.agents.off_policy import fold_steps
 from irl.core.batch import Batch
 from irl.io.saving import weights_of
+from irl.replay.n_steps import fold_steps
 
 
 def as_float64(module):

@@ -41,17 +41,22 @@ class Puck(gym.Env):
 
     def _observation(self) -> Any:
         state = self.places.ravel().astype(np.float32)
-        return {"camera": self._picture(), "hand": state[:2]} if self.camera else state
-
-    def _picture(self) -> np.ndarray:
-        picture, grid = np.full((PIXELS, PIXELS, 3), TABLE), (2 * np.arange(PIXELS) + 1) / PIXELS - 1
-        for (x, y), (radius, colour) in zip(self.places[::-1], DISCS[::-1], strict=True):
-            cover = (radius - np.hypot(grid - x, grid[:, None] - y)) * PIXELS / 2 + 0.5
-            picture += cover.clip(0, 1)[..., None] * (colour - picture)
-        return picture.round().astype(np.uint8)
+        return filmed(state) if self.camera else state
 
 
-gym.register("experiments/Puck-v0", Puck, max_episode_steps=STEPS)
+def filmed(states: np.ndarray) -> dict[str, np.ndarray]:
+    return {"camera": np.apply_along_axis(_picture, -1, states), "hand": states[..., :2]}
+
+
+def _picture(state: np.ndarray) -> np.ndarray:
+    picture, grid = np.full((PIXELS, PIXELS, 3), TABLE), (2 * np.arange(PIXELS) + 1) / PIXELS - 1
+    for (x, y), (radius, colour) in zip(state.reshape(3, 2)[::-1], DISCS[::-1], strict=True):
+        cover = (radius - np.hypot(grid - x, grid[:, None] - y)) * PIXELS / 2 + 0.5
+        picture += cover.clip(0, 1)[..., None] * (colour - picture)
+    return picture.round().astype(np.uint8)
+
+
+gym.register("experiments/Puck-v0", f"{__name__}:Puck", max_episode_steps=STEPS)
 
 
 def puck_env(**kwargs: bool) -> dict[str, Any]:
@@ -68,7 +73,7 @@ def push(obs: np.ndarray) -> np.ndarray:
     in_line = np.exp(-np.square(offset.imag / 0.04))
     behind = np.interp(in_line, (0, 1), (0.15, CONTACT - min(0.04, 0.4 * miss)))
     move = -20 * (behind + offset.real + 1.3j * offset.imag) * heading
-    return np.float32([move.real, move.imag]) / max(1, abs(move.real), abs(move.imag))
+    return np.array([move.real, move.imag], np.float32) / max(1, abs(move.real), abs(move.imag))
 
 
 def misreading(obs: np.ndarray) -> np.ndarray:

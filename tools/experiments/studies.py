@@ -94,11 +94,12 @@ def takeovers(trial: Trial, base: bool, length: int, plain: bool = False) -> Fig
     env, seed = puck.puck_env(rewards=False), trial.seed
     first = None if base else trial.train(demos=irl.record(puck.operator(seed), episodes=2, seed=seed, **env))
     policy = _deterministic(irl.load_policy(first)) if first else puck.misreading
-    recording = partial(irl.record, seed=seed + 1000, **env)
-    demos = recording(policy, takeover=puck.Supervisor(policy, seed, length), episodes=10)
-    shown = int(np.sum(demos.intervened))
+    fresh: dict[str, Any] = env | {"seed": seed + 1000}
+    demos = irl.record(policy, takeover=puck.Supervisor(policy, seed, length), episodes=10, **fresh)
+    assert demos.intervened is not None
+    shown = int(demos.intervened.sum())
     if plain:
-        demos = recording(puck.operator(seed + 1000), episodes=math.ceil(shown / puck.STEPS))
+        demos = irl.record(puck.operator(seed + 1000), episodes=math.ceil(shown / puck.STEPS), **fresh)
     if first:
         after = irl.load_policy(irl.resume(first, add_demos=demos))
     else:
@@ -107,11 +108,14 @@ def takeovers(trial: Trial, base: bool, length: int, plain: bool = False) -> Fig
 
 
 def camera(trial: Trial) -> Figures:
-    env, operator = puck.puck_env(rewards=False, camera=True), puck.operator(trial.seed)
-    filmed = gym.make(env["env"], **env["env_kwargs"])
-    places = cast(puck.Puck, filmed.unwrapped)
-    demos = irl.record(
-        lambda obs: operator(places.places.ravel()), lambda: filmed, episodes=20, seed=trial.seed
+    """The operator sees the places themselves, and the demos hold only their pictures."""
+    env = puck.puck_env(rewards=False, camera=True)
+    shown = irl.record(
+        puck.operator(trial.seed), episodes=20, seed=trial.seed, **puck.puck_env(rewards=False)
+    )
+    obs, following = map(puck.filmed, (shown.observations, np.asarray(shown.next_observations)))
+    demos = irl.Demos.from_arrays(
+        obs, actions=shown.actions, next_observations=following, episode_ends=shown.episode_ends
     )
     run = trial.train(demos=demos, **env)
     clone, final = (_pushes(trial, policy, camera=True) for policy in (run.path / CLONE_FILE, run))
