@@ -37,8 +37,7 @@ def arriving_reward(
 
 
 def _term(place: Place, states: Tensor, spaces: Spaces, share: float) -> Term:
-    columns = [place.column] if place.reference is None else [place.column, place.reference]
-    name = " - ".join(spaces.column_names()[column] for column in columns)
+    name = place.named(spaces.column_names())
     values = place.of(states.double().numpy() + spaces.offset)
-    span, ratio = (float(values.min()), float(values.max())), float(len(columns) > 1)
+    span, ratio = (float(values.min()), float(values.max())), float(place.reference is not None)
     return Term(name, place.column, place.reference, ratio, span, share, stage=1)

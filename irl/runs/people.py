@@ -34,9 +34,18 @@ LEAST_UPDATES, MOST_UPDATES = 4000, 40_000  # and between them, one for each ste
 LEAST_CORRECTION = 0.02
 
 _OFF = "For a plain one, pass --policy.head gaussian."
+_SIZES = ("policy.hidden", "policy.draws")
 _OWN_CHOICES = ("policy.", "validation.", "start.", "encoder.own", "paper", "base")
 _ONLINE_CHOICES = ("cloning.", "agent", "replay.hindsight", "novelty.weight", "weights")
-_ADVERSARIAL_CHOICES = ("method", "discriminator.", "sac.", "replay.", "task_weight", "relations")
+_ADVERSARIAL_CHOICES = (
+    "method",
+    "discriminator.",
+    "sac.",
+    "replay.",
+    "exploration.",
+    "task_weight",
+    "relations",
+)
 
 
 def going_on(asked: Layered[C], base: PolicySource | None, network: OwnEncoder | None) -> Layered[C]:
@@ -69,7 +78,7 @@ def _correcting(spread: float, config: Config) -> Settings:
 def called_for(demos: Demos, asked: Settings, config: ImitationConfig, env: EnvFactory) -> Settings:
     """Nothing for other demos, or where the user has `asked` for a kind of policy."""
     choices = _OWN_CHOICES + (_ONLINE_CHOICES if config.method == "dac" else ())
-    names = [name for name, value in dotted(asked).items() if not (name == "policy.hidden" and value)]
+    names = [name for name, value in dotted(asked).items() if not (name in _SIZES and value)]
     has_chosen = any(name.startswith(choices) for name in names)
     is_whole = config.subsample == 1 and demos.intervened is None and not env.spaces.mask.parts
     can_correct = config.method == "dac" and not (
@@ -91,7 +100,7 @@ def called_for(demos: Demos, asked: Settings, config: ImitationConfig, env: EnvF
     if config.method == "bc":
         log.info("The demos look like a person's, so the policy is a flow over chunks of actions. %s", _OFF)
         return merge(presets.PEOPLE, {"steps": updates, "policy": policy})
-    wants_dac = any(name.startswith(_ADVERSARIAL_CHOICES) for name in names)
+    wants_dac = asked.get("distill") or any(name.startswith(_ADVERSARIAL_CHOICES) for name in names)
     may_choose = not (wants_dac or is_device(env, settings=config, demos=demos))
     if config.method == "idql" or (may_choose and destination(demos, spaces)):
         log.info("The demos look like a person's, so a critic chooses among a clone's chunks. %s", _OFF)

@@ -23,6 +23,7 @@ from irl.demos.loading import DemoSource
 from irl.demos.points import as_rows
 from irl.demos.pooling import file_of_episodes
 from irl.demos.selection import known_returns, return_weights, selected
+from irl.demos.source import listed
 from irl.envs.factory import EnvFactory, EnvSource, same_id
 from irl.envs.gate import Gate
 from irl.envs.opening import open_env
@@ -144,9 +145,15 @@ def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory, base: B
     factory.spaces = spaces = coded_for(used, config, factory)
     weights = _episode_weights(used, config, spaces)
     expert = training_data(used, spaces, config, weights, factory.time_limit, base)
+    names = spaces.column_names(used.columns.get("observations", []))
     if expert.relations:
-        found = expert.relations.in_words(spaces.column_names(used.columns.get("observations", [])))
+        found = expert.relations.in_words(names)
         log.info("%s --relations none keeps the columns as they are.", " ".join(found))
+    if expert.destination:
+        log.info(
+            "The reward is for leaving these as the demos do: %s.",
+            listed(own.named(names) for own in expert.destination),
+        )
     return Target.of(used, expert, factory)
 
 

@@ -91,7 +91,8 @@ def _result(comparison: Comparison) -> str:
         scale = f", where the demos have {_number(RETURN, comparison.demos[RETURN])}"
     has_intervals = any(estimate.low is not None for estimate in estimates.values())
     brackets = " Brackets are 95% intervals." if has_intervals else ""
-    return f"Over {episodes}, the policy's {figures}{scale}.{brackets}"
+    whose = "trained correction's" if comparison.reverted else "policy's"
+    return f"Over {episodes}, the {whose} {figures}{scale}.{brackets}"
 
 
 def _lost_success(comparison: Comparison) -> str | None:

@@ -117,8 +117,11 @@ def test_the_destination_holds_fixed_places_and_goals_but_nothing_else():
     rng, way = np.random.default_rng(0), np.linspace(1, 0, 20)[:, None]
     starts, goals, others = rng.normal(size=(12, 1, 3)), *rng.normal(size=(2, 12, 1, 1))
     ends = np.dstack([np.full_like(goals, 0.5), goals, others])
-    obs = np.dstack([way * starts + (1 - way) * ends, goals + 0 * way, 0 * goals * way]).reshape(-1, 5)
-    demos, spaces = irl.Demos.from_arrays(obs, episode_ends=range(20, 241, 20)), box_spaces(5)
+    clock, speed = 100 * way + 0 * goals, way * (1 - way) * (2 + others)
+    obs = np.dstack([way * starts + (1 - way) * ends, goals + 0 * way, 0 * speed, clock, speed]).reshape(
+        -1, 7
+    )
+    demos, spaces = irl.Demos.from_arrays(obs, episode_ends=range(20, 241, 20)), box_spaces(7)
     places = destination(demos, spaces)
     assert [(place.column, place.reference) for place in places] == [(0, None), (1, 3)]
     assert [place.mean for place in places] == pytest.approx([0.5, 0], abs=1e-6)
@@ -129,8 +132,14 @@ def test_it_is_the_default_for_a_persons_demos_that_arrive(dawdling):
     def method(**settings):
         return irl.train(dawdling, explain=True, **settings)["method"]["value"]
 
-    assert method() == "idql"
-    assert method(method="dac") == method(sac={"lr": 1e-4}) == method(single_env=True) == "dac"
+    assert method() == method(policy={"draws": 4}, distill=False) == "idql"
+    assert (
+        method(method="dac")
+        == method(sac={"lr": 1e-4})
+        == method(distill=True)
+        == method(single_env=True)
+        == "dac"
+    )
 
 
 def test_the_run_keeps_its_reward_and_its_export_chooses_as_it_does(dawdling, tmp_path):
