@@ -122,8 +122,9 @@ def camera(trial: Trial) -> Figures:
     return {"steps": run.metrics[-1]["step"], "success": final, "clone": clone}
 
 
-def _pushes(trial: Trial, policy: Any, **env_kwargs: bool) -> float:
-    return irl.evaluate(policy, **puck.puck_env(**env_kwargs), episodes=100, seed=trial.seed)["success_rate"]
+def _pushes(trial: Trial, policy: Any, camera: bool = False) -> float:
+    env = puck.puck_env(rewards=True, camera=camera)
+    return irl.evaluate(policy, **env, episodes=100, seed=trial.seed)["success_rate"]
 
 
 def _deterministic(policy: Any) -> puck.Controller:
