@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 from irl.config.default import PolicyConfig
 from irl.core.spaces import Spaces
-from irl.nets import heads
+from irl.nets import flows, heads
 from irl.nets.acting import Deciding
 from tests.support import oracle
 from tests.support.runs import box_spaces
@@ -53,14 +53,14 @@ def test_the_mixture_acts_by_its_likeliest_component_and_samples_from_all():
 
 
 def velocity(w, x, t):
-    inputs = np.hstack([outputs(w), x / heads.FLOW_STD, np.cos(np.pi * t * heads.TIME_FREQUENCIES)])
+    inputs = np.hstack([outputs(w), x / flows.FLOW_STD, np.cos(np.pi * t * flows.TIME_FREQUENCIES)])
     return (oracle.tanh_net(w, "denoiser", inputs) - x) / (1 - t)
 
 
 def test_the_flows_loss_is_the_weighted_error_of_its_velocity():
     actor, w = scrambled(head="flow")
     noise = actor.cloning_noise(np.random.default_rng(1), 8)
-    start, t = heads.FLOW_STD * noise[:, :2].double().numpy(), noise[:, 2:].double().numpy()
+    start, t = flows.FLOW_STD * noise[:, :2].double().numpy(), noise[:, 2:].double().numpy()
 
     def reference(w):
         straight = ROWS.action - start
@@ -75,7 +75,7 @@ def test_the_flows_loss_is_the_weighted_error_of_its_velocity():
 def test_the_flow_acts_by_eulers_method():
     actor, w = scrambled(head="flow", flow_steps=4)
     noise = actor.noise(np.random.default_rng(1), (8,))
-    x = heads.FLOW_STD * noise.numpy()
+    x = flows.FLOW_STD * noise.numpy()
     for t in (0, 0.25, 0.5, 0.75):
         x = x + velocity(w, x, np.full((8, 1), t)) / 4
     np.testing.assert_allclose(actor.act(BATCH.obs, noise), x.clip(-1, 1), atol=1e-5)

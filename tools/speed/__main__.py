@@ -213,7 +213,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=RESULTS, help="a folder for the CSV file")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(SEEDS))
     parser.add_argument("--earlier", type=Path, help="a checkout of another version, for whole-run")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS, help="in the races")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS, help="in the races")
     parser.add_argument("--patience", type=float, default=1800, help="seconds in which to reach expert level")
     given = parser.parse_args()
     for folder in (given.work, given.out):
