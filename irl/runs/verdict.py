@@ -151,9 +151,8 @@ def _advice(comparison: Comparison, options: Options) -> str | None:
     if comparison.best and comparison.reverted:
         step = comparison.trials[comparison.best].step
         kept = f"that of step {step}" if step else "the base, uncorrected"
-        return (
-            f"The base probably does better, so the run's policy is {kept}. Record more demos, and add them."
-        )
+        advice = " Record more demos, and add them." if options.imitates else ""
+        return f"The base probably does better, so the run's policy is {kept}.{advice}"
     if better := _better_file(comparison, options):
         return better
     change = comparison.between(FINAL, CLONE)[0].finding if CLONE in comparison.trials else None
