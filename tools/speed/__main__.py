@@ -139,21 +139,14 @@ class Benchmark:
         misses = dict.fromkeys(["irl_first_run", "irl", *self.peers], 0)
         for turn, seed in enumerate(self.seeds):
             mine = ours("train", self.task(env, seed=seed, eval={"every": 2000}))
-            commands = {
-                "irl_first_run": mine,
-                "irl": mine,
-                "imitation": [*self._imitation("ppo", env, seed), 5 * 4096, "--evaluate"],
-                "sbx_gail": [*peer("sbx", self.work, "sbx_gail"), env, self._kept(env, seed), seed, 2000],
-            }
             with tempfile.TemporaryDirectory() as cache:
                 for name in misses:
                     turns = min(PEER_SEEDS, len(self.seeds)) if name in self.peers else len(self.seeds)
                     if turn >= turns or misses[name] > turns // 2:
                         continue
                     label = f"{name} seed {seed}"
-                    curve = evaluations_until(
-                        level, commands[name], self.patience, label, IRL_CACHE_DIR=cache
-                    )
+                    command = self._racing_peer(name, env, seed) if name in self.peers else mine
+                    curve = evaluations_until(level, command, self.patience, label, IRL_CACHE_DIR=cache)
                     arrived = arrival(level, curve)
                     if arrived:
                         yield name, seed, {"seconds": arrived["seconds"], "steps": arrived["step"]}
@@ -161,6 +154,12 @@ class Benchmark:
                         misses[name] += 1
                         best = (max(row["eval_return"] for row in curve) - chance) / (demo_return - chance)
                         yield name, seed, {"seconds": math.inf, "best_score": best}
+
+    def _racing_peer(self, name: str, env: str, seed: int) -> Command:
+        """A peer is installed only once it has to run."""
+        if name == "imitation":
+            return [*self._imitation("ppo", env, seed), 5 * 4096, "--evaluate"]
+        return [*peer("sbx", self.work, "sbx_gail"), env, self._kept(env, seed), seed, 2000]
 
     def _gail_rates(self, settings: dict[str, Any], agent: str, every: int) -> Turns:
         command = ours("train", self.task() | UNWATCHED | PLAIN_GAIL | settings)
