@@ -1,6 +1,7 @@
 """How kinds of job and of task depart from the default. `resolve.py` lays them in order."""
 
 from irl.config.fields import Settings
+from irl.config.layers import merge
 
 NO_CLONING: Settings = {"cloning": {"steps": 0, "weight": 0}}
 
@@ -24,6 +25,8 @@ PLAIN_DISCRIMINATOR: Settings = {
 # from, narrow networks also settle on a poor gait of many joints.
 MANY_COLUMNS = 64
 WIDE_NETWORKS: Settings = {"policy": {"hidden": [128, 128]}, "sac": {"critic_hidden": [128, 128]}}
+# So many columns give the policy away until late, so its mean reward is far from zero even from a clone.
+WIDE_BODY: Settings = merge(WIDE_NETWORKS, FROM_SCRATCH)
 
 # Noise in many joints adds up, until the critics never see the states that the saved policy is in.
 MANY_JOINTS = 4

@@ -111,7 +111,7 @@ def _presets(asked: Config, task: Traits) -> Iterator[Layer]:
 
 def _body_presets(task: Traits) -> Iterator[Layer]:
     if task.obs_size > presets.MANY_COLUMNS and not (task.images or task.backbone):
-        yield Layer("many columns", presets.WIDE_NETWORKS)
+        yield Layer("many columns", presets.WIDE_BODY)
     if task.action_size > presets.MANY_JOINTS and not task.discrete:
         yield Layer("many joints", presets.CALM_EPISODES)
 
