@@ -34,7 +34,7 @@ class Condition(NamedTuple):
         return self.way > CLEAR_CHANGE * (self.high - self.low)
 
     def miss(self, states: np.ndarray) -> np.ndarray:
-        values = values_of(self.term, states)
+        values = self.term.of(states)
         return np.abs(values - values.clip(self.low, self.high)) / self.unit
 
 
@@ -89,12 +89,6 @@ def find_conditions(
                 yield lone
 
 
-def values_of(term: Term, states: np.ndarray) -> np.ndarray:
-    if term.reference is None:
-        return states[..., term.column]
-    return states[..., term.column] - term.ratio * states[..., term.reference]
-
-
 def _needed(found: list[Condition], group: Group, travel: np.ndarray) -> Iterator[Condition]:
     """A fixed place counts only if the demos keep to it more narrowly than to any goal."""
 
@@ -112,20 +106,20 @@ def _shortest_tree(links: Sequence[Term], paths: np.ndarray, units: dict[int, fl
     """Hand to goal follows from hand to object and object to goal, and travels as far as both together."""
 
     def travel(term: Term) -> float:
-        return units[term.column] * float(np.abs(np.diff(values_of(term, paths))).sum())
+        return units[term.column] * float(np.abs(np.diff(term.of(paths))).sum())
 
     linked = DisjointSet([*units, None])  # None is the origin, to which a lone column is linked
     return (term for term in sorted(links, key=travel) if linked.merge(term.column, term.reference))
 
 
 def _condition(term: Term, paths: np.ndarray, seen: np.ndarray, ending_steps: int) -> Condition:
-    values = values_of(term, paths)
+    values = term.of(paths)
     values = values[usual_episodes(values[:, -ending_steps:].mean(1))]
     ending = values[:, -ending_steps:]
     low, high = float(ending.min()), float(ending.max())
     outside = np.abs(values - values.clip(low, high)).mean(0)
     way = float(outside.max())
-    unit = max(way, float(values_of(term, seen).std()))
+    unit = max(way, float(term.of(seen).std()))
     unmet = np.flatnonzero(outside > WAY_LEFT * max(unit, high - low))
     onset = (unmet[-1] + 1) / len(outside) if len(unmet) else 0.0
     return Condition(term, low, high, way, unit, onset, begins_far=outside[0] >= CLEAR_WAY * unit)

@@ -25,7 +25,7 @@ from irl.distill.material import Material
 from irl.distill.preferences import Preferences
 from irl.distill.ranking import Episodes
 from irl.errors import InputError
-from irl.rewards.additive import AdditiveReward, Term
+from irl.rewards.additive import FALLING, RISING, AdditiveReward, Term
 
 RANKING_WORTH = 30  # what the ranking counts for, in people's answers
 SPARSITY = 0.27  # the penalty on the slopes, which grows as the noise of the answers does, by their root
@@ -33,7 +33,6 @@ LEAST_SHARE = 0.02  # a term that explains less is left out
 # Each step after a termination is worth this much less than one of the worst kind of behaviour, or if the
 # termination is wanted, this much more than the demos' best.
 ENDING_MARGIN = 0.15
-RISING, FALLING = -1.0, 1.0  # the side of its knot on which a hinge costs
 SIGHT_SECONDS, SIGHT_STEPS = 2.0, (50, 200)  # how far the discount looks ahead, and within what limits
 STRAIGHT = 30.0  # a knot that no standardised value reaches
 NUMBERS_AT_ONCE = 2**20  # hinges take many times the memory of the states, so they are found in pieces

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from irl.config import presets
 from irl.demos.relations import aligned_rows, relations_in
 from irl.demos.ties import usual_episodes
-from irl.distill.conditions import WAY_LEFT, Condition, find_conditions, held_at_goal, values_of
-from irl.distill.fitting import ENDING_MARGIN, FALLING, RISING
+from irl.distill.conditions import WAY_LEFT, Condition, find_conditions, held_at_goal
+from irl.distill.fitting import ENDING_MARGIN
 from irl.distill.material import Material
 from irl.distill.ranking import joined
 from irl.rewards.additive import ALL_MET, AdditiveReward, Stages
@@ -79,7 +79,7 @@ def _around_detour(conditions: list[Condition], paths: np.ndarray) -> list[list[
 
 def _detour(back: Condition, paths: np.ndarray, side: int) -> Condition:
     """How far to one `side` the usual demos all take the term, beyond both its start and its end."""
-    values = side * values_of(back.term, paths)
+    values = side * back.term.of(paths)
     values = values[usual_episodes(values.max(1))]
     peaks = values.max(1)
     way = float((peaks - values[:, [0, -1]].max(1)).min())
@@ -116,7 +116,7 @@ def _as_kept(stages: list[list[Condition]], paths: np.ndarray) -> list[list[Cond
         progress = -np.diff(misses).clip(max=0).ravel()
         if own.term.detour or not progress.any():
             return own
-        values = values_of(own.term, paths[:, first + 1 :]).ravel()
+        values = own.term.of(paths[:, first + 1 :]).ravel()
         order = values.argsort()
         low, high = np.interp([0.25, 0.75], progress[order].cumsum() / progress.sum(), values[order])
         return own._replace(low=min(own.low, float(low)), high=max(own.high, float(high)))
@@ -146,16 +146,11 @@ def _reward(
     reward.normalizer.observe(seen)
     curves, pay = cast(Stages, reward.curves), GROWTH ** torch.arange(len(stages))
     curves.pay.copy_(pay[:, None] / pay.sum())
-    curves.projection.copy_(reward.projection())
-    curves.sides.copy_(torch.tensor([RISING, FALLING]))
-    for index, own in enumerate(conditions):
-        origin, unit = reward.units(own.term)
-        offset = float(values_of(own.term, spaces.offset))
-        curves.knots[index] = (torch.tensor([own.low, own.high]) + offset - origin) / unit
-        curves.weights[index] = STEEPNESS * unit / own.unit
+    slopes = [STEEPNESS / own.unit for own in conditions]
+    reward.set_bands([(own.low, own.high) for own in conditions], slopes)
     variation = curves.by_term(reward.state(seen) @ curves.projection).std(0)
     for index, share in enumerate((variation / variation.sum()).tolist()):
-        shown = values_of(staged[index], paths + spaces.offset)
+        shown = staged[index].of(paths + spaces.offset)
         reward.terms[index] = replace(
             staged[index], share=share, span=(float(shown.min()), float(shown.max()))
         )

@@ -19,6 +19,7 @@ from irl.rewards.network import RewardNet
 
 KIND = "additive"
 CURVE_POINTS = 25
+RISING, FALLING = -1.0, 1.0  # the side of its knot on which a hinge costs
 # Saved stages rely on these two.
 PAY_FACTOR = 100.0  # under the logarithm
 DETOUR_FADING = 2.0  # a detour costs at most the square of this times the next stage's cost
@@ -45,6 +46,11 @@ class Term(msgspec.Struct, frozen=True):
     @property
     def columns(self) -> list[int]:
         return [self.column] if self.reference is None else [self.column, self.reference]
+
+    def of(self, states: np.ndarray) -> np.ndarray:
+        if self.reference is None:
+            return states[..., self.column]
+        return states[..., self.column] - self.ratio * states[..., self.reference]
 
 
 class Curves(nn.Module):
@@ -133,6 +139,15 @@ class AdditiveReward(RewardNet):
     @property
     def has_stages(self) -> bool:
         return isinstance(self.curves, Stages)
+
+    def set_bands(self, bands: Sequence[tuple[float, float]], slopes: Sequence[float]) -> None:
+        """Each term is free within its band of encoded values, and costs its slope for each unit outside."""
+        self.curves.projection.copy_(self.projection())
+        self.curves.sides.copy_(torch.tensor([RISING, FALLING]))
+        for index, (term, band, slope) in enumerate(zip(self.terms, bands, slopes, strict=True)):
+            origin, unit = self.units(term)
+            self.curves.knots[index] = torch.tensor(np.add(band, term.of(self.spaces.offset)) - origin) / unit
+            self.curves.weights[index] = slope * unit
 
     def show_conditions(self, agents: Normalizer) -> None:
         """Make an agent see the terms, which are lost among the plain columns, and those only faintly."""

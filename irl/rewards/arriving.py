@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import cast
 
-import torch
 from torch import Tensor
 
 from irl.config import default
@@ -19,13 +18,9 @@ def arriving_reward(
     terms = [_term(place, states, spaces, share=1 / len(places)) for place in places]
     reward = AdditiveReward(spaces, "state", gamma, terms, hinges=2)
     reward.normalizer.observe(states)
+    slopes = [1 / place.deviation / len(places) for place in places]
+    reward.set_bands([(place.mean, place.mean) for place in places], slopes)
     curves = cast(Stages, reward.curves)
-    curves.projection.copy_(reward.projection())
-    curves.sides.copy_(torch.tensor([-1, 1]))
-    for index, (place, term) in enumerate(zip(places, terms, strict=True)):
-        origin, unit = reward.units(term)
-        curves.knots[index] = (place.mean + float(place.of(spaces.offset)) - origin) / unit
-        curves.weights[index] = unit / place.deviation / len(places)
     curves.pay.fill_(1)
     curves.bias.fill_(-ALL_MET)
 
