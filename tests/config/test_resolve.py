@@ -28,7 +28,7 @@ def test_the_default_agent_follows_the_action_space():
 def test_a_large_body_gets_wider_networks_and_deterministic_episodes(body, width, calm_share):
     config = resolve_imitation({"agent": "sac"}, Traits(**body))
     assert config.policy.hidden == config.sac.critic_hidden == (width, width)
-    assert config.sac.calm_share == calm_share
+    assert (config.sac.calm_share, config.sac.centering) == (calm_share, width > 64)
 
 
 def test_a_users_setting_wins_over_the_preset_and_leaves_the_rest_of_it():
