@@ -7,6 +7,7 @@ The variance is the clone's expected squared error in a state, which the ensembl
 """
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, cast
@@ -276,6 +277,14 @@ class CalibratedAnchor(Anchor):
 class UniformAnchor(Anchor):
     """That of DQN and of a base. It is the same in every state, and may fade with each finished episode."""
 
+    def __init__(self, context: Context[Any], config: CloningConfig) -> None:
+        super().__init__(context, config)
+        self.floor = 0.0
+        if context.base and (demos := context.expert_data) and demos.episodes is not None:
+            # However long it trains, a reward from a few demos is a poor reason to leave the base.
+            by_steps = len(demos.table) / (default.LESSON_STEPS * context.spaces.action_size)
+            self.floor = config.anchor_weight * math.exp(-min(by_steps, demos.episodes.max() + 1))
+
     def hold(self, clone: Actor) -> None:
         super().hold(clone)
         self.weight.fill_(self.config.anchor_weight)
@@ -286,5 +295,5 @@ class UniformAnchor(Anchor):
         replay, spaces = context.replay, context.spaces
         finished = replay.ends_episode(replay.newest(len(steps))).sum()
         episodes = self.config.anchor_episodes * spaces.action_size * spaces.tasks
-        self.weight.mul_((-self.weight.new_tensor(finished) / episodes).exp())
+        self.weight.mul_((-self.weight.new_tensor(finished) / episodes).exp()).clamp_(min=self.floor)
         return {"weight": self.weight}

@@ -255,6 +255,7 @@ NOISE_SHARE = 0.1  # of the held-out error that is the clone's fault. The rest i
 LEAST_VARIANCE = 1e-5  # no clone is taken to be nearer to the expert than this
 UNIT_VARIANCE = 7e-4  # at which each dimension of the action is held with `anchor_weight`
 YOUNG_CRITIC_STEPS = 10_000  # per dimension of the action, in which the anchor falls to its lasting weight
+LESSON_STEPS = 10  # per dimension of the action. A demo of so many lets a base's anchor fade by another 1/e.
 
 # Takeovers
 LEAD_UP_STEPS = 5  # of the policy before each, which are taken as its mistakes

@@ -36,6 +36,12 @@ class Relations(NamedTuple):
     idle: list[int]  # untied columns that are damped
     seams: Sequence[Seam] = ()  # of angles, which are recut before all else
 
+    def findings(self) -> set[tuple[int, str]]:
+        """Which columns are tied, movable or angles."""
+        tied = {(column, "tied") for group in self.groups for column in group.units}
+        movable = {(column, "movable") for group in self.groups if group.movable for column in group.units}
+        return tied | movable | {(seam.column, "angle") for seam in self.seams}
+
     def named(self, names: Sequence[str]) -> list[str]:
         """The differences of tied columns, as formulas."""
         formulas = []
@@ -63,7 +69,7 @@ class Relations(NamedTuple):
 def find_relations(demos: Demos, spaces: Spaces, noise: np.ndarray) -> Relations | None:
     """None where the plain columns serve."""
     rows = aligned_rows(demos.lengths)
-    if not _may_have_relations(len(rows), spaces):
+    if not may_have_relations(len(rows), spaces):
         return None
 
     def steps(rows: np.ndarray) -> list[np.ndarray]:
@@ -95,7 +101,7 @@ def relations_in(
 
     None if nothing is tied to a place, or if plain columns predict held-out episodes clearly better.
     """
-    if not _may_have_relations(len(paths), spaces):
+    if not may_have_relations(len(paths), spaces):
         return None
     columns, std = _standardised(paths, noise)
     varies = np.isfinite(std)
@@ -120,7 +126,7 @@ def _standardised(paths: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.
     return (paths - paths.mean((0, 1))) / std, std
 
 
-def _may_have_relations(episodes: int, spaces: Spaces) -> bool:
+def may_have_relations(episodes: int, spaces: Spaces) -> bool:
     fits = not (spaces.images or spaces.task) and spaces.obs_size <= MOST_COLUMNS
     return fits and episodes >= LEAST_EPISODES
 

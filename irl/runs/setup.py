@@ -144,7 +144,7 @@ def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory, base: B
     used = checked_aloud(used, factory, not config.trust_demos, returns="rewards" in config.method_row.needs)
     factory.spaces = spaces = coded_for(used, config, factory)
     weights = _episode_weights(used, config, spaces)
-    expert = training_data(used, spaces, config, weights, factory.time_limit, base)
+    expert = training_data(used, factory, config, weights, base)
     names = spaces.column_names(used.columns.get("observations", []))
     if expert.relations:
         found = expert.relations.in_words(names)

@@ -79,6 +79,12 @@ def test_a_device_stays_within_the_demos_range(demos, tmp_path, device):
     require_in_range(irl.load_policy(run).predict(np.float32([[-1e4], [1e4]]))[0], demos)
 
 
+def test_a_base_on_a_device_stays_within_the_demos_range_from_its_first_step(demos, tmp_path):
+    settings = tiny(single_env=True, cloning={"steps": 0})
+    irl.train(demos, Heater(log := []), base=lambda heat: [1.0, -1.0], out=tmp_path, **settings)
+    require_in_range(sent(log), demos)
+
+
 @pytest.mark.parametrize("agent", ["sac", "ppo", "td3"])
 def test_exploration_on_a_device_stays_near_the_policy(demos, tmp_path, agent):
     frozen = {agent: {"lr": 1e-12} | ({"n_envs": 1} if agent == "ppo" else {"actor_lr": 1e-12})}
