@@ -16,7 +16,6 @@ from irl.commands.train import train, train_expert
 from irl.envs.driven import HUNG_UP, DrivenEnv, HungUp
 from irl.errors import InputError, require_at_least
 from irl.io.files import PathLike
-from irl.nets.encoders import OwnEncoder
 from irl.policies.loading import load_policy
 from irl.recovery.asking import ask_preferences
 from irl.recovery.distilling import distill_reward
@@ -37,7 +36,8 @@ def _starter(job: Callable[P, object], **fixed: object) -> Callable[Concatenate[
             raise InputError("An ExternalEnv starts jobs, and cannot explain one. Leave out `explain`.")
         folder = arguments["run"] if "run" in arguments else arguments["out"]
         kwargs.update(fixed)
-        self._start(partial(job, *args, **kwargs), folder, arguments.get("network"))
+        code = {name: arguments.get(name) for name in ("network", "base")}  # which no run stores
+        self._start(partial(job, *args, **kwargs), folder, code)
 
     start.__doc__ = f"Start `irl.{job.__name__}`, with its arguments but for `env`, and return at once."
     return start
@@ -130,10 +130,10 @@ class ExternalEnv:
             elif kind is None:
                 self._raise_any_error()
 
-    def _start(self, job: Callable[..., Any], folder: PathLike, network: OwnEncoder | None) -> None:
+    def _start(self, job: Callable[..., Any], folder: PathLike, code: dict[str, Any]) -> None:
         if self._thread:
             raise InputError("An ExternalEnv serves one run. Make another for the next.")
-        self.run, self._network = Run(Path(folder)), network
+        self.run, self._code = Run(Path(folder)), code
         # A daemon, so that a program that never leaves the block properly can still exit.
         self._thread = threading.Thread(target=self._work, args=[job], daemon=True)
         self._thread.start()
@@ -151,7 +151,7 @@ class ExternalEnv:
         self._thread.join()
         self._joined = True
         self._raise_any_error()
-        self._policy = load_policy(self.run, network=self._network)
+        self._policy = load_policy(self.run, **self._code)
 
     def _raise_any_error(self) -> None:
         if self._error:

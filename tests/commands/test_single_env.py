@@ -11,6 +11,7 @@ import irl
 from irl.errors import InputError, Interrupted, TrainingError
 from irl.runs import folder
 from irl.training.trainer import Trainer
+from tests.support import envs
 from tests.support.batches import Device
 from tests.support.runs import flags, learned_arrays, tiny, tiny_expert
 
@@ -156,6 +157,15 @@ def test_a_program_that_drives_the_env_trains_and_then_gets_the_policy(line_demo
         outside.run.finished
         and outside.act(obs) == irl.load_policy(tmp_path).predict(obs, deterministic=True)[0]
     )
+
+
+def test_a_program_gets_the_correction_of_its_own_function(line_demos, tmp_path):
+    outside, env = external()
+    with outside:
+        outside.train(line_demos, base=envs.balance, out=tmp_path, **tiny(cloning={"steps": 0}))
+        drive(outside, env)
+    corrected, obs = irl.load_policy(tmp_path, base=envs.balance), np.float32([0.2])
+    assert outside.act(obs) == corrected.predict(obs, deterministic=True)[0]
 
 
 def test_a_program_that_leaves_early_can_resume(tmp_path):
