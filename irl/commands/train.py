@@ -127,7 +127,7 @@ def train(
         if explain or out is None:
             return settled.settings.explained(settled.task)
         files = per_task_sources(request.settings.get("demos") if demos is None else demos)
-        setup = set_up(_with_own_clone(settled), given)
+        setup = set_up(_with_own_clone(settled), given, alone=team is None)
         recorded, copy_demos = _naming_demos(setup.config, demos, len(files), out)
         setup, sources = setup._replace(config=recorded), [demos, *files]
         _start(setup, settled.task, request.chosen, team, out, force, started, callback, sources, copy_demos)

@@ -88,7 +88,7 @@ def with_added_demos(setup: Setup, run: Run, addition: Addition) -> Setup:
     demos = pooled(list(parts.values()), list(parts), addition.pool_anyway)
 
     used = chosen_demos(demos, config).first(config.episodes)
-    expert = training_data(used, env, config, np.ones(used.episodes), setup.base, is_new_run=False)
+    expert = training_data(used, env.spaces, config, np.ones(used.episodes), env.time_limit, setup.base)
     if expert.relations and not config.encoder.related:
         log.warning(
             "Together the demos show relations, which the run's networks were built without. A new run on "

@@ -3,40 +3,46 @@
 import logging
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from irl.config.schema import ImitationConfig
 from irl.core.proposing import proposal
 from irl.core.protocols import Controller
 from irl.core.spaces import Spaces
 from irl.demos.dataset import Demos
-from irl.demos.relations import Relations, find_relations, may_have_relations
+from irl.demos.expert import ExpertData
+from irl.demos.relations import find_relations, may_have_relations
 from irl.envs.factory import EnvFactory
 from irl.envs.opening import open_env
 from irl.evaluation.rollouts import as_demos, play
 from irl.io.progress import progress_bar
+from irl.runs.training_data import seeks_relations
 
 log = logging.getLogger(__name__)
 
 ENOUGH_DEMOS, BASE_EPISODES = 5, 10
+MOST_SHARE = 0.25  # of the run's steps, which those episodes may take
 
 
-def relations_with_base(
-    demos: Demos, noise: np.ndarray, base: Controller, env: EnvFactory, config: ImitationConfig
-) -> Relations | None:
+def suits_playing_base(demos: Demos, env: EnvFactory, config: ImitationConfig) -> bool:
+    is_affordable = BASE_EPISODES * env.time_limit <= MOST_SHARE * config.steps
+    has_start = config.start.actor or config.start.critic  # which brings its own relations
+    may_find = seeks_relations(config) and may_have_relations(BASE_EPISODES, env.spaces)
+    return demos.episodes < ENOUGH_DEMOS and is_affordable and may_find and not has_start
+
+
+def with_base_relations(
+    expert: ExpertData, base: Controller, env: EnvFactory, config: ImitationConfig
+) -> ExpertData:
     """Those of the base's own episodes, unless they miss something, as a base that never grasps would."""
-    spaces = env.spaces
-    shown = find_relations(demos, spaces, noise)
-    if demos.episodes >= ENOUGH_DEMOS or not may_have_relations(BASE_EPISODES, spaces):
-        return shown
+    assert expert.noise is not None
     with open_env(env, config.workers) as world:
-        episodes = play(_Uncorrected(base, spaces), world, BASE_EPISODES, config.seed, "relations")
+        episodes = play(_Uncorrected(base, env.spaces), world, BASE_EPISODES, config.seed, "relations")
         played = as_demos(progress_bar("playing the base", BASE_EPISODES, "episode", episodes))
-    found = find_relations(played, spaces, noise)
-    if found is None or (shown is not None and shown.findings() - found.findings()):
-        return shown
+    found = find_relations(played, env.spaces, expert.noise)
+    if found is None or (expert.relations and expert.relations.findings() - found.findings()):
+        return expert
     log.info("The demos are few, so the relations are those of %d episodes of the base.", BASE_EPISODES)
-    return found
+    found.weights[found.idle] = 1  # what the base ignores may be just what it has to learn
+    return expert._replace(relations=found._replace(idle=[]))
 
 
 class _Uncorrected(NamedTuple):

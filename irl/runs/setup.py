@@ -7,6 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from irl import bundled
+from irl.compile.backend import find_device
 from irl.config.fields import Settings
 from irl.config.layers import Layer
 from irl.config.methods import AdvantageWeightingConfig
@@ -39,6 +40,7 @@ from irl.runs.actions import coded_for, require_no_mask_in_info
 from irl.runs.clips import motion_target
 from irl.runs.demo_checks import checked_aloud
 from irl.runs.logs import require_trackers
+from irl.runs.relating import suits_playing_base, with_base_relations
 from irl.runs.seeing import through_backbone
 from irl.runs.settling import (
     HELD_OUT_EPISODES,
@@ -83,9 +85,11 @@ class Setup(NamedTuple):
         return build_trainer(self.config, self.env, method, demos, *own, team, self.base)
 
 
-def set_up(settled: Settled, given: Given) -> Setup:
-    """The env is first reset and stepped here."""
+def set_up(settled: Settled, given: Given, alone: bool = True) -> Setup:
+    """The env is first reset and stepped here. A team relies on the demos, so that its processes agree."""
     config, env = settled.settings.config, settled.env
+    find_device(config.device)
+    require_trackers(config.log)
     require_no_mask_in_info(config, env)
     setup = Setup(
         config,
@@ -96,7 +100,7 @@ def set_up(settled: Settled, given: Given) -> Setup:
         base=settled.base,
     )
     if isinstance(config, ImitationConfig) and not (config.demo_free or config.matches_points):
-        return _with_demos(setup, settled, config)
+        return _with_demos(setup, settled, config, alone)
     _centre_on_a_start(env, config)
     if settled.loaded is not None:
         return setup._replace(target=_points_target(settled.loaded, config, env), demos=settled.loaded)
@@ -114,7 +118,7 @@ def set_up_expert(env: EnvSource | None, settings: Settings, given: Given = NOTH
     return set_up(settle_expert(env, [Layer("argument", settings)], given), given)
 
 
-def _with_demos(setup: Setup, settled: Settled, config: ImitationConfig) -> Setup:
+def _with_demos(setup: Setup, settled: Settled, config: ImitationConfig, alone: bool) -> Setup:
     env, loaded, chosen = setup.env, settled.loaded, settled.chosen
     if loaded is None or chosen is None:
         loaded = _recorded(config, env, settled.teacher)
@@ -124,7 +128,7 @@ def _with_demos(setup: Setup, settled: Settled, config: ImitationConfig) -> Setu
     if config.reads_motion:
         target = motion_target(chosen, config, env)
     else:
-        target = _target(chosen, config, env, setup.base)
+        target = _target(chosen, config, env, setup.base, alone)
     if target.expert.relations or config.encoder.related:
         replay = replace(config.replay, guessed=chosen.actions is None)
         config = replace(config, encoder=replace(config.encoder, related=True), replay=replay)
@@ -135,7 +139,9 @@ def _with_demos(setup: Setup, settled: Settled, config: ImitationConfig) -> Setu
     return setup._replace(config=config, target=target, demos=whole, teacher=settled.teacher)
 
 
-def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory, base: Base | None) -> Target:
+def _target(
+    chosen: Demos, config: ImitationConfig, factory: EnvFactory, base: Base | None, alone: bool
+) -> Target:
     """It also settles the factory's spaces, whose offsets and units come from the demos."""
     if config.weights and factory.spaces.task:
         raise InputError("--weights is for pooled files of one env. The tasks of a family count equally.")
@@ -144,7 +150,9 @@ def _target(chosen: Demos, config: ImitationConfig, factory: EnvFactory, base: B
     used = checked_aloud(used, factory, not config.trust_demos, returns="rewards" in config.method_row.needs)
     factory.spaces = spaces = coded_for(used, config, factory)
     weights = _episode_weights(used, config, spaces)
-    expert = training_data(used, factory, config, weights, base)
+    expert = training_data(used, spaces, config, weights, factory.time_limit, base)
+    if base and alone and suits_playing_base(used, factory, config):
+        expert = with_base_relations(expert, base, factory, config)
     names = spaces.column_names(used.columns.get("observations", []))
     if expert.relations:
         found = expert.relations.in_words(names)

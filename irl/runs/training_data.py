@@ -23,35 +23,28 @@ from irl.demos.pauses import pauses
 from irl.demos.relations import find_relations
 from irl.demos.source import listed
 from irl.demos.transitions import Layout
-from irl.envs.factory import EnvFactory
 from irl.io.progress import progress_bar
-from irl.runs.relating import relations_with_base
 
 log = logging.getLogger(__name__)
 
 
 def training_data(
     demos: Demos,
-    env: EnvFactory,
+    spaces: Spaces,
     config: ImitationConfig,
     weights: np.ndarray,
+    time_limit: int,
     base: Controller | None = None,
-    is_new_run: bool = True,
 ) -> ExpertData:
-    """`weights` are the episodes'. A run that is under way keeps its relations, so its base is not played."""
-    spaces, time_limit, policy = env.spaces, env.time_limit, config.policy
+    """`weights` are the episodes'."""
+    policy = config.policy
     layout: dict[str, Any] = {"chunk": policy.chunk}
     if "rewards" in config.method_row.needs:
         n_steps = getattr(config.method_settings, "n_steps", 1)
         layout |= {"gamma": config.gamma, "n_steps": max(n_steps, policy.chunk)}
 
     noise = _noise(demos, spaces, config)
-    if config.relations == "none" or why_no_relations(config):
-        relations = None
-    elif base and is_new_run:
-        relations = relations_with_base(demos, noise, base, env, config)
-    else:
-        relations = find_relations(demos, spaces, noise)
+    relations = find_relations(demos, spaces, noise) if seeks_relations(config) else None
     if config.end_last:
         demos = demos.ended_before(time_limit)
     if config.hold_last:
@@ -73,6 +66,10 @@ def training_data(
     return expert._replace(
         noise=noise, relations=relations, mistakes=_mistakes(demos, spaces, config, proposals)
     )
+
+
+def seeks_relations(config: ImitationConfig) -> bool:
+    return config.relations != "none" and not why_no_relations(config)
 
 
 def _proposals(base: Controller, demos: Demos, spaces: Spaces) -> np.ndarray:

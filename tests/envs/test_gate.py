@@ -80,8 +80,13 @@ def test_a_device_stays_within_the_demos_range(demos, tmp_path, device):
 
 
 def test_a_base_on_a_device_stays_within_the_demos_range_from_its_first_step(demos, tmp_path):
-    settings = tiny(single_env=True, cloning={"steps": 0})
-    irl.train(demos, Heater(log := []), base=lambda heat: [1.0, -1.0], out=tmp_path, **settings)
+    settings = tiny(single_env=True, cloning={"steps": 0}, steps=480, base=lambda heat: [1.0, -1.0])
+    device = gym.wrappers.TimeLimit(Heater(log := []), 12)
+    with pytest.raises(InputError, match="no device cuda:9"):
+        irl.train(demos, device, out=tmp_path, device="cuda:9", **settings)
+    assert not log
+    irl.train(demos, device, out=tmp_path, callback=lambda row: False, **settings)
+    assert len(log) >= 10 * 12
     require_in_range(sent(log), demos)
 
 

@@ -90,7 +90,7 @@ def test_the_base_is_asked_once_for_each_state_and_its_answers_are_stored(demos)
         calls.append(obs)
         return envs.stop_short(obs)
 
-    trainer = set_up_imitation(demos, None, CORRECTING | {"relations": "none"}, Given(base=counted)).build()
+    trainer = set_up_imitation(demos, None, CORRECTING, Given(base=counted)).build()
     assert len(calls) == demos.steps + demos.episodes
     calls.clear()
     list(trainer.rounds())
@@ -110,22 +110,28 @@ def test_the_anchor_fades_only_as_far_as_the_demos_warrant(demos, episodes, subs
     assert run.metrics[-1]["anchor/weight"] == pytest.approx(100 * np.exp(-lessons), rel=1e-3)
 
 
-def relations_beside(base, episodes):
+def relations_beside(base, episodes, steps=1600):
     demos = irl.record(envs.fetch, "Fetch-v0", episodes=episodes)
-    relations = set_up_imitation(demos, None, CORRECTING, Given(base=base)).target.expert.relations
-    return relations and sorted(sorted(group.units) for group in relations.groups)
+    setup = set_up_imitation(demos, None, CORRECTING | {"steps": steps}, Given(base=base))
+    return setup.target.expert.relations
+
+
+def ties(relations):
+    return sorted(sorted(group.units) for group in relations.groups)
 
 
 def test_a_base_shows_the_relations_that_one_demo_cannot():
-    assert relations_beside(envs.fetch, episodes=1) == [[0, 2, 4], [1, 3, 5]]
+    assert ties(relations_beside(envs.fetch, episodes=1)) == [[0, 2, 4], [1, 3, 5]]
+    assert relations_beside(envs.fetch, episodes=1, steps=1599) is None  # ten episodes have 400
 
 
-def test_a_base_that_never_reaches_the_goal_takes_no_tie_from_the_demos():
+def test_a_base_that_never_reaches_the_goal_neither_damps_nor_unties_it():
     def only_grasps(obs):
         return envs.fetch(np.r_[obs[:4], obs[2:4]])
 
-    assert relations_beside(only_grasps, episodes=1) == [[0, 2], [1, 3]]
-    assert relations_beside(only_grasps, episodes=4) == [[0, 2, 4], [1, 3, 5]]
+    relations = relations_beside(only_grasps, episodes=1)
+    assert ties(relations) == [[0, 2], [1, 3]] and relations.weights[4:].tolist() == [1, 1]
+    assert ties(relations_beside(only_grasps, episodes=4)) == [[0, 2, 4], [1, 3, 5]]
 
 
 def test_the_reward_needs_no_base(run):
