@@ -1,7 +1,8 @@
 """Time this package beside imitation, SBX and d3rlpy, and write each turn to docs/results/speed.csv.
 
 It needs Linux and a quiet machine, and runs on one core, except in `whole-run`. Most of its hours go to
-the peers' runs to expert level, which print each evaluation as it comes. The part `envpool` needs that extra.
+the peers' runs to expert level, which print each evaluation as it comes. `envpool` needs that extra, and
+the arms need `metaworld`.
 """
 
 import argparse
@@ -25,10 +26,11 @@ from irl.core.batch import Batch
 from irl.evaluation.rollouts import random_return
 from irl.runs.setup import set_up_imitation
 from tools.experiments.claims import ROOT
-from tools.experiments.demos import hopper_log
+from tools.experiments.demos import arm_env, hopper_log, scripted_arm
 from tools.experiments.tables import RESULTS, Row, add_row, measured_commit
 from tools.speed.racing import (
     Command,
+    Level,
     arrival,
     evaluations_until,
     ours,
@@ -43,6 +45,7 @@ Turns = Iterator[tuple[str, int, Row]]  # the contestant, the seed or turn, and 
 PEERS = ["imitation", "sbx_gail"]
 SEEDS, PEER_SEEDS = 20, 5  # ours are quick, and vary more
 HOPPER, EXPERT_SCORE = "Hopper-v5", 0.9
+ARM_TASKS = ("push", "pick-place", "basketball")
 RATE_SECONDS, RATE_TURNS, START_TURNS, IQL_UPDATES = 10, 3, 7, 3000
 
 WIDE = {"hidden": [256, 256]}
@@ -135,7 +138,7 @@ class Benchmark:
     def time_to_expert(self, env: str) -> Turns:
         """The contestants take turns. One whose median is already past the patience sits the rest out."""
         chance, demo_return = self._references(env)
-        level = chance + EXPERT_SCORE * (demo_return - chance)
+        level = Level("eval_return", chance + EXPERT_SCORE * (demo_return - chance))
         misses = dict.fromkeys(["irl_first_run", "irl", *self.peers], 0)
         for turn, seed in enumerate(self.seeds):
             mine = ours("train", self.task(env, seed=seed, eval={"every": 2000}))
@@ -147,13 +150,22 @@ class Benchmark:
                     label = f"{name} seed {seed}"
                     command = self._racing_peer(name, env, seed) if name in self.peers else mine
                     curve = evaluations_until(level, command, self.patience, label, IRL_CACHE_DIR=cache)
-                    arrived = arrival(level, curve)
-                    if arrived:
-                        yield name, seed, {"seconds": arrived["seconds"], "steps": arrived["step"]}
+                    if arrived := arrival(level, curve):
+                        yield name, seed, arrived
                     else:
                         misses[name] += 1
                         best = (max(row["eval_return"] for row in curve) - chance) / (demo_return - chance)
                         yield name, seed, {"seconds": math.inf, "best_score": best}
+
+    def time_to_success(self, task: str) -> Turns:
+        """From five demos of an arm. No peer has settings for these tasks, so none races."""
+        level, file = Level("success_rate", EXPERT_SCORE), self.work / f"{task}.h5"
+        settings = {"demos": str(file), **arm_env(task, rewards=True), "eval": {"every": 2000}}
+        for seed in self.seeds:
+            irl.convert_demos(scripted_arm(task, seed, actions=True), out=file, force=True)
+            command = ours("train", settings | {"seed": seed})
+            curve = evaluations_until(level, command, self.patience, f"{task} seed {seed}")
+            yield "irl", seed, arrival(level, curve) or {"seconds": math.inf}
 
     def _racing_peer(self, name: str, env: str, seed: int) -> Command:
         """A peer is installed only once it has to run."""
@@ -202,6 +214,7 @@ PARTS: dict[str, Callable[[Benchmark], Turns]] = {
     "hopper": partial(Benchmark.time_to_expert, env=HOPPER),
     "halfcheetah": partial(Benchmark.time_to_expert, env="HalfCheetah-v5"),
     "walker": partial(Benchmark.time_to_expert, env="Walker2d-v5"),
+    **{task: partial(Benchmark.time_to_success, task=task) for task in ARM_TASKS},
 }
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import venv
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 CONTESTANTS = Path(__file__).resolve().parent / "contestants"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -89,21 +89,32 @@ def steps_per_second(command: Command, seconds: float) -> float:
     return (last["step"] - first["step"]) / (last["seconds"] - first["seconds"])
 
 
+class Level(NamedTuple):
+    """That of an expert, in one figure of an evaluation."""
+
+    figure: str
+    least: float
+
+    def is_met(self, row: Row) -> bool:
+        return row[self.figure] >= self.least
+
+
 def evaluations_until(
-    level: float, command: Command, patience: float, label: str, **variables: str
+    level: Level, command: Command, patience: float, label: str, **variables: str
 ) -> list[Row]:
-    """Up to the second evaluation in a row whose return reaches the level, or for `patience` seconds."""
+    """Up to the second evaluation in a row that reaches the level, or for `patience` seconds."""
     seen: list[Row] = []
     with running(command, **variables) as rows:
-        for row in (row for row in rows if "eval_return" in row):
-            seen.append({key: row[key] for key in ("step", "seconds", "eval_return")})
+        for row in (row for row in rows if level.figure in row):
+            seen.append({key: row[key] for key in ("step", "seconds", level.figure)})
             print(label, json.dumps(seen[-1]), file=sys.stderr, flush=True)
-            if arrival(level, seen) or (row["seconds"] >= patience and row["eval_return"] < level):
+            if arrival(level, seen) or (row["seconds"] >= patience and not level.is_met(row)):
                 break
     return seen
 
 
-def arrival(level: float, evaluations: list[Row]) -> Row | None:
-    """The first of the last two evaluations, if both reach the level."""
-    arrived = len(evaluations) > 1 and all(row["eval_return"] >= level for row in evaluations[-2:])
-    return evaluations[-2] if arrived else None
+def arrival(level: Level, evaluations: list[Row]) -> Row | None:
+    """When the first of the last two evaluations was, if both reach the level."""
+    if len(evaluations) < 2 or not all(map(level.is_met, evaluations[-2:])):
+        return None
+    return {"seconds": evaluations[-2]["seconds"], "steps": evaluations[-2]["step"]}
