@@ -15,13 +15,18 @@ from irl.core.seeding import draw_seed, stream
 from irl.version import __version__
 
 
-@contextmanager
-def cpu_settings(threads: int) -> Iterator[None]:
-    """Set the thread count, and flush denormals, which Adam's moments decay into at great cost."""
-    previous_threads = torch.get_num_threads()
-    was_flushing = bool(torch.tensor(1e-30) * 1e-10 == 0)  # torch offers no getter
+def set_up_thread(threads: int) -> None:
+    """Set torch's thread count, and flush denormals, which Adam's moments decay into at great cost."""
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
+
+
+@contextmanager
+def cpu_settings(threads: int) -> Iterator[None]:
+    """Those of `set_up_thread`, with gradients on, in a thread that is the caller's."""
+    previous_threads = torch.get_num_threads()
+    was_flushing = bool(torch.tensor(1e-30) * 1e-10 == 0)  # torch offers no getter
+    set_up_thread(threads)
     try:
         with torch.enable_grad():
             yield

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,7 @@ from irl.config.registry import AGENTS
 from irl.context import passes_multiple
 from irl.core.optim import copy_weights
 from irl.core.protocols import State
-from irl.core.runtime import cpu_settings
+from irl.core.runtime import set_up_thread
 from irl.errors import EnvError
 from irl.training.assembly import assemble, explorer_of
 from irl.training.job import Job
@@ -43,6 +43,8 @@ class OverlappingTrainer(Trainer):
         super().__init__(assembly, job.new_collector(context, self.explorer))
         self.modules["acting"] = self.acting.to(context.backend.device)
         self.is_behind = False  # whether the last burst of steps still awaits its updates
+        # It is set up once, since each call into torch would wait for the env to release the GIL.
+        self._thread = ThreadPoolExecutor(1, initializer=set_up_thread, initargs=(job.config.threads,))
 
     def state(self) -> State:
         return super().state() | {"is_behind": self.is_behind}
@@ -97,10 +99,12 @@ class OverlappingTrainer(Trainer):
             learn()
 
     def _do_both(self, aside: Work, here: Work) -> None:
-        with ThreadPoolExecutor(1) as thread:
-            running = thread.submit(cpu_settings(self.context.config.threads)(aside))  # each has its own
+        running = self._thread.submit(aside)
+        try:
             here()
-            running.result()
+        finally:
+            wait([running])
+        running.result()
 
 
 class SecondCoreTrainer(OverlappingTrainer):
