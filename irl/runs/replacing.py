@@ -4,6 +4,7 @@ A run that is to replace another trains in a folder inside it, and takes its pla
 """
 
 import logging
+import os
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator
@@ -28,7 +29,12 @@ _MOVING = ".moving"  # a finished replacement, once the run that it replaces has
 def check_output(out: PathLike, force: bool, inputs: Iterable[object] = (), copy_demos: bool = False) -> None:
     """Refuse a folder where a new run would cost anything but an earlier run, and that only with `force`."""
     folder = Path(out)
-    if not folder.exists():
+    if not os.path.exists(folder):
+        above = next(path for path in folder.absolute().parents if os.path.exists(path))
+        if not (above.is_dir() and os.access(above, os.W_OK | os.X_OK)):
+            raise InputError(
+                f"Cannot make the folder {folder}: {above} is not a folder that you can write in."
+            )
         return
     if not folder.is_dir():
         raise InputError(f"{folder} is a file. A run needs a folder.")

@@ -228,6 +228,14 @@ def test_what_cannot_be_corrected_is_refused_before_anything_is_written(demos, t
     assert not (tmp_path / "run").exists()
 
 
+def test_a_folder_that_cannot_be_made_is_refused_before_the_base_plays(demos, tmp_path):
+    calls = []
+    (tmp_path / "notes").touch()
+    with pytest.raises(InputError, match=r"Cannot make the folder .*notes is not a folder"):
+        irl.train(demos, base=calls.append, out=tmp_path / "notes/runs/first", **CORRECTING)
+    assert not calls
+
+
 def test_a_damaged_or_unfit_onnx_file_is_named(demos, onnx_file, tmp_path):
     (damaged := tmp_path / "damaged.onnx").write_bytes(onnx_file.read_bytes()[:60])
     with pytest.raises(InputError, match=r"damaged\.onnx is cut off"):
