@@ -124,15 +124,12 @@ class Restarts(Learner):
             and int(self.trials.number) <= self.clones
         )
 
-    def step_limit(self, seed: int, recent: list[tuple[int, bool]]) -> int | None:
-        """After the trials, most episodes end well past where recent ones fell, if the rest is mastered."""
-        falls = [length for length, fell in recent if fell]
+    def step_limit(self, seed: int, falls: list[int]) -> int | None:
+        """After the trials, most episodes end once they are well past where recent ones fell."""
         if not (self.may_cut and falls) or self.is_open(self.context.replay.added + 1):
             return None
         limit = int(default.PAST_FALLS * np.median(falls))
-        fell_later = [fell for length, fell in recent if length > limit][-default.LONG_EPISODES :]
-        is_mastered = 2 * sum(fell_later) < len(fell_later)
-        is_whole = not is_mastered or stream(seed, "whole").random() < default.WHOLE_SHARE
+        is_whole = limit >= self.time_limit or stream(seed, "whole").random() < default.WHOLE_SHARE
         return None if is_whole else limit
 
     def _clone_anew(self, number: int) -> None:

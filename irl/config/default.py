@@ -273,5 +273,4 @@ TRIAL_EPISODES = 2  # a clone has passed once it lasts this many time limits wit
 MOST_TRIAL_STEPS = 2000  # or this many steps
 MOST_TRIALS_TIME = 5  # a new clone undoes what the actor has learned, so all trials end within this many
 PAST_FALLS = 1.5  # an episode is then cut at this multiple of the median length of recent ones that fell
-LONG_EPISODES = 8  # but only if most of the last so many that got further never fell
 WHOLE_SHARE = 0.125  # of the episodes are not, so that later falls are still found

@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 RECENT_EPISODES = 200
 
-Ended = tuple[int, bool]  # an episode's length, and whether it terminated
-StepLimit = Callable[[int, list[Ended]], int | None]  # from an episode's seed and the recent ones
+# From an episode's seed and the lengths of the recent ones that terminated, its most steps.
+StepLimit = Callable[[int, list[int]], int | None]
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Collector:
         step_limit: StepLimit | None = None,
     ) -> None:
         self.open_env, self.n_envs, self.tasks, self.step_limit = open_env, n_envs, tasks, step_limit
-        self.recent: list[Ended] = []
+        self.recent: list[int] = []  # for each of the last episodes, its length if it terminated, or else 0
         self.episode_seeds, self.exploration = stream(seed, "episodes"), stream(seed, "exploration")
         self.envs: list[FlatEnv] = []
         self.episodes: list[Episode] = []
@@ -155,7 +155,7 @@ class Collector:
         return [*map(Episode.limited, self.episodes, outcomes)]
 
     def _note_end(self, episode: Episode, last: Outcome) -> None:
-        self.recent = [*self.recent, (len(episode.actions), bool(last.terminated))][-RECENT_EPISODES:]
+        self.recent = [*self.recent, len(episode.actions) if last.terminated else 0][-RECENT_EPISODES:]
         if not episode.limit:  # to count those that ended before their limit would favour falls
             self.finished_returns.append(episode.true_return)
 
@@ -175,7 +175,8 @@ class Collector:
 
     def _new_episode(self, index: int) -> Episode:
         seed = seed_for_task(draw_seed(self.episode_seeds), index, self.tasks)
-        limit = self.step_limit(seed, self.recent) if self.step_limit else None
+        falls = [length for length in self.recent if length]
+        limit = self.step_limit(seed, falls) if self.step_limit else None
         return Episode(seed, require_finite(self.envs[index].reset(seed)), limit=limit)
 
     def _replay(self, index: int) -> bool:

@@ -131,14 +131,6 @@ def test_after_the_trials_most_episodes_are_cut_well_past_the_recent_falls(line_
     assert set(forgotten) == {LIMIT}
 
 
-def test_no_episode_is_cut_while_most_that_get_further_fall_too(line_demos):
-    early, late = [4] * 8, [30] * 6
-    trainer = tripping(line_demos, [None] * 3 + late + early, steps=900, sac={"warmup_steps": 900})
-    lengths = episode_lengths(trainer)[2:]
-    assert lengths[:18] == late + early + [LIMIT] * 4  # which are only half of the last eight long ones
-    assert 6 in lengths[18:]
-
-
 def test_only_episodes_that_had_no_limit_count_in_the_training_return(line_demos):
     trainer = tripping(line_demos, [None, None, None, 6])
     lengths = episode_lengths(trainer)
