@@ -135,7 +135,7 @@ class TrainSettings(ExpertSettings, total=False):
     task_weight: float
     discriminator: DiscriminatorSettings
     cloning: Mapping[Literal["steps", "weight", "anchor_weight", "anchor_episodes", "batch_size", "lr",
-        "lr_schedule", "restarts"], Any]
+        "lr_schedule", "restarts", "cut_episodes"], Any]
     validation: Mapping[Literal["share", "every", "patience"], Any]
     marwil: Mapping[Literal["beta", "max_weight", "return_weighting", "critic_hidden", "batch_size", "lr",
         "lr_schedule", "n_steps"], Any]

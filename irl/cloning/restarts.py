@@ -84,7 +84,8 @@ class Restarts(Learner):
         self.clones = 1 + context.config.cloning.restarts
         self.acting = Acting(self.clone, acting, self.length)
         # A device is not reset in mid-motion, and an anchor that fades with each episode would fade too soon.
-        self.may_cut = context.env.gate.open and not context.config.cloning.anchor_episodes
+        cloning = context.config.cloning
+        self.may_cut = cloning.cut_episodes and context.env.gate.open and not cloning.anchor_episodes
 
     def warm_start(self) -> Metrics:
         self.clone.load_state_dict(self.context.actor.state_dict())

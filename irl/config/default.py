@@ -96,7 +96,8 @@ class CloningConfig(Section, frozen=True):
     batch_size: Annotated[BatchSize, doc("demo transitions in an update")] = 64
     lr: Annotated[Positive, doc("learning rate of BC pretraining")] = 5e-3
     lr_schedule: Annotated[Schedule, doc("its schedule, over the updates")] = "linear"
-    restarts: Annotated[Natural, doc("clones to try after falls, which also shorten episodes")] = 12
+    restarts: Annotated[Natural, doc("further clones to try after an early fall")] = 12
+    cut_episodes: Annotated[bool, doc("after those, cut most episodes well past the recent falls")] = False
 
 
 class RewardConfig(Section, frozen=True):

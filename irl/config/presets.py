@@ -26,7 +26,8 @@ PLAIN_DISCRIMINATOR: Settings = {
 MANY_COLUMNS = 64
 WIDE_NETWORKS: Settings = {"policy": {"hidden": [128, 128]}, "sac": {"critic_hidden": [128, 128]}}
 # So many columns give the policy away until late, so its mean reward is far from zero even from a clone.
-WIDE_BODY: Settings = merge(WIDE_NETWORKS, FROM_SCRATCH)
+# It also needs more practice at setting off than whole episodes give. A smaller body loses time by that.
+WIDE_BODY: Settings = merge(WIDE_NETWORKS, FROM_SCRATCH) | {"cloning": {"cut_episodes": True}}
 
 # Noise in many joints adds up, until the critics never see the states that the saved policy is in.
 MANY_JOINTS = 4

@@ -30,11 +30,12 @@ def vet(chosen: Chosen, config: Config, task: Traits, spaces: Spaces) -> None:
 
 def require_restarts(chosen: Chosen, trainer: Trainer) -> None:
     """They also depend on how the demos end, which settings do not tell."""
-    if chosen.get("cloning.restarts") and Restarts.name not in trainer.modules:
+    asked = [name for name in ("cloning.restarts", "cloning.cut_episodes") if chosen.get(name)]
+    if asked and Restarts.name not in trainer.modules:
         reason = (
             "restarts need one process, and demos that go on for most of the time limit without an ending"
         )
-        refuse_unused({"cloning.restarts": reason})
+        refuse_unused(dict.fromkeys(asked, reason))
 
 
 def reward_functions(discriminator: Mapping[str, Any] | None, has_reward: bool) -> Plugins:

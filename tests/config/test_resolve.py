@@ -29,6 +29,7 @@ def test_a_large_body_gets_wider_networks_and_deterministic_episodes(body, width
     config = resolve_imitation({"agent": "sac"}, Traits(**body))
     assert config.policy.hidden == config.sac.critic_hidden == (width, width)
     assert (config.sac.calm_share, config.sac.centering) == (calm_share, width > 64)
+    assert config.cloning.cut_episodes == (width > 64)
 
 
 def test_a_users_setting_wins_over_the_preset_and_leaves_the_rest_of_it():

@@ -35,7 +35,7 @@ class Tripping(Homing):
 def tripping(demos, lengths, restarts=12, **changes):
     """A trainer whose agent never updates, so that only a restart can change the actor."""
     idle = {"warmup_steps": 500, "calm_share": 0, "burst_steps": 1}
-    settings = merge(tiny(steps=500, cloning={"restarts": restarts}, sac=idle), changes)
+    settings = merge(tiny(steps=500, cloning={"restarts": restarts, "cut_episodes": True}, sac=idle), changes)
     return set_up_imitation(demos, lambda: gym.wrappers.TimeLimit(Tripping(lengths), LIMIT), settings).build()
 
 
@@ -110,7 +110,9 @@ def test_an_env_that_cannot_wait_for_a_clone_has_no_restarts(mode, line_demos):
 def test_a_run_that_is_stopped_in_a_trial_resumes_exactly(line_demos, trainers, tmp_path):
     unstable = {"env": "StayAlive-v0", "env_kwargs": {"drift": 0.8}}
     assert_resumes_exactly(
-        partial(irl.train, line_demos), tmp_path, **tiny(**unstable, cloning={"restarts": 50})
+        partial(irl.train, line_demos),
+        tmp_path,
+        **tiny(**unstable, cloning={"restarts": 50, "cut_episodes": True}),
     )
     _, stopped, resumed = (int(trainer.modules["restarts"].number) for trainer in trainers)
     assert 2 < stopped < resumed
@@ -142,10 +144,11 @@ def test_only_episodes_that_had_no_limit_count_in_the_training_return(line_demos
     [
         (27, {}),
         (5, {"restarts": 0}),
+        (5, {"cloning": {"cut_episodes": False}}),
         (5, {"random_actions": False}),
         (5, {"cloning": {"anchor_episodes": 9}}),
     ],
-    ids=["a late fall", "no restarts", "a device", "a fading anchor"],
+    ids=["a late fall", "no restarts", "no cuts", "a device", "a fading anchor"],
 )
 def test_no_episode_is_cut_with(fall, changes, line_demos):
     assert set(episode_lengths(tripping(line_demos, [None, None, None, fall], **changes))[3:]) == {LIMIT}
