@@ -29,8 +29,8 @@ _MOVING = ".moving"  # a finished replacement, once the run that it replaces has
 def check_output(out: PathLike, force: bool, inputs: Iterable[object] = (), copy_demos: bool = False) -> None:
     """Refuse a folder where a new run would cost anything but an earlier run, and that only with `force`."""
     folder = Path(out)
-    if not os.path.exists(folder):
-        above = next(path for path in folder.absolute().parents if os.path.exists(path))
+    if not os.access(folder, os.F_OK):  # unlike `exists`, it does not raise in a closed folder
+        above = next(path for path in folder.absolute().parents if os.access(path, os.F_OK))
         if not (above.is_dir() and os.access(above, os.W_OK | os.X_OK)):
             raise InputError(
                 f"Cannot make the folder {folder}: {above} is not a folder that you can write in."
