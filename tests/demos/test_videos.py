@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -32,7 +34,9 @@ def test_each_step_gets_its_own_frame_and_the_next(version, state, tmp_path):
 
 @pytest.mark.parametrize("codec", ["libx264", "libsvtav1"])
 def test_frames_are_found_in_any_order(codec, tmp_path):
-    write_video(tmp_path / "v.mp4", np.tile(greys(3 * np.arange(80)), (1, 4, 2, 1)), codec)
+    film = np.tile(greys(3 * np.arange(80)), (1, 4, 2, 1))
+    with ThreadPoolExecutor(1) as apart:  # as root, SVT-AV1 leaves its caller at real-time priority
+        apart.submit(write_video, tmp_path / "v.mp4", film, codec).result()
     video, numbers = Video.at(tmp_path / "v.mp4"), np.random.default_rng(0).integers(80, size=40)
     frames = Filmed(np.array([(video, number) for number in numbers], FOOTAGE))[:]
     assert (frames.mean((1, 2, 3)) / 3).round().tolist() == numbers.tolist()
