@@ -81,10 +81,10 @@ class Restarts(Learner):
         self.modules = {self.name: self.trials}
         self.time_limit = context.env.time_limit // context.config.policy.action_repeat
         self.length = min(default.TRIAL_EPISODES * self.time_limit, default.MOST_TRIAL_STEPS)
-        self.clones = 1 + context.config.cloning.restarts
+        cloning = context.config.cloning
+        self.clones = 1 + cloning.restarts
         self.acting = Acting(self.clone, acting, self.length)
         # A device is not reset in mid-motion, and an anchor that fades with each episode would fade too soon.
-        cloning = context.config.cloning
         self.may_cut = cloning.cut_episodes and context.env.gate.open and not cloning.anchor_episodes
 
     def warm_start(self) -> Metrics:

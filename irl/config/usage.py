@@ -26,14 +26,14 @@ _ENDINGS = ("discriminator.endings", "discriminator.absorbing_clamp")
 _SAMPLING = tuple(f"discriminator.{name}" for name in ("batch_size", "updates_per_step", "memory"))
 _ANCHOR = ("cloning.anchor_weight", "cloning.anchor_episodes")
 _NOISE = ("policy.initial_std", "policy.state_dependent_std")
-_RESTARTS = ("cloning.restarts", "cloning.cut_episodes")
+RESTARTS = ("cloning.restarts", "cloning.cut_episodes")
 _CNN = ("encoder.channels", "encoder.features")
 
 # Zero or false turns each of these off, which holds as well in a run that lacks the part.
 SWITCHES = {
     *("steps", "averaging", "single_env", "encoder.shift", "eval.background", "workers.enabled"),
     *("cloning.steps", "cloning.weight", "cloning.anchor_weight", "start.cloning"),
-    *_RESTARTS,
+    *RESTARTS,
     *("discriminator.absorbing", "discriminator.endings", "discriminator.penalty_weight"),
     *(
         "novelty.weight",
@@ -214,7 +214,7 @@ def _cloning(config: ImitationConfig, task: Traits) -> Rules:
         yield f"{learner} has no actor's loss for cloning to join", ("cloning.weight", *_ANCHOR)
     if not cloning.steps:
         anchor = () if config.base else _ANCHOR
-        yield "--cloning.steps is 0, and so there is no clone", (*anchor, *_RESTARTS)
+        yield "--cloning.steps is 0, and so there is no clone", (*anchor, *RESTARTS)
     if not cloning.steps and config.has_agent:
         yield "--cloning.steps is 0", ("cloning.lr", "cloning.lr_schedule")
         if not cloning.weight:
@@ -223,7 +223,7 @@ def _cloning(config: ImitationConfig, task: Traits) -> Rules:
         yield "--cloning.anchor-weight is 0", ("cloning.anchor_episodes",)
     reason = why_no_restarts(config, task)
     if reason:
-        yield reason, _RESTARTS
+        yield reason, RESTARTS
     if not cloning.restarts:
         yield "--cloning.restarts is 0", ("cloning.cut_episodes",)
     if cloning.anchor_episodes:

@@ -11,7 +11,7 @@ from irl.config.memory import Shape, require_memory, run_memory
 from irl.config.refusing import Chosen, refuse_unused, require_used
 from irl.config.schema import Config
 from irl.config.traits import Traits
-from irl.config.usage import settings_in_use
+from irl.config.usage import RESTARTS, settings_in_use
 from irl.core.plugins import Plugins, take_plugins
 from irl.core.runtime import memory_limit
 from irl.core.spaces import Spaces
@@ -30,7 +30,7 @@ def vet(chosen: Chosen, config: Config, task: Traits, spaces: Spaces) -> None:
 
 def require_restarts(chosen: Chosen, trainer: Trainer) -> None:
     """They also depend on how the demos end, which settings do not tell."""
-    asked = [name for name in ("cloning.restarts", "cloning.cut_episodes") if chosen.get(name)]
+    asked = [name for name in RESTARTS if chosen.get(name)]
     if asked and Restarts.name not in trainer.modules:
         reason = (
             "restarts need one process, and demos that go on for most of the time limit without an ending"
